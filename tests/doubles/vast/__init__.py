@@ -1,0 +1,20 @@
+"""A test double of vast.ai: its HTTP API, its billing, and instances with a real sshd behind NAT.
+
+It follows the vendor's documents and official CLI, and has not been compared with the live service.
+"""
+
+from doubles.vast import faults, official_cli
+from doubles.vast.fake import FakeVast
+from doubles.vast.official_cli import OfficialCli
+from doubles.vast.settings import DOCUMENTED_RATE_LIMITS
+from doubles.vast.wire import Reply, too_frequent
+
+__all__ = [
+    "DOCUMENTED_RATE_LIMITS",
+    "FakeVast",
+    "OfficialCli",
+    "Reply",
+    "faults",
+    "official_cli",
+    "too_frequent",
+]
