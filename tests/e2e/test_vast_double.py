@@ -249,6 +249,17 @@ def test_preemption_kills_processes_and_keeps_the_disk(vast):
     assert lines_once_there_are(boots, 2) == ["boot", "boot"]
 
 
+def test_an_instance_can_destroy_itself_from_inside(vast):
+    onstart = (
+        "printf 'DELETE /api/v0/instances/%s/ HTTP/1.1\\r\\nAuthorization: Bearer %s\\r\\n\\r\\n' "
+        f"$CONTAINER_ID $CONTAINER_API_KEY >/dev/tcp/{vast.url[len('http://') :].replace(':', '/')}"
+    )
+    instance = rent(vast, onstart=onstart)
+    vast.wait_until(lambda: instance.destroyed)
+    assert [request.source for request in vast.calls("destroy")] == [instance.address]
+    assert vast.ledger.open() == []
+
+
 def test_search_filters_orders_prices_and_caps(records):
     for n in range(70):
         records.add_offer(dph_base=1 + n, cpu_cores=None if n == 69 else 8)
@@ -462,7 +473,7 @@ def test_an_error_in_a_callback_fails_the_test(tmp_path):
         listing(vast)
 
 
-def test_exit_ends_hung_calls_and_every_namespace(tmp_path):
+def test_exit_ends_hung_calls_and_namespaces_but_hides_no_leak(tmp_path):
     if reason := netns.unavailable():
         pytest.skip(reason)
     with ThreadPoolExecutor() as background, FakeVast(tmp_path) as vast:
@@ -473,3 +484,4 @@ def test_exit_ends_hung_calls_and_every_namespace(tmp_path):
     assert isinstance(pending.exception(), ConnectionError)
     namespaces = [vast.internet, vast.laptop, running.router, running.host.network, loading.router]
     assert not any(Path(f"/proc/{namespace.pid}").exists() for namespace in namespaces)
+    assert len(vast.ledger.open()) == 2

@@ -80,9 +80,14 @@ class Instance:
         self.stop()
 
     def destroy(self):
-        self._cut_power()
+        self.tear_down()
         self.destroyed = True
         self._changed()
+
+    def tear_down(self):
+        """Free the processes and namespaces. The bill stays open, so that a leak still shows."""
+        self._cut_power()
+        self._market.lock.notify_all()
         if self.container:
             self.container.close()
 
@@ -214,7 +219,7 @@ class Instance:
         if self._market.lock.wait_for(abandoned, behaviour.boot_delay if first_time else 0):
             return False
         self._pulled = True
-        if first_time and behaviour.outbid_while_loading:
+        if first_time and behaviour.outbid_while_loading and self.bid is not None:
             self.preempt()
             return False
         failure = behaviour.fatal_message

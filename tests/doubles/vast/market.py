@@ -66,7 +66,7 @@ class Market:
     def close(self):
         with self.lock:
             for instance in self.live():
-                instance.destroy()
+                instance.tear_down()
         for thread in self._threads:
             thread.join()
 

@@ -28,6 +28,8 @@ class OfficialCli:
         self.key_file = self.home / ".config/vastai/vast_api_key"
         self.key_file.parent.mkdir(parents=True, exist_ok=True)
         self.key_file.write_text(vast.api_key)
+        # Without this, the first command asks users/current whether the account is a host's.
+        self.key_file.with_name("vast_role").write_text("client")
         self.env = {
             "PATH": os.environ["PATH"],
             "HOME": str(self.home),
