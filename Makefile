@@ -1,0 +1,138 @@
+# `make` builds build/bin/dtrain and build/bin/dtrain-agent. See docs/development.md for the rest.
+
+BUILD ?= build
+PREFIX ?= /usr/local
+CFLAGS ?= -O2 -g
+STRIP ?= strip
+# With SANITIZE set, everything is linked dynamically: the sanitizers cannot be static.
+SANITIZE ?=
+WERROR ?=
+
+WARNINGS := -Wall -Wextra -Wshadow -Wformat=2 -Wmissing-prototypes $(if $(WERROR),-Werror)
+LANGUAGE := -std=c11 -D_XOPEN_SOURCE=700 -D_DEFAULT_SOURCE -D_DARWIN_C_SOURCE \
+	-I. -isystem $(BUILD)/gen
+SANITIZER_FLAGS := $(if $(SANITIZE),-fsanitize=$(SANITIZE) -fno-sanitize-recover=all \
+	-fno-omit-frame-pointer)
+COMPILE = $(CC) $(LANGUAGE) $(WARNINGS) $(SANITIZER_FLAGS) -pthread -MD -MP $(CPPFLAGS) $(CFLAGS)
+LINK = $(CC) $(SANITIZER_FLAGS) -pthread $(CFLAGS) $(LDFLAGS)
+
+LIBS := -lnng -lmbedtls -lmbedx509 -lmbedcrypto -lprotobuf-c -lsodium -lzstd -lm
+COORDINATOR_LIBS := -lcjson $(LIBS)
+STATIC_FLAGS := -static -Wl,--gc-sections -Wl,--wrap=nni_plat_ncpu
+
+objects = $(patsubst %.c,$(BUILD)/obj/%.o,$(sort $(shell find $(1) -name '*.c')))
+GENERATED := $(BUILD)/gen/dtrain.pb-c
+SHARED := $(call objects,common proto) $(GENERATED).o
+STATIC_ONLY := $(BUILD)/obj/agent/static_link.o
+AGENT := $(filter-out $(STATIC_ONLY),$(call objects,agent))
+COORDINATOR := $(call objects,coordinator) $(BUILD)/obj/coordinator/agent_image.o
+UNIT_TESTS := $(patsubst tests/unit/%.c,$(BUILD)/tests/%,$(wildcard tests/unit/test_*.c))
+TEST_TOOLS := $(patsubst tests/doubles/%.c,$(BUILD)/tests/%,$(wildcard tests/doubles/*.c))
+
+.PHONY: all demo test test-gpu asan tsan check test-programs lint fmt install clean
+.SECONDARY:
+.DELETE_ON_ERROR:
+
+all: $(BUILD)/bin/dtrain $(BUILD)/bin/dtrain-agent
+
+$(GENERATED).c $(GENERATED).h &: proto/dtrain.proto
+	@mkdir -p $(@D)
+	protoc-c -Iproto --c_out=$(@D) $<
+
+$(GENERATED).o: $(GENERATED).c
+	$(COMPILE) -w -c -o $@ $<
+
+$(BUILD)/obj/%.o: %.c | $(GENERATED).h
+	@mkdir -p $(@D)
+	$(COMPILE) -c -o $@ $<
+
+# glibc warns that a static getaddrinfo may load shared libraries; agent/static_link.c prevents it.
+$(BUILD)/obj/dtrain-agent: $(AGENT) $(SHARED) $(if $(SANITIZE),,$(STATIC_ONLY))
+	$(LINK) $(if $(SANITIZE),,$(STATIC_FLAGS)) -o $@ $^ $(LIBS) 2>$@.log; status=$$?; \
+		grep -vE "in function .*(resolv|resolve)|Using 'getaddrinfo'" $@.log >&2; exit $$status
+
+$(BUILD)/bin/dtrain-agent: $(BUILD)/obj/dtrain-agent
+	@mkdir -p $(@D)
+	$(if $(SANITIZE),cp -f $< $@,$(STRIP) -o $@ $<)
+
+$(BUILD)/obj/coordinator/agent_image.o: coordinator/agent_image.S $(BUILD)/bin/dtrain-agent
+	@mkdir -p $(@D)
+	$(CC) -DAGENT_PATH='"$(BUILD)/bin/dtrain-agent"' -c -o $@ $<
+
+$(BUILD)/bin/dtrain: $(COORDINATOR) $(SHARED)
+	$(LINK) -o $@ $^ $(COORDINATOR_LIBS)
+
+$(BUILD)/obj/libtested.a: $(filter-out %/main.o,$(AGENT) $(COORDINATOR)) $(SHARED)
+	$(RM) $@
+	$(AR) qcs $@ $^
+
+$(BUILD)/tests/test_%: $(BUILD)/obj/tests/unit/test_%.o $(BUILD)/obj/libtested.a
+	@mkdir -p $(@D)
+	$(LINK) -o $@ $^ -lcmocka $(COORDINATOR_LIBS)
+
+$(BUILD)/tests/%: $(BUILD)/obj/tests/doubles/%.o $(BUILD)/obj/libtested.a
+	@mkdir -p $(@D)
+	$(LINK) -o $@ $^ $(COORDINATOR_LIBS)
+
+test-programs: all $(UNIT_TESTS) $(TEST_TOOLS)
+
+JOBS := -j$(shell getconf _NPROCESSORS_ONLN)
+TOOLS := build/tools/bin
+
+demo:
+	scripts/install-packages build
+	$(MAKE) -s $(JOBS) all
+	scripts/demo "$$(scripts/find-pytorch)"
+
+test:
+	scripts/install-packages build test
+	scripts/install-tools
+	scripts/find-pytorch
+	$(MAKE) -s $(JOBS) test-programs
+	$(MAKE) -s check
+
+# The tests alone, with nothing installed or built. PYTEST_FLAGS narrows them.
+check:
+	set -e; for program in $(UNIT_TESTS); do $$program; done
+	DTRAIN_BUILD=$(abspath $(BUILD)) $(TOOLS)/pytest -q -n 3 $(PYTEST_FLAGS)
+
+test-gpu:
+	$(MAKE) test PYTEST_FLAGS="-m gpu"
+
+asan:
+	$(MAKE) test BUILD=build/asan SANITIZE=address,undefined CFLAGS="-O1 -g" \
+		PYTEST_FLAGS="-m 'not static and not torch and not gpu' $(PYTEST_FLAGS)"
+
+tsan:
+	$(MAKE) test BUILD=build/tsan SANITIZE=thread CFLAGS="-O1 -g" \
+		PYTEST_FLAGS="-m 'not static and not torch and not gpu' $(PYTEST_FLAGS)"
+
+C_FILES = $(shell find agent common coordinator proto tests -name '*.[ch]')
+
+lint:
+	scripts/install-packages build test lint
+	scripts/install-tools
+	$(MAKE) -s $(GENERATED).h
+	clang-format --dry-run --Werror $(C_FILES)
+	echo $(filter %.c,$(C_FILES)) | \
+		xargs -n 8 $(subst -j,-P,$(JOBS)) sh -c 'clang-tidy --quiet "$$@" -- $(LANGUAGE)' sh
+	$(TOOLS)/ruff check .
+	$(TOOLS)/ruff format --check .
+	$(TOOLS)/mypy --python-executable "$$(scripts/find-pytorch)" examples
+	shellcheck .ci/run scripts/*
+	mandoc -T lint -W warning docs/dtrain.1
+
+fmt:
+	scripts/install-tools
+	clang-format -i $(C_FILES)
+	$(TOOLS)/ruff format -q .
+
+install: all
+	install -d "$(DESTDIR)$(PREFIX)/bin" "$(DESTDIR)$(PREFIX)/share/man/man1"
+	install -m 755 $(BUILD)/bin/dtrain $(BUILD)/bin/dtrain-agent "$(DESTDIR)$(PREFIX)/bin"
+	install -m 644 docs/dtrain.1 "$(DESTDIR)$(PREFIX)/share/man/man1"
+
+clean:
+	$(RM) -r build
+
+-include $(shell find $(BUILD)/obj -name '*.d' 2>/dev/null)

@@ -1,0 +1,13 @@
+/* Reading a failed worker's last words, and putting a failure into words. */
+#pragma once
+
+#include "agent/group/group.h"
+#include "common/pool.h"
+
+/* Sets `secondary` and `out_of_memory` from the output in `detail`. */
+void failure_classify(struct failure *failure);
+/* One line, without the output: "rank 1 on node 1 was killed by SIGKILL". */
+char *failure_summary(struct pool *pool, const struct failure *failure);
+bool failure_has_output(const struct failure *failure);
+/* The job's exit code, as a shell would give it. */
+int failure_exit_code(const struct failure *failure);

@@ -1,0 +1,55 @@
+/* What the lead and the members of a job say to each other, as plain values.
+ *
+ * Both sides always send their whole state, never a change to it. A message can therefore be lost,
+ * repeated or late without harm, and a new connection needs no catching up. */
+#pragma once
+
+#include "common/clock.h"
+#include "proto/job_state.h"
+
+#define HEARTBEAT_MS SECONDS(1)
+#define FAILURE_LINES 15
+
+struct failure {
+    Dt__FailureKind kind;
+    uint32_t attempt, node, rank;
+    int code;
+    bool out_of_memory;
+    bool secondary; /* it reads like the effect of a peer's failure */
+    int64_t at;     /* on this node's clock */
+    char detail[3000];
+};
+
+struct report {
+    uint32_t attempt; /* the highest heard of; the member will start no lower one */
+    uint32_t started; /* the highest that it has started workers for */
+    bool prepared;    /* it has the code, and setup has succeeded */
+    bool busy;        /* setup or workers still have processes */
+    bool succeeded;   /* every worker of `started` exited 0 */
+    uint32_t workers;
+    Dt__JobState outcome; /* set once it has left the job */
+};
+
+struct order {
+    Dt__OrderKind kind;
+    uint32_t attempt, restarts;
+    uint32_t first_rank, world_size; /* for ORDER_RUN */
+    Dt__JobState outcome;            /* for ORDER_END */
+};
+
+struct group_limits {
+    uint32_t max_restarts;
+    int64_t barrier_timeout_ms, node_timeout_ms;
+};
+
+/* Whether `candidate` explains what went wrong better than `known` does. */
+static inline bool failure_outranks(const struct failure *candidate, const struct failure *known)
+{
+    if (!candidate->kind || !known->kind)
+        return candidate->kind;
+    if (candidate->attempt != known->attempt)
+        return candidate->attempt > known->attempt;
+    if (candidate->secondary != known->secondary)
+        return known->secondary;
+    return candidate->at < known->at;
+}

@@ -1,0 +1,205 @@
+#include "agent/group/lead.h"
+
+#include <stdio.h>
+
+#include "common/text.h"
+#include "common/units.h"
+
+/* Two missed heartbeats: too long to count as present, too short to count as lost. */
+#define QUIET_MS (HEARTBEAT_MS * 5 / 2)
+
+enum {
+    MOST_NAMED = 8
+};
+
+void lead_init(struct lead *lead, struct group_limits limits, struct seat *seats, size_t count,
+               int64_t now)
+{
+    *lead = (struct lead){
+        .limits = limits,
+        .seats = seats,
+        .seat_count = count,
+        .order = {.kind = DT__ORDER_KIND__ORDER_GATHER, .attempt = 1},
+        .order_at = now,
+    };
+}
+
+void lead_resume(struct lead *lead, const struct order *stored, const struct failure *cause)
+{
+    lead->order = *stored;
+    lead->cause = *cause;
+    if (stored->kind != DT__ORDER_KIND__ORDER_RUN)
+        return;
+    lead->cause = (struct failure){
+        .kind = DT__FAILURE_KIND__FAILURE_INTERRUPTED,
+        .attempt = stored->attempt,
+        .node = lead->seats[0].node,
+        .detail = "its agent was restarted",
+    };
+    lead->order.kind = DT__ORDER_KIND__ORDER_GATHER;
+    lead->order.attempt++;
+}
+
+void lead_hear(struct lead *lead, size_t index, const struct report *report,
+               const struct failure *failure, int64_t now)
+{
+    struct seat *seat = &lead->seats[index];
+    bool overtaken = report->attempt < seat->report.attempt ||
+                     report->started < seat->report.started ||
+                     (seat->report.outcome && !report->outcome);
+    if (overtaken)
+        return;
+    seat->heard = true;
+    seat->heard_at = now;
+    seat->report = *report;
+    bool current = report->outcome || (lead->order.kind == DT__ORDER_KIND__ORDER_RUN &&
+                                       failure->attempt == lead->order.attempt);
+    if (current && failure_outranks(failure, &lead->suspect))
+        lead->suspect = *failure;
+}
+
+static bool decide(struct lead *lead, Dt__OrderKind kind, int64_t now)
+{
+    lead->order.kind = kind;
+    lead->order_at = now;
+    if (lead->suspect.kind)
+        lead->cause = lead->suspect;
+    lead->suspect.kind = DT__FAILURE_KIND__FAILURE_NONE;
+    return true;
+}
+
+static bool end(struct lead *lead, Dt__JobState outcome, int64_t now)
+{
+    lead->order.outcome = outcome;
+    return decide(lead, DT__ORDER_KIND__ORDER_END, now);
+}
+
+static void suspect(struct lead *lead, Dt__FailureKind kind, uint32_t node, const char *detail,
+                    int64_t now)
+{
+    lead->suspect =
+        (struct failure){.kind = kind, .attempt = lead->order.attempt, .node = node, .at = now};
+    text_copy(lead->suspect.detail, sizeof lead->suspect.detail, detail);
+}
+
+/* NULL if the seat has arrived. */
+static const char *why_absent(const struct lead *lead, const struct seat *seat, int64_t now)
+{
+    if (!seat->heard)
+        return "has not reached the lead";
+    if (now - seat->heard_at > QUIET_MS)
+        return "has gone silent";
+    if (!seat->report.prepared)
+        return "is still setting up";
+    if (seat->report.busy || seat->report.attempt != lead->order.attempt)
+        return "is still stopping its workers";
+    return NULL;
+}
+
+void lead_name_missing(const struct lead *lead, int64_t now, struct buf *out)
+{
+    size_t missing = 0;
+    for (size_t i = 0; i < lead->seat_count; i++) {
+        const char *why = why_absent(lead, &lead->seats[i], now);
+        if (why && missing++ < MOST_NAMED)
+            buf_printf(out, "%snode %u %s", missing > 1 ? ", " : "", lead->seats[i].node, why);
+    }
+    if (missing > MOST_NAMED)
+        buf_printf(out, ", and %zu more are missing", missing - MOST_NAMED);
+}
+
+static bool release(struct lead *lead, int64_t now)
+{
+    lead->order.world_size = 0;
+    for (size_t i = 0; i < lead->seat_count; i++) {
+        lead->seats[i].first_rank = lead->order.world_size;
+        lead->order.world_size += lead->seats[i].report.workers;
+    }
+    return decide(lead, DT__ORDER_KIND__ORDER_RUN, now);
+}
+
+static bool step_gathering(struct lead *lead, int64_t now)
+{
+    bool all_arrived = true;
+    for (size_t i = 0; i < lead->seat_count; i++) {
+        const struct report *report = &lead->seats[i].report;
+        /* Only a lead that could not store its orders finds a member ahead of it. */
+        uint32_t unused = MAX(report->attempt, report->started + 1);
+        if (unused > lead->order.attempt) {
+            lead->order.attempt = unused;
+            return true;
+        }
+        all_arrived = all_arrived && !why_absent(lead, &lead->seats[i], now);
+    }
+    if (all_arrived)
+        return release(lead, now);
+    if (now - lead->order_at < lead->limits.barrier_timeout_ms)
+        return false;
+    AUTO(buf_free) struct buf why = {0};
+    buf_printf(&why, "the barrier timed out after %s: ",
+               format_duration(lead->limits.barrier_timeout_ms).text);
+    lead_name_missing(lead, now, &why);
+    suspect(lead, DT__FAILURE_KIND__FAILURE_TIMEOUT, lead->seats[0].node, buf_text(&why), now);
+    return end(lead, DT__JOB_STATE__JOB_FAILED, now);
+}
+
+static bool restart_or_fail(struct lead *lead, int64_t now)
+{
+    if (lead->suspect.kind != DT__FAILURE_KIND__FAILURE_INTERRUPTED) {
+        bool hopeless = lead->suspect.kind == DT__FAILURE_KIND__FAILURE_EXEC;
+        if (hopeless || lead->order.restarts >= lead->limits.max_restarts)
+            return end(lead, DT__JOB_STATE__JOB_FAILED, now);
+        lead->order.restarts++;
+    }
+    lead->order.attempt++;
+    return decide(lead, DT__ORDER_KIND__ORDER_GATHER, now);
+}
+
+static bool step_running(struct lead *lead, int64_t now)
+{
+    const struct seat *quietest = NULL; /* of those that have work left */
+    for (size_t i = 0; i < lead->seat_count; i++) {
+        const struct seat *seat = &lead->seats[i];
+        bool done = seat->report.started == lead->order.attempt && seat->report.succeeded;
+        if (!done && (!quietest || seat->heard_at < quietest->heard_at))
+            quietest = seat;
+    }
+    if (!quietest)
+        return end(lead, DT__JOB_STATE__JOB_SUCCEEDED, now);
+    if (lead->suspect.kind && !lead->suspect.secondary)
+        return restart_or_fail(lead, now);
+
+    int64_t silence = now - quietest->heard_at;
+    if (silence >= lead->limits.node_timeout_ms) {
+        char why[64];
+        snprintf(why, sizeof why, "it was silent for %s", format_duration(silence).text);
+        suspect(lead, DT__FAILURE_KIND__FAILURE_INTERRUPTED, quietest->node, why, now);
+        return restart_or_fail(lead, now);
+    }
+    /* While a node is quiet, its loss is the likeliest cause of the others' connection errors. */
+    if (lead->suspect.kind && now - lead->suspect.at >= CAUSE_WAIT_MS && silence <= QUIET_MS)
+        return restart_or_fail(lead, now);
+    return false;
+}
+
+bool lead_step(struct lead *lead, int64_t now)
+{
+    if (lead->order.kind == DT__ORDER_KIND__ORDER_END)
+        return false;
+    for (size_t i = 0; i < lead->seat_count; i++) {
+        Dt__JobState left_as = lead->seats[i].report.outcome;
+        if (left_as == DT__JOB_STATE__JOB_STOPPED)
+            return end(lead, left_as, now);
+        if (left_as)
+            return end(lead, DT__JOB_STATE__JOB_FAILED, now);
+    }
+    return lead->order.kind == DT__ORDER_KIND__ORDER_GATHER ? step_gathering(lead, now)
+                                                            : step_running(lead, now);
+}
+
+struct order lead_order_for(const struct lead *lead, size_t seat)
+{
+    struct order order = lead->order;
+    order.first_rank = lead->seats[seat].first_rank;
+    return order;
+}

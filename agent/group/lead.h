@@ -1,0 +1,48 @@
+/* The lead's decisions: the barrier, ranks and attempts. No sockets, clock or threads.
+ *
+ *   GATHER(n) --all idle and arrived--> RUN(n) --all succeeded--> END
+ *       ^                                  |
+ *       `---- n + 1, after a failure ------'
+ *
+ * Arriving for an attempt includes having ended the one before, so two never overlap. */
+#pragma once
+
+#include "agent/group/group.h"
+#include "common/buf.h"
+
+/* How long a failure that looks like an effect waits for its cause to be reported. */
+#define CAUSE_WAIT_MS SECONDS(3)
+
+struct seat {
+    uint32_t node; /* its number in the cluster, for messages */
+    bool heard;
+    int64_t heard_at;
+    struct report report;
+    uint32_t first_rank;
+};
+
+struct lead {
+    struct group_limits limits;
+    struct seat *seats;
+    size_t seat_count;
+    struct order order;
+    int64_t order_at;
+    struct failure cause;   /* of the latest restart, or of the end */
+    struct failure suspect; /* in this attempt, until it is acted on */
+};
+
+/* `seats` need only their node numbers, and must outlive the lead. */
+void lead_init(struct lead *lead, struct group_limits limits, struct seat *seats, size_t count,
+               int64_t now);
+/* After the lead's agent was restarted: continues from its last stored order. */
+void lead_resume(struct lead *lead, const struct order *stored, const struct failure *cause);
+
+void lead_hear(struct lead *lead, size_t seat, const struct report *report,
+               const struct failure *failure, int64_t now);
+/* Call after hearing reports, and once a heartbeat. True if there is a new order, which must be
+ * stored before it is sent. */
+bool lead_step(struct lead *lead, int64_t now);
+
+struct order lead_order_for(const struct lead *lead, size_t seat);
+/* Appends who keeps the barrier shut, and why: "node 2 (still in setup)". */
+void lead_name_missing(const struct lead *lead, int64_t now, struct buf *out);

@@ -1,0 +1,110 @@
+/* Carries out what the member and the lead decide. */
+#include "agent/job/internal.h"
+
+#include "agent/group/failure.h"
+#include "agent/host/interfaces.h"
+#include "agent/worker/crew.h"
+#include "common/text.h"
+
+#define FIRST_REMINDER_MS SECONDS(3)
+#define REMINDER_MS SECONDS(30)
+
+static void begin_task(struct job *job, enum task task)
+{
+    job->task = task;
+    job->task_grace = KEEP_GOING;
+}
+
+static void begin_attempt(struct job *job)
+{
+    const struct order *order = &job->member.order;
+    size_t nodes = job->spec->n_members;
+    spool_begin_attempt(job->spool, order->attempt);
+    if (job->position == 0)
+        spool_note(job->spool, "attempt %u: starting %u worker%s on %zu node%s", order->attempt,
+                   order->world_size, text_plural(order->world_size), nodes, text_plural(nodes));
+    job->run_order = *order;
+    job->worker_count = job->member.report.workers;
+    job->workers = xrealloc(job->workers, job->worker_count * sizeof *job->workers);
+    for (uint32_t i = 0; i < job->worker_count; i++)
+        job->workers[i] = (struct worker_state){
+            .rank = order->first_rank + i, .attempt = order->attempt, .exit_code = -1};
+    begin_task(job, TASK_ATTEMPT);
+}
+
+static void step_member(struct job *job, struct member_event event)
+{
+    struct member_actions actions = member_step(&job->member, event, clock_ms());
+    if (actions.prepare)
+        begin_task(job, TASK_PREPARE);
+    if (actions.start_workers)
+        begin_attempt(job);
+    if (actions.stop) {
+        job->task_grace = job->grace_ms;
+        wakeup_raise(&job->task_wakeup);
+    }
+    if (actions.changed) {
+        job_save_progress(job);
+        job_send_report(job);
+        monitor_notify(&job->lock);
+        spool_wake(job->spool);
+    }
+}
+
+static void note_restart(struct job *job)
+{
+    AUTO(pool_free) struct pool pool = {0};
+    const struct lead *lead = &job->lead;
+    const char *cause = failure_summary(&pool, &lead->cause);
+    if (lead->cause.kind == DT__FAILURE_KIND__FAILURE_INTERRUPTED)
+        spool_note(job->spool, "%s; the job starts again when every node is back", cause);
+    else if (lead->cause.kind)
+        spool_note(job->spool, "%s; restart %u of %u", cause, lead->order.restarts,
+                   lead->limits.max_restarts);
+}
+
+static void announce_order(struct job *job)
+{
+    if (job->lead.order.kind == DT__ORDER_KIND__ORDER_RUN)
+        job->master_port = interfaces_free_port();
+    if (job->lead.order.kind == DT__ORDER_KIND__ORDER_GATHER)
+        note_restart(job);
+    job->remind_at = 0;
+    job_save_progress(job);
+    for (size_t i = 1; i < job->spec->n_members; i++)
+        job_send_order(job, i);
+}
+
+static void remind_of_missing(struct job *job)
+{
+    int64_t due = job->remind_at ? job->remind_at : job->lead.order_at + FIRST_REMINDER_MS;
+    if (job->lead.order.kind != DT__ORDER_KIND__ORDER_GATHER || clock_ms() < due)
+        return;
+    AUTO(buf_free) struct buf missing = {0};
+    lead_name_missing(&job->lead, clock_ms(), &missing);
+    spool_note(job->spool, "waiting at the barrier: %s", buf_text(&missing));
+    job->remind_at = clock_after(REMINDER_MS);
+}
+
+/* The lead and its own member talk directly, until neither has more to say. */
+static void step_lead(struct job *job)
+{
+    for (bool decided = true; decided;) {
+        struct order order = lead_order_for(&job->lead, 0);
+        step_member(job, (struct member_event){MEMBER_ORDERED, &order, &job->lead.cause, 0});
+        lead_hear(&job->lead, 0, &job->member.report, &job->member.failure, clock_ms());
+        decided = lead_step(&job->lead, clock_ms());
+        if (decided)
+            announce_order(job);
+    }
+    remind_of_missing(job);
+}
+
+void job_advance(struct job *job, struct member_event event)
+{
+    if (job->closed)
+        return;
+    step_member(job, event);
+    if (job->position == 0)
+        step_lead(job);
+}

@@ -1,0 +1,160 @@
+/* This node's workers during one attempt. */
+#include "agent/job/internal.h"
+
+#include <errno.h>
+#include <stdio.h>
+#include <string.h>
+
+#include "agent/group/failure.h"
+#include "agent/host/interfaces.h"
+#include "agent/logs/tap.h"
+#include "agent/worker/contract.h"
+#include "agent/worker/crew.h"
+#include "common/text.h"
+
+struct attempt {
+    struct job *job;
+    struct placement place;
+    struct process_spec shared;
+    struct log_file file;
+    struct tap *taps;
+};
+
+static void on_started(void *context, size_t index, pid_t pid)
+{
+    struct job *job = ((struct attempt *)context)->job;
+    HOLD(&job->lock);
+    job->workers[index].pid = pid;
+}
+
+static void show_last_line(struct attempt *attempt, size_t index, bool is_new)
+{
+    HOLD(&attempt->job->lock);
+    struct worker_state *worker = &attempt->job->workers[index];
+    tap_last_lines(&attempt->taps[index], 1, worker->last_line, sizeof worker->last_line);
+    if (is_new)
+        worker->output_at = clock_ms();
+}
+
+static void on_output(void *context, size_t index, bool is_errors, const char *data, size_t size)
+{
+    (void)is_errors;
+    struct attempt *attempt = context;
+    tap_feed(&attempt->taps[index], data, size);
+    show_last_line(attempt, index, true);
+}
+
+static struct failure describe(const struct attempt *attempt, size_t index, struct ending ending)
+{
+    struct failure failure = {
+        .kind = DT__FAILURE_KIND__FAILURE_EXEC,
+        .attempt = attempt->place.attempt,
+        .node = attempt->job->spec->members[attempt->place.position]->index,
+        .rank = attempt->place.first_rank + (uint32_t)index,
+        .code = ending_exit_code(ending),
+        .out_of_memory = ending.out_of_memory,
+        .at = clock_ms(),
+    };
+    if (ending.kind == NEVER_STARTED)
+        return failure;
+    failure.code = ending.value;
+    failure.kind = ending.kind == ENDED_BY_EXIT ? DT__FAILURE_KIND__FAILURE_EXIT
+                                                : DT__FAILURE_KIND__FAILURE_SIGNAL;
+    tap_last_lines(&attempt->taps[index], FAILURE_LINES, failure.detail, sizeof failure.detail);
+    failure_classify(&failure);
+    return failure;
+}
+
+/* `why_not` says why a worker never started. */
+static void record_ending(struct attempt *attempt, size_t index, struct ending ending,
+                          const char *why_not)
+{
+    struct job *job = attempt->job;
+    struct failure failure = describe(attempt, index, ending);
+    if (ending.kind == NEVER_STARTED)
+        text_copy(failure.detail, sizeof failure.detail, why_not);
+    HOLD(&job->lock);
+    job->workers[index].exit_code = ending_exit_code(ending);
+    job->workers[index].was_stopped = job->task_grace != KEEP_GOING;
+    if (ending_exit_code(ending) != 0)
+        job_advance(job, (struct member_event){.kind = MEMBER_FAILED, .failure = &failure});
+}
+
+static void on_ended(void *context, size_t index, struct ending ending)
+{
+    struct attempt *attempt = context;
+    char why_not[600] = "";
+    if (ending.kind == NEVER_STARTED)
+        snprintf(why_not, sizeof why_not, "cannot execute %.400s: %s",
+                 attempt->shared.argv.items[0], strerror(ending.value));
+    tap_flush(&attempt->taps[index]);
+    show_last_line(attempt, index, false);
+    record_ending(attempt, index, ending, why_not);
+}
+
+static int64_t on_tick(void *context)
+{
+    struct attempt *attempt = context;
+    for (size_t i = 0; i < attempt->place.workers; i++)
+        tap_tick(&attempt->taps[i]);
+    return job_task_grace(attempt->job);
+}
+
+static struct placement read_placement(struct job *job, struct pool *pool)
+{
+    HOLD(&job->lock);
+    return (struct placement){
+        .attempt = job->member.report.started,
+        .restarts = job->run_order.restarts,
+        .position = (uint32_t)job->position,
+        .workers = (uint32_t)job->worker_count,
+        .first_rank = job->run_order.first_rank,
+        .world_size = job->run_order.world_size,
+        .master_address = pool_string(pool, job->master_address.text),
+        .master_port = job->master_port,
+        .error_folder = path_join(pool, job->folder, "errors"),
+    };
+}
+
+static void run_workers(struct attempt *attempt, struct pool *pool)
+{
+    struct job *job = attempt->job;
+    size_t count = attempt->place.workers;
+    struct process_spec *specs = POOL_NEW(pool, struct process_spec, count);
+    for (uint32_t i = 0; i < count; i++) {
+        specs[i] = contract_for_worker(pool, &attempt->shared, job->spec, &attempt->place, i);
+        attempt->taps[i] = (struct tap){
+            .spool = job->spool,
+            .file = &attempt->file,
+            .source = (int32_t)(attempt->place.first_rank + i),
+            .mask = {.secrets = job->spec->masked, .secret_count = job->spec->n_masked},
+        };
+    }
+    struct crew_hooks hooks = {attempt,  on_started, on_output,
+                               on_ended, on_tick,    job->task_wakeup.read_fd};
+    log_file_open(&attempt->file, job->log_path, job->spec->log_limit);
+    crew_run(specs, count, &hooks);
+    for (size_t i = 0; i < count; i++)
+        tap_close(&attempt->taps[i]);
+    log_file_close(&attempt->file);
+}
+
+void job_run_attempt(struct job *job)
+{
+    AUTO(pool_free) struct pool pool = {0};
+    struct attempt attempt = {.job = job, .place = read_placement(job, &pool)};
+    attempt.place.interface = interfaces_towards(&pool, attempt.place.master_address);
+    attempt.taps = POOL_NEW(&pool, struct tap, attempt.place.workers);
+    attempt.shared.folder = job->site->workspace.path;
+    attempt.shared.env = site_view(job->site, &pool, job->spec, ANY_AGE, clock_after(SECONDS(2))).env;
+
+    struct dt_err err;
+    if (contract_command(&pool, job->spec, &attempt.shared.env, attempt.shared.folder,
+                         &attempt.shared.argv, &err) == 0) {
+        run_workers(&attempt, &pool);
+    } else {
+        for (size_t i = 0; i < attempt.place.workers; i++)
+            record_ending(&attempt, i, (struct ending){NEVER_STARTED, ENOENT, false}, err.msg);
+    }
+    job_post(job, (struct member_event){.kind = MEMBER_IDLE});
+}

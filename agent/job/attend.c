@@ -1,0 +1,174 @@
+/* Both ends of the Attend call, which joins each member to the lead. */
+#include "agent/job/internal.h"
+
+#include "agent/group/wire.h"
+#include "agent/job/peer.h"
+#include "common/text.h"
+
+/* Longer than this without a heartbeat, and a new connection is likelier to work than the old. */
+#define SILENCE_MS SECONDS(5)
+#define FIRST_RETRY_MS 5
+#define LONGEST_RETRY_MS 500
+#define COMPLAIN_AFTER_MS SECONDS(10)
+
+static void send_or_drop(struct rpc_call *call, const void *message)
+{
+    struct dt_err ignored;
+    if (rpc_send_now(call, message, &ignored) < 0)
+        call->link->ops->abort(call->link);
+}
+
+void job_send_report(struct job *job)
+{
+    if (!job->lead_call)
+        return;
+    AUTO(pool_free) struct pool pool = {0};
+    Dt__Report *report =
+        report_to_wire(&pool, &job->member.report, &job->member.failure, clock_ms());
+    report->node_id = (char *)job->site->node_id;
+    report->epoch = job->spec->epoch;
+    send_or_drop(job->lead_call, report);
+}
+
+void job_send_order(struct job *job, size_t position)
+{
+    if (!job->member_calls[position])
+        return;
+    AUTO(pool_free) struct pool pool = {0};
+    struct order order = lead_order_for(&job->lead, position);
+    Dt__Order *wire = order_to_wire(&pool, &order, &job->lead.cause, clock_ms());
+    wire->epoch = job->spec->epoch;
+    wire->master_address = job->master_address.text;
+    wire->master_port = job->master_port;
+    if (order.kind == DT__ORDER_KIND__ORDER_RUN)
+        wire->cause = NULL; /* it would ride on every heartbeat */
+    send_or_drop(job->member_calls[position], wire);
+}
+
+static int check_epoch(const struct job *job, const Dt__Epoch *theirs, struct dt_err *err)
+{
+    if (epoch_compare(theirs, job->spec->epoch) != 0 || job->closed)
+        return dt_fail(err, DT_ESTATE, NULL, "the other node is in another epoch");
+    return 0;
+}
+
+/* Workers meet at the address at which other machines reach the lead. */
+static void learn_master_address(struct job *job, int fd)
+{
+    struct address own = net_local_address(fd);
+    bool from_elsewhere = !text_equal(own.text, net_peer_address(fd).text);
+    if (job->lead.order.kind == DT__ORDER_KIND__ORDER_GATHER && !net_is_loopback(own.text) &&
+        *own.text && (from_elsewhere || net_is_loopback(job->master_address.text)))
+        job->master_address = own;
+}
+
+static int hear_member(struct job *job, struct rpc_call *call, const Dt__Report *wire,
+                       size_t *position, struct dt_err *err)
+{
+    HOLD(&job->lock);
+    if (check_epoch(job, wire->epoch, err) < 0)
+        return -1;
+    bool is_first = *position == 0;
+    for (size_t i = 1; is_first && i < job->spec->n_members; i++)
+        if (text_equal(job->spec->members[i]->node_id, wire->node_id))
+            *position = i;
+    if (*position == 0)
+        return dt_fail(err, DT_EDENIED, NULL, "the caller is not a member of this job");
+    if (is_first) {
+        job->member_calls[*position] = call;
+        learn_master_address(job, call->link->fd);
+        job_send_order(job, *position);
+    }
+    struct report report = report_from_wire(wire);
+    struct failure failure;
+    failure_from_wire(wire->failure, &failure, clock_ms());
+    lead_hear(&job->lead, *position, &report, &failure, clock_ms());
+    job_advance(job, (struct member_event){.kind = MEMBER_TICK});
+    return 0;
+}
+
+int job_serve_member(struct job *job, struct rpc_call *call, struct dt_err *err)
+{
+    if (job->position != 0)
+        return dt_fail(err, DT_ESTATE, NULL, "this node does not lead the job");
+    size_t position = 0;
+    call->patience_ms = SILENCE_MS;
+    for (bool listening = true; listening;) {
+        AUTO(pool_free) struct pool pool = {0};
+        const Dt__Report *report = rpc_expect(call, &pool, err);
+        listening = report && hear_member(job, call, report, &position, err) == 0;
+    }
+    HOLD(&job->lock);
+    if (job->member_calls[position] == call)
+        job->member_calls[position] = NULL;
+    return -1;
+}
+
+static bool needs_lead(struct job *job)
+{
+    HOLD(&job->lock);
+    return !job->closed && member_needs_lead(&job->member, clock_ms());
+}
+
+static int hear_lead(struct job *job, const Dt__Order *wire, struct dt_err *err)
+{
+    HOLD(&job->lock);
+    if (check_epoch(job, wire->epoch, err) < 0)
+        return -1;
+    struct order order = order_from_wire(wire);
+    struct failure cause = job->member.cause;
+    if (order.kind != DT__ORDER_KIND__ORDER_RUN) {
+        failure_from_wire(wire->cause, &cause, clock_ms());
+    } else if (order.attempt > job->member.report.started) {
+        text_copy(job->master_address.text, sizeof job->master_address.text, wire->master_address);
+        job->master_port = wire->master_port;
+    }
+    job_advance(job, (struct member_event){MEMBER_ORDERED, &order, &cause, 0});
+    return 0;
+}
+
+static void set_lead_call(struct job *job, struct rpc_call *call)
+{
+    HOLD(&job->lock);
+    job->lead_call = call;
+    job_send_report(job);
+}
+
+/* Returns whether the lead was heard at all. */
+static bool attend_once(struct job *job, struct dt_err *err)
+{
+    AUTO(link_free)
+    struct link *link = peer_dial(job->spec, job->spec->members[0], clock_after(SILENCE_MS), err);
+    AUTO(rpc_call_free) struct rpc_call call = {0};
+    if (!link || rpc_begin(&call, link, "Attend", NULL, NEVER, err) < 0)
+        return false;
+    call.patience_ms = SILENCE_MS;
+    set_lead_call(job, &call);
+    bool heard = false;
+    while (needs_lead(job)) {
+        AUTO(pool_free) struct pool pool = {0};
+        const Dt__Order *order = rpc_expect(&call, &pool, err);
+        if (!order || hear_lead(job, order, err) < 0)
+            break;
+        heard = true;
+    }
+    set_lead_call(job, NULL);
+    return heard;
+}
+
+void job_attend_lead(struct job *job)
+{
+    int64_t pause_ms = FIRST_RETRY_MS, complain_at = clock_after(COMPLAIN_AFTER_MS);
+    while (needs_lead(job)) {
+        struct dt_err err = {0};
+        if (attend_once(job, &err)) {
+            pause_ms = FIRST_RETRY_MS;
+            complain_at = clock_after(COMPLAIN_AFTER_MS);
+        } else if (clock_left(complain_at) == 0 && !job_state_is_final(job_state(job))) {
+            spool_note(job->spool, "cannot reach the lead, and will keep trying: %s", err.msg);
+            complain_at = NEVER;
+        }
+        wakeup_wait(&job->closed_wakeup, clock_after(pause_ms));
+        pause_ms = MIN(pause_ms + pause_ms / 2, LONGEST_RETRY_MS);
+    }
+}

@@ -1,0 +1,78 @@
+/* Shared by the files of this folder.
+ *
+ * One lock guards the job. Whichever thread has an event takes it and calls job_advance(), which
+ * steps the member and the lead and carries out what they decide. Nothing under the lock waits for
+ * the network or for a process. */
+#pragma once
+
+#include "agent/group/lead.h"
+#include "agent/group/member.h"
+#include "agent/job/job.h"
+#include "agent/logs/spool.h"
+#include "common/net.h"
+
+enum task {
+    TASK_NONE,
+    TASK_PREPARE,
+    TASK_ATTEMPT
+};
+
+struct worker_state {
+    uint32_t rank, attempt;
+    int pid, exit_code; /* -1 while it runs */
+    bool was_stopped;
+    int64_t output_at; /* 0 before any */
+    char last_line[200];
+};
+
+struct job {
+    /* Fixed once the job has started. */
+    struct site *site;
+    struct pool pool;
+    Dt__JobSpec *spec;
+    const char *folder, *log_path;
+    size_t position; /* among the members; 0 leads */
+    struct spool *spool;
+    struct wakeup task_wakeup, closed_wakeup;
+
+    struct monitor lock;
+    int references;
+    bool closed;
+    struct member member;
+    struct address master_address;
+    uint32_t master_port;
+    struct rpc_call *lead_call; /* while this member is connected */
+
+    struct lead lead;
+    struct rpc_call **member_calls; /* by position, for those that are connected */
+    int64_t remind_at;              /* when to say again who the barrier waits for */
+
+    enum task task;     /* wanted or under way */
+    int64_t task_grace; /* KEEP_GOING until it is to be stopped */
+    int64_t grace_ms;
+    struct order run_order; /* that the workers were started under */
+    struct worker_state *workers;
+    size_t worker_count;
+};
+
+/* With the lock held. */
+void job_advance(struct job *job, struct member_event event);
+void job_send_report(struct job *job);                 /* attend.c */
+void job_send_order(struct job *job, size_t position); /* attend.c */
+void job_save_progress(struct job *job);               /* store.c */
+void job_describe_workers(const struct job *job, struct pool *pool, Dt__Worker ***workers,
+                          size_t *count); /* status.c */
+
+/* Without the lock. */
+void job_attend_lead(struct job *job); /* attend.c; returns when the lead is no longer needed */
+void job_prepare(struct job *job);     /* prepare.c */
+void job_run_attempt(struct job *job); /* attempt.c */
+int job_save_spec(const struct job *job, struct dt_err *err); /* store.c, as the next two */
+Dt__JobSpec *job_load_spec(struct pool *pool, const char *state_folder, struct dt_err *err);
+void job_load_progress(struct job *job);
+const char *job_folder(struct pool *pool, const char *state_folder, const char *job_id);
+
+/* For the tasks: whether to stop their processes, in the terms of crew_hooks.tick. */
+int64_t job_task_grace(struct job *job);
+/* For the tasks: takes the lock and advances. */
+void job_post(struct job *job, struct member_event event);

@@ -1,0 +1,229 @@
+/* A job's life: its making, its threads and its end. */
+#include "agent/job/internal.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "agent/logs/log_file.h"
+#include "agent/logs/log_stream.h"
+#include "common/text.h"
+#include "proto/stream_link.h"
+
+struct job *job_hold(struct job *job)
+{
+    HOLD(&job->lock);
+    job->references++;
+    return job;
+}
+
+void job_release(struct job **reference)
+{
+    struct job *job = *reference;
+    *reference = NULL;
+    if (!job)
+        return;
+    monitor_lock(&job->lock);
+    bool last = --job->references == 0;
+    monitor_unlock(&job->lock);
+    if (!last)
+        return;
+    if (job->spool)
+        spool_close(job->spool);
+    wakeup_destroy(&job->task_wakeup);
+    wakeup_destroy(&job->closed_wakeup);
+    monitor_destroy(&job->lock);
+    pool_free(&job->pool);
+    free(job->workers);
+    free(job);
+}
+
+static void *run_tasks(void *argument)
+{
+    AUTO(job_release) struct job *job = argument;
+    HOLD(&job->lock);
+    while (job->task != TASK_NONE || !job->closed) {
+        enum task task = job->task;
+        if (task == TASK_NONE) {
+            monitor_wait(&job->lock, NEVER);
+            continue;
+        }
+        monitor_unlock(&job->lock);
+        (task == TASK_PREPARE ? job_prepare : job_run_attempt)(job);
+        monitor_lock(&job->lock);
+    }
+    return NULL;
+}
+
+static void *beat(void *argument)
+{
+    AUTO(job_release) struct job *job = argument;
+    while (!wakeup_wait(&job->closed_wakeup, clock_after(HEARTBEAT_MS))) {
+        HOLD(&job->lock);
+        job_advance(job, (struct member_event){.kind = MEMBER_TICK});
+        job_send_report(job);
+        for (size_t i = 1; job->position == 0 && i < job->spec->n_members; i++)
+            job_send_order(job, i);
+    }
+    return NULL;
+}
+
+static void *attend(void *argument)
+{
+    AUTO(job_release) struct job *job = argument;
+    job_attend_lead(job);
+    return NULL;
+}
+
+static int find_position(const Dt__JobSpec *spec, const char *node_id, struct dt_err *err)
+{
+    if (!text_is_name(spec->id, 64) || !*spec->name || strchr(spec->name, '/') ||
+        !spec->epoch || spec->key.len != STREAM_KEY_BYTES || (!*spec->script && !spec->n_args) ||
+        spec->n_members > JOB_NODE_LIMIT || spec->workers > JOB_WORKER_LIMIT ||
+        spec->grace_ms < 0 || spec->barrier_timeout_ms <= 0 || spec->node_timeout_ms <= 0 ||
+        spec->log_limit < MIB)
+        return dt_fail(err, DT_EINVAL, NULL, "the job's description is incomplete or out of range");
+    for (size_t i = 0; i < spec->n_members; i++)
+        if (text_equal(spec->members[i]->node_id, node_id))
+            return (int)i;
+    return dt_fail(err, DT_EINVAL, NULL, "this node is not a member of job %s", spec->id);
+}
+
+static struct job *job_new(struct site *site, const Dt__JobSpec *given, struct dt_err *err)
+{
+    int position = find_position(given, site->node_id, err);
+    if (position < 0)
+        return NULL;
+    struct job *job = xcalloc(1, sizeof *job);
+    struct pool *pool = &job->pool;
+    const Dt__JobSpec *spec = job->spec = message_copy(pool, given);
+    job->site = site;
+    job->position = (size_t)position;
+    job->references = 1;
+    job->grace_ms = spec->grace_ms;
+    job->folder = job_folder(pool, site->state_folder, spec->id);
+    job->log_path = pool_printf(pool, "%s/%s.log", site->workspace.path, spec->name);
+    job->master_address = (struct address){"127.0.0.1"};
+    monitor_init(&job->lock);
+    wakeup_init(&job->task_wakeup);
+    wakeup_init(&job->closed_wakeup);
+
+    struct group_limits limits = {spec->max_restarts, spec->barrier_timeout_ms,
+                                  spec->node_timeout_ms};
+    member_init(&job->member, limits, spec->members[position]->index, clock_ms());
+    if (position == 0) {
+        struct seat *seats = POOL_NEW(pool, struct seat, spec->n_members);
+        for (size_t i = 0; i < spec->n_members; i++)
+            seats[i].node = spec->members[i]->index;
+        lead_init(&job->lead, limits, seats, spec->n_members, clock_ms());
+        job->member_calls = POOL_NEW(pool, struct rpc_call *, spec->n_members);
+    }
+    return job;
+}
+
+static void set_going(struct job *job)
+{
+    job->spool = spool_open(path_join(&job->pool, job->folder, "logs"), job->spec->log_limit);
+    spool_begin_attempt(job->spool, job->member.report.started);
+    job_post(job, (struct member_event){.kind = MEMBER_TICK});
+    pthread_detach(thread_start(run_tasks, job_hold(job)));
+    pthread_detach(thread_start(beat, job_hold(job)));
+    if (job->position != 0)
+        pthread_detach(thread_start(attend, job_hold(job)));
+}
+
+struct job *job_start(struct site *site, const Dt__JobSpec *spec, struct dt_err *err)
+{
+    struct job *job = job_new(site, spec, err);
+    if (!job || job_save_spec(job, err) < 0) {
+        job_release(&job);
+        return NULL;
+    }
+    workspace_begin_job(&site->workspace);
+    log_file_set_aside(job->log_path);
+    set_going(job);
+    return job;
+}
+
+struct job *job_resume(struct site *site, struct dt_err *err)
+{
+    AUTO(pool_free) struct pool pool = {0};
+    const Dt__JobSpec *spec = job_load_spec(&pool, site->state_folder, err);
+    struct job *job = spec ? job_new(site, spec, err) : NULL;
+    if (job) {
+        job_load_progress(job);
+        set_going(job);
+    }
+    return job;
+}
+
+const Dt__JobSpec *job_spec(const struct job *job)
+{
+    return job->spec;
+}
+
+Dt__JobState job_state(struct job *job)
+{
+    HOLD(&job->lock);
+    return member_job_state(&job->member);
+}
+
+int job_stop(struct job *job, int64_t grace_ms, int64_t deadline, struct dt_err *err)
+{
+    HOLD(&job->lock);
+    if (grace_ms >= 0)
+        job->grace_ms = grace_ms;
+    job_advance(job, (struct member_event){.kind = MEMBER_STOP});
+    job->task_grace = job->grace_ms; /* a stop already under way can be hurried */
+    wakeup_raise(&job->task_wakeup);
+    while (job->task != TASK_NONE)
+        if (!monitor_wait(&job->lock, deadline))
+            return dt_fail(err, DT_ESTATE, "`dtrain ps` to see them",
+                           "the job's processes have not ended; one may be stuck in the kernel");
+    return 0;
+}
+
+void job_close(struct job *job)
+{
+    HOLD(&job->lock);
+    job->closed = true;
+    job->task_grace = job->grace_ms;
+    wakeup_raise(&job->task_wakeup);
+    wakeup_raise(&job->closed_wakeup);
+    monitor_notify(&job->lock);
+    if (job->lead_call)
+        job->lead_call->link->ops->abort(job->lead_call->link);
+    int64_t deadline = clock_after(job->grace_ms + SECONDS(5));
+    while (job->task != TASK_NONE && monitor_wait(&job->lock, deadline)) {
+    }
+}
+
+static bool logs_are_over(void *context, Dt__LogUntil until)
+{
+    struct job *job = context;
+    HOLD(&job->lock);
+    return job_state_is_final(member_job_state(&job->member)) ||
+           (until == DT__LOG_UNTIL__UNTIL_STARTED && job->member.report.started);
+}
+
+int job_serve_logs(struct job *job, struct rpc_call *call, const Dt__LogRequest *request,
+                   struct dt_err *err)
+{
+    return log_stream_serve(call, request, job->spool, logs_are_over, job, err);
+}
+
+int64_t job_task_grace(struct job *job)
+{
+    HOLD(&job->lock);
+    wakeup_clear(&job->task_wakeup);
+    return job->task_grace;
+}
+
+void job_post(struct job *job, struct member_event event)
+{
+    HOLD(&job->lock);
+    if (event.kind == MEMBER_PREPARED || event.kind == MEMBER_IDLE) {
+        job->task = TASK_NONE;
+        monitor_notify(&job->lock);
+    }
+    job_advance(job, event);
+}

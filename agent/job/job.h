@@ -1,0 +1,31 @@
+/* One job on this node, from its start until another replaces it. Any thread may call these. */
+#pragma once
+
+#include "agent/site.h"
+#include "proto/rpc.h"
+
+struct job;
+
+/* Stores the job and sets it going. The caller owns one reference. */
+struct job *job_start(struct site *site, const Dt__JobSpec *spec, struct dt_err *err);
+/* Takes up the stored job, running or ended. DT_ENOTFOUND if there is none. */
+struct job *job_resume(struct site *site, struct dt_err *err);
+/* Whether the job stored in a state folder has yet to end. Needs no running agent. */
+bool job_stored_is_active(const char *state_folder);
+
+struct job *job_hold(struct job *job);
+void job_release(struct job **job);
+
+const Dt__JobSpec *job_spec(const struct job *job);
+Dt__JobState job_state(struct job *job);
+Dt__JobStatus *job_status(struct job *job, struct pool *pool);
+
+/* Ends the job on every node, and waits for this one's processes. Negative grace: the job's. */
+int job_stop(struct job *job, int64_t grace_ms, int64_t deadline, struct dt_err *err);
+/* Ends this node's processes and threads, but not the job: a later agent can resume it. */
+void job_close(struct job *job);
+
+/* The Attend and Logs calls. */
+int job_serve_member(struct job *job, struct rpc_call *call, struct dt_err *err);
+int job_serve_logs(struct job *job, struct rpc_call *call, const Dt__LogRequest *request,
+                   struct dt_err *err);

@@ -1,0 +1,119 @@
+/* What a node does before it arrives at the first barrier: setup, and counting its workers. */
+#include "agent/job/internal.h"
+
+#include "agent/logs/tap.h"
+#include "agent/worker/contract.h"
+#include "agent/worker/crew.h"
+#include "common/env.h"
+#include "common/text.h"
+
+#define GPU_COUNT_MAX_AGE_MS SECONDS(60)
+#define GPU_COUNT_TIMEOUT_MS SECONDS(60)
+
+struct setup_run {
+    struct job *job;
+    struct tap tap;
+    struct ending ending;
+};
+
+static void on_output(void *context, size_t index, bool is_errors, const char *data, size_t size)
+{
+    (void)index;
+    (void)is_errors;
+    tap_feed(&((struct setup_run *)context)->tap, data, size);
+}
+
+static void on_ended(void *context, size_t index, struct ending ending)
+{
+    (void)index;
+    ((struct setup_run *)context)->ending = ending;
+}
+
+static int64_t on_tick(void *context)
+{
+    struct setup_run *run = context;
+    tap_tick(&run->tap);
+    return job_task_grace(run->job);
+}
+
+static void run_setup(struct job *job, struct strings env, struct pool *pool,
+                      struct failure *failure)
+{
+    const Dt__JobSpec *spec = job->spec;
+    struct workspace *workspace = &job->site->workspace;
+    if (!spec->force_setup && workspace_has_setup(workspace, spec->setup_hash)) {
+        spool_note(job->spool, "setup is unchanged, so it is skipped");
+        return;
+    }
+    struct setup_run run = {
+        .job = job,
+        .tap = {.spool = job->spool,
+                .source = LOG_SOURCE_SETUP,
+                .mask = {.secrets = spec->masked, .secret_count = spec->n_masked}},
+    };
+    struct process_spec process = {shell_argv(pool, &env, spec->setup), env, workspace->path, false};
+    struct crew_hooks hooks = {&run, NULL, on_output, on_ended, on_tick, job->task_wakeup.read_fd};
+    workspace_begin_setup(workspace);
+    int64_t began_at = workspace_now(workspace);
+    crew_run(&process, 1, &hooks);
+    tap_flush(&run.tap);
+
+    failure->code = ending_exit_code(run.ending);
+    if (failure->code != 0 || job_task_grace(job) != KEEP_GOING) {
+        failure->kind = DT__FAILURE_KIND__FAILURE_SETUP;
+        tap_last_lines(&run.tap, FAILURE_LINES, failure->detail, sizeof failure->detail);
+    }
+    tap_close(&run.tap);
+    workspace_end_setup(workspace, began_at,
+                        failure->kind ? (ProtobufCBinaryData){0} : spec->setup_hash);
+    login_env_forget(job->site->login); /* setup may have installed another Python */
+}
+
+/* Gives up waiting for nvidia-smi when the job is stopped. */
+static struct site_view look_at_site(struct job *job, struct pool *pool)
+{
+    int64_t deadline = clock_after(job->spec->workers ? SECONDS(2) : GPU_COUNT_TIMEOUT_MS);
+    for (;;) {
+        struct site_view view =
+            site_view(job->site, pool, job->spec, GPU_COUNT_MAX_AGE_MS, clock_after(SECONDS(1)));
+        if (view.gpus_known || clock_left(deadline) == 0 || job_task_grace(job) != KEEP_GOING)
+            return view;
+        clock_sleep(10);
+    }
+}
+
+static uint32_t count_workers(struct job *job, const struct site_view *view, struct pool *pool,
+                              struct failure *failure)
+{
+    if (job->spec->workers)
+        return job->spec->workers;
+    if (!view->gpus_known && view->gpus.count == 0) {
+        failure->kind = DT__FAILURE_KIND__FAILURE_EXEC;
+        text_copy(failure->detail, sizeof failure->detail,
+                  pool_printf(pool, "cannot count its GPUs: %s; give --nproc-per-node",
+                              view->gpus.error));
+    } else if (view->gpus.error) {
+        spool_note(job->spool, "found %zu GPU%s, and %s", view->gpus.count,
+                   text_plural(view->gpus.count), view->gpus.error);
+    }
+    return (uint32_t)MAX(view->gpus.count, 1);
+}
+
+void job_prepare(struct job *job)
+{
+    AUTO(pool_free) struct pool pool = {0};
+    struct failure failure = {.node = job->spec->members[job->position]->index};
+    struct site_view view = look_at_site(job, &pool);
+    uint32_t workers = count_workers(job, &view, &pool, &failure);
+    env_set(&pool, &view.env, NODE_INDEX_VARIABLE, "%u", failure.node);
+    if (!failure.kind && *job->spec->setup)
+        run_setup(job, view.env, &pool, &failure);
+
+    if (!failure.kind) {
+        job_post(job, (struct member_event){.kind = MEMBER_PREPARED, .workers = workers});
+        return;
+    }
+    failure.at = clock_ms();
+    job_post(job, (struct member_event){.kind = MEMBER_FAILED, .failure = &failure});
+    job_post(job, (struct member_event){.kind = MEMBER_IDLE});
+}

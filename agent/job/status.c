@@ -1,0 +1,73 @@
+#include "agent/job/internal.h"
+
+#include "agent/group/failure.h"
+#include "agent/group/wire.h"
+
+static char *worker_state_name(const struct job *job, const struct worker_state *worker)
+{
+    if (worker->exit_code < 0)
+        return job->member.stopping ? "stopping" : "running";
+    if (worker->was_stopped)
+        return "stopped";
+    return worker->exit_code ? "failed" : "succeeded";
+}
+
+void job_describe_workers(const struct job *job, struct pool *pool, Dt__Worker ***workers,
+                          size_t *count)
+{
+    for (size_t i = 0; i < job->worker_count; i++) {
+        const struct worker_state *state = &job->workers[i];
+        Dt__Worker *worker = NEW_MESSAGE(pool, worker);
+        worker->rank = state->rank;
+        worker->local_rank = (uint32_t)i;
+        worker->attempt = state->attempt;
+        worker->pid = state->pid;
+        worker->state = worker_state_name(job, state);
+        worker->exit_code = state->exit_code;
+        worker->log_age_ms = state->output_at ? clock_ms() - state->output_at : -1;
+        worker->last_line = pool_string(pool, state->last_line);
+        POOL_APPEND(pool, *workers, *count, worker);
+    }
+}
+
+static void describe_cause(const struct job *job, struct pool *pool, Dt__JobStatus *status)
+{
+    const struct failure *cause = member_cause(&job->member);
+    status->cause = failure_to_wire(pool, cause, clock_ms());
+    if (status->cause) {
+        status->cause->summary = failure_summary(pool, cause);
+        if (!failure_has_output(cause))
+            status->cause->detail = "";
+    }
+    if (status->state == DT__JOB_STATE__JOB_FAILED)
+        status->exit_code = failure_exit_code(cause);
+    if (status->state == DT__JOB_STATE__JOB_STOPPED)
+        status->exit_code = 1;
+}
+
+Dt__JobStatus *job_status(struct job *job, struct pool *pool)
+{
+    const Dt__JobSpec *spec = job->spec;
+    Dt__JobStatus *status = NEW_MESSAGE(pool, job_status);
+    status->id = pool_string(pool, spec->id);
+    status->name = pool_string(pool, spec->name);
+    status->max_restarts = spec->max_restarts;
+    status->grace_ms = spec->grace_ms;
+    status->epoch = message_copy(pool, spec->epoch);
+    for (size_t i = 0; i < spec->n_members; i++)
+        POOL_APPEND(pool, status->member_ids, status->n_member_ids,
+                    pool_string(pool, spec->members[i]->node_id));
+
+    HOLD(&job->lock);
+    status->state = member_job_state(&job->member);
+    status->attempt = job->member.report.started;
+    status->restarts = job->member.order.restarts;
+    job_describe_workers(job, pool, &status->workers, &status->n_workers);
+    describe_cause(job, pool, status);
+    if (job->position == 0 && job->lead.order.kind == DT__ORDER_KIND__ORDER_GATHER) {
+        AUTO(buf_free) struct buf missing = {0};
+        lead_name_missing(&job->lead, clock_ms(), &missing);
+        status->waiting_for = pool_string(pool, buf_text(&missing));
+    }
+    return status;
+}

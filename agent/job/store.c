@@ -1,0 +1,124 @@
+/* What a restarted agent needs to take its job up again. */
+#include "agent/job/internal.h"
+
+#include <fcntl.h>
+#include <signal.h>
+
+#include "agent/group/wire.h"
+#include "common/text.h"
+
+const char *job_folder(struct pool *pool, const char *state_folder, const char *job_id)
+{
+    return pool_printf(pool, "%s/jobs/%s", state_folder, job_id);
+}
+
+static void remove_other_jobs(const struct job *job, struct pool *pool)
+{
+    const char *all = path_parent(pool, job->folder);
+    struct strings ids;
+    struct dt_err ignored;
+    folder_list(pool, AT_FDCWD, all, &ids, &ignored);
+    for (size_t i = 0; i < ids.count; i++)
+        if (!text_equal(ids.items[i], job->spec->id))
+            path_remove(path_join(pool, all, ids.items[i]), &ignored);
+}
+
+int job_save_spec(const struct job *job, struct dt_err *err)
+{
+    AUTO(pool_free) struct pool pool = {0};
+    Dt__StoredJob stored = DT__STORED_JOB__INIT;
+    stored.spec = job->spec;
+    if (folder_make(path_join(&pool, job->folder, "errors"), 0700, err) < 0 ||
+        message_save(path_join(&pool, job->site->state_folder, "job"), &stored,
+                     SURVIVES_POWER_LOSS, err) < 0)
+        return -1;
+    remove_other_jobs(job, &pool);
+    return 0;
+}
+
+Dt__JobSpec *job_load_spec(struct pool *pool, const char *state_folder, struct dt_err *err)
+{
+    Dt__StoredJob *stored =
+        message_load(pool, &dt__stored_job__descriptor, path_join(pool, state_folder, "job"), err);
+    if (stored && !stored->spec)
+        dt_err_set(err, DT_EPROTO, NULL, "the stored job is damaged");
+    return stored ? stored->spec : NULL;
+}
+
+void job_save_progress(struct job *job)
+{
+    AUTO(pool_free) struct pool pool = {0};
+    const struct member *member = &job->member;
+    int64_t now = clock_ms();
+    Dt__StoredProgress stored = DT__STORED_PROGRESS__INIT;
+    stored.report = report_to_wire(&pool, &member->report, &member->failure, now);
+    stored.order = order_to_wire(&pool, &member->order, &member->cause, now);
+    if (job->position == 0)
+        stored.decision = order_to_wire(&pool, &job->lead.order, &job->lead.cause, now);
+    job_describe_workers(job, &pool, &stored.workers, &stored.n_workers);
+    /* A full disk must not stop the job. The members remember the attempt too, so a lead that
+     * comes back with stale progress still never reuses one. */
+    struct dt_err ignored;
+    message_save(path_join(&pool, job->folder, "progress"), &stored, SURVIVES_CRASH, &ignored);
+}
+
+static Dt__StoredProgress *load_progress(struct pool *pool, const char *folder)
+{
+    struct dt_err ignored;
+    Dt__StoredProgress *stored = message_load(pool, &dt__stored_progress__descriptor,
+                                              path_join(pool, folder, "progress"), &ignored);
+    return stored && stored->report && stored->order ? stored : NULL;
+}
+
+static void restore_workers(struct job *job, const Dt__StoredProgress *stored)
+{
+    job->worker_count = stored->n_workers;
+    job->workers = xcalloc(job->worker_count, sizeof *job->workers);
+    for (size_t i = 0; i < job->worker_count; i++) {
+        const Dt__Worker *saved = stored->workers[i];
+        struct worker_state *worker = &job->workers[i];
+        bool died_with_agent = saved->exit_code < 0;
+        *worker = (struct worker_state){
+            .rank = saved->rank,
+            .attempt = saved->attempt,
+            .pid = saved->pid,
+            .exit_code = died_with_agent ? 128 + SIGKILL : saved->exit_code,
+            .was_stopped = died_with_agent || text_equal(saved->state, "stopped"),
+        };
+        text_copy(worker->last_line, sizeof worker->last_line, saved->last_line);
+    }
+}
+
+void job_load_progress(struct job *job)
+{
+    AUTO(pool_free) struct pool pool = {0};
+    const Dt__StoredProgress *stored = load_progress(&pool, job->folder);
+    if (!stored)
+        return;
+    int64_t now = clock_ms();
+    struct member *member = &job->member;
+    member->report = report_from_wire(stored->report);
+    member->order = order_from_wire(stored->order);
+    failure_from_wire(stored->report->failure, &member->failure, now);
+    failure_from_wire(stored->order->cause, &member->cause, now);
+    member_resume(member, now);
+    restore_workers(job, stored);
+    if (job->position == 0 && stored->decision) {
+        struct order decision = order_from_wire(stored->decision);
+        struct failure cause;
+        failure_from_wire(stored->decision->cause, &cause, now);
+        lead_resume(&job->lead, &decision, &cause);
+    }
+}
+
+bool job_stored_is_active(const char *state_folder)
+{
+    AUTO(pool_free) struct pool pool = {0};
+    struct dt_err err;
+    const Dt__JobSpec *spec = job_load_spec(&pool, state_folder, &err);
+    if (!spec)
+        return err.code == DT_EUNSUPPORTED;
+    const Dt__StoredProgress *stored =
+        load_progress(&pool, job_folder(&pool, state_folder, spec->id));
+    return !stored || !stored->report->outcome || stored->report->busy;
+}

@@ -1,0 +1,121 @@
+#include <signal.h>
+#include <sodium.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "agent/cli.h"
+#include "agent/worker/keeper.h"
+#include "agent/worker/login_env.h"
+#include "common/files.h"
+#include "common/text.h"
+
+#define AT(field) offsetof(struct agent_args, field)
+
+static const struct option_spec common_flags[] = {
+    {"state", 0, OPTION_TEXT, AT(state), "DIR", "this node's credentials, job and logs"},
+    {"help", 'h', OPTION_SWITCH, AT(help), NULL, "show this"},
+    {0},
+};
+
+/* `start` passes its flags on to `serve`, so both take all of them. */
+static const struct option_spec serve_flags[] = {
+    {"workspace", 0, OPTION_TEXT, AT(workspace), "DIR", "default: /workspace, else ~/workspace"},
+    {"listen", 0, OPTION_TEXT, AT(listen), "ADDRESS", "default: every address"},
+    {"port", 0, OPTION_COUNT, AT(port), "PORT", "for calls and logs; default: a free one"},
+    {"stream-port", 0, OPTION_COUNT, AT(stream_port), "PORT", "for files and other agents"},
+    {"login-env", 0, OPTION_SWITCH, AT(login_env), NULL, "run programs as a login shell would"},
+    {"gpu-share", 0, OPTION_TEXT, AT(gpu_share), "I/N", "start: use part I of N of the GPUs"},
+    {"expect-build", 0, OPTION_TEXT, AT(expect_build), "HASH", "start: insist on this build"},
+    {0},
+};
+
+static const struct option_spec stop_flags[] = {
+    {"forget", 0, OPTION_SWITCH, AT(forget), NULL, "also delete the state folder"},
+    {0},
+};
+
+static const struct command {
+    const char *name, *summary;
+    int (*run)(struct agent_args *args, struct dt_err *err);
+    const struct option_spec *flags;
+} commands[] = {
+    {"serve", "run the agent in the foreground", agent_serve, serve_flags},
+    {"start", "run it in the background, and print its enrolment", agent_start, serve_flags},
+    {"enrol", "print a running agent's enrolment, which is a secret", agent_enrol, NULL},
+    {"stop", "stop the agent and all that it runs", agent_stop, stop_flags},
+    {"relay", "join stdin and stdout to its `calls` or `stream` port", agent_relay, NULL},
+};
+
+static void print_overview(FILE *out)
+{
+    fputs("usage: dtrain-agent COMMAND --state DIR [FLAGS]\n\n"
+          "Runs jobs on one node for dtrain, which normally installs and starts it.\n\n",
+          out);
+    for (size_t i = 0; i < COUNT_OF(commands); i++)
+        fprintf(out, "  %-8s %s\n", commands[i].name, commands[i].summary);
+    fputs("\nexample: dtrain-agent serve --state /var/lib/dtrain --port 7070\n", out);
+}
+
+/* By way of /proc where there is one, as an upgrade may replace the file itself. */
+static const char *find_executable(struct pool *pool, const char *invoked_as)
+{
+    const char *process = path_real(pool, "/proc/self");
+    return process ? path_join(pool, process, "exe") : path_absolute(pool, invoked_as);
+}
+
+static int run(const struct command *command, struct agent_args *args, struct dt_err *err)
+{
+    const struct option_spec *tables[] = {common_flags, command->flags, NULL};
+    if (options_parse(args->pool, tables, args->flags, FLAGS_ANYWHERE, args, &args->operands, err) < 0)
+        return -1;
+    if (args->help) {
+        printf("dtrain-agent %s: %s\n\n", command->name, command->summary);
+        options_print(stdout, tables);
+        return 0;
+    }
+    if (args->port > UINT16_MAX || args->stream_port > UINT16_MAX)
+        return dt_fail(err, DT_EUSAGE, NULL, "a port is at most %d", UINT16_MAX);
+    if (!args->state && command->run != agent_serve)
+        return dt_fail(err, DT_EUSAGE, NULL, "%s needs --state", command->name);
+    if (args->state)
+        args->state = path_absolute(args->pool, args->state);
+    return command->run(args, err);
+}
+
+static int dispatch(char **argv, struct dt_err *err)
+{
+    static struct pool pool; /* `serve` leaves threads that use it */
+    struct agent_args args = {
+        .pool = &pool, .flags = argv + 2, .executable = find_executable(&pool, argv[0])};
+    struct nearest nearest = {.typed = argv[1]};
+    for (size_t i = 0; i < COUNT_OF(commands); i++) {
+        if (text_equal(commands[i].name, argv[1]))
+            return run(&commands[i], &args, err);
+        nearest_offer(&nearest, commands[i].name);
+    }
+    return dt_fail(err, DT_EUSAGE, nearest.best ? nearest.best : "--help", "unknown command '%s'",
+                   argv[1]);
+}
+
+int main(int argc, char **argv)
+{
+    const char *first = argc > 1 ? argv[1] : "";
+    if (text_equal(first, KEEPER_COMMAND))
+        return keeper_main();
+    if (text_equal(first, PRINT_ENV_COMMAND))
+        return login_env_print();
+    if (text_equal(first, "--version"))
+        return puts("dtrain-agent " DTRAIN_VERSION) < 0;
+    if (!*first || text_equal(first, "--help") || text_equal(first, "-h")) {
+        print_overview(*first ? stdout : stderr);
+        return *first ? 0 : 2;
+    }
+    signal(SIGPIPE, SIG_IGN);
+    signal(SIGXFSZ, SIG_IGN);
+    signal(SIGCHLD, SIG_DFL); /* if inherited as ignored, children could not be waited for */
+    struct dt_err err = {.code = DT_EFAILED, .msg = "libsodium cannot start"};
+    if (sodium_init() >= 0 && dispatch(argv, &err) == 0)
+        return 0;
+    dt_err_print("dtrain-agent", &err);
+    return err.code == DT_EUSAGE ? 2 : 1;
+}

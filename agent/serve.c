@@ -1,0 +1,178 @@
+/* `dtrain-agent serve`: opens the two ports and stays until it is told to go. */
+#include <errno.h>
+#include <signal.h>
+#include <stdatomic.h>
+#include <unistd.h>
+
+#include "agent/cli.h"
+#include "agent/identity.h"
+#include "agent/presence.h"
+#include "agent/service.h"
+#include "agent/worker/process.h"
+#include "common/clock.h"
+#include "common/env.h"
+#include "common/net.h"
+#include "proto/tls_link.h"
+
+#define HOUSEKEEPING_SECONDS 2
+#define ACCEPT_RETRY_MS 50
+
+struct agent {
+    struct pool pool;
+    struct service service;
+    struct stream_keys keys;
+    struct rpc_server *server;
+    struct tls_listener *call_listener;
+    int stream_listener;
+};
+
+/* A port on the internet hears from scanners all day, and the log must not fill the disk. */
+static void log_refusal(const struct dt_err *why)
+{
+    static atomic_uint count;
+    unsigned number = ++count;
+    if (number <= 200 || (number & (number - 1)) == 0) {
+        struct dt_err err = *why;
+        dt_err_prefix(&err, "refused connection %u", number);
+        dt_err_print("dtrain-agent", &err);
+    }
+}
+
+static void *accept_calls(void *argument)
+{
+    struct agent *agent = argument;
+    for (;;) {
+        struct dt_err ignored;
+        struct link *link = tls_accept(agent->call_listener, &ignored);
+        if (link)
+            rpc_server_take(agent->server, link);
+        else
+            clock_sleep(ACCEPT_RETRY_MS);
+    }
+    return NULL;
+}
+
+static void *accept_streams(void *argument)
+{
+    struct agent *agent = argument;
+    for (;;) {
+        int fd = net_accept(agent->stream_listener, NEVER);
+        if (fd >= 0)
+            rpc_server_take(agent->server, stream_link_accept(fd, &agent->keys));
+        else if (errno != EAGAIN && errno != ECONNABORTED)
+            clock_sleep(ACCEPT_RETRY_MS);
+    }
+    return NULL;
+}
+
+/* Unless given ports, takes those of the last run, where peers will look, or else free ones. */
+static int listen_on_ports(struct agent *agent, const struct agent_args *args,
+                           Dt__StoredIdentity *identity, struct dt_err *err)
+{
+    Dt__Enrolment *enrolment = identity->enrolment;
+    struct tls_identity tls = {enrolment->server_certificate, identity->server_private_key,
+                               enrolment->owner_certificate};
+    int port = (int)(args->port ? args->port : enrolment->port);
+    int stream_port = (int)(args->stream_port ? args->stream_port : enrolment->stream_port);
+    agent->stream_listener = net_listen(args->listen, stream_port, err);
+    if (agent->stream_listener < 0 && !args->stream_port)
+        agent->stream_listener = net_listen(args->listen, 0, err);
+    if (agent->stream_listener < 0)
+        return -1;
+    agent->call_listener = tls_listen(args->listen, port, &tls, err);
+    if (!agent->call_listener && !args->port)
+        agent->call_listener = tls_listen(args->listen, 0, &tls, err);
+    if (!agent->call_listener)
+        return -1;
+
+    Dt__Enrolment before = *enrolment;
+    enrolment->port = (uint32_t)tls_listener_port(agent->call_listener);
+    enrolment->stream_port = (uint32_t)net_local_port(agent->stream_listener);
+    bool moved = enrolment->port != before.port || enrolment->stream_port != before.stream_port;
+    return moved ? identity_save(identity, args->state, err) : 0;
+}
+
+static int open_site(struct agent *agent, const struct agent_args *args, struct dt_err *err)
+{
+    struct service *service = &agent->service;
+    struct site *site = &service->site;
+    site->node_id = service->enrolment->node_id;
+    site->state_folder = args->state;
+    site->login = login_env_new(args->login_env);
+    site->gpus = gpu_watch_new(site->login);
+    monitor_init(&service->lock);
+    usage_init(&service->usage);
+    if (workspace_init(&site->workspace, args->workspace, args->state, err) < 0)
+        return -1;
+    service->job = job_resume(site, err);
+    if (!service->job && err->code == DT_EUNSUPPORTED)
+        return -1;
+    if (!service->job && err->code != DT_ENOTFOUND)
+        dt_err_print("dtrain-agent", err);
+    /* Starts the login shell and nvidia-smi now, so that the first call need not wait. */
+    gpu_watch_read(site->gpus, ANY_AGE, 0, &agent->pool, &(struct gpu_list){0});
+    return 0;
+}
+
+static int claim_state_folder(struct agent_args *args, struct dt_err *err)
+{
+    if (args->state)
+        return presence_claim(args->state, err);
+    for (int number = 0;; number++) {
+        args->state = pool_printf(args->pool, "%s/.dtrain/nodes/agent-%d",
+                                  env_own("HOME") ? env_own("HOME") : "", number);
+        int fd = presence_claim(args->state, err);
+        if (fd >= 0 || err->code != DT_EEXISTS)
+            return fd;
+    }
+}
+
+/* Nobody could stop an agent whose state folder has been deleted, so that ends it too. */
+static void wait_for_the_end(struct agent *agent, const sigset_t *signals, int mark_fd)
+{
+    struct stat mark = {.st_nlink = 1};
+    while (mark.st_nlink &&
+           sigtimedwait(signals, NULL, &(struct timespec){.tv_sec = HOUSEKEEPING_SECONDS}) < 0) {
+        usage_sample(&agent->service.usage);
+        fstat(mark_fd, &mark);
+    }
+}
+
+int agent_serve(struct agent_args *args, struct dt_err *err)
+{
+    static struct agent agent; /* its threads run until the process exits */
+    sigset_t signals;
+    sigemptyset(&signals);
+    sigaddset(&signals, SIGTERM);
+    sigaddset(&signals, SIGINT);
+    sigprocmask(SIG_BLOCK, &signals, NULL);
+
+    int mark_fd = claim_state_folder(args, err);
+    if (mark_fd < 0)
+        return -1;
+    Dt__StoredIdentity *identity = identity_load(&agent.pool, args->state, err);
+    if (!identity && err->code == DT_ENOTFOUND)
+        identity = identity_create(&agent.pool, err);
+    if (!identity)
+        return -1;
+    const Dt__Enrolment *enrolment = agent.service.enrolment = identity->enrolment;
+    process_setup(args->executable, enrolment->node_id);
+    if (listen_on_ports(&agent, args, identity, err) < 0 || open_site(&agent, args, err) < 0)
+        return -1;
+
+    agent.keys = (struct stream_keys){enrolment->node_id, service_find_key, &agent.service};
+    agent.server = rpc_server_new(
+        &(struct rpc_service){service_methods, &agent.service, enrolment->node_id,
+                              presence_build(&agent.pool, args->executable), log_refusal});
+    pthread_detach(thread_start(accept_calls, &agent));
+    pthread_detach(thread_start(accept_streams, &agent));
+    printf("node %s is serving on ports %u and %u, with its state in %s\n", enrolment->node_id,
+           enrolment->port, enrolment->stream_port, args->state);
+    fflush(stdout);
+
+    wait_for_the_end(&agent, &signals, mark_fd);
+    AUTO(job_release) struct job *job = service_job(&agent.service);
+    if (job)
+        job_close(job);
+    return 0;
+}

@@ -1,0 +1,217 @@
+#include "agent/service.h"
+
+#include <string.h>
+#include <sys/utsname.h>
+#include <unistd.h>
+
+#include "agent/command.h"
+#include "agent/host/interfaces.h"
+#include "agent/workspace/code.h"
+#include "agent/workspace/results.h"
+#include "common/clock.h"
+#include "common/io.h"
+#include "common/text.h"
+#include "proto/file_send.h"
+#include "proto/job_state.h"
+
+#define GPU_MAX_AGE_MS SECONDS(1)
+#define GPU_WAIT_MS SECONDS(3)
+
+struct job *service_job(struct service *service)
+{
+    HOLD(&service->lock);
+    return service->job ? job_hold(service->job) : NULL;
+}
+
+bool service_find_key(void *context, enum role role, uint8_t key[STREAM_KEY_BYTES])
+{
+    struct service *service = context;
+    AUTO(job_release) struct job *job = service_job(service);
+    if (role == ROLE_OWNER)
+        memcpy(key, service->enrolment->owner_stream_key.data, STREAM_KEY_BYTES);
+    else if (job)
+        memcpy(key, job_spec(job)->key.data, STREAM_KEY_BYTES);
+    return role == ROLE_OWNER || job;
+}
+
+static struct job *find_job(struct service *service, const char *id, struct dt_err *err)
+{
+    struct job *job = service_job(service);
+    if (job && text_equal(job_spec(job)->id, id))
+        return job;
+    dt_err_set(err, DT_ENOTFOUND, NULL, job ? "job %.64s has been replaced" : "has no job %.64s", id);
+    job_release(&job);
+    return NULL;
+}
+
+static int refuse_if_busy(struct job *job, struct dt_err *err)
+{
+    if (job && !job_state_is_final(job_state(job)))
+        return dt_fail(err, DT_ESTATE, "`dtrain stop`, or deploy with --replace",
+                       "job %s is still running", job_spec(job)->id);
+    return 0;
+}
+
+static int reply_empty(const struct rpc_request *request, struct dt_err *err)
+{
+    return rpc_send(request->call, &(Dt__Empty)DT__EMPTY__INIT, err);
+}
+
+static int handle_status(const struct rpc_request *request, struct dt_err *err)
+{
+    struct service *service = request->context;
+    struct pool *pool = request->pool;
+    struct utsname system = {0};
+    uname(&system);
+    struct strings addresses = interfaces_addresses(pool);
+    Dt__NodeStatus status = DT__NODE_STATUS__INIT;
+    status.pid = getpid();
+    status.hostname = system.nodename;
+    status.workspace = (char *)service->site.workspace.path;
+    status.addresses = addresses.items;
+    status.n_addresses = addresses.count;
+    if (((Dt__StatusRequest *)request->message)->hardware) {
+        struct gpu_list gpus =
+            site_view(&service->site, pool, NULL, GPU_MAX_AGE_MS, clock_after(GPU_WAIT_MS)).gpus;
+        status.gpus = gpus.gpus;
+        status.n_gpus = gpus.count;
+        status.gpu_error = (char *)gpus.error;
+        status.host = usage_report(&service->usage, pool, status.workspace);
+    }
+    AUTO(job_release) struct job *job = service_job(service);
+    status.job = job ? job_status(job, pool) : NULL;
+    return rpc_send(request->call, &status, err);
+}
+
+static int start_job(struct service *service, const Dt__JobSpec *spec, struct dt_err *err)
+{
+    HOLD(&service->lock);
+    const Dt__JobSpec *present = service->job ? job_spec(service->job) : NULL;
+    if (present && text_equal(present->id, spec->id))
+        return 0;
+    if (refuse_if_busy(service->job, err) < 0)
+        return -1;
+    if (present && epoch_compare(spec->epoch, present->epoch) <= 0)
+        return dt_fail(err, DT_ESTATE, "deploy again", "a newer job, %s, has been here since",
+                       present->id);
+    struct job *job = job_start(&service->site, spec, err);
+    if (!job)
+        return -1;
+    if (service->job)
+        job_close(service->job);
+    job_release(&service->job);
+    service->job = job;
+    return 0;
+}
+
+static int handle_start_job(const struct rpc_request *request, struct dt_err *err)
+{
+    return start_job(request->context, request->message, err) < 0 ? -1 : reply_empty(request, err);
+}
+
+static int handle_stop_job(const struct rpc_request *request, struct dt_err *err)
+{
+    const Dt__StopRequest *stop = request->message;
+    AUTO(job_release) struct job *job = find_job(request->context, stop->job_id, err);
+    /* A second early, so that the reason reaches the caller before its own deadline does. */
+    if (job && job_stop(job, stop->grace_ms, request->call->deadline - SECONDS(1), err) < 0)
+        return -1;
+    return reply_empty(request, err);
+}
+
+static int handle_logs(const struct rpc_request *request, struct dt_err *err)
+{
+    const Dt__LogRequest *logs = request->message;
+    AUTO(job_release) struct job *job = find_job(request->context, logs->job_id, err);
+    return job ? job_serve_logs(job, request->call, logs, err) : -1;
+}
+
+static int claim_run_id(struct service *service, const char *id, struct dt_err *err)
+{
+    HOLD(&service->lock);
+    if (!text_is_name(id, sizeof service->run_ids[0] - 1))
+        return dt_fail(err, DT_EINVAL, NULL, "the command has no usable id");
+    for (size_t i = 0; i < REMEMBERED_RUNS; i++)
+        if (text_equal(service->run_ids[i], id))
+            return dt_fail(err, DT_EEXISTS, NULL,
+                           "the connection broke after the command began, and it was not repeated");
+    text_copy(service->run_ids[service->run_count++ % REMEMBERED_RUNS], sizeof service->run_ids[0],
+              id);
+    return 0;
+}
+
+static int handle_run(const struct rpc_request *request, struct dt_err *err)
+{
+    struct service *service = request->context;
+    const Dt__RunRequest *run = request->message;
+    if (claim_run_id(service, run->id, err) < 0)
+        return -1;
+    AUTO(job_release) struct job *job = service_job(service);
+    return command_run(request->call, run, &service->site, job ? job_spec(job) : NULL, err);
+}
+
+static int handle_push_code(const struct rpc_request *request, struct dt_err *err)
+{
+    struct service *service = request->context;
+    AUTO(job_release) struct job *job = service_job(service);
+    if (refuse_if_busy(job, err) < 0)
+        return -1;
+    return code_receive(request->call, &service->site.workspace, request->pool, err);
+}
+
+static int handle_list_results(const struct rpc_request *request, struct dt_err *err)
+{
+    struct service *service = request->context;
+    const Dt__ResultsRequest *asked = request->message;
+    AUTO(job_release) struct job *job = service_job(service);
+    struct results_query query = {
+        .paths = {asked->paths, asked->n_paths},
+        .newest_checkpoint_is_whole = job && job_state(job) == DT__JOB_STATE__JOB_SUCCEEDED,
+    };
+    if (job && asked->n_paths == 0)
+        query.paths = (struct strings){job_spec(job)->results, job_spec(job)->n_results};
+    struct file_list list = {0};
+    Dt__ResultsSummary summary = DT__RESULTS_SUMMARY__INIT;
+    if (results_list(&service->site.workspace, &query, request->pool, &list, &summary, err) < 0)
+        return -1;
+    return file_list_send(request->call, &list, &summary, err);
+}
+
+static int handle_read_files(const struct rpc_request *request, struct dt_err *err)
+{
+    struct service *service = request->context;
+    AUTO(io_close) int root_fd = workspace_open(&service->site.workspace, err);
+    struct file_list wanted = {0};
+    if (root_fd < 0 || file_list_receive(request->call, request->pool, &wanted, NULL, err) < 0)
+        return -1;
+    return file_send_all(request->call, root_fd, &wanted, (struct transfer_meter){0}, err);
+}
+
+static int handle_confirm_results(const struct rpc_request *request, struct dt_err *err)
+{
+    struct service *service = request->context;
+    const Dt__ResultsReceipt *receipt = request->message;
+    workspace_confirm_results(&service->site.workspace, receipt->listed_at);
+    return reply_empty(request, err);
+}
+
+static int handle_attend(const struct rpc_request *request, struct dt_err *err)
+{
+    AUTO(job_release) struct job *job = service_job(request->context);
+    return job ? job_serve_member(job, request->call, err)
+               : dt_fail(err, DT_ESTATE, NULL, "there is no job here");
+}
+
+const struct rpc_method service_methods[] = {
+    {"Status", ROLE_OWNER, false, handle_status},
+    {"StartJob", ROLE_OWNER, false, handle_start_job},
+    {"StopJob", ROLE_OWNER, false, handle_stop_job},
+    {"Logs", ROLE_OWNER, false, handle_logs},
+    {"Run", ROLE_OWNER, false, handle_run},
+    {"PushCode", ROLE_OWNER, true, handle_push_code},
+    {"ListResults", ROLE_OWNER, false, handle_list_results},
+    {"ReadFiles", ROLE_OWNER, true, handle_read_files},
+    {"ConfirmResults", ROLE_OWNER, false, handle_confirm_results},
+    {"Attend", ROLE_MEMBER, true, handle_attend},
+    {0},
+};

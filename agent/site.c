@@ -1,0 +1,34 @@
+#include "agent/site.h"
+
+#include "agent/gpu/share.h"
+#include "agent/worker/contract.h"
+#include "common/env.h"
+
+/* Read each time, because it changes as nodes on this machine come and go. */
+static struct gpu_share read_share(const struct site *site, struct pool *pool)
+{
+    AUTO(buf_free) struct buf text = {0};
+    struct dt_err ignored;
+    struct gpu_share share = {0, 1};
+    if (file_read(path_join(pool, site->state_folder, GPU_SHARE_FILE), KIB, &text, &ignored) == 0)
+        gpu_share_parse(buf_text(&text), &share);
+    return share;
+}
+
+struct site_view site_view(struct site *site, struct pool *pool, const Dt__JobSpec *job,
+                           int64_t max_age_ms, int64_t deadline)
+{
+    struct site_view view = {0};
+    view.gpus_known = gpu_watch_read(site->gpus, max_age_ms, deadline, pool, &view.gpus);
+    view.env = login_env_get(site->login, pool);
+    struct gpu_share share = read_share(site, pool);
+    if (job) {
+        struct strings given = {0};
+        contract_add_job_env(pool, &given, job);
+        env_put_all(pool, &view.env, given.items, given.count);
+        if (env_get(&given, "CUDA_VISIBLE_DEVICES"))
+            share = (struct gpu_share){0, 1};
+    }
+    gpu_share_apply(pool, share, &view.gpus, &view.env);
+    return view;
+}

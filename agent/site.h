@@ -1,0 +1,24 @@
+/* What the node offers to whatever runs on it. Lasts as long as the agent. */
+#pragma once
+
+#include "agent/gpu/watch.h"
+#include "agent/workspace/workspace.h"
+
+#define GPU_SHARE_FILE "gpu-share"
+
+struct site {
+    const char *node_id, *state_folder;
+    struct workspace workspace;
+    struct login_env *login;
+    struct gpu_watch *gpus;
+};
+
+struct site_view {
+    struct strings env;
+    struct gpu_list gpus; /* those that programs with `env` will see */
+    bool gpus_known;      /* false if nvidia-smi did not answer in time */
+};
+
+/* `job` may be NULL. See gpu_watch_read() for the age and the deadline. */
+struct site_view site_view(struct site *site, struct pool *pool, const Dt__JobSpec *job,
+                           int64_t max_age_ms, int64_t deadline);

@@ -1,0 +1,21 @@
+/* Adjustments that only the shipped, statically linked agent needs. */
+#include <malloc.h>
+#include <nss.h>
+
+/* The linker sends nng's question about the core count here (see the Makefile). nng starts a
+ * thread for each core, which on a large GPU host would be most of the agent's memory. */
+int __wrap_nni_plat_ncpu(void); // NOLINT(bugprone-reserved-identifier): the linker's name
+int __wrap_nni_plat_ncpu(void)  // NOLINT(bugprone-reserved-identifier)
+{
+    return 2;
+}
+
+__attribute__((constructor)) static void adjust_libc(void)
+{
+    /* Any other resolver is a shared library that belongs to the node's libc, not to ours. */
+    __nss_configure_lookup("hosts", "files dns");
+    /* Return large buffers to the system when a transfer ends, and keep few heaps. */
+    mallopt(M_MMAP_THRESHOLD, 1024 * 1024);
+    mallopt(M_TRIM_THRESHOLD, 2 * 1024 * 1024);
+    mallopt(M_ARENA_MAX, 1);
+}

@@ -1,0 +1,202 @@
+#include "agent/worker/crew.h"
+
+#include <errno.h>
+#include <poll.h>
+#include <signal.h>
+#include <sys/ioctl.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "agent/worker/keeper.h"
+#include "agent/worker/proc.h"
+#include "common/clock.h"
+#include "common/io.h"
+
+#define TICK_MS 250
+#define OOM_SAMPLE_MS SECONDS(2)
+#define READ_BYTES (64 * KIB)
+
+enum {
+    FDS_EACH = 3 /* stdout, stderr, the keeper's socket */
+};
+
+struct hand {
+    struct process process;
+    bool ended;
+};
+
+struct crew {
+    const struct crew_hooks *hooks;
+    struct hand *hands;
+    size_t count, alive;
+    int64_t grace_given;
+    /* Two samples, so that the older always predates a kill that has just been reported. */
+    int64_t oom_kills[2], oom_sampled_at;
+};
+
+int ending_exit_code(struct ending ending)
+{
+    if (ending.kind == NEVER_STARTED)
+        return ending.value == ENOENT ? 127 : 126;
+    return ending.kind == ENDED_BY_SIGNAL ? 128 + ending.value : ending.value;
+}
+
+static size_t read_output(struct crew *crew, size_t index, size_t stream)
+{
+    int *fd = &crew->hands[index].process.outputs[stream];
+    char data[READ_BYTES];
+    ssize_t got = *fd < 0 ? 0 : read(*fd, data, sizeof data);
+    if (got > 0)
+        crew->hooks->output(crew->hooks->context, index, stream == 1, data, (size_t)got);
+    else if (got == 0 || errno != EAGAIN)
+        io_close(fd);
+    return (size_t)MAX(got, 0);
+}
+
+/* Reads what is in the pipes now, and no more: a surviving child could write for ever. */
+static void drain(struct crew *crew, size_t index)
+{
+    for (size_t stream = 0; stream < 2; stream++) {
+        int waiting = 0;
+        ioctl(crew->hands[index].process.outputs[stream], FIONREAD, &waiting);
+        for (size_t got = 1; waiting > 0 && got; waiting -= (int)got)
+            got = read_output(crew, index, stream);
+    }
+}
+
+static void report_ending(struct crew *crew, size_t index, enum ending_kind kind, int value)
+{
+    struct ending ending = {kind, value, false};
+    if (kind == ENDED_BY_SIGNAL && value == SIGKILL)
+        ending.out_of_memory = proc_oom_kills() > crew->oom_kills[0];
+    crew->hands[index].ended = true;
+    crew->hooks->ended(crew->hooks->context, index, ending);
+}
+
+static void read_news(struct crew *crew, size_t index)
+{
+    struct hand *hand = &crew->hands[index];
+    struct keeper_news news;
+    bool keeper_gone = io_read_all(hand->process.socket, &news, sizeof news, NEVER) < 0;
+    if (!keeper_gone && news.kind == KEEPER_STARTED) {
+        if (crew->hooks->started)
+            crew->hooks->started(crew->hooks->context, index, news.value);
+        return;
+    }
+    drain(crew, index);
+    if (keeper_gone) {
+        process_finish(&hand->process);
+        crew->alive--;
+        if (!hand->ended) /* the keeper was killed, and the kernel killed the program with it */
+            report_ending(crew, index, ENDED_BY_SIGNAL, SIGKILL);
+    } else if (news.kind == KEEPER_CANNOT_EXEC) {
+        report_ending(crew, index, NEVER_STARTED, news.value);
+    } else if (WIFSIGNALED(news.value)) {
+        report_ending(crew, index, ENDED_BY_SIGNAL, WTERMSIG(news.value));
+    } else {
+        report_ending(crew, index, ENDED_BY_EXIT, WEXITSTATUS(news.value));
+    }
+}
+
+static void tick(struct crew *crew)
+{
+    if (clock_ms() - crew->oom_sampled_at >= OOM_SAMPLE_MS) {
+        crew->oom_kills[0] = crew->oom_kills[1];
+        crew->oom_kills[1] = proc_oom_kills();
+        crew->oom_sampled_at = clock_ms();
+    }
+    int64_t grace = crew->hooks->tick ? crew->hooks->tick(crew->hooks->context) : KEEP_GOING;
+    if (grace == KEEP_GOING || grace >= crew->grace_given)
+        return;
+    crew->grace_given = grace;
+    for (size_t i = 0; i < crew->count; i++)
+        process_stop(&crew->hands[i].process, grace);
+}
+
+static void watch(struct crew *crew, struct pollfd *entries)
+{
+    size_t watched = crew->count * FDS_EACH;
+    for (size_t i = 0; i < crew->count; i++) {
+        const struct process *process = &crew->hands[i].process;
+        entries[i * FDS_EACH] = (struct pollfd){process->outputs[0], POLLIN, 0};
+        entries[i * FDS_EACH + 1] = (struct pollfd){process->outputs[1], POLLIN, 0};
+        entries[i * FDS_EACH + 2] = (struct pollfd){process->socket, POLLIN, 0};
+    }
+    entries[watched] = (struct pollfd){crew->hooks->wake_fd ? crew->hooks->wake_fd : -1, POLLIN, 0};
+    poll(entries, watched + 1, TICK_MS);
+    for (size_t at = 0; at < watched; at++) {
+        if (entries[at].revents && at % FDS_EACH == 2)
+            read_news(crew, at / FDS_EACH);
+        else if (entries[at].revents)
+            read_output(crew, at / FDS_EACH, at % FDS_EACH);
+    }
+}
+
+void crew_run(const struct process_spec *specs, size_t count, const struct crew_hooks *hooks)
+{
+    AUTO(pool_free) struct pool pool = {0};
+    int64_t oom_kills = proc_oom_kills();
+    struct crew crew = {
+        .hooks = hooks,
+        .hands = POOL_NEW(&pool, struct hand, count),
+        .count = count,
+        .grace_given = NEVER,
+        .oom_kills = {oom_kills, oom_kills},
+        .oom_sampled_at = clock_ms(),
+    };
+    for (size_t i = 0; i < count; i++) {
+        struct dt_err err;
+        if (process_start(&specs[i], &crew.hands[i].process, &err) == 0) {
+            crew.alive++;
+        } else {
+            dt_err_print("dtrain-agent", &err);
+            report_ending(&crew, i, NEVER_STARTED, EAGAIN);
+        }
+    }
+    struct pollfd *entries = POOL_NEW(&pool, struct pollfd, count * FDS_EACH + 1);
+    while (crew.alive) {
+        tick(&crew);
+        watch(&crew, entries);
+    }
+}
+
+struct capture {
+    struct buf *output;
+    struct ending *ending;
+    int64_t deadline;
+    bool ended, late;
+};
+
+static void capture_output(void *context, size_t index, bool is_errors, const char *data,
+                           size_t size)
+{
+    (void)index;
+    struct capture *capture = context;
+    if (!is_errors && capture->output->len < MIB)
+        buf_add(capture->output, data, size);
+}
+
+static void capture_ended(void *context, size_t index, struct ending ending)
+{
+    (void)index;
+    struct capture *capture = context;
+    *capture->ending = ending;
+    capture->ended = true;
+}
+
+static int64_t capture_tick(void *context)
+{
+    struct capture *capture = context;
+    capture->late |= !capture->ended && clock_left(capture->deadline) == 0;
+    return capture->late || capture->ended ? 0 : KEEP_GOING;
+}
+
+bool crew_capture(const struct process_spec *spec, int64_t timeout_ms, struct buf *output,
+                  struct ending *ending)
+{
+    struct capture capture = {output, ending, clock_after(timeout_ms), false, false};
+    struct crew_hooks hooks = {
+        .context = &capture, .output = capture_output, .ended = capture_ended, .tick = capture_tick};
+    crew_run(spec, 1, &hooks);
+    return !capture.late;
+}

@@ -1,0 +1,194 @@
+#define _GNU_SOURCE
+#include "agent/worker/keeper.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <poll.h>
+#include <signal.h>
+#include <string.h>
+#include <sys/prctl.h>
+#include <sys/resource.h>
+#include <sys/signalfd.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "agent/worker/proc.h"
+#include "common/clock.h"
+#include "common/io.h"
+#include "common/pool.h"
+
+/* What a program that ended by itself leaves behind gets this long between TERM and KILL. */
+#define LEFTOVER_GRACE_MS SECONDS(2)
+#define ORPHAN_CHECK_MS 20
+
+struct program {
+    char *folder;
+    struct strings argv, env;
+    uint64_t descriptor_limit;
+};
+
+struct keeper {
+    pid_t program;
+    bool program_reaped;
+    int64_t kill_at; /* NEVER until it is time to end things */
+    struct pool *pool;
+    pid_t *warned; /* each process gets TERM once, as a second often means "do not save" */
+    size_t warned_count;
+};
+
+static void tell(enum keeper_news_kind kind, int value)
+{
+    struct keeper_news news = {kind, value};
+    io_write_all(KEEPER_SOCKET_FD, &news, sizeof news, NEVER);
+}
+
+static int read_program(struct pool *pool, struct program *program)
+{
+    struct keeper_request request;
+    if (io_read_all(KEEPER_SOCKET_FD, &request, sizeof request, NEVER) < 0)
+        return -1;
+    char *text = pool_alloc(pool, request.text_bytes + 1);
+    if (io_read_all(KEEPER_SOCKET_FD, text, request.text_bytes, NEVER) < 0)
+        return -1;
+    *program = (struct program){.folder = text, .descriptor_limit = request.descriptor_limit};
+    for (size_t i = 0; i < request.arg_count + request.env_count; i++) {
+        text += strlen(text) + 1;
+        strings_add(pool, i < request.arg_count ? &program->argv : &program->env, text);
+    }
+    return program->argv.count ? 0 : -1;
+}
+
+static _Noreturn void become(const struct program *program, pid_t keeper, int failure_fd)
+{
+    sigset_t none;
+    sigemptyset(&none);
+    sigprocmask(SIG_SETMASK, &none, NULL);
+    setsid();
+    prctl(PR_SET_PDEATHSIG, SIGKILL);
+    struct rlimit limit;
+    if (getrlimit(RLIMIT_NOFILE, &limit) == 0 && program->descriptor_limit) {
+        limit.rlim_cur = program->descriptor_limit;
+        setrlimit(RLIMIT_NOFILE, &limit);
+    }
+    environ = program->env.items; /* execvp searches the program's own PATH */
+    if (getppid() == keeper && chdir(program->folder) == 0)
+        execvp(program->argv.items[0], program->argv.items);
+    int number = errno;
+    io_write_all(failure_fd, &number, sizeof number, NEVER);
+    _exit(127);
+}
+
+static pid_t start(const struct program *program)
+{
+    int failure_pipe[2], number;
+    if (pipe2(failure_pipe, O_CLOEXEC) < 0)
+        return -1;
+    pid_t keeper = getpid(), pid = fork();
+    if (pid == 0)
+        become(program, keeper, failure_pipe[1]);
+    io_close(&failure_pipe[1]);
+    if (pid > 0 && io_read_all(failure_pipe[0], &number, sizeof number, NEVER) == 0) {
+        waitpid(pid, NULL, 0);
+        errno = number;
+        pid = -1;
+    }
+    io_close(&failure_pipe[0]);
+    return pid;
+}
+
+static void end_within(struct keeper *keeper, int64_t grace_ms)
+{
+    int64_t deadline = clock_after(grace_ms);
+    keeper->kill_at = MIN(keeper->kill_at, deadline);
+}
+
+/* Returns whether any child is left. */
+static bool reap(struct keeper *keeper)
+{
+    int status;
+    pid_t pid;
+    while ((pid = waitpid(-1, &status, WNOHANG)) > 0) {
+        if (pid != keeper->program)
+            continue;
+        keeper->program_reaped = true;
+        tell(KEEPER_EXITED, status);
+        if (keeper->kill_at == NEVER)
+            end_within(keeper, LEFTOVER_GRACE_MS);
+    }
+    return pid == 0;
+}
+
+static void signal_child(void *context, pid_t pid)
+{
+    struct keeper *keeper = context;
+    if (clock_left(keeper->kill_at) == 0) {
+        kill(-pid, SIGKILL); /* a whole group at once outruns processes that keep forking */
+        kill(pid, SIGKILL);
+        return;
+    }
+    for (size_t i = 0; i < keeper->warned_count; i++)
+        if (keeper->warned[i] == pid)
+            return;
+    POOL_APPEND(keeper->pool, keeper->warned, keeper->warned_count, pid);
+    kill(pid, SIGTERM);
+    kill(pid, SIGCONT);
+}
+
+/* Only direct children are signalled. A process's own children come to us when it exits, so a
+ * worker's data loaders outlive its save, and so does a worker under a wrapper script. */
+static void signal_children(struct keeper *keeper)
+{
+    bool past_grace = clock_left(keeper->kill_at) == 0;
+    if (!keeper->program_reaped)
+        signal_child(keeper, keeper->program);
+    if ((keeper->program_reaped || past_grace) && !proc_each_child(signal_child, keeper))
+        kill(-keeper->program, past_grace ? SIGKILL : SIGTERM); /* there is no /proc */
+}
+
+static void keep(struct keeper *keeper, int child_signals)
+{
+    struct pollfd watched[] = {{KEEPER_SOCKET_FD, POLLIN, 0}, {child_signals, POLLIN, 0}};
+    while (reap(keeper)) {
+        if (keeper->kill_at != NEVER)
+            signal_children(keeper);
+        poll(watched, 2, keeper->kill_at == NEVER ? -1 : ORPHAN_CHECK_MS);
+        struct signalfd_siginfo ignored;
+        if (watched[1].revents)
+            io_read_all(child_signals, &ignored, sizeof ignored, NEVER);
+        if (!watched[0].revents)
+            continue;
+        int64_t grace_ms;
+        if (io_read_all(KEEPER_SOCKET_FD, &grace_ms, sizeof grace_ms, NEVER) < 0) {
+            grace_ms = 0;
+            watched[0].fd = -1;
+        }
+        end_within(keeper, grace_ms);
+    }
+}
+
+int keeper_main(void)
+{
+    /* Every signal stays blocked: `pkill dtrain` must not free a worker from its keeper. */
+    sigset_t signals;
+    sigfillset(&signals);
+    sigprocmask(SIG_SETMASK, &signals, NULL);
+    sigemptyset(&signals);
+    sigaddset(&signals, SIGCHLD);
+    AUTO(io_close) int child_signals = signalfd(-1, &signals, SFD_CLOEXEC);
+    prctl(PR_SET_NAME, "dtrain-keeper");
+    prctl(PR_SET_CHILD_SUBREAPER, 1);
+
+    AUTO(pool_free) struct pool pool = {0};
+    struct program program;
+    io_close_on_exec(KEEPER_SOCKET_FD);
+    if (read_program(&pool, &program) < 0)
+        return 2;
+    struct keeper keeper = {.program = start(&program), .kill_at = NEVER, .pool = &pool};
+    if (keeper.program < 0) {
+        tell(KEEPER_CANNOT_EXEC, errno);
+        return 0;
+    }
+    tell(KEEPER_STARTED, keeper.program);
+    keep(&keeper, child_signals);
+    return 0;
+}

@@ -1,0 +1,30 @@
+/* The agent's side of one keeper. Every program that the agent runs goes through here. */
+#pragma once
+
+#include <sys/types.h>
+
+#include "common/err.h"
+#include "common/pool.h"
+
+struct process_spec {
+    struct strings argv, env;
+    const char *folder;
+    bool separate_errors; /* otherwise stderr shares stdout's pipe, which keeps their order */
+};
+
+struct process {
+    pid_t keeper;
+    int socket;     /* the keeper's news */
+    int outputs[2]; /* stdout and stderr, or -1 */
+    char marker[80];
+};
+
+/* Call once, before any thread starts. Also ends what an earlier agent of this node left. */
+void process_setup(const char *agent_path, const char *node_id);
+/* A path that runs this same agent, even from another process. */
+const char *process_agent_path(void);
+
+int process_start(const struct process_spec *spec, struct process *process, struct dt_err *err);
+void process_stop(const struct process *process, int64_t grace_ms);
+/* Call once the keeper has closed its socket. If it was killed, this ends what it kept. */
+void process_finish(struct process *process);

@@ -1,0 +1,77 @@
+#include "agent/workspace/code.h"
+
+#include <fcntl.h>
+#include <unistd.h>
+
+#include "common/io.h"
+#include "proto/file_receive.h"
+
+struct file_list code_last_pushed(const struct workspace *workspace, struct pool *pool)
+{
+    struct dt_err ignored;
+    Dt__StoredCode *stored =
+        message_load(pool, &dt__stored_code__descriptor, workspace->code_list_path, &ignored);
+    return stored ? (struct file_list){stored->files, stored->n_files} : (struct file_list){0};
+}
+
+/* Removes only what an earlier push brought and nobody has changed since. */
+static void remove_stale(int root_fd, const struct file_list *before, const struct file_list *now)
+{
+    for (size_t i = before->count; i-- > 0;) {
+        const Dt__File *old = before->files[i], *successor = file_list_find(now, old->path);
+        struct stat info;
+        if ((!successor || successor->kind != old->kind) &&
+            fstatat(root_fd, old->path, &info, AT_SYMLINK_NOFOLLOW) == 0 &&
+            file_matches(old, &info))
+            unlinkat(root_fd, old->path, S_ISDIR(info.st_mode) ? AT_REMOVEDIR : 0);
+    }
+}
+
+/* A file that may differ is wanted. If its size is right we give our hash, and the sender can
+ * then spare the contents. */
+static int consider(struct file_sink *sink, Dt__File *file, const Dt__File *before,
+                    struct life_sign *sign, struct file_list *wanted, struct dt_err *err)
+{
+    struct stat info;
+    bool present = fstatat(sink->root_fd, file->path, &info, AT_SYMLINK_NOFOLLOW) == 0;
+    if (present && before && before->stamp == file->stamp && file_matches(file, &info) &&
+        (info.st_mode & 0777) == file->mode)
+        return 0;
+    if (file->kind != DT__FILE_KIND__FILE_REGULAR)
+        return file_sink_make(sink, file, err);
+    Dt__File *request = NEW_MESSAGE(sink->pool, file);
+    request->path = file->path;
+    request->size = file->size;
+    file_list_add(sink->pool, wanted, request);
+    if (present && S_ISREG(info.st_mode) && (uint64_t)info.st_size == file->size)
+        return file_hash(sink->pool, sink->root_fd, file->path, sign, &request->hash, err);
+    return 0;
+}
+
+int code_receive(struct rpc_call *call, struct workspace *workspace, struct pool *pool,
+                 struct dt_err *err)
+{
+    AUTO(io_close) int root_fd = workspace_open(workspace, err);
+    struct file_list code = {0}, wanted = {0};
+    if (root_fd < 0 || file_list_receive(call, pool, &code, NULL, err) < 0)
+        return -1;
+    file_list_sort(&code);
+    struct file_list before = code_last_pushed(workspace, pool);
+    remove_stale(root_fd, &before, &code);
+
+    struct file_sink sink = {.root_fd = root_fd, .prefix = "", .pool = pool};
+    struct life_sign sign = {.call = call};
+    for (size_t i = 0; i < code.count; i++)
+        if (consider(&sink, code.files[i], file_list_find(&before, code.files[i]->path), &sign,
+                     &wanted, err) < 0 ||
+            life_sign_show(&sign, err) < 0)
+            return -1;
+    if (file_list_send(call, &wanted, NULL, err) < 0 ||
+        file_receive_all(call, &sink, &wanted, err) < 0)
+        return -1;
+
+    Dt__StoredCode stored = DT__STORED_CODE__INIT;
+    stored.files = code.files;
+    stored.n_files = code.count;
+    return message_save(workspace->code_list_path, &stored, SURVIVES_CRASH, err);
+}

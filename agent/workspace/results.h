@@ -1,0 +1,15 @@
+/* Deciding which files in the workspace are results. */
+#pragma once
+
+#include "agent/workspace/workspace.h"
+#include "proto/file_list.h"
+
+struct results_query {
+    /* Files and folders to take whole. With none: what jobs wrote, less data, caches and older
+     * checkpoints. */
+    struct strings paths;
+    bool newest_checkpoint_is_whole; /* otherwise the one before it is a result too */
+};
+
+int results_list(struct workspace *workspace, const struct results_query *query, struct pool *pool,
+                 struct file_list *list, Dt__ResultsSummary *summary, struct dt_err *err);

@@ -1,0 +1,136 @@
+#include "agent/workspace/workspace.h"
+
+#include <fcntl.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "common/clock.h"
+#include "common/env.h"
+
+#define CLOCK_TICK_LIMIT_MS 50
+
+enum {
+    SETUP_SPAN_LIMIT = 64
+};
+
+static int64_t touch(const char *path)
+{
+    struct stat info;
+    utimensat(AT_FDCWD, path, NULL, 0);
+    return stat(path, &info) == 0 ? stat_changed_ns(&info) : 0;
+}
+
+int64_t workspace_now(const struct workspace *workspace)
+{
+    int64_t before = touch(workspace->path), now;
+    int64_t deadline = clock_after(CLOCK_TICK_LIMIT_MS);
+    while ((now = touch(workspace->path)) == before && clock_left(deadline))
+        clock_sleep(1);
+    return now;
+}
+
+/* If this fails, a restarted agent at worst repeats a setup or offers more files as results. */
+static void save(struct workspace *workspace)
+{
+    struct dt_err err;
+    if (message_save(workspace->record_path, workspace->record, SURVIVES_CRASH, &err) < 0)
+        dt_err_print("dtrain-agent", &err);
+}
+
+static const char *default_path(struct pool *pool)
+{
+    mkdir("/workspace", 0755);
+    if (access("/workspace/.", W_OK) == 0 || !env_own("HOME"))
+        return "/workspace";
+    return path_join(pool, env_own("HOME"), "workspace");
+}
+
+int workspace_init(struct workspace *workspace, const char *path, const char *state_folder,
+                   struct dt_err *err)
+{
+    *workspace = (struct workspace){0};
+    struct pool *pool = &workspace->pool;
+    monitor_init(&workspace->lock);
+    workspace->path = path_absolute(pool, path ? path : default_path(pool));
+    workspace->record_path = path_join(pool, state_folder, "workspace");
+    workspace->code_list_path = path_join(pool, state_folder, "code");
+    if (folder_make(workspace->path, 0777, err) < 0)
+        return -1;
+    workspace->record =
+        message_load(pool, &dt__stored_workspace__descriptor, workspace->record_path, err);
+    if (workspace->record)
+        return 0;
+    if (err->code == DT_EUNSUPPORTED)
+        return -1;
+    workspace->record = NEW_MESSAGE(pool, stored_workspace);
+    if (err->code == DT_ENOTFOUND) /* if it was damaged, any file may be a result */
+        workspace->record->results_since = workspace_now(workspace);
+    save(workspace);
+    return 0;
+}
+
+int workspace_open(struct workspace *workspace, struct dt_err *err)
+{
+    if (!file_exists(workspace->path)) {
+        workspace_begin_setup(workspace); /* what it installed went with the folder */
+        if (folder_make(workspace->path, 0777, err) < 0)
+            return -1;
+    }
+    int fd = open(workspace->path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    return fd < 0 ? dt_fail_errno(err, "cannot open %s", workspace->path) : fd;
+}
+
+Dt__StoredWorkspace *workspace_record(struct workspace *workspace, struct pool *pool)
+{
+    HOLD(&workspace->lock);
+    return message_copy(pool, workspace->record);
+}
+
+void workspace_begin_job(struct workspace *workspace)
+{
+    HOLD(&workspace->lock);
+    Dt__StoredWorkspace *record = workspace->record;
+    if (record->held_until <= record->results_since)
+        return;
+    record->results_since = record->held_until;
+    save(workspace);
+}
+
+void workspace_confirm_results(struct workspace *workspace, int64_t listed_at)
+{
+    HOLD(&workspace->lock);
+    workspace->record->held_until = MAX(workspace->record->held_until, listed_at);
+    save(workspace);
+}
+
+bool workspace_has_setup(struct workspace *workspace, ProtobufCBinaryData hash)
+{
+    HOLD(&workspace->lock);
+    ProtobufCBinaryData done = workspace->record->setup_hash;
+    return hash.len && hash.len == done.len && memcmp(hash.data, done.data, hash.len) == 0;
+}
+
+void workspace_begin_setup(struct workspace *workspace)
+{
+    HOLD(&workspace->lock);
+    workspace->record->setup_hash.len = 0;
+    save(workspace);
+}
+
+void workspace_end_setup(struct workspace *workspace, int64_t began_at, ProtobufCBinaryData hash)
+{
+    int64_t ended_at = workspace_now(workspace);
+    HOLD(&workspace->lock);
+    Dt__StoredWorkspace *record = workspace->record;
+    size_t kept = MIN(record->n_setup_spans, 2 * (size_t)(SETUP_SPAN_LIMIT - 1));
+    int64_t *spans = POOL_NEW(&workspace->pool, int64_t, kept + 2);
+    for (size_t i = 0; i < kept; i++)
+        spans[i + 2] = record->setup_spans[i];
+    spans[0] = began_at;
+    spans[1] = ended_at;
+    record->setup_spans = spans;
+    record->n_setup_spans = kept + 2;
+    record->setup_hash =
+        (ProtobufCBinaryData){hash.len, pool_copy(&workspace->pool, hash.data, hash.len)};
+    save(workspace);
+}

@@ -1,0 +1,32 @@
+#include "common/clock.h"
+
+#include <limits.h>
+#include <poll.h>
+#include <time.h>
+
+int64_t clock_ms(void)
+{
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return SECONDS(now.tv_sec) + now.tv_nsec / 1000000;
+}
+
+int64_t clock_after(int64_t duration_ms)
+{
+    return duration_ms == NEVER ? NEVER : clock_ms() + duration_ms;
+}
+
+int clock_left(int64_t deadline)
+{
+    if (deadline == NEVER)
+        return -1;
+    int64_t left = deadline - clock_ms();
+    return left < 0 ? 0 : (int)MIN(left, INT_MAX);
+}
+
+void clock_sleep(int64_t duration_ms)
+{
+    int64_t deadline = clock_after(duration_ms);
+    while (poll(NULL, 0, clock_left(deadline)) < 0) {
+    }
+}

@@ -1,0 +1,46 @@
+/* Whole files and folders. */
+#pragma once
+
+#include <sys/stat.h>
+
+#include "common/buf.h"
+#include "common/err.h"
+#include "common/pool.h"
+
+/* Appends the file to `out`. DT_ENOTFOUND if it is absent, DT_ELIMIT past `limit` bytes. */
+int file_read(const char *path, size_t limit, struct buf *out, struct dt_err *err);
+/* The same for text as people save it: no byte order mark, UTF-8, and "\n" line ends. */
+int file_read_text(const char *path, size_t limit, struct buf *out, struct dt_err *err);
+
+enum durability {
+    SURVIVES_CRASH,
+    SURVIVES_POWER_LOSS
+};
+
+/* Readers see the old contents or the new, never a mixture. */
+int file_replace(const char *path, const void *data, size_t size, mode_t mode,
+                 enum durability durability, struct dt_err *err);
+bool file_exists(const char *path);
+
+/* Returns a descriptor that holds an exclusive lock until it is closed. DT_ETIMEOUT if the lock
+ * is still taken at the deadline. */
+int file_lock(const char *path, int64_t deadline, struct dt_err *err);
+
+int folder_make(const char *path, mode_t mode, struct dt_err *err); /* with its parents */
+/* Sorted names, without "." and "..". A missing folder is empty. */
+int folder_list(struct pool *pool, int parent_fd, const char *path, struct strings *names,
+                struct dt_err *err);
+/* Removes a file or a whole tree without following links. Absent already is fine. */
+int path_remove(const char *path, struct dt_err *err);
+
+char *path_join(struct pool *pool, const char *folder, const char *name);
+char *path_parent(struct pool *pool, const char *path);
+const char *path_base(const char *path);
+/* Absolute, with links resolved. NULL and errno if the path does not exist. */
+char *path_real(struct pool *pool, const char *path);
+char *path_absolute(struct pool *pool, const char *path);
+/* What follows "folder/" in `path`, or NULL if it lies elsewhere. */
+const char *path_below(const char *folder, const char *path);
+
+int64_t stat_modified_ns(const struct stat *info);
+int64_t stat_changed_ns(const struct stat *info);

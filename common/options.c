@@ -1,0 +1,140 @@
+#include "common/options.h"
+
+#include <string.h>
+
+#include "common/text.h"
+#include "common/units.h"
+
+static bool looks_like_flag(const char *word)
+{
+    return word[0] == '-' && word[1];
+}
+
+/* Also splits off a value given as --name=value or -n2. */
+static const struct option_spec *find(struct pool *pool, const struct option_spec *const *tables,
+                                      const char *word, const char **value, struct dt_err *err)
+{
+    bool is_long = word[1] == '-';
+    size_t length = strcspn(word, "=");
+    char *name = (char *)pool_copy(pool, word, length) + (is_long ? 2 : 1);
+    for (char *underscore; (underscore = strchr(name, '_'));)
+        *underscore = '-';
+
+    struct nearest nearest = {.typed = name};
+    const struct option_spec *by_letter = NULL;
+    for (; *tables; tables++) {
+        for (const struct option_spec *spec = *tables; spec->name; spec++) {
+            if (is_long && text_equal(spec->name, name)) {
+                *value = word[length] ? word + length + 1 : NULL;
+                return spec;
+            }
+            if (!is_long && spec->letter == word[1])
+                by_letter = spec;
+            nearest_offer(&nearest, spec->name);
+        }
+    }
+    if (by_letter && (!word[2] || by_letter->kind != OPTION_SWITCH)) {
+        *value = word[2] ? word + 2 + (word[2] == '=') : NULL;
+        return by_letter;
+    }
+    dt_err_set(err, DT_EUSAGE, NULL, "unknown flag %.*s", (int)length, word);
+    if (nearest.best)
+        dt_err_hint(err, "--%s", nearest.best);
+    return NULL;
+}
+
+static int store(struct pool *pool, const struct option_spec *spec, const char *value, void *field,
+                 struct dt_err *err)
+{
+    const char *expected = NULL;
+    switch (spec->kind) {
+    case OPTION_SWITCH:
+        expected = "no value";
+        break;
+    case OPTION_TEXT:
+        *(const char **)field = value;
+        break;
+    case OPTION_COUNT:
+        expected = parse_count(value, field) ? NULL : "a whole number";
+        break;
+    case OPTION_DECIMAL:
+        expected = parse_decimal(value, field) ? NULL : "a number such as 0.5";
+        break;
+    case OPTION_DURATION:
+        expected = parse_duration(value, field) ? NULL : "a duration such as 90s, 15m or 2h";
+        break;
+    case OPTION_SIZE:
+        expected = parse_size(value, field) ? NULL : "a size such as 512K, 100M or 2G";
+        break;
+    case OPTION_REPEATED:
+    case OPTION_WORDS:
+        strings_add(pool, field, value);
+        break;
+    }
+    if (expected)
+        return dt_fail(err, DT_EUSAGE, NULL, "--%s takes %s, not '%s'", spec->name, expected,
+                       value);
+    return 0;
+}
+
+/* Returns how many words of `argv` the flag used. */
+static int take_flag(struct pool *pool, const struct option_spec *const *tables, char **argv,
+                     void *fields, struct dt_err *err)
+{
+    const char *value = NULL;
+    const struct option_spec *spec = find(pool, tables, argv[0], &value, err);
+    if (!spec)
+        return -1;
+    void *field = (char *)fields + spec->offset;
+    int used = 1;
+    if (!value && spec->kind == OPTION_SWITCH) {
+        *(bool *)field = true;
+        return used;
+    }
+    if (!value && (!(value = argv[used++]) || text_equal(value, "--")))
+        return dt_fail(err, DT_EUSAGE, NULL, "--%s needs a value (%s)", spec->name,
+                       spec->value_name);
+    if (store(pool, spec, value, field, err) < 0)
+        return -1;
+    while (spec->kind == OPTION_WORDS && argv[used] && !looks_like_flag(argv[used]))
+        strings_add(pool, field, argv[used++]);
+    return used;
+}
+
+int options_parse(struct pool *pool, const struct option_spec *const *tables, char **argv,
+                  enum option_order order, void *fields, struct operands *operands,
+                  struct dt_err *err)
+{
+    while (*argv) {
+        if (text_equal(*argv, "--")) {
+            argv++;
+            break;
+        }
+        if (looks_like_flag(*argv)) {
+            int used = take_flag(pool, tables, argv, fields, err);
+            if (used < 0)
+                return -1;
+            argv += used;
+        } else if (order == FLAGS_FIRST) {
+            break;
+        } else {
+            strings_add(pool, &operands->words, *argv++);
+        }
+    }
+    while (*argv)
+        strings_add(pool, &operands->after_break, *argv++);
+    return 0;
+}
+
+void options_print(FILE *out, const struct option_spec *const *tables)
+{
+    AUTO(pool_free) struct pool pool = {0};
+    for (; *tables; tables++) {
+        for (const struct option_spec *spec = *tables; spec->name; spec++) {
+            const char *letter = spec->letter ? pool_printf(&pool, "-%c, ", spec->letter) : "";
+            const char *flag = pool_printf(&pool, "%s--%s %s", letter, spec->name,
+                                           spec->value_name ? spec->value_name : "");
+            fprintf(out, "  %-24s %s\n", flag, spec->help);
+        }
+    }
+}

@@ -1,0 +1,45 @@
+/* Command-line flags, from tables that parsing and --help both walk. */
+#pragma once
+
+#include <stdio.h>
+
+#include "common/err.h"
+#include "common/pool.h"
+
+/* With the type of the field that each fills. */
+enum option_kind {
+    OPTION_SWITCH,   /* bool */
+    OPTION_TEXT,     /* const char * */
+    OPTION_COUNT,    /* int64_t */
+    OPTION_DECIMAL,  /* double */
+    OPTION_DURATION, /* int64_t, milliseconds */
+    OPTION_SIZE,     /* int64_t, bytes */
+    OPTION_REPEATED, /* struct strings, one value each time that it is given */
+    OPTION_WORDS,    /* struct strings, every value up to the next flag */
+};
+
+/* A table ends with an entry that has no name. */
+struct option_spec {
+    const char *name; /* without dashes; '_' may be typed for '-' */
+    char letter;
+    enum option_kind kind;
+    size_t offset;
+    const char *value_name;
+    const char *help;
+};
+
+struct operands {
+    struct strings words;       /* arguments that are not flags */
+    struct strings after_break; /* everything after "--" */
+};
+
+enum option_order {
+    FLAGS_ANYWHERE,
+    FLAGS_FIRST /* the first word ends the flags, as if "--" stood before it */
+};
+
+/* `tables` ends with NULL. Fields of flags that were not given keep their values. */
+int options_parse(struct pool *pool, const struct option_spec *const *tables, char **argv,
+                  enum option_order order, void *fields, struct operands *operands,
+                  struct dt_err *err);
+void options_print(FILE *out, const struct option_spec *const *tables);

@@ -1,0 +1,249 @@
+#include "common/text.h"
+
+#include <ctype.h>
+#include <sodium.h>
+#include <string.h>
+#include <strings.h>
+
+#define LETTERS_AND_DIGITS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789"
+
+bool text_equal(const char *left, const char *right)
+{
+    return strcmp(left, right) == 0;
+}
+
+const char *text_after(const char *text, const char *prefix)
+{
+    size_t length = strlen(prefix);
+    return strncmp(text, prefix, length) == 0 ? text + length : NULL;
+}
+
+bool text_ends_with(const char *text, const char *suffix)
+{
+    size_t length = strlen(text), tail = strlen(suffix);
+    return length >= tail && text_equal(text + length - tail, suffix);
+}
+
+bool text_contains_any_case(const char *text, const char *part)
+{
+    for (size_t length = strlen(part); *text; text++)
+        if (strncasecmp(text, part, length) == 0)
+            return true;
+    return false;
+}
+
+void text_copy(char *out, size_t size, const char *text)
+{
+    size_t length = strnlen(text, size - 1);
+    memmove(out, text, length);
+    out[length] = '\0';
+}
+
+char *text_trim(char *text)
+{
+    while (isspace((unsigned char)*text))
+        text++;
+    for (size_t end = strlen(text); end && isspace((unsigned char)text[end - 1]);)
+        text[--end] = '\0';
+    return text;
+}
+
+char *text_split(char **rest, char separator)
+{
+    char *field = *rest;
+    if (field && (*rest = strchr(field, separator)))
+        *(*rest)++ = '\0';
+    return field;
+}
+
+bool text_is_name(const char *text, size_t limit)
+{
+    size_t length = strspn(text, LETTERS_AND_DIGITS "-_.");
+    return isalnum((unsigned char)*text) && !text[length] && length <= limit;
+}
+
+const char *text_plural(size_t count)
+{
+    return count == 1 ? "" : "s";
+}
+
+char *text_random_hex(struct pool *pool, size_t bytes)
+{
+    unsigned char *random = pool_alloc(pool, bytes);
+    randombytes_buf(random, bytes);
+    return sodium_bin2hex(pool_alloc(pool, bytes * 2 + 1), bytes * 2 + 1, random, bytes);
+}
+
+static void add_code_point(struct buf *out, uint32_t point)
+{
+    static const uint8_t leads[] = {0x00, 0xc0, 0xe0, 0xf0};
+    int following = (point >= 0x80) + (point >= 0x800) + (point >= 0x10000);
+    buf_add(out, &(uint8_t){(uint8_t)(leads[following] | point >> (6 * following))}, 1);
+    while (following--)
+        buf_add(out, &(uint8_t){0x80 | (point >> (6 * following) & 0x3f)}, 1);
+}
+
+/* Windows PowerShell's `>` writes UTF-16. */
+static void add_utf16(const uint8_t *data, size_t size, struct buf *out)
+{
+    size_t high = data[0] == 0xff; /* which byte of each pair */
+    uint32_t first_half = 0;
+    for (size_t i = 2; i + 1 < size; i += 2) {
+        uint32_t unit = (uint32_t)data[i + high] << 8 | data[i + 1 - high];
+        if ((unit & 0xfc00) == 0xd800)
+            first_half = unit & 0x3ff;
+        else if ((unit & 0xfc00) == 0xdc00)
+            add_code_point(out, 0x10000 + (first_half << 10 | (unit & 0x3ff)));
+        else
+            add_code_point(out, unit);
+    }
+}
+
+bool text_decode(const char *data, size_t size, struct buf *out)
+{
+    AUTO(buf_free) struct buf converted = {0};
+    if (size >= 2 && (!memcmp(data, "\xff\xfe", 2) || !memcmp(data, "\xfe\xff", 2))) {
+        add_utf16((const uint8_t *)data, size, &converted);
+        data = buf_text(&converted);
+        size = converted.len;
+    }
+    for (size_t i = size >= 3 && !memcmp(data, "\xef\xbb\xbf", 3) ? 3 : 0; i < size; i++) {
+        if (data[i] == '\0')
+            return false;
+        if (data[i] != '\r')
+            buf_add(out, &data[i], 1);
+        else if (i + 1 == size || data[i + 1] != '\n')
+            buf_add(out, "\n", 1);
+    }
+    return true;
+}
+
+/* The length of the well-formed, non-control character beyond ASCII at `data`, or 0. */
+static size_t character_length(const uint8_t *data, size_t size)
+{
+    static const uint32_t smallest[] = {0, 0, 0xa0, 0x800, 0x10000};
+    size_t length = data[0] >= 0xf0 ? 4 : data[0] >= 0xe0 ? 3 : 2;
+    if (data[0] < 0xc2 || data[0] > 0xf4 || length > size)
+        return 0;
+    uint32_t point = data[0] & (0x7fU >> length);
+    for (size_t i = 1; i < length; i++) {
+        if ((data[i] & 0xc0) != 0x80)
+            return 0;
+        point = point << 6 | (data[i] & 0x3f);
+    }
+    bool surrogate = point >= 0xd800 && point <= 0xdfff;
+    return point < smallest[length] || point > 0x10ffff || surrogate ? 0 : length;
+}
+
+/* The length of the complete "ESC [ ... letter" sequence at `data`, or 0. */
+static size_t sequence_length(const uint8_t *data, size_t size)
+{
+    if (size < 3 || data[0] != 0x1b || data[1] != '[')
+        return 0;
+    size_t end = 2;
+    while (end < size && data[end] >= 0x20 && data[end] < 0x40)
+        end++;
+    return end < size && data[end] >= 0x40 && data[end] < 0x7f ? end + 1 : 0;
+}
+
+static bool sets_colour(const char *sequence, size_t length)
+{
+    return sequence[length - 1] == 'm' && strspn(sequence + 2, "0123456789;:") == length - 3;
+}
+
+void text_add_printable(struct buf *out, const char *data, size_t size, enum colours colours)
+{
+    const uint8_t *bytes = (const uint8_t *)data;
+    for (size_t at = 0, length; at < size; at += length) {
+        for (length = 0; at + length < size; length++)
+            if ((uint8_t)(bytes[at + length] - 0x20) >= 0x5f && bytes[at + length] != '\t')
+                break;
+        if (length || (length = character_length(bytes + at, size - at))) {
+            buf_add(out, data + at, length);
+        } else if ((length = sequence_length(bytes + at, size - at))) {
+            if (colours == KEEP_COLOURS && sets_colour(data + at, length))
+                buf_add(out, data + at, length);
+        } else {
+            char spelled[] = "\\xNN";
+            sodium_bin2hex(spelled + 2, 3, bytes + at, 1);
+            buf_add_text(out, spelled);
+            length = 1;
+        }
+    }
+}
+
+char *text_printable(struct pool *pool, const char *text)
+{
+    AUTO(buf_free) struct buf out = {0};
+    text_add_printable(&out, text, strlen(text), DROP_COLOURS);
+    return pool_string(pool, buf_text(&out));
+}
+
+static bool starts_character(char byte)
+{
+    return (byte & 0xc0) != 0x80;
+}
+
+size_t text_width(const char *printable)
+{
+    size_t width = 0;
+    for (; *printable; printable++)
+        width += starts_character(*printable);
+    return width;
+}
+
+char *text_shorten(struct pool *pool, const char *printable, size_t width)
+{
+    if (text_width(printable) <= width)
+        return pool_string(pool, printable);
+    int end = 0;
+    for (size_t kept = 0; kept + 3 < width || !starts_character(printable[end]); end++)
+        kept += starts_character(printable[end]);
+    return pool_printf(pool, "%.*s...", end, printable);
+}
+
+char *text_shell_quote(struct pool *pool, const char *text)
+{
+    if (*text && !text[strspn(text, LETTERS_AND_DIGITS "-_./:@=,+")])
+        return pool_string(pool, text);
+    AUTO(buf_free) struct buf inner = {0};
+    for (; *text; text++)
+        buf_add(&inner, *text == '\'' ? "'\\''" : text, *text == '\'' ? 4 : 1);
+    return pool_printf(pool, "'%s'", buf_text(&inner));
+}
+
+enum {
+    LONGEST_COMPARED = 40
+};
+
+/* Insertions, deletions, replacements and swaps of neighbours. */
+static size_t edit_distance(const char *left, const char *right)
+{
+    size_t rows = strnlen(left, LONGEST_COMPARED), columns = strnlen(right, LONGEST_COMPARED);
+    uint8_t cost[LONGEST_COMPARED + 1][LONGEST_COMPARED + 1] = {{0}};
+    for (size_t i = 0; i <= rows; i++) {
+        for (size_t j = 0; j <= columns; j++) {
+            int best = (int)MAX(i, j);
+            if (i && j) {
+                best = MIN(cost[i - 1][j], cost[i][j - 1]) + 1;
+                best = MIN(best, cost[i - 1][j - 1] + (left[i - 1] != right[j - 1]));
+            }
+            if (i > 1 && j > 1 && left[i - 1] == right[j - 2] && left[i - 2] == right[j - 1])
+                best = MIN(best, cost[i - 2][j - 2] + 1);
+            cost[i][j] = (uint8_t)best;
+        }
+    }
+    return cost[rows][columns];
+}
+
+void nearest_offer(struct nearest *nearest, const char *candidate)
+{
+    size_t length = strlen(nearest->typed);
+    size_t distance = edit_distance(nearest->typed, candidate);
+    if (length >= 3 && text_after(candidate, nearest->typed))
+        distance = MIN(distance, 1);
+    if (distance <= 1 + length / 4 && (!nearest->best || distance < nearest->distance)) {
+        nearest->best = candidate;
+        nearest->distance = distance;
+    }
+}

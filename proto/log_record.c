@@ -1,0 +1,29 @@
+#include "proto/log_record.h"
+
+void log_record_add(struct buf *out, const struct log_record *record)
+{
+    uint8_t header[LOG_HEADER_BYTES];
+    le_put(header, record->size, 4);
+    le_put(header + 4, (uint32_t)record->source, 4);
+    le_put(header + 8, record->attempt, 4);
+    le_put(header + 12, record->time_ms, 8);
+    buf_add(out, header, sizeof header);
+    buf_add(out, record->data, record->size);
+}
+
+size_t log_record_parse(const char *data, size_t size, struct log_record *record)
+{
+    if (size < LOG_HEADER_BYTES)
+        return 0;
+    *record = (struct log_record){
+        .size = le_get(data, 4),
+        .source = (int32_t)le_get(data + 4, 4),
+        .attempt = (uint32_t)le_get(data + 8, 4),
+        .time_ms = le_get(data + 12, 8),
+        .data = data + LOG_HEADER_BYTES,
+    };
+    if (record->size == 0 || record->size > LOG_DATA_LIMIT || record->source < LOG_SOURCE_NOTE ||
+        record->size > size - LOG_HEADER_BYTES)
+        return 0;
+    return LOG_HEADER_BYTES + record->size;
+}
