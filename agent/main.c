@@ -66,7 +66,7 @@ static const char *find_executable(struct pool *pool, const char *invoked_as)
 static int run(const struct command *command, struct agent_args *args, struct dt_err *err)
 {
     const struct option_spec *tables[] = {common_flags, command->flags, NULL};
-    if (options_parse(args->pool, tables, args->flags, FLAGS_ANYWHERE, args, &args->operands, err) < 0)
+    if (options_parse(args->pool, tables, args->flags, args, &args->operands, err) < 0)
         return -1;
     if (args->help) {
         printf("dtrain-agent %s: %s\n\n", command->name, command->summary);

@@ -39,7 +39,8 @@ static struct job *find_job(struct service *service, const char *id, struct dt_e
     struct job *job = service_job(service);
     if (job && text_equal(job_spec(job)->id, id))
         return job;
-    dt_err_set(err, DT_ENOTFOUND, NULL, job ? "job %.64s has been replaced" : "has no job %.64s", id);
+    dt_err_set(err, DT_ENOTFOUND, NULL, job ? "job %.64s has been replaced" : "has no job %.64s",
+               id);
     job_release(&job);
     return NULL;
 }

@@ -102,8 +102,7 @@ static int take_flag(struct pool *pool, const struct option_spec *const *tables,
 }
 
 int options_parse(struct pool *pool, const struct option_spec *const *tables, char **argv,
-                  enum option_order order, void *fields, struct operands *operands,
-                  struct dt_err *err)
+                  void *fields, struct operands *operands, struct dt_err *err)
 {
     while (*argv) {
         if (text_equal(*argv, "--")) {
@@ -115,8 +114,6 @@ int options_parse(struct pool *pool, const struct option_spec *const *tables, ch
             if (used < 0)
                 return -1;
             argv += used;
-        } else if (order == FLAGS_FIRST) {
-            break;
         } else {
             strings_add(pool, &operands->words, *argv++);
         }

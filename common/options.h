@@ -33,13 +33,7 @@ struct operands {
     struct strings after_break; /* everything after "--" */
 };
 
-enum option_order {
-    FLAGS_ANYWHERE,
-    FLAGS_FIRST /* the first word ends the flags, as if "--" stood before it */
-};
-
 /* `tables` ends with NULL. Fields of flags that were not given keep their values. */
 int options_parse(struct pool *pool, const struct option_spec *const *tables, char **argv,
-                  enum option_order order, void *fields, struct operands *operands,
-                  struct dt_err *err);
+                  void *fields, struct operands *operands, struct dt_err *err);
 void options_print(FILE *out, const struct option_spec *const *tables);

@@ -8,9 +8,15 @@
 
 /* Under ASan every allocation gets a block of its own, so that overruns are seen. */
 #ifdef __SANITIZE_ADDRESS__
-enum { SHARED_BLOCK_SIZE = 0, ALIGNMENT = 1 };
+enum {
+    SHARED_BLOCK_SIZE = 0,
+    ALIGNMENT = 1
+};
 #else
-enum { SHARED_BLOCK_SIZE = 4000, ALIGNMENT = alignof(max_align_t) };
+enum {
+    SHARED_BLOCK_SIZE = 4000,
+    ALIGNMENT = alignof(max_align_t)
+};
 #endif
 
 struct pool_block {

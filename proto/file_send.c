@@ -135,8 +135,8 @@ static int send_contents(struct sender *sender, int fd, const char *path, const 
         Dt__PieceKind kind = DT__PIECE_KIND__PIECE_MORE;
         if (left == 0 || got == 0) {
             struct stat now;
-            bool steady = !left && fstat(fd, &now) == 0 &&
-                          stat_modified_ns(&now) == stat_modified_ns(opened);
+            bool steady =
+                !left && fstat(fd, &now) == 0 && stat_modified_ns(&now) == stat_modified_ns(opened);
             kind = steady ? DT__PIECE_KIND__PIECE_LAST : DT__PIECE_KIND__PIECE_TORN;
         }
         if (add_piece(sender, kind, first, (size_t)got, err) < 0)

@@ -88,8 +88,8 @@ int rpc_receive(struct rpc_call *call, struct pool *pool, void *message, struct 
     size_t size = call->incoming.len - 1;
     if (kind == FRAME_END && call->is_caller)
         return take_end(pool, body, size, err);
-    void *unpacked = kind == FRAME_MESSAGE ? message_unpack(pool, call->incoming_type, body, size)
-                                           : NULL;
+    void *unpacked =
+        kind == FRAME_MESSAGE ? message_unpack(pool, call->incoming_type, body, size) : NULL;
     if (!unpacked)
         return dt_fail(err, DT_EPROTO, NULL, "received a malformed %s",
                        call->incoming_type->short_name);

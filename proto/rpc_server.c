@@ -78,7 +78,8 @@ static int dispatch(struct session *session, const char *name, struct rpc_reques
         method++;
     if (!method->name || !(method->roles & session->link->role))
         return dt_fail(err, DT_EDENIED, NULL, "these credentials do not admit %s", name);
-    if (!method->takes_stream && !(request->message = rpc_expect(request->call, request->pool, err)))
+    if (!method->takes_stream &&
+        !(request->message = rpc_expect(request->call, request->pool, err)))
         return -1;
     return method->handle(request, err);
 }

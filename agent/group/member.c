@@ -100,8 +100,8 @@ static bool judge_silence(struct member *member, int64_t now)
     int64_t silence = now - member->heard_at;
     const struct group_limits *limits = &member->limits;
     bool give_up = silence >= limits->node_timeout_ms + limits->barrier_timeout_ms;
-    bool pause = silence >= limits->node_timeout_ms && workers_are_running(member) &&
-                 !member->stopping;
+    bool pause =
+        silence >= limits->node_timeout_ms && workers_are_running(member) && !member->stopping;
     if (member->report.outcome || (!give_up && !pause))
         return false;
     char why[96];

@@ -29,7 +29,8 @@ static size_t list_interfaces(struct pool *pool, struct interface **found)
         return 0;
     for (const struct ifaddrs *at = all; at; at = at->ifa_next) {
         int family = at->ifa_addr ? at->ifa_addr->sa_family : AF_UNSPEC;
-        socklen_t size = family == AF_INET ? sizeof(struct sockaddr_in) : sizeof(struct sockaddr_in6);
+        socklen_t size =
+            family == AF_INET ? sizeof(struct sockaddr_in) : sizeof(struct sockaddr_in6);
         char text[NI_MAXHOST];
         if ((family != AF_INET && family != AF_INET6) || !(at->ifa_flags & IFF_UP) ||
             getnameinfo(at->ifa_addr, size, text, sizeof text, NULL, 0, NI_NUMERICHOST) != 0)

@@ -85,7 +85,8 @@ static void report_memory(struct pool *pool, Dt__Host *host)
     host->memory_total_mib = number_after(meminfo, "MemTotal:") / KIB;
     host->memory_used_mib = host->memory_total_mib - number_after(meminfo, "MemAvailable:") / KIB;
     for (size_t i = 0; i < COUNT_OF(cgroups); i++) {
-        double limit = number_after(read_or_empty(pool, path_join(pool, root, cgroups[i].limit)), "");
+        double limit =
+            number_after(read_or_empty(pool, path_join(pool, root, cgroups[i].limit)), "");
         if (!(limit / MIB < host->memory_total_mib))
             continue;
         double used = number_after(read_or_empty(pool, path_join(pool, root, cgroups[i].used)), "");

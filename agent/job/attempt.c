@@ -146,7 +146,8 @@ void job_run_attempt(struct job *job)
     attempt.place.interface = interfaces_towards(&pool, attempt.place.master_address);
     attempt.taps = POOL_NEW(&pool, struct tap, attempt.place.workers);
     attempt.shared.folder = job->site->workspace.path;
-    attempt.shared.env = site_view(job->site, &pool, job->spec, ANY_AGE, clock_after(SECONDS(2))).env;
+    attempt.shared.env =
+        site_view(job->site, &pool, job->spec, ANY_AGE, clock_after(SECONDS(2))).env;
 
     struct dt_err err;
     if (contract_command(&pool, job->spec, &attempt.shared.env, attempt.shared.folder,

@@ -76,8 +76,8 @@ static void *attend(void *argument)
 
 static int find_position(const Dt__JobSpec *spec, const char *node_id, struct dt_err *err)
 {
-    if (!text_is_name(spec->id, 64) || !*spec->name || strchr(spec->name, '/') ||
-        !spec->epoch || spec->key.len != STREAM_KEY_BYTES || (!*spec->script && !spec->n_args) ||
+    if (!text_is_name(spec->id, 64) || !*spec->name || strchr(spec->name, '/') || !spec->epoch ||
+        spec->key.len != STREAM_KEY_BYTES || (!*spec->script && !spec->n_args) ||
         spec->n_members > JOB_NODE_LIMIT || spec->workers > JOB_WORKER_LIMIT ||
         spec->grace_ms < 0 || spec->barrier_timeout_ms <= 0 || spec->node_timeout_ms <= 0 ||
         spec->log_limit < MIB)

@@ -51,7 +51,8 @@ static void run_setup(struct job *job, struct strings env, struct pool *pool,
                 .source = LOG_SOURCE_SETUP,
                 .mask = {.secrets = spec->masked, .secret_count = spec->n_masked}},
     };
-    struct process_spec process = {shell_argv(pool, &env, spec->setup), env, workspace->path, false};
+    struct process_spec process = {shell_argv(pool, &env, spec->setup), env, workspace->path,
+                                   false};
     struct crew_hooks hooks = {&run, NULL, on_output, on_ended, on_tick, job->task_wakeup.read_fd};
     workspace_begin_setup(workspace);
     int64_t began_at = workspace_now(workspace);

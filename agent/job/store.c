@@ -29,8 +29,8 @@ int job_save_spec(const struct job *job, struct dt_err *err)
     Dt__StoredJob stored = DT__STORED_JOB__INIT;
     stored.spec = job->spec;
     if (folder_make(path_join(&pool, job->folder, "errors"), 0700, err) < 0 ||
-        message_save(path_join(&pool, job->site->state_folder, "job"), &stored,
-                     SURVIVES_POWER_LOSS, err) < 0)
+        message_save(path_join(&pool, job->site->state_folder, "job"), &stored, SURVIVES_POWER_LOSS,
+                     err) < 0)
         return -1;
     remove_other_jobs(job, &pool);
     return 0;

@@ -118,8 +118,8 @@ static bool append(struct spool *spool)
     bool was_in_memory = last && last->in_memory;
     bool fits = last && spool->last_is_open &&
                 last->size + spool->record.len <= segment_capacity(spool, was_in_memory);
-    spool->last_is_open =
-        (fits && append_to_last(spool)) || append_to_new(spool, false) || append_to_new(spool, true);
+    spool->last_is_open = (fits && append_to_last(spool)) || append_to_new(spool, false) ||
+                          append_to_new(spool, true);
     spool->end += spool->record.len;
     return !was_in_memory && spool->count && spool->segments[spool->count - 1].in_memory;
 }
@@ -228,7 +228,8 @@ static void take_up_segments(struct spool *spool)
         if (spool->count == SEGMENT_SLOTS)
             drop_segment(spool, 0);
         off_t size = lseek(fd, 0, SEEK_END);
-        spool->segments[spool->count++] = (struct segment){start, (uint64_t)MAX(size, 0), fd, false};
+        spool->segments[spool->count++] =
+            (struct segment){start, (uint64_t)MAX(size, 0), fd, false};
         spool->end = (start / ERA_BYTES + 1) * ERA_BYTES;
     }
 }

@@ -195,8 +195,10 @@ bool crew_capture(const struct process_spec *spec, int64_t timeout_ms, struct bu
                   struct ending *ending)
 {
     struct capture capture = {output, ending, clock_after(timeout_ms), false, false};
-    struct crew_hooks hooks = {
-        .context = &capture, .output = capture_output, .ended = capture_ended, .tick = capture_tick};
+    struct crew_hooks hooks = {.context = &capture,
+                               .output = capture_output,
+                               .ended = capture_ended,
+                               .tick = capture_tick};
     crew_run(spec, 1, &hooks);
     return !capture.late;
 }

@@ -44,9 +44,9 @@ int login_env_print(void)
 static uint64_t stamp_start_up_files(void)
 {
     static const char *const names[] = {
-        ".bashrc", ".bash_profile", ".bash_login",  ".profile",       ".zshrc",         ".zprofile",
-        ".zshenv", ".cshrc",        "/etc/profile", "/etc/profile.d", "/etc/bash.bashrc",
-        ".config/fish/config.fish",
+        ".bashrc",      ".bash_profile",  ".bash_login",      ".profile",
+        ".zshrc",       ".zprofile",      ".zshenv",          ".cshrc",
+        "/etc/profile", "/etc/profile.d", "/etc/bash.bashrc", ".config/fish/config.fish",
     };
     AUTO(pool_free) struct pool pool = {0};
     const char *home = env_own("HOME") ? env_own("HOME") : "/";
@@ -63,8 +63,8 @@ static bool ask(struct login_env *login, const char *shell_flags)
 {
     AUTO(pool_free) struct pool pool = {0};
     struct process_spec spec = {.env = env_own_list(&pool), .folder = "/", .separate_errors = true};
-    const char *command = pool_printf(&pool, "%s " PRINT_ENV_COMMAND,
-                                      text_shell_quote(&pool, process_agent_path()));
+    const char *command =
+        pool_printf(&pool, "%s " PRINT_ENV_COMMAND, text_shell_quote(&pool, process_agent_path()));
     STRINGS_ADD(&pool, &spec.argv, env_own("SHELL") ? env_own("SHELL") : "/bin/sh", shell_flags,
                 command);
     AUTO(buf_free) struct buf output = {0};

@@ -185,9 +185,12 @@ int results_list(struct workspace *workspace, const struct results_query *query,
         return -1;
     summary->listed_at = workspace_now(workspace);
     summary->all_held = true;
-    struct chooser chooser = {
-        pool, root_fd, query, workspace_record(workspace, pool), code_last_pushed(workspace, pool),
-        summary};
+    struct chooser chooser = {pool,
+                              root_fd,
+                              query,
+                              workspace_record(workspace, pool),
+                              code_last_pushed(workspace, pool),
+                              summary};
     if (query->paths.count == 0 &&
         list_path(&chooser, workspace->path, workspace->path, list, err) < 0)
         return -1;

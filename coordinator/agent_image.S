@@ -1,0 +1,13 @@
+/* The agent's executable, carried inside the coordinator so that one file is an install. */
+#ifdef __APPLE__
+#define SYMBOL(name) _##name
+    .const
+#else
+#define SYMBOL(name) name
+    .section .note.GNU-stack, "", %progbits
+    .section .rodata
+#endif
+    .globl SYMBOL(agent_image_start), SYMBOL(agent_image_end)
+SYMBOL(agent_image_start):
+    .incbin AGENT_PATH
+SYMBOL(agent_image_end):

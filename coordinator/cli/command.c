@@ -1,0 +1,50 @@
+#include "coordinator/cli/command.h"
+
+#include "common/clock.h"
+#include "common/text.h"
+
+#define GLANCE_MS SECONDS(8)
+#define GLANCE_MS_PER_NODE 50 /* handshakes share the laptop's cores */
+
+struct args args_defaults(void)
+{
+    return (struct args){
+        .node = EVERY_NODE,
+        .timeout_ms = -1,
+        .grace_ms = -1,
+        .nproc_per_node = -1,
+        .max_restarts = 3,
+        .barrier_timeout_ms = MINUTES(30),
+        .node_timeout_ms = SECONDS(30),
+        .log_limit = 256 * MIB,
+        .rank = -1,
+        .tail = -1,
+        .want.count = -1,
+    };
+}
+
+int open_nodes(const struct args *args, enum effort effort, struct cluster *cluster,
+               struct nodes *nodes, struct dt_err *err)
+{
+    if (cluster_open(cluster, args->cluster, args->provider, TO_USE, err) < 0 ||
+        cluster_list(cluster, effort, err) < 0)
+        return -1;
+    return cluster_select(cluster, args->node, nodes, err);
+}
+
+void make_hurried(struct nodes nodes)
+{
+    for (size_t i = 0; i < nodes.count; i++) {
+        nodes.items[i]->hurried = true;
+        nodes.items[i]->patience_ms = GLANCE_MS + GLANCE_MS_PER_NODE * (int64_t)nodes.count;
+    }
+}
+
+const char *shell_text(struct pool *pool, const struct strings *words)
+{
+    struct strings quoted = {0};
+    for (size_t i = 0; i < words->count; i++)
+        strings_add(pool, &quoted,
+                    words->count == 1 ? words->items[i] : text_shell_quote(pool, words->items[i]));
+    return strings_join(pool, &quoted, " ");
+}

@@ -1,0 +1,175 @@
+#include <stdlib.h>
+
+#include "common/clock.h"
+#include "common/text.h"
+#include "common/units.h"
+#include "coordinator/cli/job_spec.h"
+#include "coordinator/cli/report.h"
+#include "coordinator/cluster/await.h"
+#include "coordinator/code/push.h"
+#include "coordinator/logs/feed.h"
+#include "coordinator/ui/say.h"
+
+#define LARGE_CODE (100 * MIB)
+
+enum {
+    LARGEST_SHOWN = 5
+};
+
+static int compare_sizes(const void *left, const void *right)
+{
+    uint64_t a = (*(Dt__File *const *)left)->size, b = (*(Dt__File *const *)right)->size;
+    return (a < b) - (a > b);
+}
+
+/* Asks once for a given size, so that redeploying stays quick. */
+static int check_size(struct args *args, struct cluster *cluster, const struct bundle *bundle,
+                      struct dt_err *err)
+{
+    uint64_t bytes = file_list_bytes(&bundle->files);
+    if ((double)bytes <= cluster->record.accepted_code_bytes + (double)LARGE_CODE)
+        return 0;
+    size_t count = bundle->files.count;
+    Dt__File **by_size = pool_copy(&args->pool, bundle->files.files, count * sizeof(Dt__File *));
+    qsort(by_size, count, sizeof(Dt__File *), compare_sizes);
+    say_warning("the code in %s is %s. Its largest files, which .dtrainignore can leave out:",
+                bundle->folder, format_size(bytes).text);
+    for (size_t i = 0; i < MIN(count, LARGEST_SHOWN); i++)
+        say("  %9s  %s", format_size(by_size[i]->size).text, by_size[i]->path);
+    if (!confirm(args->yes, "Send it to every node?"))
+        return dt_fail(err, DT_ECANCELLED, NULL, "nothing was deployed");
+    cluster->record.accepted_code_bytes = (double)bytes;
+    return cluster->record.provider ? cluster_record_save(cluster->name, &cluster->record, err) : 0;
+}
+
+static int make_way(const struct args *args, struct nodes nodes, struct dt_err *err)
+{
+    for (size_t i = 0; i < nodes.count && !args->replace; i++)
+        if (node_has_active_job(nodes.items[i]))
+            return dt_fail(err, DT_ESTATE, "--replace to stop it first, or `dtrain wait`",
+                           "job %s is still running", nodes.items[i]->status->job->id);
+    jobs_stop(nodes, -1);
+    return nodes_report(nodes, err);
+}
+
+struct launch {
+    struct nodes nodes;
+    Dt__JobSpec **specs; /* one for each node */
+};
+
+static int start_node(struct node *node, void *context, struct dt_err *err)
+{
+    const struct launch *launch = context;
+    size_t at = 0;
+    while (launch->nodes.items[at] != node)
+        at++;
+    if (!node_call(node, "StartJob", launch->specs[at], node->patience_ms, err))
+        return dt_wrap(err, "starting the job");
+    return node_survey(node, false, err);
+}
+
+static int withdraw(struct node *node, void *job_id, struct dt_err *err)
+{
+    Dt__StopRequest request = DT__STOP_REQUEST__INIT;
+    request.job_id = job_id;
+    node->hurried = true;
+    return node_call(node, "StopJob", &request, node->patience_ms, err) ? 0 : -1;
+}
+
+/* Starts the job on all of the nodes or on none. */
+static int start(struct args *args, Dt__JobSpec *draft, struct nodes nodes, struct dt_err *err)
+{
+    struct pool *pool = &args->pool;
+    struct launch launch = {nodes, POOL_NEW(pool, Dt__JobSpec *, nodes.count)};
+    draft->epoch = next_epoch(pool, nodes);
+    for (size_t i = 0; i < nodes.count; i++) {
+        if (args->independent)
+            launch.specs[i] = job_spec_for(pool, draft, (struct nodes){&nodes.items[i], 1});
+        else
+            launch.specs[i] = i ? launch.specs[0] : job_spec_for(pool, draft, nodes);
+    }
+    nodes_each(nodes, start_node, &launch);
+    if (nodes_report(nodes, err) == 0)
+        return 0;
+    nodes_each(nodes, withdraw, draft->id);
+    return -1;
+}
+
+static bool failed_to_start(const struct cluster_job *job)
+{
+    const Dt__JobStatus *status = job->status;
+    bool ended = status->state >= DT__JOB_STATE__JOB_STOPPING;
+    return ended && (status->attempt == 0 ||
+                     (status->cause && status->cause->kind == DT__FAILURE_KIND__FAILURE_EXEC));
+}
+
+/* Shows setup's output and the barrier's news until the workers have started. */
+static int see_it_start(struct args *args, struct nodes nodes, struct dt_err *err)
+{
+    struct cluster_jobs jobs = jobs_gather(&args->pool, nodes);
+    Dt__LogRequest request = DT__LOG_REQUEST__INIT;
+    request.selection = DT__LOG_SELECTION__LOG_NO_WORKERS;
+    request.until = DT__LOG_UNTIL__UNTIL_STARTED;
+    struct printer *printer =
+        printer_new((struct printer_settings){.output = stderr, .notes = stderr});
+    log_feed_run(jobs, &request, NEVER, printer, err);
+    printer_close(printer);
+    nodes_survey(nodes, false);
+    jobs = jobs_gather(&args->pool, nodes);
+    if (args->json)
+        print_jobs_json(jobs);
+
+    for (size_t i = 0; i < jobs.count; i++) {
+        if (failed_to_start(&jobs.items[i])) {
+            print_jobs(stderr, jobs);
+            return 1;
+        }
+    }
+    if (nodes_report(nodes, err) < 0 || jobs.count == 0)
+        return jobs.count ? -1 : 1;
+    if (!args->json)
+        printf("job %s has started on %zu node%s\n", jobs.items[0].status->id, nodes.count,
+               text_plural(nodes.count));
+    say("`dtrain logs -f` follows it, and `dtrain wait` waits for its end");
+    return 0;
+}
+
+static int deploy(struct args *args, struct dt_err *err)
+{
+    AUTO(cluster_close) struct cluster cluster = {0};
+    AUTO(bundle_close) struct bundle bundle = {.folder_fd = -1};
+    Dt__JobSpec *draft = job_spec_draft(args, &bundle, err);
+    struct nodes nodes;
+    if (!draft || cluster_open(&cluster, args->cluster, args->provider, TO_USE, err) < 0 ||
+        check_size(args, &cluster, &bundle, err) < 0 ||
+        cluster_await(&cluster, args->node, args->barrier_timeout_ms, &nodes, err) < 0 ||
+        make_way(args, nodes, err) < 0)
+        return -1;
+    if (bundle.left_out.count)
+        say("not sent, unless .dtrainignore has !NAME: %.600s",
+            strings_join(&args->pool, &bundle.left_out, ", "));
+    draft->cluster_size = (uint32_t)cluster.nodes.count;
+    if (push_code(nodes, &bundle, err) < 0 || start(args, draft, nodes, err) < 0)
+        return -1;
+    return see_it_start(args, nodes, err);
+}
+
+static const struct option_spec flags[] = {
+    {"replace", 0, OPTION_SWITCH, ARG(replace), NULL, "stop a running job first"},
+    {"independent", 0, OPTION_SWITCH, ARG(independent), NULL, "a separate job on each node"},
+    NODE_FLAG,
+    YES_FLAG,
+    JSON_FLAG,
+    {0},
+};
+
+const struct command deploy_command = {
+    .name = "deploy",
+    .operands = "(--script FILE [-- ARGS] | -- COMMAND...)",
+    .summary = "copy the code to the nodes and start the workers",
+    .example = "dtrain deploy --script train.py -- --steps 200",
+    .flags = job_flags,
+    .more_flags = flags,
+    .takes_command = true,
+    .run = deploy,
+};

@@ -1,0 +1,245 @@
+#include "common/io.h"
+#include "common/text.h"
+#include "coordinator/cli/command.h"
+#include "coordinator/cluster/census.h"
+#include "coordinator/cluster/jobs.h"
+#include "coordinator/cluster/teardown.h"
+#include "coordinator/json.h"
+#include "coordinator/ui/say.h"
+
+struct outcome {
+    struct pool *pool;
+    struct strings destroyed, remaining, folders;
+};
+
+static bool may_hold_results(const struct args *args, const struct node *node)
+{
+    return !args->discard && node->machine.cluster && node->machine.used;
+}
+
+static int stop_machine(struct node *node, void *context, struct dt_err *err)
+{
+    struct provider *provider = context;
+    struct dt_err failure = {.msg = ""};
+    node_disconnect(node);
+    bool stopped = provider->ops->stop(provider, &node->machine, &failure) == 0;
+    dt_err_set(err, err->code, "`dtrain destroy` again, or with --discard to give up its results",
+               "%s, as its results could not be fetched: %s%s%s",
+               stopped ? "stopped but not destroyed" : "still running", err->msg,
+               stopped ? "" : "; stopping it failed too: ", failure.msg);
+    return -1;
+}
+
+/* Returns the nodes that hold nothing of value any more. The others are stopped. */
+static int save_results(const struct args *args, struct cluster *cluster, struct nodes targets,
+                        struct outcome *outcome, struct nodes *doomed, struct dt_err *err)
+{
+    struct pool *pool = &cluster->pool;
+    struct nodes holders = {0}, kept = {0};
+    for (size_t i = 0; i < targets.count; i++)
+        nodes_add(pool, may_hold_results(args, targets.items[i]) ? &holders : doomed,
+                  targets.items[i]);
+    nodes_survey(holders, false);
+    const struct cluster_job *job = jobs_foremost(jobs_gather(pool, holders));
+    if (job && !job_state_is_final(job->state) &&
+        !confirm(
+            args->yes || args->all,
+            pool_printf(pool, "Job %s is still running. Stop it and destroy?", job->status->id)))
+        return dt_fail(err, DT_ECANCELLED, NULL, "nothing was destroyed");
+    teardown_save_results(outcome->pool, holders, args->output, &outcome->folders);
+    for (size_t i = 0; i < holders.count; i++) {
+        struct node *node = holders.items[i];
+        bool stays_anyway = node->machine.provider->destroy_keeps_files;
+        if (node->failed && stays_anyway && node->status)
+            say_warning("%s keeps results that could not be fetched: %s", node_name(pool, node),
+                        node->err.msg);
+        nodes_add(pool, node->failed && !stays_anyway ? &kept : doomed, node);
+    }
+    nodes_each(kept, stop_machine, &cluster->provider);
+    return 0;
+}
+
+static void abandon_if_allowed(const struct args *args, struct provider *provider,
+                               struct node *node)
+{
+    struct dt_err err;
+    if (!node->failed || !provider->ops->abandon)
+        return;
+    if (!args->discard) {
+        dt_err_hint(&node->err, "again when it is back, or with --discard to forget it");
+    } else if (provider->ops->abandon(provider, &node->machine, &err) == 0) {
+        say_warning("%s was forgotten, and its agent may still be running: %s",
+                    node_name(provider->pool, node), node->err.msg);
+        node_forget_route(&node->machine);
+        node->failed = false;
+    }
+}
+
+static int destroy_nodes(const struct args *args, struct cluster *cluster, struct nodes targets,
+                         struct outcome *outcome, struct dt_err *err)
+{
+    struct nodes doomed = {0};
+    if (save_results(args, cluster, targets, outcome, &doomed, err) < 0)
+        return -1;
+    teardown_destroy(&cluster->provider, doomed);
+    for (size_t i = 0; i < doomed.count; i++)
+        abandon_if_allowed(args, &cluster->provider, doomed.items[i]);
+    size_t gone_from_cluster = 0;
+    for (size_t i = 0; i < targets.count; i++) {
+        const struct node *node = targets.items[i];
+        strings_add(outcome->pool, node->failed ? &outcome->remaining : &outcome->destroyed,
+                    pool_string(outcome->pool, node->machine.id));
+        gone_from_cluster += !node->failed && node->machine.cluster &&
+                             text_equal(node->machine.cluster, cluster->name);
+    }
+    const char *own = cluster->record.provider;
+    if (gone_from_cluster == cluster->nodes.count && own &&
+        text_equal(own, cluster->provider.ops->name)) {
+        struct cluster_record emptied = {.provider = own, .destroyed = true};
+        cluster_record_save(cluster->name, &emptied, &(struct dt_err){0});
+    }
+    return nodes_report(targets, err);
+}
+
+/* In this cluster if there is one of that id, and otherwise anywhere at the provider. */
+static struct node *find_by_id(struct cluster *cluster, const char *id, struct dt_err *err)
+{
+    for (size_t i = 0; i < cluster->nodes.count; i++)
+        if (text_equal(cluster->nodes.items[i]->machine.id, id))
+            return cluster->nodes.items[i];
+    for (size_t i = 0; i < cluster->listing.count && !cluster->provider.ops->abandon; i++)
+        if (text_equal(cluster->listing.items[i].id, id))
+            return cluster_borrow(cluster, &cluster->listing.items[i], START_IF_STOPPED);
+    dt_err_set(err, DT_ENOTFOUND, "`dtrain status` shows the ids; --node takes a node's number",
+               "there is no %s machine '%s'", cluster->provider.ops->name, id);
+    return NULL;
+}
+
+static int choose_targets(const struct args *args, struct cluster *cluster, struct nodes *targets,
+                          struct dt_err *err)
+{
+    const struct strings *ids = &args->operands.words;
+    if (ids->count == 0)
+        return cluster->nodes.count ? cluster_select(cluster, args->node, targets, err) : 0;
+    for (size_t i = 0; i < ids->count; i++) {
+        if (strings_contain(&(struct strings){ids->items, i}, ids->items[i]))
+            continue;
+        struct node *node = find_by_id(cluster, ids->items[i], err);
+        if (!node)
+            return -1;
+        nodes_add(&cluster->pool, targets, node);
+    }
+    return 0;
+}
+
+static void name_other_bills(const struct cluster *cluster)
+{
+    AUTO(pool_free) struct pool pool = {0};
+    struct census census = {0};
+    census_add(&pool, &census, cluster->listing);
+    for (const struct tally *tally = census.items; tally < census.items + census.count; tally++)
+        if (tally->cluster && !text_equal(tally->cluster, cluster->name) &&
+            tally->price_per_hour > 0)
+            say("cluster '%s' still bills $%.3f an hour for %zu machine%s", tally->cluster,
+                tally->price_per_hour, tally->ids.count, text_plural(tally->ids.count));
+}
+
+static int destroy_cluster(const struct args *args, const char *name, const char *provider,
+                           struct outcome *outcome, struct dt_err *err)
+{
+    AUTO(cluster_close) struct cluster cluster = {0};
+    if (cluster_open(&cluster, name, provider, TO_USE, err) < 0)
+        return -1;
+    AUTO(io_close) int lock = cluster_lock(cluster.name, err);
+    struct nodes targets = {0};
+    if (lock < 0 || cluster_list(&cluster, START_IF_STOPPED, err) < 0 ||
+        choose_targets(args, &cluster, &targets, err) < 0)
+        return -1;
+    int result = destroy_nodes(args, &cluster, targets, outcome, err);
+    if (!args->all && args->operands.words.count == 0)
+        name_other_bills(&cluster);
+    return result;
+}
+
+static void list_targets(struct pool *pool, const struct census *census)
+{
+    for (const struct tally *tally = census->items; tally < census->items + census->count;
+         tally++) {
+        const char *owner =
+            tally->cluster ? pool_printf(pool, "cluster '%s'", tally->cluster) : "NOT dtrain's";
+        say("  %s, at %s: %s", owner, tally->provider->name, strings_join(pool, &tally->ids, " "));
+    }
+}
+
+static int destroy_all(struct args *args, struct outcome *outcome, struct dt_err *err)
+{
+    struct census census = {0};
+    int result = census_take(&args->pool, args->provider, &census, err);
+    if (census.count == 0)
+        return result;
+    say("destroying:");
+    list_targets(&args->pool, &census);
+    if (!confirm(args->yes, "Destroy all of these?"))
+        return dt_fail(err, DT_ECANCELLED, NULL, "nothing was destroyed");
+    for (const struct tally *tally = census.items; tally < census.items + census.count; tally++) {
+        struct dt_err failure;
+        args->operands.words = tally->ids;
+        if (destroy_cluster(args, tally->cluster, tally->provider->name, outcome, &failure) == 0)
+            continue;
+        if (result < 0)
+            say_error(err);
+        *err = failure;
+        result = -1;
+    }
+    return result;
+}
+
+static void add_texts(cJSON *parent, const char *key, const struct strings *texts)
+{
+    cJSON *array = cJSON_AddArrayToObject(parent, key);
+    for (size_t i = 0; i < texts->count; i++)
+        json_add_text(array, NULL, texts->items[i]);
+}
+
+static int destroy(struct args *args, struct dt_err *err)
+{
+    if ((args->operands.words.count > 0) + args->all + (args->node != EVERY_NODE) > 1)
+        return dt_fail(err, DT_EUSAGE, NULL, "give ids, --node or --all, and not two of them");
+    struct outcome outcome = {.pool = &args->pool};
+    int result = args->all ? destroy_all(args, &outcome, err)
+                           : destroy_cluster(args, args->cluster, args->provider, &outcome, err);
+    if (args->json) {
+        AUTO(json_free) cJSON *json = cJSON_CreateObject();
+        add_texts(json, "destroyed", &outcome.destroyed);
+        add_texts(json, "remaining", &outcome.remaining);
+        add_texts(json, "folders", &outcome.folders);
+        json_print(json);
+    } else if (outcome.destroyed.count) {
+        printf("destroyed %zu node%s\n", outcome.destroyed.count,
+               text_plural(outcome.destroyed.count));
+    } else if (result == 0) {
+        puts("there is nothing to destroy");
+    }
+    return result;
+}
+
+static const struct option_spec flags[] = {
+    {"all", 0, OPTION_SWITCH, ARG(all), NULL, "every machine, even those that are not dtrain's"},
+    {"discard", 0, OPTION_SWITCH, ARG(discard), NULL, "fetch nothing first"},
+    {"output", 'o', OPTION_TEXT, ARG(output), "DIR",
+     "for the results; default: dtrain-results/JOB"},
+    NODE_FLAG,
+    YES_FLAG,
+    JSON_FLAG,
+    {0},
+};
+
+const struct command destroy_command = {
+    .name = "destroy",
+    .operands = "[ID...]",
+    .summary = "fetch the logs and results, then give up the machines",
+    .example = "dtrain destroy",
+    .flags = flags,
+    .most_words = SIZE_MAX,
+    .run = destroy,
+};

@@ -1,0 +1,63 @@
+#include "coordinator/cluster/fetch.h"
+#include "coordinator/cli/command.h"
+#include "coordinator/json.h"
+#include "coordinator/ui/say.h"
+
+static void print_fetched(const struct fetched *fetched, bool as_json)
+{
+    AUTO(json_free) cJSON *json = cJSON_CreateObject();
+    cJSON *folders = cJSON_AddArrayToObject(json, "folders");
+    for (size_t i = 0; i < fetched->folders.count; i++) {
+        json_add_text(folders, NULL, fetched->folders.items[i]);
+        if (!as_json)
+            puts(fetched->folders.items[i]);
+    }
+    json_add_number(json, "files", (double)fetched->files);
+    json_add_number(json, "bytes", (double)fetched->bytes);
+    if (as_json)
+        json_print(json);
+}
+
+static int fetch(struct args *args, struct dt_err *err)
+{
+    const struct strings *words = &args->operands.words;
+    if (words->count == 2 && args->output)
+        return dt_fail(err, DT_EUSAGE, NULL, "give the destination once");
+    struct fetch_request request = {
+        .paths = {words->items, MIN(words->count, 1)},
+        .destination = words->count == 2 ? words->items[1] : args->output,
+    };
+    AUTO(cluster_close) struct cluster cluster = {0};
+    struct nodes nodes;
+    struct fetched fetched = {0};
+    if (open_nodes(args, START_IF_STOPPED, &cluster, &nodes, err) < 0)
+        return -1;
+    nodes_survey(nodes, false);
+    if (fetch_results(&args->pool, nodes, &request, &fetched, err) < 0 ||
+        nodes_report(nodes, err) < 0)
+        return -1;
+    if (fetched.folders.count == 0 && words->count)
+        return dt_fail(err, DT_ENOTFOUND, "`dtrain run ls` shows the workspace",
+                       "no node has a file at %s", words->items[0]);
+    if (fetched.folders.count == 0)
+        say("there are no results to fetch");
+    print_fetched(&fetched, args->json);
+    return 0;
+}
+
+static const struct option_spec flags[] = {
+    {"output", 'o', OPTION_TEXT, ARG(output), "DIR", "as DEST; default: dtrain-results/JOB"},
+    NODE_FLAG,
+    JSON_FLAG,
+    {0},
+};
+
+const struct command fetch_command = {
+    .name = "fetch",
+    .operands = "[PATH] [DEST]",
+    .summary = "copy the job's results, or one path, from the nodes",
+    .example = "dtrain fetch out/model.pt .",
+    .flags = flags,
+    .most_words = 2,
+    .run = fetch,
+};

@@ -1,0 +1,241 @@
+#include "coordinator/cli/job_spec.h"
+
+#include <ctype.h>
+#include <sodium.h>
+#include <stdlib.h>
+#include <string.h>
+#include <strings.h>
+#include <time.h>
+
+#include "common/clock.h"
+#include "common/env.h"
+#include "common/net.h"
+#include "common/text.h"
+#include "common/units.h"
+#include "coordinator/code/env_file.h"
+#include "coordinator/ui/say.h"
+#include "proto/job_state.h"
+#include "proto/stream_link.h"
+
+#define DEFAULT_GRACE_MS SECONDS(30)
+#define LEAST_NODE_TIMEOUT_MS SECONDS(3) /* heartbeats come once a second */
+#define LONGEST_GRACE_MS MINUTES(24 * 60)
+#define VALUE_LIMIT (128 * KIB - 1) /* Linux's, for one argument or variable */
+
+enum {
+    SHORTEST_MASKED = 4,
+    NAME_IN_ID_LIMIT = 32
+};
+
+const struct option_spec job_flags[] = {
+    {"script", 0, OPTION_TEXT, ARG(script), "FILE", "the script that every worker runs"},
+    {"workdir", 0, OPTION_TEXT, ARG(workdir), "DIR", "the code; default: the script's folder"},
+    {"setup", 0, OPTION_TEXT, ARG(setup), "COMMAND", "run on each node before the barrier"},
+    {"force-setup", 0, OPTION_SWITCH, ARG(force_setup), NULL, "run it even if nothing has changed"},
+    {"env", 'e', OPTION_REPEATED, ARG(env), "NAME=VALUE", "set a variable"},
+    {"secret", 0, OPTION_REPEATED, ARG(secrets), "NAME", "pass on this variable, and mask it"},
+    {"env-file", 0, OPTION_REPEATED, ARG(env_files), "FILE", "secrets, as NAME=VALUE lines"},
+    {"results", 0, OPTION_WORDS, ARG(results), "PATH...", "default: what the job wrote"},
+    {"nproc-per-node", 0, OPTION_COUNT, ARG(nproc_per_node), "N",
+     "default: one for each GPU, or 1"},
+    {"max-restarts", 0, OPTION_COUNT, ARG(max_restarts), "N", "after a worker fails; default: 3"},
+    {"grace", 0, OPTION_DURATION, ARG(grace_ms), "DURATION", "between TERM and KILL; default: 30s"},
+    {"barrier-timeout", 0, OPTION_DURATION, ARG(barrier_timeout_ms), "DURATION",
+     "for late nodes and setup; default: 30m"},
+    {"node-timeout", 0, OPTION_DURATION, ARG(node_timeout_ms), "DURATION",
+     "until a silent node is lost; default: 30s"},
+    {"log-limit", 0, OPTION_SIZE, ARG(log_limit), "SIZE", "kept on each node; default: 256M"},
+    {0},
+};
+
+static int check_flags(const struct args *args, struct dt_err *err)
+{
+    if (!args->script && args->operands.after_break.count == 0)
+        return dt_fail(err, DT_EUSAGE, "--script train.py, or -- COMMAND",
+                       "there is nothing to run");
+    if (args->nproc_per_node == 0 || args->nproc_per_node > JOB_WORKER_LIMIT)
+        return dt_fail(err, DT_EUSAGE, NULL, "--nproc-per-node is from 1 to %d", JOB_WORKER_LIMIT);
+    if (args->max_restarts > INT32_MAX)
+        return dt_fail(err, DT_EUSAGE, NULL, "--max-restarts is at most %d", INT32_MAX);
+    if (args->grace_ms > LONGEST_GRACE_MS)
+        return dt_fail(err, DT_EUSAGE, NULL, "--grace is at most 24h");
+    if (args->node_timeout_ms < LEAST_NODE_TIMEOUT_MS)
+        return dt_fail(err, DT_EUSAGE, NULL, "--node-timeout is at least 3s");
+    if (args->barrier_timeout_ms < SECONDS(1))
+        return dt_fail(err, DT_EUSAGE, NULL, "--barrier-timeout is at least 1s");
+    if (args->log_limit < (int64_t)MIB)
+        return dt_fail(err, DT_EUSAGE, NULL, "--log-limit is at least 1M");
+    return 0;
+}
+
+/* An env file holds settings too, and masking "true" or "1000" would spoil the log. */
+static bool is_plain_setting(const char *value)
+{
+    double number;
+    return (strlen(value) < 8 && parse_decimal(value, &number)) || !strcasecmp(value, "true") ||
+           !strcasecmp(value, "false") || !strcasecmp(value, "none");
+}
+
+static int read_secrets(struct args *args, struct strings *secrets, struct strings *masked,
+                        struct dt_err *err)
+{
+    struct pool *pool = &args->pool;
+    for (size_t i = 0; i < args->env_files.count; i++)
+        if (env_file_read(pool, args->env_files.items[i], secrets, err) < 0)
+            return -1;
+    for (size_t i = 0; i < secrets->count; i++) {
+        const char *value = strchr(secrets->items[i], '=') + 1;
+        if (strlen(value) >= SHORTEST_MASKED && !is_plain_setting(value))
+            strings_add(pool, masked, value);
+    }
+    for (size_t i = 0; i < args->secrets.count; i++) {
+        const char *name = args->secrets.items[i], *value = getenv(name);
+        if (!*name || name[env_name_length(name)])
+            return dt_fail(err, DT_EUSAGE, "export NAME=..., then --secret NAME",
+                           "--secret takes a variable's name, and never its value");
+        if (!value)
+            return dt_fail(err, DT_EUSAGE, "export it first", "--secret: %s is not set", name);
+        env_set(pool, secrets, name, "%s", value);
+        if (strlen(value) >= SHORTEST_MASKED)
+            strings_add(pool, masked, value);
+        else
+            say_warning("%s is too short to be masked in logs", name);
+    }
+    return 0;
+}
+
+static int read_variables(struct args *args, Dt__JobSpec *spec, struct dt_err *err)
+{
+    struct strings secrets = {0}, masked = {0}, kept = {0};
+    for (size_t i = 0; i < args->env.count; i++) {
+        const char *assignment = args->env.items[i];
+        size_t length = env_name_length(assignment);
+        if (length == 0 || assignment[length] != '=')
+            return dt_fail(err, DT_EUSAGE, NULL, "--env takes NAME=VALUE, not '%.*s'",
+                           (int)strcspn(assignment, "="), assignment);
+    }
+    if (read_secrets(args, &secrets, &masked, err) < 0)
+        return -1;
+    for (size_t i = 0; i < secrets.count; i++) {
+        const char *name =
+            pool_copy(&args->pool, secrets.items[i], env_name_length(secrets.items[i]));
+        if (strlen(secrets.items[i]) > VALUE_LIMIT)
+            return dt_fail(err, DT_ELIMIT, "send it as a file", "%s is longer than 128 KiB", name);
+        if (!env_get(&args->env, name)) /* the command line overrules a file */
+            strings_add(&args->pool, &kept, secrets.items[i]);
+    }
+    spec->env = args->env.items;
+    spec->n_env = args->env.count;
+    spec->secrets = kept.items;
+    spec->n_secrets = kept.count;
+    spec->masked = masked.items;
+    spec->n_masked = masked.count;
+    return 0;
+}
+
+/* "train" for train.py, whether that is the script or a word of the command. */
+static char *job_name(struct pool *pool, const char *script, const struct strings *command)
+{
+    for (size_t i = 0; !*script && i < command->count; i++) {
+        const char *word = command->items[i];
+        if ((text_ends_with(word, ".py") || text_ends_with(word, ".sh")) && !strpbrk(word, " \n="))
+            script = word;
+    }
+    const char *base = path_base(script), *dot = strrchr(base, '.');
+    size_t length = dot ? (size_t)(dot - base) : strlen(base);
+    return length ? pool_copy(pool, base, MIN(length, 200)) : "job";
+}
+
+static char *job_id(struct pool *pool, const char *name)
+{
+    char *plain = pool_copy(pool, name, strnlen(name, NAME_IN_ID_LIMIT)), date[32];
+    for (char *at = plain; *at; at++)
+        if (!isalnum((unsigned char)*at))
+            *at = at == plain ? 'x' : '_';
+    time_t now = time(NULL);
+    struct tm local;
+    strftime(date, sizeof date, "%Y%m%d-%H%M%S", localtime_r(&now, &local));
+    return pool_printf(pool, "%s-%s-%s", plain, date, text_random_hex(pool, 2));
+}
+
+Dt__JobSpec *job_spec_draft(struct args *args, struct bundle *bundle, struct dt_err *err)
+{
+    struct pool *pool = &args->pool;
+    Dt__JobSpec *spec = NEW_MESSAGE(pool, job_spec);
+    if (check_flags(args, err) < 0 || read_variables(args, spec, err) < 0 ||
+        bundle_gather(pool, args->workdir, args->script, bundle, err) < 0 ||
+        (args->setup && bundle_setup_hash(pool, bundle, args->setup, &spec->setup_hash, err) < 0))
+        return NULL;
+    spec->name = job_name(pool, bundle->script, &args->operands.after_break);
+    spec->id = job_id(pool, spec->name);
+    spec->script = (char *)bundle->script;
+    spec->args = args->operands.after_break.items;
+    spec->n_args = args->operands.after_break.count;
+    spec->setup = args->setup ? (char *)args->setup : "";
+    spec->force_setup = args->force_setup;
+    spec->results = args->results.items;
+    spec->n_results = args->results.count;
+    spec->workers = (uint32_t)MAX(args->nproc_per_node, 0);
+    spec->max_restarts = (uint32_t)args->max_restarts;
+    spec->grace_ms = args->grace_ms < 0 ? DEFAULT_GRACE_MS : args->grace_ms;
+    spec->barrier_timeout_ms = args->barrier_timeout_ms;
+    spec->node_timeout_ms = args->node_timeout_ms;
+    spec->log_limit = (uint64_t)args->log_limit;
+    return spec;
+}
+
+static void add_endpoint(struct pool *pool, Dt__Member *member, const char *host, uint32_t port)
+{
+    for (size_t i = 0; i < member->n_endpoints; i++)
+        if (text_equal(member->endpoints[i]->host, host) && member->endpoints[i]->port == port)
+            return;
+    if (!*host || member->n_endpoints == NET_RACE_LIMIT / 2)
+        return;
+    Dt__Endpoint *endpoint = NEW_MESSAGE(pool, endpoint);
+    endpoint->host = (char *)host;
+    endpoint->port = port;
+    POOL_APPEND(pool, member->endpoints, member->n_endpoints, endpoint);
+}
+
+/* Only the nodes can tell which address works between them, so they get every candidate. */
+static Dt__Member *describe_member(struct pool *pool, const struct node *node)
+{
+    const Dt__StoredRoute *route = node->route;
+    uint32_t port = route->enrolment->stream_port;
+    Dt__Member *member = NEW_MESSAGE(pool, member);
+    member->node_id = route->enrolment->node_id;
+    member->index = node->machine.index;
+    if (node->machine.ssh_route_count) {
+        if (!net_is_loopback(route->enrolment->ssh_address))
+            add_endpoint(pool, member, route->enrolment->ssh_address, port);
+        for (size_t i = 0; i < node->status->n_addresses && i < NET_RACE_LIMIT / 4; i++)
+            add_endpoint(pool, member, node->status->addresses[i], port);
+    }
+    if (route->stream)
+        add_endpoint(pool, member, route->stream->host, route->stream->port);
+    add_endpoint(pool, member, route->enrolment->ssh_address, port);
+    return member;
+}
+
+Dt__JobSpec *job_spec_for(struct pool *pool, const Dt__JobSpec *draft, struct nodes members)
+{
+    Dt__JobSpec *spec = pool_copy(pool, draft, sizeof *draft);
+    spec->key = (ProtobufCBinaryData){STREAM_KEY_BYTES, pool_alloc(pool, STREAM_KEY_BYTES)};
+    randombytes_buf(spec->key.data, spec->key.len);
+    for (size_t i = 0; i < members.count; i++)
+        POOL_APPEND(pool, spec->members, spec->n_members, describe_member(pool, members.items[i]));
+    return spec;
+}
+
+Dt__Epoch *next_epoch(struct pool *pool, struct nodes nodes)
+{
+    Dt__Epoch *epoch = NEW_MESSAGE(pool, epoch);
+    for (size_t i = 0; i < nodes.count; i++) {
+        const Dt__JobStatus *job = nodes.items[i]->status->job;
+        if (job && job->epoch)
+            epoch->counter = MAX(epoch->counter, job->epoch->counter);
+    }
+    epoch->counter++;
+    randombytes_buf(&epoch->nonce, sizeof epoch->nonce);
+    return epoch;
+}

@@ -1,0 +1,77 @@
+#include "common/clock.h"
+#include "coordinator/cli/command.h"
+#include "coordinator/logs/feed.h"
+
+/* A rank is unknown only once every node has said which ranks it runs. */
+static int check_rank(struct nodes nodes, int64_t rank, struct dt_err *err)
+{
+    uint32_t highest = 0;
+    for (size_t i = 0; i < nodes.count; i++) {
+        const Dt__NodeStatus *status = nodes.items[i]->status;
+        if (!status || (status->job && status->job->n_workers == 0))
+            return 0;
+        if (status->job)
+            highest = MAX(highest, status->job->workers[status->job->n_workers - 1]->rank);
+    }
+    if (rank > highest)
+        return dt_fail(err, DT_EUSAGE, "`dtrain ps` lists the ranks",
+                       "there is no rank %lld; the highest is %u", (long long)rank, highest);
+    return 0;
+}
+
+static int logs(struct args *args, struct dt_err *err)
+{
+    if (args->raw && args->json)
+        return dt_fail(err, DT_EUSAGE, NULL, "--raw and --json do not go together");
+    AUTO(cluster_close) struct cluster cluster = {0};
+    struct nodes nodes;
+    struct cluster_jobs jobs;
+    if (open_nodes(args, START_IF_STOPPED, &cluster, &nodes, err) < 0)
+        return -1;
+    make_hurried(nodes);
+    if (jobs_find(&cluster, nodes, &jobs, err) < 0 || check_rank(nodes, args->rank, err) < 0)
+        return -1;
+    for (size_t i = 0; i < nodes.count; i++)
+        nodes.items[i]->hurried = false;
+
+    Dt__LogRequest request = DT__LOG_REQUEST__INIT;
+    request.until = args->follow ? DT__LOG_UNTIL__UNTIL_ENDED : DT__LOG_UNTIL__UNTIL_NOW;
+    request.tail_lines = args->tail < 0 ? 0 : (uint64_t)args->tail + 1;
+    if (args->rank >= 0) {
+        request.selection = DT__LOG_SELECTION__LOG_ONE_RANK;
+        request.rank = (uint32_t)MIN(args->rank, INT32_MAX);
+    }
+    struct printer *printer = printer_new((struct printer_settings){
+        .output = stdout,
+        .notes = stderr,
+        .style = args->raw    ? LOG_RAW
+                 : args->json ? LOG_JSON
+                              : LOG_PREFIXED,
+        .name_nodes = jobs.count > 1,
+        .only_tail = args->tail >= 0,
+        .tail = (size_t)args->tail,
+    });
+    log_feed_run(jobs, &request, NEVER, printer, err);
+    if (!printer_close(printer))
+        return 1;
+    return nodes_report(nodes, err) < 0 ? dt_wrap(err, "the log is incomplete") : 0;
+}
+
+static const struct option_spec flags[] = {
+    {"follow", 'f', OPTION_SWITCH, ARG(follow), NULL, "keep printing until the job ends"},
+    {"rank", 0, OPTION_COUNT, ARG(rank), "R", "only this rank"},
+    {"tail", 0, OPTION_COUNT, ARG(tail), "N", "start with the last N lines"},
+    {"raw", 0, OPTION_SWITCH, ARG(raw), NULL, "the workers' bytes as they were written"},
+    NODE_FLAG,
+    JSON_FLAG,
+    {0},
+};
+
+const struct command logs_command = {
+    .name = "logs",
+    .operands = "",
+    .summary = "print or follow the workers' output",
+    .example = "dtrain logs -f --rank 0",
+    .flags = flags,
+    .run = logs,
+};

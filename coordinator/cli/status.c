@@ -1,0 +1,191 @@
+#include <math.h>
+
+#include "common/clock.h"
+#include "common/text.h"
+#include "common/units.h"
+#include "coordinator/cli/command.h"
+#include "coordinator/cli/report.h"
+#include "coordinator/cluster/census.h"
+#include "coordinator/cluster/shell.h"
+#include "coordinator/ui/say.h"
+#include "coordinator/ui/table.h"
+
+#define WATCH_INTERVAL_MS SECONDS(2)
+
+static const char *in_gib(struct pool *pool, double used_mib, double total_mib)
+{
+    if (!isfinite(total_mib))
+        return "-";
+    return pool_printf(pool, "%s/%.0f GiB", figure(pool, used_mib / 1024, 1, ""), total_mib / 1024);
+}
+
+static const char *bytes(struct pool *pool, double amount)
+{
+    return amount >= 0 && amount < 1e18 ? pool_string(pool, format_size((uint64_t)amount).text)
+                                        : "-";
+}
+
+static void print_nodes(struct pool *pool, struct nodes nodes)
+{
+    struct table table = table_new(pool, "NODE|ID|STATE|GPUS|$/HOUR|SSH");
+    for (size_t i = 0; i < nodes.count; i++) {
+        const struct node *node = nodes.items[i];
+        const char *ssh = shell_suggested_command(pool, &node->machine, node_ssh_route(node));
+        bool tunnelled = node->status && !node->route->calls;
+        table_add(&table, "%u", node->machine.index);
+        table_add(&table, "%s", node->machine.id);
+        table_add(&table, "%s%s", node_state_name(node), tunnelled ? " (tunnel)" : "");
+        table_add(&table, "%s",
+                  figure(pool, node->status ? (double)node->status->n_gpus : NAN, 0, ""));
+        table_add(&table, "%s", figure(pool, node->machine.price_per_hour, 3, ""));
+        table_add(&table, "%s",
+                  ssh ? ssh : pool_printf(pool, "dtrain ssh %u", node->machine.index));
+    }
+    table_print(&table);
+}
+
+static void print_unless_empty(const struct table *table)
+{
+    if (table->cells.count == table->columns)
+        return;
+    putchar('\n');
+    table_print(table);
+}
+
+static void print_gpus(struct pool *pool, struct nodes nodes)
+{
+    struct table table = table_new(pool, "NODE|GPU|NAME|MEMORY|LOAD|TEMP|POWER|HEALTH");
+    for (size_t i = 0; i < nodes.count; i++) {
+        const Dt__NodeStatus *status = nodes.items[i]->status;
+        for (size_t g = 0; status && g < status->n_gpus; g++) {
+            const Dt__Gpu *gpu = status->gpus[g];
+            table_add(&table, "%u", nodes.items[i]->machine.index);
+            table_add(&table, "%u", gpu->index);
+            table_add(&table, "%s", *gpu->name ? gpu->name : "-");
+            table_add(&table, "%s", in_gib(pool, gpu->memory_used_mib, gpu->memory_total_mib));
+            table_add(&table, "%s", figure(pool, gpu->utilization, 0, "%"));
+            table_add(&table, "%s", figure(pool, gpu->temperature_c, 0, " C"));
+            table_add(&table, "%s", figure(pool, gpu->power_w, 0, " W"));
+            table_add(&table, "%s%s%s", gpu->health, *gpu->problem ? ": " : "", gpu->problem);
+        }
+    }
+    print_unless_empty(&table);
+}
+
+static void print_hosts(struct pool *pool, struct nodes nodes)
+{
+    struct table table = table_new(pool, "NODE|CPU|MEMORY|DISK FREE|NET IN/S|NET OUT/S");
+    for (size_t i = 0; i < nodes.count; i++) {
+        const Dt__Host *host = nodes.items[i]->status ? nodes.items[i]->status->host : NULL;
+        if (!host)
+            continue;
+        table_add(&table, "%u", nodes.items[i]->machine.index);
+        table_add(&table, "%s of %u", figure(pool, host->cpu_percent, 0, "%"), host->cpus);
+        table_add(&table, "%s", in_gib(pool, host->memory_used_mib, host->memory_total_mib));
+        table_add(&table, "%s", bytes(pool, host->disk_free_mib * MIB));
+        table_add(&table, "%s", bytes(pool, host->received_bytes_per_s));
+        table_add(&table, "%s", bytes(pool, host->sent_bytes_per_s));
+    }
+    print_unless_empty(&table);
+}
+
+static void print_cluster(struct cluster *cluster)
+{
+    struct pool *pool = &cluster->pool;
+    struct nodes nodes = cluster->nodes;
+    if (nodes.count == 0) {
+        printf("cluster '%s' has no nodes\n", cluster->name);
+        return;
+    }
+    double price = 0;
+    for (size_t i = 0; i < nodes.count; i++)
+        price += nodes.items[i]->machine.price_per_hour;
+    printf("cluster '%s': %zu %s node%s%s\n\n", cluster->name, nodes.count,
+           cluster->provider.ops->name, text_plural(nodes.count),
+           price > 0 ? pool_printf(pool, ", $%.3f an hour", price) : "");
+    print_nodes(pool, nodes);
+    print_gpus(pool, nodes);
+    print_hosts(pool, nodes);
+    struct cluster_jobs jobs = jobs_gather(pool, nodes);
+    fputs(jobs.count ? "\n" : "", stdout);
+    print_jobs(stdout, jobs);
+    for (size_t i = 0; i < nodes.count; i++)
+        if (nodes.items[i]->status && *nodes.items[i]->status->gpu_error)
+            say_warning("%s: %s", node_name(pool, nodes.items[i]),
+                        nodes.items[i]->status->gpu_error);
+    warn_of_silent_nodes(nodes);
+}
+
+static int show_one(const struct args *args, struct dt_err *err)
+{
+    AUTO(cluster_close) struct cluster cluster = {0};
+    if (cluster_open(&cluster, args->cluster, args->provider, TO_USE, err) < 0 ||
+        cluster_list(&cluster, ONLY_LOOK, err) < 0)
+        return -1;
+    make_hurried(cluster.nodes);
+    nodes_survey(cluster.nodes, true);
+    if (args->json) {
+        AUTO(json_free) cJSON *json = cluster_to_json(&cluster);
+        json_print(json);
+        return 0;
+    }
+    if (args->watch && is_terminal(stdout))
+        fputs("\033[H\033[J", stdout);
+    print_cluster(&cluster);
+    return 0;
+}
+
+static int show_all(const struct args *args, struct dt_err *err)
+{
+    AUTO(pool_free) struct pool pool = {0};
+    struct census census = {0};
+    int result = census_take(&pool, args->provider, &census, err);
+    AUTO(json_free) cJSON *json = cJSON_CreateObject();
+    cJSON *clusters = cJSON_AddArrayToObject(json, "clusters");
+    struct table table = table_new(&pool, "CLUSTER|PROVIDER|NODES|$/HOUR");
+    for (const struct tally *tally = census.items; tally < census.items + census.count; tally++) {
+        cJSON *entry = json_add_object(clusters, NULL);
+        json_add_text(entry, "cluster", tally->cluster);
+        json_add_text(entry, "provider", tally->provider->name);
+        json_add_number(entry, "nodes", (double)tally->ids.count);
+        json_add_number(entry, "price_per_hour", tally->price_per_hour);
+        table_add(&table, "%s", tally->cluster ? tally->cluster : "(not dtrain's)");
+        table_add(&table, "%s", tally->provider->name);
+        table_add(&table, "%zu", tally->ids.count);
+        table_add(&table, "%s", figure(&pool, tally->price_per_hour, 3, ""));
+    }
+    if (args->json && result == 0)
+        json_print(json);
+    else if (census.count && !args->json)
+        table_print(&table);
+    else if (result == 0)
+        puts("there are no clusters");
+    return result;
+}
+
+static int status(struct args *args, struct dt_err *err)
+{
+    for (;; clock_sleep(WATCH_INTERVAL_MS)) {
+        int result = args->all ? show_all(args, err) : show_one(args, err);
+        if (!args->watch || (result < 0 && !dt_err_is_transient(err)) || fflush(stdout) != 0)
+            return result;
+        if (result < 0)
+            say_error(err);
+    }
+}
+
+static const struct option_spec flags[] = {
+    {"watch", 'w', OPTION_SWITCH, ARG(watch), NULL, "show it again every few seconds"},
+    {"all", 0, OPTION_SWITCH, ARG(all), NULL, "list every cluster and its cost an hour"},
+    JSON_FLAG,
+    {0},
+};
+
+const struct command status_command = {
+    .name = "status",
+    .operands = "",
+    .summary = "show the nodes, their GPUs and the job",
+    .example = "dtrain status --watch",
+    .flags = flags,
+    .run = status,
+};

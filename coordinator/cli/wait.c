@@ -1,0 +1,99 @@
+#include "common/clock.h"
+#include "common/units.h"
+#include "coordinator/cli/command.h"
+#include "coordinator/cli/report.h"
+#include "coordinator/logs/feed.h"
+#include "coordinator/ui/say.h"
+
+static bool is_in_a_job(const struct node *node, struct cluster_jobs jobs)
+{
+    for (const struct cluster_job *job = jobs.items; job < jobs.items + jobs.count; job++)
+        for (size_t i = 0; i < job->nodes.count; i++)
+            if (job->nodes.items[i] == node)
+                return true;
+    return false;
+}
+
+/* A node that gave no answer may have had a job of its own, unless it is known as a member. */
+static int check_all_accounted_for(struct nodes nodes, struct cluster_jobs jobs, struct dt_err *err)
+{
+    size_t members = 0;
+    for (size_t i = 0; i < jobs.count; i++)
+        members += jobs.items[i].status->n_member_ids;
+    for (size_t i = 0; i < nodes.count && members < nodes.count; i++)
+        if (nodes.items[i]->failed && !is_in_a_job(nodes.items[i], jobs))
+            return nodes_report(nodes, err);
+    warn_of_silent_nodes(nodes);
+    return 0;
+}
+
+static int survey_unless_lost(struct node *node, void *context, struct dt_err *err)
+{
+    (void)context;
+    node->status = NULL;
+    return node->failed ? -1 : node_survey(node, false, err);
+}
+
+static int follow_to_the_end(const struct args *args, struct cluster_jobs jobs, struct dt_err *err)
+{
+    say("waiting for job %s; Ctrl-C leaves it running", jobs_foremost(jobs)->status->id);
+    Dt__LogRequest request = DT__LOG_REQUEST__INIT;
+    request.selection = DT__LOG_SELECTION__LOG_NOTES;
+    request.until = DT__LOG_UNTIL__UNTIL_ENDED;
+    struct printer *printer =
+        printer_new((struct printer_settings){.output = stderr, .notes = stderr});
+    int64_t deadline = args->timeout_ms < 0 ? NEVER : clock_after(args->timeout_ms);
+    int result = log_feed_run(jobs, &request, deadline, printer, err);
+    printer_close(printer);
+    if (result < 0)
+        return dt_fail(err, DT_ETIMEOUT, "`dtrain ps` shows what it is doing",
+                       "the job has not ended after %s", format_duration(args->timeout_ms).text);
+    return 0;
+}
+
+static int wait_for_jobs(struct args *args, struct dt_err *err)
+{
+    AUTO(cluster_close) struct cluster cluster = {0};
+    struct nodes nodes;
+    struct cluster_jobs jobs;
+    if (open_nodes(args, START_IF_STOPPED, &cluster, &nodes, err) < 0 ||
+        jobs_find(&cluster, nodes, &jobs, err) < 0)
+        return -1;
+    const struct cluster_job *foremost = jobs_foremost(jobs);
+    if (!job_state_is_final(foremost->state)) {
+        const char *awaited = foremost->status->id;
+        if (follow_to_the_end(args, jobs, err) < 0)
+            return -1;
+        nodes_each(nodes, survey_unless_lost, NULL);
+        jobs = jobs_gather(&cluster.pool, nodes);
+        foremost = jobs_foremost(jobs);
+        if (!foremost)
+            return nodes_report(nodes, err) < 0 ? -1 : 1;
+        if (!job_state_is_final(foremost->state))
+            return dt_fail(err, DT_ESTATE, "`dtrain wait` again", "job %s was replaced by %s",
+                           awaited, foremost->status->id);
+    }
+    if (args->json)
+        print_jobs_json(jobs);
+    else
+        print_jobs(foremost->state == DT__JOB_STATE__JOB_FAILED ? stderr : stdout, jobs);
+    if (check_all_accounted_for(nodes, jobs, err) < 0)
+        return -1;
+    return job_exit_code(foremost);
+}
+
+static const struct option_spec flags[] = {
+    {"timeout", 0, OPTION_DURATION, ARG(timeout_ms), "DURATION", "give up after this long"},
+    NODE_FLAG,
+    JSON_FLAG,
+    {0},
+};
+
+const struct command wait_command = {
+    .name = "wait",
+    .operands = "",
+    .summary = "wait for the job, and exit with its code",
+    .example = "dtrain wait && dtrain fetch",
+    .flags = flags,
+    .run = wait_for_jobs,
+};

@@ -1,0 +1,49 @@
+#include "coordinator/cluster/census.h"
+
+#include "common/text.h"
+#include "coordinator/home.h"
+
+static bool belongs(const struct machine *machine, const struct tally *tally)
+{
+    if (machine->provider != tally->provider || !machine->cluster != !tally->cluster)
+        return false;
+    return !machine->cluster || text_equal(machine->cluster, tally->cluster);
+}
+
+void census_add(struct pool *pool, struct census *census, struct machines machines)
+{
+    for (size_t i = 0; i < machines.count; i++) {
+        const struct machine *machine = &machines.items[i];
+        size_t at = 0;
+        while (at < census->count && !belongs(machine, &census->items[at]))
+            at++;
+        if (at == census->count)
+            POOL_APPEND(pool, census->items, census->count,
+                        ((struct tally){machine->provider, machine->cluster, {0}, 0}));
+        strings_add(pool, &census->items[at].ids, machine->id);
+        census->items[at].price_per_hour += machine->price_per_hour;
+    }
+}
+
+int census_take(struct pool *pool, const char *only_provider, struct census *census,
+                struct dt_err *err)
+{
+    const struct provider_ops *only = only_provider ? provider_find(only_provider, err) : NULL;
+    if ((only_provider && !only) || home_check(err) < 0)
+        return -1;
+    int result = 0;
+    for (const struct provider_ops *const *ops = all_providers; *ops; ops++) {
+        struct provider provider = {.ops = *ops, .pool = pool};
+        struct machines machines = {0};
+        struct dt_err failure;
+        if (only && *ops != only)
+            continue;
+        if ((*ops)->list(&provider, &machines, &failure) == 0) {
+            census_add(pool, census, machines);
+        } else {
+            *err = failure;
+            result = dt_wrap(err, "listing %s machines", (*ops)->name);
+        }
+    }
+    return result;
+}

@@ -1,0 +1,167 @@
+#include "coordinator/cluster/cluster.h"
+
+#include <stdlib.h>
+
+#include "common/env.h"
+#include "common/text.h"
+#include "common/thread.h"
+#include "coordinator/ui/say.h"
+
+static const char *choose_provider(const struct cluster_record *record,
+                                   enum cluster_purpose purpose)
+{
+    if (env_own("DTRAIN_PROVIDER"))
+        return env_own("DTRAIN_PROVIDER");
+    bool has_own = record->provider && (!record->destroyed || purpose == TO_USE);
+    return has_own ? record->provider : all_providers[0]->name;
+}
+
+int cluster_open(struct cluster *cluster, const char *name, const char *provider,
+                 enum cluster_purpose purpose, struct dt_err *err)
+{
+    name = name ? name : env_own("DTRAIN_CLUSTER");
+    cluster->name = name ? name : "default";
+    if (!text_is_name(cluster->name, CLUSTER_NAME_LIMIT))
+        return dt_fail(err, DT_EUSAGE, NULL,
+                       "'%s' cannot name a cluster: use up to %d letters, digits, '-', '_' and '.'",
+                       cluster->name, CLUSTER_NAME_LIMIT);
+    if (home_check(err) < 0 ||
+        cluster_record_load(&cluster->pool, cluster->name, &cluster->record, err) < 0)
+        return -1;
+    cluster->provider.pool = &cluster->pool;
+    cluster->provider.ops =
+        provider_find(provider ? provider : choose_provider(&cluster->record, purpose), err);
+    return cluster->provider.ops ? 0 : -1;
+}
+
+static void free_nodes(struct cluster *cluster)
+{
+    for (size_t i = 0; i < cluster->borrowed.count; i++)
+        node_free(cluster->borrowed.items[i]);
+    cluster->nodes = cluster->borrowed = (struct nodes){0};
+}
+
+struct node *cluster_borrow(struct cluster *cluster, const struct machine *machine,
+                            enum effort effort)
+{
+    struct node *node = POOL_NEW(&cluster->pool, struct node, 1);
+    node_init(node, machine);
+    node->effort = effort;
+    nodes_add(&cluster->pool, &cluster->borrowed, node);
+    return node;
+}
+
+static int compare_indexes(const void *left, const void *right)
+{
+    uint32_t a = (*(struct node *const *)left)->machine.index;
+    uint32_t b = (*(struct node *const *)right)->machine.index;
+    return (a > b) - (a < b);
+}
+
+int cluster_list(struct cluster *cluster, enum effort effort, struct dt_err *err)
+{
+    struct machines listing = {0};
+    if (cluster->provider.ops->list(&cluster->provider, &listing, err) < 0)
+        return dt_wrap(err, "listing %s machines", cluster->provider.ops->name);
+    free_nodes(cluster);
+    cluster->listing = listing;
+    for (size_t i = 0; i < listing.count; i++) {
+        const struct machine *machine = &listing.items[i];
+        if (machine->cluster && text_equal(machine->cluster, cluster->name))
+            nodes_add(&cluster->pool, &cluster->nodes, cluster_borrow(cluster, machine, effort));
+    }
+    if (cluster->nodes.count)
+        qsort(cluster->nodes.items, cluster->nodes.count, sizeof(struct node *), compare_indexes);
+    return 0;
+}
+
+void cluster_close(struct cluster *cluster)
+{
+    free_nodes(cluster);
+    pool_free(&cluster->pool);
+}
+
+int cluster_select(struct cluster *cluster, int64_t index, struct nodes *selected,
+                   struct dt_err *err)
+{
+    if (cluster->nodes.count == 0)
+        return dt_fail(err, DT_ENOTFOUND,
+                       "`dtrain rent`, or `dtrain status --all` for other clusters",
+                       "cluster '%s' has no nodes", cluster->name);
+    *selected = (struct nodes){0};
+    for (size_t i = 0; i < cluster->nodes.count; i++)
+        if (index == EVERY_NODE || cluster->nodes.items[i]->machine.index == index)
+            nodes_add(&cluster->pool, selected, cluster->nodes.items[i]);
+    if (selected->count == 0)
+        return dt_fail(err, DT_EUSAGE, "`dtrain status` lists the nodes",
+                       "cluster '%s' has no node %lld", cluster->name, (long long)index);
+    return 0;
+}
+
+void nodes_add(struct pool *pool, struct nodes *nodes, struct node *node)
+{
+    POOL_APPEND(pool, nodes->items, nodes->count, node);
+}
+
+struct errand {
+    struct node *node;
+    int (*work)(struct node *, void *, struct dt_err *);
+    void *context;
+    pthread_t thread;
+};
+
+static void *run_errand(void *argument)
+{
+    struct errand *errand = argument;
+    errand->node->failed = errand->work(errand->node, errand->context, &errand->node->err) < 0;
+    return NULL;
+}
+
+size_t nodes_each(struct nodes nodes, int (*work)(struct node *, void *context, struct dt_err *),
+                  void *context)
+{
+    AUTO(pool_free) struct pool pool = {0};
+    struct errand *errands = POOL_NEW(&pool, struct errand, nodes.count);
+    for (size_t i = 0; i < nodes.count; i++) {
+        errands[i] = (struct errand){.node = nodes.items[i], .work = work, .context = context};
+        errands[i].thread = thread_start(run_errand, &errands[i]);
+    }
+    size_t failures = 0;
+    for (size_t i = 0; i < nodes.count; i++) {
+        pthread_join(errands[i].thread, NULL);
+        failures += nodes.items[i]->failed;
+    }
+    return failures;
+}
+
+static int survey(struct node *node, void *hardware, struct dt_err *err)
+{
+    return node_survey(node, *(bool *)hardware, err);
+}
+
+size_t nodes_survey(struct nodes nodes, bool hardware)
+{
+    return nodes_each(nodes, survey, &hardware);
+}
+
+const char *node_name(struct pool *pool, const struct node *node)
+{
+    if (node->machine.ssh_route_count == 0 && node->machine.state == MACHINE_RUNNING)
+        return pool_printf(pool, "node %u", node->machine.index);
+    return pool_printf(pool, "node %u (%s)", node->machine.index, node->machine.id);
+}
+
+int nodes_report(struct nodes nodes, struct dt_err *err)
+{
+    AUTO(pool_free) struct pool pool = {0};
+    int result = 0;
+    for (size_t i = 0; i < nodes.count; i++) {
+        if (!nodes.items[i]->failed)
+            continue;
+        if (result < 0)
+            say_error(err);
+        *err = nodes.items[i]->err;
+        result = dt_wrap(err, "%s", node_name(&pool, nodes.items[i]));
+    }
+    return result;
+}

@@ -1,0 +1,318 @@
+#include "coordinator/cluster/fetch.h"
+
+#include <fcntl.h>
+#include <unistd.h>
+
+#include "common/clock.h"
+#include "common/io.h"
+#include "common/text.h"
+#include "common/units.h"
+#include "coordinator/logs/feed.h"
+#include "coordinator/ui/progress.h"
+#include "coordinator/ui/say.h"
+#include "proto/file_receive.h"
+
+#define RESULTS_FOLDER "dtrain-results"
+#define MERGED_LOG "all-ranks.log"
+
+/* One node's part. */
+struct haul {
+    struct node *node;
+    struct file_list listed;
+    Dt__ResultsSummary *summary;
+    struct file_list firsts;  /* it is the lowest node with these names */
+    struct file_list repeats; /* these go under `own_folder`, if they differ */
+    const char *own_folder;
+    bool apart; /* all of its files go under `own_folder` */
+    struct strings notes;
+};
+
+struct fetch {
+    struct pool *pool;
+    const struct fetch_request *request;
+    struct nodes nodes; /* of one job */
+    struct haul *hauls;
+    int root_fd;
+    bool repeats_now;
+    struct progress progress;
+};
+
+static struct haul *haul_of(const struct fetch *fetch, const struct node *node)
+{
+    struct haul *haul = fetch->hauls;
+    while (haul->node != node)
+        haul++;
+    return haul;
+}
+
+static int list_once(struct node *node, struct link *link, void *context, struct dt_err *err)
+{
+    const struct fetch *fetch = context;
+    struct haul *haul = haul_of(fetch, node);
+    Dt__ResultsRequest request = DT__RESULTS_REQUEST__INIT;
+    request.paths = fetch->request->paths.items;
+    request.n_paths = fetch->request->paths.count;
+    AUTO(rpc_call_free) struct rpc_call call = {0};
+    haul->listed = (struct file_list){0};
+    if (rpc_begin(&call, link, "ListResults", &request, clock_after(MINUTES(10)), err) < 0 ||
+        file_list_receive(&call, &node->pool, &haul->listed, &haul->summary, err) < 0)
+        return -1;
+    file_list_sort(&haul->listed);
+    return rpc_finish(&call, err);
+}
+
+static int list_node(struct node *node, void *context, struct dt_err *err)
+{
+    return node_try(node, STREAM_PORT, list_once, context, err) < 0
+               ? dt_wrap(err, "listing results")
+               : 0;
+}
+
+/* Returns how many bytes there are, counting a name that several nodes have once for each. */
+static uint64_t divide_names(struct fetch *fetch, size_t *files)
+{
+    uint64_t bytes = 0;
+    for (size_t i = 0; i < fetch->nodes.count; i++) {
+        struct haul *haul = &fetch->hauls[i];
+        if (haul->node->failed)
+            haul->listed.count = 0;
+        for (size_t f = 0; f < haul->listed.count; f++) {
+            Dt__File *file = haul->listed.files[f];
+            const Dt__File *lower = NULL;
+            for (size_t other = 0; other < i && !haul->apart && !lower; other++)
+                lower = file_list_find(&fetch->hauls[other].listed, file->path);
+            if (lower && lower->kind == file->kind && file->kind != DT__FILE_KIND__FILE_REGULAR &&
+                text_equal(lower->target, file->target))
+                continue;
+            file_list_add(fetch->pool, lower ? &haul->repeats : &haul->firsts, file);
+            *files += file->kind != DT__FILE_KIND__FILE_FOLDER;
+            bytes += file->size;
+        }
+    }
+    return bytes;
+}
+
+/* Makes folders and links, and picks the files that are not here already. */
+static int choose_wanted(struct fetch *fetch, struct file_sink *sink, const struct file_list *files,
+                         struct file_list *wanted, struct dt_err *err)
+{
+    for (size_t i = 0; i < files->count; i++) {
+        Dt__File *file = files->files[i];
+        struct stat here;
+        file->hash.len = 0;
+        if (file->kind != DT__FILE_KIND__FILE_REGULAR) {
+            if (file_sink_make(sink, file, err) < 0)
+                return -1;
+            continue;
+        }
+        if (fstatat(fetch->root_fd, path_join(sink->pool, sink->prefix, file->path), &here,
+                    AT_SYMLINK_NOFOLLOW) == 0 &&
+            file_matches(file, &here))
+            continue;
+        if (fetch->repeats_now &&
+            fstatat(fetch->root_fd, file->path, &here, AT_SYMLINK_NOFOLLOW) == 0 &&
+            (uint64_t)here.st_size == file->size &&
+            file_hash(sink->pool, fetch->root_fd, file->path, &(struct life_sign){0}, &file->hash,
+                      err) < 0)
+            return -1;
+        file_list_add(sink->pool, wanted, file);
+    }
+    return 0;
+}
+
+static int read_once(struct node *node, struct link *link, void *context, struct dt_err *err)
+{
+    struct fetch *fetch = context;
+    struct haul *haul = haul_of(fetch, node);
+    struct file_sink sink = {
+        .root_fd = fetch->root_fd,
+        .prefix = fetch->repeats_now || haul->apart ? haul->own_folder : "",
+        .untrusted = true,
+        .durable = true,
+        .meter = {progress_advance, &fetch->progress},
+        .pool = &node->pool,
+    };
+    struct file_list wanted = {0};
+    AUTO(rpc_call_free) struct rpc_call call = {0};
+    if (choose_wanted(fetch, &sink, fetch->repeats_now ? &haul->repeats : &haul->firsts, &wanted,
+                      err) < 0 ||
+        rpc_begin(&call, link, "ReadFiles", NULL, NEVER, err) < 0 ||
+        file_list_send(&call, &wanted, NULL, err) < 0 ||
+        file_receive_all(&call, &sink, &wanted, err) < 0)
+        return -1;
+    strings_add_all(&node->pool, &haul->notes, sink.notes.items, sink.notes.count);
+    return rpc_finish(&call, err);
+}
+
+static int read_node(struct node *node, void *context, struct dt_err *err)
+{
+    if (node->failed)
+        return -1;
+    return node_try(node, STREAM_PORT, read_once, context, err) < 0 ? dt_wrap(err, "fetching") : 0;
+}
+
+static int confirm_node(struct node *node, void *context, struct dt_err *err)
+{
+    if (node->failed)
+        return -1;
+    Dt__ResultsReceipt receipt = DT__RESULTS_RECEIPT__INIT;
+    receipt.listed_at = haul_of(context, node)->summary->listed_at;
+    return node_call(node, "ConfirmResults", &receipt, node->patience_ms, err) ? 0 : -1;
+}
+
+static int save_merged_log(struct fetch *fetch, struct dt_err *err)
+{
+    struct nodes answering = {0};
+    for (size_t i = 0; i < fetch->nodes.count; i++)
+        if (!fetch->nodes.items[i]->failed)
+            nodes_add(fetch->pool, &answering, fetch->nodes.items[i]);
+    struct cluster_jobs jobs = jobs_gather(fetch->pool, answering);
+    if (jobs.count == 0)
+        return 0;
+    /* A node may have sent a link of this name. */
+    unlinkat(fetch->root_fd, MERGED_LOG, 0);
+    int fd = openat(fetch->root_fd, MERGED_LOG, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
+    FILE *file = fd < 0 ? NULL : fdopen(fd, "w");
+    if (!file)
+        return dt_fail_errno(err, "cannot write " MERGED_LOG);
+    struct printer *printer = printer_new(
+        (struct printer_settings){.output = file, .notes = file, .name_nodes = jobs.count > 1});
+    log_feed_run(jobs, &(Dt__LogRequest)DT__LOG_REQUEST__INIT, NEVER, printer, err);
+    bool written = printer_close(printer);
+    return fclose(file) == 0 && written ? 0 : dt_fail_errno(err, "cannot write " MERGED_LOG);
+}
+
+static void tell_what_stays(const struct fetch *fetch)
+{
+    struct strings left_out = {0};
+    for (const struct haul *haul = fetch->hauls; haul < fetch->hauls + fetch->nodes.count; haul++) {
+        for (size_t i = 0; i < haul->notes.count; i++)
+            say_warning("node %u: %s", haul->node->machine.index, haul->notes.items[i]);
+        for (size_t i = 0; haul->summary && i < haul->summary->n_left_out; i++)
+            if (left_out.count < 100 && !strings_contain(&left_out, haul->summary->left_out[i]))
+                strings_add(fetch->pool, &left_out, haul->summary->left_out[i]);
+    }
+    if (left_out.count)
+        say("not fetched unless named: %s", strings_join(fetch->pool, &left_out, ", "));
+}
+
+/* The first path that was asked for and that no node has. */
+static const char *find_missing(const struct fetch *fetch)
+{
+    const Dt__ResultsSummary *first = fetch->hauls[0].summary;
+    for (size_t i = 0; first && i < first->n_missing; i++) {
+        bool everywhere = true;
+        for (size_t n = 1; n < fetch->nodes.count; n++) {
+            const Dt__ResultsSummary *other = fetch->hauls[n].summary;
+            everywhere = everywhere && other &&
+                         strings_contain(&(struct strings){other->missing, other->n_missing},
+                                         first->missing[i]);
+        }
+        if (everywhere)
+            return first->missing[i];
+    }
+    return NULL;
+}
+
+static int open_destination(const char *folder, struct dt_err *err)
+{
+    AUTO(pool_free) struct pool pool = {0};
+    bool is_new = !file_exists(folder);
+    if (folder_make(folder, 0777, err) < 0)
+        return -1;
+    const char *real = path_real(&pool, folder);
+    if (is_new && real) /* so that the next deploy does not send it back as code */
+        home_list_add("fetched", real);
+    int fd = open(folder, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    return fd < 0 ? dt_fail_errno(err, "cannot open %s", folder) : fd;
+}
+
+static int copy_all(struct fetch *fetch, const char *folder, uint64_t bytes, struct dt_err *err)
+{
+    AUTO(io_close) int root_fd = fetch->root_fd = open_destination(folder, err);
+    if (root_fd < 0)
+        return -1;
+    progress_begin(&fetch->progress, "fetching");
+    progress_expect(&fetch->progress, bytes);
+    nodes_each(fetch->nodes, read_node, fetch);
+    fetch->repeats_now = true;
+    nodes_each(fetch->nodes, read_node, fetch);
+    progress_end(&fetch->progress);
+    tell_what_stays(fetch);
+    if (fetch->request->paths.count)
+        return 0;
+    if (save_merged_log(fetch, err) < 0)
+        return -1;
+    nodes_each(fetch->nodes, confirm_node, fetch);
+    return 0;
+}
+
+static bool all_held(const struct fetch *fetch)
+{
+    for (const struct haul *haul = fetch->hauls; haul < fetch->hauls + fetch->nodes.count; haul++)
+        if (!haul->node->failed && !haul->summary->all_held)
+            return false;
+    return true;
+}
+
+static const char *run_name(struct pool *pool, const struct node *node)
+{
+    const Dt__JobStatus *job = node->status->job;
+    if (job && text_is_name(job->id, 64))
+        return job->id;
+    return pool_printf(pool, "%s-%s", node->machine.cluster, node_id(node));
+}
+
+static int fetch_one_job(struct fetch *fetch, bool several_nodes, struct fetched *fetched,
+                         struct dt_err *err)
+{
+    struct pool *pool = fetch->pool;
+    const struct fetch_request *request = fetch->request;
+    fetch->hauls = POOL_NEW(pool, struct haul, fetch->nodes.count);
+    for (size_t i = 0; i < fetch->nodes.count; i++) {
+        struct node *node = fetch->hauls[i].node = fetch->nodes.items[i];
+        fetch->hauls[i].own_folder = pool_printf(pool, "node-%u", node->machine.index);
+        fetch->hauls[i].apart =
+            several_nodes && (!node->status->job || node->status->job->n_member_ids == 1);
+    }
+    if (nodes_each(fetch->nodes, list_node, fetch) == fetch->nodes.count ||
+        (request->unless_held && all_held(fetch)))
+        return 0;
+    size_t files = 0;
+    uint64_t bytes = divide_names(fetch, &files);
+    const char *missing = find_missing(fetch);
+    if (missing && request->paths.count == 0)
+        say_warning("no node has the result %s", missing);
+    if (files == 0 && (request->paths.count || !fetch->nodes.items[0]->status->job))
+        return 0;
+
+    const char *folder = request->destination;
+    if (!folder)
+        folder = path_join(pool, RESULTS_FOLDER, run_name(pool, fetch->nodes.items[0]));
+    say("fetching %zu file%s, %s, into %s", files, text_plural(files), format_size(bytes).text,
+        folder);
+    if (!strings_contain(&fetched->folders, folder))
+        strings_add(pool, &fetched->folders, folder);
+    fetched->files += files;
+    fetched->bytes += bytes;
+    return copy_all(fetch, folder, bytes, err);
+}
+
+int fetch_results(struct pool *pool, struct nodes nodes, const struct fetch_request *request,
+                  struct fetched *fetched, struct dt_err *err)
+{
+    struct strings runs_done = {0};
+    for (size_t first = 0; first < nodes.count; first++) {
+        const char *run = nodes.items[first]->status ? run_name(pool, nodes.items[first]) : NULL;
+        if (!run || strings_contain(&runs_done, run))
+            continue;
+        strings_add(pool, &runs_done, run);
+        struct fetch fetch = {.pool = pool, .request = request};
+        for (size_t i = first; i < nodes.count; i++)
+            if (nodes.items[i]->status && text_equal(run_name(pool, nodes.items[i]), run))
+                nodes_add(pool, &fetch.nodes, nodes.items[i]);
+        if (fetch_one_job(&fetch, nodes.count > 1, fetched, err) < 0)
+            return -1;
+    }
+    return 0;
+}

@@ -1,0 +1,25 @@
+/* Copying results back.
+ *
+ * The nodes of one job share a folder, so that shards written by different nodes come together.
+ * Where two hold different files of one name, the lower node's keeps the name and the other's goes
+ * under node-N/. Jobs that ran alone on one of several nodes go under node-N/ whole. */
+#pragma once
+
+#include "coordinator/cluster/cluster.h"
+
+struct fetch_request {
+    struct strings paths;    /* none: the job's results, and its merged log */
+    const char *destination; /* NULL: a folder for each job under ./dtrain-results */
+    bool unless_held;        /* skip a job whose results have been fetched and not changed since */
+};
+
+struct fetched {
+    struct strings folders;
+    size_t files;
+    uint64_t bytes;
+};
+
+/* The nodes must have been surveyed. Sets `failed` on those whose files did not all arrive, and
+ * fails outright only for what concerns no one node. */
+int fetch_results(struct pool *pool, struct nodes nodes, const struct fetch_request *request,
+                  struct fetched *fetched, struct dt_err *err);

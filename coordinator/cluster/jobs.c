@@ -1,0 +1,141 @@
+#include "coordinator/cluster/jobs.h"
+
+#include "common/clock.h"
+#include "common/text.h"
+#include "common/units.h"
+#include "coordinator/ui/say.h"
+
+#define STOP_MARGIN_MS SECONDS(20)
+
+static const Dt__JobStatus *job_of(const struct node *node)
+{
+    const Dt__JobStatus *job = node->status ? node->status->job : NULL;
+    return job && job->n_member_ids && text_is_name(job->id, 64) ? job : NULL;
+}
+
+bool node_has_active_job(const struct node *node)
+{
+    return job_of(node) && !job_state_is_final(job_of(node)->state);
+}
+
+/* The jobs of an independent deploy share an id, and each has its own lead. */
+static bool same_job(const Dt__JobStatus *left, const Dt__JobStatus *right)
+{
+    return left && text_equal(left->id, right->id) &&
+           text_equal(left->member_ids[0], right->member_ids[0]);
+}
+
+/* Returns false if the job is superseded. */
+static bool fill_in(struct pool *pool, struct cluster_job *job, struct nodes surveyed)
+{
+    struct strings members = {job->status->member_ids, job->status->n_member_ids};
+    bool active = false, moved_on = false;
+    for (size_t i = 0; i < surveyed.count; i++) {
+        struct node *node = surveyed.items[i];
+        const Dt__JobStatus *own = job_of(node);
+        if (!same_job(own, job->status) && !strings_contain(&members, node_id(node)))
+            continue;
+        if (node->status && !same_job(own, job->status)) {
+            moved_on |= own && epoch_compare(own->epoch, job->status->epoch) > 0;
+            continue;
+        }
+        nodes_add(pool, &job->nodes, node);
+        active |= node_has_active_job(node);
+        if (own && text_equal(node_id(node), members.items[0]))
+            job->status = own;
+    }
+    job->state = job->status->state;
+    if (active && job_state_is_final(job->state))
+        job->state = DT__JOB_STATE__JOB_STOPPING;
+    return active || !moved_on;
+}
+
+struct cluster_jobs jobs_gather(struct pool *pool, struct nodes surveyed)
+{
+    struct cluster_jobs jobs = {0};
+    for (size_t i = 0; i < surveyed.count; i++) {
+        struct cluster_job job = {.status = job_of(surveyed.items[i])};
+        bool seen = !job.status;
+        for (size_t earlier = 0; earlier < i && !seen; earlier++)
+            seen = same_job(job_of(surveyed.items[earlier]), job.status);
+        if (!seen && fill_in(pool, &job, surveyed))
+            POOL_APPEND(pool, jobs.items, jobs.count, job);
+    }
+    return jobs;
+}
+
+int jobs_find(struct cluster *cluster, struct nodes nodes, struct cluster_jobs *jobs,
+              struct dt_err *err)
+{
+    nodes_survey(nodes, false);
+    *jobs = jobs_gather(&cluster->pool, nodes);
+    if (jobs->count)
+        return 0;
+    if (nodes_report(nodes, err) < 0)
+        return -1;
+    return dt_fail(err, DT_ENOTFOUND, "dtrain deploy --script train.py",
+                   "nothing has been deployed to %s",
+                   nodes.count == 1 ? "that node" : "this cluster");
+}
+
+static int urgency(Dt__JobState state)
+{
+    switch (state) {
+    case DT__JOB_STATE__JOB_SUCCEEDED:
+        return 0;
+    case DT__JOB_STATE__JOB_STOPPED:
+        return 1;
+    case DT__JOB_STATE__JOB_FAILED:
+        return 2;
+    case DT__JOB_STATE__JOB_RUNNING:
+        return 4;
+    default:
+        return 3;
+    }
+}
+
+const struct cluster_job *jobs_foremost(struct cluster_jobs jobs)
+{
+    const struct cluster_job *foremost = NULL;
+    for (size_t i = 0; i < jobs.count; i++)
+        if (!foremost || urgency(jobs.items[i].state) > urgency(foremost->state))
+            foremost = &jobs.items[i];
+    return foremost;
+}
+
+int job_exit_code(const struct cluster_job *ended)
+{
+    int code = ended->status->exit_code & 0xff;
+    return ended->status->state == DT__JOB_STATE__JOB_SUCCEEDED ? 0 : MAX(code, 1);
+}
+
+static int64_t grace_for(const struct node *node, int64_t asked)
+{
+    return asked >= 0 ? asked : MIN(MAX(job_of(node)->grace_ms, 0), MINUTES(24 * 60));
+}
+
+static int stop_node(struct node *node, void *grace_ms, struct dt_err *err)
+{
+    if (!node->status)
+        return -1; /* `err` still says why the survey failed */
+    if (!node_has_active_job(node))
+        return 0;
+    Dt__StopRequest request = DT__STOP_REQUEST__INIT;
+    request.job_id = job_of(node)->id;
+    request.grace_ms = *(int64_t *)grace_ms;
+    int64_t timeout_ms = grace_for(node, request.grace_ms) + STOP_MARGIN_MS;
+    return node_call(node, "StopJob", &request, timeout_ms, err) ? node_survey(node, false, err)
+                                                                 : -1;
+}
+
+size_t jobs_stop(struct nodes nodes, int64_t grace_ms)
+{
+    for (size_t i = 0; i < nodes.count; i++) {
+        if (node_has_active_job(nodes.items[i])) {
+            say("stopping job %s; its workers have %s to save", job_of(nodes.items[i])->id,
+                format_duration(grace_for(nodes.items[i], grace_ms)).text);
+            break;
+        }
+    }
+    return nodes_each(nodes, stop_node, &grace_ms);
+}

@@ -1,0 +1,30 @@
+/* The jobs on a cluster, pieced together from what surveyed nodes say. */
+#pragma once
+
+#include "coordinator/cluster/cluster.h"
+#include "proto/job_state.h"
+
+struct cluster_job {
+    const Dt__JobStatus *status; /* the lead's, if it answered */
+    Dt__JobState state;          /* final only when it is on every node that answered */
+    struct nodes nodes;          /* those that did not answer too */
+};
+
+struct cluster_jobs {
+    struct cluster_job *items;
+    size_t count;
+};
+
+/* Leaves out an ended job once any of its nodes has gone on to a newer one. */
+struct cluster_jobs jobs_gather(struct pool *pool, struct nodes surveyed);
+/* Surveys, then gathers. Fails if there is no job to be seen. */
+int jobs_find(struct cluster *cluster, struct nodes nodes, struct cluster_jobs *jobs,
+              struct dt_err *err);
+/* The job that stands for several: the busiest, or else the one that ended worst. */
+const struct cluster_job *jobs_foremost(struct cluster_jobs jobs);
+int job_exit_code(const struct cluster_job *ended);
+
+/* Stops whatever runs on these surveyed nodes, and waits. A negative grace means the job's own.
+ * Returns how many nodes failed. */
+size_t jobs_stop(struct nodes nodes, int64_t grace_ms);
+bool node_has_active_job(const struct node *node);

@@ -1,0 +1,211 @@
+#include "coordinator/cluster/node.h"
+
+#include <string.h>
+#include <unistd.h>
+
+#include "common/clock.h"
+#include "common/net.h"
+#include "common/text.h"
+#include "coordinator/agent_binary.h"
+#include "coordinator/cluster/shell.h"
+#include "coordinator/home.h"
+#include "proto/enrolment.h"
+#include "proto/stream_link.h"
+
+#define DEFAULT_PATIENCE_MS SECONDS(30)
+#define PROBE_MS SECONDS(4)
+
+enum {
+    TRIES = 4
+};
+
+static char *route_path(struct pool *pool, const struct machine *machine)
+{
+    return home_path(pool, "clusters/%s/routes/%s-%s", machine->cluster, machine->provider->name,
+                     build_id(pool, machine->id, strlen(machine->id)));
+}
+
+void node_init(struct node *node, const struct machine *machine)
+{
+    *node = (struct node){.machine = *machine, .patience_ms = DEFAULT_PATIENCE_MS};
+    if (!machine->cluster)
+        return;
+    struct dt_err only_a_cache;
+    Dt__StoredRoute *route = message_load(&node->pool, &dt__stored_route__descriptor,
+                                          route_path(&node->pool, machine), &only_a_cache);
+    if (route && route->enrolment && route->enrolment->owner_stream_key.len == STREAM_KEY_BYTES)
+        node->route = route;
+}
+
+void node_disconnect(struct node *node)
+{
+    connection_close(&node->connections[CALL_PORT]);
+    connection_close(&node->connections[STREAM_PORT]);
+}
+
+void node_free(struct node *node)
+{
+    node_disconnect(node);
+    pool_free(&node->pool);
+}
+
+const char *node_id(const struct node *node)
+{
+    return node->route ? node->route->enrolment->node_id : "";
+}
+
+void node_forget_route(const struct machine *machine)
+{
+    AUTO(pool_free) struct pool pool = {0};
+    if (machine->cluster)
+        unlink(route_path(&pool, machine));
+}
+
+size_t node_ssh_route(const struct node *node)
+{
+    size_t route = node->route ? node->route->ssh_route : 0;
+    return route < node->machine.ssh_route_count ? route : 0;
+}
+
+static int open_port(struct node *node, enum port port, int64_t deadline, struct dt_err *err)
+{
+    const Dt__StoredRoute *route = node->route;
+    struct destination to = {&node->machine, route->enrolment, port,
+                             port == CALL_PORT ? route->calls : route->stream,
+                             node_ssh_route(node)};
+    return connection_open(&node->connections[port], &to, deadline, err);
+}
+
+static Dt__Endpoint *endpoint(struct pool *pool, const char *host, uint32_t port)
+{
+    Dt__Endpoint *made = NEW_MESSAGE(pool, endpoint);
+    made->host = pool_string(pool, host);
+    made->port = port;
+    return made;
+}
+
+/* Direct only if the agent itself answers there: the ports may be closed, or someone else's. */
+static void choose_route(struct node *node)
+{
+    Dt__StoredRoute *route = node->route;
+    const char *host = shell_direct_host(&node->pool, &node->machine);
+    if (!host)
+        return;
+    route->stream = endpoint(&node->pool, host, route->enrolment->stream_port);
+    route->calls = endpoint(&node->pool, host, route->enrolment->port);
+    struct dt_err ignored;
+    if (node->machine.ssh_route_count == 0)
+        return;
+    if (open_port(node, STREAM_PORT, clock_after(PROBE_MS), &ignored) < 0) {
+        route->stream = route->calls = NULL;
+        return;
+    }
+    struct address reached = net_peer_address(node->connections[STREAM_PORT].link->fd);
+    route->stream->host = route->calls->host = pool_string(&node->pool, reached.text);
+    if (open_port(node, CALL_PORT, clock_after(PROBE_MS), &ignored) < 0)
+        route->calls = NULL;
+}
+
+static int enrol_within(struct node *node, int64_t patience_ms, struct dt_err *err)
+{
+    node_disconnect(node);
+    size_t ssh_route = node_ssh_route(node);
+    Dt__Enrolment *enrolment =
+        bootstrap_enrol(&node->pool, &node->machine, &ssh_route, node->effort, patience_ms, err);
+    if (!enrolment)
+        return -1;
+    node->route = NEW_MESSAGE(&node->pool, stored_route);
+    node->route->enrolment = enrolment;
+    node->route->ssh_route = (uint32_t)ssh_route;
+    choose_route(node);
+    const char *path = route_path(&node->pool, &node->machine);
+    struct dt_err only_a_cache;
+    if (folder_make(path_parent(&node->pool, path), 0700, &only_a_cache) == 0)
+        message_save(path, node->route, SURVIVES_CRASH, &only_a_cache);
+    return 0;
+}
+
+static bool pause_before_retry(const struct node *node, int tries_made)
+{
+    if (node->hurried || tries_made >= TRIES)
+        return false;
+    clock_sleep((int64_t)200 << tries_made);
+    return true;
+}
+
+int node_enrol(struct node *node, struct dt_err *err)
+{
+    for (int tries = 1; enrol_within(node, node->patience_ms, err) < 0; tries++)
+        if (err->code != DT_EUNAVAILABLE || !pause_before_retry(node, tries))
+            return -1;
+    return 0;
+}
+
+struct link *node_link(struct node *node, enum port port, struct dt_err *err)
+{
+    struct connection *connection = &node->connections[port];
+    int64_t deadline = clock_after(node->patience_ms);
+    if (node->machine.state != MACHINE_RUNNING) {
+        dt_err_set(err, DT_ESTATE, NULL, "it is %s", machine_state_name(node->machine.state));
+        return NULL;
+    }
+    if (connection->link || (node->route && open_port(node, port, deadline, err) == 0))
+        return connection->link;
+    if (clock_left(deadline) == 0)
+        return NULL;
+    /* The agent may have stopped or moved, or the laptop may be on another network. */
+    if (enrol_within(node, clock_left(deadline), err) == 0 && !connection->link)
+        open_port(node, port, clock_after(node->patience_ms), err);
+    return connection->link;
+}
+
+int node_try(struct node *node, enum port port,
+             int (*work)(struct node *, struct link *, void *context, struct dt_err *),
+             void *context, struct dt_err *err)
+{
+    for (int tries = 1;; tries++) {
+        struct link *link = node_link(node, port, err);
+        if (link && work(node, link, context, err) == 0)
+            return 0;
+        connection_close(&node->connections[port]);
+        bool worth_retrying = link ? dt_err_is_transient(err) : err->code == DT_EUNAVAILABLE;
+        if (!worth_retrying || !pause_before_retry(node, tries))
+            return -1;
+    }
+}
+
+struct unary {
+    const char *method;
+    const void *request;
+    int64_t timeout_ms;
+    void *reply;
+};
+
+static int call_unary(struct node *node, struct link *link, void *context, struct dt_err *err)
+{
+    struct unary *call = context;
+    call->reply = rpc_unary(link, call->method, call->request, &node->pool,
+                            clock_after(call->timeout_ms), err);
+    return call->reply ? 0 : -1;
+}
+
+void *node_call(struct node *node, const char *method, const void *request, int64_t timeout_ms,
+                struct dt_err *err)
+{
+    struct unary call = {method, request, timeout_ms, NULL};
+    node_try(node, CALL_PORT, call_unary, &call, err);
+    return call.reply;
+}
+
+int node_survey(struct node *node, bool hardware, struct dt_err *err)
+{
+    Dt__StatusRequest request = DT__STATUS_REQUEST__INIT;
+    request.hardware = hardware;
+    node->status = node_call(node, "Status", &request, node->patience_ms, err);
+    return node->status ? 0 : -1;
+}
+
+bool node_is_outdated(const struct node *node)
+{
+    return !text_equal(node->connections[CALL_PORT].build, agent_binary_build());
+}

@@ -1,0 +1,167 @@
+#include "coordinator/cluster/shell.h"
+
+#include <string.h>
+#include <unistd.h>
+
+#include "common/clock.h"
+#include "common/env.h"
+#include "common/files.h"
+#include "common/text.h"
+
+enum {
+    SSH_ITSELF_FAILED = 255
+};
+
+static void add_destination(struct pool *pool, struct strings *argv, const struct machine *machine,
+                            size_t route)
+{
+    const struct ssh_route *way = &machine->ssh_routes[route];
+    if (env_own("DTRAIN_SSH_CONFIG"))
+        STRINGS_ADD(pool, argv, "-F", env_own("DTRAIN_SSH_CONFIG"));
+    if (machine->ssh_key)
+        STRINGS_ADD(pool, argv, "-i", machine->ssh_key);
+    if (way->port)
+        STRINGS_ADD(pool, argv, "-p", pool_printf(pool, "%d", way->port));
+    strings_add(pool, argv,
+                machine->ssh_user ? pool_printf(pool, "%s@%s", machine->ssh_user, way->host)
+                                  : way->host);
+}
+
+/* As one value in ssh's configuration language. */
+static char *quote_path(struct pool *pool, const char *path)
+{
+    AUTO(buf_free) struct buf quoted = {0};
+    for (; *path; path++) {
+        if (strchr("\"\\%", *path))
+            buf_add(&quoted, *path == '%' ? "%" : "\\", 1);
+        buf_add(&quoted, path, 1);
+    }
+    return pool_printf(pool, "\"%s\"", buf_text(&quoted));
+}
+
+static char **build(struct pool *pool, const struct machine *machine, size_t route,
+                    const char *script, bool for_a_person)
+{
+    struct strings argv = {0};
+    if (machine->ssh_route_count == 0) {
+        STRINGS_ADD(pool, &argv, "/bin/sh", "-c", script);
+        return argv.items;
+    }
+    /* A new key goes into the first file; the user's own file vouches for hosts that they know. */
+    const char *known_hosts = pool_printf(pool, "UserKnownHostsFile=%s ~/.ssh/known_hosts",
+                                          quote_path(pool, machine->known_hosts));
+    STRINGS_ADD(pool, &argv, "ssh", "-o", "StrictHostKeyChecking=accept-new", "-o", known_hosts,
+                "-o", "HashKnownHosts=no", "-o", "ConnectTimeout=10", "-o",
+                "ServerAliveInterval=10", "-o", "RemoteCommand=none", "-o", "LogLevel=ERROR");
+    strings_add(pool, &argv, "-a"); /* a node's owner must not get to use the user's keys */
+    if (for_a_person)
+        strings_add(pool, &argv, isatty(STDIN_FILENO) ? "-t" : "-T");
+    else
+        STRINGS_ADD(pool, &argv, "-T", "-x", "-o", "BatchMode=yes", "-o",
+                    "ClearAllForwardings=yes");
+    add_destination(pool, &argv, machine, route);
+    strings_add(pool, &argv, pool_printf(pool, "exec sh -c %s", text_shell_quote(pool, script)));
+    return argv.items;
+}
+
+char **shell_command(struct pool *pool, const struct machine *machine, size_t route,
+                     const char *script)
+{
+    return build(pool, machine, route, script, false);
+}
+
+char **shell_login_command(struct pool *pool, const struct machine *machine, size_t route,
+                           const char *script)
+{
+    return build(pool, machine, route, script, true);
+}
+
+char *shell_suggested_command(struct pool *pool, const struct machine *machine, size_t route)
+{
+    if (machine->ssh_route_count == 0)
+        return NULL;
+    struct strings words = {0};
+    strings_add(pool, &words, "ssh");
+    add_destination(pool, &words, machine, route);
+    for (size_t i = 0; i < words.count; i++)
+        words.items[i] = text_shell_quote(pool, words.items[i]);
+    return strings_join(pool, &words, " ");
+}
+
+static const char *last_line(char *text)
+{
+    text = text_trim(text);
+    const char *newline = strrchr(text, '\n');
+    return newline ? newline + 1 : text;
+}
+
+int shell_explain(const struct machine *machine, struct buf *errors, struct dt_err *err)
+{
+    const char *line = last_line(buf_text(errors)), *reason;
+    if ((reason = text_after(line, "dtrain-agent: ")))
+        return dt_fail(err, strstr(reason, "not listening") ? DT_EUNAVAILABLE : DT_EFAILED, NULL,
+                       "%s", reason);
+    if (strstr(line, "Host key verification failed")) {
+        dt_err_set(err, DT_ESTATE, NULL, "its SSH host key is not the one that was pinned");
+        dt_err_hint(err, "if it was reinstalled, remove its line from %s or ~/.ssh/known_hosts",
+                    machine->known_hosts);
+        return -1;
+    }
+    if (strstr(line, "Permission denied (") || strstr(line, "authentication failures"))
+        return dt_fail(err, DT_EDENIED,
+                       "make `ssh HOST` work without a password (ssh-copy-id, ssh-add), or give "
+                       "--ssh-key",
+                       "ssh: %s", line);
+    if (strstr(line, "Could not resolve hostname") && !strstr(line, "Temporary"))
+        return dt_fail(err, DT_ENOTFOUND, "check the name, or add it to ~/.ssh/config", "%s", line);
+    return dt_fail(err, strstr(line, "timed out") ? DT_ETIMEOUT : DT_EUNAVAILABLE, NULL, "%s",
+                   *line ? line : "the SSH connection was lost");
+}
+
+int shell_run(const struct machine *machine, size_t *route, const char *script, const void *input,
+              size_t input_size, int64_t patience_ms, struct captured *result, struct dt_err *err)
+{
+    AUTO(pool_free) struct pool pool = {0};
+    if (machine->known_hosts &&
+        folder_make(path_parent(&pool, machine->known_hosts), 0700, err) < 0)
+        return -1;
+    size_t routes = MAX(machine->ssh_route_count, 1);
+    for (size_t tried = 0; tried < routes; tried++) {
+        size_t way = (*route + tried) % routes;
+        captured_free(result);
+        if (spawn_capture(shell_command(&pool, machine, way, script), input, input_size,
+                          patience_ms, result, err) < 0) {
+            if (err->code == DT_ENOTFOUND)
+                dt_err_hint(err, "install OpenSSH's client");
+        } else if (result->exit_code == SSH_ITSELF_FAILED) {
+            shell_explain(machine, &result->errors, err);
+        } else {
+            *route = way;
+            return 0;
+        }
+        if (!dt_err_is_transient(err))
+            break;
+    }
+    return -1;
+}
+
+const char *shell_direct_host(struct pool *pool, const struct machine *machine)
+{
+    if (machine->ssh_route_count == 0)
+        return "127.0.0.1";
+    struct strings argv = {0};
+    STRINGS_ADD(pool, &argv, "ssh", "-G", "-T");
+    add_destination(pool, &argv, machine, 0);
+    AUTO(captured_free) struct captured settings = {0};
+    struct dt_err ignored;
+    spawn_capture(argv.items, NULL, 0, SECONDS(10), &settings, &ignored);
+    const char *host = NULL;
+    char *rest = buf_text(&settings.output);
+    for (char *line; (line = text_split(&rest, '\n'));) {
+        if (text_after(line, "proxyjump ") || text_after(line, "proxycommand "))
+            return NULL;
+        if (text_after(line, "hostname "))
+            host = pool_string(pool, text_after(line, "hostname "));
+    }
+    return host;
+}

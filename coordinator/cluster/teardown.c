@@ -1,0 +1,76 @@
+#include "coordinator/cluster/teardown.h"
+
+#include "common/clock.h"
+#include "common/text.h"
+#include "common/units.h"
+#include "coordinator/cluster/fetch.h"
+#include "coordinator/cluster/jobs.h"
+#include "coordinator/ui/say.h"
+
+static int destroy_node(struct node *node, void *context, struct dt_err *err)
+{
+    struct provider *provider = context;
+    node_disconnect(node);
+    return provider->ops->destroy(provider, &node->machine, err);
+}
+
+static bool is_listed(const struct machine *machine, struct machines listing)
+{
+    for (size_t i = 0; i < listing.count; i++) {
+        const struct machine *listed = &listing.items[i];
+        if (text_equal(listed->id, machine->id) && (!listed->cluster || !machine->cluster ||
+                                                    text_equal(listed->cluster, machine->cluster)))
+            return true;
+    }
+    return false;
+}
+
+/* Only a listing proves that a machine has gone, whatever the call to destroy it answered. */
+static struct nodes keep_listed(struct provider *provider, struct nodes nodes)
+{
+    struct machines listing = {0};
+    struct dt_err err;
+    bool listed = provider->ops->list(provider, &listing, &err) == 0;
+    struct nodes left = {0};
+    for (size_t i = 0; i < nodes.count; i++) {
+        struct node *node = nodes.items[i];
+        if (listed && !is_listed(&node->machine, listing)) {
+            node->failed = false;
+            node_forget_route(&node->machine);
+            continue;
+        }
+        if (!node->failed && listed)
+            dt_err_set(&node->err, DT_EUNAVAILABLE, NULL, "%s still lists it", provider->ops->name);
+        else if (!node->failed)
+            dt_err_set(&node->err, err.code, err.hint, "cannot confirm that it has gone: %s",
+                       err.msg);
+        node->failed = true;
+        nodes_add(provider->pool, &left, node);
+    }
+    return left;
+}
+
+size_t teardown_destroy(struct provider *provider, struct nodes nodes)
+{
+    nodes_each(nodes, destroy_node, provider);
+    return keep_listed(provider, nodes).count;
+}
+
+void teardown_save_results(struct pool *pool, struct nodes nodes, const char *destination,
+                           struct strings *folders)
+{
+    jobs_stop(nodes, -1);
+    struct fetch_request request = {.destination = destination, .unless_held = true};
+    struct fetched fetched = {0};
+    struct dt_err err;
+    struct nodes stopped = {0};
+    for (size_t i = 0; i < nodes.count; i++)
+        if (!nodes.items[i]->failed)
+            nodes_add(pool, &stopped, nodes.items[i]);
+    bool complete = fetch_results(pool, stopped, &request, &fetched, &err) == 0;
+    for (size_t i = 0; i < stopped.count && !complete; i++) {
+        stopped.items[i]->failed = true;
+        stopped.items[i]->err = err;
+    }
+    strings_add_all(pool, folders, fetched.folders.items, fetched.folders.count);
+}

@@ -1,0 +1,7 @@
+#pragma once
+
+#include "coordinator/cluster/cluster.h"
+#include "coordinator/code/bundle.h"
+
+/* Brings every node's workspace into line with the bundle, sending only what differs. */
+int push_code(struct nodes nodes, const struct bundle *bundle, struct dt_err *err);

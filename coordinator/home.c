@@ -1,0 +1,98 @@
+#include "coordinator/home.h"
+
+#include "common/clock.h"
+#include "common/env.h"
+#include "common/files.h"
+#include "coordinator/json.h"
+#include "coordinator/ui/say.h"
+
+#define LOCK_TIMEOUT_MS MINUTES(10)
+
+enum {
+    LIST_LIMIT = 500
+};
+
+int home_check(struct dt_err *err)
+{
+    if (!env_own("DTRAIN_HOME") && !env_own("HOME"))
+        return dt_fail(err, DT_EINVAL, "set one of them", "neither DTRAIN_HOME nor HOME is set");
+    return 0;
+}
+
+char *home_path(struct pool *pool, const char *format, ...)
+{
+    const char *home = env_own("DTRAIN_HOME");
+    if (!home)
+        home = path_join(pool, env_own("HOME"), ".dtrain");
+    va_list args;
+    va_start(args, format);
+    char *path = path_join(pool, path_absolute(pool, home), pool_vprintf(pool, format, args));
+    va_end(args);
+    return path;
+}
+
+int cluster_record_load(struct pool *pool, const char *cluster, struct cluster_record *record,
+                        struct dt_err *err)
+{
+    *record = (struct cluster_record){0};
+    AUTO(json_free)
+    cJSON *json = json_load(home_path(pool, "clusters/%s/cluster.json", cluster), err);
+    if (!json)
+        return err->code == DT_ENOTFOUND ? 0 : -1;
+    const char *provider = json_text(json, "provider", NULL);
+    record->provider = provider ? pool_string(pool, provider) : NULL;
+    record->destroyed = cJSON_IsTrue(json_get(json, "destroyed"));
+    record->accepted_code_bytes = json_number(json, "accepted_code_bytes", 0);
+    return 0;
+}
+
+int cluster_record_save(const char *cluster, const struct cluster_record *record,
+                        struct dt_err *err)
+{
+    AUTO(pool_free) struct pool pool = {0};
+    AUTO(json_free) cJSON *json = cJSON_CreateObject();
+    json_add_text(json, "provider", record->provider);
+    cJSON_AddBoolToObject(json, "destroyed", record->destroyed);
+    json_add_number(json, "accepted_code_bytes", record->accepted_code_bytes);
+    return json_save(home_path(&pool, "clusters/%s/cluster.json", cluster), json, err);
+}
+
+int cluster_lock(const char *cluster, struct dt_err *err)
+{
+    AUTO(pool_free) struct pool pool = {0};
+    const char *path = home_path(&pool, "clusters/%s/lock", cluster);
+    if (folder_make(path_parent(&pool, path), 0700, err) < 0)
+        return -1;
+    int fd = file_lock(path, clock_after(SECONDS(1)), err);
+    if (fd >= 0 || err->code != DT_ETIMEOUT)
+        return fd;
+    say("waiting for another dtrain command that is changing cluster '%s'", cluster);
+    return file_lock(path, clock_after(LOCK_TIMEOUT_MS), err);
+}
+
+struct strings home_list_load(struct pool *pool, const char *name)
+{
+    struct dt_err ignored;
+    AUTO(json_free) cJSON *json = json_load(home_path(pool, "%s.json", name), &ignored);
+    struct strings list = {0};
+    const cJSON *item;
+    cJSON_ArrayForEach (item, json_get(json, "items"))
+        if (cJSON_IsString(item))
+            strings_add(pool, &list, pool_string(pool, item->valuestring));
+    return list;
+}
+
+void home_list_add(const char *name, const char *item)
+{
+    AUTO(pool_free) struct pool pool = {0};
+    struct strings list = home_list_load(&pool, name);
+    if (strings_contain(&list, item))
+        return;
+    strings_add(&pool, &list, item);
+    AUTO(json_free) cJSON *json = cJSON_CreateObject();
+    cJSON *items = cJSON_AddArrayToObject(json, "items");
+    for (size_t i = list.count > LIST_LIMIT ? list.count - LIST_LIMIT : 0; i < list.count; i++)
+        cJSON_AddItemToArray(items, cJSON_CreateString(list.items[i]));
+    struct dt_err ignored;
+    json_save(home_path(&pool, "%s.json", name), json, &ignored);
+}

@@ -1,0 +1,31 @@
+/* DTRAIN_HOME. docs/architecture.md lists what it holds. */
+#pragma once
+
+#include "common/err.h"
+#include "common/pool.h"
+
+enum {
+    CLUSTER_NAME_LIMIT = 32
+};
+
+/* An absolute path below DTRAIN_HOME, which need not exist. Any thread may ask. */
+char *home_path(struct pool *pool, const char *format, ...) PRINTF_LIKE(2, 3);
+int home_check(struct dt_err *err);
+
+struct cluster_record {
+    const char *provider; /* NULL if this laptop has never seen the cluster */
+    bool destroyed;
+    double accepted_code_bytes; /* the most that the user has agreed to send */
+};
+
+int cluster_record_load(struct pool *pool, const char *cluster, struct cluster_record *record,
+                        struct dt_err *err);
+int cluster_record_save(const char *cluster, const struct cluster_record *record,
+                        struct dt_err *err);
+/* Keeps other commands on this laptop from changing the cluster. Returns a descriptor to close. */
+int cluster_lock(const char *cluster, struct dt_err *err);
+
+/* A short list of remembered strings in NAME.json, newest last. It is only ever a convenience, so
+ * trouble with the file reads as an empty list. */
+struct strings home_list_load(struct pool *pool, const char *name);
+void home_list_add(const char *name, const char *item);

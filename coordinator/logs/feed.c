@@ -1,0 +1,242 @@
+#include "coordinator/logs/feed.h"
+
+#include "common/clock.h"
+#include "common/thread.h"
+#include "common/units.h"
+#include "coordinator/ui/say.h"
+
+#define SILENCE_MS SECONDS(8)    /* the agent sends something every two seconds */
+#define MERGE_WAIT_MS SECONDS(2) /* how long the others wait for a node that is behind */
+#define GIVE_UP_MS MINUTES(60)   /* on a node that cannot be reached */
+#define AFTER_END_MS SECONDS(15) /* the same, once the job has ended elsewhere */
+#define LONGEST_PAUSE_MS SECONDS(2)
+
+struct source {
+    struct feed *feed;
+    struct node *node;
+    const struct cluster_job *job;
+    pthread_t thread;
+    Dt__LogRequest request; /* its offset moves on with each batch */
+    int64_t heard_at;
+    bool reported_lost;
+
+    /* Under the feed's lock. The merging thread alone touches a batch once it is here. */
+    struct pool pool;
+    const Dt__LogBatch *batch;
+    size_t used;
+    struct log_record next;
+    int64_t awaited_until; /* 0 if nothing earlier than the others' records can be expected */
+    bool done;
+    int64_t completed_at;
+};
+
+struct feed {
+    struct monitor lock;
+    struct source *sources;
+    size_t count;
+    bool cancelled;
+};
+
+/* Waits for the previous batch to be used up, which is what slows a node down to our pace. */
+static int hand_over(struct source *source, const Dt__LogBatch *batch, struct pool *pool,
+                     struct dt_err *err)
+{
+    struct feed *feed = source->feed;
+    HOLD(&feed->lock);
+    while (source->batch && !feed->cancelled)
+        monitor_wait(&feed->lock, NEVER);
+    if (feed->cancelled)
+        return dt_fail(err, DT_ECANCELLED, NULL, "cancelled");
+    source->pool = *pool;
+    *pool = (struct pool){0};
+    source->batch = batch;
+    source->used = source->next.size = 0;
+    monitor_notify(&feed->lock);
+    return 0;
+}
+
+static int read_logs(struct node *node, struct link *link, void *context, struct dt_err *err)
+{
+    struct source *source = context;
+    AUTO(rpc_call_free) struct rpc_call call = {0};
+    if (rpc_begin(&call, link, "Logs", &source->request, NEVER, err) < 0)
+        return -1;
+    call.patience_ms = SILENCE_MS;
+    for (;;) {
+        AUTO(pool_free) struct pool pool = {0};
+        Dt__LogBatch *batch;
+        int got = rpc_receive(&call, &pool, &batch, err);
+        if (got <= 0)
+            return got;
+        if (source->reported_lost)
+            say("node %u is answering again", node->machine.index);
+        source->reported_lost = false;
+        source->request.offset = batch->next_offset;
+        source->request.tail_lines = 0;
+        if (hand_over(source, batch, &pool, err) < 0)
+            return -1;
+        source->heard_at = clock_ms();
+    }
+}
+
+static bool pause_and_persist(struct source *source, int64_t pause_ms)
+{
+    struct feed *feed = source->feed;
+    HOLD(&feed->lock);
+    source->awaited_until = 0;
+    monitor_notify(&feed->lock);
+    for (int64_t until = clock_after(pause_ms);
+         !feed->cancelled && monitor_wait(&feed->lock, until);) {
+    }
+    int64_t deadline = source->heard_at + GIVE_UP_MS;
+    for (const struct source *other = feed->sources; other < feed->sources + feed->count; other++)
+        if (other->job == source->job && other->completed_at)
+            deadline = MIN(deadline, other->completed_at + AFTER_END_MS);
+    return !feed->cancelled && clock_left(deadline) > 0;
+}
+
+static int read_to_the_end(struct source *source, struct dt_err *err)
+{
+    struct node *node = source->node;
+    bool following = source->request.until != DT__LOG_UNTIL__UNTIL_NOW;
+    if (!following && !node->status)
+        return -1; /* `err` still says why the survey failed */
+    node->hurried = following;
+    for (int64_t pause_ms = 100; node_try(node, CALL_PORT, read_logs, source, err) < 0;) {
+        if (!following || !dt_err_is_transient(err))
+            return -1;
+        if (!source->reported_lost) {
+            say("node %u is not answering (%s); retrying for up to %s", node->machine.index,
+                err->msg, format_duration(GIVE_UP_MS).text);
+            pause_ms = 100;
+        }
+        source->reported_lost = true;
+        if (!pause_and_persist(source, pause_ms))
+            return -1;
+        pause_ms = MIN(pause_ms * 2, LONGEST_PAUSE_MS);
+    }
+    return 0;
+}
+
+static void *run_source(void *argument)
+{
+    struct source *source = argument;
+    struct node *node = source->node;
+    bool was_hurried = node->hurried;
+    node->failed = read_to_the_end(source, &node->err) < 0;
+    node->hurried = was_hurried;
+    HOLD(&source->feed->lock);
+    source->done = true;
+    source->completed_at = node->failed ? 0 : clock_ms();
+    monitor_notify(&source->feed->lock);
+    return NULL;
+}
+
+/* Makes `next` the source's next record, or lets go of a batch that has no more. */
+static void peek(struct source *source, struct printer *printer)
+{
+    const Dt__LogBatch *batch = source->batch;
+    if (!batch || source->next.size)
+        return;
+    if (source->used == 0 && batch->lost_bytes)
+        printer_note_loss(printer, source->node->machine.index, batch->lost_bytes);
+    size_t left = batch->records.len - source->used;
+    size_t length =
+        left ? log_record_parse((char *)batch->records.data + source->used, left, &source->next)
+             : 0;
+    source->used += length;
+    if (length)
+        return;
+    source->next.size = 0;
+    source->awaited_until = batch->caught_up ? 0 : clock_after(MERGE_WAIT_MS);
+    source->batch = NULL;
+    pool_free(&source->pool);
+    monitor_notify(&source->feed->lock);
+}
+
+static bool comes_before(const struct log_record *left, const struct log_record *right)
+{
+    return left->attempt != right->attempt ? left->attempt < right->attempt
+                                           : left->time_ms < right->time_ms;
+}
+
+struct survey {
+    struct source *earliest;
+    int64_t awaited_until;
+    bool all_done;
+};
+
+static struct survey survey_sources(struct feed *feed, struct printer *printer)
+{
+    struct survey survey = {.all_done = true};
+    for (struct source *source = feed->sources; source < feed->sources + feed->count; source++) {
+        peek(source, printer);
+        survey.all_done = survey.all_done && source->done && !source->batch;
+        if (source->batch &&
+            (!survey.earliest || comes_before(&source->next, &survey.earliest->next)))
+            survey.earliest = source;
+        if (!source->batch && !source->done)
+            survey.awaited_until = MAX(survey.awaited_until, source->awaited_until);
+    }
+    return survey;
+}
+
+/* Returns false at the deadline. Prints without the lock, as the output may block. */
+static bool merge(struct feed *feed, bool following, int64_t deadline, struct printer *printer)
+{
+    HOLD(&feed->lock);
+    for (bool paused = false; clock_left(deadline) != 0;) {
+        struct survey survey = survey_sources(feed, printer);
+        if (survey.all_done || printer_is_broken(printer))
+            return true;
+        if (survey.awaited_until > clock_ms()) {
+            monitor_wait(&feed->lock, MIN(survey.awaited_until, deadline));
+        } else if (survey.earliest || (following && !paused)) {
+            paused = !survey.earliest;
+            monitor_unlock(&feed->lock);
+            if (survey.earliest)
+                printer_take(printer, survey.earliest->node->machine.index, &survey.earliest->next);
+            else
+                printer_pause(printer);
+            monitor_lock(&feed->lock);
+            if (survey.earliest)
+                survey.earliest->next.size = 0;
+        } else {
+            monitor_wait(&feed->lock, deadline);
+            paused = false;
+        }
+    }
+    return false;
+}
+
+int log_feed_run(struct cluster_jobs jobs, const Dt__LogRequest *request, int64_t deadline,
+                 struct printer *printer, struct dt_err *err)
+{
+    AUTO(pool_free) struct pool pool = {0};
+    struct feed feed = {0};
+    for (const struct cluster_job *job = jobs.items; job < jobs.items + jobs.count; job++) {
+        for (size_t i = 0; i < job->nodes.count; i++) {
+            struct source source = {.feed = &feed, .node = job->nodes.items[i], .job = job};
+            source.request = *request;
+            source.request.job_id = job->status->id;
+            source.heard_at = clock_ms();
+            source.awaited_until = source.node->status ? clock_after(MERGE_WAIT_MS) : 0;
+            POOL_APPEND(&pool, feed.sources, feed.count, source);
+        }
+    }
+    monitor_init(&feed.lock);
+    for (size_t i = 0; i < feed.count; i++)
+        feed.sources[i].thread = thread_start(run_source, &feed.sources[i]);
+    bool in_time = merge(&feed, request->until != DT__LOG_UNTIL__UNTIL_NOW, deadline, printer);
+
+    monitor_lock(&feed.lock);
+    feed.cancelled = true;
+    monitor_notify(&feed.lock);
+    monitor_unlock(&feed.lock);
+    for (size_t i = 0; i < feed.count; i++) {
+        pthread_join(feed.sources[i].thread, NULL);
+        pool_free(&feed.sources[i].pool);
+    }
+    monitor_destroy(&feed.lock);
+    return in_time ? 0 : dt_fail(err, DT_ETIMEOUT, NULL, "the time is up");
+}

@@ -1,0 +1,120 @@
+#include <signal.h>
+#include <sodium.h>
+
+#include "common/io.h"
+#include "common/text.h"
+#include "coordinator/cli/command.h"
+#include "coordinator/ui/say.h"
+
+static const struct command *const commands[] = {
+    &rent_command, &status_command, &deploy_command,  &ps_command,
+    &logs_command, &run_command,    &wait_command,    &stop_command,
+    &ssh_command,  &fetch_command,  &destroy_command, &doctor_command,
+};
+
+static const struct option_spec common_flags[] = {
+    {"cluster", 0, OPTION_TEXT, ARG(cluster), "NAME", "default: $DTRAIN_CLUSTER, else 'default'"},
+    {"provider", 0, OPTION_TEXT, ARG(provider), "NAME",
+     "default: $DTRAIN_PROVIDER, else the cluster's own"},
+    {"help", 'h', OPTION_SWITCH, ARG(help), NULL, "show this"},
+    {0},
+};
+
+static void print_overview(FILE *out)
+{
+    fputs("usage: dtrain COMMAND [FLAGS]\n\n"
+          "Trains an unmodified PyTorch script on several machines.\n\n",
+          out);
+    for (size_t i = 0; i < COUNT_OF(commands); i++)
+        fprintf(out, "  %-9s %s\n", commands[i]->name, commands[i]->summary);
+    fputs("\nexample:\n"
+          "  dtrain rent --provider local -n 2\n"
+          "  dtrain deploy --script train.py -- --steps 200\n"
+          "  dtrain logs -f\n"
+          "  dtrain destroy\n\n"
+          "`dtrain COMMAND --help` gives a command's flags.\n",
+          out);
+}
+
+static int run(const struct command *command, char **argv, struct args *args, struct dt_err *err)
+{
+    static const struct option_spec none[] = {{0}};
+    const struct option_spec *tables[] = {
+        command->flags, command->more_flags ? command->more_flags : none, common_flags, NULL};
+    struct operands *operands = &args->operands;
+    if (options_parse(&args->pool, tables, argv, args, operands, err) < 0)
+        return -1;
+    if (args->help) {
+        printf("usage: dtrain %s [FLAGS]%s%s\n\n%s\n\n", command->name,
+               *command->operands ? " " : "", command->operands, command->summary);
+        options_print(stdout, tables);
+        printf("\nexample: %s\n", command->example);
+        return 0;
+    }
+    if (!command->takes_command)
+        strings_add_all(&args->pool, &operands->words, operands->after_break.items,
+                        operands->after_break.count);
+    if (operands->words.count > command->most_words)
+        return dt_fail(err, DT_EUSAGE, command->example, "unexpected argument '%s'",
+                       operands->words.items[command->most_words]);
+    return command->run(args, err);
+}
+
+/* Removes the command's name from `argv`. The common flags may come before it. */
+static const char *take_command_name(char **argv)
+{
+    while (*argv && **argv == '-')
+        argv +=
+            1 + (argv[1] && (text_equal(*argv, "--cluster") || text_equal(*argv, "--provider")));
+    const char *name = *argv;
+    for (; *argv; argv++)
+        argv[0] = argv[1];
+    return name;
+}
+
+static int dispatch(char **argv, struct args *args, struct dt_err *err)
+{
+    static char *ask_for_help[] = {"--help", NULL};
+    const char *name = take_command_name(argv);
+    if (name && text_equal(name, "help")) {
+        name = take_command_name(argv);
+        argv = ask_for_help;
+    }
+    if (!name && *argv && text_equal(*argv, "--version"))
+        return puts("dtrain " DTRAIN_VERSION) < 0;
+    if (!name) {
+        bool asked = *argv && (text_equal(*argv, "--help") || text_equal(*argv, "-h"));
+        print_overview(asked ? stdout : stderr);
+        return asked ? 0 : 2;
+    }
+    struct nearest nearest = {.typed = name};
+    for (size_t i = 0; i < COUNT_OF(commands); i++) {
+        if (!text_equal(commands[i]->name, name)) {
+            nearest_offer(&nearest, commands[i]->name);
+            continue;
+        }
+        int result = run(commands[i], argv, args, err);
+        if (result < 0 && err->code == DT_EUSAGE && !*err->hint)
+            dt_err_hint(err, "dtrain %s --help", name);
+        return result;
+    }
+    dt_err_set(err, DT_EUSAGE, NULL, "unknown command '%s'", name);
+    dt_err_hint(err, "dtrain %s", nearest.best ? nearest.best : "--help");
+    return -1;
+}
+
+int main(int argc, char **argv)
+{
+    signal(SIGPIPE, SIG_IGN);
+    signal(SIGCHLD, SIG_DFL); /* if inherited as ignored, ssh could not be waited for */
+    io_raise_descriptor_limit();
+    struct args args = args_defaults();
+    struct dt_err err = {.code = DT_EFAILED, .msg = "libsodium cannot start"};
+    int result = argc < 1 || sodium_init() < 0 ? -1 : dispatch(argv + 1, &args, &err);
+    if (result < 0)
+        say_error(&err);
+    pool_free(&args.pool);
+    if (result >= 0 && (fflush(stdout) != 0 || ferror(stdout)))
+        return MAX(result, 1);
+    return result >= 0 ? result : err.code == DT_EUSAGE ? 2 : 1;
+}

@@ -1,0 +1,30 @@
+#include "coordinator/providers/provider.h"
+
+#include "common/text.h"
+
+extern const struct provider_ops local_provider, ssh_provider;
+
+const struct provider_ops *const all_providers[] = {&local_provider, &ssh_provider, NULL};
+
+const struct provider_ops *provider_find(const char *name, struct dt_err *err)
+{
+    AUTO(pool_free) struct pool pool = {0};
+    struct nearest nearest = {.typed = name};
+    struct strings names = {0};
+    for (const struct provider_ops *const *ops = all_providers; *ops; ops++) {
+        if (text_equal((*ops)->name, name))
+            return *ops;
+        nearest_offer(&nearest, (*ops)->name);
+        strings_add(&pool, &names, (*ops)->name);
+    }
+    dt_err_set(err, DT_EUSAGE, NULL, "unknown provider '%s'", name);
+    dt_err_hint(err, "--provider %s",
+                nearest.best ? nearest.best : strings_join(&pool, &names, "|"));
+    return NULL;
+}
+
+const char *machine_state_name(enum machine_state state)
+{
+    static const char *const names[] = {"running", "booting", "stopped", "offline", "broken"};
+    return names[state];
+}

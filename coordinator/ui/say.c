@@ -1,0 +1,101 @@
+#include "coordinator/ui/say.h"
+
+#include <ctype.h>
+#include <sys/ioctl.h>
+#include <unistd.h>
+
+#include "common/env.h"
+#include "common/text.h"
+
+#define ERASE_LINE "\r\033[K"
+
+static bool passing_line_shown; /* guarded by stderr's own lock */
+
+bool is_terminal(FILE *stream)
+{
+    return isatty(fileno(stream)) && !(env_own("TERM") && text_equal(env_own("TERM"), "dumb"));
+}
+
+bool wants_colour(FILE *stream)
+{
+    return is_terminal(stream) && !env_own("NO_COLOR");
+}
+
+size_t terminal_width(FILE *stream)
+{
+    struct winsize size;
+    return ioctl(fileno(stream), TIOCGWINSZ, &size) == 0 ? size.ws_col : 0;
+}
+
+static void begin_line(void)
+{
+    fflush(stdout);
+    flockfile(stderr);
+    if (passing_line_shown)
+        fputs(ERASE_LINE, stderr);
+    passing_line_shown = false;
+}
+
+static void PRINTF_LIKE(2, 0) say_after(const char *lead, const char *format, va_list args)
+{
+    AUTO(pool_free) struct pool pool = {0};
+    const char *text = text_printable(&pool, pool_vprintf(&pool, format, args));
+    begin_line();
+    fprintf(stderr, "%s%s\n", lead, text);
+    funlockfile(stderr);
+}
+
+void say(const char *format, ...)
+{
+    va_list args;
+    va_start(args, format);
+    say_after("", format, args);
+    va_end(args);
+}
+
+void say_warning(const char *format, ...)
+{
+    va_list args;
+    va_start(args, format);
+    say_after(wants_colour(stderr) ? "\033[33mwarning:\033[m " : "warning: ", format, args);
+    va_end(args);
+}
+
+void say_error(const struct dt_err *err)
+{
+    begin_line();
+    dt_err_print(wants_colour(stderr) ? "\033[31mdtrain\033[m" : "dtrain", err);
+    funlockfile(stderr);
+}
+
+void say_quoted(FILE *out, const char *text)
+{
+    AUTO(pool_free) struct pool pool = {0};
+    char *rest = *text ? pool_string(&pool, text) : NULL;
+    for (char *line; (line = text_split(&rest, '\n'));)
+        fprintf(out, "  | %s\n", text_printable(&pool, line));
+}
+
+void say_passing(const char *text)
+{
+    AUTO(pool_free) struct pool pool = {0};
+    size_t width = terminal_width(stderr);
+    begin_line();
+    if (text && is_terminal(stderr)) {
+        fputs(text_shorten(&pool, text_printable(&pool, text), width > 20 ? width - 1 : 79),
+              stderr);
+        passing_line_shown = true;
+    }
+    funlockfile(stderr);
+}
+
+bool confirm(bool assume_yes, const char *question)
+{
+    if (assume_yes || !isatty(STDIN_FILENO) || !isatty(STDERR_FILENO))
+        return true;
+    char answer[64] = "";
+    begin_line();
+    fprintf(stderr, "%s [y/N] ", question);
+    funlockfile(stderr);
+    return fgets(answer, sizeof answer, stdin) && tolower((unsigned char)*text_trim(answer)) == 'y';
+}
