@@ -186,13 +186,9 @@ bool lead_step(struct lead *lead, int64_t now)
 {
     if (lead->order.kind == DT__ORDER_KIND__ORDER_END)
         return false;
-    for (size_t i = 0; i < lead->seat_count; i++) {
-        Dt__JobState left_as = lead->seats[i].report.outcome;
-        if (left_as == DT__JOB_STATE__JOB_STOPPED)
-            return end(lead, left_as, now);
-        if (left_as)
-            return end(lead, DT__JOB_STATE__JOB_FAILED, now);
-    }
+    for (size_t i = 0; i < lead->seat_count; i++)
+        if (lead->seats[i].report.outcome)
+            return end(lead, lead->seats[i].report.outcome, now);
     return lead->order.kind == DT__ORDER_KIND__ORDER_GATHER ? step_gathering(lead, now)
                                                             : step_running(lead, now);
 }

@@ -1,0 +1,165 @@
+"""Driving the real dtrain from tests."""
+
+import functools
+import json
+import os
+import re
+import subprocess
+import sys
+import textwrap
+import time
+from pathlib import Path
+
+REPOSITORY = Path(__file__).resolve().parent.parent
+BUILD = Path(os.environ.get("DTRAIN_BUILD", REPOSITORY / "build"))
+DTRAIN = BUILD / "bin/dtrain"
+AGENT = BUILD / "bin/dtrain-agent"
+EXAMPLE = REPOSITORY / "examples/charlm"
+# Small enough to train in seconds on a CPU.
+TINY_MODEL = ["--width", "32", "--layers", "1", "--context", "16", "--batch", "8"]
+PATIENCE = 60
+
+
+def wait_for(condition, what="the condition"):
+    """Return the condition's first true value."""
+    deadline = time.monotonic() + PATIENCE
+    while not (value := condition()):
+        assert time.monotonic() < deadline, f"gave up waiting for {what}"
+        time.sleep(0.05)
+    return value
+
+
+def is_alive(pid):
+    try:
+        return Path(f"/proc/{pid}/stat").read_text().rpartition(") ")[2][0] != "Z"
+    except OSError:
+        return False
+
+
+def processes_with(text):
+    """The pids of processes that have this text in their command line."""
+    found = subprocess.run(["pgrep", "-f", "--", text], capture_output=True, text=True)
+    return [int(pid) for pid in found.stdout.split()]
+
+
+@functools.cache
+def pytorch_python():
+    finder = REPOSITORY / "scripts/find-pytorch"
+    return Path(subprocess.check_output([finder], text=True).strip())
+
+
+@functools.cache
+def pytorch_folders():
+    """What a test host must be shown to run that Python."""
+    ask = "import sys, torch; print(sys.base_prefix, sys.prefix, torch.__path__[0] + '/..', sep='\\n')"
+    lines = subprocess.check_output([pytorch_python(), "-c", ask], text=True).splitlines()
+    return sorted({os.path.normpath(line) for line in lines})
+
+
+class Laptop:
+    """A user's shell, with its own home, DTRAIN_HOME and project folder."""
+
+    def __init__(self, folder):
+        self.folder = folder
+        self.project = folder / "project"
+        self.home = folder / "dtrain-home"
+        self.project.mkdir()
+        self.enter = []
+        self.background = []
+        report = f"log_path={folder}/sanitizer"
+        self.env = {
+            "PATH": f"{Path(sys.executable).parent}:/usr/sbin:/usr/bin:/sbin:/bin",
+            "HOME": str(folder),
+            "DTRAIN_HOME": str(self.home),
+            "DTRAIN_SSH_CONFIG": "none",
+            "CUDA_VISIBLE_DEVICES": "",
+            "PYTHONDONTWRITEBYTECODE": "1",
+            "ASAN_OPTIONS": report,
+            "UBSAN_OPTIONS": report,
+            "TSAN_OPTIONS": f"{report} suppressions={REPOSITORY}/tests/tsan.supp",
+        }
+
+    def write(self, name, text, mode=0o644):
+        path = self.project / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(text if isinstance(text, bytes) else textwrap.dedent(text).encode())
+        path.chmod(mode)
+        return path
+
+    def command(self, arguments):
+        words = [word if isinstance(word, bytes) else str(word) for word in arguments]
+        return [*self.enter, DTRAIN, *words]
+
+    def __call__(self, *arguments, code=0, text=True):
+        """Run dtrain and check its exit code, unless `code` is None."""
+        done = subprocess.run(
+            self.command(arguments),
+            cwd=self.project,
+            env=self.env,
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            text=text,
+            timeout=2 * PATIENCE,
+        )
+        assert code in (None, done.returncode), f"{arguments}\n{done.stdout}\n{done.stderr}"
+        return done
+
+    def start(self, *arguments):
+        """Run dtrain in the background. Its output grows in `.out` and `.err`."""
+        stem = self.folder / f"background-{len(self.background)}"
+        with open(f"{stem}.out", "wb") as out, open(f"{stem}.err", "wb") as err:
+            process = subprocess.Popen(
+                self.command(arguments),
+                cwd=self.project,
+                env=self.env,
+                stdin=subprocess.DEVNULL,
+                stdout=out,
+                stderr=err,
+            )
+        process.out, process.err = Path(f"{stem}.out"), Path(f"{stem}.err")
+        self.background.append(process)
+        return process
+
+    def json(self, command, *arguments, code=0):
+        return json.loads(self(command, "--json", *arguments, code=code).stdout)
+
+    def rent_local(self, count):
+        return self.json("rent", "--provider", "local", "-n", count)["nodes"]
+
+    def workspace(self, index):
+        return self.home / f"clusters/default/local/node-{index}/workspace"
+
+    def state(self, index):
+        return self.workspace(index).with_name("state")
+
+    def deploy_shell(self, script, *flags, code=0):
+        return self("deploy", *flags, "--", "sh", "-c", script, code=code)
+
+    def deploy_python(self, source, *flags):
+        self.write("train.py", source)
+        return self("deploy", "--script", "train.py", *flags)
+
+    def finished_logs(self, *flags):
+        self("wait")
+        return self("logs", *flags).stdout
+
+    def wait_for_log(self, text, times=1):
+        wait_for(lambda: self("logs").stdout.count(text) >= times, f"{text!r} in the log")
+
+    def workers(self):
+        return self.json("ps")["workers"]
+
+    def close(self):
+        for process in self.background:
+            process.kill()
+            process.wait()
+        self("destroy", "--all", "--discard", "--provider", "local", code=None)
+        reports = [path.read_text() for path in self.folder.glob("sanitizer.*")]
+        assert not reports, "\n".join(reports)
+
+
+def final_weights(log, ranks):
+    """The example's fingerprint, on which every rank must agree."""
+    found = re.findall(r"final weights (\w+)", log)
+    assert len(found) == ranks and len(set(found)) == 1, found
+    return found[0]
