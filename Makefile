@@ -107,15 +107,19 @@ tsan:
 	$(MAKE) test BUILD=build/tsan SANITIZE=thread CFLAGS="-O1 -g" \
 		PYTEST_FLAGS="-m 'not static and not torch and not gpu' $(PYTEST_FLAGS)"
 
-C_FILES = $(shell find agent common coordinator proto tests -name '*.[ch]')
+C_FILES := $(shell find agent common coordinator proto tests -name '*.[ch]')
+
+$(BUILD)/tidy/%.ok: %.c .clang-tidy $(filter %.h,$(C_FILES))
+	@mkdir -p $(@D)
+	clang-tidy --quiet $< -- $(LANGUAGE) >$@.log 2>&1 || { cat $@.log; exit 1; }
+	@touch $@
 
 lint:
 	scripts/install-packages build test lint
 	scripts/install-tools
 	$(MAKE) -s $(GENERATED).h
 	clang-format --dry-run --Werror $(C_FILES)
-	echo $(filter %.c,$(C_FILES)) | \
-		xargs -n 8 $(subst -j,-P,$(JOBS)) sh -c 'clang-tidy --quiet "$$@" -- $(LANGUAGE)' sh
+	$(MAKE) -s $(JOBS) $(patsubst %.c,$(BUILD)/tidy/%.ok,$(filter %.c,$(C_FILES)))
 	$(TOOLS)/ruff check .
 	$(TOOLS)/ruff format --check .
 	$(TOOLS)/mypy --python-executable "$$(scripts/find-pytorch)" examples

@@ -72,9 +72,8 @@ static int launch(const struct agent_args *args, struct dt_err *err)
     STRINGS_ADD(args->pool, &argv, "dtrain-agent", "serve");
     for (char **flag = args->flags; *flag; flag++)
         strings_add(args->pool, &argv, *flag);
-    const char *real = path_real(args->pool, args->executable); /* so that `ps` shows its name */
     struct spawn_spec spec = {.argv = argv.items,
-                              .program = real ? real : args->executable,
+                              .program = args->executable,
                               .fds = (int[]){log, ready[1], log},
                               .fd_count = 3,
                               .new_session = true};

@@ -4,8 +4,8 @@
 
 /* The linker sends nng's question about the core count here (see the Makefile). nng starts a
  * thread for each core, which on a large GPU host would be most of the agent's memory. */
-int __wrap_nni_plat_ncpu(void); // NOLINT(bugprone-reserved-identifier): the linker's name
-int __wrap_nni_plat_ncpu(void)  // NOLINT(bugprone-reserved-identifier)
+int nng_core_count(void) __asm__("__wrap_nni_plat_ncpu");
+int nng_core_count(void)
 {
     return 2;
 }

@@ -131,7 +131,7 @@ void options_print(FILE *out, const struct option_spec *const *tables)
             const char *letter = spec->letter ? pool_printf(&pool, "-%c, ", spec->letter) : "";
             const char *flag = pool_printf(&pool, "%s--%s %s", letter, spec->name,
                                            spec->value_name ? spec->value_name : "");
-            fprintf(out, "  %-24s %s\n", flag, spec->help);
+            fprintf(out, "  %-27s %s\n", flag, spec->help);
         }
     }
 }

@@ -13,7 +13,9 @@
 #include "common/io.h"
 #include "common/units.h"
 
+#ifndef __GLIBC__
 extern char **environ;
+#endif
 
 static void arrange_descriptors(const struct spawn_spec *spec, posix_spawn_file_actions_t *actions,
                                 short *flags)

@@ -51,7 +51,8 @@ def pytorch_python():
 @functools.cache
 def pytorch_folders():
     """What a test host must be shown to run that Python."""
-    ask = "import sys, torch; print(sys.base_prefix, sys.prefix, torch.__path__[0] + '/..', sep='\\n')"
+    ask = """import sys, importlib.metadata as m
+print(sys.base_prefix, sys.prefix, m.distribution("torch").locate_file(""), sep="\\n")"""
     lines = subprocess.check_output([pytorch_python(), "-c", ask], text=True).splitlines()
     return sorted({os.path.normpath(line) for line in lines})
 

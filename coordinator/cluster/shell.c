@@ -122,7 +122,7 @@ int shell_run(const struct machine *machine, size_t *route, const char *script, 
               size_t input_size, int64_t patience_ms, struct captured *result, struct dt_err *err)
 {
     AUTO(pool_free) struct pool pool = {0};
-    if (machine->known_hosts &&
+    if (machine->ssh_route_count &&
         folder_make(path_parent(&pool, machine->known_hosts), 0700, err) < 0)
         return -1;
     size_t routes = MAX(machine->ssh_route_count, 1);

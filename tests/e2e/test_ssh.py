@@ -3,7 +3,6 @@
 import os
 import re
 
-
 import pytest
 
 from doubles import nvidia_smi
@@ -191,7 +190,8 @@ def test_the_agent_is_pushed_only_when_missing_or_outdated(dtrain, lab):
 def test_dropped_connections_do_no_harm(dtrain, lab):
     (host,) = lab.add_hosts(1)
     # The second login is the upload, which is cut after its first kilobytes.
-    cut = "echo >> /logins; [ $(wc -l < /logins) != 2 ] || { head -c 9999 >/dev/null; kill -9 $PPID; }"
+    cut = """echo >> /logins
+        [ $(wc -l < /logins) != 2 ] || { head -c 9999 >/dev/null; kill -9 $PPID; }"""
     host.write("/root/.bashrc", cut)
     assert lab.rent()[0]["state"] == "ready"
     binaries = host.path("/root/.dtrain/bin")

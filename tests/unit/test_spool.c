@@ -31,7 +31,7 @@ TEST(every_byte_is_read_or_reported_lost)
     AUTO(buf_free) struct buf text = {0};
     uint64_t lost = read_on(spool, &(struct spool_reader){0}, &text);
     assert_int_equal(lost / 1000 + text.len / sizeof line, 5000);
-    assert_in_range(5000 * 1000 - lost, MIB * 3 / 4, MIB);
+    assert_in_range(5000000 - lost, MIB * 3 / 4, MIB);
     spool_close(spool);
 }
 
