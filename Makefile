@@ -17,7 +17,7 @@ COMPILE = $(CC) $(LANGUAGE) $(WARNINGS) $(SANITIZER_FLAGS) -pthread -MD -MP $(CP
 LINK = $(CC) $(SANITIZER_FLAGS) -pthread $(CFLAGS) $(LDFLAGS)
 
 LIBS := -lnng -lmbedtls -lmbedx509 -lmbedcrypto -lprotobuf-c -lsodium -lzstd -lm
-COORDINATOR_LIBS := -lcjson $(LIBS)
+COORDINATOR_LIBS := -lcurl -lcjson $(LIBS)
 STATIC_FLAGS := -static -Wl,--gc-sections -Wl,--wrap=nni_plat_ncpu
 
 objects = $(patsubst %.c,$(BUILD)/obj/%.o,$(sort $(shell find $(1) -name '*.c')))
@@ -29,7 +29,7 @@ COORDINATOR := $(call objects,coordinator) $(BUILD)/obj/coordinator/agent_image.
 UNIT_TESTS := $(patsubst tests/unit/%.c,$(BUILD)/tests/%,$(wildcard tests/unit/test_*.c))
 TEST_TOOLS := $(patsubst tests/doubles/%.c,$(BUILD)/tests/%,$(wildcard tests/doubles/*.c))
 
-.PHONY: all demo test test-gpu asan tsan check test-programs lint fmt install clean
+.PHONY: all demo test test-gpu test-vast-live asan tsan check test-programs lint fmt install clean
 .SECONDARY:
 .DELETE_ON_ERROR:
 
@@ -99,6 +99,12 @@ check:
 test-gpu:
 	$(MAKE) test PYTEST_FLAGS="-m gpu"
 
+# Spends real money: see the script.
+test-vast-live:
+	scripts/install-packages build
+	$(MAKE) -s $(JOBS) all
+	tests/live/vast
+
 asan:
 	$(MAKE) test BUILD=build/asan SANITIZE=address,undefined CFLAGS="-O1 -g" \
 		PYTEST_FLAGS="-m 'not static and not torch and not gpu' $(PYTEST_FLAGS)"
@@ -123,7 +129,7 @@ lint:
 	$(TOOLS)/ruff check .
 	$(TOOLS)/ruff format --check .
 	$(TOOLS)/mypy --python-executable "$$(scripts/find-pytorch)" examples
-	shellcheck .ci/run scripts/*
+	shellcheck .ci/run scripts/* tests/live/*
 	mandoc -T lint -W warning docs/dtrain.1
 
 fmt:

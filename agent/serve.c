@@ -141,7 +141,7 @@ static void wait_for_the_end(struct agent *agent, const sigset_t *signals, int m
 
 int agent_serve(struct agent_args *args, struct dt_err *err)
 {
-    static struct agent agent; /* its threads run until the process exits */
+    static struct agent agent;          /* its threads run until the process exits */
     prctl(PR_SET_NAME, "dtrain-agent"); /* it may have been started by way of /proc */
     sigset_t signals;
     sigemptyset(&signals);

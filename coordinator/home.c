@@ -31,32 +31,6 @@ char *home_path(struct pool *pool, const char *format, ...)
     return path;
 }
 
-int cluster_record_load(struct pool *pool, const char *cluster, struct cluster_record *record,
-                        struct dt_err *err)
-{
-    *record = (struct cluster_record){0};
-    AUTO(json_free)
-    cJSON *json = json_load(home_path(pool, "clusters/%s/cluster.json", cluster), err);
-    if (!json)
-        return err->code == DT_ENOTFOUND ? 0 : -1;
-    const char *provider = json_text(json, "provider", NULL);
-    record->provider = provider ? pool_string(pool, provider) : NULL;
-    record->destroyed = cJSON_IsTrue(json_get(json, "destroyed"));
-    record->accepted_code_bytes = json_number(json, "accepted_code_bytes", 0);
-    return 0;
-}
-
-int cluster_record_save(const char *cluster, const struct cluster_record *record,
-                        struct dt_err *err)
-{
-    AUTO(pool_free) struct pool pool = {0};
-    AUTO(json_free) cJSON *json = cJSON_CreateObject();
-    json_add_text(json, "provider", record->provider);
-    cJSON_AddBoolToObject(json, "destroyed", record->destroyed);
-    json_add_number(json, "accepted_code_bytes", record->accepted_code_bytes);
-    return json_save(home_path(&pool, "clusters/%s/cluster.json", cluster), json, err);
-}
-
 int cluster_lock(const char *cluster, struct dt_err *err)
 {
     AUTO(pool_free) struct pool pool = {0};

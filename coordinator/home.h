@@ -12,16 +12,6 @@ enum {
 char *home_path(struct pool *pool, const char *format, ...) PRINTF_LIKE(2, 3);
 int home_check(struct dt_err *err);
 
-struct cluster_record {
-    const char *provider; /* NULL if this laptop has never seen the cluster */
-    bool destroyed;
-    double accepted_code_bytes; /* the most that the user has agreed to send */
-};
-
-int cluster_record_load(struct pool *pool, const char *cluster, struct cluster_record *record,
-                        struct dt_err *err);
-int cluster_record_save(const char *cluster, const struct cluster_record *record,
-                        struct dt_err *err);
 /* Keeps other commands on this laptop from changing the cluster. Returns a descriptor to close. */
 int cluster_lock(const char *cluster, struct dt_err *err);
 

@@ -49,6 +49,13 @@ void json_add_bytes(cJSON *parent, const char *key, struct buf *bytes)
     attach(parent, key, printable_lines(buf_text(bytes), bytes->len));
 }
 
+void json_add_texts(cJSON *parent, const char *key, const struct strings *texts)
+{
+    cJSON *array = attach(parent, key, cJSON_CreateArray());
+    for (size_t i = 0; i < texts->count; i++)
+        json_add_text(array, NULL, texts->items[i]);
+}
+
 void json_add_number(cJSON *parent, const char *key, double number)
 {
     attach(parent, key, isfinite(number) ? cJSON_CreateNumber(number) : cJSON_CreateNull());

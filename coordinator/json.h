@@ -5,12 +5,14 @@
 
 #include "common/buf.h"
 #include "common/err.h"
+#include "common/pool.h"
 
 void json_free(cJSON **json);
 
 /* NULL or empty text, and NaN, become null. A NULL `key` appends to an array. */
 void json_add_text(cJSON *parent, const char *key, const char *text);
 void json_add_bytes(cJSON *parent, const char *key, struct buf *bytes); /* never null */
+void json_add_texts(cJSON *parent, const char *key, const struct strings *texts);
 void json_add_number(cJSON *parent, const char *key, double number);
 cJSON *json_add_object(cJSON *parent, const char *key);
 

@@ -7,15 +7,15 @@
 #include "coordinator/ui/say.h"
 
 static const struct command *const commands[] = {
-    &rent_command, &status_command, &deploy_command,  &ps_command,
-    &logs_command, &run_command,    &wait_command,    &stop_command,
-    &ssh_command,  &fetch_command,  &destroy_command, &doctor_command,
+    &search_command, &rent_command,    &status_command, &deploy_command, &ps_command,
+    &logs_command,   &run_command,     &wait_command,   &stop_command,   &ssh_command,
+    &fetch_command,  &destroy_command, &doctor_command,
 };
 
 static const struct option_spec common_flags[] = {
     {"cluster", 0, OPTION_TEXT, ARG(cluster), "NAME", "default: $DTRAIN_CLUSTER, else 'default'"},
     {"provider", 0, OPTION_TEXT, ARG(provider), "NAME",
-     "default: $DTRAIN_PROVIDER, else the cluster's own"},
+     "default: $DTRAIN_PROVIDER, else the cluster's own, else vast"},
     {"help", 'h', OPTION_SWITCH, ARG(help), NULL, "show this"},
     {0},
 };
@@ -28,7 +28,7 @@ static void print_overview(FILE *out)
     for (size_t i = 0; i < COUNT_OF(commands); i++)
         fprintf(out, "  %-9s %s\n", commands[i]->name, commands[i]->summary);
     fputs("\nexample:\n"
-          "  dtrain rent --provider local -n 2\n"
+          "  dtrain rent -n 2 --vram 8        # or: --provider local -n 2\n"
           "  dtrain deploy --script train.py -- --steps 200\n"
           "  dtrain logs -f\n"
           "  dtrain destroy\n\n"

@@ -10,6 +10,8 @@ import textwrap
 import time
 from pathlib import Path
 
+from doubles.ssh_host import make_key
+
 REPOSITORY = Path(__file__).resolve().parent.parent
 BUILD = Path(os.environ.get("DTRAIN_BUILD", REPOSITORY / "build"))
 DTRAIN = BUILD / "bin/dtrain"
@@ -73,6 +75,7 @@ class Laptop:
             "HOME": str(folder),
             "DTRAIN_HOME": str(self.home),
             "DTRAIN_SSH_CONFIG": "none",
+            "VAST_URL": "http://127.0.0.1:1",
             "CUDA_VISIBLE_DEVICES": "",
             "PYTHONDONTWRITEBYTECODE": "1",
             "ASAN_OPTIONS": report,
@@ -127,6 +130,17 @@ class Laptop:
     def rent_local(self, count):
         return self.json("rent", "--provider", "local", "-n", count)["nodes"]
 
+    def sibling(self, name):
+        """Another laptop, in a folder below this one's."""
+        (self.folder / name).mkdir()
+        return Laptop(self.folder / name)
+
+    def use_vast(self, vast):
+        (self.folder / ".ssh").mkdir()
+        self.public_key = make_key(self.folder / ".ssh/id_ed25519")
+        self.env.update(vast.env)
+        self.enter = vast.enter
+
     def workspace(self, index):
         return self.home / f"clusters/default/local/node-{index}/workspace"
 
@@ -155,7 +169,10 @@ class Laptop:
             process.kill()
             process.wait()
         self("destroy", "--all", "--discard", "--provider", "local", code=None)
-        reports = [path.read_text() for path in self.folder.glob("sanitizer.*")]
+        reports = [
+            path.read_text()
+            for path in [*self.folder.glob("sanitizer.*"), *self.folder.glob("*/sanitizer.*")]
+        ]
         assert not reports, "\n".join(reports)
 
 

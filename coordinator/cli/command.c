@@ -19,7 +19,8 @@ struct args args_defaults(void)
         .log_limit = 256 * MIB,
         .rank = -1,
         .tail = -1,
-        .want.count = -1,
+        .want = {.count = -1, .max_price = -1},
+        .boot_timeout_ms = MINUTES(45),
     };
 }
 
@@ -30,6 +31,27 @@ int open_nodes(const struct args *args, enum effort effort, struct cluster *clus
         cluster_list(cluster, effort, err) < 0)
         return -1;
     return cluster_select(cluster, args->node, nodes, err);
+}
+
+struct patience patience_for(const struct args *args, const struct cluster *cluster)
+{
+    return (struct patience){cluster->provider.ops->bills ? args->boot_timeout_ms
+                                                          : args->barrier_timeout_ms,
+                             4 * args->node_timeout_ms};
+}
+
+int open_nodes_for_use(const struct args *args, enum effort effort, struct cluster *cluster,
+                       struct nodes *nodes, struct dt_err *err)
+{
+    if (open_nodes(args, effort, cluster, nodes, err) < 0)
+        return -1;
+    bool any_new = false;
+    for (size_t i = 0; i < nodes->count; i++)
+        any_new = any_new || !nodes->items[i]->machine.used;
+    if (any_new &&
+        cluster_await(cluster, args->node, patience_for(args, cluster), NULL, nodes, err) < 0)
+        return -1;
+    return cluster_mark_used(cluster, *nodes, err);
 }
 
 void make_hurried(struct nodes nodes)

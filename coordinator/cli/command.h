@@ -2,7 +2,7 @@
 #pragma once
 
 #include "common/options.h"
-#include "coordinator/cluster/cluster.h"
+#include "coordinator/cluster/await.h"
 
 /* The flags of all commands. Each command's tables say which of them it takes. */
 struct args {
@@ -16,7 +16,8 @@ struct args {
     int64_t timeout_ms, grace_ms; /* -1 unless given */
 
     struct want want;
-    bool wait;
+    bool wait, dry_run;
+    int64_t boot_timeout_ms;
 
     bool watch;
 
@@ -48,6 +49,11 @@ struct args args_defaults(void);
     {                                                                                              \
         "node", 0, OPTION_COUNT, ARG(node), "I", "only this node"                                  \
     }
+#define BOOT_TIMEOUT_FLAG                                                                          \
+    {                                                                                              \
+        "boot-timeout", 0, OPTION_DURATION, ARG(boot_timeout_ms), "DURATION",                      \
+            "for rented machines to come up; default: 45m"                                         \
+    }
 
 struct command {
     const char *name, *operands, *summary, *example;
@@ -58,13 +64,17 @@ struct command {
     int (*run)(struct args *args, struct dt_err *err);
 };
 
-extern const struct command rent_command, status_command, deploy_command, ps_command, logs_command,
-    run_command, wait_command, stop_command, ssh_command, fetch_command, destroy_command,
-    doctor_command;
+extern const struct command search_command, rent_command, status_command, deploy_command,
+    ps_command, logs_command, run_command, wait_command, stop_command, ssh_command, fetch_command,
+    destroy_command, doctor_command;
 
 /* Opens and lists the cluster that the flags name, and selects its nodes by --node. */
 int open_nodes(const struct args *args, enum effort effort, struct cluster *cluster,
                struct nodes *nodes, struct dt_err *err);
+struct patience patience_for(const struct args *args, const struct cluster *cluster);
+/* For `run` and `ssh`: as open_nodes(), but waits for machines that have only just been rented. */
+int open_nodes_for_use(const struct args *args, enum effort effort, struct cluster *cluster,
+                       struct nodes *nodes, struct dt_err *err);
 /* For commands that only look, and should not wait long for a dead node. */
 void make_hurried(struct nodes nodes);
 /* The operands as one shell command: a single word as it is, several quoted. "" if none. */

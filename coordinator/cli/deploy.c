@@ -5,7 +5,7 @@
 #include "common/units.h"
 #include "coordinator/cli/job_spec.h"
 #include "coordinator/cli/report.h"
-#include "coordinator/cluster/await.h"
+#include "coordinator/code/account_guard.h"
 #include "coordinator/code/push.h"
 #include "coordinator/logs/feed.h"
 #include "coordinator/ui/say.h"
@@ -141,9 +141,11 @@ static int deploy(struct args *args, struct dt_err *err)
     Dt__JobSpec *draft = job_spec_draft(args, &bundle, err);
     struct nodes nodes;
     if (!draft || cluster_open(&cluster, args->cluster, args->provider, TO_USE, err) < 0 ||
+        guard_account_keys(cluster.provider.ops, draft, &bundle, err) < 0 ||
         check_size(args, &cluster, &bundle, err) < 0 ||
-        cluster_await(&cluster, args->node, args->barrier_timeout_ms, &nodes, err) < 0 ||
-        make_way(args, nodes, err) < 0)
+        cluster_list(&cluster, UPGRADE_IF_IDLE, err) < 0 ||
+        cluster_await(&cluster, args->node, patience_for(args, &cluster), NULL, &nodes, err) < 0 ||
+        cluster_mark_used(&cluster, nodes, err) < 0 || make_way(args, nodes, err) < 0)
         return -1;
     if (bundle.left_out.count)
         say("not sent, unless .dtrainignore has !NAME: %.600s",
@@ -157,6 +159,7 @@ static int deploy(struct args *args, struct dt_err *err)
 static const struct option_spec flags[] = {
     {"replace", 0, OPTION_SWITCH, ARG(replace), NULL, "stop a running job first"},
     {"independent", 0, OPTION_SWITCH, ARG(independent), NULL, "a separate job on each node"},
+    BOOT_TIMEOUT_FLAG,
     NODE_FLAG,
     YES_FLAG,
     JSON_FLAG,

@@ -1,3 +1,4 @@
+#include "common/clock.h"
 #include "common/io.h"
 #include "common/text.h"
 #include "coordinator/cli/command.h"
@@ -7,6 +8,10 @@
 #include "coordinator/json.h"
 #include "coordinator/ui/say.h"
 
+enum {
+    SETTLING_LISTINGS = 3
+};
+
 struct outcome {
     struct pool *pool;
     struct strings destroyed, remaining, folders;
@@ -14,7 +19,7 @@ struct outcome {
 
 static bool may_hold_results(const struct args *args, const struct node *node)
 {
-    return !args->discard && node->machine.cluster && node->machine.used;
+    return !args->discard && node->machine.cluster && (node->machine.used || node->route);
 }
 
 static int stop_machine(struct node *node, void *context, struct dt_err *err)
@@ -22,10 +27,13 @@ static int stop_machine(struct node *node, void *context, struct dt_err *err)
     struct provider *provider = context;
     struct dt_err failure = {.msg = ""};
     node_disconnect(node);
-    bool stopped = provider->ops->stop(provider, &node->machine, &failure) == 0;
-    dt_err_set(err, err->code, "`dtrain destroy` again, or with --discard to give up its results",
-               "%s, as its results could not be fetched: %s%s%s",
-               stopped ? "stopped but not destroyed" : "still running", err->msg,
+    bool stopped = node->machine.state == MACHINE_STOPPED ||
+                   provider->ops->stop(provider, &node->machine, &failure) == 0;
+    dt_err_set(err, err->code,
+               "`dtrain destroy` again when it runs, or with --discard to give up its results",
+               "%s%s, as its results could not be fetched: %s%s%s",
+               stopped ? "stopped but not destroyed" : "STILL RUNNING",
+               stopped && provider->ops->bills ? " (its disk STILL BILLS)" : "", err->msg,
                stopped ? "" : "; stopping it failed too: ", failure.msg);
     return -1;
 }
@@ -53,7 +61,7 @@ static int save_results(const struct args *args, struct cluster *cluster, struct
         if (node->failed && stays_anyway && node->status)
             say_warning("%s keeps results that could not be fetched: %s", node_name(pool, node),
                         node->err.msg);
-        nodes_add(pool, node->failed && !stays_anyway ? &kept : doomed, node);
+        nodes_add(pool, node->failed && node->machine.used && !stays_anyway ? &kept : doomed, node);
     }
     nodes_each(kept, stop_machine, &cluster->provider);
     return 0;
@@ -107,7 +115,7 @@ static struct node *find_by_id(struct cluster *cluster, const char *id, struct d
     for (size_t i = 0; i < cluster->nodes.count; i++)
         if (text_equal(cluster->nodes.items[i]->machine.id, id))
             return cluster->nodes.items[i];
-    for (size_t i = 0; i < cluster->listing.count && !cluster->provider.ops->abandon; i++)
+    for (size_t i = 0; i < cluster->listing.count && cluster->provider.ops->bills; i++)
         if (text_equal(cluster->listing.items[i].id, id))
             return cluster_borrow(cluster, &cluster->listing.items[i], START_IF_STOPPED);
     dt_err_set(err, DT_ENOTFOUND, "`dtrain status` shows the ids; --node takes a node's number",
@@ -144,6 +152,22 @@ static void name_other_bills(const struct cluster *cluster)
                 tally->price_per_hour, tally->ids.count, text_plural(tally->ids.count));
 }
 
+/* A `rent` that was killed may have made a machine that the listing does not show yet. */
+static int list_settled(struct cluster *cluster, struct dt_err *err)
+{
+    for (int more = cluster->record.renting ? SETTLING_LISTINGS : 0;; more--) {
+        if (cluster_list(cluster, START_IF_STOPPED, err) < 0) {
+            if (dt_err_is_transient(err))
+                dt_err_hint(err,
+                            "`dtrain destroy` again; nothing was destroyed, so the bill goes on");
+            return -1;
+        }
+        if (more == 0)
+            return 0;
+        clock_sleep(SECONDS(1));
+    }
+}
+
 static int destroy_cluster(const struct args *args, const char *name, const char *provider,
                            struct outcome *outcome, struct dt_err *err)
 {
@@ -152,7 +176,7 @@ static int destroy_cluster(const struct args *args, const char *name, const char
         return -1;
     AUTO(io_close) int lock = cluster_lock(cluster.name, err);
     struct nodes targets = {0};
-    if (lock < 0 || cluster_list(&cluster, START_IF_STOPPED, err) < 0 ||
+    if (lock < 0 || list_settled(&cluster, err) < 0 ||
         choose_targets(args, &cluster, &targets, err) < 0)
         return -1;
     int result = destroy_nodes(args, &cluster, targets, outcome, err);
@@ -194,13 +218,6 @@ static int destroy_all(struct args *args, struct outcome *outcome, struct dt_err
     return result;
 }
 
-static void add_texts(cJSON *parent, const char *key, const struct strings *texts)
-{
-    cJSON *array = cJSON_AddArrayToObject(parent, key);
-    for (size_t i = 0; i < texts->count; i++)
-        json_add_text(array, NULL, texts->items[i]);
-}
-
 static int destroy(struct args *args, struct dt_err *err)
 {
     if ((args->operands.words.count > 0) + args->all + (args->node != EVERY_NODE) > 1)
@@ -210,9 +227,9 @@ static int destroy(struct args *args, struct dt_err *err)
                            : destroy_cluster(args, args->cluster, args->provider, &outcome, err);
     if (args->json) {
         AUTO(json_free) cJSON *json = cJSON_CreateObject();
-        add_texts(json, "destroyed", &outcome.destroyed);
-        add_texts(json, "remaining", &outcome.remaining);
-        add_texts(json, "folders", &outcome.folders);
+        json_add_texts(json, "destroyed", &outcome.destroyed);
+        json_add_texts(json, "remaining", &outcome.remaining);
+        json_add_texts(json, "folders", &outcome.folders);
         json_print(json);
     } else if (outcome.destroyed.count) {
         printf("destroyed %zu node%s\n", outcome.destroyed.count,

@@ -133,9 +133,12 @@ static int doctor(struct args *args, struct dt_err *err)
     check_agent(&checkup);
     check_ssh(&checkup, !opened || !text_equal(cluster.provider.ops->name, "local"));
     check_pytorch(&checkup);
-    if (opened)
+    const struct provider_ops *ops = cluster.provider.ops;
+    if (opened && ops->examine)
+        ops->examine(&cluster.provider, cluster.record.want.ssh_key, &checkup);
+    if (opened && provider_is_set_up(ops))
         check_nodes(&checkup, &cluster);
-    else
+    if (!opened)
         checkup_add(&checkup, "cluster", FINDING_PROBLEM, err->hint, "%s", err->msg);
     return print_findings(&checkup, args->json);
 }

@@ -5,17 +5,15 @@
 
 static void print_fetched(const struct fetched *fetched, bool as_json)
 {
+    for (size_t i = 0; i < fetched->folders.count && !as_json; i++)
+        puts(fetched->folders.items[i]);
+    if (!as_json)
+        return;
     AUTO(json_free) cJSON *json = cJSON_CreateObject();
-    cJSON *folders = cJSON_AddArrayToObject(json, "folders");
-    for (size_t i = 0; i < fetched->folders.count; i++) {
-        json_add_text(folders, NULL, fetched->folders.items[i]);
-        if (!as_json)
-            puts(fetched->folders.items[i]);
-    }
+    json_add_texts(json, "folders", &fetched->folders);
     json_add_number(json, "files", (double)fetched->files);
     json_add_number(json, "bytes", (double)fetched->bytes);
-    if (as_json)
-        json_print(json);
+    json_print(json);
 }
 
 static int fetch(struct args *args, struct dt_err *err)

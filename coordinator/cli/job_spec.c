@@ -205,6 +205,8 @@ static Dt__Member *describe_member(struct pool *pool, const struct node *node)
     Dt__Member *member = NEW_MESSAGE(pool, member);
     member->node_id = route->enrolment->node_id;
     member->index = node->machine.index;
+    if (node->machine.public_stream_port)
+        add_endpoint(pool, member, node->machine.public_host, node->machine.public_stream_port);
     if (node->machine.ssh_route_count) {
         if (!net_is_loopback(route->enrolment->ssh_address))
             add_endpoint(pool, member, route->enrolment->ssh_address, port);

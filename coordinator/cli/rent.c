@@ -1,7 +1,9 @@
 #include "common/io.h"
 #include "common/text.h"
-#include "coordinator/cli/command.h"
+#include "coordinator/cli/offers.h"
 #include "coordinator/cli/report.h"
+#include "coordinator/cluster/await.h"
+#include "coordinator/interrupt.h"
 #include "coordinator/ui/say.h"
 
 static int check_provider_is_free(struct cluster *cluster, struct dt_err *err)
@@ -14,33 +16,63 @@ static int check_provider_is_free(struct cluster *cluster, struct dt_err *err)
     return 0;
 }
 
-static bool has_machine(const struct cluster *cluster, const char *id)
+/* Naming a host again, or twice, adds nothing. */
+static void drop_repeats(const struct cluster *cluster, struct offers *offers)
 {
-    for (size_t i = 0; i < cluster->nodes.count; i++)
-        if (text_equal(cluster->nodes.items[i]->machine.id, id))
-            return true;
-    return false;
+    AUTO(pool_free) struct pool pool = {0};
+    struct strings seen = {0};
+    for (size_t i = 0; i < cluster->nodes.count && !cluster->provider.ops->bills; i++)
+        strings_add(&pool, &seen, cluster->nodes.items[i]->machine.id);
+    size_t kept = 0;
+    for (size_t i = 0; i < offers->count; i++) {
+        if (!strings_contain(&seen, offers->items[i].id))
+            offers->items[kept++] = offers->items[i];
+        strings_add(&pool, &seen, offers->items[i].id);
+    }
+    offers->count = kept;
 }
 
-static int create_all(struct cluster *cluster, const struct want *want, uint32_t first_index,
-                      struct dt_err *err)
+static int plan(struct renter *renter, struct dt_err *err)
 {
+    struct cluster *cluster = renter->cluster;
     struct provider *provider = &cluster->provider;
-    struct offers offers = {0};
-    if (provider->ops->search(provider, want, &offers, err) < 0)
-        return -1;
-    if (cluster->nodes.count + offers.count > JOB_NODE_LIMIT)
+    bool by_name = want_is_by_name(&renter->want, provider->ops->bills);
+    size_t count = by_name ? renter->want.names.count : (size_t)MAX(renter->want.count, 1);
+    if (cluster->nodes.count + count > JOB_NODE_LIMIT)
         return dt_fail(err, DT_EUSAGE, NULL, "a cluster has at most %d nodes", JOB_NODE_LIMIT);
-    cluster->record.provider = provider->ops->name;
-    cluster->record.destroyed = false;
-    if (cluster_record_save(cluster->name, &cluster->record, err) < 0)
+    if (renter_plan(renter, count, err) < 0)
         return -1;
-    for (size_t i = 0; i < offers.count; i++)
-        if (!has_machine(cluster, offers.items[i].id) &&
-            provider->ops->create(provider, want, &offers.items[i], cluster->name, first_index++,
-                                  err) < 0)
-            return -1;
+    if (by_name) {
+        drop_repeats(cluster, &renter->offers);
+        count = renter->offers.count;
+    }
+    size_t before = cluster->nodes.count;
+    uint32_t first_index = before ? cluster->nodes.items[before - 1]->machine.index + 1 : 0;
+    for (uint32_t i = 0; i < count; i++)
+        renter_add_vacancy(renter, first_index + i);
     return 0;
+}
+
+static void show_plan(const struct args *args, const struct renter *renter)
+{
+    struct offers chosen = {renter->offers.items, renter->vacancy_count};
+    if (args->dry_run && args->json) {
+        AUTO(json_free) cJSON *json = offers_to_json(chosen);
+        json_print(json);
+    } else {
+        print_offers(args->dry_run ? stdout : stderr, chosen);
+    }
+    double total = 0;
+    for (size_t i = 0; i < chosen.count; i++)
+        total += chosen.items[i].price_per_hour;
+    if (!renter->cluster->provider.ops->bills)
+        return;
+    say("%zu machine%s %s, with %g GB of disk and %s", chosen.count, text_plural(chosen.count),
+        renter->want.spot ? "by bid" : "on demand", chosen.items[0].disk_gb, chosen.items[0].image);
+    if (renter->cluster->nodes.count)
+        say("on top of the %zu that cluster '%s' has already", renter->cluster->nodes.count,
+            renter->cluster->name);
+    say("total: $%.3f an hour ($%.2f a day), and traffic", total, total * 24);
 }
 
 /* Nodes that were there before are enrolled again too, as their share of the GPUs may change. */
@@ -50,49 +82,91 @@ static int start_agent(struct node *node, void *context, struct dt_err *err)
     return node_enrol(node, err) < 0 ? -1 : node_survey(node, true, err);
 }
 
-static int release(struct node *node, void *provider, struct dt_err *err)
+static int bring_up(const struct args *args, struct renter *renter, struct dt_err *err)
 {
-    const struct provider_ops *ops = node->machine.provider;
-    bool was_running_already = node->status && node->status->job;
-    node_forget_route(&node->machine);
-    if (!was_running_already && node->status && ops->destroy(provider, &node->machine, err) == 0)
-        return 0;
-    return ops->destroy_keeps_files ? ops->abandon(provider, &node->machine, err)
-                                    : ops->destroy(provider, &node->machine, err);
+    struct cluster *cluster = renter->cluster;
+    size_t before = cluster->nodes.count;
+    if (renter_fill(renter, err) < 0) {
+        cluster_list(cluster, ONLY_LOOK, &(struct dt_err){0});
+        return -1;
+    }
+    if (!cluster->provider.ops->bills) {
+        nodes_each(cluster->nodes, start_agent, NULL);
+        struct nodes added = {cluster->nodes.items + before, cluster->nodes.count - before};
+        return nodes_report(added, err) < 0 ? -1 : interrupt_pause(0, err);
+    }
+    struct nodes ready;
+    if (args->wait &&
+        cluster_await(cluster, EVERY_NODE, patience_for(args, cluster), renter, &ready, err) < 0)
+        return -1;
+    if (args->wait)
+        nodes_survey(ready, true);
+    return interrupt_pause(0, err);
+}
+
+static int spend(const struct args *args, struct renter *renter, struct dt_err *err)
+{
+    struct cluster *cluster = renter->cluster;
+    struct cluster_record *record = &cluster->record;
+    record->provider = cluster->provider.ops->name;
+    record->destroyed = false;
+    record->renting = record->has_want = cluster->provider.ops->bills;
+    record->want = renter->want;
+    if (cluster_record_save(cluster->name, record, err) < 0)
+        return -1;
+    interrupt_defer();
+    int result = bring_up(args, renter, err);
+    struct dt_err worse;
+    if (result < 0 && renter_release(renter, &worse) < 0) {
+        say_error(err);
+        *err = worse;
+        return -1;
+    }
+    record->renting = false;
+    cluster_record_save(cluster->name, record, &worse);
+    return result;
+}
+
+static void print_outcome(const struct args *args, struct cluster *cluster)
+{
+    if (args->json) {
+        AUTO(json_free) cJSON *json = cluster_to_json(cluster);
+        json_print(json);
+        return;
+    }
+    double price = nodes_price(cluster->nodes);
+    printf("cluster '%s' has %zu node%s", cluster->name, cluster->nodes.count,
+           text_plural(cluster->nodes.count));
+    if (cluster->provider.ops->bills)
+        printf(", billing $%.3f an hour until `dtrain destroy`", price);
+    putchar('\n');
 }
 
 static int rent(struct args *args, struct dt_err *err)
 {
-    args->want.names = args->operands.words;
-    if (args->want.count == 0 || args->want.count > JOB_NODE_LIMIT)
-        return dt_fail(err, DT_EUSAGE, NULL, "-n is from 1 to %d", JOB_NODE_LIMIT);
     AUTO(cluster_close) struct cluster cluster = {0};
-    if (cluster_open(&cluster, args->cluster, args->provider, TO_RENT, err) < 0)
+    struct provider *provider = &cluster.provider;
+    if (cluster_open(&cluster, args->cluster, args->provider, TO_RENT, err) < 0 ||
+        want_from_args(args, provider->ops, err) < 0)
         return -1;
+    if (!args->want.ssh_key)
+        args->want.ssh_key = cluster.record.want.ssh_key;
+    struct renter renter = {.cluster = &cluster, .want = args->want, .setbacks = &(int){0}};
     AUTO(io_close) int lock = cluster_lock(cluster.name, err);
     if (lock < 0 || check_provider_is_free(&cluster, err) < 0 ||
-        cluster_list(&cluster, UPGRADE_IF_IDLE, err) < 0)
+        cluster_list(&cluster, UPGRADE_IF_IDLE, err) < 0 || plan(&renter, err) < 0)
         return -1;
-    size_t before = cluster.nodes.count;
-    uint32_t first_index = before ? cluster.nodes.items[before - 1]->machine.index + 1 : 0;
-    if (create_all(&cluster, &args->want, first_index, err) < 0 ||
-        cluster_list(&cluster, UPGRADE_IF_IDLE, err) < 0)
+    if (provider->ops->bills || args->dry_run)
+        show_plan(args, &renter);
+    if (provider->ops->check_ready && provider->ops->check_ready(provider, &args->want, err) < 0)
         return -1;
-    nodes_each(cluster.nodes, start_agent, NULL);
-    struct nodes added = {cluster.nodes.items + before, cluster.nodes.count - before};
-    if (nodes_report(added, err) < 0) {
-        nodes_each(added, release, &cluster.provider);
-        cluster.record.destroyed = before == 0;
-        cluster_record_save(cluster.name, &cluster.record, &(struct dt_err){0});
+    if (args->dry_run)
+        return 0;
+    if (provider->ops->bills && !confirm(args->yes, "Rent?"))
+        return dt_fail(err, DT_ECANCELLED, NULL, "nothing was rented");
+    if (spend(args, &renter, err) < 0)
         return -1;
-    }
-    if (args->json) {
-        AUTO(json_free) cJSON *json = cluster_to_json(&cluster);
-        json_print(json);
-    } else {
-        printf("cluster '%s' has %zu node%s\n", cluster.name, cluster.nodes.count,
-               text_plural(cluster.nodes.count));
-    }
+    print_outcome(args, &cluster);
     return 0;
 }
 
@@ -100,6 +174,8 @@ static const struct option_spec flags[] = {
     {"nodes", 'n', OPTION_COUNT, ARG(want.count), "N", "how many; default: 1"},
     {"ssh-key", 'i', OPTION_TEXT, ARG(want.ssh_key), "FILE", "the private key to log in with"},
     {"wait", 0, OPTION_SWITCH, ARG(wait), NULL, "wait for the agents"},
+    BOOT_TIMEOUT_FLAG,
+    {"dry-run", 0, OPTION_SWITCH, ARG(dry_run), NULL, "show what would be rented, and stop"},
     YES_FLAG,
     JSON_FLAG,
     {0},
@@ -107,10 +183,12 @@ static const struct option_spec flags[] = {
 
 const struct command rent_command = {
     .name = "rent",
-    .operands = "[HOST...]",
-    .summary = "add machines to the cluster",
-    .example = "dtrain rent --provider ssh me@box1 me@box2:2222",
+    .operands = "[QUERY | ID... | HOST...]",
+    .summary = "add machines to the cluster: the cheapest that match, or these",
+    .example =
+        "dtrain rent -n 2 --vram 8\n         dtrain rent --provider ssh me@box1 me@box2:2222",
     .flags = flags,
+    .more_flags = offer_flags,
     .most_words = SIZE_MAX,
     .run = rent,
 };

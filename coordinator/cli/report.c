@@ -10,8 +10,10 @@ const char *node_state_name(const struct node *node)
 {
     if (node->machine.state != MACHINE_RUNNING)
         return machine_state_name(node->machine.state);
-    if (!node->failed)
-        return node->status ? "ready" : "running";
+    if (node->status)
+        return "ready";
+    if (!node->machine.used) /* sshd and our key come some time after the container */
+        return "booting";
     return node->err.code == DT_ENOTFOUND ? "no-agent" : "unreachable";
 }
 
@@ -30,9 +32,7 @@ static void add_gpu(cJSON *gpus, const Dt__Gpu *gpu)
     json_add_text(json, "uuid", gpu->uuid);
     json_add_number(json, "power_limit_w", gpu->power_limit_w);
     json_add_number(json, "ecc_errors", gpu->ecc_errors);
-    cJSON *throttling = cJSON_AddArrayToObject(json, "throttling");
-    for (size_t i = 0; i < gpu->n_throttling; i++)
-        json_add_text(throttling, NULL, gpu->throttling[i]);
+    json_add_texts(json, "throttling", &(struct strings){gpu->throttling, gpu->n_throttling});
 }
 
 static void add_host(cJSON *parent, const Dt__Host *host)
@@ -64,6 +64,8 @@ static void add_node(struct pool *pool, cJSON *nodes, const struct node *node)
     json_add_text(json, "problem", node->failed ? node->err.msg : NULL);
     json_add_text(json, "ssh", shell_suggested_command(pool, machine, node_ssh_route(node)));
     json_add_number(json, "price_per_hour", machine->price_per_hour);
+    json_add_number(json, "bid", machine->terms.bid);
+    json_add_text(json, "location", machine->terms.location);
     json_add_text(json, "hostname", status ? status->hostname : NULL);
     json_add_text(json, "workspace", status ? status->workspace : NULL);
 
@@ -183,8 +185,12 @@ void warn_of_silent_nodes(struct nodes nodes)
     AUTO(pool_free) struct pool pool = {0};
     for (size_t i = 0; i < nodes.count; i++) {
         const struct node *node = nodes.items[i];
-        if (!node->failed || node->machine.state != MACHINE_RUNNING)
+        if (!node->failed)
             continue;
+        if (text_equal(node_state_name(node), "booting")) {
+            say("%s: %s", node_name(&pool, node), node->err.msg);
+            continue;
+        }
         const char *hint = node->err.code == DT_ENOTFOUND && !*node->err.hint
                                ? "any command but status and ps starts it"
                                : node->err.hint;

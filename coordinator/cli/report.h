@@ -6,7 +6,7 @@
 #include "coordinator/cluster/jobs.h"
 #include "coordinator/json.h"
 
-/* The machine's state, or for one that is up: "ready", "unreachable" or "no-agent". */
+/* The machine's state, or for one that is up: "ready", "booting", "unreachable" or "no-agent". */
 const char *node_state_name(const struct node *node);
 
 /* The object of `status --json`, for surveyed nodes. */

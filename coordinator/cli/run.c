@@ -110,7 +110,7 @@ static int run_everywhere(struct args *args, struct dt_err *err)
         return dt_fail(err, DT_EUSAGE, "dtrain run \"nvidia-smi\"", "there is no command to run");
     AUTO(cluster_close) struct cluster cluster = {0};
     struct nodes nodes;
-    if (open_nodes(args, START_IF_STOPPED, &cluster, &nodes, err) < 0)
+    if (open_nodes_for_use(args, START_IF_STOPPED, &cluster, &nodes, err) < 0)
         return -1;
     struct run run = {DT__RUN_REQUEST__INIT, POOL_NEW(&args->pool, struct remote, nodes.count),
                       args->json, nodes.count > 1 && !args->json};

@@ -14,7 +14,7 @@ static int open_shell(struct args *args, struct dt_err *err)
                        words->items[0]);
     AUTO(cluster_close) struct cluster cluster = {0};
     struct nodes nodes;
-    if (open_nodes(args, ONLY_LOOK, &cluster, &nodes, err) < 0)
+    if (open_nodes_for_use(args, ONLY_LOOK, &cluster, &nodes, err) < 0)
         return -1;
     struct node *node = nodes.items[0];
     if (node->machine.state != MACHINE_RUNNING)

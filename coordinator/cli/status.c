@@ -3,14 +3,14 @@
 #include "common/clock.h"
 #include "common/text.h"
 #include "common/units.h"
-#include "coordinator/cli/command.h"
+#include "coordinator/cli/offers.h"
 #include "coordinator/cli/report.h"
 #include "coordinator/cluster/census.h"
 #include "coordinator/cluster/shell.h"
 #include "coordinator/ui/say.h"
 #include "coordinator/ui/table.h"
 
-#define WATCH_INTERVAL_MS SECONDS(2)
+#define WATCH_INTERVAL_MS SECONDS(3)
 
 static const char *in_gib(struct pool *pool, double used_mib, double total_mib)
 {
@@ -35,8 +35,10 @@ static void print_nodes(struct pool *pool, struct nodes nodes)
         table_add(&table, "%u", node->machine.index);
         table_add(&table, "%s", node->machine.id);
         table_add(&table, "%s%s", node_state_name(node), tunnelled ? " (tunnel)" : "");
-        table_add(&table, "%s",
-                  figure(pool, node->status ? (double)node->status->n_gpus : NAN, 0, ""));
+        struct offer terms = node->machine.terms;
+        if (node->status && !terms.gpu_name)
+            terms.gpus = (double)node->status->n_gpus;
+        table_add(&table, "%s", describe_gpus(pool, &terms));
         table_add(&table, "%s", figure(pool, node->machine.price_per_hour, 3, ""));
         table_add(&table, "%s",
                   ssh ? ssh : pool_printf(pool, "dtrain ssh %u", node->machine.index));
@@ -97,9 +99,7 @@ static void print_cluster(struct cluster *cluster)
         printf("cluster '%s' has no nodes\n", cluster->name);
         return;
     }
-    double price = 0;
-    for (size_t i = 0; i < nodes.count; i++)
-        price += nodes.items[i]->machine.price_per_hour;
+    double price = nodes_price(nodes);
     printf("cluster '%s': %zu %s node%s%s\n\n", cluster->name, nodes.count,
            cluster->provider.ops->name, text_plural(nodes.count),
            price > 0 ? pool_printf(pool, ", $%.3f an hour", price) : "");
@@ -116,6 +116,18 @@ static void print_cluster(struct cluster *cluster)
     warn_of_silent_nodes(nodes);
 }
 
+static void mention_the_rest(const struct cluster *cluster)
+{
+    size_t others = cluster->listing.count - cluster->nodes.count;
+    double price = -nodes_price(cluster->nodes);
+    for (size_t i = 0; i < cluster->listing.count; i++)
+        price += cluster->listing.items[i].price_per_hour;
+    if (others && cluster->provider.ops->bills)
+        say("the account has %zu other instance%s, billing $%.3f an hour; see `dtrain status "
+            "--all`",
+            others, text_plural(others), price);
+}
+
 static int show_one(const struct args *args, struct dt_err *err)
 {
     AUTO(cluster_close) struct cluster cluster = {0};
@@ -127,11 +139,11 @@ static int show_one(const struct args *args, struct dt_err *err)
     if (args->json) {
         AUTO(json_free) cJSON *json = cluster_to_json(&cluster);
         json_print(json);
-        return 0;
+    } else {
+        fputs(args->watch && is_terminal(stdout) ? "\033[H\033[J" : "", stdout);
+        print_cluster(&cluster);
     }
-    if (args->watch && is_terminal(stdout))
-        fputs("\033[H\033[J", stdout);
-    print_cluster(&cluster);
+    mention_the_rest(&cluster);
     return 0;
 }
 

@@ -1,49 +1,193 @@
 #include "coordinator/cluster/await.h"
 
 #include "common/clock.h"
+#include "common/io.h"
+#include "common/text.h"
 #include "common/units.h"
 #include "coordinator/cluster/jobs.h"
+#include "coordinator/interrupt.h"
 #include "coordinator/ui/say.h"
 
-#define RETRY_MS SECONDS(1)
-#define REMINDER_MS SECONDS(30)
+#define FIRST_POLL_MS SECONDS(1)
+#define LONGEST_POLL_MS SECONDS(10)
+#define REMINDER_MS SECONDS(60)
+#define KEY_DELAY_MS MINUTES(3) /* a new machine may refuse our key for a while */
+
+/* What is remembered of a machine from one listing to the next. */
+struct watch {
+    const char *id, *last_news;
+    int64_t told_at, silent_since, refused_since;
+    bool ready;
+};
+
+struct vigil {
+    struct cluster *cluster;
+    struct patience patience;
+    struct renter *renter;
+    int setbacks;
+    int64_t began_at;
+    struct watch *watches;
+    size_t watch_count;
+};
+
+static struct watch *watch_of(struct vigil *vigil, const struct node *node)
+{
+    for (size_t i = 0; i < vigil->watch_count; i++)
+        if (text_equal(vigil->watches[i].id, node->machine.id))
+            return &vigil->watches[i];
+    POOL_APPEND(&vigil->cluster->pool, vigil->watches, vigil->watch_count,
+                ((struct watch){.id = node->machine.id, .last_news = ""}));
+    return &vigil->watches[vigil->watch_count - 1];
+}
 
 static int reach(struct node *node, void *context, struct dt_err *err)
 {
     (void)context;
-    if (node->status)
-        return 0;
-    if (node_survey(node, false, err) < 0)
-        return -1;
-    if (!node_is_outdated(node) || node_has_active_job(node))
-        return 0;
+    node->hurried = !node->machine.used; /* the next round comes soon enough */
+    int result = node->status ? 0 : node_survey(node, false, err);
+    node->hurried = false;
+    if (result < 0 || !node_is_outdated(node) || node_has_active_job(node))
+        return result;
     node->status = NULL;
     return node_enrol(node, err) < 0 ? -1 : node_survey(node, false, err);
 }
 
-int cluster_await(struct cluster *cluster, int64_t index, int64_t timeout_ms, struct nodes *ready,
-                  struct dt_err *err)
+/* Rents into the slot, unless the machine was only a duplicate. Leaves a new listing. */
+static int replace(struct vigil *vigil, struct node *node, struct dt_err *err)
 {
-    if (cluster_list(cluster, UPGRADE_IF_IDLE, err) < 0 ||
-        cluster_select(cluster, index, ready, err) < 0)
+    struct cluster *cluster = vigil->cluster;
+    AUTO(io_close) int lock = vigil->renter ? -1 : cluster_lock(cluster->name, err);
+    if (!vigil->renter && lock < 0)
         return -1;
-    int64_t deadline = clock_after(timeout_ms), remind_at = 0;
-    while (nodes_each(*ready, reach, NULL) > 0) {
-        bool remind = clock_left(remind_at) == 0, late = clock_left(deadline) == 0;
-        for (size_t i = 0; i < ready->count; i++) {
-            struct node *node = ready->items[i];
-            if (node->failed && !dt_err_is_transient(&node->err))
-                return nodes_report(*ready, err);
-            if (node->failed && late)
-                dt_err_prefix(&node->err, "not there after %s", format_duration(timeout_ms).text);
-            else if (node->failed && remind)
-                say("waiting for %s: %s", node_name(&cluster->pool, node), node->err.msg);
-        }
-        if (late)
-            return nodes_report(*ready, err);
-        if (remind)
-            remind_at = clock_after(REMINDER_MS);
-        clock_sleep(RETRY_MS);
+    struct renter renter = {.cluster = cluster,
+                            .want = replacement_want(cluster, &node->machine),
+                            .setbacks = &vigil->setbacks};
+    bool needs_successor = !node_is_duplicate(cluster, node);
+    uint32_t index = node->machine.index;
+    renter_add_vacancy(&renter, index);
+    if (renter_discard(&renter, node, err) < 0 || cluster_list(cluster, UPGRADE_IF_IDLE, err) < 0)
+        return -1;
+    if (!needs_successor)
+        return 0;
+    int result = renter_plan(&renter, 1, err);
+    if (result == 0) {
+        say("renting a replacement for node %u, at about $%.3f an hour", index,
+            renter.offers.items[0].price_per_hour);
+        result = renter_fill(&renter, err);
     }
+    if (vigil->renter) {
+        strings_add_all(&cluster->pool, &vigil->renter->tags, renter.tags.items, renter.tags.count);
+        POOL_APPEND(&cluster->pool, vigil->renter->vacancies, vigil->renter->vacancy_count,
+                    renter.vacancies[0]);
+    }
+    return result < 0 ? dt_wrap(err, "replacing node %u", index) : 0;
+}
+
+static bool has_lasted(int64_t *since, bool holds, int64_t limit_ms)
+{
+    *since = !holds ? 0 : *since ? *since : clock_ms();
+    return holds && clock_ms() - *since >= limit_ms;
+}
+
+/* Returns whether the node can still be expected. May declare its host bad. */
+static bool assess(struct vigil *vigil, struct node *node)
+{
+    struct machine *machine = &node->machine;
+    struct watch *watch = watch_of(vigil, node);
+    const struct provider_ops *ops = machine->provider;
+    if (machine->state != MACHINE_RUNNING)
+        return machine->state == MACHINE_BOOTING || machine->state == MACHINE_OFFLINE ||
+               !machine->used;
+    /* "Connection refused" is a live host whose sshd has yet to start. */
+    if (has_lasted(&watch->silent_since, !machine->used && node->err.code == DT_ETIMEOUT,
+                   vigil->patience.silence_ms)) {
+        machine->state = MACHINE_BAD_HOST;
+        machine->detail = "it is running, but none of its ports answers";
+    }
+    bool refused = ops->authorize && node->err.code == DT_EDENIED;
+    if (refused && !watch->refused_since)
+        ops->authorize(&vigil->cluster->provider, machine, &(struct dt_err){0});
+    if (has_lasted(&watch->refused_since, refused, KEY_DELAY_MS))
+        return false;
+    return refused || dt_err_is_transient(&node->err);
+}
+
+static void tell_news(struct vigil *vigil, const struct node *node)
+{
+    struct pool *pool = &vigil->cluster->pool;
+    struct watch *watch = watch_of(vigil, node);
+    const char *elapsed = pool_string(pool, format_duration(clock_ms() - vigil->began_at).text);
+    if (!node->failed && !watch->ready && *watch->last_news)
+        say("%s is ready after %s", node_name(pool, node), elapsed);
+    watch->ready = !node->failed;
+    if (!node->failed ||
+        (text_equal(node->err.msg, watch->last_news) && clock_ms() - watch->told_at < REMINDER_MS))
+        return;
+    say("waiting for %s [%s]: %s", node_name(pool, node), elapsed, node->err.msg);
+    watch->last_news = pool_string(pool, node->err.msg);
+    watch->told_at = clock_ms();
+}
+
+static struct node *find_useless(struct cluster *cluster, struct nodes nodes)
+{
+    for (size_t i = 0; i < nodes.count; i++)
+        if (machine_is_dud(&nodes.items[i]->machine) || node_is_duplicate(cluster, nodes.items[i]))
+            return nodes.items[i];
+    return NULL;
+}
+
+/* Returns 1 if all are ready, and 0 to go on waiting. */
+static int look_once(struct vigil *vigil, struct nodes nodes, struct dt_err *err)
+{
+    size_t missing = nodes_each(nodes, reach, NULL);
+    bool late = clock_ms() - vigil->began_at >= vigil->patience.overall_ms, hopeless = false;
+    for (size_t i = 0; i < nodes.count; i++) {
+        struct node *node = nodes.items[i];
+        hopeless = hopeless || (node->failed && !assess(vigil, node));
+        if (node->failed && late)
+            dt_err_prefix(&node->err, "not there after %s",
+                          format_duration(vigil->patience.overall_ms).text);
+        else if (!hopeless)
+            tell_news(vigil, node);
+    }
+    return missing == 0 ? 1 : late || hopeless ? nodes_report(nodes, err) : 0;
+}
+
+int cluster_await(struct cluster *cluster, int64_t index, struct patience patience,
+                  struct renter *renter, struct nodes *ready, struct dt_err *err)
+{
+    struct vigil vigil = {cluster, patience, renter, .began_at = clock_ms()};
+    bool bills = cluster->provider.ops->bills;
+    for (int64_t pause_ms = FIRST_POLL_MS;;) {
+        if (cluster_select(cluster, index, ready, err) < 0)
+            return -1;
+        struct node *useless = find_useless(cluster, *ready);
+        int result = useless ? replace(&vigil, useless, err) : look_once(&vigil, *ready, err);
+        if (result != 0)
+            return MIN(result, 0);
+        if (useless || find_useless(cluster, *ready))
+            continue;
+        if (interrupt_pause(pause_ms, err) < 0)
+            return -1;
+        pause_ms = bills ? MIN(pause_ms + pause_ms / 4, LONGEST_POLL_MS) : pause_ms;
+        /* One listing covers every node, and one that fails loses nothing that we knew. */
+        if (bills && cluster_list(cluster, UPGRADE_IF_IDLE, err) < 0 && !dt_err_is_transient(err))
+            return -1;
+    }
+}
+
+static int mark_used(struct node *node, void *provider, struct dt_err *err)
+{
+    if (!node->machine.used && node->machine.provider->mark_used(provider, &node->machine, err) < 0)
+        return dt_wrap(err, "labelling it as in use");
+    node->machine.used = true;
     return 0;
+}
+
+int cluster_mark_used(struct cluster *cluster, struct nodes nodes, struct dt_err *err)
+{
+    if (!cluster->provider.ops->mark_used)
+        return 0;
+    nodes_each(nodes, mark_used, &cluster->provider);
+    return nodes_report(nodes, err);
 }

@@ -1,8 +1,19 @@
+/* Waiting for a cluster's nodes to come up. */
 #pragma once
 
-#include "coordinator/cluster/cluster.h"
+#include "coordinator/cluster/renter.h"
 
-/* Waits until the selected nodes' agents answer, installing and upgrading them as need be, and
- * saying who is still missing. Leaves the nodes surveyed. */
-int cluster_await(struct cluster *cluster, int64_t index, int64_t timeout_ms, struct nodes *ready,
-                  struct dt_err *err);
+struct patience {
+    int64_t overall_ms;
+    int64_t silence_ms; /* for a new machine that is said to run, and on which every port is dead */
+};
+
+/* Starts from the cluster's present listing. Waits until the agents of the nodes at `index` (or
+ * EVERY_NODE) answer, installing and upgrading them, and says who is missing and why. Replaces
+ * machines that never come up; if `renter` is not NULL, it is told of those rented in their place.
+ * Leaves the nodes surveyed. */
+int cluster_await(struct cluster *cluster, int64_t index, struct patience patience,
+                  struct renter *renter, struct nodes *ready, struct dt_err *err);
+
+/* Before anything of the user's runs: from now on `destroy` must look for results there. */
+int cluster_mark_used(struct cluster *cluster, struct nodes nodes, struct dt_err *err);

@@ -69,7 +69,7 @@ static const char *ask(struct conversation *talk, const char *script, const void
     const char *reply = reply_find(talk->pool, &talk->result.output);
     if (!reply) {
         bool silent = talk->result.errors.len == 0;
-        shell_explain(talk->machine, &talk->result.errors, err);
+        shell_explain(&talk->result.errors, err);
         dt_err_set(err, DT_EFAILED, NULL, "%s",
                    silent ? "its login shell ended without running our command" : err->msg);
     }
@@ -92,7 +92,7 @@ static const char *install(struct conversation *talk, const char *reply, const c
                 UPLOAD_PATIENCE_MS, err);
     if (!reply || !text_after(reply, REPLY_MISSING))
         return reply;
-    shell_explain(talk->machine, &talk->result.errors, err);
+    shell_explain(&talk->result.errors, err);
     dt_err_set(err, DT_EFAILED, "see whether its home folder is mounted noexec",
                "the agent was installed but cannot run: %s", err->msg);
     return NULL;
@@ -110,6 +110,8 @@ Dt__Enrolment *bootstrap_enrol(struct pool *pool, const struct machine *machine,
         bootstrap_script(pool, machine, effort == ONLY_LOOK ? "enrol" : "start", &flags);
 
     AUTO(conversation_free) struct conversation talk = {pool, machine, route, {{0}, {0}, 0}};
+    if (effort != ONLY_LOOK && machine->before_start)
+        script = pool_printf(pool, "cd; %s; %s", machine->before_start, script);
     const char *reply = ask(&talk, script, NULL, 0, patience_ms, err);
     if (!reply)
         return NULL;

@@ -2,6 +2,7 @@
 
 #include "common/text.h"
 #include "coordinator/home.h"
+#include "coordinator/ui/say.h"
 
 static bool belongs(const struct machine *machine, const struct tally *tally)
 {
@@ -38,6 +39,10 @@ int census_take(struct pool *pool, const char *only_provider, struct census *cen
         struct dt_err failure;
         if (only && *ops != only)
             continue;
+        if (!only && !provider_is_set_up(*ops)) {
+            say("%s was not asked, as there is no API key for it here", (*ops)->name);
+            continue;
+        }
         if ((*ops)->list(&provider, &machines, &failure) == 0) {
             census_add(pool, census, machines);
         } else {

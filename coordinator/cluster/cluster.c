@@ -5,6 +5,7 @@
 #include "common/env.h"
 #include "common/text.h"
 #include "common/thread.h"
+#include "coordinator/providers/ssh_key.h"
 #include "coordinator/ui/say.h"
 
 static const char *choose_provider(const struct cluster_record *record,
@@ -12,8 +13,14 @@ static const char *choose_provider(const struct cluster_record *record,
 {
     if (env_own("DTRAIN_PROVIDER"))
         return env_own("DTRAIN_PROVIDER");
-    bool has_own = record->provider && (!record->destroyed || purpose == TO_USE);
-    return has_own ? record->provider : all_providers[0]->name;
+    const struct provider_ops *usual = all_providers[0];
+    if (!record->provider || (record->destroyed && purpose != TO_USE))
+        return usual->name;
+    const struct provider_ops *own = provider_find(record->provider, &(struct dt_err){0});
+    if (purpose == TO_SEARCH && own && !own->bills)
+        return usual->name;
+    /* An emptied cluster may have been rented again from another laptop. */
+    return record->destroyed && provider_is_set_up(usual) ? usual->name : record->provider;
 }
 
 int cluster_open(struct cluster *cluster, const char *name, const char *provider,
@@ -46,7 +53,10 @@ struct node *cluster_borrow(struct cluster *cluster, const struct machine *machi
 {
     struct node *node = POOL_NEW(&cluster->pool, struct node, 1);
     node_init(node, machine);
-    node->effort = effort;
+    /* A machine that has run nothing has no job that starting its agent could wake. */
+    node->effort = machine->used ? effort : MAX(effort, START_IF_STOPPED);
+    if (!machine->ssh_key && machine->provider->authorize)
+        node->machine.ssh_key = ssh_key_find(&cluster->pool, cluster->record.want.ssh_key);
     nodes_add(&cluster->pool, &cluster->borrowed, node);
     return node;
 }
@@ -134,6 +144,14 @@ size_t nodes_each(struct nodes nodes, int (*work)(struct node *, void *context, 
     return failures;
 }
 
+double nodes_price(struct nodes nodes)
+{
+    double price = 0;
+    for (size_t i = 0; i < nodes.count; i++)
+        price += nodes.items[i]->machine.price_per_hour;
+    return price;
+}
+
 static int survey(struct node *node, void *hardware, struct dt_err *err)
 {
     return node_survey(node, *(bool *)hardware, err);
@@ -146,7 +164,9 @@ size_t nodes_survey(struct nodes nodes, bool hardware)
 
 const char *node_name(struct pool *pool, const struct node *node)
 {
-    if (node->machine.ssh_route_count == 0 && node->machine.state == MACHINE_RUNNING)
+    if (!node->machine.cluster)
+        return pool_printf(pool, "machine %s", node->machine.id);
+    if (node->machine.ssh_route_count == 0 && !node->machine.behind_nat)
         return pool_printf(pool, "node %u", node->machine.index);
     return pool_printf(pool, "node %u (%s)", node->machine.index, node->machine.id);
 }

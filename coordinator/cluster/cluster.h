@@ -2,6 +2,7 @@
 #pragma once
 
 #include "coordinator/cluster/node.h"
+#include "coordinator/cluster_record.h"
 #include "coordinator/home.h"
 
 struct nodes {
@@ -21,7 +22,8 @@ struct cluster {
 
 enum cluster_purpose {
     TO_USE,
-    TO_RENT
+    TO_RENT,
+    TO_SEARCH
 };
 
 /* Settles the name and the provider; either argument may be NULL. Lists nothing yet. Start from
@@ -46,6 +48,7 @@ void nodes_add(struct pool *pool, struct nodes *nodes, struct node *node);
  * failed. */
 size_t nodes_each(struct nodes nodes, int (*work)(struct node *, void *context, struct dt_err *),
                   void *context);
+double nodes_price(struct nodes nodes); /* an hour */
 size_t nodes_survey(struct nodes nodes, bool hardware);
 /* Returns 0 if no node failed. Otherwise prints all failures but the last, which fills `err`. */
 int nodes_report(struct nodes nodes, struct dt_err *err);

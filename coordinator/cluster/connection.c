@@ -39,14 +39,14 @@ static int skip_chatter(int fd, int64_t deadline, struct dt_err *err)
     return dt_fail(err, DT_EPROTO, NULL, "its login shell does not stop printing");
 }
 
-static void explain_tunnel_failure(const struct machine *machine, int errors_fd, struct dt_err *err)
+static void explain_tunnel_failure(int errors_fd, struct dt_err *err)
 {
     AUTO(buf_free) struct buf errors = {0};
     int64_t deadline = clock_after(SECONDS(1));
     while (errors.len < CHATTER_LIMIT &&
            !io_read_all(errors_fd, buf_reserve(&errors, 1), 1, deadline))
         errors.len++;
-    shell_explain(machine, &errors, err);
+    shell_explain(&errors, err);
 }
 
 /* The agent relays the port itself, so this works where sshd forbids forwarding. */
@@ -72,7 +72,7 @@ static int open_tunnel(struct connection *connection, const struct destination *
     if (connection->ssh < 0 || skip_chatter(fd, deadline, err) < 0) {
         io_close(&fd);
         if (err->code == DT_EUNAVAILABLE)
-            explain_tunnel_failure(to->machine, io_nonblocking(errors[0]), err);
+            explain_tunnel_failure(io_nonblocking(errors[0]), err);
     }
     io_close(&errors[0]);
     return fd;

@@ -88,11 +88,15 @@ static Dt__Endpoint *endpoint(struct pool *pool, const char *host, uint32_t port
 static void choose_route(struct node *node)
 {
     Dt__StoredRoute *route = node->route;
-    const char *host = shell_direct_host(&node->pool, &node->machine);
-    if (!host)
+    const struct machine *machine = &node->machine;
+    bool mapped = machine->behind_nat;
+    const char *host = mapped ? machine->public_host : shell_direct_host(&node->pool, machine);
+    if (!host || (mapped && (!machine->public_port || !machine->public_stream_port)))
         return;
-    route->stream = endpoint(&node->pool, host, route->enrolment->stream_port);
-    route->calls = endpoint(&node->pool, host, route->enrolment->port);
+    route->stream = endpoint(&node->pool, host,
+                             mapped ? machine->public_stream_port : route->enrolment->stream_port);
+    route->calls =
+        endpoint(&node->pool, host, mapped ? machine->public_port : route->enrolment->port);
     struct dt_err ignored;
     if (node->machine.ssh_route_count == 0)
         return;
@@ -146,7 +150,9 @@ struct link *node_link(struct node *node, enum port port, struct dt_err *err)
     struct connection *connection = &node->connections[port];
     int64_t deadline = clock_after(node->patience_ms);
     if (node->machine.state != MACHINE_RUNNING) {
-        dt_err_set(err, DT_ESTATE, NULL, "it is %s", machine_state_name(node->machine.state));
+        const char *detail = node->machine.detail;
+        dt_err_set(err, DT_ESTATE, NULL, "it is %s%s%s", machine_state_name(node->machine.state),
+                   detail ? ": " : "", detail ? detail : "");
         return NULL;
     }
     if (connection->link || (node->route && open_port(node, port, deadline, err) == 0))

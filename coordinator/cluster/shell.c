@@ -7,6 +7,9 @@
 #include "common/env.h"
 #include "common/files.h"
 #include "common/text.h"
+#include "coordinator/home.h"
+
+#define KNOWN_HOSTS "known_hosts"
 
 enum {
     SSH_ITSELF_FAILED = 255
@@ -49,10 +52,14 @@ static char **build(struct pool *pool, const struct machine *machine, size_t rou
     }
     /* A new key goes into the first file; the user's own file vouches for hosts that they know. */
     const char *known_hosts = pool_printf(pool, "UserKnownHostsFile=%s ~/.ssh/known_hosts",
-                                          quote_path(pool, machine->known_hosts));
+                                          quote_path(pool, home_path(pool, KNOWN_HOSTS)));
     STRINGS_ADD(pool, &argv, "ssh", "-o", "StrictHostKeyChecking=accept-new", "-o", known_hosts,
                 "-o", "HashKnownHosts=no", "-o", "ConnectTimeout=10", "-o",
                 "ServerAliveInterval=10", "-o", "RemoteCommand=none", "-o", "LogLevel=ERROR");
+    if (machine->host_key_alias)
+        STRINGS_ADD(pool, &argv, "-o",
+                    pool_printf(pool, "HostKeyAlias=%s", machine->host_key_alias), "-o",
+                    "CheckHostIP=no");
     strings_add(pool, &argv, "-a"); /* a node's owner must not get to use the user's keys */
     if (for_a_person)
         strings_add(pool, &argv, isatty(STDIN_FILENO) ? "-t" : "-T");
@@ -95,8 +102,9 @@ static const char *last_line(char *text)
     return newline ? newline + 1 : text;
 }
 
-int shell_explain(const struct machine *machine, struct buf *errors, struct dt_err *err)
+int shell_explain(struct buf *errors, struct dt_err *err)
 {
+    AUTO(pool_free) struct pool pool = {0};
     const char *line = last_line(buf_text(errors)), *reason;
     if ((reason = text_after(line, "dtrain-agent: ")))
         return dt_fail(err, strstr(reason, "not listening") ? DT_EUNAVAILABLE : DT_EFAILED, NULL,
@@ -104,7 +112,7 @@ int shell_explain(const struct machine *machine, struct buf *errors, struct dt_e
     if (strstr(line, "Host key verification failed")) {
         dt_err_set(err, DT_ESTATE, NULL, "its SSH host key is not the one that was pinned");
         dt_err_hint(err, "if it was reinstalled, remove its line from %s or ~/.ssh/known_hosts",
-                    machine->known_hosts);
+                    home_path(&pool, KNOWN_HOSTS));
         return -1;
     }
     if (strstr(line, "Permission denied (") || strstr(line, "authentication failures"))
@@ -122,8 +130,7 @@ int shell_run(const struct machine *machine, size_t *route, const char *script, 
               size_t input_size, int64_t patience_ms, struct captured *result, struct dt_err *err)
 {
     AUTO(pool_free) struct pool pool = {0};
-    if (machine->ssh_route_count &&
-        folder_make(path_parent(&pool, machine->known_hosts), 0700, err) < 0)
+    if (machine->ssh_route_count && folder_make(home_path(&pool, "."), 0700, err) < 0)
         return -1;
     size_t routes = MAX(machine->ssh_route_count, 1);
     for (size_t tried = 0; tried < routes; tried++) {
@@ -134,7 +141,7 @@ int shell_run(const struct machine *machine, size_t *route, const char *script, 
             if (err->code == DT_ENOTFOUND)
                 dt_err_hint(err, "install OpenSSH's client");
         } else if (result->exit_code == SSH_ITSELF_FAILED) {
-            shell_explain(machine, &result->errors, err);
+            shell_explain(&result->errors, err);
         } else {
             *route = way;
             return 0;

@@ -18,7 +18,7 @@ char *shell_suggested_command(struct pool *pool, const struct machine *machine, 
 int shell_run(const struct machine *machine, size_t *route, const char *script, const void *input,
               size_t input_size, int64_t patience_ms, struct captured *result, struct dt_err *err);
 /* Says why ssh or a script failed, from what it wrote to stderr. Returns -1. */
-int shell_explain(const struct machine *machine, struct buf *errors, struct dt_err *err);
+int shell_explain(struct buf *errors, struct dt_err *err);
 
 /* The host that ssh connects to after its configuration, or NULL if it goes through a proxy. */
 const char *shell_direct_host(struct pool *pool, const struct machine *machine);

@@ -2,10 +2,12 @@
 
 #include "common/clock.h"
 #include "common/text.h"
-#include "common/units.h"
 #include "coordinator/cluster/fetch.h"
 #include "coordinator/cluster/jobs.h"
 #include "coordinator/ui/say.h"
+
+#define CONFIRM_TIMEOUT_MS SECONDS(35)
+#define FIRST_PAUSE_MS 250
 
 static int destroy_node(struct node *node, void *context, struct dt_err *err)
 {
@@ -50,10 +52,35 @@ static struct nodes keep_listed(struct provider *provider, struct nodes nodes)
     return left;
 }
 
+static bool may_yet_go(struct nodes nodes)
+{
+    for (size_t i = 0; i < nodes.count; i++)
+        if (dt_err_is_transient(&nodes.items[i]->err))
+            return true;
+    return false;
+}
+
 size_t teardown_destroy(struct provider *provider, struct nodes nodes)
 {
-    nodes_each(nodes, destroy_node, provider);
-    return keep_listed(provider, nodes).count;
+    int64_t deadline = clock_after(provider->ops->bills ? CONFIRM_TIMEOUT_MS : 0);
+    for (int64_t pause_ms = FIRST_PAUSE_MS; nodes.count; pause_ms *= 2) {
+        nodes_each(nodes, destroy_node, provider);
+        nodes = keep_listed(provider, nodes);
+        if (!may_yet_go(nodes) || clock_left(deadline) < pause_ms)
+            break;
+        if (pause_ms >= SECONDS(2))
+            say("waiting for %s to drop %zu machine%s", provider->ops->name, nodes.count,
+                text_plural(nodes.count));
+        clock_sleep(pause_ms);
+    }
+    for (size_t i = 0; i < nodes.count && provider->ops->bills; i++) {
+        struct node *node = nodes.items[i];
+        dt_err_prefix(&node->err, "STILL BILLING $%.3f an hour", node->machine.price_per_hour);
+        if (!*node->err.hint || dt_err_is_transient(&node->err))
+            dt_err_hint(&node->err, "`dtrain destroy` again, or %s's own console",
+                        provider->ops->name);
+    }
+    return nodes.count;
 }
 
 void teardown_save_results(struct pool *pool, struct nodes nodes, const char *destination,

@@ -17,19 +17,16 @@ static int local_search(struct provider *provider, const struct want *want, stru
         return dt_fail(err, DT_EUSAGE, "-n N, or --provider ssh for other machines",
                        "the local provider takes no machine names");
     for (int64_t i = 0; i < MAX(want->count, 1); i++)
-        POOL_APPEND(provider->pool, out->items, out->count, (struct offer){.id = "local"});
+        POOL_APPEND(provider->pool, out->items, out->count, offer_unknown("local"));
     return 0;
 }
 
 static int local_create(struct provider *provider, const struct want *want,
-                        const struct offer *offer, const char *cluster, uint32_t index,
-                        struct dt_err *err)
+                        const struct offer *offer, struct slot slot, struct dt_err *err)
 {
     (void)want;
-    const char *id = pool_printf(provider->pool, "%s-%u", offer->id, index);
-    return roster_add(
-        &(struct machine){.provider = provider->ops, .id = id, .cluster = cluster, .index = index},
-        err);
+    const char *id = pool_printf(provider->pool, "%s-%u", offer->id, slot.index);
+    return roster_add(&(struct machine){provider->ops, id, slot.cluster, .index = slot.index}, err);
 }
 
 static void describe(struct pool *pool, struct machine *machine, size_t position, size_t among)

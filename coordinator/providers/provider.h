@@ -2,14 +2,32 @@
 #pragma once
 
 #include "common/err.h"
-#include "common/pool.h"
+#include "coordinator/checkup.h"
+#include "coordinator/providers/want.h"
 
 enum machine_state {
     MACHINE_RUNNING,
     MACHINE_BOOTING,
     MACHINE_STOPPED,
     MACHINE_OFFLINE,
-    MACHINE_BROKEN, /* it will never come up */
+    MACHINE_BAD_HOST,  /* it will never come up, though another would */
+    MACHINE_BAD_IMAGE, /* it will never come up, and nor would another */
+};
+
+/* What is for rent, or what a machine was rented as. Unknown text is NULL, and numbers NaN. */
+struct offer {
+    const char *id;
+    const char *host; /* the physical machine, which may have several offers */
+    const char *gpu_name, *location, *region, *image;
+    double gpus, vram_gb, disk_gb, reliability;
+    double price_per_hour; /* with the disk, without traffic */
+    double bid;            /* NaN on demand */
+    double download_mbps, upload_mbps, download_price_per_gb, upload_price_per_gb;
+};
+
+struct offers {
+    struct offer *items;
+    size_t count;
 };
 
 struct ssh_route {
@@ -22,20 +40,28 @@ struct machine {
     const char *id;
     const char *cluster; /* NULL if it is not dtrain's */
     uint32_t index;
+    const char *tag; /* from its slot; NULL at a provider that cannot lose a reply */
     enum machine_state state;
     const char *detail;    /* the provider's own words about the state, or NULL */
-    double price_per_hour; /* NaN if unknown */
-    bool used;             /* a job may have run on it */
+    double price_per_hour; /* what it bills now; NaN if unknown */
+    struct offer terms;
+    bool used; /* the user's programs may have run on it */
 
     /* With no routes it is this very machine. All but the routes may be NULL. */
     struct ssh_route ssh_routes[2];
     size_t ssh_route_count;
     const char *ssh_user, *ssh_key;
-    const char *known_hosts; /* where its host key is pinned */
+    const char *host_key_alias; /* for an address that the next renter will get */
+
+    /* Behind NAT: where the agent's ports are seen from outside. 0 while a port is unmapped. */
+    bool behind_nat;
+    const char *public_host;
+    uint32_t public_port, public_stream_port;
 
     /* On the machine; a relative path starts at the user's home. */
     const char *agent_path, *state_folder;
     struct strings agent_flags;
+    const char *before_start; /* shell commands that prepare the agent's environment, or NULL */
 };
 
 struct machines {
@@ -43,49 +69,58 @@ struct machines {
     size_t count;
 };
 
-/* What the user asked to rent. */
-struct want {
-    int64_t count; /* -1 if not given */
-    struct strings names;
-    const char *ssh_key;
-};
-
-struct offer {
-    const char *id;
-};
-
-struct offers {
-    struct offer *items;
-    size_t count;
+/* A place in a cluster, and a name for one attempt to fill it. */
+struct slot {
+    const char *cluster;
+    uint32_t index;
+    const char *tag;
 };
 
 struct provider {
     const struct provider_ops *ops;
     struct pool *pool; /* owns all that the provider returns */
+    void *state;       /* the provider's own, made by its first call */
 };
 
 struct provider_ops {
     const char *name;
+    bool bills;               /* machines cost money, take time to boot, and can be replaced */
     bool destroy_keeps_files; /* the machines are the user's own */
 
-    /* Best first. */
+    /* Offers that meet the want, cheapest first. */
     int (*search)(struct provider *, const struct want *, struct offers *out, struct dt_err *);
-    /* The machine is then in the listing as number `index` of `cluster`. */
-    int (*create)(struct provider *, const struct want *, const struct offer *, const char *cluster,
-                  uint32_t index, struct dt_err *);
-    /* The machines of every cluster. A failure is an error, never a shorter list. */
+    /* Sends the request once. DT_ENOTFOUND: try another offer. A transient error: the machine may
+     * exist, and only a listing can tell. */
+    int (*create)(struct provider *, const struct want *, const struct offer *, struct slot,
+                  struct dt_err *);
+    /* The machines of every cluster and none. A failure is an error, never a shorter list. */
     int (*list)(struct provider *, struct machines *out, struct dt_err *);
 
-    /* These three may be called from several threads at once. Gone already is fine. */
+    /* These may be called from several threads at once, after a listing. Gone already is fine. */
     int (*destroy)(struct provider *, const struct machine *, struct dt_err *);
     /* Frees the GPUs and keeps the disk. */
     int (*stop)(struct provider *, const struct machine *, struct dt_err *);
-    /* Drops a machine that could not be destroyed. NULL where that would hide a bill. */
+
+    /* The rest may be NULL. */
+
+    /* Drops a machine that could not be destroyed. Never where that would hide a bill. */
     int (*abandon)(struct provider *, const struct machine *, struct dt_err *);
+    /* Makes `used` true in later listings, on any laptop. */
+    int (*mark_used)(struct provider *, const struct machine *, struct dt_err *);
+    /* Lets the user's SSH key in. */
+    int (*authorize)(struct provider *, const struct machine *, struct dt_err *);
+    /* Finds what would make renting fail after money has been spent. */
+    int (*check_ready)(struct provider *, const struct want *, struct dt_err *);
+    /* The account's credentials, which must not reach a node. Empty if none are set up. */
+    struct strings (*account_keys)(struct pool *);
+    void (*examine)(struct provider *, const char *ssh_key, struct checkup *);
 };
 
 /* Ends with NULL. The first is the default. */
 extern const struct provider_ops *const all_providers[];
 
 const struct provider_ops *provider_find(const char *name, struct dt_err *err);
+/* False if it needs credentials and this laptop has none. */
+bool provider_is_set_up(const struct provider_ops *ops);
 const char *machine_state_name(enum machine_state state);
+struct offer offer_unknown(const char *id);

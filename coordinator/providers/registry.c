@@ -1,10 +1,13 @@
 #include "coordinator/providers/provider.h"
 
+#include <math.h>
+
 #include "common/text.h"
 
-extern const struct provider_ops local_provider, ssh_provider;
+extern const struct provider_ops vast_provider, local_provider, ssh_provider;
 
-const struct provider_ops *const all_providers[] = {&local_provider, &ssh_provider, NULL};
+const struct provider_ops *const all_providers[] = {&vast_provider, &local_provider, &ssh_provider,
+                                                    NULL};
 
 const struct provider_ops *provider_find(const char *name, struct dt_err *err)
 {
@@ -25,6 +28,22 @@ const struct provider_ops *provider_find(const char *name, struct dt_err *err)
 
 const char *machine_state_name(enum machine_state state)
 {
-    static const char *const names[] = {"running", "booting", "stopped", "offline", "broken"};
+    static const char *const names[] = {"running", "booting", "stopped",
+                                        "offline", "broken",  "broken"};
     return names[state];
+}
+
+bool provider_is_set_up(const struct provider_ops *ops)
+{
+    AUTO(pool_free) struct pool pool = {0};
+    return !ops->account_keys || ops->account_keys(&pool).count > 0;
+}
+
+struct offer offer_unknown(const char *id)
+{
+    struct offer offer = {.id = id};
+    offer.gpus = offer.vram_gb = offer.disk_gb = offer.reliability = NAN;
+    offer.price_per_hour = offer.bid = offer.download_mbps = offer.upload_mbps = NAN;
+    offer.download_price_per_gb = offer.upload_price_per_gb = NAN;
+    return offer;
 }

@@ -41,6 +41,7 @@ static int read_entry(struct provider *provider, const char *cluster, const char
         .cluster = cluster,
         .index = (uint32_t)index,
         .price_per_hour = NAN,
+        .terms = offer_unknown(NULL),
         .used = true,
         .ssh_key = key ? pool_string(provider->pool, key) : NULL,
     };

@@ -6,7 +6,6 @@
 #include "common/text.h"
 #include "common/units.h"
 #include "coordinator/cluster/bootstrap.h"
-#include "coordinator/home.h"
 #include "coordinator/providers/roster.h"
 
 /* Nothing that ssh, or a ProxyCommand's shell, could take for anything but a name. */
@@ -54,7 +53,7 @@ static int ssh_search(struct provider *provider, const struct want *want, struct
         return dt_fail(err, DT_EUSAGE, "dtrain rent --provider ssh me@box1 me@box2:2222",
                        "the ssh provider needs the machines' addresses");
     for (size_t i = 0; i < want->names.count; i++) {
-        struct offer offer = {.id = want->names.items[i]};
+        struct offer offer = offer_unknown(want->names.items[i]);
         if (read_address(provider->pool, &(struct machine){.id = offer.id}, err) < 0)
             return -1;
         POOL_APPEND(provider->pool, out->items, out->count, offer);
@@ -63,13 +62,13 @@ static int ssh_search(struct provider *provider, const struct want *want, struct
 }
 
 static int ssh_create(struct provider *provider, const struct want *want, const struct offer *offer,
-                      const char *cluster, uint32_t index, struct dt_err *err)
+                      struct slot slot, struct dt_err *err)
 {
-    struct machine machine = {
-        .provider = provider->ops, .id = offer->id, .cluster = cluster, .index = index};
-    if (want->ssh_key && !(machine.ssh_key = path_real(provider->pool, want->ssh_key)))
-        return dt_fail_errno(err, "cannot find the SSH key %s", want->ssh_key);
-    return roster_add(&machine, err);
+    if (want->ssh_key && !file_exists(want->ssh_key))
+        return dt_fail(err, DT_EINVAL, NULL, "there is no SSH key at %s", want->ssh_key);
+    return roster_add(&(struct machine){provider->ops, offer->id, slot.cluster, slot.index,
+                                        .ssh_key = want->ssh_key},
+                      err);
 }
 
 static int ssh_list(struct provider *provider, struct machines *out, struct dt_err *err)
@@ -80,7 +79,6 @@ static int ssh_list(struct provider *provider, struct machines *out, struct dt_e
     for (struct machine *machine = out->items; machine < out->items + out->count; machine++) {
         if (read_address(pool, machine, err) < 0)
             return -1;
-        machine->known_hosts = home_path(pool, "known_hosts");
         machine->agent_path = REMOTE_AGENT_PATH;
         /* Named for the host too, since machines in a lab often share one home folder. */
         machine->state_folder =

@@ -14,7 +14,7 @@ enum {
 
 struct table table_new(struct pool *pool, const char *headings)
 {
-    struct table table = {.pool = pool};
+    struct table table = {.pool = pool, .out = stdout};
     char *rest = pool_string(pool, headings);
     for (char *heading; (heading = text_split(&rest, '|')); table.columns++)
         strings_add(pool, &table.cells, heading);
@@ -40,7 +40,7 @@ void table_print(const struct table *table)
     for (size_t i = 0; i < table->cells.count; i++)
         widths[i % table->columns] =
             MAX(widths[i % table->columns], text_width(table->cells.items[i]));
-    size_t used = 0, screen = table->fit_last_column ? terminal_width(stdout) : 0;
+    size_t used = 0, screen = table->fit_last_column ? terminal_width(table->out) : 0;
     for (size_t column = 0; column < last; column++)
         used += widths[column] + GAP;
     size_t room = !screen ? SIZE_MAX : screen > used + NARROWEST ? screen - used : NARROWEST;
@@ -54,8 +54,9 @@ void table_print(const struct table *table)
         buf_add_text(&line, text_shorten(table->pool, cells[last], room));
         while (line.len && line.data[line.len - 1] == ' ')
             line.len--;
-        bool bold = row == 0 && wants_colour(stdout);
-        printf("%s%s%s\n", bold ? "\033[1m" : "", buf_text(&line), bold ? "\033[m" : "");
+        bool bold = row == 0 && wants_colour(table->out);
+        fprintf(table->out, "%s%s%s\n", bold ? "\033[1m" : "", buf_text(&line),
+                bold ? "\033[m" : "");
     }
 }
 

@@ -1,10 +1,13 @@
-/* Aligned columns on stdout. */
+/* Aligned columns. */
 #pragma once
+
+#include <stdio.h>
 
 #include "common/pool.h"
 
 struct table {
     struct pool *pool;
+    FILE *out; /* stdout, unless changed */
     size_t columns;
     struct strings cells;
     bool fit_last_column; /* cut it to the terminal's width */

@@ -1,0 +1,109 @@
+#include "coordinator/cli/offers.h"
+
+#include <math.h>
+
+#include "coordinator/providers/ssh_key.h"
+#include "coordinator/ui/table.h"
+#include "proto/job_state.h"
+
+const struct option_spec offer_flags[] = {
+    {"vram", 0, OPTION_DECIMAL, ARG(want.vram_gb), "GB", "at least this much on each GPU"},
+    {"gpu", 0, OPTION_TEXT, ARG(want.gpu_name), "NAME", "such as RTX_4090 or A100"},
+    {"gpus", 0, OPTION_COUNT, ARG(want.gpus), "N", "on each machine"},
+    {"max-price", 0, OPTION_DECIMAL, ARG(want.max_price), "P",
+     "dollars an hour for each, with disk"},
+    {"spot", 0, OPTION_SWITCH, ARG(want.spot), NULL, "cheaper, and can be taken away"},
+    {"bid", 0, OPTION_DECIMAL, ARG(want.bid), "P", "for --spot; default: 15% over the floor"},
+    {"region", 0, OPTION_TEXT, ARG(want.region), "CODES", "countries, such as US,CA or EU"},
+    {"min-reliability", 0, OPTION_DECIMAL, ARG(want.min_reliability), "R", "such as 0.98"},
+    {"disk", 0, OPTION_DECIMAL, ARG(want.disk_gb), "GB", "it cannot grow later; default: 100"},
+    {"image", 0, OPTION_TEXT, ARG(want.image), "IMAGE", "default: PyTorch 2.13 with CUDA"},
+    {0},
+};
+
+static bool asks_of_a_market(const struct want *want)
+{
+    return want->vram_gb > 0 || want->gpu_name || want->gpus || want->max_price > 0 || want->spot ||
+           want->region || want->min_reliability > 0 || want->disk_gb > 0 || want->image;
+}
+
+int want_from_args(struct args *args, const struct provider_ops *provider, struct dt_err *err)
+{
+    struct want *want = &args->want;
+    want->names = args->operands.words;
+    want->spot = want->spot || want->bid > 0;
+    if (want->max_price == 0)
+        return dt_fail(err, DT_EUSAGE, NULL, "--max-price must be above 0");
+    want->max_price = MAX(want->max_price, 0);
+    if (want->min_reliability > 1)
+        want->min_reliability /= 100; /* typed as a percentage */
+    if (want->ssh_key)
+        want->ssh_key = ssh_key_find(&args->pool, want->ssh_key);
+    if (want->count == 0 || want->count > JOB_NODE_LIMIT)
+        return dt_fail(err, DT_EUSAGE, NULL, "-n is from 1 to %d", JOB_NODE_LIMIT);
+    if (want->max_price > 0 && want->bid > want->max_price)
+        return dt_fail(err, DT_EUSAGE, NULL, "--bid is above --max-price");
+    if (!provider->bills && asks_of_a_market(want))
+        return dt_fail(err, DT_EUSAGE, NULL, "the %s provider has no offers to choose among",
+                       provider->name);
+    if (want_is_by_name(want, provider->bills) && want->count > 0 &&
+        (size_t)want->count != want->names.count)
+        return dt_fail(err, DT_EUSAGE, NULL, "give either -n or the machines' names");
+    return 0;
+}
+
+static const char *pair(struct pool *pool, double down, double up, int decimals)
+{
+    return pool_printf(pool, "%s/%s", figure(pool, down, decimals, ""),
+                       figure(pool, up, decimals, ""));
+}
+
+void print_offers(FILE *out, struct offers offers)
+{
+    AUTO(pool_free) struct pool pool = {0};
+    struct table table =
+        table_new(&pool, "ID|GPUS|VRAM|$/HOUR|$/GB IN/OUT|MBIT/S IN/OUT|RELIABILITY|LOCATION");
+    table.out = out;
+    for (const struct offer *offer = offers.items; offer < offers.items + offers.count; offer++) {
+        table_add(&table, "%s", offer->id);
+        table_add(&table, "%s", describe_gpus(&pool, offer));
+        table_add(&table, "%s", figure(&pool, offer->vram_gb, 0, " GB"));
+        table_add(&table, "%s", figure(&pool, offer->price_per_hour, 3, ""));
+        table_add(&table, "%s",
+                  pair(&pool, offer->download_price_per_gb, offer->upload_price_per_gb, 3));
+        table_add(&table, "%s", pair(&pool, offer->download_mbps, offer->upload_mbps, 0));
+        table_add(&table, "%s", figure(&pool, offer->reliability * 100, 1, "%"));
+        table_add(&table, "%s", offer->location ? offer->location : "-");
+    }
+    table_print(&table);
+}
+
+const char *describe_gpus(struct pool *pool, const struct offer *offer)
+{
+    if (!offer->gpu_name)
+        return figure(pool, offer->gpus, 0, "");
+    return pool_printf(pool, "%s %s", figure(pool, offer->gpus, 0, "x"), offer->gpu_name);
+}
+
+cJSON *offers_to_json(struct offers offers)
+{
+    cJSON *list = cJSON_CreateArray();
+    for (const struct offer *offer = offers.items; offer < offers.items + offers.count; offer++) {
+        cJSON *json = json_add_object(list, NULL);
+        json_add_text(json, "id", offer->id);
+        json_add_text(json, "gpu_name", offer->gpu_name);
+        json_add_number(json, "num_gpus", offer->gpus);
+        json_add_number(json, "vram_gb", offer->vram_gb);
+        json_add_number(json, "price_per_hour", round(offer->price_per_hour * 1e6) / 1e6);
+        json_add_number(json, "bid", offer->bid);
+        json_add_number(json, "disk_gb", offer->disk_gb);
+        json_add_number(json, "download_price_per_gb", offer->download_price_per_gb);
+        json_add_number(json, "upload_price_per_gb", offer->upload_price_per_gb);
+        json_add_number(json, "download_mbps", offer->download_mbps);
+        json_add_number(json, "upload_mbps", offer->upload_mbps);
+        json_add_number(json, "reliability", offer->reliability);
+        json_add_text(json, "location", offer->location);
+        json_add_text(json, "image", offer->image);
+    }
+    return list;
+}

@@ -1,0 +1,43 @@
+/* Filling a cluster's slots with machines, and never losing track of one.
+ *
+ * No reply to a request is believed, good or bad. Each request carries a new tag, and the listing
+ * alone says what exists: a slot whose request may have worked is left alone until its tag shows
+ * up or ample time has passed, and whatever turns up broken or twice is destroyed. */
+#pragma once
+
+#include "coordinator/cluster/cluster.h"
+
+struct vacancy {
+    uint32_t index;
+    const char *tag;       /* of its latest request */
+    int64_t awaited_until; /* 0 unless that request may yet show up */
+};
+
+struct renter {
+    struct cluster *cluster;
+    struct want want;
+    struct offers offers; /* best first; used up from the front */
+    double price_limit;   /* for offers beyond those that the user was shown */
+    struct vacancy *vacancies;
+    size_t vacancy_count;
+    struct strings tags; /* of every request made */
+    int *setbacks;       /* bad machines and lost requests so far, which a command may share */
+};
+
+/* Searches, and leaves at least `count` offers with those to be taken first at the front. */
+int renter_plan(struct renter *renter, size_t count, struct dt_err *err);
+void renter_add_vacancy(struct renter *renter, uint32_t index);
+/* Returns once the listing, which it leaves in the cluster, shows one sound machine in each slot.
+ */
+int renter_fill(struct renter *renter, struct dt_err *err);
+/* Destroys all that was rented through it. On failure the error names what still bills. */
+int renter_release(struct renter *renter, struct dt_err *err);
+
+/* Whether the machine will never be of use, and holds nothing: it may be destroyed unasked. */
+bool machine_is_dud(const struct machine *machine);
+/* Whether another machine has a better claim to the node's slot. */
+bool node_is_duplicate(const struct cluster *cluster, const struct node *node);
+/* Destroys an unused machine, remembering a bad host. Fails if the image is at fault. */
+int renter_discard(struct renter *renter, struct node *node, struct dt_err *err);
+/* What to ask for in place of a machine: as at the last `rent`, or else one like it. */
+struct want replacement_want(struct cluster *cluster, const struct machine *machine);

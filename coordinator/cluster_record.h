@@ -1,0 +1,20 @@
+/* What this laptop remembers of a cluster. Every command works without it at a provider that has
+ * an API. */
+#pragma once
+
+#include "common/err.h"
+#include "coordinator/providers/want.h"
+
+struct cluster_record {
+    const char *provider; /* NULL if this laptop has never seen the cluster */
+    bool destroyed;
+    bool renting; /* a `rent` began and did not finish, so the listing may be about to grow */
+    bool has_want;
+    struct want want;           /* of the last `rent`, for replacements */
+    double accepted_code_bytes; /* the most that the user has agreed to send */
+};
+
+int cluster_record_load(struct pool *pool, const char *cluster, struct cluster_record *record,
+                        struct dt_err *err);
+int cluster_record_save(const char *cluster, const struct cluster_record *record,
+                        struct dt_err *err);

@@ -1,0 +1,10 @@
+/* Keeps the provider's account key off the nodes, whose owners can read anything there. */
+#pragma once
+
+#include "coordinator/code/bundle.h"
+#include "coordinator/providers/provider.h"
+
+/* Drops a secret that holds the key, as a project's .env often does. Fails if the key is anywhere
+ * else in the job, or in a small file of the code. */
+int guard_account_keys(const struct provider_ops *provider, Dt__JobSpec *spec,
+                       const struct bundle *bundle, struct dt_err *err);

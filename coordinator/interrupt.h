@@ -1,0 +1,9 @@
+/* Ctrl-C, for a command that must undo its work rather than die. */
+#pragma once
+
+#include "common/err.h"
+
+/* From now on the first INT, TERM or HUP is only noted. A second ends the process. */
+void interrupt_defer(void);
+/* DT_ECANCELLED if one has come, before or during the pause. */
+int interrupt_pause(int64_t pause_ms, struct dt_err *err);

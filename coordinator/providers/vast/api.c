@@ -1,0 +1,216 @@
+#include "coordinator/providers/vast/api.h"
+
+#include <sodium.h>
+#include <stdatomic.h>
+#include <string.h>
+
+#include "common/clock.h"
+#include "common/env.h"
+#include "common/files.h"
+#include "common/text.h"
+#include "common/units.h"
+#include "coordinator/providers/http.h"
+#include "coordinator/ui/say.h"
+
+#define DEFAULT_URL "https://console.vast.ai"
+#define KEY_HINT "set VAST_API_KEY, or run `vastai set api-key KEY`; keys are at cloud.vast.ai"
+#define FIRST_PAUSE_MS 300
+#define LONGEST_PAUSE_MS SECONDS(8)
+
+enum {
+    TRIES = 6,
+    TRIES_WHEN_THROTTLED = 12
+};
+
+struct account {
+    struct strings keys;
+    atomic_size_t key_in_use;
+};
+
+static void add_key_from(struct pool *pool, struct strings *keys, const char *folder,
+                         const char *name)
+{
+    AUTO(buf_free) struct buf text = {0};
+    struct dt_err ignored;
+    if (folder && file_read_text(path_join(pool, folder, name), 4 * KIB, &text, &ignored) == 0 &&
+        *text_trim(buf_text(&text)))
+        strings_add(pool, keys, pool_string(pool, text_trim(text.data)));
+}
+
+struct strings vast_keys(struct pool *pool)
+{
+    struct strings keys = {0};
+    const char *home = env_own("HOME"), *config = env_own("XDG_CONFIG_HOME");
+    const char *given = env_own("VAST_API_KEY");
+    if (given && *(given = text_trim(pool_string(pool, given)))) {
+        strings_add(pool, &keys, given);
+        return keys;
+    }
+    if (!config && home)
+        config = path_join(pool, home, ".config");
+    add_key_from(pool, &keys, config, "vastai/vast_tfa_key");
+    size_t sessions = keys.count;
+    add_key_from(pool, &keys, config, "vastai/vast_api_key");
+    if (keys.count == sessions)
+        add_key_from(pool, &keys, home, ".vast_api_key");
+    return keys;
+}
+
+static struct account *open_account(struct provider *provider, bool needs_key, struct dt_err *err)
+{
+    struct account *account = provider->state;
+    if (!account) {
+        account = provider->state = POOL_NEW(provider->pool, struct account, 1);
+        account->keys = vast_keys(provider->pool);
+    }
+    if (needs_key && account->keys.count == 0) {
+        dt_err_set(err, DT_EDENIED, KEY_HINT "; or use --provider local or ssh",
+                   "there is no vast.ai API key");
+        return NULL;
+    }
+    for (size_t i = 0; i < account->keys.count; i++) {
+        for (const char *at = account->keys.items[i]; *at; at++) {
+            if (*at <= ' ' || *at > '~') {
+                dt_err_set(
+                    err, DT_EDENIED, KEY_HINT,
+                    "the vast.ai API key has a space, a line break or an odd character in it");
+                return NULL;
+            }
+        }
+    }
+    return account;
+}
+
+/* The service's own words, wherever it put them, and never with a key in them. */
+static const char *explanation(struct pool *pool, const struct account *account, const cJSON *json,
+                               struct http_reply *reply)
+{
+    const char *said =
+        json_text(json, "msg", json_text(json, "message", json_text(json, "detail", NULL)));
+    const char *raw = text_trim(buf_text(&reply->body));
+    said = said ? said : json_text(json, "error", json || *raw == '<' || *raw == '{' ? "" : raw);
+    char *text = pool_string(pool, said);
+    for (size_t i = 0; i < account->keys.count; i++)
+        for (char *key = text; (key = strstr(key, account->keys.items[i])); key++)
+            memset(key, '*', strlen(account->keys.items[i]));
+    return pool_printf(pool, "%.300s%sHTTP %ld%s", text, *text ? " (" : "", reply->status,
+                       *text ? ")" : "");
+}
+
+/* Too many requests, or the front proxy's page for the same. The call had no effect. */
+static bool is_throttled(const struct http_reply *reply, const cJSON *json)
+{
+    return (reply->status == 429 || (reply->status == 403 && !json)) &&
+           !text_equal(json_text(json, "error", ""), "search_quota_exceeded");
+}
+
+static int judge(const struct http_reply *reply, const cJSON *json, const char *said,
+                 struct dt_err *err)
+{
+    const char *error = json_text(json, "error", "");
+    bool refused = cJSON_IsFalse(json_get(json, "success"));
+    if (reply->status / 100 == 2 && json && !refused)
+        return 0;
+    if (strstr(said, "Two Factor"))
+        return dt_fail(err, DT_EDENIED, "`vastai tfa login`, with VAST_API_KEY unset",
+                       "vast.ai wants a two-factor login: %s", said);
+    /* A wrong key may be answered with 404, which must never read as "the instance is gone". */
+    if (reply->status == 401 || text_equal(error, "auth_error") ||
+        strstr(said, "Session expired") || strstr(said, "Invalid user key") ||
+        (reply->status == 403 && json))
+        return dt_fail(err, DT_EDENIED, KEY_HINT, "vast.ai refused the API key: %s", said);
+    if (text_equal(error, "insufficient_credit") || text_equal(error, "spend_rate_limit"))
+        return dt_fail(err, DT_ESTATE,
+                       "add credit, or verify the account, at cloud.vast.ai/billing",
+                       "the vast.ai account cannot spend: %s", said);
+    if (text_equal(error, "search_quota_exceeded"))
+        return dt_fail(err, DT_ELIMIT, "after midnight UTC",
+                       "vast.ai's daily search quota is used up");
+    if (refused && json_get(json, "new_contract"))
+        return dt_fail(err, DT_ENOTFOUND, NULL, "the bid was too low");
+    if (strstr(said, "no_such_ask") || text_equal(error, "no_such_ask") || reply->status == 409 ||
+        text_equal(error, "not_found") || text_equal(error, "no_such_instance"))
+        return dt_fail(err, DT_ENOTFOUND, NULL, "it is no longer there");
+    if (strstr(said, "already associated"))
+        return dt_fail(err, DT_EEXISTS, NULL, "%s", said);
+    bool definite = reply->status / 100 == 3 || reply->status == 400 || reply->status == 410;
+    return dt_fail(err, definite ? DT_EINVAL : DT_EUNAVAILABLE, NULL, "vast.ai answered: %s", said);
+}
+
+struct exchange {
+    struct account *account;
+    struct http_request request;
+    struct http_reply reply;
+    bool throttled;
+};
+
+static void exchange_free(struct exchange *exchange)
+{
+    http_reply_free(&exchange->reply);
+    cJSON_free((char *)exchange->request.body);
+}
+
+static cJSON *send_once(struct exchange *exchange, struct dt_err *err)
+{
+    AUTO(pool_free) struct pool pool = {0};
+    exchange->throttled = false;
+    if (http_send(&exchange->request, &exchange->reply, err) < 0) {
+        dt_err_prefix(err, "cannot reach vast.ai");
+        dt_err_hint(err, "check the network%s", env_own("VAST_URL") ? ", and VAST_URL" : "");
+        return NULL;
+    }
+    cJSON *json = cJSON_Parse(buf_text(&exchange->reply.body));
+    exchange->throttled = is_throttled(&exchange->reply, json);
+    const char *said = explanation(&pool, exchange->account, json, &exchange->reply);
+    if (judge(&exchange->reply, json, said, err) < 0)
+        json_free(&json);
+    return json;
+}
+
+/* With jitter, so that calls that were refused together do not come back together. */
+static void back_off(const struct exchange *exchange, int tries_made, const struct dt_err *why)
+{
+    int64_t longest = MIN((int64_t)FIRST_PAUSE_MS << (tries_made - 1), LONGEST_PAUSE_MS);
+    int64_t pause = longest / 2 + randombytes_uniform((uint32_t)longest / 2);
+    pause = MAX(pause, exchange->reply.retry_after_ms);
+    if (pause >= SECONDS(1))
+        say("%s; trying again in %s", why->msg, format_duration(pause).text);
+    clock_sleep(pause);
+}
+
+static char *url_of(struct pool *pool, const char *path)
+{
+    char *origin =
+        text_trim(pool_string(pool, env_own("VAST_URL") ? env_own("VAST_URL") : DEFAULT_URL));
+    return path_join(pool, origin, path + 1);
+}
+
+cJSON *vast_call(struct provider *provider, enum vast_manner manner, const char *method,
+                 const char *path, const cJSON *body, struct dt_err *err)
+{
+    AUTO(pool_free) struct pool pool = {0};
+    struct account *account = open_account(provider, manner != VAST_PUBLIC, err);
+    if (!account)
+        return NULL;
+    AUTO(exchange_free)
+    struct exchange exchange = {
+        .account = account,
+        .request = {method, url_of(&pool, path), NULL, body ? cJSON_PrintUnformatted(body) : NULL},
+    };
+    for (int tries = 1;; tries++) {
+        size_t key = account->key_in_use;
+        exchange.request.bearer = account->keys.count ? account->keys.items[key] : NULL;
+        cJSON *json = send_once(&exchange, err);
+        if (json)
+            return json;
+        if (err->code == DT_EDENIED &&
+            key + 1 < account->keys.count) { /* the session has expired */
+            account->key_in_use = key + 1;
+            continue;
+        }
+        bool may_repeat = exchange.throttled || (manner != VAST_ONCE && dt_err_is_transient(err));
+        if (!may_repeat || tries >= (exchange.throttled ? TRIES_WHEN_THROTTLED : TRIES))
+            return NULL;
+        back_off(&exchange, tries, err);
+    }
+}

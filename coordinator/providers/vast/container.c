@@ -1,0 +1,75 @@
+/* What dtrain sets up inside an instance. The host's owner can read all of it. */
+#include <stdlib.h>
+
+#include "common/text.h"
+#include "coordinator/cluster/bootstrap.h"
+#include "coordinator/providers/vast/vast.h"
+
+#define STATE_FOLDER REMOTE_NODES_FOLDER "/vast"
+#define ENVIRONMENT_FILE STATE_FOLDER "/container-environment"
+#define AGENT_FLAGS "--login-env", "--port", VAST_CALL_PORT, "--stream-port", VAST_STREAM_PORT
+#define DISK_VARIABLE "DTRAIN_DISK_GB"
+
+/* Runs at every start of the container, and alone sees the container's variables. */
+#define ONSTART                                                                                    \
+    "export HOME=/root SHELL=$(command -v bash || echo /bin/sh)\n"                                 \
+    "cd\n"                                                                                         \
+    "touch .no_auto_tmux\n"                                                                        \
+    "(\n"                                                                                          \
+    "umask 077\n"                                                                                  \
+    "mkdir -p .ssh " STATE_FOLDER "\n"                                                             \
+    "key='%s'\n"                                                                                   \
+    "grep -qsF \"$key\" .ssh/authorized_keys || printf '\\n%%s\\n' \"$key\" "                      \
+    ">>.ssh/authorized_keys\n"                                                                     \
+    "chown 0:0 . .ssh .ssh/authorized_keys\n"                                                      \
+    "chmod go-w . .ssh .ssh/authorized_keys\n"                                                     \
+    "env | grep -E '^(CONTAINER_(ID|API_KEY)|PUBLIC_IPADDR|VAST_TCP_PORT_[0-9]+)=' >" STATE_FOLDER \
+    "/instance.v1\n"                                                                               \
+    "env -u CONTAINER_API_KEY sh -c 'export -p' >" ENVIRONMENT_FILE ".new\n"                       \
+    "mv " ENVIRONMENT_FILE ".new " ENVIRONMENT_FILE "\n"                                           \
+    ")\n"                                                                                          \
+    "if [ -x " REMOTE_AGENT_PATH " ]; then\n"                                                      \
+    "env -u CONTAINER_API_KEY " REMOTE_AGENT_PATH " start --state " STATE_FOLDER                   \
+    " %s >/dev/null\n"                                                                             \
+    "fi\n"
+
+/* An SSH login lacks the image's PATH and the like, and may come before onstart has finished. */
+#define BEFORE_START                                                                               \
+    "for try in 1 2 3 4 5 6 7 8 9; do [ -f " ENVIRONMENT_FILE " ] || sleep 1; done; "              \
+    "if [ -f " ENVIRONMENT_FILE " ]; then . ./" ENVIRONMENT_FILE "; fi"
+
+void vast_furnish(cJSON *request, const char *public_key, double disk_gb)
+{
+    AUTO(pool_free) struct pool pool = {0};
+    cJSON *env = json_add_object(request, "env");
+    json_add_text(env, "-p " VAST_CALL_PORT ":" VAST_CALL_PORT, "1");
+    json_add_text(env, "-p " VAST_STREAM_PORT ":" VAST_STREAM_PORT, "1");
+    json_add_text(env, DISK_VARIABLE, pool_printf(&pool, "%g", disk_gb));
+    /* Otherwise `--setup "pip install ..."` is refused by the Python of current PyTorch images. */
+    json_add_text(env, "PIP_BREAK_SYSTEM_PACKAGES", "1");
+
+    struct strings flags = {0};
+    STRINGS_ADD(&pool, &flags, AGENT_FLAGS);
+    json_add_text(request, "onstart",
+                  pool_printf(&pool, ONSTART, public_key, strings_join(&pool, &flags, " ")));
+}
+
+void vast_describe_agent(struct pool *pool, struct machine *machine)
+{
+    machine->agent_path = REMOTE_AGENT_PATH;
+    machine->state_folder = STATE_FOLDER;
+    machine->before_start = BEFORE_START;
+    STRINGS_ADD(pool, &machine->agent_flags, AGENT_FLAGS);
+}
+
+double vast_disk_asked(const cJSON *row)
+{
+    const cJSON *pair;
+    cJSON_ArrayForEach (pair, json_get(row, "extra_env")) {
+        const char *name = cJSON_GetStringValue(cJSON_GetArrayItem(pair, 0));
+        const char *value = cJSON_GetStringValue(cJSON_GetArrayItem(pair, 1));
+        if (name && value && text_equal(name, DISK_VARIABLE))
+            return strtod(value, NULL);
+    }
+    return 0;
+}

@@ -1,0 +1,190 @@
+/* Listing the account's instances, and reading their labels and states. */
+#include <math.h>
+#include <string.h>
+
+#include "common/text.h"
+#include "common/units.h"
+#include "coordinator/home.h"
+#include "coordinator/providers/http.h"
+#include "coordinator/providers/vast/vast.h"
+
+/* "dtrain1:CLUSTER:INDEX:TAG", then ":used" once a program has run. The 1 is the version. */
+#define LABEL_PREFIX "dtrain1"
+#define LABEL_USED "used"
+#define DISK_TOLERANCE 0.95
+
+enum {
+    PAGE_LIMIT = 400
+};
+
+char *vast_label(struct pool *pool, struct slot slot, bool used)
+{
+    return pool_printf(pool, LABEL_PREFIX ":%s:%u:%s%s", slot.cluster, slot.index, slot.tag,
+                       used ? ":" LABEL_USED : "");
+}
+
+static void read_label(struct pool *pool, const char *label, struct machine *machine)
+{
+    char *rest = pool_string(pool, label);
+    const char *prefix = text_split(&rest, ':'), *cluster = text_split(&rest, ':');
+    const char *index = text_split(&rest, ':'), *tag = text_split(&rest, ':');
+    int64_t number;
+    if (!tag || !text_equal(prefix, LABEL_PREFIX) || !text_is_name(cluster, CLUSTER_NAME_LIMIT) ||
+        !parse_count(index, &number) || number > INT32_MAX || !text_is_name(tag, 64))
+        return;
+    machine->cluster = cluster;
+    machine->index = (uint32_t)number;
+    machine->tag = tag;
+    machine->used = rest;
+}
+
+static bool mentions_any(const char *text, const char *const *signs)
+{
+    while (*signs && !text_contains_any_case(text, *signs))
+        signs++;
+    return *signs;
+}
+
+static bool says(const cJSON *row, const char *key, const char *value)
+{
+    return text_equal(json_text(row, key, ""), value);
+}
+
+static enum machine_state read_state(const cJSON *row, const char *message)
+{
+    static const char *const image_faults[] = {
+        "manifest unknown",         "unauthorized",
+        "pull access denied",       "repository does not exist",
+        "invalid reference format", NULL};
+    static const char *const host_faults[] = {"OCI runtime create failed",
+                                              "error response from daemon",
+                                              "failed to pull image",
+                                              "no space left on device",
+                                              "unexpected eof",
+                                              NULL};
+    if (says(row, "actual_status", "offline") || says(row, "actual_status", "unknown"))
+        return MACHINE_OFFLINE;
+    /* An instance that is outbid while loading shows it only in its intended status. */
+    if (says(row, "intended_status", "stopped") || says(row, "actual_status", "frozen"))
+        return MACHINE_STOPPED;
+    if (says(row, "actual_status", "running"))
+        return MACHINE_RUNNING;
+    if (mentions_any(message, image_faults))
+        return MACHINE_BAD_IMAGE;
+    if (mentions_any(message, host_faults))
+        return MACHINE_BAD_HOST;
+    bool down = says(row, "actual_status", "stopped") || says(row, "actual_status", "exited");
+    return down && !says(row, "next_state", "running") ? MACHINE_STOPPED : MACHINE_BOOTING;
+}
+
+static uint32_t mapped_port(const cJSON *row, const char *inside)
+{
+    const cJSON *first = cJSON_GetArrayItem(json_get(json_get(row, "ports"), inside), 0);
+    double port = json_number(first, "HostPort", 0);
+    return port >= 1 && port <= UINT16_MAX ? (uint32_t)port : 0;
+}
+
+/* NULL unless it is safe to hand to ssh. */
+static const char *read_host(struct pool *pool, const cJSON *row, const char *key)
+{
+    const char *host = text_trim(pool_string(pool, json_text(row, key, "")));
+    return text_is_name(host, 253) ? host : NULL;
+}
+
+static void read_routes(struct pool *pool, const cJSON *row, struct machine *machine)
+{
+    machine->behind_nat = true;
+    machine->public_host = read_host(pool, row, "public_ipaddr");
+    if (machine->public_host) {
+        machine->public_port = mapped_port(row, VAST_CALL_PORT "/tcp");
+        machine->public_stream_port = mapped_port(row, VAST_STREAM_PORT "/tcp");
+    }
+    if (machine->public_host && mapped_port(row, "22/tcp"))
+        machine->ssh_routes[machine->ssh_route_count++] =
+            (struct ssh_route){machine->public_host, (int)mapped_port(row, "22/tcp")};
+    const char *proxy = read_host(pool, row, "ssh_host");
+    double proxy_port = json_number(row, "ssh_port", 0);
+    if (proxy && proxy_port >= 1 && proxy_port < UINT16_MAX)
+        machine->ssh_routes[machine->ssh_route_count++] = (struct ssh_route){
+            proxy, (int)proxy_port + !!strstr(json_text(row, "image_runtype", ""), "jupyter")};
+    if (machine->ssh_route_count == 0 && machine->state == MACHINE_RUNNING)
+        machine->state = MACHINE_BOOTING;
+    machine->ssh_user = "root";
+    machine->host_key_alias = pool_printf(pool, "vast-%s", machine->id);
+}
+
+static struct machine read_instance(struct provider *provider, const cJSON *row)
+{
+    struct pool *pool = provider->pool;
+    struct machine machine = {.provider = provider->ops, .terms = vast_read_terms(pool, row)};
+    machine.id = machine.terms.id;
+    read_label(pool, json_text(row, "label", ""), &machine);
+    char *message = text_trim(pool_string(pool, json_text(row, "status_msg", "")));
+    machine.state = read_state(row, message);
+    char *last_line = strrchr(message, '\n');
+    bool progress = machine.state == MACHINE_BOOTING && last_line;
+    machine.detail =
+        *message ? pool_printf(pool, "%.300s", progress ? last_line + 1 : message) : NULL;
+    if (cJSON_IsTrue(json_get(row, "is_bid")))
+        machine.terms.bid = json_number(row, "dph_base", 0);
+    if (machine.state == MACHINE_STOPPED)
+        machine.detail = isnan(machine.terms.bid)
+                             ? "it bills for its disk"
+                             : "it may have been outbid, and bills for its disk";
+    bool only_disk = machine.state == MACHINE_STOPPED && !says(row, "actual_status", "frozen");
+    machine.price_per_hour =
+        only_disk ? json_number(row, "storage_total_cost", NAN) : machine.terms.price_per_hour;
+
+    double asked = vast_disk_asked(row);
+    if (!machine.used && machine.terms.disk_gb > 0 &&
+        machine.terms.disk_gb < asked * DISK_TOLERANCE) {
+        machine.state = MACHINE_BAD_HOST;
+        machine.detail = pool_printf(pool, "it was given %.0f GB of disk, not %.0f",
+                                     machine.terms.disk_gb, asked);
+    }
+    machine.terms.disk_gb = asked > 0 ? asked : machine.terms.disk_gb;
+    if (machine.id)
+        read_routes(pool, row, &machine);
+    vast_describe_agent(pool, &machine);
+    return machine;
+}
+
+/* Sets `token` to the next page's, or to NULL after the last. */
+static int list_page(struct provider *provider, const char **token, struct machines *out,
+                     struct dt_err *err)
+{
+    struct pool *pool = provider->pool;
+    const char *path = pool_printf(
+        pool, "/api/v1/instances/?select_filters=%s&order_by=%s&limit=25%s%s",
+        http_escape(pool, "{}"), http_escape(pool, "[{\"col\": \"id\", \"dir\": \"asc\"}]"),
+        *token ? "&after_token=" : "", *token ? http_escape(pool, *token) : "");
+    AUTO(json_free) cJSON *page = vast_call(provider, VAST_REPEATABLE, "GET", path, NULL, err);
+    if (!page) {
+        err->code = err->code == DT_ENOTFOUND ? DT_EUNAVAILABLE : err->code;
+        return -1;
+    }
+    const cJSON *rows = json_get(page, "instances"), *row;
+    if (!cJSON_IsArray(rows))
+        return dt_fail(err, DT_EUNAVAILABLE, NULL, "vast.ai's reply has no list of instances");
+    cJSON_ArrayForEach (row, rows) {
+        struct machine machine = read_instance(provider, row);
+        if (!machine.id)
+            return dt_fail(err, DT_EPROTO, NULL, "vast.ai listed an instance without an id");
+        POOL_APPEND(pool, out->items, out->count, machine);
+    }
+    const char *next = json_text(page, "next_token", "");
+    *token = *next ? pool_string(pool, next) : NULL;
+    return 0;
+}
+
+int vast_list(struct provider *provider, struct machines *out, struct dt_err *err)
+{
+    const char *token = NULL;
+    for (int pages = 0; pages < PAGE_LIMIT; pages++) {
+        if (list_page(provider, &token, out, err) < 0)
+            return -1;
+        if (!token)
+            return 0;
+    }
+    return dt_fail(err, DT_EPROTO, NULL, "vast.ai's list has not ended after %d pages", PAGE_LIMIT);
+}

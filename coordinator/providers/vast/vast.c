@@ -1,0 +1,156 @@
+/* The vast.ai provider: the calls that change an instance, and the checks of the account. */
+#include "coordinator/providers/vast/vast.h"
+
+#include <math.h>
+
+#include "coordinator/providers/ssh_key.h"
+#include "coordinator/ui/say.h"
+
+#define LOW_CREDIT 1.0
+
+static int change_instance(struct provider *provider, const char *method, const char *id,
+                           const char *suffix, const char *key, const char *value,
+                           struct dt_err *err)
+{
+    AUTO(pool_free) struct pool pool = {0};
+    AUTO(json_free) cJSON *body = cJSON_CreateObject();
+    if (key)
+        json_add_text(body, key, value);
+    const char *path = pool_printf(&pool, "/api/v0/instances/%s/%s", id, suffix);
+    AUTO(json_free) cJSON *reply = vast_call(provider, VAST_REPEATABLE, method, path, body, err);
+    return reply ? 0 : -1;
+}
+
+/* The copy that onstart adds can vanish when the service rewrites authorized_keys. */
+static int attach_key(struct provider *provider, const char *id, const char *ssh_key,
+                      struct dt_err *err)
+{
+    AUTO(pool_free) struct pool pool = {0};
+    const char *public_key = ssh_key_public(&pool, ssh_key, err);
+    if (!public_key)
+        return -1;
+    if (change_instance(provider, "POST", id, "ssh/", "ssh_key", public_key, err) == 0 ||
+        err->code == DT_EEXISTS)
+        return 0;
+    return dt_wrap(err, "attaching your SSH key to instance %s", id);
+}
+
+static int vast_create(struct provider *provider, const struct want *want,
+                       const struct offer *offer, struct slot slot, struct dt_err *err)
+{
+    AUTO(pool_free) struct pool pool = {0};
+    const char *public_key = ssh_key_public(&pool, want->ssh_key, err);
+    if (!public_key)
+        return -1;
+    AUTO(json_free) cJSON *body = cJSON_CreateObject();
+    json_add_text(body, "client_id", "me");
+    json_add_text(body, "image", offer->image);
+    json_add_number(body, "disk", offer->disk_gb);
+    json_add_number(body, "price", offer->bid); /* null rents on demand */
+    json_add_text(body, "label", vast_label(&pool, slot, false));
+    json_add_text(body, "runtype", "ssh_direc ssh_proxy"); /* spelled as the official CLI does */
+    cJSON_AddTrueToObject(body, "cancel_unavail");
+    vast_furnish(body, public_key, offer->disk_gb);
+
+    const char *path = pool_printf(&pool, "/api/v0/asks/%s/", offer->id);
+    AUTO(json_free) cJSON *reply = vast_call(provider, VAST_ONCE, "PUT", path, body, err);
+    if (!reply)
+        return -1;
+    const char *id = vast_read_id(&pool, reply, "new_contract");
+    if (!id)
+        return dt_fail(err, DT_EUNAVAILABLE, NULL, "vast.ai's reply names no instance");
+    if (attach_key(provider, id, want->ssh_key, err) < 0)
+        say_warning("%s; it will be attached again before the first job", err->msg);
+    return 0;
+}
+
+static int vast_destroy(struct provider *provider, const struct machine *machine,
+                        struct dt_err *err)
+{
+    int result = change_instance(provider, "DELETE", machine->id, "", NULL, NULL, err);
+    return result < 0 && err->code != DT_ENOTFOUND ? -1 : 0;
+}
+
+static int vast_stop(struct provider *provider, const struct machine *machine, struct dt_err *err)
+{
+    return change_instance(provider, "PUT", machine->id, "", "state", "stopped", err);
+}
+
+static int vast_authorize(struct provider *provider, const struct machine *machine,
+                          struct dt_err *err)
+{
+    return attach_key(provider, machine->id, machine->ssh_key, err);
+}
+
+static int vast_mark_used(struct provider *provider, const struct machine *machine,
+                          struct dt_err *err)
+{
+    AUTO(pool_free) struct pool pool = {0};
+    const char *label =
+        vast_label(&pool, (struct slot){machine->cluster, machine->index, machine->tag}, true);
+    /* The key again, in case the rent was cut short before attaching it. */
+    if (vast_authorize(provider, machine, err) < 0)
+        say_warning("%s", err->msg);
+    return change_instance(provider, "PUT", machine->id, "", "label", label, err);
+}
+
+static int vast_check_ready(struct provider *provider, const struct want *want, struct dt_err *err)
+{
+    const char *public_key = ssh_key_public(provider->pool, want->ssh_key, err);
+    if (public_key && !ssh_key_is_unlocked(want->ssh_key, public_key))
+        say_warning("ssh may be unable to use %s without a passphrase; run `ssh-add`",
+                    ssh_key_find(provider->pool, want->ssh_key));
+    return public_key ? 0 : -1;
+}
+
+static void examine_account(struct provider *provider, struct checkup *checkup)
+{
+    struct dt_err err;
+    /* Unlike a search, this fails with a wrong key. */
+    AUTO(json_free)
+    cJSON *user = vast_call(provider, VAST_REPEATABLE, "GET", "/api/v0/users/current", NULL, &err);
+    if (!user) {
+        checkup_add(checkup, "vast key", FINDING_PROBLEM, err.hint, "%s", err.msg);
+        return;
+    }
+    checkup_add(checkup, "vast key", FINDING_OK, NULL, "accepted");
+    double credit = json_number(user, "credit", json_number(user, "balance", NAN));
+    if (isnan(credit))
+        checkup_add(checkup, "credit", FINDING_NOTE, NULL, "vast.ai does not say");
+    else if (credit < LOW_CREDIT)
+        checkup_add(checkup, "credit", FINDING_PROBLEM, "add some at cloud.vast.ai/billing",
+                    "$%.2f; at zero every instance is stopped", credit);
+    else
+        checkup_add(checkup, "credit", FINDING_OK, NULL, "$%.2f", credit);
+}
+
+static void vast_examine(struct provider *provider, const char *ssh_key, struct checkup *checkup)
+{
+    examine_account(provider, checkup);
+    struct dt_err err;
+    const char *public_key = ssh_key_public(checkup->pool, ssh_key, &err);
+    const char *path = ssh_key_find(checkup->pool, ssh_key);
+    if (!public_key)
+        checkup_add(checkup, "ssh key", FINDING_PROBLEM, err.hint, "%s", err.msg);
+    else if (!ssh_key_is_unlocked(ssh_key, public_key))
+        checkup_add(checkup, "ssh key", FINDING_PROBLEM,
+                    pool_printf(checkup->pool, "ssh-add %s", path),
+                    "%s needs a passphrase, or does not match its .pub file", path);
+    else
+        checkup_add(checkup, "ssh key", FINDING_OK, NULL, "%s", path);
+}
+
+const struct provider_ops vast_provider = {
+    .name = "vast",
+    .bills = true,
+    .search = vast_search,
+    .create = vast_create,
+    .list = vast_list,
+    .destroy = vast_destroy,
+    .stop = vast_stop,
+    .mark_used = vast_mark_used,
+    .authorize = vast_authorize,
+    .check_ready = vast_check_ready,
+    .account_keys = vast_keys,
+    .examine = vast_examine,
+};

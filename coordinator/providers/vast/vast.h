@@ -1,0 +1,28 @@
+/* Shared by the files of the vast provider. */
+#pragma once
+
+#include "coordinator/providers/vast/api.h"
+
+/* The agent's ports inside the container. vast.ai maps each to a random one outside. */
+#define VAST_CALL_PORT "7070"
+#define VAST_STREAM_PORT "7071"
+
+/* offers.c */
+int vast_search(struct provider *provider, const struct want *want, struct offers *out,
+                struct dt_err *err);
+/* The fields that offers and instances share. */
+struct offer vast_read_terms(struct pool *pool, const cJSON *row);
+/* A row's id as text, or NULL. */
+const char *vast_read_id(struct pool *pool, const cJSON *row, const char *key);
+
+/* instances.c */
+int vast_list(struct provider *provider, struct machines *out, struct dt_err *err);
+char *vast_label(struct pool *pool, struct slot slot, bool used);
+
+/* container.c */
+/* Adds "env" and "onstart" to a request to create an instance. */
+void vast_furnish(cJSON *request, const char *public_key, double disk_gb);
+/* Fills in how to start the agent there. */
+void vast_describe_agent(struct pool *pool, struct machine *machine);
+/* The disk that the instance was created with a request for, or 0. */
+double vast_disk_asked(const cJSON *row);

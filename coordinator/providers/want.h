@@ -1,0 +1,20 @@
+/* What the user asked to rent. */
+#pragma once
+
+#include "common/pool.h"
+
+/* Zero or NULL where nothing was asked. */
+struct want {
+    int64_t count;
+    struct strings names; /* offers' ids, hosts, or the words of a query */
+    const char *ssh_key;
+
+    const char *gpu_name, *region, *image;
+    int64_t gpus;
+    double vram_gb, max_price, min_reliability, disk_gb;
+    bool spot;
+    double bid;
+};
+
+/* Whether `names` are particular offers or hosts, for which no other will do. */
+bool want_is_by_name(const struct want *want, bool provider_bills);
