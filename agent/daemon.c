@@ -132,7 +132,12 @@ int agent_start(struct agent_args *args, struct dt_err *err)
         reply_print(REPLY_OUTDATED);
         return 0;
     }
-    AUTO(io_close) int turn = take_turn(args, err);
+    const char *identity = path_join(args->pool, args->state, "identity");
+    AUTO(io_close) int turn = args->if_known && !file_exists(identity) ? -1 : take_turn(args, err);
+    if (args->if_known && !file_exists(identity)) { /* it may have gone while we waited */
+        reply_print(REPLY_NOT_RUNNING);
+        return 0;
+    }
     if (turn < 0 || (args->gpu_share && save_gpu_share(args, err) < 0) ||
         (args->expect_build && retire_if_outdated(args, err) < 0) ||
         (!presence_find(args->state) && launch(args, err) < 0))

@@ -171,6 +171,8 @@ static int handle_list_results(const struct rpc_request *request, struct dt_err 
     };
     if (job && asked->n_paths == 0)
         query.paths = (struct strings){job_spec(job)->results, job_spec(job)->n_results};
+    if (asked->n_paths == 0)
+        query.others = query.paths.count && !asked->all_written ? EARLIER_JOBS : ALL_JOBS;
     struct file_list list = {0};
     Dt__ResultsSummary summary = DT__RESULTS_SUMMARY__INIT;
     if (results_list(&service->site.workspace, &query, request->pool, &list, &summary, err) < 0)

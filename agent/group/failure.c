@@ -43,7 +43,10 @@ void failure_classify(struct failure *failure)
      * worker last printed. */
     if (failure->kind == DT__FAILURE_KIND__FAILURE_SIGNAL && failure->code != SIGABRT)
         return;
-    failure->out_of_memory = mentions(failure->detail, memory_signs, COUNT_OF(memory_signs));
+    const char *last_error = failure->detail;
+    for (const char *at = last_error; (at = strstr(at, "Traceback (most recent")); at++)
+        last_error = at;
+    failure->out_of_memory = mentions(last_error, memory_signs, COUNT_OF(memory_signs));
     failure->secondary = !failure->out_of_memory &&
                          mentions(failure->detail, peer_loss_signs, COUNT_OF(peer_loss_signs));
 }

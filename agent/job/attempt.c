@@ -84,9 +84,16 @@ static void on_ended(void *context, size_t index, struct ending ending)
 {
     struct attempt *attempt = context;
     char why_not[600] = "";
+    const char *program = attempt->shared.argv.items[0];
+    AUTO(pool_free) struct pool pool = {0};
+    bool exists =
+        ending.kind == NEVER_STARTED && strchr(program, '/') &&
+        file_exists(path_join(&pool, *program == '/' ? "" : attempt->shared.folder, program));
     if (ending.kind == NEVER_STARTED)
-        snprintf(why_not, sizeof why_not, "cannot execute %.400s: %s",
-                 attempt->shared.argv.items[0], strerror(ending.value));
+        snprintf(why_not, sizeof why_not, "cannot execute %.400s: %s", program,
+                 exists && ending.value == ENOENT
+                     ? "the interpreter in its #! line is missing, or its lines end in CRLF"
+                     : strerror(ending.value));
     tap_flush(&attempt->taps[index]);
     show_last_line(attempt, index, false);
     record_ending(attempt, index, ending, why_not);

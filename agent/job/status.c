@@ -53,6 +53,7 @@ Dt__JobStatus *job_status(struct job *job, struct pool *pool)
     status->name = pool_string(pool, spec->name);
     status->max_restarts = spec->max_restarts;
     status->grace_ms = spec->grace_ms;
+    status->cluster_size = spec->cluster_size;
     status->epoch = message_copy(pool, spec->epoch);
     for (size_t i = 0; i < spec->n_members; i++)
         POOL_APPEND(pool, status->member_ids, status->n_member_ids,

@@ -5,10 +5,12 @@
 #include <fcntl.h>
 #include <poll.h>
 #include <signal.h>
+#include <stdio.h>
 #include <string.h>
 #include <sys/prctl.h>
 #include <sys/resource.h>
 #include <sys/signalfd.h>
+#include <sys/stat.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -118,6 +120,19 @@ static bool reap(struct keeper *keeper)
     return pid == 0;
 }
 
+/* As `tee` is in `python train.py | tee log`: it ends by itself when its writer has. */
+static bool is_downstream(pid_t pid)
+{
+    char path[64];
+    snprintf(path, sizeof path, "/proc/%d/fd/0", (int)pid);
+    struct stat info;
+    if (stat(path, &info) < 0 || !S_ISFIFO(info.st_mode))
+        return false;
+    AUTO(io_close) int input = open(path, O_RDONLY | O_NONBLOCK | O_CLOEXEC);
+    struct pollfd state = {input, POLLIN, 0};
+    return input >= 0 && poll(&state, 1, 0) >= 0 && state.revents != POLLHUP;
+}
+
 static void signal_child(void *context, pid_t pid)
 {
     struct keeper *keeper = context;
@@ -129,6 +144,8 @@ static void signal_child(void *context, pid_t pid)
     for (size_t i = 0; i < keeper->warned_count; i++)
         if (keeper->warned[i] == pid)
             return;
+    if (is_downstream(pid))
+        return;
     POOL_APPEND(keeper->pool, keeper->warned, keeper->warned_count, pid);
     kill(pid, SIGTERM);
     kill(pid, SIGCONT);

@@ -1,10 +1,16 @@
 #include "agent/workspace/code.h"
 
 #include <fcntl.h>
+#include <stdio.h>
 #include <unistd.h>
 
 #include "common/io.h"
+#include "common/text.h"
 #include "proto/file_receive.h"
+
+enum {
+    MOST_NAMED = 10
+};
 
 struct file_list code_last_pushed(const struct workspace *workspace, struct pool *pool)
 {
@@ -25,6 +31,20 @@ static void remove_stale(int root_fd, const struct file_list *before, const stru
             file_matches(old, &info))
             unlinkat(root_fd, old->path, S_ISDIR(info.st_mode) ? AT_REMOVEDIR : 0);
     }
+}
+
+/* A job may have rewritten a file of the code, as when it fine-tunes a model in place. Returns the
+ * name under which that is kept, unless the owner has fetched it. */
+static char *set_aside_if_result(struct pool *pool, int root_fd, const Dt__StoredWorkspace *record,
+                                 const Dt__File *before, const Dt__File *file)
+{
+    struct stat info;
+    if (!before || fstatat(root_fd, file->path, &info, AT_SYMLINK_NOFOLLOW) < 0 ||
+        !S_ISREG(info.st_mode) || file_matches(before, &info) || file_matches(file, &info) ||
+        stat_changed_ns(&info) < MAX(record->job_began, record->held_until))
+        return NULL;
+    char *kept = pool_printf(pool, "%s.changed-%s", file->path, text_random_hex(pool, 2));
+    return renameat(root_fd, file->path, root_fd, kept) == 0 ? kept : NULL;
 }
 
 /* A file that may differ is wanted. If its size is right we give our hash, and the sender can
@@ -61,12 +81,18 @@ int code_receive(struct rpc_call *call, struct workspace *workspace, struct pool
 
     struct file_sink sink = {.root_fd = root_fd, .prefix = "", .pool = pool};
     struct life_sign sign = {.call = call};
-    for (size_t i = 0; i < code.count; i++)
-        if (consider(&sink, code.files[i], file_list_find(&before, code.files[i]->path), &sign,
-                     &wanted, err) < 0 ||
+    const Dt__StoredWorkspace *record = workspace_record(workspace, pool);
+    Dt__ResultsSummary summary = DT__RESULTS_SUMMARY__INIT;
+    for (size_t i = 0; i < code.count; i++) {
+        const Dt__File *earlier = file_list_find(&before, code.files[i]->path);
+        char *kept = set_aside_if_result(pool, root_fd, record, earlier, code.files[i]);
+        if (kept && summary.n_left_out < MOST_NAMED)
+            POOL_APPEND(pool, summary.left_out, summary.n_left_out, kept);
+        if (consider(&sink, code.files[i], earlier, &sign, &wanted, err) < 0 ||
             life_sign_show(&sign, err) < 0)
             return -1;
-    if (file_list_send(call, &wanted, NULL, err) < 0 ||
+    }
+    if (file_list_send(call, &wanted, &summary, err) < 0 ||
         file_receive_all(call, &sink, &wanted, err) < 0)
         return -1;
 

@@ -22,6 +22,7 @@ struct chooser {
     const Dt__StoredWorkspace *record;
     struct file_list code;
     Dt__ResultsSummary *summary;
+    bool taking_named;
 };
 
 static bool is_among(const char *name, const char *const *names)
@@ -31,17 +32,24 @@ static bool is_among(const char *name, const char *const *names)
     return *names;
 }
 
+static bool is_job_time(const Dt__StoredWorkspace *record, int64_t time)
+{
+    for (size_t i = 0; i + 1 < record->n_setup_spans; i += 2)
+        if (time >= record->setup_spans[i] && time < record->setup_spans[i + 1])
+            return false;
+    return time >= record->results_since;
+}
+
+/* Either time will do: a job may backdate a file, and a later setup may change its mode. */
 static bool written_by_a_job(const Dt__StoredWorkspace *record, const struct stat *info)
 {
-    int64_t changed = stat_changed_ns(info);
-    for (size_t i = 0; i + 1 < record->n_setup_spans; i += 2)
-        if (changed >= record->setup_spans[i] && changed < record->setup_spans[i + 1])
-            return false;
-    return changed >= record->results_since;
+    int64_t changed = stat_changed_ns(info), modified = stat_modified_ns(info);
+    return is_job_time(record, changed) || (modified <= changed && is_job_time(record, modified));
 }
 
 /* Only folders that frameworks number by step. Numbered files may be one shard for each rank. */
-static bool is_older_checkpoint(const struct chooser *chooser, const char *path)
+static bool is_older_checkpoint(const struct chooser *chooser, const char *path,
+                                const struct stat *info)
 {
     const char *name = path_base(path);
     const char *prefix = text_after(name, "checkpoint-") ? "checkpoint-" : "global_step";
@@ -51,11 +59,16 @@ static bool is_older_checkpoint(const struct chooser *chooser, const char *path)
     AUTO(pool_free) struct pool pool = {0};
     struct strings siblings;
     struct dt_err ignored;
-    folder_list(&pool, chooser->root_fd, path_parent(&pool, path), &siblings, &ignored);
+    const char *parent = path_parent(&pool, path);
+    folder_list(&pool, chooser->root_fd, parent, &siblings, &ignored);
     size_t newer = 0;
     for (size_t i = 0; i < siblings.count; i++) {
         const char *number = text_after(siblings.items[i], prefix);
-        newer += number && parse_count(number, &other) && other > step;
+        struct stat later; /* a higher number may be left from an earlier, longer run */
+        newer += number && parse_count(number, &other) && other > step &&
+                 fstatat(chooser->root_fd, path_join(&pool, parent, siblings.items[i]), &later,
+                         0) == 0 &&
+                 stat_modified_ns(&later) >= stat_modified_ns(info);
     }
     return newer >= (chooser->query->newest_checkpoint_is_whole ? 1 : 2);
 }
@@ -77,11 +90,11 @@ static int choose_folder(const struct chooser *chooser, const char *path, const 
         faccessat(chooser->root_fd, path_join(&pool, path, "pyvenv.cfg"), F_OK, 0) == 0)
         return WALK_SKIP;
     const char *why = is_among(path, (const char *[]){"data", "datasets", NULL}) ? "data"
-                      : is_older_checkpoint(chooser, path) ? "an older checkpoint"
-                                                           : NULL;
+                      : is_older_checkpoint(chooser, path, info) ? "an older checkpoint"
+                                                                 : NULL;
     if (!why && faccessat(chooser->root_fd, path, R_OK | X_OK, 0) < 0)
         why = "not readable";
-    if (why && written_by_a_job(chooser->record, info))
+    if (why && chooser->query->others == ALL_JOBS && written_by_a_job(chooser->record, info))
         leave_out(chooser, path, why);
     return why ? WALK_SKIP : WALK_ENTER;
 }
@@ -92,9 +105,12 @@ static int choose_by_default(const struct chooser *chooser, const char *path,
     if (S_ISDIR(info->st_mode))
         return choose_folder(chooser, path, info);
     const Dt__File *code = file_list_find(&chooser->code, path);
-    bool earlier_log = text_ends_with(path, ".log.1") && !strchr(path, '/');
-    if (!written_by_a_job(chooser->record, info) || (code && file_matches(code, info)) ||
-        earlier_log)
+    const Dt__StoredWorkspace *record = chooser->record;
+    int64_t modified = stat_modified_ns(info);
+    bool fetched_log = text_ends_with(path, ".log.1") && modified < record->results_since;
+    bool unwanted = chooser->query->others == EARLIER_JOBS && modified >= record->job_began;
+    if (!written_by_a_job(record, info) || (code && file_matches(code, info)) || fetched_log ||
+        unwanted)
         return WALK_SKIP;
     return WALK_TAKE;
 }
@@ -105,7 +121,7 @@ static int choose(void *context, const char *path, const struct stat *info, stru
     const struct chooser *chooser = context;
     if (text_after(path_base(path), PARTIAL_FILE_PREFIX))
         return WALK_SKIP;
-    int choice = chooser->query->paths.count ? WALK_TAKE : choose_by_default(chooser, path, info);
+    int choice = chooser->taking_named ? WALK_TAKE : choose_by_default(chooser, path, info);
     if (choice == WALK_TAKE && stat_changed_ns(info) >= chooser->record->held_until)
         chooser->summary->all_held = false;
     return choice;
@@ -190,10 +206,12 @@ int results_list(struct workspace *workspace, const struct results_query *query,
                               query,
                               workspace_record(workspace, pool),
                               code_last_pushed(workspace, pool),
-                              summary};
-    if (query->paths.count == 0 &&
+                              summary,
+                              false};
+    if (query->others != NO_OTHERS &&
         list_path(&chooser, workspace->path, workspace->path, list, err) < 0)
         return -1;
+    chooser.taking_named = true;
     for (size_t i = 0; i < query->paths.count; i++)
         if (list_named(&chooser, workspace->path, query->paths.items[i], list, err) < 0)
             return -1;

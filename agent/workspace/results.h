@@ -5,9 +5,13 @@
 #include "proto/file_list.h"
 
 struct results_query {
-    /* Files and folders to take whole. With none: what jobs wrote, less data, caches and older
-     * checkpoints. */
-    struct strings paths;
+    struct strings paths; /* files and folders to take whole */
+    /* Which other files that jobs wrote, less data, caches and older checkpoints. */
+    enum {
+        NO_OTHERS,
+        EARLIER_JOBS,
+        ALL_JOBS
+    } others;
     bool newest_checkpoint_is_whole; /* otherwise the one before it is a result too */
 };
 

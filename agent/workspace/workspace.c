@@ -88,11 +88,11 @@ Dt__StoredWorkspace *workspace_record(struct workspace *workspace, struct pool *
 
 void workspace_begin_job(struct workspace *workspace)
 {
+    int64_t now = workspace_now(workspace);
     HOLD(&workspace->lock);
     Dt__StoredWorkspace *record = workspace->record;
-    if (record->held_until <= record->results_since)
-        return;
-    record->results_since = record->held_until;
+    record->results_since = MAX(record->results_since, record->held_until);
+    record->job_began = now;
     save(workspace);
 }
 

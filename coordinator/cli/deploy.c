@@ -95,35 +95,47 @@ static int start(struct args *args, Dt__JobSpec *draft, struct nodes nodes, stru
     return -1;
 }
 
-static bool failed_to_start(const struct cluster_job *job)
+static bool any_failed_to_start(struct cluster_jobs jobs)
 {
-    const Dt__JobStatus *status = job->status;
-    bool ended = status->state >= DT__JOB_STATE__JOB_STOPPING;
-    return ended && (status->attempt == 0 ||
-                     (status->cause && status->cause->kind == DT__FAILURE_KIND__FAILURE_EXEC));
+    for (size_t i = 0; i < jobs.count; i++) {
+        const Dt__JobStatus *status = jobs.items[i].status;
+        bool never_ran = status->attempt == 0 ||
+                         (status->cause && status->cause->kind == DT__FAILURE_KIND__FAILURE_EXEC);
+        if (status->state >= DT__JOB_STATE__JOB_STOPPING && never_ran)
+            return true;
+    }
+    return false;
+}
+
+static struct cluster_jobs follow(struct pool *pool, struct nodes nodes, Dt__LogSelection selection,
+                                  Dt__LogUntil until)
+{
+    Dt__LogRequest request = DT__LOG_REQUEST__INIT;
+    request.selection = selection;
+    request.rank = UINT32_MAX;
+    request.until = until;
+    struct printer *printer =
+        printer_new((struct printer_settings){.output = stderr, .notes = stderr});
+    log_feed_run(jobs_gather(pool, nodes), &request, NEVER, printer, &(struct dt_err){0});
+    printer_close(printer);
+    nodes_survey(nodes, false);
+    return jobs_gather(pool, nodes);
 }
 
 /* Shows setup's output and the barrier's news until the workers have started. */
 static int see_it_start(struct args *args, struct nodes nodes, struct dt_err *err)
 {
-    struct cluster_jobs jobs = jobs_gather(&args->pool, nodes);
-    Dt__LogRequest request = DT__LOG_REQUEST__INIT;
-    request.selection = DT__LOG_SELECTION__LOG_NO_WORKERS;
-    request.until = DT__LOG_UNTIL__UNTIL_STARTED;
-    struct printer *printer =
-        printer_new((struct printer_settings){.output = stderr, .notes = stderr});
-    log_feed_run(jobs, &request, NEVER, printer, err);
-    printer_close(printer);
-    nodes_survey(nodes, false);
-    jobs = jobs_gather(&args->pool, nodes);
+    struct cluster_jobs jobs =
+        follow(&args->pool, nodes, DT__LOG_SELECTION__LOG_NO_WORKERS, DT__LOG_UNTIL__UNTIL_STARTED);
+    bool failed = any_failed_to_start(jobs);
+    if (failed && jobs.count == 1) /* showing nothing more, until it has wound down */
+        jobs =
+            follow(&args->pool, nodes, DT__LOG_SELECTION__LOG_ONE_RANK, DT__LOG_UNTIL__UNTIL_ENDED);
     if (args->json)
         print_jobs_json(jobs);
-
-    for (size_t i = 0; i < jobs.count; i++) {
-        if (failed_to_start(&jobs.items[i])) {
-            print_jobs(stderr, jobs);
-            return 1;
-        }
+    if (failed) {
+        print_jobs(stderr, jobs);
+        return 1;
     }
     if (nodes_report(nodes, err) < 0 || jobs.count == 0)
         return jobs.count ? -1 : 1;

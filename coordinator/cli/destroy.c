@@ -87,6 +87,15 @@ static int destroy_nodes(const struct args *args, struct cluster *cluster, struc
                          struct outcome *outcome, struct dt_err *err)
 {
     struct nodes doomed = {0};
+    /* Otherwise the nodes that stay would wait for these at the barrier. */
+    if (args->discard && targets.count < cluster->nodes.count) {
+        struct nodes members = {0};
+        for (size_t i = 0; i < targets.count; i++)
+            if (targets.items[i]->machine.used)
+                nodes_add(&cluster->pool, &members, targets.items[i]);
+        make_hurried(members);
+        jobs_stop(members, 0);
+    }
     if (save_results(args, cluster, targets, outcome, &doomed, err) < 0)
         return -1;
     teardown_destroy(&cluster->provider, doomed);

@@ -166,6 +166,8 @@ Dt__JobSpec *job_spec_draft(struct args *args, struct bundle *bundle, struct dt_
         bundle_gather(pool, args->workdir, args->script, bundle, err) < 0 ||
         (args->setup && bundle_setup_hash(pool, bundle, args->setup, &spec->setup_hash, err) < 0))
         return NULL;
+    for (size_t i = 0; i < args->env_files.count; i++)
+        bundle_leave_out(pool, bundle, args->env_files.items[i]);
     spec->name = job_name(pool, bundle->script, &args->operands.after_break);
     spec->id = job_id(pool, spec->name);
     spec->script = (char *)bundle->script;

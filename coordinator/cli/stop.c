@@ -7,7 +7,6 @@ static int stop(struct args *args, struct dt_err *err)
     struct nodes nodes;
     if (open_nodes(args, START_IF_STOPPED, &cluster, &nodes, err) < 0)
         return -1;
-    nodes_survey(nodes, false);
     jobs_stop(nodes, args->grace_ms);
     struct cluster_jobs jobs = jobs_gather(&cluster.pool, nodes);
     if (args->json)

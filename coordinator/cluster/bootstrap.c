@@ -104,6 +104,8 @@ Dt__Enrolment *bootstrap_enrol(struct pool *pool, const struct machine *machine,
     struct strings flags = {0};
     if (effort != ONLY_LOOK)
         strings_add_all(pool, &flags, machine->agent_flags.items, machine->agent_flags.count);
+    if (effort == RESTART_ONLY)
+        strings_add(pool, &flags, "--if-known");
     if (effort == UPGRADE_IF_IDLE)
         STRINGS_ADD(pool, &flags, "--expect-build", agent_binary_build());
     const char *script =
@@ -116,8 +118,9 @@ Dt__Enrolment *bootstrap_enrol(struct pool *pool, const struct machine *machine,
     if (!reply)
         return NULL;
     bool unusable = text_after(reply, REPLY_MISSING) || text_equal(reply, REPLY_OUTDATED);
-    if (effort == ONLY_LOOK && (unusable || text_equal(reply, REPLY_NOT_RUNNING))) {
-        dt_err_set(err, DT_ENOTFOUND, NULL, "its agent is not running");
+    if (effort <= RESTART_ONLY && (unusable || text_equal(reply, REPLY_NOT_RUNNING))) {
+        dt_err_set(err, DT_ENOTFOUND, NULL, "its agent %s",
+                   effort == ONLY_LOOK ? "is not running" : "has been removed");
         return NULL;
     }
     if (unusable && !(reply = install(&talk, reply, script, err)))

@@ -10,6 +10,7 @@
 /* How far to go to get an agent. Each includes the one before. */
 enum effort {
     ONLY_LOOK,
+    RESTART_ONLY,     /* never one that has been destroyed */
     START_IF_STOPPED, /* installing it first if it is missing */
     UPGRADE_IF_IDLE,
 };

@@ -13,7 +13,7 @@
 #include "proto/file_receive.h"
 
 #define RESULTS_FOLDER "dtrain-results"
-#define MERGED_LOG "all-ranks.log"
+#define COMPLETE_FETCHES "fetched-jobs"
 
 /* One node's part. */
 struct haul {
@@ -33,7 +33,7 @@ struct fetch {
     struct nodes nodes; /* of one job */
     struct haul *hauls;
     int root_fd;
-    bool repeats_now;
+    bool all_written, repeats_now;
     struct progress progress;
 };
 
@@ -52,6 +52,7 @@ static int list_once(struct node *node, struct link *link, void *context, struct
     Dt__ResultsRequest request = DT__RESULTS_REQUEST__INIT;
     request.paths = fetch->request->paths.items;
     request.n_paths = fetch->request->paths.count;
+    request.all_written = fetch->all_written;
     AUTO(rpc_call_free) struct rpc_call call = {0};
     haul->listed = (struct file_list){0};
     if (rpc_begin(&call, link, "ListResults", &request, clock_after(MINUTES(10)), err) < 0 ||
@@ -160,6 +161,18 @@ static int confirm_node(struct node *node, void *context, struct dt_err *err)
     return node_call(node, "ConfirmResults", &receipt, node->patience_ms, err) ? 0 : -1;
 }
 
+/* A log of only some nodes must not take the place of a fuller one. */
+static const char *merged_log_name(struct pool *pool, struct nodes nodes)
+{
+    const Dt__JobStatus *job = nodes.items[0]->status->job;
+    if (nodes.count >= (job->n_member_ids > 1 ? job->n_member_ids : job->cluster_size))
+        return "all-ranks.log";
+    uint32_t first = nodes.items[0]->machine.index,
+             last = nodes.items[nodes.count - 1]->machine.index;
+    return first == last ? pool_printf(pool, "node-%u.log", first)
+                         : pool_printf(pool, "nodes-%u-to-%u.log", first, last);
+}
+
 static int save_merged_log(struct fetch *fetch, struct dt_err *err)
 {
     struct nodes answering = {0};
@@ -169,17 +182,18 @@ static int save_merged_log(struct fetch *fetch, struct dt_err *err)
     struct cluster_jobs jobs = jobs_gather(fetch->pool, answering);
     if (jobs.count == 0)
         return 0;
+    const char *name = merged_log_name(fetch->pool, answering);
     /* A node may have sent a link of this name. */
-    unlinkat(fetch->root_fd, MERGED_LOG, 0);
-    int fd = openat(fetch->root_fd, MERGED_LOG, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
+    unlinkat(fetch->root_fd, name, 0);
+    int fd = openat(fetch->root_fd, name, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
     FILE *file = fd < 0 ? NULL : fdopen(fd, "w");
     if (!file)
-        return dt_fail_errno(err, "cannot write " MERGED_LOG);
+        return dt_fail_errno(err, "cannot write %s", name);
     struct printer *printer = printer_new(
         (struct printer_settings){.output = file, .notes = file, .name_nodes = jobs.count > 1});
     log_feed_run(jobs, &(Dt__LogRequest)DT__LOG_REQUEST__INIT, NEVER, printer, err);
     bool written = printer_close(printer);
-    return fclose(file) == 0 && written ? 0 : dt_fail_errno(err, "cannot write " MERGED_LOG);
+    return fclose(file) == 0 && written ? 0 : dt_fail_errno(err, "cannot write %s", name);
 }
 
 static void tell_what_stays(const struct fetch *fetch)
@@ -247,14 +261,6 @@ static int copy_all(struct fetch *fetch, const char *folder, uint64_t bytes, str
     return 0;
 }
 
-static bool all_held(const struct fetch *fetch)
-{
-    for (const struct haul *haul = fetch->hauls; haul < fetch->hauls + fetch->nodes.count; haul++)
-        if (!haul->node->failed && !haul->summary->all_held)
-            return false;
-    return true;
-}
-
 static const char *run_name(struct pool *pool, const struct node *node)
 {
     const Dt__JobStatus *job = node->status->job;
@@ -263,39 +269,93 @@ static const char *run_name(struct pool *pool, const struct node *node)
     return pool_printf(pool, "%s-%s", node->machine.cluster, node_id(node));
 }
 
-static int fetch_one_job(struct fetch *fetch, bool several_nodes, struct fetched *fetched,
+/* Where the ended job's results were all fetched to, if they are still there and unchanged. */
+static const char *already_held_in(const struct fetch *fetch, const char *run)
+{
+    for (const struct haul *haul = fetch->hauls; haul < fetch->hauls + fetch->nodes.count; haul++)
+        if (haul->node->failed || !haul->summary->all_held)
+            return NULL;
+    struct strings fetches = home_list_load(fetch->pool, COMPLETE_FETCHES);
+    for (size_t i = fetches.count; i-- > 0;) {
+        const char *folder = text_after(fetches.items[i], pool_printf(fetch->pool, "%s ", run));
+        if (folder && file_exists(folder))
+            return folder;
+    }
+    return NULL;
+}
+
+static void remember_if_complete(const struct fetch *fetch, const char *run, const char *folder)
+{
+    for (size_t i = 0; i < fetch->nodes.count; i++)
+        if (fetch->nodes.items[i]->failed || node_has_active_job(fetch->nodes.items[i]))
+            return;
+    if (fetch->request->paths.count == 0)
+        home_list_add(COMPLETE_FETCHES,
+                      pool_printf(fetch->pool, "%s %s", run, path_absolute(fetch->pool, folder)));
+}
+
+/* A node shares the folder only if every lower member is here too, to claim its names first. */
+static bool goes_apart(const struct fetch *fetch, size_t position, bool several_nodes)
+{
+    const Dt__JobStatus *job = fetch->nodes.items[position]->status->job;
+    if (!job || job->n_member_ids == 1)
+        return job ? job->cluster_size > 1 : several_nodes;
+    for (size_t i = 0; i <= position; i++)
+        if (i >= job->n_member_ids || fetch->nodes.items[i]->failed ||
+            !text_equal(node_id(fetch->nodes.items[i]), job->member_ids[i]))
+            return true;
+    return false;
+}
+
+/* Returns whether any node answered. */
+static bool list_all(struct fetch *fetch, bool several_nodes)
+{
+    fetch->hauls = POOL_NEW(fetch->pool, struct haul, fetch->nodes.count);
+    for (size_t i = 0; i < fetch->nodes.count; i++)
+        fetch->hauls[i].node = fetch->nodes.items[i];
+    size_t failures = nodes_each(fetch->nodes, list_node, fetch);
+    const char *missing = fetch->request->paths.count ? NULL : find_missing(fetch);
+    if (missing) { /* a slip in --results must not cost the results */
+        say_warning("no node has the result %s, so all that the job wrote is fetched", missing);
+        fetch->all_written = true;
+        failures = nodes_each(fetch->nodes, list_node, fetch);
+    }
+    for (size_t i = 0; i < fetch->nodes.count; i++) {
+        struct haul *haul = &fetch->hauls[i];
+        haul->own_folder = pool_printf(fetch->pool, "node-%u", haul->node->machine.index);
+        haul->apart = goes_apart(fetch, i, several_nodes);
+    }
+    return failures < fetch->nodes.count;
+}
+
+static int fetch_one_job(struct fetch *fetch, const char *run, struct fetched *fetched,
                          struct dt_err *err)
 {
     struct pool *pool = fetch->pool;
     const struct fetch_request *request = fetch->request;
-    fetch->hauls = POOL_NEW(pool, struct haul, fetch->nodes.count);
-    for (size_t i = 0; i < fetch->nodes.count; i++) {
-        struct node *node = fetch->hauls[i].node = fetch->nodes.items[i];
-        fetch->hauls[i].own_folder = pool_printf(pool, "node-%u", node->machine.index);
-        fetch->hauls[i].apart =
-            several_nodes && (!node->status->job || node->status->job->n_member_ids == 1);
-    }
-    if (nodes_each(fetch->nodes, list_node, fetch) == fetch->nodes.count ||
-        (request->unless_held && all_held(fetch)))
+    const char *folder =
+        request->unless_held && !request->destination ? already_held_in(fetch, run) : NULL;
+    if (folder) {
+        say("the results were fetched already, into %s", folder);
+        tell_what_stays(fetch);
         return 0;
+    }
     size_t files = 0;
     uint64_t bytes = divide_names(fetch, &files);
-    const char *missing = find_missing(fetch);
-    if (missing && request->paths.count == 0)
-        say_warning("no node has the result %s", missing);
     if (files == 0 && (request->paths.count || !fetch->nodes.items[0]->status->job))
         return 0;
 
-    const char *folder = request->destination;
-    if (!folder)
-        folder = path_join(pool, RESULTS_FOLDER, run_name(pool, fetch->nodes.items[0]));
+    folder = request->destination ? request->destination : path_join(pool, RESULTS_FOLDER, run);
     say("fetching %zu file%s, %s, into %s", files, text_plural(files), format_size(bytes).text,
         folder);
     if (!strings_contain(&fetched->folders, folder))
         strings_add(pool, &fetched->folders, folder);
     fetched->files += files;
     fetched->bytes += bytes;
-    return copy_all(fetch, folder, bytes, err);
+    if (copy_all(fetch, folder, bytes, err) < 0)
+        return -1;
+    remember_if_complete(fetch, run, folder);
+    return 0;
 }
 
 int fetch_results(struct pool *pool, struct nodes nodes, const struct fetch_request *request,
@@ -311,7 +371,7 @@ int fetch_results(struct pool *pool, struct nodes nodes, const struct fetch_requ
         for (size_t i = first; i < nodes.count; i++)
             if (nodes.items[i]->status && text_equal(run_name(pool, nodes.items[i]), run))
                 nodes_add(pool, &fetch.nodes, nodes.items[i]);
-        if (fetch_one_job(&fetch, nodes.count > 1, fetched, err) < 0)
+        if (list_all(&fetch, nodes.count > 1) && fetch_one_job(&fetch, run, fetched, err) < 0)
             return -1;
     }
     return 0;

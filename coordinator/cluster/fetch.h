@@ -2,7 +2,8 @@
  *
  * The nodes of one job share a folder, so that shards written by different nodes come together.
  * Where two hold different files of one name, the lower node's keeps the name and the other's goes
- * under node-N/. Jobs that ran alone on one of several nodes go under node-N/ whole. */
+ * under node-N/. A node goes there whole if it ran a job alone, or is fetched without the lower
+ * nodes. */
 #pragma once
 
 #include "coordinator/cluster/cluster.h"

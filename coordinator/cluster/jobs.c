@@ -1,5 +1,7 @@
 #include "coordinator/cluster/jobs.h"
 
+#include <stdatomic.h>
+
 #include "common/clock.h"
 #include "common/text.h"
 #include "common/units.h"
@@ -114,28 +116,32 @@ static int64_t grace_for(const struct node *node, int64_t asked)
     return asked >= 0 ? asked : MIN(MAX(job_of(node)->grace_ms, 0), MINUTES(24 * 60));
 }
 
-static int stop_node(struct node *node, void *grace_ms, struct dt_err *err)
+struct stopping {
+    int64_t grace_ms;
+    atomic_flag announced;
+};
+
+static int stop_node(struct node *node, void *context, struct dt_err *err)
 {
-    if (!node->status)
-        return -1; /* `err` still says why the survey failed */
+    struct stopping *stopping = context;
+    /* After a failed survey, `err` still says why. */
+    if (!node->status && (node->failed || node_survey(node, false, err) < 0))
+        return -1;
     if (!node_has_active_job(node))
         return 0;
     Dt__StopRequest request = DT__STOP_REQUEST__INIT;
     request.job_id = job_of(node)->id;
-    request.grace_ms = *(int64_t *)grace_ms;
-    int64_t timeout_ms = grace_for(node, request.grace_ms) + STOP_MARGIN_MS;
-    return node_call(node, "StopJob", &request, timeout_ms, err) ? node_survey(node, false, err)
-                                                                 : -1;
+    request.grace_ms = stopping->grace_ms;
+    int64_t grace_ms = grace_for(node, request.grace_ms);
+    if (!atomic_flag_test_and_set(&stopping->announced))
+        say("stopping job %s; its workers have %s to save", request.job_id,
+            format_duration(grace_ms).text);
+    if (!node_call(node, "StopJob", &request, grace_ms + STOP_MARGIN_MS, err))
+        return -1;
+    return node_survey(node, false, err);
 }
 
 size_t jobs_stop(struct nodes nodes, int64_t grace_ms)
 {
-    for (size_t i = 0; i < nodes.count; i++) {
-        if (node_has_active_job(nodes.items[i])) {
-            say("stopping job %s; its workers have %s to save", job_of(nodes.items[i])->id,
-                format_duration(grace_for(nodes.items[i], grace_ms)).text);
-            break;
-        }
-    }
-    return nodes_each(nodes, stop_node, &grace_ms);
+    return nodes_each(nodes, stop_node, &(struct stopping){grace_ms, ATOMIC_FLAG_INIT});
 }

@@ -24,7 +24,7 @@ int jobs_find(struct cluster *cluster, struct nodes nodes, struct cluster_jobs *
 const struct cluster_job *jobs_foremost(struct cluster_jobs jobs);
 int job_exit_code(const struct cluster_job *ended);
 
-/* Stops whatever runs on these surveyed nodes, and waits. A negative grace means the job's own.
+/* Stops whatever runs on these nodes, and waits. A negative grace means the job's own.
  * Returns how many nodes failed. */
 size_t jobs_stop(struct nodes nodes, int64_t grace_ms);
 bool node_has_active_job(const struct node *node);

@@ -179,6 +179,17 @@ int bundle_gather(struct pool *pool, const char *workdir, const char *script, st
     return 0;
 }
 
+void bundle_leave_out(struct pool *pool, struct bundle *bundle, const char *path)
+{
+    const char *real = path_real(pool, path),
+               *below = real ? path_below(bundle->folder, real) : NULL;
+    size_t kept = 0;
+    for (size_t i = 0; i < bundle->files.count; i++)
+        if (!below || !text_equal(bundle->files.files[i]->path, below))
+            bundle->files.files[kept++] = bundle->files.files[i];
+    bundle->files.count = kept;
+}
+
 void bundle_close(struct bundle *bundle)
 {
     io_close(&bundle->folder_fd);
@@ -195,7 +206,7 @@ int bundle_setup_hash(struct pool *pool, const struct bundle *bundle, const char
     for (size_t i = 0; i < bundle->files.count; i++) {
         const char *path = bundle->files.files[i]->path;
         ProtobufCBinaryData contents = {0};
-        if (ignore_judge(&relevant, path, false) == NO_RULE && !strstr(setup, path))
+        if (ignore_judge(&relevant, path, false) == NO_RULE && !strstr(setup, path_base(path)))
             continue;
         if (file_hash(pool, bundle->folder_fd, path, &(struct life_sign){0}, &contents, err) < 0)
             return -1;

@@ -14,6 +14,8 @@ struct bundle {
 /* Either of `workdir` and `script` may be NULL. Start `folder_fd` at -1. */
 int bundle_gather(struct pool *pool, const char *workdir, const char *script, struct bundle *bundle,
                   struct dt_err *err);
+/* Takes a file out again, if it is in. */
+void bundle_leave_out(struct pool *pool, struct bundle *bundle, const char *path);
 void bundle_close(struct bundle *bundle);
 
 /* Covers the command, the requirements files, and any file that the command names. */

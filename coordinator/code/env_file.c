@@ -59,10 +59,13 @@ static const char *read_entry(struct pool *pool, const char *at, struct strings 
         env_set(pool, env, name, "%s", env_own(name));
         return at;
     }
-    if (!*name || *at++ != '=') {
-        dt_err_set(err, DT_EINVAL, NULL, "expected NAME=value");
+    if (!*name || *at != '=') {
+        dt_err_set(err, DT_EINVAL, NULL, "expected NAME=value, %s",
+                   *name && ends_line(at) ? "or the name of a variable that is set here"
+                                          : "with only letters, digits and '_' in the name");
         return NULL;
     }
+    at++;
     AUTO(buf_free) struct buf value = {0};
     const char *start = skip_blanks(at);
     at = *start == '"' || *start == '\'' ? read_quoted(start, &value) : read_plain(at, &value);

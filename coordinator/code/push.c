@@ -30,16 +30,19 @@ static int check_requests(const struct bundle *bundle, struct file_list *wanted,
 
 static int push_once(struct node *node, struct link *link, void *context, struct dt_err *err)
 {
-    (void)node;
     struct push *push = context;
     AUTO(pool_free) struct pool pool = {0};
     AUTO(rpc_call_free) struct rpc_call call = {0};
     struct file_list wanted = {0};
+    Dt__ResultsSummary *kept;
     if (rpc_begin(&call, link, "PushCode", NULL, NEVER, err) < 0 ||
         file_list_send(&call, &push->bundle->files, NULL, err) < 0 ||
-        file_list_receive(&call, &pool, &wanted, NULL, err) < 0 ||
+        file_list_receive(&call, &pool, &wanted, &kept, err) < 0 ||
         check_requests(push->bundle, &wanted, err) < 0)
         return -1;
+    for (size_t i = 0; i < kept->n_left_out; i++)
+        say_warning("node %u had changed a file of the code, and keeps its version as %s",
+                    node->machine.index, kept->left_out[i]);
     progress_expect(&push->progress, file_list_bytes(&wanted));
     struct transfer_meter meter = {progress_advance, &push->progress};
     if (file_send_all(&call, push->bundle->folder_fd, &wanted, meter, err) < 0)

@@ -102,6 +102,7 @@ static int read_to_the_end(struct source *source, struct dt_err *err)
     if (!following && !node->status)
         return -1; /* `err` still says why the survey failed */
     node->hurried = following;
+    node->effort = MIN(node->effort, RESTART_ONLY);
     for (int64_t pause_ms = 100; node_try(node, CALL_PORT, read_logs, source, err) < 0;) {
         if (!following || !dt_err_is_transient(err))
             return -1;

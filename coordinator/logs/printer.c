@@ -130,7 +130,8 @@ static void name_voice(struct voice *voice)
         snprintf(voice->prefix, sizeof voice->prefix, "[%s] ", name);
 }
 
-static struct voice *find_voice(struct printer *printer, uint32_t node, int32_t source)
+static struct voice *find_voice(struct printer *printer, uint32_t node, int32_t source,
+                                uint32_t attempt)
 {
     for (size_t i = 0; i < printer->voice_count; i++)
         if (printer->voices[i]->node == node && printer->voices[i]->source == source)
@@ -139,6 +140,7 @@ static struct voice *find_voice(struct printer *printer, uint32_t node, int32_t 
         return printer->voices[VOICE_LIMIT - 1];
     struct voice *voice = POOL_NEW(&printer->pool, struct voice, 1);
     *voice = (struct voice){.printer = printer, .node = node, .source = source};
+    voice->attempt = attempt;
     name_voice(voice);
     POOL_APPEND(&printer->pool, printer->voices, printer->voice_count, voice);
     return voice;
@@ -166,19 +168,6 @@ static void take_raw(struct voice *voice, const char *data, size_t size)
     }
 }
 
-void printer_take(struct printer *printer, uint32_t node, const struct log_record *record)
-{
-    struct voice *voice = find_voice(printer, node, record->source);
-    struct line_sink sink = {show_line, voice};
-    if (record->attempt != voice->attempt)
-        lines_finish(&voice->lines, sink);
-    voice->attempt = record->attempt;
-    if (printer->settings.style != LOG_RAW || record->source == LOG_SOURCE_NOTE)
-        lines_feed(&voice->lines, record->data, record->size, sink);
-    else if (record->source >= 0)
-        take_raw(voice, record->data, record->size);
-}
-
 static void finish_lines(struct printer *printer, const uint32_t *only_node)
 {
     for (size_t i = 0; i < printer->voice_count; i++) {
@@ -188,6 +177,22 @@ static void finish_lines(struct printer *printer, const uint32_t *only_node)
     }
 }
 
+void printer_take(struct printer *printer, uint32_t node, const struct log_record *record)
+{
+    struct voice *voice = find_voice(printer, node, record->source, record->attempt);
+    struct line_sink sink = {show_line, voice};
+    if (record->attempt != voice->attempt) {
+        finish_lines(printer, &node);
+        for (size_t i = 0; i < printer->voice_count; i++)
+            if (printer->voices[i]->node == node)
+                printer->voices[i]->attempt = record->attempt;
+    }
+    if (printer->settings.style != LOG_RAW || record->source == LOG_SOURCE_NOTE)
+        lines_feed(&voice->lines, record->data, record->size, sink);
+    else if (record->source >= 0)
+        take_raw(voice, record->data, record->size);
+}
+
 void printer_note_loss(struct printer *printer, uint32_t node, uint64_t bytes)
 {
     char text[160];
@@ -195,8 +200,11 @@ void printer_note_loss(struct printer *printer, uint32_t node, uint64_t bytes)
              "about %s of output is lost here: it passed --log-limit, or the disk was full\n",
              format_size(bytes).text);
     finish_lines(printer, &node);
-    struct voice *voice = find_voice(printer, node, LOG_SOURCE_NOTE);
+    struct voice *voice = find_voice(printer, node, LOG_SOURCE_NOTE, 0);
+    bool only_tail = printer->settings.only_tail;
+    printer->settings.only_tail = false; /* a loss is told even where other notes are not */
     lines_feed(&voice->lines, text, strlen(text), (struct line_sink){show_line, voice});
+    printer->settings.only_tail = only_tail;
 }
 
 static void release_tail(struct printer *printer)

@@ -6,7 +6,7 @@ import subprocess
 
 import pytest
 
-from support import is_alive, wait_for
+from support import is_alive, processes_with, wait_for
 
 # Leaves a daemon in a session of its own, and one that has also dropped its environment. Both
 # ignore TERM.
@@ -82,7 +82,14 @@ SAVES_ON_TERM = """
 """
 
 
-@pytest.mark.parametrize("command", [["python", "train.py"], ["sh", "-c", "python train.py; exit"]])
+@pytest.mark.parametrize(
+    "command",
+    [
+        ["python", "train.py"],
+        ["sh", "-c", "python train.py; exit"],
+        ["sh", "-c", "python train.py | tee x"],
+    ],
+)
 def test_term_reaches_the_worker_while_its_loaders_live(dtrain, command):
     dtrain.rent_local(2)
     dtrain.write("train.py", SAVES_ON_TERM)
@@ -105,3 +112,21 @@ def test_kill_follows_the_grace(dtrain):
     assert patient.wait() == 0
     assert dtrain.workers()[0]["exit_code"] == 137
     assert dtrain("logs").stdout.count("warned") == 1
+
+
+def test_a_follower_does_not_bring_destroyed_agents_back(dtrain):
+    dtrain.rent_local(2)
+    dtrain.deploy_shell("echo up; sleep 1000")
+    reader = dtrain.start("logs", "-f")
+    wait_for(lambda: reader.out.read_text().count("up") == 2)
+    dtrain("destroy", "--discard")
+    assert reader.wait() == 1
+    assert "its agent has been removed" in reader.err.read_text()
+    assert not processes_with(f"serve --state {dtrain.home}")
+
+
+def test_discarding_one_member_stops_the_job_on_the_others(dtrain):
+    dtrain.rent_local(2)
+    dtrain.deploy_shell("sleep 1000")
+    dtrain("destroy", "--node", 1, "--discard")
+    assert dtrain.json("wait", code=1)["job"]["state"] == "stopped"

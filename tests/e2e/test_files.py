@@ -3,6 +3,7 @@
 import os
 import random
 import re
+import shutil
 import subprocess
 
 import pytest
@@ -141,10 +142,54 @@ def test_named_results_may_be_patterns_or_lie_outside_the_workspace(dtrain):
     dtrain.rent_local(1)
     outside = dtrain.folder / "elsewhere"
     script = f"mkdir {outside}; touch a.pt b.pt other {outside}/model"
-    dtrain.deploy_shell(script, "--results", "*.pt", outside, "absent")
+    dtrain.deploy_shell(script, "--results", "*.pt", outside)
     dtrain("wait")
-    assert "no node has the result absent" in dtrain("fetch", "-o", "out").stderr
+    dtrain("fetch", "-o", "out")
     assert files_in(dtrain.project / "out") == {"a.pt", "b.pt", "elsewhere/model", "all-ranks.log"}
+
+
+def test_a_slip_in_the_named_results_loses_nothing(dtrain):
+    dtrain.rent_local(1)
+    dtrain.deploy_shell("mkdir outputs; touch outputs/model", "--results", "output")
+    dtrain("wait")
+    assert "no node has the result output" in dtrain("destroy", "-o", "out").stderr
+    assert "outputs/model" in files_in(dtrain.project / "out")
+
+
+@pytest.mark.parametrize("flags", [[], ["--independent"]])
+def test_nodes_fetched_one_at_a_time_do_not_overwrite_each_other(dtrain, flags):
+    dtrain.rent_local(2)
+    dtrain.deploy_shell("echo $DTRAIN_NODE_INDEX | tee model", *flags)
+    dtrain("wait")
+    for index in (0, 1):
+        dtrain("destroy", "--node", index, "-o", "out")
+    out = dtrain.project / "out"
+    assert (out / ("node-0/model" if flags else "model")).read_text() == "0\n"
+    assert (out / "node-1/model").read_text() == "1\n"
+    assert {"node-0.log", "node-1.log"} <= files_in(out)
+
+
+def test_a_later_job_costs_an_earlier_one_none_of_its_results(dtrain):
+    dtrain.rent_local(1)
+    dtrain.write("model.pt", "base")
+    dtrain.deploy_shell(
+        "mkdir -p a/checkpoint-1000; echo tuned > model.pt; touch a/first; echo one"
+    )
+    dtrain("wait")
+    script = "mkdir a/checkpoint-200 b; touch a/checkpoint-200/w b/second junk"
+    done = dtrain.deploy_shell(script, "--results", "b", "--setup", "chmod -R u+rw .")
+    dtrain("wait")
+    kept = re.search(r"keeps its version as (\S+)", done.stderr)[1]
+    dtrain("fetch", "-o", "named")
+    assert files_in(dtrain.project / "named") == {
+        "a/first", kept, "job.log.1", "b/second", "all-ranks.log"
+    }  # fmt: skip
+    assert (dtrain.project / "named" / kept).read_text() == "tuned\n"
+
+    dtrain.deploy_shell("touch a/checkpoint-200/again")
+    dtrain("wait")
+    dtrain("fetch", "-o", "default")
+    assert "a/checkpoint-200/again" in files_in(dtrain.project / "default")
 
 
 def test_each_run_and_each_independent_job_has_its_own_folder(dtrain):
@@ -170,15 +215,18 @@ def test_destroy_stops_the_job_and_fetches_all_that_was_never_fetched(dtrain):
     assert not dtrain.workspace(0).exists()
 
 
-@pytest.mark.parametrize("changed", [False, True])
-def test_destroy_fetches_again_only_if_something_changed(dtrain, changed):
+@pytest.mark.parametrize("since", ["nothing", "a change", "the copy is deleted", "the job ended"])
+def test_destroy_fetches_again_unless_the_laptop_has_it_all(dtrain, since):
     dtrain.rent_local(1)
-    dtrain.deploy_shell("echo x > result")
-    dtrain("wait")
+    script = "echo x > result; echo up" + ("; sleep 1000" if since == "the job ended" else "")
+    dtrain.deploy_shell(script)
+    dtrain.wait_for_log("up") if since == "the job ended" else dtrain("wait")
     dtrain("fetch", "-o", "mine")
-    if changed:
+    if since == "a change":
         dtrain("run", "echo y > result")
-    assert bool(dtrain.json("destroy")["folders"]) == changed
+    if since == "the copy is deleted":
+        shutil.rmtree(dtrain.project / "mine")
+    assert bool(dtrain.json("destroy")["folders"]) == (since != "nothing")
 
 
 def test_a_node_whose_results_cannot_be_saved_is_stopped_and_not_destroyed(dtrain):

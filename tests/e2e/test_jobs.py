@@ -102,7 +102,7 @@ def test_arguments_and_values_arrive_byte_for_byte(dtrain):
 def test_secrets_reach_the_job_and_appear_nowhere(dtrain):
     dtrain.rent_local(1)
     dtrain.env["TOKEN"] = "tok-3141592653"
-    env_file = dtrain.folder / "keys.env"
+    env_file = dtrain.project / "keys.env"
     env_file.write_bytes(b"\xef\xbb\xbfKEY = 'key-2718281828'\r\nEPOCHS=1000\r\n")
     show = 'echo "$TOKEN $KEY $EPOCHS" | tee -a seen'
     flags = ["--secret", "TOKEN", "--env-file", env_file, "--setup", show]
@@ -111,6 +111,7 @@ def test_secrets_reach_the_job_and_appear_nowhere(dtrain):
     outputs += [dtrain(*words) for words in (["run", show], ["ps"], ["logs", "--raw"], ["status"])]
     assert (dtrain.workspace(0) / "seen").read_text() == "tok-3141592653 key-2718281828 1000\n" * 3
 
+    assert not (dtrain.workspace(0) / "keys.env").exists()
     texts = [done.stdout + done.stderr for done in outputs]
     texts.append((dtrain.workspace(0) / "job.log").read_text())
     texts.append(os.popen("ps -eww -o args").read())
@@ -176,11 +177,16 @@ def test_the_kernels_out_of_memory_kill_is_named(dtrain):
 
 @pytest.mark.parametrize(
     ("program", "code", "reason"),
-    [("./absent", 127, "No such file or directory"), ("./plain.txt", 126, "Permission denied")],
+    [
+        ("./absent", 127, "No such file or directory"),
+        ("./plain.txt", 126, "Permission denied"),
+        ("./dos.sh", 127, "the interpreter in its #! line is missing"),
+    ],
 )
 def test_a_worker_that_cannot_be_executed_fails_the_job_at_once(dtrain, program, code, reason):
     dtrain.rent_local(2)
     dtrain.write("plain.txt", "")
+    dtrain.write("dos.sh", b"#!/bin/sh\r\n", mode=0o755)
     dtrain("deploy", "--", program, code=None)
     assert f"cannot execute {program}: {reason}" in dtrain("wait", code=code).stderr
     assert dtrain.json("status")["job"]["attempt"] == 1

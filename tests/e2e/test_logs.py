@@ -99,6 +99,7 @@ def test_the_spool_is_capped_and_says_what_it_dropped(dtrain):
     dtrain.deploy_shell("seq 1000000", "--log-limit", "1M")
     dtrain("wait")
     assert_loss_is_stated_and_the_end_is_whole(dtrain("logs"), 1000000)
+    assert "is lost here" in dtrain("logs", "--tail", 900000).stderr
     spooled = sum(path.stat().st_size for path in dtrain.state(0).glob("jobs/*/logs/*"))
     assert spooled <= 1.2 * 2**20
     assert all(path.stat().st_size <= 2**20 for path in dtrain.workspace(0).glob("job.log*"))
