@@ -94,7 +94,7 @@ test:
 # The tests alone, with nothing installed or built. PYTEST_FLAGS narrows them.
 check:
 	set -e; for program in $(UNIT_TESTS); do $$program; done
-	DTRAIN_BUILD=$(abspath $(BUILD)) $(TOOLS)/pytest -q -n 3 $(PYTEST_FLAGS)
+	DTRAIN_BUILD=$(abspath $(BUILD)) $(TOOLS)/pytest -q -n 4 $(PYTEST_FLAGS)
 
 test-gpu:
 	$(MAKE) test PYTEST_FLAGS="-m gpu"

@@ -288,7 +288,7 @@ def test_destroy_stops_the_agent_and_leaves_the_users_files(dtrain, lab):
     assert reachable.path("/workspace/thesis.tex").read_text() == "mine"
     assert reachable.path("/workspace/result").exists()
     fetched = {path.name for path in (dtrain.project / outcome["folders"][0]).iterdir()}
-    assert fetched == {"result", "job.log", "all-ranks.log"}
+    assert fetched == {"result", "job.log", "node-0.log"}
 
     assert "was forgotten" in dtrain("destroy", "--discard").stderr
     assert dtrain.json("status")["nodes"] == []
