@@ -3,14 +3,13 @@
 #pragma once
 
 #include "common/err.h"
-#include "coordinator/providers/want.h"
+#include "common/pool.h"
 
 struct cluster_record {
     const char *provider; /* NULL if this laptop has never seen the cluster */
     bool destroyed;
     bool renting; /* a `rent` began and did not finish, so the listing may be about to grow */
-    bool has_want;
-    struct want want;           /* of the last `rent`, for replacements */
+    const char *ssh_key;        /* as given to `rent`, or NULL */
     double accepted_code_bytes; /* the most that the user has agreed to send */
 };
 

@@ -77,6 +77,12 @@ const char *json_text(const cJSON *object, const char *key, const char *otherwis
     return text ? text : otherwise;
 }
 
+const char *json_copy_text(struct pool *pool, const cJSON *object, const char *key)
+{
+    const char *text = json_text(object, key, NULL);
+    return text ? pool_string(pool, text) : NULL;
+}
+
 double json_number(const cJSON *object, const char *key, double otherwise)
 {
     const cJSON *item = json_get(object, key);

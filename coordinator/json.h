@@ -18,6 +18,7 @@ cJSON *json_add_object(cJSON *parent, const char *key);
 
 /* Anything absent or of another type reads as `otherwise`. Numbers may be given as text. */
 const char *json_text(const cJSON *object, const char *key, const char *otherwise);
+const char *json_copy_text(struct pool *pool, const cJSON *object, const char *key); /* or NULL */
 double json_number(const cJSON *object, const char *key, double otherwise);
 cJSON *json_get(const cJSON *object, const char *key);
 

@@ -22,22 +22,6 @@ static bool may_hold_results(const struct args *args, const struct node *node)
     return !args->discard && node->machine.cluster && (node->machine.used || node->route);
 }
 
-static int stop_machine(struct node *node, void *context, struct dt_err *err)
-{
-    struct provider *provider = context;
-    struct dt_err failure = {.msg = ""};
-    node_disconnect(node);
-    bool stopped = node->machine.state == MACHINE_STOPPED ||
-                   provider->ops->stop(provider, &node->machine, &failure) == 0;
-    dt_err_set(err, err->code,
-               "`dtrain destroy` again when it runs, or with --discard to give up its results",
-               "%s%s, as its results could not be fetched: %s%s%s",
-               stopped ? "stopped but not destroyed" : "STILL RUNNING",
-               stopped && provider->ops->bills ? " (its disk STILL BILLS)" : "", err->msg,
-               stopped ? "" : "; stopping it failed too: ", failure.msg);
-    return -1;
-}
-
 /* Returns the nodes that hold nothing of value any more. The others are stopped. */
 static int save_results(const struct args *args, struct cluster *cluster, struct nodes targets,
                         struct outcome *outcome, struct nodes *doomed, struct dt_err *err)
@@ -63,7 +47,7 @@ static int save_results(const struct args *args, struct cluster *cluster, struct
                         node->err.msg);
         nodes_add(pool, node->failed && node->machine.used && !stays_anyway ? &kept : doomed, node);
     }
-    nodes_each(kept, stop_machine, &cluster->provider);
+    teardown_stop(&cluster->provider, kept);
     return 0;
 }
 
@@ -121,9 +105,8 @@ static int destroy_nodes(const struct args *args, struct cluster *cluster, struc
 /* In this cluster if there is one of that id, and otherwise anywhere at the provider. */
 static struct node *find_by_id(struct cluster *cluster, const char *id, struct dt_err *err)
 {
-    for (size_t i = 0; i < cluster->nodes.count; i++)
-        if (text_equal(cluster->nodes.items[i]->machine.id, id))
-            return cluster->nodes.items[i];
+    if (cluster_find(cluster, id))
+        return cluster_find(cluster, id);
     for (size_t i = 0; i < cluster->listing.count && cluster->provider.ops->bills; i++)
         if (text_equal(cluster->listing.items[i].id, id))
             return cluster_borrow(cluster, &cluster->listing.items[i], START_IF_STOPPED);

@@ -135,7 +135,7 @@ static int doctor(struct args *args, struct dt_err *err)
     check_pytorch(&checkup);
     const struct provider_ops *ops = cluster.provider.ops;
     if (opened && ops->examine)
-        ops->examine(&cluster.provider, cluster.record.want.ssh_key, &checkup);
+        ops->examine(&cluster.provider, cluster.record.ssh_key, &checkup);
     if (opened && provider_is_set_up(ops))
         check_nodes(&checkup, &cluster);
     if (!opened)

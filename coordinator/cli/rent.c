@@ -72,6 +72,8 @@ static void show_plan(const struct args *args, const struct renter *renter)
     if (renter->cluster->nodes.count)
         say("on top of the %zu that cluster '%s' has already", renter->cluster->nodes.count,
             renter->cluster->name);
+    if (!want_is_by_name(&renter->want, true))
+        say("if one is gone or bad, another is taken at up to $%.3f an hour", renter->price_limit);
     say("total: $%.3f an hour ($%.2f a day), and traffic", total, total * 24);
 }
 
@@ -110,8 +112,9 @@ static int spend(const struct args *args, struct renter *renter, struct dt_err *
     struct cluster_record *record = &cluster->record;
     record->provider = cluster->provider.ops->name;
     record->destroyed = false;
-    record->renting = record->has_want = cluster->provider.ops->bills;
-    record->want = renter->want;
+    record->renting = cluster->provider.ops->bills;
+    record->ssh_key =
+        record->ssh_key && cluster->nodes.count ? record->ssh_key : renter->want.ssh_key;
     if (cluster_record_save(cluster->name, record, err) < 0)
         return -1;
     interrupt_defer();
@@ -122,7 +125,7 @@ static int spend(const struct args *args, struct renter *renter, struct dt_err *
         *err = worse;
         return -1;
     }
-    record->renting = false;
+    record->renting = renter->unsettled;
     cluster_record_save(cluster->name, record, &worse);
     return result;
 }
@@ -150,7 +153,7 @@ static int rent(struct args *args, struct dt_err *err)
         want_from_args(args, provider->ops, err) < 0)
         return -1;
     if (!args->want.ssh_key)
-        args->want.ssh_key = cluster.record.want.ssh_key;
+        args->want.ssh_key = cluster.record.ssh_key;
     struct renter renter = {.cluster = &cluster, .want = args->want, .setbacks = &(int){0}};
     AUTO(io_close) int lock = cluster_lock(cluster.name, err);
     if (lock < 0 || check_provider_is_free(&cluster, err) < 0 ||

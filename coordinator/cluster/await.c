@@ -59,22 +59,24 @@ static int replace(struct vigil *vigil, struct node *node, struct dt_err *err)
     AUTO(io_close) int lock = vigil->renter ? -1 : cluster_lock(cluster->name, err);
     if (!vigil->renter && lock < 0)
         return -1;
-    struct renter renter = {.cluster = cluster,
-                            .want = replacement_want(cluster, &node->machine),
-                            .setbacks = &vigil->setbacks};
+    struct machine judged = node->machine;
+    /* While we waited for the lock, a `destroy` may have ended the machine or the whole cluster. */
+    if (cluster_list(cluster, UPGRADE_IF_IDLE, err) < 0)
+        return -1;
+    if (!(node = cluster_find(cluster, judged.id)) || node->machine.used)
+        return 0;
+    node->machine.state = judged.state;
+    node->machine.detail = judged.detail;
+
+    struct renter renter = {.cluster = cluster, .setbacks = &vigil->setbacks};
     bool needs_successor = !node_is_duplicate(cluster, node);
-    uint32_t index = node->machine.index;
+    uint32_t index = judged.index;
     renter_add_vacancy(&renter, index);
     if (renter_discard(&renter, node, err) < 0 || cluster_list(cluster, UPGRADE_IF_IDLE, err) < 0)
         return -1;
     if (!needs_successor)
         return 0;
-    int result = renter_plan(&renter, 1, err);
-    if (result == 0) {
-        say("renting a replacement for node %u, at about $%.3f an hour", index,
-            renter.offers.items[0].price_per_hour);
-        result = renter_fill(&renter, err);
-    }
+    int result = renter_succeed(&renter, &judged, err) < 0 ? -1 : renter_fill(&renter, err);
     if (vigil->renter) {
         strings_add_all(&cluster->pool, &vigil->renter->tags, renter.tags.items, renter.tags.count);
         POOL_APPEND(&cluster->pool, vigil->renter->vacancies, vigil->renter->vacancy_count,
@@ -95,14 +97,18 @@ static bool assess(struct vigil *vigil, struct node *node)
     struct machine *machine = &node->machine;
     struct watch *watch = watch_of(vigil, node);
     const struct provider_ops *ops = machine->provider;
-    if (machine->state != MACHINE_RUNNING)
-        return machine->state == MACHINE_BOOTING || machine->state == MACHINE_OFFLINE ||
-               !machine->used;
-    /* "Connection refused" is a live host whose sshd has yet to start. */
-    if (has_lasted(&watch->silent_since, !machine->used && node->err.code == DT_ETIMEOUT,
-                   vigil->patience.silence_ms)) {
+    /* "Connection refused" is not silence, but a live host whose sshd has yet to start. */
+    bool offline = machine->state == MACHINE_OFFLINE;
+    bool silent = offline || (machine->state == MACHINE_RUNNING && node->err.code == DT_ETIMEOUT);
+    if (has_lasted(&watch->silent_since, silent && node_is_new(node), vigil->patience.silence_ms)) {
         machine->state = MACHINE_BAD_HOST;
-        machine->detail = "it is running, but none of its ports answers";
+        machine->detail =
+            offline ? machine->detail : "it is running, but none of its ports answers";
+    }
+    if (machine->state != MACHINE_RUNNING) {
+        dt_err_hint(&node->err, "start it at %s, or `dtrain destroy --node %u --discard`",
+                    ops->name, machine->index);
+        return offline || machine->state == MACHINE_BOOTING || node_is_new(node);
     }
     bool refused = ops->authorize && node->err.code == DT_EDENIED;
     if (refused && !watch->refused_since)
@@ -131,7 +137,7 @@ static void tell_news(struct vigil *vigil, const struct node *node)
 static struct node *find_useless(struct cluster *cluster, struct nodes nodes)
 {
     for (size_t i = 0; i < nodes.count; i++)
-        if (machine_is_dud(&nodes.items[i]->machine) || node_is_duplicate(cluster, nodes.items[i]))
+        if (node_is_dud(nodes.items[i]) || node_is_duplicate(cluster, nodes.items[i]))
             return nodes.items[i];
     return NULL;
 }

@@ -56,7 +56,7 @@ struct node *cluster_borrow(struct cluster *cluster, const struct machine *machi
     /* A machine that has run nothing has no job that starting its agent could wake. */
     node->effort = machine->used ? effort : MAX(effort, START_IF_STOPPED);
     if (!machine->ssh_key && machine->provider->authorize)
-        node->machine.ssh_key = ssh_key_find(&cluster->pool, cluster->record.want.ssh_key);
+        node->machine.ssh_key = ssh_key_find(&cluster->pool, cluster->record.ssh_key);
     nodes_add(&cluster->pool, &cluster->borrowed, node);
     return node;
 }
@@ -83,6 +83,14 @@ int cluster_list(struct cluster *cluster, enum effort effort, struct dt_err *err
     if (cluster->nodes.count)
         qsort(cluster->nodes.items, cluster->nodes.count, sizeof(struct node *), compare_indexes);
     return 0;
+}
+
+struct node *cluster_find(const struct cluster *cluster, const char *machine_id)
+{
+    for (size_t i = 0; i < cluster->nodes.count; i++)
+        if (text_equal(cluster->nodes.items[i]->machine.id, machine_id))
+            return cluster->nodes.items[i];
+    return NULL;
 }
 
 void cluster_close(struct cluster *cluster)

@@ -35,6 +35,7 @@ int cluster_list(struct cluster *cluster, enum effort effort, struct dt_err *err
 /* A node for any machine at the provider, which lasts until the next listing. */
 struct node *cluster_borrow(struct cluster *cluster, const struct machine *machine,
                             enum effort effort);
+struct node *cluster_find(const struct cluster *cluster, const char *machine_id); /* or NULL */
 void cluster_close(struct cluster *cluster);
 
 #define EVERY_NODE (-1)

@@ -1,7 +1,8 @@
 #include "coordinator/cluster/renter.h"
 
-#include <math.h>
+#include <stdlib.h>
 #include <string.h>
+#include <time.h>
 
 #include "common/clock.h"
 #include "common/text.h"
@@ -15,15 +16,28 @@
 #define LONGEST_POLL_MS SECONDS(4)
 /* Without --max-price, how much dearer than those shown a substitute may be. */
 #define SUBSTITUTE_PRICE_FACTOR 1.5
+#define SUBSTITUTE_PRICE_PER_GB 0.05
 #define BAD_HOSTS "bad-hosts"
+#define BAN_SECONDS (14L * 24 * 3600)
 
 enum {
     SPARE_SETBACKS = 4 /* beyond one for each node */
 };
 
-static const char *host_entry(struct cluster *cluster, const char *host)
+/* An entry is this, then when the host was found bad. */
+static const char *host_prefix(struct cluster *cluster, const char *host)
 {
-    return pool_printf(&cluster->pool, "%s:%s", cluster->provider.ops->name, host ? host : "");
+    return pool_printf(&cluster->pool, "%s:%s ", cluster->provider.ops->name, host ? host : "");
+}
+
+static bool is_banned(const struct strings *entries, const char *prefix)
+{
+    for (size_t i = 0; i < entries->count; i++) {
+        const char *when = text_after(entries->items[i], prefix);
+        if (when && time(NULL) - BAN_SECONDS < strtoll(when, NULL, 10))
+            return true;
+    }
+    return false;
 }
 
 static void drop_bad_hosts(struct renter *renter)
@@ -32,7 +46,7 @@ static void drop_bad_hosts(struct renter *renter)
     struct offers *offers = &renter->offers;
     size_t kept = 0;
     for (size_t i = 0; i < offers->count; i++)
-        if (!strings_contain(&bad, host_entry(renter->cluster, offers->items[i].host)))
+        if (!is_banned(&bad, host_prefix(renter->cluster, offers->items[i].host)))
             offers->items[kept++] = offers->items[i];
     offers->count = kept;
 }
@@ -53,6 +67,7 @@ int renter_plan(struct renter *renter, size_t count, struct dt_err *err)
         return dt_fail(err, DT_ENOTFOUND, "looser filters; `dtrain search` shows what there is",
                        "%zu machine%s wanted, and %zu can be had", count, text_plural(count),
                        renter->offers.count);
+    renter->shown = count;
     renter->price_limit = renter->want.max_price;
     for (size_t i = 0; i < count && renter->want.max_price == 0; i++)
         renter->price_limit = MAX(renter->price_limit,
@@ -66,9 +81,16 @@ void renter_add_vacancy(struct renter *renter, uint32_t index)
                 (struct vacancy){.index = index});
 }
 
-bool machine_is_dud(const struct machine *machine)
+bool node_is_new(const struct node *node)
 {
-    return !machine->used && machine->state != MACHINE_RUNNING && machine->state != MACHINE_BOOTING;
+    return !node->machine.used && !node->route;
+}
+
+bool node_is_dud(const struct node *node)
+{
+    enum machine_state state = node->machine.state;
+    return node_is_new(node) &&
+           (state == MACHINE_STOPPED || state == MACHINE_BAD_HOST || state == MACHINE_BAD_IMAGE);
 }
 
 bool node_is_duplicate(const struct cluster *cluster, const struct node *node)
@@ -79,7 +101,8 @@ bool node_is_duplicate(const struct cluster *cluster, const struct node *node)
         size_t digits = strlen(own->id), other_digits = strlen(other->id);
         bool older =
             digits != other_digits ? other_digits < digits : strcmp(other->id, own->id) < 0;
-        if (other->index == own->index && !machine_is_dud(other) && (other->used || older))
+        if (other->index == own->index && !node_is_dud(cluster->nodes.items[i]) &&
+            (other->used || older))
             return true;
     }
     return false;
@@ -99,14 +122,14 @@ int renter_discard(struct renter *renter, struct node *node, struct dt_err *err)
 {
     struct cluster *cluster = renter->cluster;
     const struct machine *machine = &node->machine;
-    const char *why = node_is_duplicate(cluster, node) && !machine_is_dud(machine)
-                          ? "it is a duplicate"
-                      : machine->detail ? machine->detail
+    const char *why = node_is_duplicate(cluster, node) && !node_is_dud(node) ? "it is a duplicate"
+                      : machine->detail                                      ? machine->detail
                                         : machine_state_name(machine->state);
     say("destroying %s, which is of no use: %s", node_name(&cluster->pool, node), why);
-    if ((machine->state == MACHINE_BAD_HOST || machine->state == MACHINE_OFFLINE) &&
-        machine->terms.host)
-        home_list_add(BAD_HOSTS, host_entry(cluster, machine->terms.host));
+    if (machine->state == MACHINE_BAD_HOST && machine->terms.host)
+        home_list_add(BAD_HOSTS, pool_printf(&cluster->pool, "%s%lld",
+                                             host_prefix(cluster, machine->terms.host),
+                                             (long long)time(NULL)));
     struct nodes alone = {&node, 1};
     if (teardown_destroy(&cluster->provider, alone) > 0)
         return nodes_report(alone, err);
@@ -117,21 +140,29 @@ int renter_discard(struct renter *renter, struct node *node, struct dt_err *err)
     return count_setback(renter, why, err);
 }
 
-struct want replacement_want(struct cluster *cluster, const struct machine *machine)
+int renter_succeed(struct renter *renter, const struct machine *machine, struct dt_err *err)
 {
-    const struct offer *terms = &machine->terms;
-    struct want want = cluster->record.want;
-    if (!cluster->record.has_want || want_is_by_name(&want, true)) {
+    if (machine->successor.max_price <= 0)
+        return dt_fail(err, DT_ESTATE, "`dtrain rent` another",
+                       "its price limit is not known, so it was not replaced");
+    renter->want = machine->successor;
+    renter->want.ssh_key = renter->cluster->record.ssh_key;
+    int result = renter_plan(renter, 1, err);
+    renter->shown = 0;
+    return result;
+}
+
+/* The limit stays as it is, however many times the machine is replaced. */
+static struct want successor_of(const struct renter *renter, const struct offer *offer)
+{
+    struct want want = renter->want;
+    want.max_price = renter->price_limit;
+    want.disk_gb = offer->disk_gb;
+    if (want_is_by_name(&want, true)) {
         want.names = (struct strings){0};
-        want.gpu_name = terms->gpu_name;
-        want.gpus = terms->gpus >= 1 && terms->gpus < 1024 ? (int64_t)terms->gpus : 0;
-        want.image = terms->image;
-        want.disk_gb = terms->disk_gb > 0 ? terms->disk_gb : 0;
-        want.spot = !isnan(terms->bid);
+        want.gpu_name = offer->gpu_name;
+        want.gpus = offer->gpus >= 1 && offer->gpus < 1024 ? (int64_t)offer->gpus : 0;
     }
-    if (want.max_price == 0)
-        want.max_price =
-            terms->price_per_hour > 0 ? terms->price_per_hour * SUBSTITUTE_PRICE_FACTOR : 0;
     return want;
 }
 
@@ -140,8 +171,17 @@ static const struct offer *next_offer(struct renter *renter)
     for (struct offers *offers = &renter->offers; offers->count;) {
         const struct offer *offer = offers->items++;
         offers->count--;
-        if (!(offer->price_per_hour > renter->price_limit + 1e-9))
+        if (renter->shown) {
+            renter->shown--;
             return offer;
+        }
+        if (offer->price_per_hour > renter->price_limit + 1e-9 ||
+            MAX(offer->download_price_per_gb, offer->upload_price_per_gb) > SUBSTITUTE_PRICE_PER_GB)
+            continue;
+        say("taking offer %s instead: %gx %s in %s, at $%.3f an hour", offer->id, offer->gpus,
+            offer->gpu_name ? offer->gpu_name : "GPU",
+            offer->location ? offer->location : "an unknown place", offer->price_per_hour);
+        return offer;
     }
     return NULL;
 }
@@ -155,8 +195,11 @@ static int request(struct renter *renter, struct vacancy *vacancy, struct dt_err
             return -1;
         vacancy->tag = text_random_hex(&cluster->pool, 4);
         strings_add(&cluster->pool, &renter->tags, vacancy->tag);
-        struct slot slot = {cluster->name, vacancy->index, vacancy->tag};
-        bool made = provider->ops->create(provider, &renter->want, offer, slot, err) == 0;
+        struct slot slot = {cluster->name, vacancy->index, vacancy->tag,
+                            successor_of(renter, offer)};
+        vacancy->id = NULL;
+        bool made =
+            provider->ops->create(provider, &renter->want, offer, slot, &vacancy->id, err) == 0;
         if (made || dt_err_is_transient(err)) {
             vacancy->awaited_until = clock_after(LISTING_LAG_MS);
             if (!made)
@@ -166,7 +209,7 @@ static int request(struct renter *renter, struct vacancy *vacancy, struct dt_err
         }
         if (err->code != DT_ENOTFOUND || want_is_by_name(&renter->want, provider->ops->bills))
             return dt_wrap(err, "renting %s", offer->id);
-        say("offer %s: %s; taking the next", offer->id, err->msg);
+        say("offer %s: %s", offer->id, err->msg);
     }
     return dt_fail(err, DT_ENOTFOUND, "again, with looser filters or a higher --max-price",
                    "no offer is left at $%.3f an hour or less", renter->price_limit);
@@ -203,7 +246,7 @@ static bool is_filled(const struct cluster *cluster, uint32_t index)
 {
     for (size_t i = 0; i < cluster->nodes.count; i++)
         if (cluster->nodes.items[i]->machine.index == index &&
-            !machine_is_dud(&cluster->nodes.items[i]->machine))
+            !node_is_dud(cluster->nodes.items[i]))
             return true;
     return false;
 }
@@ -215,18 +258,37 @@ static int discard_duds(struct renter *renter, bool *changed, struct dt_err *err
     for (size_t i = 0; i < cluster->nodes.count; i++) {
         struct node *node = cluster->nodes.items[i];
         if (!is_ours(renter, &node->machine) ||
-            (!machine_is_dud(&node->machine) && !node_is_duplicate(cluster, node)))
+            (!node_is_dud(node) && !node_is_duplicate(cluster, node)))
             continue;
         *changed = true;
         if (renter_discard(renter, node, err) < 0)
             return -1;
-        if (want_is_by_name(&renter->want, true) && !is_filled(cluster, node->machine.index)) {
-            renter->want = replacement_want(cluster, &node->machine);
-            if (renter_plan(renter, 1, err) < 0)
-                return -1;
-        }
+        if (want_is_by_name(&renter->want, true) && !is_filled(cluster, node->machine.index) &&
+            renter->offers.count == 0 && renter_succeed(renter, &node->machine, err) < 0)
+            return -1;
     }
     return 0;
+}
+
+/* For a request that has not shown up in time. A machine that its reply named is destroyed
+ * unseen; of any other we can only warn. */
+static int give_up_on(struct renter *renter, struct vacancy *vacancy, struct dt_err *err)
+{
+    struct provider *provider = &renter->cluster->provider;
+    vacancy->awaited_until = 0;
+    if (!vacancy->id) {
+        renter->unsettled = true;
+        say_warning(
+            "a request for node %u has not shown up. If it does later, `dtrain status` will "
+            "show it and `dtrain destroy` will end it",
+            vacancy->index);
+        return 0;
+    }
+    say("%s does not list machine %s; destroying it", provider->ops->name, vacancy->id);
+    if (provider->ops->destroy(provider, &(struct machine){.id = vacancy->id}, err) == 0)
+        return 0;
+    renter->unsettled = true;
+    return dt_wrap(err, "machine %s MAY STILL BE BILLING", vacancy->id);
 }
 
 static int fill_vacancies(struct renter *renter, bool *changed, struct dt_err *err)
@@ -237,9 +299,9 @@ static int fill_vacancies(struct renter *renter, bool *changed, struct dt_err *e
             continue;
         *changed = true;
         if (vacancy->awaited_until &&
-            count_setback(renter, "it never appeared in the list", err) < 0)
+            (give_up_on(renter, vacancy, err) < 0 ||
+             count_setback(renter, "it never appeared in the list", err) < 0))
             return -1;
-        vacancy->awaited_until = 0;
         if (request(renter, vacancy, err) < 0)
             return -1;
     }
@@ -284,14 +346,24 @@ int renter_release(struct renter *renter, struct dt_err *err)
         if ((awaited = note_arrivals(renter)))
             clock_sleep(SECONDS(1));
     }
+    int result = 0;
+    for (size_t i = 0; i < renter->vacancy_count && bills; i++)
+        if (renter->vacancies[i].awaited_until &&
+            give_up_on(renter, &renter->vacancies[i], err) < 0)
+            result = -1;
     struct nodes ours = {0};
-    for (size_t i = 0; i < cluster->nodes.count; i++)
-        if (is_ours(renter, &cluster->nodes.items[i]->machine))
-            nodes_add(&cluster->pool, &ours, cluster->nodes.items[i]);
+    for (size_t i = 0; i < cluster->nodes.count; i++) {
+        struct node *node = cluster->nodes.items[i];
+        if (is_ours(renter, &node->machine) && bills && node->machine.used)
+            say_warning("%s is in use already, so it is kept and STILL BILLS",
+                        node_name(&cluster->pool, node));
+        else if (is_ours(renter, &node->machine))
+            nodes_add(&cluster->pool, &ours, node);
+    }
     size_t left = bills ? teardown_destroy(&cluster->provider, ours)
                         : nodes_each(ours, let_go, &cluster->provider);
     if (bills && ours.count > left)
         say("released %zu machine%s", ours.count - left, text_plural(ours.count - left));
     cluster->record.destroyed = ours.count - left == cluster->nodes.count;
-    return nodes_report(ours, err);
+    return nodes_report(ours, err) < 0 ? -1 : result;
 }

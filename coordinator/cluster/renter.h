@@ -10,6 +10,7 @@
 struct vacancy {
     uint32_t index;
     const char *tag;       /* of its latest request */
+    const char *id;        /* if the reply to it named a machine */
     int64_t awaited_until; /* 0 unless that request may yet show up */
 };
 
@@ -21,6 +22,8 @@ struct renter {
     struct vacancy *vacancies;
     size_t vacancy_count;
     struct strings tags; /* of every request made */
+    size_t shown;        /* how many of `offers` the user has seen */
+    bool unsettled;      /* a request got no answer and never showed up, and still might */
     int *setbacks;       /* bad machines and lost requests so far, which a command may share */
 };
 
@@ -34,10 +37,12 @@ int renter_fill(struct renter *renter, struct dt_err *err);
 int renter_release(struct renter *renter, struct dt_err *err);
 
 /* Whether the machine will never be of use, and holds nothing: it may be destroyed unasked. */
-bool machine_is_dud(const struct machine *machine);
+bool node_is_dud(const struct node *node);
+/* Whether no dtrain, on this laptop or by its label, has ever had it up. */
+bool node_is_new(const struct node *node);
 /* Whether another machine has a better claim to the node's slot. */
 bool node_is_duplicate(const struct cluster *cluster, const struct node *node);
 /* Destroys an unused machine, remembering a bad host. Fails if the image is at fault. */
 int renter_discard(struct renter *renter, struct node *node, struct dt_err *err);
-/* What to ask for in place of a machine: as at the last `rent`, or else one like it. */
-struct want replacement_want(struct cluster *cluster, const struct machine *machine);
+/* Asks from now on for what a replacement of this machine must meet. */
+int renter_succeed(struct renter *renter, const struct machine *machine, struct dt_err *err);

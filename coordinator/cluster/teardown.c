@@ -16,15 +16,15 @@ static int destroy_node(struct node *node, void *context, struct dt_err *err)
     return provider->ops->destroy(provider, &node->machine, err);
 }
 
-static bool is_listed(const struct machine *machine, struct machines listing)
+static const struct machine *find_listed(const struct machine *machine, struct machines listing)
 {
     for (size_t i = 0; i < listing.count; i++) {
         const struct machine *listed = &listing.items[i];
         if (text_equal(listed->id, machine->id) && (!listed->cluster || !machine->cluster ||
                                                     text_equal(listed->cluster, machine->cluster)))
-            return true;
+            return listed;
     }
-    return false;
+    return NULL;
 }
 
 /* Only a listing proves that a machine has gone, whatever the call to destroy it answered. */
@@ -36,7 +36,7 @@ static struct nodes keep_listed(struct provider *provider, struct nodes nodes)
     struct nodes left = {0};
     for (size_t i = 0; i < nodes.count; i++) {
         struct node *node = nodes.items[i];
-        if (listed && !is_listed(&node->machine, listing)) {
+        if (listed && !find_listed(&node->machine, listing)) {
             node->failed = false;
             node_forget_route(&node->machine);
             continue;
@@ -81,6 +81,50 @@ size_t teardown_destroy(struct provider *provider, struct nodes nodes)
                         provider->ops->name);
     }
     return nodes.count;
+}
+
+/* One that is stopped already is told to stop too: if it was outbid, it would start by itself. */
+static int stop_node(struct node *node, void *context, struct dt_err *why_kept)
+{
+    (void)why_kept;
+    struct provider *provider = context;
+    node_disconnect(node);
+    return provider->ops->stop(provider, &node->machine, &(struct dt_err){0});
+}
+
+/* Sets `failed` on those that the listing does not show as stopped, and returns how many. */
+static size_t confirm_stopped(struct provider *provider, struct nodes nodes)
+{
+    struct machines listing = {0};
+    bool listed = provider->ops->list(provider, &listing, &(struct dt_err){0}) == 0;
+    size_t unconfirmed = 0;
+    for (size_t i = 0; i < nodes.count; i++) {
+        const struct machine *now = find_listed(&nodes.items[i]->machine, listing);
+        nodes.items[i]->failed |= !listed || (now && now->state != MACHINE_STOPPED);
+        unconfirmed += nodes.items[i]->failed;
+    }
+    return unconfirmed;
+}
+
+void teardown_stop(struct provider *provider, struct nodes nodes)
+{
+    bool bills = provider->ops->bills;
+    for (int64_t pause_ms = SECONDS(1); nodes.count; pause_ms *= 2) {
+        nodes_each(nodes, stop_node, provider);
+        if (!bills || confirm_stopped(provider, nodes) == 0 || pause_ms > SECONDS(4))
+            break;
+        clock_sleep(pause_ms);
+    }
+    for (size_t i = 0; i < nodes.count; i++) {
+        struct node *node = nodes.items[i];
+        dt_err_prefix(&node->err, "%s, as its results could not be fetched",
+                      node->failed ? "not destroyed, and MAY STILL BE RUNNING"
+                      : bills      ? "stopped but not destroyed (its disk STILL BILLS)"
+                                   : "stopped but not destroyed");
+        dt_err_hint(&node->err, "`dtrain destroy` again when it runs, or with --discard to give up "
+                                "its results");
+        node->failed = true;
+    }
 }
 
 void teardown_save_results(struct pool *pool, struct nodes nodes, const char *destination,

@@ -22,11 +22,13 @@ static int local_search(struct provider *provider, const struct want *want, stru
 }
 
 static int local_create(struct provider *provider, const struct want *want,
-                        const struct offer *offer, struct slot slot, struct dt_err *err)
+                        const struct offer *offer, struct slot slot, const char **id,
+                        struct dt_err *err)
 {
     (void)want;
-    const char *id = pool_printf(provider->pool, "%s-%u", offer->id, slot.index);
-    return roster_add(&(struct machine){provider->ops, id, slot.cluster, .index = slot.index}, err);
+    *id = pool_printf(provider->pool, "%s-%u", offer->id, slot.index);
+    return roster_add(&(struct machine){provider->ops, *id, slot.cluster, .index = slot.index},
+                      err);
 }
 
 static void describe(struct pool *pool, struct machine *machine, size_t position, size_t among)

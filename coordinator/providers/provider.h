@@ -45,7 +45,8 @@ struct machine {
     const char *detail;    /* the provider's own words about the state, or NULL */
     double price_per_hour; /* what it bills now; NaN if unknown */
     struct offer terms;
-    bool used; /* the user's programs may have run on it */
+    struct want successor; /* from its slot; without a price limit if it is not known */
+    bool used;             /* the user's programs may have run on it */
 
     /* With no routes it is this very machine. All but the routes may be NULL. */
     struct ssh_route ssh_routes[2];
@@ -74,6 +75,7 @@ struct slot {
     const char *cluster;
     uint32_t index;
     const char *tag;
+    struct want successor; /* what a replacement must meet; kept with the machine */
 };
 
 struct provider {
@@ -90,9 +92,9 @@ struct provider_ops {
     /* Offers that meet the want, cheapest first. */
     int (*search)(struct provider *, const struct want *, struct offers *out, struct dt_err *);
     /* Sends the request once. DT_ENOTFOUND: try another offer. A transient error: the machine may
-     * exist, and only a listing can tell. */
+     * exist, and only a listing can tell. Sets `id` if it learns of a machine that still exists. */
     int (*create)(struct provider *, const struct want *, const struct offer *, struct slot,
-                  struct dt_err *);
+                  const char **id, struct dt_err *);
     /* The machines of every cluster and none. A failure is an error, never a shorter list. */
     int (*list)(struct provider *, struct machines *out, struct dt_err *);
 

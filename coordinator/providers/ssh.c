@@ -62,10 +62,11 @@ static int ssh_search(struct provider *provider, const struct want *want, struct
 }
 
 static int ssh_create(struct provider *provider, const struct want *want, const struct offer *offer,
-                      struct slot slot, struct dt_err *err)
+                      struct slot slot, const char **id, struct dt_err *err)
 {
     if (want->ssh_key && !file_exists(want->ssh_key))
         return dt_fail(err, DT_EINVAL, NULL, "there is no SSH key at %s", want->ssh_key);
+    *id = offer->id;
     return roster_add(&(struct machine){provider->ops, offer->id, slot.cluster, slot.index,
                                         .ssh_key = want->ssh_key},
                       err);

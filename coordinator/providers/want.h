@@ -18,3 +18,8 @@ struct want {
 
 /* Whether `names` are particular offers or hosts, for which no other will do. */
 bool want_is_by_name(const struct want *want, bool provider_bills);
+
+/* As letters, digits, '-' and '_', for keeping with a machine. The count and the SSH key are left
+ * out, and what cannot be read decodes as an empty want. */
+char *want_encode(struct pool *pool, const struct want *want);
+struct want want_decode(struct pool *pool, const char *encoded);

@@ -91,10 +91,11 @@ void say_passing(const char *text)
 
 bool confirm(bool assume_yes, const char *question)
 {
-    if (assume_yes || !isatty(STDIN_FILENO) || !isatty(STDERR_FILENO))
+    if (assume_yes || !isatty(STDIN_FILENO))
         return true;
     char answer[64] = "";
     begin_line();
+    /* Even if that is a pipe: `dtrain destroy --all 2>&1 | tee log` is no consent. */
     fprintf(stderr, "%s [y/N] ", question);
     funlockfile(stderr);
     return fgets(answer, sizeof answer, stdin) && tolower((unsigned char)*text_trim(answer)) == 'y';

@@ -1,6 +1,7 @@
 """The vast provider against the double's API, with instances that are only records."""
 
 import os
+import shutil
 import signal
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
@@ -75,6 +76,7 @@ def test_filters_hold_whatever_the_server_does(dtrain, vast, server_ignores_filt
         ("--region", "eu"): [a10],
         ("--min-reliability", 98): [small, pair, a100],
         ("--image", "nvidia/cuda:13.0.0-runtime"): [a100],
+        ("--image", "me/torch:cuda130"): [a100],
         ("gpu_ram>=24 gpu_name in [RTX_4090, RTX_3090]",): [pair],
         ("num_gpus", "=", "1", "dph lt 0.3", 'gpu_name != "A10"'): [small],
         ("driver_version < 570.0.0",): [small],
@@ -129,7 +131,8 @@ def test_rent_by_id_takes_those_or_nothing(dtrain, vast):
 
 
 @pytest.mark.parametrize(
-    ("flags", "bid"), [([], 0.23), (["--max-price", 0.235], 0.21), (["--bid", 0.3], 0.3)]
+    ("flags", "bid"),
+    [([], 0.23), (["--max-price", 0.235], 0.21), (["dph<=0.235"], 0.21), (["--bid", 0.3], 0.3)],
 )
 def test_spot_sends_a_bid_that_respects_the_limit(dtrain, vast, flags, bid):
     add_offers(vast, 0.4)
@@ -169,11 +172,15 @@ def test_several_nodes_are_of_one_model_in_one_region_on_different_hosts(dtrain,
 def test_a_useless_offer_is_passed_over_and_leaves_nothing(dtrain, vast, trouble):
     vast.add_offer(dph_base=0.30, **trouble)
     good = vast.add_offer(dph_base=0.31)
-    # Lets the first boot go wrong before dtrain looks.
-    settled = lambda _: wait_for(lambda: all(  # noqa: E731
-        i.offer is good or i.status_msg == trouble.get("fatal_message") or i.disk == 20
-        or i.intended_status == "stopped" for i in vast.live()))  # fmt: skip
-    vast.faults.add(settled, endpoint="list", times=None)
+
+    def has_settled(instance):
+        went_wrong = "OCI" in str(instance.status_msg) or instance.intended_status == "stopped"
+        return went_wrong or instance.actual_status == "running"
+
+    def let_boots_settle(_):
+        wait_for(lambda: all(map(has_settled, vast.live())))
+
+    vast.faults.add(let_boots_settle, endpoint="list", times=None)
     dtrain("rent", "--spot")
     assert rented_offers(vast) == [good.id]
 
@@ -228,6 +235,69 @@ def test_an_interrupt_releases_what_was_rented(dtrain, vast, moment):
     rule.release()
     assert rent.wait() == 1
     assert vast.ledger.open() == []
+
+
+def test_a_low_bids_instance_is_destroyed_even_before_it_is_listed(dtrain, vast):
+    add_offers(vast, 0.3, actual_min_bid=0.9)
+    vast.settings.create_lag = 50
+    assert "the bid was too low" in dtrain("rent", "--spot", code=1).stderr
+    assert len(vast.instances) == 1 and vast.ledger.open() == []
+
+
+def test_a_machine_that_is_never_listed_is_destroyed_by_its_id(dtrain, vast):
+    add_offers(vast, 0.3)
+    vast.settings.create_lag = 1000
+    assert "does not list machine" in dtrain("rent", code=1).stderr
+    assert len(vast.instances) == 1 and vast.ledger.open() == []
+
+
+def test_a_price_that_rose_after_the_search_is_not_paid(dtrain, vast):
+    (offer,) = add_offers(vast, 0.1)
+    vast.faults.add(lambda _: offer.fields.update(dph_base=2.0), endpoint="create")
+    assert "over the limit of $0.150" in dtrain("rent", "--max-price", 0.15, code=1).stderr
+    assert vast.ledger.open() == []
+
+
+def fail_to_boot(vast, instance):
+    instance.offer.behaviour.fatal_message = "OCI runtime create failed"
+    vast.release(instance.id)
+    wait_for(lambda: "OCI" in instance.status_msg)
+
+
+def test_replacements_keep_to_the_first_rents_terms_without_local_state(dtrain, vast):
+    first, second, _ = add_offers(vast, 0.10, 0.14, 0.20, held=True, geolocation=", DE")
+    add_offers(vast, 0.11, geolocation="Texas, US")
+    second.behaviour.held = False
+    second.behaviour.fatal_message = "no space left on device"
+    dtrain("rent", "--region", "EU")
+    fail_to_boot(vast, vast.live()[0])
+    shutil.rmtree(dtrain.home)
+    done = dtrain.deploy_shell("true", code=1)
+    assert "no offer is left at $0.188 an hour or less" in done.stderr
+    assert [instance.offer for instance in vast.instances.values()] == [first, second]
+    assert vast.ledger.open() == []
+
+
+def test_a_waiting_deploy_rents_nothing_after_a_destroy(dtrain, vast):
+    add_offers(vast, 0.1, 0.1, held=True)
+    dtrain("rent")
+    fail_to_boot(vast, vast.live()[0])
+    rule = vast.faults.add(faults.HANG, endpoint="destroy")
+    destroy = dtrain.start("destroy")
+    rule.wait()
+    deploy = dtrain.start("deploy", "--", "true")
+    wait_for(lambda: "waiting for another dtrain command" in deploy.err.read_text())
+    rule.release()
+    assert (destroy.wait(), deploy.wait()) == (0, 1)
+    assert len(vast.instances) == 1 and vast.ledger.open() == []
+
+
+def test_a_moment_offline_does_not_cost_a_machine(dtrain, vast):
+    add_offers(vast, 0.1, 0.1)
+    dtrain("rent")
+    vast.set_offline(vast.wait_running(vast.live()[0].id).id)
+    assert "it is offline" in dtrain.deploy_shell("true", "--boot-timeout", 2, code=1).stderr
+    assert not vast.calls("destroy")
 
 
 def test_a_lost_reply_is_settled_by_looking_and_never_by_sending_again(dtrain, vast):

@@ -127,9 +127,7 @@ def test_a_restarted_container_starts_its_agent_and_the_job_goes_on(dtrain, vast
     dtrain.wait_for_log("attempt 1")
     (instance,) = vast.live()
     vast.preempt(instance.id)
-    done = dtrain("destroy", code=1)
-    assert "stopped but not destroyed (its disk STILL BILLS)" in done.stderr
-
+    assert dtrain.json("status")["nodes"][0]["state"] == "stopped"
     vast.resume(instance.id)
     wait_for(lambda: "attempt 2" in instance.host.path("/workspace/job.log").read_text())
     vast.rewrite_authorized_keys(instance.id)
@@ -144,7 +142,7 @@ def test_an_unreachable_node_that_has_run_a_job_is_stopped_unless_discarded(dtra
     dtrain.deploy_shell("touch result")
     (instance,) = vast.live()
     instance.host.run("pkill sshd; pkill dtrain-agent")
-    dtrain("destroy", code=1)
+    assert "stopped but not destroyed (its disk STILL BILLS)" in dtrain("destroy", code=1).stderr
     (charge,) = vast.ledger.open()
     assert charge.gpu == 0 and charge.disk > 0
     dtrain("destroy", "--discard")
@@ -170,6 +168,17 @@ def test_a_slow_pull_is_waited_for_and_a_bad_host_is_replaced(dtrain, vast):
     assert {instance.offer for instance in vast.live()} == {slow, spare}
     assert [node["index"] for node in dtrain.json("status")["nodes"]] == [0, 1]
     dtrain("wait")
+
+
+def test_an_interrupted_rent_keeps_a_machine_that_is_already_in_use(dtrain, vast):
+    first = vast.add_offer(dph_base=0.30)
+    vast.add_offer(dph_base=0.31, held=True)
+    rent = dtrain.start("rent", "-n", 2, "--wait")
+    wait_for(lambda: "waiting for node 1" in rent.err.read_text())
+    dtrain.deploy_shell("touch result", "--node", 0)
+    rent.terminate()
+    assert rent.wait() == 1 and "in use already, so it is kept" in rent.err.read_text()
+    assert [instance.offer for instance in vast.live()] == [first]
 
 
 def test_dead_direct_ports_fall_back_to_the_proxy(dtrain, vast):

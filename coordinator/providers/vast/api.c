@@ -111,6 +111,8 @@ static int judge(const struct http_reply *reply, const cJSON *json, const char *
     bool refused = cJSON_IsFalse(json_get(json, "success"));
     if (reply->status / 100 == 2 && json && !refused)
         return 0;
+    if (json_number(json, "new_contract", -1) >= 0) /* a refusal that made an instance anyway */
+        return 0;
     if (strstr(said, "Two Factor"))
         return dt_fail(err, DT_EDENIED, "`vastai tfa login`, with VAST_API_KEY unset",
                        "vast.ai wants a two-factor login: %s", said);
@@ -126,8 +128,6 @@ static int judge(const struct http_reply *reply, const cJSON *json, const char *
     if (text_equal(error, "search_quota_exceeded"))
         return dt_fail(err, DT_ELIMIT, "after midnight UTC",
                        "vast.ai's daily search quota is used up");
-    if (refused && json_get(json, "new_contract"))
-        return dt_fail(err, DT_ENOTFOUND, NULL, "the bid was too low");
     if (strstr(said, "no_such_ask") || text_equal(error, "no_such_ask") || reply->status == 409 ||
         text_equal(error, "not_found") || text_equal(error, "no_such_instance"))
         return dt_fail(err, DT_ENOTFOUND, NULL, "it is no longer there");

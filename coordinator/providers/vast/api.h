@@ -14,9 +14,10 @@ enum vast_manner {
     VAST_PUBLIC, /* repeatable, and works without a key */
 };
 
-/* Returns a reply that reports success. Otherwise the code says what happened: DT_EDENIED for the
- * key, DT_ENOTFOUND for an offer or instance that is gone, DT_EEXISTS for what is done already,
- * DT_ESTATE for the account, and a transient one if the call may or may not have taken effect.
- * `body` may be NULL. The provider's first call must come from a single thread. */
+/* Returns a reply that reports success, or that names a new instance. Otherwise the code says what
+ * happened: DT_EDENIED for the key, DT_ENOTFOUND for an offer or instance that is gone, DT_EEXISTS
+ * for what is done already, DT_ESTATE for the account, and a transient one if the call may or may
+ * not have taken effect. `body` may be NULL. The provider's first call must come from a single
+ * thread. */
 cJSON *vast_call(struct provider *provider, enum vast_manner manner, const char *method,
                  const char *path, const cJSON *body, struct dt_err *err);

@@ -1,5 +1,5 @@
 /* What dtrain sets up inside an instance. The host's owner can read all of it. */
-#include <stdlib.h>
+#include <string.h>
 
 #include "common/text.h"
 #include "coordinator/cluster/bootstrap.h"
@@ -8,7 +8,9 @@
 #define STATE_FOLDER REMOTE_NODES_FOLDER "/vast"
 #define ENVIRONMENT_FILE STATE_FOLDER "/container-environment"
 #define AGENT_FLAGS "--login-env", "--port", VAST_CALL_PORT, "--stream-port", VAST_STREAM_PORT
-#define DISK_VARIABLE "DTRAIN_DISK_GB"
+/* Numbered from 0, as one variable may be limited to 256 characters. The 1 is the version. */
+#define WANT_VARIABLE "DTRAIN_WANT1_%zu"
+#define WANT_PIECE 200
 
 /* Runs at every start of the container, and alone sees the container's variables. */
 #define ONSTART                                                                                    \
@@ -38,13 +40,16 @@
     "for try in 1 2 3 4 5 6 7 8 9; do [ -f " ENVIRONMENT_FILE " ] || sleep 1; done; "              \
     "if [ -f " ENVIRONMENT_FILE " ]; then . ./" ENVIRONMENT_FILE "; fi"
 
-void vast_furnish(cJSON *request, const char *public_key, double disk_gb)
+void vast_furnish(cJSON *request, const char *public_key, const struct want *successor)
 {
     AUTO(pool_free) struct pool pool = {0};
     cJSON *env = json_add_object(request, "env");
     json_add_text(env, "-p " VAST_CALL_PORT ":" VAST_CALL_PORT, "1");
     json_add_text(env, "-p " VAST_STREAM_PORT ":" VAST_STREAM_PORT, "1");
-    json_add_text(env, DISK_VARIABLE, pool_printf(&pool, "%g", disk_gb));
+    const char *encoded = want_encode(&pool, successor);
+    for (size_t i = 0; i * WANT_PIECE < strlen(encoded); i++)
+        json_add_text(env, pool_printf(&pool, WANT_VARIABLE, i),
+                      pool_printf(&pool, "%.*s", WANT_PIECE, encoded + i * WANT_PIECE));
     /* Otherwise `--setup "pip install ..."` is refused by the Python of current PyTorch images. */
     json_add_text(env, "PIP_BREAK_SYSTEM_PACKAGES", "1");
 
@@ -62,14 +67,22 @@ void vast_describe_agent(struct pool *pool, struct machine *machine)
     STRINGS_ADD(pool, &machine->agent_flags, AGENT_FLAGS);
 }
 
-double vast_disk_asked(const cJSON *row)
+static const char *find_variable(const cJSON *row, const char *wanted)
 {
     const cJSON *pair;
     cJSON_ArrayForEach (pair, json_get(row, "extra_env")) {
         const char *name = cJSON_GetStringValue(cJSON_GetArrayItem(pair, 0));
-        const char *value = cJSON_GetStringValue(cJSON_GetArrayItem(pair, 1));
-        if (name && value && text_equal(name, DISK_VARIABLE))
-            return strtod(value, NULL);
+        if (name && text_equal(name, wanted))
+            return cJSON_GetStringValue(cJSON_GetArrayItem(pair, 1));
     }
-    return 0;
+    return NULL;
+}
+
+struct want vast_read_successor(struct pool *pool, const cJSON *row)
+{
+    struct strings pieces = {0};
+    for (const char *piece;
+         (piece = find_variable(row, pool_printf(pool, WANT_VARIABLE, pieces.count)));)
+        strings_add(pool, &pieces, piece);
+    return want_decode(pool, strings_join(pool, &pieces, ""));
 }

@@ -12,6 +12,7 @@
 #define LABEL_PREFIX "dtrain1"
 #define LABEL_USED "used"
 #define DISK_TOLERANCE 0.95
+#define PRICE_TOLERANCE 1.02
 
 enum {
     PAGE_LIMIT = 400
@@ -55,7 +56,8 @@ static enum machine_state read_state(const cJSON *row, const char *message)
     static const char *const image_faults[] = {
         "manifest unknown",         "unauthorized",
         "pull access denied",       "repository does not exist",
-        "invalid reference format", NULL};
+        "invalid reference format", "no matching manifest",
+        "exec format error",        NULL};
     static const char *const host_faults[] = {"OCI runtime create failed",
                                               "error response from daemon",
                                               "failed to pull image",
@@ -113,6 +115,20 @@ static void read_routes(struct pool *pool, const cJSON *row, struct machine *mac
     machine->host_key_alias = pool_printf(pool, "vast-%s", machine->id);
 }
 
+/* A host can grant less than its offer said, or change its price before the offer is taken. */
+static const char *check_terms(struct pool *pool, const struct machine *machine)
+{
+    const struct offer *granted = &machine->terms;
+    const struct want *asked = &machine->successor;
+    if (granted->disk_gb > 0 && granted->disk_gb < asked->disk_gb * DISK_TOLERANCE)
+        return pool_printf(pool, "it was given %.0f GB of disk, not %.0f", granted->disk_gb,
+                           asked->disk_gb);
+    if (asked->max_price > 0 && granted->price_per_hour > asked->max_price * PRICE_TOLERANCE)
+        return pool_printf(pool, "it costs $%.3f an hour, over the limit of $%.3f",
+                           granted->price_per_hour, asked->max_price);
+    return NULL;
+}
+
 static struct machine read_instance(struct provider *provider, const cJSON *row)
 {
     struct pool *pool = provider->pool;
@@ -127,22 +143,23 @@ static struct machine read_instance(struct provider *provider, const cJSON *row)
         *message ? pool_printf(pool, "%.300s", progress ? last_line + 1 : message) : NULL;
     if (cJSON_IsTrue(json_get(row, "is_bid")))
         machine.terms.bid = json_number(row, "dph_base", 0);
+    bool frozen = says(row, "actual_status", "frozen");
     if (machine.state == MACHINE_STOPPED)
-        machine.detail = isnan(machine.terms.bid)
+        machine.detail = frozen ? "it is frozen, and bills in full"
+                         : isnan(machine.terms.bid)
                              ? "it bills for its disk"
                              : "it may have been outbid, and bills for its disk";
-    bool only_disk = machine.state == MACHINE_STOPPED && !says(row, "actual_status", "frozen");
-    machine.price_per_hour =
-        only_disk ? json_number(row, "storage_total_cost", NAN) : machine.terms.price_per_hour;
-
-    double asked = vast_disk_asked(row);
-    if (!machine.used && machine.terms.disk_gb > 0 &&
-        machine.terms.disk_gb < asked * DISK_TOLERANCE) {
+    if (machine.state == MACHINE_OFFLINE)
+        machine.detail = "vast.ai has lost touch with its host";
+    machine.price_per_hour = machine.state == MACHINE_STOPPED && !frozen
+                                 ? json_number(row, "storage_total_cost", NAN)
+                                 : machine.terms.price_per_hour;
+    machine.successor = vast_read_successor(pool, row);
+    const char *complaint = machine.used ? NULL : check_terms(pool, &machine);
+    if (complaint) {
         machine.state = MACHINE_BAD_HOST;
-        machine.detail = pool_printf(pool, "it was given %.0f GB of disk, not %.0f",
-                                     machine.terms.disk_gb, asked);
+        machine.detail = complaint;
     }
-    machine.terms.disk_gb = asked > 0 ? asked : machine.terms.disk_gb;
     if (machine.id)
         read_routes(pool, row, &machine);
     vast_describe_agent(pool, &machine);

@@ -65,8 +65,9 @@ static double cuda_needed(const char *image)
 {
     for (const char *at = image; (at = strstr(at, "cuda")); at++) {
         const char *version = at + 4 + (at[4] == '-' || at[4] == ':');
-        if (isdigit((unsigned char)*version))
-            return strtod(version, NULL);
+        double number = isdigit((unsigned char)*version) ? strtod(version, NULL) : 0;
+        if (number > 0)
+            return number >= 100 ? floor(number) / 10 : number; /* "cuda121" is 12.1 */
     }
     return 0;
 }
@@ -297,6 +298,12 @@ int vast_search(struct provider *provider, const struct want *want, struct offer
         return -1;
     if (want_is_by_name(want, true))
         return look_up_ids(provider, want, filters, out, err);
+    /* The service holds a query's price against the floor, and we bid more than that. */
+    struct want capped = *want;
+    const cJSON *bounds = json_get(filters, "dph_total");
+    double bound = MIN(json_number(bounds, "lte", INFINITY), json_number(bounds, "lt", INFINITY));
+    capped.max_price = isfinite(bound) ? bound : 0;
+    want = &capped;
     AUTO(json_free) cJSON *reply = ask(provider, want, filters, err);
     const cJSON *row;
     cJSON_ArrayForEach (row, json_get(reply, "offers")) {

@@ -35,8 +35,16 @@ static int attach_key(struct provider *provider, const char *id, const char *ssh
     return dt_wrap(err, "attaching your SSH key to instance %s", id);
 }
 
+static int vast_destroy(struct provider *provider, const struct machine *machine,
+                        struct dt_err *err)
+{
+    int result = change_instance(provider, "DELETE", machine->id, "", NULL, NULL, err);
+    return result < 0 && err->code != DT_ENOTFOUND ? -1 : 0;
+}
+
 static int vast_create(struct provider *provider, const struct want *want,
-                       const struct offer *offer, struct slot slot, struct dt_err *err)
+                       const struct offer *offer, struct slot slot, const char **id,
+                       struct dt_err *err)
 {
     AUTO(pool_free) struct pool pool = {0};
     const char *public_key = ssh_key_public(&pool, want->ssh_key, err);
@@ -50,25 +58,23 @@ static int vast_create(struct provider *provider, const struct want *want,
     json_add_text(body, "label", vast_label(&pool, slot, false));
     json_add_text(body, "runtype", "ssh_direc ssh_proxy"); /* spelled as the official CLI does */
     cJSON_AddTrueToObject(body, "cancel_unavail");
-    vast_furnish(body, public_key, offer->disk_gb);
+    vast_furnish(body, public_key, &slot.successor);
 
     const char *path = pool_printf(&pool, "/api/v0/asks/%s/", offer->id);
     AUTO(json_free) cJSON *reply = vast_call(provider, VAST_ONCE, "PUT", path, body, err);
     if (!reply)
         return -1;
-    const char *id = vast_read_id(&pool, reply, "new_contract");
-    if (!id)
+    if (!(*id = vast_read_id(provider->pool, reply, "new_contract")))
         return dt_fail(err, DT_EUNAVAILABLE, NULL, "vast.ai's reply names no instance");
-    if (attach_key(provider, id, want->ssh_key, err) < 0)
+    if (cJSON_IsFalse(json_get(reply, "success"))) { /* it is stopped, and could start by itself */
+        if (vast_destroy(provider, &(struct machine){.id = *id}, err) < 0)
+            return dt_fail(err, DT_EUNAVAILABLE, NULL, "the bid was too low, and %s", err->msg);
+        *id = NULL;
+        return dt_fail(err, DT_ENOTFOUND, NULL, "the bid was too low");
+    }
+    if (attach_key(provider, *id, want->ssh_key, err) < 0)
         say_warning("%s; it will be attached again before the first job", err->msg);
     return 0;
-}
-
-static int vast_destroy(struct provider *provider, const struct machine *machine,
-                        struct dt_err *err)
-{
-    int result = change_instance(provider, "DELETE", machine->id, "", NULL, NULL, err);
-    return result < 0 && err->code != DT_ENOTFOUND ? -1 : 0;
 }
 
 static int vast_stop(struct provider *provider, const struct machine *machine, struct dt_err *err)
@@ -86,8 +92,8 @@ static int vast_mark_used(struct provider *provider, const struct machine *machi
                           struct dt_err *err)
 {
     AUTO(pool_free) struct pool pool = {0};
-    const char *label =
-        vast_label(&pool, (struct slot){machine->cluster, machine->index, machine->tag}, true);
+    const char *label = vast_label(
+        &pool, (struct slot){machine->cluster, machine->index, .tag = machine->tag}, true);
     /* The key again, in case the rent was cut short before attaching it. */
     if (vast_authorize(provider, machine, err) < 0)
         say_warning("%s", err->msg);

@@ -21,8 +21,8 @@ char *vast_label(struct pool *pool, struct slot slot, bool used);
 
 /* container.c */
 /* Adds "env" and "onstart" to a request to create an instance. */
-void vast_furnish(cJSON *request, const char *public_key, double disk_gb);
+void vast_furnish(cJSON *request, const char *public_key, const struct want *successor);
 /* Fills in how to start the agent there. */
 void vast_describe_agent(struct pool *pool, struct machine *machine);
-/* The disk that the instance was created with a request for, or 0. */
-double vast_disk_asked(const cJSON *row);
+/* What vast_furnish() was given. */
+struct want vast_read_successor(struct pool *pool, const cJSON *row);
