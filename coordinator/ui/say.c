@@ -1,6 +1,7 @@
 #include "coordinator/ui/say.h"
 
 #include <ctype.h>
+#include <pthread.h>
 #include <sys/ioctl.h>
 #include <unistd.h>
 
@@ -9,7 +10,8 @@
 
 #define ERASE_LINE "\r\033[K"
 
-static bool passing_line_shown; /* guarded by stderr's own lock */
+static pthread_mutex_t speaking = PTHREAD_MUTEX_INITIALIZER;
+static bool passing_line_shown;
 
 bool is_terminal(FILE *stream)
 {
@@ -30,7 +32,7 @@ size_t terminal_width(FILE *stream)
 static void begin_line(void)
 {
     fflush(stdout);
-    flockfile(stderr);
+    pthread_mutex_lock(&speaking);
     if (passing_line_shown)
         fputs(ERASE_LINE, stderr);
     passing_line_shown = false;
@@ -42,7 +44,7 @@ static void PRINTF_LIKE(2, 0) say_after(const char *lead, const char *format, va
     const char *text = text_printable(&pool, pool_vprintf(&pool, format, args));
     begin_line();
     fprintf(stderr, "%s%s\n", lead, text);
-    funlockfile(stderr);
+    pthread_mutex_unlock(&speaking);
 }
 
 void say(const char *format, ...)
@@ -65,7 +67,7 @@ void say_error(const struct dt_err *err)
 {
     begin_line();
     dt_err_print(wants_colour(stderr) ? "\033[31mdtrain\033[m" : "dtrain", err);
-    funlockfile(stderr);
+    pthread_mutex_unlock(&speaking);
 }
 
 void say_quoted(FILE *out, const char *text)
@@ -86,7 +88,7 @@ void say_passing(const char *text)
               stderr);
         passing_line_shown = true;
     }
-    funlockfile(stderr);
+    pthread_mutex_unlock(&speaking);
 }
 
 bool confirm(bool assume_yes, const char *question)
@@ -97,6 +99,6 @@ bool confirm(bool assume_yes, const char *question)
     begin_line();
     /* Even if that is a pipe: `dtrain destroy --all 2>&1 | tee log` is no consent. */
     fprintf(stderr, "%s [y/N] ", question);
-    funlockfile(stderr);
+    pthread_mutex_unlock(&speaking);
     return fgets(answer, sizeof answer, stdin) && tolower((unsigned char)*text_trim(answer)) == 'y';
 }
