@@ -13,7 +13,7 @@ static void PRINTF_LIKE(3, 0)
 {
     char text[sizeof err->msg];
     vsnprintf(text, sizeof text, format, args);
-    if (cause) {
+    if (*cause) {
         size_t used = strlen(text);
         snprintf(text + used, sizeof text - used, ": %s", cause);
     }
@@ -24,7 +24,7 @@ void dt_err_set(struct dt_err *err, enum dt_code code, const char *hint, const c
 {
     va_list args;
     va_start(args, format);
-    set_message(err, NULL, format, args);
+    set_message(err, "", format, args);
     va_end(args);
     err->code = code;
     dt_err_hint(err, "%s", hint ? hint : "");

@@ -9,28 +9,19 @@ struct args {
     struct pool pool;
     struct operands operands;
 
-    const char *cluster, *provider;
-    bool help, json, yes;
-    int64_t node; /* EVERY_NODE unless given */
-    bool all;
-    int64_t timeout_ms, grace_ms; /* -1 unless given */
+    const char *cluster, *provider, *output;
+    int64_t node;                             /* EVERY_NODE unless given */
+    int64_t timeout_ms, grace_ms, rank, tail; /* -1 unless given */
 
     struct want want;
-    bool wait, dry_run;
     int64_t boot_timeout_ms;
-
-    bool watch;
 
     const char *script, *workdir, *setup;
     struct strings env, secrets, env_files, results;
     int64_t nproc_per_node, max_restarts, barrier_timeout_ms, node_timeout_ms, log_limit;
-    bool replace, independent, force_setup;
 
-    bool follow, raw;
-    int64_t rank, tail; /* -1 unless given */
-
-    const char *output;
-    bool discard;
+    bool help, json, yes, all, wait, dry_run, watch;
+    bool replace, independent, force_setup, follow, raw, discard;
 };
 
 struct args args_defaults(void);

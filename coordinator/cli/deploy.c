@@ -162,6 +162,8 @@ static int deploy(struct args *args, struct dt_err *err)
     if (bundle.left_out.count)
         say("not sent, unless .dtrainignore has !NAME: %.600s",
             strings_join(&args->pool, &bundle.left_out, ", "));
+    if (nodes.count > 1 && !args->independent && nodes.items[0]->machine.behind_nat)
+        say_warning("these machines are behind NAT, so NCCL and Gloo cannot connect between them");
     draft->cluster_size = (uint32_t)cluster.nodes.count;
     if (push_code(nodes, &bundle, err) < 0 || start(args, draft, nodes, err) < 0)
         return -1;

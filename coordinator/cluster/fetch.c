@@ -180,7 +180,7 @@ static int save_merged_log(struct fetch *fetch, struct dt_err *err)
         if (!fetch->nodes.items[i]->failed)
             nodes_add(fetch->pool, &answering, fetch->nodes.items[i]);
     struct cluster_jobs jobs = jobs_gather(fetch->pool, answering);
-    if (jobs.count == 0)
+    if (answering.count == 0 || jobs.count == 0)
         return 0;
     const char *name = merged_log_name(fetch->pool, answering);
     /* A node may have sent a link of this name. */
