@@ -41,7 +41,8 @@ static bool wait_until_gone(const char *state_folder)
 static int end_agent(const char *state_folder, struct dt_err *err)
 {
     pid_t pid = presence_find(state_folder);
-    if (pid && kill(pid, SIGTERM) == 0 && kill(pid, SIGCONT) == 0 && !wait_until_gone(state_folder))
+    /* CONT goes first: a late one would cancel the STOP of a leak checker tracing the exit. */
+    if (pid && kill(pid, SIGCONT) == 0 && kill(pid, SIGTERM) == 0 && !wait_until_gone(state_folder))
         kill(pid, SIGKILL);
     return wait_until_gone(state_folder)
                ? 0
