@@ -52,7 +52,7 @@ def test_the_example_trains_on_one_rented_node(dtrain, vast):
 
 @pytest.mark.torch
 def test_the_live_check_passes_against_the_double(dtrain, vast):
-    """It runs the README's lines as they are typed there, on two nodes."""
+    """It runs the lines of docs/vast.md on two nodes, with a price cap added."""
     for _ in range(2):
         vast.add_offer(dph_base=0.1, boot_delay=1, sshd_delay=1)
     dtrain.env.update(DTRAIN_BUILD=str(BUILD), LIVE_SKIP_CUDA="1")
