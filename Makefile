@@ -24,12 +24,15 @@ objects = $(patsubst %.c,$(BUILD)/obj/%.o,$(sort $(shell find $(1) -name '*.c'))
 GENERATED := $(BUILD)/gen/dtrain.pb-c
 SHARED := $(call objects,common proto) $(GENERATED).o
 STATIC_ONLY := $(BUILD)/obj/agent/static_link.o
-AGENT := $(filter-out $(STATIC_ONLY),$(call objects,agent))
+CARRIED := $(patsubst agent/carried/%.c,$(BUILD)/carried/%,$(wildcard agent/carried/*.c))
+AGENT := $(filter-out $(STATIC_ONLY) $(call objects,agent/carried),$(call objects,agent)) \
+	$(BUILD)/obj/agent/carried_images.o
 COORDINATOR := $(call objects,coordinator) $(BUILD)/obj/coordinator/agent_image.o
 UNIT_TESTS := $(patsubst tests/unit/%.c,$(BUILD)/tests/%,$(wildcard tests/unit/test_*.c))
 TEST_TOOLS := $(patsubst tests/doubles/%.c,$(BUILD)/tests/%,$(wildcard tests/doubles/*.c))
 
-.PHONY: all demo test test-gpu test-vast-live asan tsan check test-programs lint fmt install clean
+.PHONY: all demo test test-gpu test-vast-live bench bench-mesh asan tsan check test-programs lint \
+	fmt install clean
 .SECONDARY:
 .DELETE_ON_ERROR:
 
@@ -45,6 +48,18 @@ $(GENERATED).o: $(GENERATED).c
 $(BUILD)/obj/%.o: %.c | $(GENERATED).h
 	@mkdir -p $(@D)
 	$(COMPILE) -c -o $@ $<
+
+# These run against the node's glibc, so they take none of the flags that might need a newer one.
+$(BUILD)/obj/agent/carried/%.o: agent/carried/%.c
+	@mkdir -p $(@D)
+	$(CC) -std=c11 -D_GNU_SOURCE -I. $(WARNINGS) -MD -MP -O2 -fPIC -fvisibility=hidden \
+		-fno-stack-protector -U_FORTIFY_SOURCE -c -o $@ $<
+
+$(BUILD)/carried/%: $(BUILD)/obj/agent/carried/%.o scripts/link-portable
+	scripts/link-portable "$(CC)" $@ $< $(if $(filter shim,$*),-shared,-pie)
+
+$(BUILD)/obj/agent/carried_images.o: agent/carried_images.S $(CARRIED)
+	$(CC) -Wa,-I$(BUILD)/carried -c -o $@ $<
 
 # glibc warns that a static getaddrinfo may load shared libraries; agent/static_link.c prevents it.
 $(BUILD)/obj/dtrain-agent: $(AGENT) $(SHARED) $(if $(SANITIZE),,$(STATIC_ONLY))
@@ -88,6 +103,7 @@ test:
 	scripts/install-packages build test
 	scripts/install-tools
 	scripts/find-pytorch
+	scripts/find-nccl
 	$(MAKE) -s $(JOBS) test-programs
 	$(MAKE) -s check
 
@@ -98,6 +114,14 @@ check:
 
 test-gpu:
 	$(MAKE) test PYTEST_FLAGS="-m gpu"
+
+bench: bench-mesh
+
+# Needs root, for its network namespaces.
+bench-mesh:
+	scripts/install-packages build test
+	$(MAKE) -s $(JOBS) all
+	PYTHONPATH=tests python3 tests/bench/mesh.py
 
 # Spends real money: see the script.
 test-vast-live:
@@ -113,16 +137,18 @@ tsan:
 	$(MAKE) test BUILD=build/tsan SANITIZE=thread CFLAGS="-O1 -g" \
 		PYTEST_FLAGS="-m 'not static and not torch and not gpu' $(PYTEST_FLAGS)"
 
-C_FILES := $(shell find agent common coordinator proto tests -name '*.[ch]')
+C_FILES := $(shell find agent common coordinator proto tests examples -name '*.[ch]')
 
 $(BUILD)/tidy/%.ok: %.c .clang-tidy $(filter %.h,$(C_FILES))
 	@mkdir -p $(@D)
-	clang-tidy --quiet $< -- $(LANGUAGE) >$@.log 2>&1 || { cat $@.log; exit 1; }
+	clang-tidy --quiet $< -- $(LANGUAGE) -isystem build/nccl/include \
+		$(if $(filter agent/carried/%,$<),-D_GNU_SOURCE) >$@.log 2>&1 || { cat $@.log; exit 1; }
 	@touch $@
 
 lint:
 	scripts/install-packages build test lint
 	scripts/install-tools
+	scripts/find-nccl
 	$(MAKE) -s $(GENERATED).h
 	clang-format --dry-run --Werror $(C_FILES)
 	$(MAKE) -s $(JOBS) $(patsubst %.c,$(BUILD)/tidy/%.ok,$(filter %.c,$(C_FILES)))

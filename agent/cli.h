@@ -1,4 +1,4 @@
-/* The agent's commands. Each returns 0, or -1 with `err` filled in. */
+/* The agent's commands. Each returns the exit code, or -1 with `err` filled in. */
 #pragma once
 
 #include "common/options.h"
@@ -15,8 +15,16 @@ struct agent_args {
     bool login_env, if_known;
     const char *gpu_share, *expect_build;
     bool forget;
+
+    const char *nproc_per_node, *rdzv_endpoint, *rdzv_id, *advertise, *advertise_mesh;
+    const char *mesh, *mesh_encrypt;
+    int64_t nnodes, node_rank, max_restarts, grace_ms, barrier_timeout_ms, node_timeout_ms;
+    bool no_python;
 };
 
+#define AT(field) offsetof(struct agent_args, field)
+
+int agent_run(struct agent_args *args, struct dt_err *err);   /* run/run.c */
 int agent_serve(struct agent_args *args, struct dt_err *err); /* serve.c */
 int agent_start(struct agent_args *args, struct dt_err *err); /* daemon.c, as the rest */
 int agent_enrol(struct agent_args *args, struct dt_err *err);

@@ -4,12 +4,11 @@
 #include <unistd.h>
 
 #include "agent/cli.h"
+#include "agent/run/flags.h"
 #include "agent/worker/keeper.h"
 #include "agent/worker/login_env.h"
 #include "common/files.h"
 #include "common/text.h"
-
-#define AT(field) offsetof(struct agent_args, field)
 
 static const struct option_spec common_flags[] = {
     {"state", 0, OPTION_TEXT, AT(state), "DIR", "this node's credentials, job and logs"},
@@ -40,6 +39,7 @@ static const struct command {
     int (*run)(struct agent_args *args, struct dt_err *err);
     const struct option_spec *flags;
 } commands[] = {
+    {"run", "run a script on this node of a job, with no coordinator", agent_run, run_flags},
     {"serve", "run the agent in the foreground", agent_serve, serve_flags},
     {"start", "run it in the background, and print its enrolment", agent_start, serve_flags},
     {"enrol", "print a running agent's enrolment, which is a secret", agent_enrol, NULL},
@@ -49,12 +49,15 @@ static const struct command {
 
 static void print_overview(FILE *out)
 {
-    fputs("usage: dtrain-agent COMMAND --state DIR [FLAGS]\n\n"
-          "Runs jobs on one node for dtrain, which normally installs and starts it.\n\n",
+    fputs("usage: dtrain-agent run [FLAGS] SCRIPT [ARGS]\n"
+          "       dtrain-agent COMMAND --state DIR [FLAGS]\n\n"
+          "Runs jobs on one node: by itself, or for dtrain, which installs and starts it.\n\n",
           out);
     for (size_t i = 0; i < COUNT_OF(commands); i++)
         fprintf(out, "  %-8s %s\n", commands[i].name, commands[i].summary);
-    fputs("\nexample: dtrain-agent serve --state /var/lib/dtrain --port 7070\n", out);
+    fputs(
+        "\nexample: dtrain-agent run --nnodes 2 --node-rank 0 --rdzv-endpoint box1:7070 train.py\n",
+        out);
 }
 
 /* By way of /proc where there is one, as an upgrade may replace the file itself. */
@@ -67,6 +70,8 @@ static const char *find_executable(struct pool *pool, const char *invoked_as)
 static int run(const struct command *command, struct agent_args *args, struct dt_err *err)
 {
     const struct option_spec *tables[] = {common_flags, command->flags, NULL};
+    args->operands.first_word_breaks = command->run == agent_run;
+    run_set_defaults(args);
     if (options_parse(args->pool, tables, args->flags, args, &args->operands, err) < 0)
         return -1;
     if (args->help) {
@@ -76,7 +81,7 @@ static int run(const struct command *command, struct agent_args *args, struct dt
     }
     if (args->port > UINT16_MAX || args->stream_port > UINT16_MAX)
         return dt_fail(err, DT_EUSAGE, NULL, "a port is at most %d", UINT16_MAX);
-    if (!args->state && command->run != agent_serve)
+    if (!args->state && command->run != agent_serve && command->run != agent_run)
         return dt_fail(err, DT_EUSAGE, NULL, "%s needs --state", command->name);
     if (args->state)
         args->state = path_absolute(args->pool, args->state);
@@ -115,8 +120,9 @@ int main(int argc, char **argv)
     signal(SIGXFSZ, SIG_IGN);
     signal(SIGCHLD, SIG_DFL); /* if inherited as ignored, children could not be waited for */
     struct dt_err err = {.code = DT_EFAILED, .msg = "libsodium cannot start"};
-    if (sodium_init() >= 0 && dispatch(argv, &err) == 0)
-        return 0;
+    int code = sodium_init() < 0 ? -1 : dispatch(argv, &err);
+    if (code >= 0)
+        return code;
     dt_err_print("dtrain-agent", &err);
     return err.code == DT_EUSAGE ? 2 : 1;
 }

@@ -1,10 +1,9 @@
 /* `dtrain-agent serve`: opens the two ports and stays until it is told to go. */
-#include <errno.h>
 #include <signal.h>
-#include <stdatomic.h>
 #include <sys/prctl.h>
 #include <unistd.h>
 
+#include "agent/carried.h"
 #include "agent/cli.h"
 #include "agent/identity.h"
 #include "agent/presence.h"
@@ -21,23 +20,9 @@
 struct agent {
     struct pool pool;
     struct service service;
-    struct stream_keys keys;
-    struct rpc_server *server;
     struct tls_listener *call_listener;
     int stream_listener;
 };
-
-/* A port on the internet hears from scanners all day, and the log must not fill the disk. */
-static void log_refusal(const struct dt_err *why)
-{
-    static atomic_uint count;
-    unsigned number = ++count;
-    if (number <= 200 || (number & (number - 1)) == 0) {
-        struct dt_err err = *why;
-        dt_err_prefix(&err, "refused connection %u", number);
-        dt_err_print("dtrain-agent", &err);
-    }
-}
 
 static void *accept_calls(void *argument)
 {
@@ -46,21 +31,8 @@ static void *accept_calls(void *argument)
         struct dt_err ignored;
         struct link *link = tls_accept(agent->call_listener, &ignored);
         if (link)
-            rpc_server_take(agent->server, link);
+            rpc_server_take(agent->service.server, link);
         else
-            clock_sleep(ACCEPT_RETRY_MS);
-    }
-    return NULL;
-}
-
-static void *accept_streams(void *argument)
-{
-    struct agent *agent = argument;
-    for (;;) {
-        int fd = net_accept(agent->stream_listener, NEVER);
-        if (fd >= 0)
-            rpc_server_take(agent->server, stream_link_accept(fd, &agent->keys));
-        else if (errno != EAGAIN && errno != ECONNABORTED)
             clock_sleep(ACCEPT_RETRY_MS);
     }
     return NULL;
@@ -99,12 +71,11 @@ static int open_site(struct agent *agent, const struct agent_args *args, struct 
     struct site *site = &service->site;
     site->node_id = service->enrolment->node_id;
     site->state_folder = args->state;
-    site->login = login_env_new(args->login_env);
-    site->gpus = gpu_watch_new(site->login);
-    monitor_init(&service->lock);
-    usage_init(&service->usage);
-    if (workspace_init(&site->workspace, args->workspace, args->state, err) < 0)
+    site->door = (struct door){.host = args->listen, .port = (int)service->enrolment->stream_port};
+    if (site_open(site, args->workspace, args->login_env, err) < 0)
         return -1;
+    service_open(service, presence_build(&agent->pool, args->executable));
+    HOLD(&service->lock);
     service->job = job_resume(site, err);
     if (!service->job && err->code == DT_EUNSUPPORTED)
         return -1;
@@ -162,12 +133,8 @@ int agent_serve(struct agent_args *args, struct dt_err *err)
     if (listen_on_ports(&agent, args, identity, err) < 0 || open_site(&agent, args, err) < 0)
         return -1;
 
-    agent.keys = (struct stream_keys){enrolment->node_id, service_find_key, &agent.service};
-    agent.server = rpc_server_new(
-        &(struct rpc_service){service_methods, &agent.service, enrolment->node_id,
-                              presence_build(&agent.pool, args->executable), log_refusal});
     pthread_detach(thread_start(accept_calls, &agent));
-    pthread_detach(thread_start(accept_streams, &agent));
+    service_listen(&agent.service, agent.stream_listener);
     printf("node %s is serving on ports %u and %u, with its state in %s\n", enrolment->node_id,
            enrolment->port, enrolment->stream_port, args->state);
     fflush(stdout);
@@ -176,5 +143,6 @@ int agent_serve(struct agent_args *args, struct dt_err *err)
     AUTO(job_release) struct job *job = service_job(&agent.service);
     if (job)
         job_close(job);
+    carried_clean_up();
     return 0;
 }

@@ -4,6 +4,7 @@
 #include <sys/utsname.h>
 #include <unistd.h>
 
+#include "agent/check/check.h"
 #include "agent/command.h"
 #include "agent/host/interfaces.h"
 #include "agent/workspace/code.h"
@@ -23,15 +24,24 @@ struct job *service_job(struct service *service)
     return service->job ? job_hold(service->job) : NULL;
 }
 
+static struct mesh *find_mesh(struct service *service, enum role role)
+{
+    HOLD(&service->lock);
+    struct mesh *of_job = service->job ? job_mesh(service->job) : NULL;
+    struct mesh *mesh = role == ROLE_CHECKER ? service->check : of_job;
+    return mesh ? mesh_hold(mesh) : NULL;
+}
+
 bool service_find_key(void *context, enum role role, uint8_t key[STREAM_KEY_BYTES])
 {
     struct service *service = context;
-    AUTO(job_release) struct job *job = service_job(service);
-    if (role == ROLE_OWNER)
-        memcpy(key, service->enrolment->owner_stream_key.data, STREAM_KEY_BYTES);
-    else if (job)
-        memcpy(key, job_spec(job)->key.data, STREAM_KEY_BYTES);
-    return role == ROLE_OWNER || job;
+    AUTO(mesh_release) struct mesh *mesh = role == ROLE_OWNER ? NULL : find_mesh(service, role);
+    const uint8_t *found = mesh ? mesh_key(mesh) : NULL;
+    if (role == ROLE_OWNER && service->enrolment)
+        found = service->enrolment->owner_stream_key.data;
+    if (found)
+        memcpy(key, found, STREAM_KEY_BYTES);
+    return found;
 }
 
 static struct job *find_job(struct service *service, const char *id, struct dt_err *err)
@@ -51,11 +61,6 @@ static int refuse_if_busy(struct job *job, struct dt_err *err)
         return dt_fail(err, DT_ESTATE, "`dtrain stop`, or deploy with --replace",
                        "job %s is still running", job_spec(job)->id);
     return 0;
-}
-
-static int reply_empty(const struct rpc_request *request, struct dt_err *err)
-{
-    return rpc_send(request->call, &(Dt__Empty)DT__EMPTY__INIT, err);
 }
 
 static int handle_status(const struct rpc_request *request, struct dt_err *err)
@@ -107,7 +112,9 @@ static int start_job(struct service *service, const Dt__JobSpec *spec, struct dt
 
 static int handle_start_job(const struct rpc_request *request, struct dt_err *err)
 {
-    return start_job(request->context, request->message, err) < 0 ? -1 : reply_empty(request, err);
+    return start_job(request->context, request->message, err) < 0
+               ? -1
+               : rpc_send_empty(request->call, err);
 }
 
 static int handle_stop_job(const struct rpc_request *request, struct dt_err *err)
@@ -117,7 +124,7 @@ static int handle_stop_job(const struct rpc_request *request, struct dt_err *err
     /* A second early, so that the reason reaches the caller before its own deadline does. */
     if (job && job_stop(job, stop->grace_ms, request->call->deadline - SECONDS(1), err) < 0)
         return -1;
-    return reply_empty(request, err);
+    return rpc_send_empty(request->call, err);
 }
 
 static int handle_logs(const struct rpc_request *request, struct dt_err *err)
@@ -195,7 +202,7 @@ static int handle_confirm_results(const struct rpc_request *request, struct dt_e
     struct service *service = request->context;
     const Dt__ResultsReceipt *receipt = request->message;
     workspace_confirm_results(&service->site.workspace, receipt->listed_at);
-    return reply_empty(request, err);
+    return rpc_send_empty(request->call, err);
 }
 
 static int handle_attend(const struct rpc_request *request, struct dt_err *err)
@@ -204,6 +211,32 @@ static int handle_attend(const struct rpc_request *request, struct dt_err *err)
     return job ? job_serve_member(job, request->call, err)
                : dt_fail(err, DT_ESTATE, NULL, "there is no job here");
 }
+
+static int handle_mesh(const struct rpc_request *request, struct dt_err *err)
+{
+    struct service *service = request->context;
+    if (service->barrier_only)
+        return dt_fail(err, DT_EDENIED, NULL, "without DTRAIN_TOKEN it serves only the barrier");
+    AUTO(mesh_release) struct mesh *mesh = find_mesh(service, request->call->link->role);
+    return mesh ? mesh_serve(mesh, request, err) : dt_fail(err, DT_ESTATE, NULL, "it has moved on");
+}
+
+/* A newer check takes the place of an older, whose members can then no longer get in. */
+static void offer_check(void *context, struct mesh *mesh, bool is_open)
+{
+    struct service *service = context;
+    HOLD(&service->lock);
+    if (is_open || service->check == mesh)
+        service->check = is_open ? mesh : NULL;
+}
+
+static int handle_check(const struct rpc_request *request, struct dt_err *err)
+{
+    struct service *service = request->context;
+    return check_serve(request->call, &service->site, offer_check, service, err);
+}
+
+#define ANY_MEMBER (ROLE_MEMBER | ROLE_CHECKER)
 
 const struct rpc_method service_methods[] = {
     {"Status", ROLE_OWNER, false, handle_status},
@@ -215,6 +248,18 @@ const struct rpc_method service_methods[] = {
     {"ListResults", ROLE_OWNER, false, handle_list_results},
     {"ReadFiles", ROLE_OWNER, true, handle_read_files},
     {"ConfirmResults", ROLE_OWNER, false, handle_confirm_results},
+    {"Check", ROLE_OWNER, true, handle_check},
     {"Attend", ROLE_MEMBER, true, handle_attend},
+    {"Standby", ANY_MEMBER, false, handle_mesh},
+    {"Summon", ANY_MEMBER, false, handle_mesh},
+    {"Locate", ANY_MEMBER, false, handle_mesh},
+    {"Probe", ANY_MEMBER, false, handle_mesh},
+    {"Pulse", ANY_MEMBER, false, handle_mesh},
+    {"Share", ANY_MEMBER, false, handle_mesh},
+    {"Measure", ANY_MEMBER, true, handle_mesh},
+    {"Answer", ANY_MEMBER, false, handle_mesh},
+    {"Renew", ANY_MEMBER, false, handle_mesh},
+    {"Relay", ANY_MEMBER, false, handle_mesh},
+    {"Connect", ANY_MEMBER, false, handle_mesh},
     {0},
 };

@@ -13,17 +13,26 @@ enum {
 struct service {
     struct site site;
     struct usage usage;
-    const Dt__Enrolment *enrolment;
+    const Dt__Enrolment *enrolment; /* NULL if the node has no owner */
+    bool barrier_only;              /* the job's key is no secret */
+    struct stream_keys keys;
+    struct rpc_server *server;
 
     struct monitor lock;
-    struct job *job; /* the latest, or NULL */
+    struct job *job;    /* the latest, or NULL */
+    struct mesh *check; /* of the check under way, or NULL */
     char run_ids[REMEMBERED_RUNS][40];
     size_t run_count;
 };
 
-/* For rpc_service and stream_keys; the context of both is a struct service. */
-extern const struct rpc_method service_methods[];
-bool service_find_key(void *context, enum role role, uint8_t key[STREAM_KEY_BYTES]);
+/* Call once the site is open. The service lasts as long as the process. */
+void service_open(struct service *service, const char *build);
+/* Serves the stream protocol on a listening socket, from a thread of its own. */
+void service_listen(struct service *service, int listener);
 
 /* A reference to the latest job, or NULL. */
 struct job *service_job(struct service *service);
+
+/* For listen.c. The context of both is a struct service. */
+extern const struct rpc_method service_methods[];
+bool service_find_key(void *context, enum role role, uint8_t key[STREAM_KEY_BYTES]);

@@ -4,6 +4,13 @@
 #include "agent/worker/contract.h"
 #include "common/env.h"
 
+int site_open(struct site *site, const char *workspace, bool ask_shell, struct dt_err *err)
+{
+    site->login = login_env_new(ask_shell);
+    site->gpus = gpu_watch_new(site->login);
+    return workspace_init(&site->workspace, workspace, site->state_folder, err);
+}
+
 /* Read each time, because it changes as nodes on this machine come and go. */
 static struct gpu_share read_share(const struct site *site, struct pool *pool)
 {

@@ -6,12 +6,25 @@
 
 #define GPU_SHARE_FILE "gpu-share"
 
+/* The stream port. */
+struct door {
+    const char *host; /* NULL for every address */
+    int port;
+    void (*take)(void *context, int fd); /* serves a connection as if it had come in there */
+    void *context;
+};
+
 struct site {
     const char *node_id, *state_folder;
     struct workspace workspace;
     struct login_env *login;
     struct gpu_watch *gpus;
+    struct door door;
 };
+
+/* The caller has set the node's id and the state folder. See workspace_init() for `workspace`, and
+ * login_env_new() for `ask_shell`. */
+int site_open(struct site *site, const char *workspace, bool ask_shell, struct dt_err *err);
 
 struct site_view {
     struct strings env;

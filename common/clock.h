@@ -8,6 +8,7 @@
 #define NEVER INT64_MAX
 
 int64_t clock_ms(void);
+int64_t clock_us(void); /* for measuring */
 int64_t clock_after(int64_t duration_ms);
 /* The time left as a timeout for poll(): never negative, and -1 for NEVER. */
 int clock_left(int64_t deadline);

@@ -101,6 +101,7 @@ int io_read_all(int fd, void *data, size_t size, int64_t deadline)
 struct lane {
     int from, to;
     size_t start, end;
+    bool ended;
     char data[128 * KIB];
 };
 
@@ -108,7 +109,7 @@ static struct pollfd lane_interest(const struct lane *lane)
 {
     if (lane->start < lane->end)
         return (struct pollfd){.fd = lane->to, .events = POLLOUT};
-    return (struct pollfd){.fd = lane->from, .events = POLLIN};
+    return (struct pollfd){.fd = lane->ended ? -1 : lane->from, .events = POLLIN};
 }
 
 static bool lane_advance(struct lane *lane)
@@ -119,6 +120,7 @@ static bool lane_advance(struct lane *lane)
         lane->start += (size_t)MAX(moved, 0);
     } else {
         moved = read(lane->from, lane->data, sizeof lane->data);
+        lane->ended = moved == 0;
         lane->start = 0;
         lane->end = (size_t)MAX(moved, 0);
     }
@@ -140,6 +142,23 @@ void io_relay(int near_in, int near_out, int far)
                 open = false;
     }
     free(lanes);
+}
+
+int io_join(int left, int right)
+{
+    struct lane *lanes = xcalloc(2, sizeof *lanes);
+    lanes[0].from = lanes[1].to = io_nonblocking(left);
+    lanes[0].to = lanes[1].from = io_nonblocking(right);
+    bool broken = false;
+    while (!broken && !(lanes[0].ended && lanes[1].ended)) {
+        struct pollfd entries[] = {lane_interest(&lanes[0]), lane_interest(&lanes[1])};
+        broken = poll(entries, 2, -1) < 0 && errno != EINTR;
+        for (size_t i = 0; i < 2; i++)
+            if (entries[i].revents && !lane_advance(&lanes[i]))
+                broken |= !lanes[i].ended || shutdown(lanes[i].to, SHUT_WR) < 0;
+    }
+    free(lanes);
+    return broken ? -1 : 0;
 }
 
 uint64_t io_raise_descriptor_limit(void)

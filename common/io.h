@@ -20,6 +20,8 @@ int io_read_all(int fd, void *data, size_t size, int64_t deadline);
 
 /* Copies `near_in` to `far` and `far` to `near_out` until either side ends. */
 void io_relay(int near_in, int near_out, int far);
+/* Copies both ways between two sockets, passing on each one's end, until both have ended. */
+int io_join(int left, int right);
 
 /* Raises the soft limit on descriptors as far as a large cluster needs. Returns the old one. */
 uint64_t io_raise_descriptor_limit(void);

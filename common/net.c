@@ -78,7 +78,7 @@ int net_accept(int listener, int64_t deadline)
     return io_wait(listener, POLLIN, deadline) < 0 ? -1 : tuned(accept(listener, NULL, NULL));
 }
 
-int net_local_port(int fd)
+static int end_port(int fd, bool of_peer)
 {
     union {
         struct sockaddr any;
@@ -86,8 +86,18 @@ int net_local_port(int fd)
         struct sockaddr_in6 v6;
     } address = {.v6 = {0}};
     socklen_t size = sizeof address;
-    getsockname(fd, &address.any, &size);
+    (of_peer ? getpeername : getsockname)(fd, &address.any, &size);
     return ntohs(address.any.sa_family == AF_INET6 ? address.v6.sin6_port : address.v4.sin_port);
+}
+
+int net_local_port(int fd)
+{
+    return end_port(fd, false);
+}
+
+int net_peer_port(int fd)
+{
+    return end_port(fd, true);
 }
 
 static struct address end_address(int fd, bool of_peer)
@@ -130,6 +140,11 @@ bool net_source_address(const char *peer, struct address *source)
 bool net_is_loopback(const char *address)
 {
     return text_after(address, "127.") || text_equal(address, "::1");
+}
+
+void net_reset_on_close(int fd)
+{
+    setsockopt(fd, SOL_SOCKET, SO_LINGER, &(struct linger){.l_onoff = 1}, sizeof(struct linger));
 }
 
 void net_race_add(struct net_race *race, const char *host, int port)

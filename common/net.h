@@ -13,11 +13,14 @@ int net_listen(const char *host, int port, struct dt_err *err);
 int net_accept(int listener, int64_t deadline); /* -1 and errno on failure */
 
 int net_local_port(int fd);
+int net_peer_port(int fd);
 struct address net_local_address(int fd);
 struct address net_peer_address(int fd);
 /* The address that this machine would send from to reach `peer`. Sends nothing. */
 bool net_source_address(const char *peer, struct address *source);
 bool net_is_loopback(const char *address);
+/* Makes closing the socket an error for the other end, and not an orderly end. */
+void net_reset_on_close(int fd);
 
 enum {
     NET_RACE_LIMIT = 32

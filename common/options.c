@@ -114,6 +114,8 @@ int options_parse(struct pool *pool, const struct option_spec *const *tables, ch
             if (used < 0)
                 return -1;
             argv += used;
+        } else if (operands->first_word_breaks) {
+            break;
         } else {
             strings_add(pool, &operands->words, *argv++);
         }

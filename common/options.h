@@ -31,6 +31,7 @@ struct option_spec {
 struct operands {
     struct strings words;       /* arguments that are not flags */
     struct strings after_break; /* everything after "--" */
+    bool first_word_breaks;     /* set by the caller: it starts `after_break`, as a script does */
 };
 
 /* `tables` ends with NULL. Fields of flags that were not given keep their values. */

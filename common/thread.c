@@ -11,6 +11,7 @@
 
 #include "common/clock.h"
 #include "common/io.h"
+#include "common/pool.h"
 
 static void die(const char *what, int number)
 {
@@ -41,10 +42,43 @@ pthread_t thread_start(void *(*body)(void *), void *arg)
     return thread;
 }
 
+bool thread_try_start(pthread_t *thread, void *(*body)(void *), void *arg)
+{
+    return create(thread, body, arg) == 0;
+}
+
 bool thread_try_detached(void *(*body)(void *), void *arg)
 {
     pthread_t thread;
     return create(&thread, body, arg) == 0 && pthread_detach(thread) == 0;
+}
+
+struct share_of_work {
+    pthread_t thread;
+    void (*work)(void *context, size_t index);
+    void *context;
+    size_t index;
+};
+
+static void *do_share(void *argument)
+{
+    const struct share_of_work *share = argument;
+    share->work(share->context, share->index);
+    return NULL;
+}
+
+void thread_each(size_t count, void (*work)(void *context, size_t index), void *context)
+{
+    AUTO(pool_free) struct pool pool = {0};
+    struct share_of_work *shares = POOL_NEW(&pool, struct share_of_work, count);
+    for (size_t i = 1; i < count; i++) {
+        shares[i] = (struct share_of_work){.work = work, .context = context, .index = i};
+        shares[i].thread = thread_start(do_share, &shares[i]);
+    }
+    if (count)
+        work(context, 0);
+    for (size_t i = 1; i < count; i++)
+        pthread_join(shares[i].thread, NULL);
 }
 
 void monitor_init(struct monitor *monitor)

@@ -6,8 +6,11 @@
 
 /* Starts a thread with a small stack and all signals blocked. Failure ends the process. */
 pthread_t thread_start(void *(*body)(void *), void *arg);
-/* The same for a thread that nobody joins, and whose work can be refused. */
+/* The same for work that can be refused. Nobody joins the second kind. */
+bool thread_try_start(pthread_t *thread, void *(*body)(void *), void *arg);
 bool thread_try_detached(void *(*body)(void *), void *arg);
+/* Calls `work` for each index below `count`, all at once, and waits for them. */
+void thread_each(size_t count, void (*work)(void *context, size_t index), void *context);
 
 /* A mutex and the condition that its holders wait on. */
 struct monitor {

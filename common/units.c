@@ -35,6 +35,22 @@ bool parse_decimal(const char *text, double *value)
     return end && !*end;
 }
 
+bool parse_quantity(const char *text, double *value)
+{
+    static const struct {
+        const char *name;
+        double scale;
+    } units[] = {{"", 1}, {"K", 1e3}, {"M", 1e6}, {"B", 1e9}, {"G", 1e9}, {"T", 1e12}};
+    char *end;
+    *value = strtod(text, &end);
+    if (!isdigit((unsigned char)*text) || end != text + strspn(text, DIGITS ".eE"))
+        return false;
+    for (size_t i = 0; i < COUNT_OF(units); i++)
+        if (strcasecmp(end, units[i].name) == 0)
+            return (*value *= units[i].scale) < LARGEST;
+    return false;
+}
+
 static const char *take_time_unit(const char *text, double *scale)
 {
     static const struct {

@@ -9,7 +9,7 @@
 static const struct command *const commands[] = {
     &search_command, &rent_command,    &status_command, &deploy_command, &ps_command,
     &logs_command,   &run_command,     &wait_command,   &stop_command,   &ssh_command,
-    &fetch_command,  &destroy_command, &doctor_command,
+    &fetch_command,  &destroy_command, &check_command,  &doctor_command,
 };
 
 static const struct option_spec common_flags[] = {

@@ -12,7 +12,8 @@
 /* What the other end has proved. Bits, so that a method can admit several. */
 enum role {
     ROLE_OWNER = 1,
-    ROLE_MEMBER = 2
+    ROLE_MEMBER = 2, /* of the job */
+    ROLE_CHECKER = 4 /* a member of a check */
 };
 
 struct link;

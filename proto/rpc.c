@@ -137,6 +137,21 @@ void *rpc_unary(struct link *link, const char *method, const void *request, stru
     return reply && rpc_finish(&call, err) == 0 ? reply : NULL;
 }
 
+int rpc_take_over(struct link *link, const char *method, const void *request, int64_t deadline,
+                  struct dt_err *err)
+{
+    AUTO(pool_free) struct pool pool = {0};
+    AUTO(rpc_call_free) struct rpc_call call = {0};
+    if (rpc_begin(&call, link, method, request, deadline, err) < 0)
+        return -1;
+    return rpc_expect(&call, &pool, err) ? 0 : -1;
+}
+
+int rpc_send_empty(struct rpc_call *call, struct dt_err *err)
+{
+    return rpc_send(call, &(Dt__Empty)DT__EMPTY__INIT, err);
+}
+
 Dt__Greeting rpc_own_greeting(void)
 {
     Dt__Greeting greeting = DT__GREETING__INIT;

@@ -48,6 +48,10 @@ void rpc_call_free(struct rpc_call *call);
 /* A whole unary call. Returns the reply, in `pool`. */
 void *rpc_unary(struct link *link, const char *method, const void *request, struct pool *pool,
                 int64_t deadline, struct dt_err *err);
+/* A call whose reply is the last frame on the link, as the connection then has another use. */
+int rpc_take_over(struct link *link, const char *method, const void *request, int64_t deadline,
+                  struct dt_err *err);
+int rpc_send_empty(struct rpc_call *call, struct dt_err *err);
 
 /* The version handshake. Returns the agent's greeting, in `pool`. */
 Dt__Greeting *rpc_greet(struct link *link, struct pool *pool, int64_t deadline, struct dt_err *err);

@@ -121,9 +121,13 @@ static int serve_call(struct session *session, int64_t first_frame_deadline, str
     bool bounded = header->timeout_ms > 0 && header->timeout_ms <= INT32_MAX;
     call.deadline = bounded ? clock_after(header->timeout_ms) : NEVER;
 
-    struct rpc_request request = {&call, session->server->service.context, &pool, NULL};
+    struct rpc_request request = {&call, session->server->service.context, &pool, NULL,
+                                  header->method};
     int result = dispatch(session, header->method, &request, err);
-    send_status(&call, result < 0 ? err : NULL);
+    if (result == RPC_TAKEN)
+        err->code = DT_OK;
+    else
+        send_status(&call, result < 0 ? err : NULL);
     return result;
 }
 

@@ -8,7 +8,11 @@ struct rpc_request {
     void *context;
     struct pool *pool; /* lasts for this call */
     void *message;     /* NULL for methods that take a stream */
+    const char *method;
 };
+
+/* From a handler that has put the connection to another use: nothing more is sent or read. */
+#define RPC_TAKEN 1
 
 struct rpc_method {
     const char *name; /* NULL ends the table */

@@ -37,6 +37,7 @@ struct secrets {
 struct stream_link {
     struct link link;
     const struct stream_keys *keys;
+    uint8_t admitted_key[STREAM_KEY_BYTES];
     crypto_secretstream_xchacha20poly1305_state sealing, unsealing;
     struct buf outgoing, incoming;
 };
@@ -73,11 +74,12 @@ static int stream_admit(struct link *link, int64_t deadline, struct dt_err *err)
     if (io_read_all(link->fd, &opening, sizeof opening, deadline) < 0)
         return dt_fail_errno(err, "in the handshake");
     if (memcmp(opening.magic, MAGIC, sizeof opening.magic) != 0 ||
-        (opening.role != ROLE_OWNER && opening.role != ROLE_MEMBER))
+        (opening.role != ROLE_OWNER && opening.role != ROLE_MEMBER && opening.role != ROLE_CHECKER))
         return dt_fail(err, DT_EPROTO, NULL, "the caller does not speak this protocol");
     link->role = opening.role;
     if (!stream->keys->find(stream->keys->context, link->role, secrets.shared))
-        return dt_fail(err, DT_ESTATE, NULL, "a member called, and there is no job");
+        return dt_fail(err, DT_ESTATE, NULL, "the caller's role has no key here");
+    memcpy(stream->admitted_key, secrets.shared, sizeof secrets.shared);
 
     crypto_kx_keypair(answer.public_key, secrets.private_key);
     if (crypto_kx_server_session_keys(secrets.receive, secrets.send, answer.public_key,
@@ -182,6 +184,13 @@ struct link *stream_link_accept(int fd, const struct stream_keys *keys)
         .ops = &stream_ops, .fd = io_nonblocking(fd), .frame_limit = LINK_FRAME_LIMIT};
     stream->keys = keys;
     return &stream->link;
+}
+
+bool stream_link_has_key(const struct link *link, const uint8_t key[STREAM_KEY_BYTES])
+{
+    const struct stream_link *stream = (const struct stream_link *)link;
+    return link->ops == &stream_ops &&
+           sodium_memcmp(stream->admitted_key, key, STREAM_KEY_BYTES) == 0;
 }
 
 struct link *stream_link_open(int fd, enum role role, const uint8_t key[STREAM_KEY_BYTES],

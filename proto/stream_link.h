@@ -24,3 +24,5 @@ struct stream_keys {
 /* Takes ownership of `fd`; `keys` must outlive the link. The caller has proved its role once the
  * first frame has been received. */
 struct link *stream_link_accept(int fd, const struct stream_keys *keys);
+/* Whether an accepted link was admitted by this key. A role's key changes with each job. */
+bool stream_link_has_key(const struct link *link, const uint8_t key[STREAM_KEY_BYTES]);

@@ -17,6 +17,7 @@ BUILD = Path(os.environ.get("DTRAIN_BUILD", REPOSITORY / "build"))
 DTRAIN = BUILD / "bin/dtrain"
 AGENT = BUILD / "bin/dtrain-agent"
 EXAMPLE = REPOSITORY / "examples/charlm"
+TALKER = REPOSITORY / "tests/doubles/workers/talker.py"
 # Small enough to train in seconds on a CPU.
 TINY_MODEL = ["--width", "32", "--layers", "1", "--context", "16", "--batch", "8"]
 PATIENCE = 60
@@ -140,6 +141,13 @@ class Laptop:
         self.public_key = make_key(self.folder / ".ssh/id_ed25519")
         self.env.update(vast.env)
         self.enter = vast.enter
+
+    def rent_vast(self, vast, count, **offer):
+        """Rent so many of the double's machines. Returns them, up and in the order of the nodes."""
+        for _ in range(count):
+            vast.add_offer(**offer)
+        nodes = self.json("rent", "-n", count, "--wait")["nodes"]
+        return [vast.instances[int(node["id"])] for node in nodes]
 
     def workspace(self, index):
         return self.home / f"clusters/default/local/node-{index}/workspace"

@@ -28,6 +28,8 @@ enum field {
     REMAP_FAILED,
     RETIRE_PENDING,
     RECOVERY_ACTION,
+    PCIE_WIDTH,
+    PCIE_FULL_WIDTH,
     NAME,
     FIELD_COUNT
 };
@@ -48,6 +50,8 @@ static const char *const field_names[FIELD_COUNT] = {
     "remapped_rows.failure",
     "retired_pages.pending",
     "gpu_recovery_action",
+    "pcie.link.width.current",
+    "pcie.link.width.max",
     "name",
 };
 
@@ -173,6 +177,8 @@ static Dt__Gpu *parse_row(struct pool *pool, uint32_t fields, char *rest)
     gpu->power_w = number(values[POWER], 1e4);
     gpu->power_limit_w = number(values[POWER_LIMIT], 1e4);
     gpu->ecc_errors = number(values[ECC_ERRORS], 1e15);
+    gpu->pcie_width = (uint32_t)fmax(number(values[PCIE_WIDTH], 64), 0);
+    gpu->pcie_full_width = (uint32_t)fmax(number(values[PCIE_FULL_WIDTH], 64), 0);
     read_throttling(pool, gpu, values);
     judge(pool, gpu, values);
     return gpu;

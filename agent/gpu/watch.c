@@ -2,10 +2,18 @@
 
 #include "agent/worker/crew.h"
 #include "common/clock.h"
+#include "common/text.h"
 #include "common/thread.h"
 #include "common/units.h"
 
 #define SMI_TIMEOUT_MS SECONDS(60)
+
+/* What nvidia-smi does not remember of a GPU. */
+struct xid_history {
+    char *uuid;
+    bool had_second_chance;
+    uint32_t fatal_xid;
+};
 
 struct gpu_watch {
     struct login_env *login;
@@ -15,6 +23,9 @@ struct gpu_watch {
     int64_t asked_at, read_at; /* `asked_at` is the oldest question still unanswered, or 0 */
     struct pool pool;
     struct gpu_list list;
+    struct pool history_pool;
+    struct xid_history *histories;
+    size_t history_count;
 };
 
 /* Returns false if nvidia-smi had to be killed. */
@@ -72,6 +83,31 @@ struct gpu_watch *gpu_watch_new(struct login_env *login)
     return watch;
 }
 
+static struct xid_history *history_of(struct gpu_watch *watch, const char *uuid)
+{
+    for (size_t i = 0; i < watch->history_count; i++)
+        if (text_equal(watch->histories[i].uuid, uuid))
+            return &watch->histories[i];
+    return NULL;
+}
+
+enum xid_action gpu_watch_note_xid(struct gpu_watch *watch, const char *uuid, uint32_t xid)
+{
+    HOLD(&watch->lock);
+    if (!history_of(watch, uuid))
+        POOL_APPEND(&watch->history_pool, watch->histories, watch->history_count,
+                    ((struct xid_history){.uuid = pool_string(&watch->history_pool, uuid)}));
+    struct xid_history *history = history_of(watch, uuid);
+    enum xid_action action = xid_action(xid);
+    if (action == XID_RESTART_ONCE) {
+        action = history->had_second_chance ? XID_REPLACE : XID_RESTART;
+        history->had_second_chance = true;
+    }
+    if (action == XID_REPLACE && !history->fatal_xid)
+        history->fatal_xid = xid;
+    return action;
+}
+
 static Dt__Gpu *without_figures(struct pool *pool, const Dt__Gpu *seen)
 {
     Dt__Gpu *gpu = gpu_new(pool);
@@ -99,6 +135,11 @@ bool gpu_watch_read(struct gpu_watch *watch, int64_t max_age_ms, int64_t deadlin
     for (size_t i = 0; i < watch->list.count; i++) {
         const Dt__Gpu *seen = watch->list.gpus[i];
         Dt__Gpu *gpu = fresh ? message_copy(pool, seen) : without_figures(pool, seen);
+        const struct xid_history *history = history_of(watch, gpu->uuid);
+        if (history && history->fatal_xid) {
+            gpu->health = "failed";
+            gpu->problem = xid_describe(pool, history->fatal_xid);
+        }
         POOL_APPEND(pool, list->gpus, list->count, gpu);
     }
     if (!fresh)

@@ -69,6 +69,13 @@ char *failure_summary(struct pool *pool, const struct failure *failure)
                            failure->code);
     case DT__FAILURE_KIND__FAILURE_INTERRUPTED:
         return pool_printf(pool, "node %u dropped out: %s", failure->node, failure->detail);
+    case DT__FAILURE_KIND__FAILURE_NETWORK:
+        return pool_printf(pool,
+                           "the mesh is off, and NCCL and Gloo would fail without it: node %u "
+                           "cannot reach %s",
+                           failure->node, failure->detail);
+    case DT__FAILURE_KIND__FAILURE_GPU:
+        return pool_printf(pool, "on node %u, %s", failure->node, failure->detail);
     default:
         return pool_string(pool, failure->detail);
     }

@@ -28,6 +28,8 @@ struct report {
     bool succeeded;   /* every worker of `started` exited 0 */
     uint32_t workers;
     Dt__JobState outcome; /* set once it has left the job */
+    Dt__Reach reach;
+    char blocked[200]; /* why */
 };
 
 struct order {
@@ -35,11 +37,14 @@ struct order {
     uint32_t attempt, restarts;
     uint32_t first_rank, world_size; /* for ORDER_RUN */
     Dt__JobState outcome;            /* for ORDER_END */
+    bool probe;                      /* every member is there to be probed */
+    bool mesh;                       /* for ORDER_RUN */
 };
 
 struct group_limits {
     uint32_t max_restarts;
     int64_t barrier_timeout_ms, node_timeout_ms;
+    Dt__MeshMode mesh;
 };
 
 /* Whether `candidate` explains what went wrong better than `known` does. */

@@ -82,6 +82,21 @@ static void suspect(struct lead *lead, Dt__FailureKind kind, uint32_t node, cons
     text_copy(lead->suspect.detail, sizeof lead->suspect.detail, detail);
 }
 
+const struct seat *lead_blocked_seat(const struct lead *lead)
+{
+    for (size_t i = 0; i < lead->seat_count; i++)
+        if (lead->seats[i].report.reach == DT__REACH__REACH_BLOCKED)
+            return &lead->seats[i];
+    return NULL;
+}
+
+static bool needs_probe(const struct lead *lead)
+{
+    Dt__MeshMode mode = lead->limits.mesh;
+    return lead->seat_count > 1 &&
+           (mode == DT__MESH_MODE__MESH_AUTO || mode == DT__MESH_MODE__MESH_OFF);
+}
+
 /* NULL if the seat has arrived. */
 static const char *why_absent(const struct lead *lead, const struct seat *seat, int64_t now)
 {
@@ -93,6 +108,8 @@ static const char *why_absent(const struct lead *lead, const struct seat *seat, 
         return "is still setting up";
     if (seat->report.busy || seat->report.attempt != lead->order.attempt)
         return "is still stopping its workers";
+    if (lead->order.probe && !seat->report.reach)
+        return "is still probing the network";
     return NULL;
 }
 
@@ -110,6 +127,8 @@ void lead_name_missing(const struct lead *lead, int64_t now, struct buf *out)
 
 static bool release(struct lead *lead, int64_t now)
 {
+    lead->order.mesh = lead->seat_count > 1 &&
+                       (lead->limits.mesh == DT__MESH_MODE__MESH_ON || lead_blocked_seat(lead));
     lead->order.world_size = 0;
     for (size_t i = 0; i < lead->seat_count; i++) {
         lead->seats[i].first_rank = lead->order.world_size;
@@ -118,8 +137,28 @@ static bool release(struct lead *lead, int64_t now)
     return decide(lead, DT__ORDER_KIND__ORDER_RUN, now);
 }
 
+/* A member that is not there yet could not be told from one that cannot be reached. One that is
+ * blocked settles the question for all. */
+static bool step_probing(struct lead *lead, int64_t now)
+{
+    const struct seat *blocked = lead_blocked_seat(lead);
+    if (blocked && lead->limits.mesh == DT__MESH_MODE__MESH_OFF) {
+        suspect(lead, DT__FAILURE_KIND__FAILURE_NETWORK, blocked->node, blocked->report.blocked,
+                now);
+        return end(lead, DT__JOB_STATE__JOB_FAILED, now);
+    }
+    bool probe = needs_probe(lead) && !blocked;
+    for (size_t i = 0; i < lead->seat_count; i++)
+        probe = probe && lead->seats[i].heard;
+    bool changed = probe != lead->order.probe;
+    lead->order.probe = probe;
+    return changed;
+}
+
 static bool step_gathering(struct lead *lead, int64_t now)
 {
+    if (step_probing(lead, now))
+        return true;
     bool all_arrived = true;
     for (size_t i = 0; i < lead->seat_count; i++) {
         const struct report *report = &lead->seats[i].report;

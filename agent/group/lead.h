@@ -44,5 +44,7 @@ void lead_hear(struct lead *lead, size_t seat, const struct report *report,
 bool lead_step(struct lead *lead, int64_t now);
 
 struct order lead_order_for(const struct lead *lead, size_t seat);
+/* One that found the plain network closed, or NULL. */
+const struct seat *lead_blocked_seat(const struct lead *lead);
 /* Appends who keeps the barrier shut, and why: "node 2 (still in setup)". */
 void lead_name_missing(const struct lead *lead, int64_t now, struct buf *out);

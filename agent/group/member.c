@@ -32,7 +32,7 @@ void member_resume(struct member *member, int64_t now)
 {
     if (workers_are_running(member) && (!member->failure.kind || member->failure.secondary))
         fail(member, DT__FAILURE_KIND__FAILURE_INTERRUPTED, "its agent was restarted", now);
-    member->report.busy = false;
+    member->report.busy = member->probing = member->order.probe = false;
     member->order.kind = member->order.kind == DT__ORDER_KIND__ORDER_END
                              ? DT__ORDER_KIND__ORDER_END
                              : DT__ORDER_KIND__ORDER_GATHER; /* never act on a stored RUN */
@@ -46,6 +46,7 @@ static bool obey(struct member *member, const struct order *order, const struct 
     if (known->kind == DT__ORDER_KIND__ORDER_END || (!ends && order->attempt < known->attempt))
         return false;
     member->heard_at = now;
+    member->order.probe = order->probe;
     if (order->attempt == known->attempt && order->kind <= known->kind)
         return false;
     member->order = *order;
@@ -91,6 +92,10 @@ static bool take_event(struct member *member, struct member_event event, int64_t
             return false;
         report->outcome = DT__JOB_STATE__JOB_STOPPED;
         return true;
+    case MEMBER_PROBED:
+        report->reach = event.blocked ? DT__REACH__REACH_BLOCKED : DT__REACH__REACH_OPEN;
+        text_copy(report->blocked, sizeof report->blocked, event.blocked ? event.blocked : "");
+        return true;
     }
     return false;
 }
@@ -122,6 +127,8 @@ struct member_actions member_step(struct member *member, struct member_event eve
     struct member_actions actions = {.changed = take_event(member, event, now)};
     bool abandoned = judge_silence(member, now);
     actions.changed |= abandoned;
+    actions.probe = member->order.probe && !report->reach && !report->outcome && !member->probing;
+    member->probing |= actions.probe;
 
     if (report->busy) {
         bool superseded = report->prepared && report->started < report->attempt;

@@ -11,7 +11,7 @@ struct member {
     struct order order;     /* the latest from the lead */
     struct failure cause;   /* that came with it */
     int64_t heard_at;
-    bool stopping;
+    bool stopping, probing;
 };
 
 enum member_event_kind {
@@ -21,6 +21,7 @@ enum member_event_kind {
     MEMBER_FAILED,   /* `failure`, of setup or of one worker */
     MEMBER_IDLE,     /* setup or all workers are gone */
     MEMBER_STOP,     /* by the owner */
+    MEMBER_PROBED,   /* `blocked`, or NULL if the network is open */
 };
 
 struct member_event {
@@ -28,11 +29,12 @@ struct member_event {
     const struct order *order;
     const struct failure *failure;
     uint32_t workers;
+    const char *blocked;
 };
 
 struct member_actions {
     bool changed; /* store the state, before anything else, and report it */
-    bool prepare, start_workers, stop;
+    bool prepare, start_workers, stop, probe;
 };
 
 void member_init(struct member *member, struct group_limits limits, uint32_t node, int64_t now);

@@ -46,6 +46,8 @@ Dt__Report *report_to_wire(struct pool *pool, const struct report *report,
     wire->succeeded = report->succeeded;
     wire->workers = report->workers;
     wire->outcome = report->outcome;
+    wire->reach = report->reach;
+    wire->blocked = pool_string(pool, report->blocked);
     wire->failure = failure_to_wire(pool, failure, now);
     return wire;
 }
@@ -57,7 +59,7 @@ static Dt__JobState as_outcome(Dt__JobState state)
 
 struct report report_from_wire(const Dt__Report *wire)
 {
-    return (struct report){
+    struct report report = {
         .attempt = wire->attempt,
         .started = wire->started,
         .prepared = wire->prepared,
@@ -65,7 +67,10 @@ struct report report_from_wire(const Dt__Report *wire)
         .succeeded = wire->succeeded,
         .workers = MIN(wire->workers, JOB_WORKER_LIMIT),
         .outcome = wire->outcome ? as_outcome(wire->outcome) : wire->outcome,
+        .reach = wire->reach,
     };
+    text_copy(report.blocked, sizeof report.blocked, wire->blocked);
+    return report;
 }
 
 Dt__Order *order_to_wire(struct pool *pool, const struct order *order, const struct failure *cause,
@@ -78,6 +83,8 @@ Dt__Order *order_to_wire(struct pool *pool, const struct order *order, const str
     wire->first_rank = order->first_rank;
     wire->world_size = order->world_size;
     wire->outcome = order->outcome;
+    wire->probe = order->probe;
+    wire->mesh = order->mesh;
     wire->cause = failure_to_wire(pool, cause, now);
     return wire;
 }
@@ -91,5 +98,7 @@ struct order order_from_wire(const Dt__Order *wire)
         .first_rank = MIN(wire->first_rank, JOB_NODE_LIMIT * JOB_WORKER_LIMIT),
         .world_size = wire->world_size,
         .outcome = as_outcome(wire->outcome),
+        .probe = wire->probe,
+        .mesh = wire->mesh,
     };
 }

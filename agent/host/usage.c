@@ -61,15 +61,16 @@ static struct usage_counters read_counters(void)
 void usage_init(struct usage *usage)
 {
     monitor_init(&usage->lock);
-    usage->older = usage->newer = read_counters();
+    usage->first = read_counters();
+    for (size_t i = 0; i < USAGE_SAMPLES; i++)
+        usage->samples[i] = usage->first;
 }
 
 void usage_sample(struct usage *usage)
 {
     struct usage_counters now = read_counters();
     HOLD(&usage->lock);
-    usage->older = usage->newer;
-    usage->newer = now;
+    usage->samples[usage->sample_count++ % USAGE_SAMPLES] = now;
 }
 
 /* In a container /proc/meminfo describes the whole host, and the cgroup what we may use. */
@@ -101,6 +102,19 @@ static double ratio(double part, double whole)
     return whole > 0 && part >= 0 ? part / whole : NAN;
 }
 
+static Dt__Traffic *report_traffic(const struct usage *usage, const struct usage_counters *now,
+                                   struct pool *pool)
+{
+    const struct usage_counters *then = &usage->samples[usage->sample_count % USAGE_SAMPLES];
+    double seconds = (double)(now->at - then->at) / 1000;
+    Dt__Traffic *traffic = NEW_MESSAGE(pool, traffic);
+    traffic->received_bytes = ratio(now->received - usage->first.received, 1);
+    traffic->sent_bytes = ratio(now->sent - usage->first.sent, 1);
+    traffic->received_bytes_per_s = ratio(now->received - then->received, seconds);
+    traffic->sent_bytes_per_s = ratio(now->sent - then->sent, seconds);
+    return traffic;
+}
+
 Dt__Host *usage_report(struct usage *usage, struct pool *pool, const char *workspace)
 {
     Dt__Host *host = NEW_MESSAGE(pool, host);
@@ -115,10 +129,12 @@ Dt__Host *usage_report(struct usage *usage, struct pool *pool, const char *works
 
     struct usage_counters now = read_counters();
     HOLD(&usage->lock);
-    const struct usage_counters *then = &usage->older;
+    const struct usage_counters *then =
+        &usage->samples[(usage->sample_count + USAGE_SAMPLES - 2) % USAGE_SAMPLES];
     double seconds = (double)(now.at - then->at) / 1000;
     host->cpu_percent = 100 * ratio(now.cpu_busy - then->cpu_busy, now.cpu_total - then->cpu_total);
     host->received_bytes_per_s = ratio(now.received - then->received, seconds);
     host->sent_bytes_per_s = ratio(now.sent - then->sent, seconds);
+    host->traffic = report_traffic(usage, &now, pool);
     return host;
 }

@@ -4,6 +4,10 @@
 #include "common/thread.h"
 #include "proto/message.h"
 
+enum {
+    USAGE_SAMPLES = 30
+};
+
 struct usage_counters {
     int64_t at;
     double cpu_busy, cpu_total, received, sent;
@@ -11,10 +15,13 @@ struct usage_counters {
 
 struct usage {
     struct monitor lock;
-    struct usage_counters older, newer;
+    struct usage_counters first;
+    struct usage_counters samples[USAGE_SAMPLES]; /* a ring */
+    size_t sample_count;
 };
 
 void usage_init(struct usage *usage);
-/* Call every few seconds. Rates cover the time since the call before the last. */
+/* Call every two seconds. Rates cover the time since the call before the last, but those of
+ * traffic all the samples, as it comes in bursts. */
 void usage_sample(struct usage *usage);
 Dt__Host *usage_report(struct usage *usage, struct pool *pool, const char *workspace);

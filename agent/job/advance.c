@@ -8,6 +8,7 @@
 
 #define FIRST_REMINDER_MS SECONDS(3)
 #define REMINDER_MS SECONDS(30)
+#define LAST_CALLS_MS SECONDS(30) /* a member may need a call back to hear of the end */
 
 static void begin_task(struct job *job, enum task task)
 {
@@ -20,6 +21,10 @@ static void begin_attempt(struct job *job)
     const struct order *order = &job->member.order;
     size_t nodes = job->spec->n_members;
     spool_begin_attempt(job->spool, order->attempt);
+    if (job->position == 0 && (!job->run_order.attempt || job->run_order.mesh != order->mesh))
+        job_announce_network(job);
+    if (!order->mesh)
+        mesh_stand_by(job->mesh, 0);
     if (job->position == 0)
         spool_note(job->spool, "attempt %u: starting %u worker%s on %zu node%s", order->attempt,
                    order->world_size, text_plural(order->world_size), nodes, text_plural(nodes));
@@ -34,7 +39,12 @@ static void begin_attempt(struct job *job)
 
 static void step_member(struct job *job, struct member_event event)
 {
+    bool had_ended = job->member.report.outcome;
     struct member_actions actions = member_step(&job->member, event, clock_ms());
+    if (!had_ended && job->member.report.outcome)
+        mesh_stand_by(job->mesh, clock_after(LAST_CALLS_MS));
+    if (actions.probe)
+        job_spawn(job, job_probe);
     if (actions.prepare)
         begin_task(job, TASK_PREPARE);
     if (actions.start_workers)
@@ -65,10 +75,12 @@ static void note_restart(struct job *job)
 
 static void announce_order(struct job *job)
 {
-    if (job->lead.order.kind == DT__ORDER_KIND__ORDER_RUN)
+    const struct order *order = &job->lead.order;
+    if (order->kind == DT__ORDER_KIND__ORDER_RUN)
         job->master_port = interfaces_free_port();
-    if (job->lead.order.kind == DT__ORDER_KIND__ORDER_GATHER)
+    if (order->kind == DT__ORDER_KIND__ORDER_GATHER && order->attempt != job->announced_attempt)
         note_restart(job);
+    job->announced_attempt = order->attempt;
     job->remind_at = 0;
     job_save_progress(job);
     for (size_t i = 1; i < job->spec->n_members; i++)
@@ -91,7 +103,8 @@ static void step_lead(struct job *job)
 {
     for (bool decided = true; decided;) {
         struct order order = lead_order_for(&job->lead, 0);
-        step_member(job, (struct member_event){MEMBER_ORDERED, &order, &job->lead.cause, 0});
+        step_member(job,
+                    (struct member_event){MEMBER_ORDERED, &order, &job->lead.cause, .workers = 0});
         lead_hear(&job->lead, 0, &job->member.report, &job->member.failure, clock_ms());
         decided = lead_step(&job->lead, clock_ms());
         if (decided)

@@ -5,6 +5,7 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "agent/gpu/xid_watch.h"
 #include "agent/group/failure.h"
 #include "agent/host/interfaces.h"
 #include "agent/logs/tap.h"
@@ -18,6 +19,8 @@ struct attempt {
     struct process_spec shared;
     struct log_file file;
     struct tap *taps;
+    struct xid_watch *xids;
+    bool is_failing;
 };
 
 static void on_started(void *context, size_t index, pid_t pid)
@@ -99,9 +102,30 @@ static void on_ended(void *context, size_t index, struct ending ending)
     record_ending(attempt, index, ending, why_not);
 }
 
+/* Trouble that leaves the workers waiting, where other trouble ends them. */
+static void look_for_trouble(struct attempt *attempt)
+{
+    struct job *job = attempt->job;
+    struct failure failure = {.attempt = attempt->place.attempt,
+                              .node = job->spec->members[job->position]->index,
+                              .at = clock_ms()};
+    uint32_t lost;
+    if (xid_watch_trouble(attempt->xids, failure.detail, sizeof failure.detail)) {
+        failure.kind = DT__FAILURE_KIND__FAILURE_GPU;
+    } else if (mesh_has_lost(job->mesh, &lost)) {
+        failure.kind = DT__FAILURE_KIND__FAILURE_INTERRUPTED;
+        snprintf(failure.detail, sizeof failure.detail, "it lost its route to node %u", lost);
+    }
+    attempt->is_failing = failure.kind;
+    if (failure.kind)
+        job_post(job, (struct member_event){.kind = MEMBER_FAILED, .failure = &failure});
+}
+
 static int64_t on_tick(void *context)
 {
     struct attempt *attempt = context;
+    if (!attempt->is_failing)
+        look_for_trouble(attempt);
     for (size_t i = 0; i < attempt->place.workers; i++)
         tap_tick(&attempt->taps[i]);
     return job_task_grace(attempt->job);
@@ -117,7 +141,9 @@ static struct placement read_placement(struct job *job, struct pool *pool)
         .workers = (uint32_t)job->worker_count,
         .first_rank = job->run_order.first_rank,
         .world_size = job->run_order.world_size,
-        .master_address = pool_string(pool, job->master_address.text),
+        .mesh = job->run_order.mesh,
+        .master_address = pool_string(pool, job->run_order.mesh ? mesh_address(0).text
+                                                                : job->master_address.text),
         .master_port = job->master_port,
         .error_folder = path_join(pool, job->folder, "errors"),
     };
@@ -132,14 +158,16 @@ static void run_workers(struct attempt *attempt, struct pool *pool)
         specs[i] = contract_for_worker(pool, &attempt->shared, job->spec, &attempt->place, i);
         attempt->taps[i] = (struct tap){
             .spool = job->spool,
-            .file = &attempt->file,
+            .file = job->log_path ? &attempt->file : NULL,
             .source = (int32_t)(attempt->place.first_rank + i),
             .mask = {.secrets = job->spec->masked, .secret_count = job->spec->n_masked},
         };
     }
     struct crew_hooks hooks = {attempt,  on_started, on_output,
                                on_ended, on_tick,    job->task_wakeup.read_fd};
-    log_file_open(&attempt->file, job->log_path, job->spec->log_limit);
+    attempt->file.fd = -1;
+    if (job->log_path)
+        log_file_open(&attempt->file, job->log_path, job->spec->log_limit);
     crew_run(specs, count, &hooks);
     for (size_t i = 0; i < count; i++)
         tap_close(&attempt->taps[i]);
@@ -150,19 +178,26 @@ void job_run_attempt(struct job *job)
 {
     AUTO(pool_free) struct pool pool = {0};
     struct attempt attempt = {.job = job, .place = read_placement(job, &pool)};
-    attempt.place.interface = interfaces_towards(&pool, attempt.place.master_address);
-    attempt.taps = POOL_NEW(&pool, struct tap, attempt.place.workers);
-    attempt.shared.folder = job->site->workspace.path;
-    attempt.shared.env =
-        site_view(job->site, &pool, job->spec, ANY_AGE, clock_after(SECONDS(2))).env;
+    struct placement *place = &attempt.place;
+    struct process_spec *shared = &attempt.shared;
+    struct site_view view =
+        site_view(job->site, &pool, job->spec, ANY_AGE, clock_after(SECONDS(2)));
+    place->interface = place->mesh ? NULL : interfaces_towards(&pool, place->master_address);
+    attempt.taps = POOL_NEW(&pool, struct tap, place->workers);
+    shared->folder = job->site->workspace.path;
+    shared->env = view.env;
 
     struct dt_err err;
-    if (contract_command(&pool, job->spec, &attempt.shared.env, attempt.shared.folder,
-                         &attempt.shared.argv, &err) == 0) {
+    if (contract_command(&pool, job->spec, &shared->env, shared->folder, &shared->argv, &err) ==
+            0 &&
+        mesh_begin_round(job->mesh, place->attempt, place->mesh, &pool, &shared->env, &err) == 0) {
+        attempt.xids = xid_watch_start(job->site, &view, job->spool, place->attempt == 1);
         run_workers(&attempt, &pool);
+        xid_watch_stop(attempt.xids);
     } else {
-        for (size_t i = 0; i < attempt.place.workers; i++)
+        for (size_t i = 0; i < place->workers; i++)
             record_ending(&attempt, i, (struct ending){NEVER_STARTED, ENOENT, false}, err.msg);
     }
+    mesh_end_round(job->mesh);
     job_post(job, (struct member_event){.kind = MEMBER_IDLE});
 }

@@ -2,7 +2,6 @@
 #include "agent/job/internal.h"
 
 #include "agent/group/wire.h"
-#include "agent/job/peer.h"
 #include "common/text.h"
 
 /* Longer than this without a heartbeat, and a new connection is likelier to work than the old. */
@@ -10,6 +9,9 @@
 #define FIRST_RETRY_MS 5
 #define LONGEST_RETRY_MS 500
 #define COMPLAIN_AFTER_MS SECONDS(10)
+#define FIRST_SEARCH_MS                                                                            \
+    700 /* until then a lead that does not answer is more likely late than cut off */
+#define LONGEST_SEARCH_PAUSE_MS SECONDS(8)
 
 static void send_or_drop(struct rpc_call *call, const void *message)
 {
@@ -27,6 +29,10 @@ void job_send_report(struct job *job)
         report_to_wire(&pool, &job->member.report, &job->member.failure, clock_ms());
     report->node_id = (char *)job->site->node_id;
     report->epoch = job->spec->epoch;
+    if (job->spec->standalone) {
+        report->endpoints = job->spec->members[job->position]->endpoints;
+        report->n_endpoints = job->spec->members[job->position]->n_endpoints;
+    }
     send_or_drop(job->lead_call, report);
 }
 
@@ -77,6 +83,8 @@ static int hear_member(struct job *job, struct rpc_call *call, const Dt__Report 
     if (is_first) {
         job->member_calls[*position] = call;
         learn_master_address(job, call->link->fd);
+        if (job->spec->standalone)
+            mesh_learn_endpoints(job->mesh, *position, wire->endpoints, wire->n_endpoints);
         job_send_order(job, *position);
     }
     struct report report = report_from_wire(wire);
@@ -101,6 +109,7 @@ int job_serve_member(struct job *job, struct rpc_call *call, struct dt_err *err)
     HOLD(&job->lock);
     if (job->member_calls[position] == call)
         job->member_calls[position] = NULL;
+    monitor_notify(&job->lock);
     return -1;
 }
 
@@ -117,13 +126,13 @@ static int hear_lead(struct job *job, const Dt__Order *wire, struct dt_err *err)
         return -1;
     struct order order = order_from_wire(wire);
     struct failure cause = job->member.cause;
-    if (order.kind != DT__ORDER_KIND__ORDER_RUN) {
+    if (order.kind != DT__ORDER_KIND__ORDER_RUN)
         failure_from_wire(wire->cause, &cause, clock_ms());
-    } else if (order.attempt > job->member.report.started) {
+    if (order.attempt > job->member.report.started) {
         text_copy(job->master_address.text, sizeof job->master_address.text, wire->master_address);
         job->master_port = wire->master_port;
     }
-    job_advance(job, (struct member_event){MEMBER_ORDERED, &order, &cause, 0});
+    job_advance(job, (struct member_event){MEMBER_ORDERED, &order, &cause, .workers = 0});
     return 0;
 }
 
@@ -132,13 +141,14 @@ static void set_lead_call(struct job *job, struct rpc_call *call)
     HOLD(&job->lock);
     job->lead_call = call;
     job_send_report(job);
+    monitor_notify(&job->lock);
 }
 
 /* Returns whether the lead was heard at all. */
-static bool attend_once(struct job *job, struct dt_err *err)
+static bool attend_once(struct job *job, enum dialling dialling, struct dt_err *err)
 {
     AUTO(link_free)
-    struct link *link = peer_dial(job->spec, job->spec->members[0], clock_after(SILENCE_MS), err);
+    struct link *link = mesh_dial(job->mesh, 0, dialling, err);
     AUTO(rpc_call_free) struct rpc_call call = {0};
     if (!link || rpc_begin(&call, link, "Attend", NULL, NEVER, err) < 0)
         return false;
@@ -158,15 +168,27 @@ static bool attend_once(struct job *job, struct dt_err *err)
 
 void job_attend_lead(struct job *job)
 {
-    int64_t pause_ms = FIRST_RETRY_MS, complain_at = clock_after(COMPLAIN_AFTER_MS);
-    while (needs_lead(job)) {
+    int64_t pause_ms = FIRST_RETRY_MS, lost_at = clock_ms(), search_at = lost_at + FIRST_SEARCH_MS;
+    for (bool complained = false; needs_lead(job);) {
         struct dt_err err = {0};
-        if (attend_once(job, &err)) {
+        bool search = job->spec->mesh && clock_left(search_at) == 0;
+        if (attend_once(job, search ? ANY_ROUTE : KNOWN_ROUTES, &err)) {
             pause_ms = FIRST_RETRY_MS;
-            complain_at = clock_after(COMPLAIN_AFTER_MS);
-        } else if (clock_left(complain_at) == 0 && !job_state_is_final(job_state(job))) {
-            spool_note(job->spool, "cannot reach the lead, and will keep trying: %s", err.msg);
-            complain_at = NEVER;
+            lost_at = clock_ms();
+            search_at = lost_at + FIRST_SEARCH_MS;
+            complained = false;
+            continue;
+        }
+        int64_t lost_ms = clock_ms() - lost_at;
+        if (search)
+            search_at = clock_after(MIN(lost_ms / 2, LONGEST_SEARCH_PAUSE_MS));
+        /* Under a coordinator, a lead has the last job's key until it is given this one. */
+        bool wrong_key = err.code == DT_EDENIED && job->spec->standalone;
+        if (!complained && (wrong_key || lost_ms >= COMPLAIN_AFTER_MS) &&
+            !job_state_is_final(job_state(job))) {
+            spool_note(job->spool, "cannot reach the lead, and will keep trying: %s%s", err.msg,
+                       wrong_key ? "; DTRAIN_TOKEN, --rdzv-id and --nnodes must be the same" : "");
+            complained = true;
         }
         wakeup_wait(&job->closed_wakeup, clock_after(pause_ms));
         pause_ms = MIN(pause_ms + pause_ms / 2, LONGEST_RETRY_MS);

@@ -30,9 +30,10 @@ struct job {
     struct site *site;
     struct pool pool;
     Dt__JobSpec *spec;
-    const char *folder, *log_path;
-    size_t position; /* among the members; 0 leads */
+    const char *folder, *log_path; /* the latter is NULL with no coordinator */
+    size_t position;               /* among the members; 0 leads */
     struct spool *spool;
+    struct mesh *mesh;
     struct wakeup task_wakeup, closed_wakeup;
 
     struct monitor lock;
@@ -45,7 +46,8 @@ struct job {
 
     struct lead lead;
     struct rpc_call **member_calls; /* by position, for those that are connected */
-    int64_t remind_at;              /* when to say again who the barrier waits for */
+    uint32_t announced_attempt;
+    int64_t remind_at; /* when to say again who the barrier waits for */
 
     enum task task;     /* wanted or under way */
     int64_t task_grace; /* KEEP_GOING until it is to be stopped */
@@ -59,18 +61,24 @@ struct job {
 void job_advance(struct job *job, struct member_event event);
 void job_send_report(struct job *job);                 /* attend.c */
 void job_send_order(struct job *job, size_t position); /* attend.c */
-void job_save_progress(struct job *job);               /* store.c */
+void job_announce_network(struct job *job);            /* network.c, as the next */
+const char *job_network_name(const struct job *job);
+void job_save_progress(struct job *job); /* store.c */
 void job_describe_workers(const struct job *job, struct pool *pool, Dt__Worker ***workers,
                           size_t *count); /* status.c */
 
 /* Without the lock. */
 void job_attend_lead(struct job *job); /* attend.c; returns when the lead is no longer needed */
+void job_probe(struct job *job);       /* network.c */
 void job_prepare(struct job *job);     /* prepare.c */
 void job_run_attempt(struct job *job); /* attempt.c */
 int job_save_spec(const struct job *job, struct dt_err *err); /* store.c, as the next two */
 Dt__JobSpec *job_load_spec(struct pool *pool, const char *state_folder, struct dt_err *err);
 void job_load_progress(struct job *job);
 const char *job_folder(struct pool *pool, const char *state_folder, const char *job_id);
+
+/* Runs `work` on a thread that holds a reference. With the lock held. */
+void job_spawn(struct job *job, void (*work)(struct job *));
 
 /* For the tasks: whether to stop their processes, in the terms of crew_hooks.tick. */
 int64_t job_task_grace(struct job *job);

@@ -27,6 +27,9 @@ void job_release(struct job **reference)
     monitor_unlock(&job->lock);
     if (!last)
         return;
+    if (job->mesh)
+        mesh_close(job->mesh);
+    mesh_release(&job->mesh);
     if (job->spool)
         spool_close(job->spool);
     wakeup_destroy(&job->task_wakeup);
@@ -37,9 +40,30 @@ void job_release(struct job **reference)
     free(job);
 }
 
-static void *run_tasks(void *argument)
+struct errand {
+    struct job *job;
+    void (*work)(struct job *);
+};
+
+static void *run_errand(void *argument)
 {
-    AUTO(job_release) struct job *job = argument;
+    struct errand *errand = argument;
+    errand->work(errand->job);
+    job_release(&errand->job);
+    free(errand);
+    return NULL;
+}
+
+void job_spawn(struct job *job, void (*work)(struct job *))
+{
+    struct errand *errand = xcalloc(1, sizeof *errand);
+    *errand = (struct errand){job, work};
+    job->references++;
+    pthread_detach(thread_start(run_errand, errand));
+}
+
+static void run_tasks(struct job *job)
+{
     HOLD(&job->lock);
     while (job->task != TASK_NONE || !job->closed) {
         enum task task = job->task;
@@ -51,12 +75,10 @@ static void *run_tasks(void *argument)
         (task == TASK_PREPARE ? job_prepare : job_run_attempt)(job);
         monitor_lock(&job->lock);
     }
-    return NULL;
 }
 
-static void *beat(void *argument)
+static void beat(struct job *job)
 {
-    AUTO(job_release) struct job *job = argument;
     while (!wakeup_wait(&job->closed_wakeup, clock_after(HEARTBEAT_MS))) {
         HOLD(&job->lock);
         job_advance(job, (struct member_event){.kind = MEMBER_TICK});
@@ -64,14 +86,6 @@ static void *beat(void *argument)
         for (size_t i = 1; job->position == 0 && i < job->spec->n_members; i++)
             job_send_order(job, i);
     }
-    return NULL;
-}
-
-static void *attend(void *argument)
-{
-    AUTO(job_release) struct job *job = argument;
-    job_attend_lead(job);
-    return NULL;
 }
 
 static int find_position(const Dt__JobSpec *spec, const char *node_id, struct dt_err *err)
@@ -101,14 +115,15 @@ static struct job *job_new(struct site *site, const Dt__JobSpec *given, struct d
     job->references = 1;
     job->grace_ms = spec->grace_ms;
     job->folder = job_folder(pool, site->state_folder, spec->id);
-    job->log_path = pool_printf(pool, "%s/%s.log", site->workspace.path, spec->name);
+    if (!spec->standalone)
+        job->log_path = pool_printf(pool, "%s/%s.log", site->workspace.path, spec->name);
     job->master_address = (struct address){"127.0.0.1"};
     monitor_init(&job->lock);
     wakeup_init(&job->task_wakeup);
     wakeup_init(&job->closed_wakeup);
 
     struct group_limits limits = {spec->max_restarts, spec->barrier_timeout_ms,
-                                  spec->node_timeout_ms};
+                                  spec->node_timeout_ms, spec->mesh};
     member_init(&job->member, limits, spec->members[position]->index, clock_ms());
     if (position == 0) {
         struct seat *seats = POOL_NEW(pool, struct seat, spec->n_members);
@@ -124,11 +139,15 @@ static void set_going(struct job *job)
 {
     job->spool = spool_open(path_join(&job->pool, job->folder, "logs"), job->spec->log_limit);
     spool_begin_attempt(job->spool, job->member.report.started);
-    job_post(job, (struct member_event){.kind = MEMBER_TICK});
-    pthread_detach(thread_start(run_tasks, job_hold(job)));
-    pthread_detach(thread_start(beat, job_hold(job)));
+    job->mesh = mesh_new(job->site, job->spec, job->position, ROLE_MEMBER, job->spool);
+    HOLD(&job->lock);
+    if (job->spec->mesh && !job->member.report.outcome)
+        mesh_stand_by(job->mesh, NEVER);
+    job_advance(job, (struct member_event){.kind = MEMBER_TICK});
+    job_spawn(job, run_tasks);
+    job_spawn(job, beat);
     if (job->position != 0)
-        pthread_detach(thread_start(attend, job_hold(job)));
+        job_spawn(job, job_attend_lead);
 }
 
 struct job *job_start(struct site *site, const Dt__JobSpec *spec, struct dt_err *err)
@@ -138,8 +157,10 @@ struct job *job_start(struct site *site, const Dt__JobSpec *spec, struct dt_err 
         job_release(&job);
         return NULL;
     }
-    workspace_begin_job(&site->workspace);
-    log_file_set_aside(job->log_path);
+    if (!spec->standalone) {
+        workspace_begin_job(&site->workspace);
+        log_file_set_aside(job->log_path);
+    }
     set_going(job);
     return job;
 }
@@ -159,6 +180,16 @@ struct job *job_resume(struct site *site, struct dt_err *err)
 const Dt__JobSpec *job_spec(const struct job *job)
 {
     return job->spec;
+}
+
+struct mesh *job_mesh(const struct job *job)
+{
+    return job->mesh;
+}
+
+struct spool *job_spool(const struct job *job)
+{
+    return job->spool;
 }
 
 Dt__JobState job_state(struct job *job)
@@ -195,6 +226,24 @@ void job_close(struct job *job)
     int64_t deadline = clock_after(job->grace_ms + SECONDS(5));
     while (job->task != TASK_NONE && monitor_wait(&job->lock, deadline)) {
     }
+    mesh_close(job->mesh);
+}
+
+static bool is_needed(const struct job *job)
+{
+    for (size_t i = 1; job->position == 0 && i < job->spec->n_members; i++)
+        if (job->member_calls[i])
+            return true;
+    return job->lead_call;
+}
+
+void job_linger(struct job *job, int64_t deadline)
+{
+    monitor_lock(&job->lock);
+    while (is_needed(job) && monitor_wait(&job->lock, deadline)) {
+    }
+    monitor_unlock(&job->lock);
+    mesh_drain(job->mesh, deadline);
 }
 
 static bool logs_are_over(void *context, Dt__LogUntil until)

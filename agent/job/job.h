@@ -1,8 +1,7 @@
 /* One job on this node, from its start until another replaces it. Any thread may call these. */
 #pragma once
 
-#include "agent/site.h"
-#include "proto/rpc.h"
+#include "agent/mesh/mesh.h"
 
 struct job;
 
@@ -17,6 +16,8 @@ struct job *job_hold(struct job *job);
 void job_release(struct job **job);
 
 const Dt__JobSpec *job_spec(const struct job *job);
+struct mesh *job_mesh(const struct job *job); /* lasts as long as the job */
+struct spool *job_spool(const struct job *job);
 Dt__JobState job_state(struct job *job);
 Dt__JobStatus *job_status(struct job *job, struct pool *pool);
 
@@ -24,6 +25,9 @@ Dt__JobStatus *job_status(struct job *job, struct pool *pool);
 int job_stop(struct job *job, int64_t grace_ms, int64_t deadline, struct dt_err *err);
 /* Ends this node's processes and threads, but not the job: a later agent can resume it. */
 void job_close(struct job *job);
+
+/* Before the agent exits: waits until the other members no longer need this one. */
+void job_linger(struct job *job, int64_t deadline);
 
 /* The Attend and Logs calls. */
 int job_serve_member(struct job *job, struct rpc_call *call, struct dt_err *err);

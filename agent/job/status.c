@@ -63,6 +63,7 @@ Dt__JobStatus *job_status(struct job *job, struct pool *pool)
     status->state = member_job_state(&job->member);
     status->attempt = job->member.report.started;
     status->restarts = job->member.order.restarts;
+    status->network = (char *)job_network_name(job);
     job_describe_workers(job, pool, &status->workers, &status->n_workers);
     describe_cause(job, pool, status);
     if (job->position == 0 && job->lead.order.kind == DT__ORDER_KIND__ORDER_GATHER) {

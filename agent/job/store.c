@@ -28,9 +28,11 @@ int job_save_spec(const struct job *job, struct dt_err *err)
     AUTO(pool_free) struct pool pool = {0};
     Dt__StoredJob stored = DT__STORED_JOB__INIT;
     stored.spec = job->spec;
-    if (folder_make(path_join(&pool, job->folder, "errors"), 0700, err) < 0 ||
-        message_save(path_join(&pool, job->site->state_folder, "job"), &stored, SURVIVES_POWER_LOSS,
-                     err) < 0)
+    if (folder_make(path_join(&pool, job->folder, "errors"), 0700, err) < 0)
+        return -1;
+    /* Nothing takes a standalone job up again, so its key need not reach the disk. */
+    if (!job->spec->standalone && message_save(path_join(&pool, job->site->state_folder, "job"),
+                                               &stored, SURVIVES_POWER_LOSS, err) < 0)
         return -1;
     remove_other_jobs(job, &pool);
     return 0;
@@ -101,6 +103,7 @@ void job_load_progress(struct job *job)
     member->order = order_from_wire(stored->order);
     failure_from_wire(stored->report->failure, &member->failure, now);
     failure_from_wire(stored->order->cause, &member->cause, now);
+    job->run_order = member->order;
     member_resume(member, now);
     restore_workers(job, stored);
     if (job->position == 0 && stored->decision) {
@@ -108,6 +111,7 @@ void job_load_progress(struct job *job)
         struct failure cause;
         failure_from_wire(stored->decision->cause, &cause, now);
         lead_resume(&job->lead, &decision, &cause);
+        job->announced_attempt = job->lead.order.attempt;
     }
 }
 

@@ -15,11 +15,18 @@ void contract_add_job_env(struct pool *pool, struct strings *env, const Dt__JobS
     env_put_all(pool, env, job->secrets, job->n_secrets);
 }
 
+const char *contract_python(struct pool *pool, const struct strings *env)
+{
+    const char *named = env_get(env, "PYTHON_EXEC");
+    return named && *named ? named
+                           : path_search(pool, env, (const char *[]){"python", "python3", NULL});
+}
+
 int contract_command(struct pool *pool, const Dt__JobSpec *job, const struct strings *env,
                      const char *workspace, struct strings *argv, struct dt_err *err)
 {
     const char *script = job->script[0] == '-' ? path_join(pool, ".", job->script) : job->script;
-    const char *whole_path = path_join(pool, workspace, script);
+    const char *whole_path = *script == '/' ? script : path_join(pool, workspace, script);
     if (!*script) {
         /* the arguments are the whole command */
     } else if (!text_ends_with(script, ".py") && access(whole_path, X_OK) == 0) {
@@ -27,9 +34,7 @@ int contract_command(struct pool *pool, const Dt__JobSpec *job, const struct str
     } else if (text_ends_with(script, ".sh")) {
         STRINGS_ADD(pool, argv, shell_argv(pool, env, "").items[0], script);
     } else {
-        const char *python = env_get(env, "PYTHON_EXEC");
-        if (!python || !*python)
-            python = path_search(pool, env, (const char *[]){"python", "python3", NULL});
+        const char *python = contract_python(pool, env);
         if (!python)
             return dt_fail(err, DT_ENOTFOUND, NULL,
                            "has no python or python3 on the PATH of a login shell; install one "

@@ -11,6 +11,7 @@ struct placement {
     uint32_t attempt, restarts;
     uint32_t position; /* among the job's members */
     uint32_t workers, first_rank, world_size;
+    bool mesh;
     const char *master_address;
     uint32_t master_port;
     const char *interface;    /* that reaches the master; NULL if unknown */
@@ -20,6 +21,7 @@ struct placement {
 /* Adds what setup, workers and `run` all get from a job: its variables and secrets. */
 void contract_add_job_env(struct pool *pool, struct strings *env, const Dt__JobSpec *job);
 
+const char *contract_python(struct pool *pool, const struct strings *env); /* or NULL */
 /* The program and its arguments, before ${local_rank} is filled in. */
 int contract_command(struct pool *pool, const Dt__JobSpec *job, const struct strings *env,
                      const char *workspace, struct strings *argv, struct dt_err *err);

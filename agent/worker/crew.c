@@ -70,7 +70,8 @@ static void report_ending(struct crew *crew, size_t index, enum ending_kind kind
     if (kind == ENDED_BY_SIGNAL && value == SIGKILL)
         ending.out_of_memory = proc_oom_kills() > crew->oom_kills[0];
     crew->hands[index].ended = true;
-    crew->hooks->ended(crew->hooks->context, index, ending);
+    if (crew->hooks->ended)
+        crew->hooks->ended(crew->hooks->context, index, ending);
 }
 
 static void read_news(struct crew *crew, size_t index)
@@ -122,7 +123,8 @@ static void watch(struct crew *crew, struct pollfd *entries)
         entries[i * FDS_EACH + 1] = (struct pollfd){process->outputs[1], POLLIN, 0};
         entries[i * FDS_EACH + 2] = (struct pollfd){process->socket, POLLIN, 0};
     }
-    entries[watched] = (struct pollfd){crew->hooks->wake_fd ? crew->hooks->wake_fd : -1, POLLIN, 0};
+    bool may_be_woken = crew->hooks->wake_fd && crew->grace_given > 0;
+    entries[watched] = (struct pollfd){may_be_woken ? crew->hooks->wake_fd : -1, POLLIN, 0};
     poll(entries, watched + 1, TICK_MS);
     for (size_t at = 0; at < watched; at++) {
         if (entries[at].revents && at % FDS_EACH == 2)

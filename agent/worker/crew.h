@@ -20,7 +20,7 @@ int ending_exit_code(struct ending ending); /* as a shell would give it */
 
 #define KEEP_GOING (-1)
 
-/* All are called from the thread in crew_run(). Only `output` and `ended` are required. */
+/* All are called from the thread in crew_run(). Only `output` is required. */
 struct crew_hooks {
     void *context;
     void (*started)(void *context, size_t index, pid_t pid);

@@ -40,7 +40,7 @@ struct patience patience_for(const struct args *args, const struct cluster *clus
                              4 * args->node_timeout_ms};
 }
 
-int open_nodes_for_use(const struct args *args, enum effort effort, struct cluster *cluster,
+int open_nodes_once_up(const struct args *args, enum effort effort, struct cluster *cluster,
                        struct nodes *nodes, struct dt_err *err)
 {
     if (open_nodes(args, effort, cluster, nodes, err) < 0)
@@ -48,8 +48,15 @@ int open_nodes_for_use(const struct args *args, enum effort effort, struct clust
     bool any_new = false;
     for (size_t i = 0; i < nodes->count; i++)
         any_new = any_new || !nodes->items[i]->machine.used;
-    if (any_new &&
-        cluster_await(cluster, args->node, patience_for(args, cluster), NULL, nodes, err) < 0)
+    return any_new
+               ? cluster_await(cluster, args->node, patience_for(args, cluster), NULL, nodes, err)
+               : 0;
+}
+
+int open_nodes_for_use(const struct args *args, enum effort effort, struct cluster *cluster,
+                       struct nodes *nodes, struct dt_err *err)
+{
+    if (open_nodes_once_up(args, effort, cluster, nodes, err) < 0)
         return -1;
     return cluster_mark_used(cluster, *nodes, err);
 }

@@ -16,7 +16,7 @@ struct args {
     struct want want;
     int64_t boot_timeout_ms;
 
-    const char *script, *workdir, *setup;
+    const char *script, *workdir, *setup, *mesh, *mesh_encrypt, *check, *params;
     struct strings env, secrets, env_files, results;
     int64_t nproc_per_node, max_restarts, barrier_timeout_ms, node_timeout_ms, log_limit;
 
@@ -46,6 +46,12 @@ struct args args_defaults(void);
             "for rented machines to come up; default: 45m"                                         \
     }
 
+#define MESH_FLAGS                                                                                 \
+    {"mesh", 0, OPTION_TEXT, ARG(mesh), "auto|on|off", "carry the workers' traffic across NAT"},   \
+    {                                                                                              \
+        "mesh-encrypt", 0, OPTION_TEXT, ARG(mesh_encrypt), "on|off", "default: on"                 \
+    }
+
 struct command {
     const char *name, *operands, *summary, *example;
     const struct option_spec *flags, *more_flags;
@@ -57,13 +63,16 @@ struct command {
 
 extern const struct command search_command, rent_command, status_command, deploy_command,
     ps_command, logs_command, run_command, wait_command, stop_command, ssh_command, fetch_command,
-    destroy_command, doctor_command;
+    destroy_command, check_command, doctor_command;
 
 /* Opens and lists the cluster that the flags name, and selects its nodes by --node. */
 int open_nodes(const struct args *args, enum effort effort, struct cluster *cluster,
                struct nodes *nodes, struct dt_err *err);
 struct patience patience_for(const struct args *args, const struct cluster *cluster);
-/* For `run` and `ssh`: as open_nodes(), but waits for machines that have only just been rented. */
+/* As open_nodes(), but waits for machines that have only just been rented. */
+int open_nodes_once_up(const struct args *args, enum effort effort, struct cluster *cluster,
+                       struct nodes *nodes, struct dt_err *err);
+/* The same for `run` and `ssh`, after which the machines may hold results. */
 int open_nodes_for_use(const struct args *args, enum effort effort, struct cluster *cluster,
                        struct nodes *nodes, struct dt_err *err);
 /* For commands that only look, and should not wait long for a dead node. */

@@ -3,6 +3,7 @@
 #include "common/clock.h"
 #include "common/text.h"
 #include "common/units.h"
+#include "coordinator/check/check.h"
 #include "coordinator/cli/job_spec.h"
 #include "coordinator/cli/report.h"
 #include "coordinator/code/account_guard.h"
@@ -42,14 +43,47 @@ static int check_size(struct args *args, struct cluster *cluster, const struct b
     return cluster->record.provider ? cluster_record_save(cluster->name, &cluster->record, err) : 0;
 }
 
+/* An agent that had a job was left as it was, and may not know all that this one asks of it. */
+static int upgrade_now_idle(struct node *node, void *context, struct dt_err *err)
+{
+    (void)context;
+    if (!node_is_outdated(node))
+        return 0;
+    return node_enrol(node, err) < 0 ? -1 : node_survey(node, false, err);
+}
+
 static int make_way(const struct args *args, struct nodes nodes, struct dt_err *err)
 {
     for (size_t i = 0; i < nodes.count && !args->replace; i++)
         if (node_has_active_job(nodes.items[i]))
             return dt_fail(err, DT_ESTATE, "--replace to stop it first, or `dtrain wait`",
                            "job %s is still running", nodes.items[i]->status->job->id);
-    jobs_stop(nodes, -1);
+    if (jobs_stop(nodes, -1) == 0)
+        nodes_each(nodes, upgrade_now_idle, NULL);
     return nodes_report(nodes, err);
+}
+
+static int check_first(struct args *args, const Dt__JobSpec *draft, struct nodes nodes,
+                       struct dt_err *err)
+{
+    bool wanted =
+        args->check ? !text_equal(args->check, "off") : nodes.count > 1 && !args->independent;
+    if (!wanted)
+        return 0;
+    Dt__JobSpec *party = job_spec_for(&args->pool, draft, nodes);
+    party->n_secrets = party->n_masked = 0;
+    struct check check = {&args->pool, args->check && text_equal(args->check, "full"),
+                          .party = party};
+    check_run(&check, nodes);
+    check_judge(&check);
+    check_say_concerns(&check, stderr);
+    if (check_passed(&check))
+        return 0;
+    return dt_fail(err, DT_ESTATE,
+                   check.blocked && !check.mesh
+                       ? "--mesh auto"
+                       : "`dtrain destroy --node I` and rent another, or --check off to go on",
+                   "the check failed, so nothing was deployed");
 }
 
 struct launch {
@@ -162,10 +196,9 @@ static int deploy(struct args *args, struct dt_err *err)
     if (bundle.left_out.count)
         say("not sent, unless .dtrainignore has !NAME: %.600s",
             strings_join(&args->pool, &bundle.left_out, ", "));
-    if (nodes.count > 1 && !args->independent && nodes.items[0]->machine.behind_nat)
-        say_warning("these machines are behind NAT, so NCCL and Gloo cannot connect between them");
     draft->cluster_size = (uint32_t)cluster.nodes.count;
-    if (push_code(nodes, &bundle, err) < 0 || start(args, draft, nodes, err) < 0)
+    if (check_first(args, draft, nodes, err) < 0 || push_code(nodes, &bundle, err) < 0 ||
+        start(args, draft, nodes, err) < 0)
         return -1;
     return see_it_start(args, nodes, err);
 }

@@ -45,6 +45,8 @@ const struct option_spec job_flags[] = {
     {"node-timeout", 0, OPTION_DURATION, ARG(node_timeout_ms), "DURATION",
      "until a silent node is lost; default: 30s"},
     {"log-limit", 0, OPTION_SIZE, ARG(log_limit), "SIZE", "kept on each node; default: 256M"},
+    MESH_FLAGS,
+    {"check", 0, OPTION_TEXT, ARG(check), "quick|full|off", "before a job on several nodes"},
     {0},
 };
 
@@ -65,6 +67,10 @@ static int check_flags(const struct args *args, struct dt_err *err)
         return dt_fail(err, DT_EUSAGE, NULL, "--barrier-timeout is at least 1s");
     if (args->log_limit < (int64_t)MIB)
         return dt_fail(err, DT_EUSAGE, NULL, "--log-limit is at least 1M");
+    if (args->check && !text_equal(args->check, "quick") && !text_equal(args->check, "full") &&
+        !text_equal(args->check, "off"))
+        return dt_fail(err, DT_EUSAGE, NULL, "--check takes quick, full or off, not '%s'",
+                       args->check);
     return 0;
 }
 
@@ -163,6 +169,7 @@ Dt__JobSpec *job_spec_draft(struct args *args, struct bundle *bundle, struct dt_
     struct pool *pool = &args->pool;
     Dt__JobSpec *spec = NEW_MESSAGE(pool, job_spec);
     if (check_flags(args, err) < 0 || read_variables(args, spec, err) < 0 ||
+        job_spec_set_mesh(spec, args->mesh, args->mesh_encrypt, err) < 0 ||
         bundle_gather(pool, args->workdir, args->script, bundle, err) < 0 ||
         (args->setup && bundle_setup_hash(pool, bundle, args->setup, &spec->setup_hash, err) < 0))
         return NULL;
@@ -184,6 +191,15 @@ Dt__JobSpec *job_spec_draft(struct args *args, struct bundle *bundle, struct dt_
     spec->node_timeout_ms = args->node_timeout_ms;
     spec->log_limit = (uint64_t)args->log_limit;
     return spec;
+}
+
+Dt__JobSpec *job_spec_for_check(struct args *args, struct dt_err *err)
+{
+    Dt__JobSpec *spec = NEW_MESSAGE(&args->pool, job_spec);
+    spec->node_timeout_ms = args->node_timeout_ms;
+    bool usable = read_variables(args, spec, err) == 0 &&
+                  job_spec_set_mesh(spec, args->mesh, args->mesh_encrypt, err) == 0;
+    return usable ? spec : NULL;
 }
 
 static void add_endpoint(struct pool *pool, Dt__Member *member, const char *host, uint32_t port)

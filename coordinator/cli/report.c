@@ -4,6 +4,7 @@
 
 #include "common/text.h"
 #include "coordinator/cluster/shell.h"
+#include "coordinator/cluster/traffic.h"
 #include "coordinator/ui/say.h"
 
 const char *node_state_name(const struct node *node)
@@ -31,6 +32,7 @@ static void add_gpu(cJSON *gpus, const Dt__Gpu *gpu)
     json_add_text(json, "problem", gpu->problem);
     json_add_text(json, "uuid", gpu->uuid);
     json_add_number(json, "power_limit_w", gpu->power_limit_w);
+    json_add_number(json, "pcie_width", gpu->pcie_width ? (double)gpu->pcie_width : NAN);
     json_add_number(json, "ecc_errors", gpu->ecc_errors);
     json_add_texts(json, "throttling", &(struct strings){gpu->throttling, gpu->n_throttling});
 }
@@ -50,6 +52,8 @@ static void add_host(cJSON *parent, const Dt__Host *host)
     json_add_number(json, "disk_free_mib", round(host->disk_free_mib));
     json_add_number(json, "received_bytes_per_s", round(host->received_bytes_per_s));
     json_add_number(json, "sent_bytes_per_s", round(host->sent_bytes_per_s));
+    json_add_number(json, "received_bytes", host->traffic ? host->traffic->received_bytes : NAN);
+    json_add_number(json, "sent_bytes", host->traffic ? host->traffic->sent_bytes : NAN);
 }
 
 static void add_node(struct pool *pool, cJSON *nodes, const struct node *node)
@@ -64,6 +68,7 @@ static void add_node(struct pool *pool, cJSON *nodes, const struct node *node)
     json_add_text(json, "problem", node->failed ? node->err.msg : NULL);
     json_add_text(json, "ssh", shell_suggested_command(pool, machine, node_ssh_route(node)));
     json_add_number(json, "price_per_hour", machine->price_per_hour);
+    json_add_number(json, "traffic_price_per_hour", node_traffic_price(node));
     json_add_number(json, "bid", machine->terms.bid);
     json_add_text(json, "location", machine->terms.location);
     json_add_text(json, "hostname", status ? status->hostname : NULL);
@@ -116,6 +121,7 @@ static cJSON *job_to_json(const struct cluster_job *job)
     json_add_number(json, "exit_code",
                     job_state_is_final(job->state) ? (double)status->exit_code : NAN);
     json_add_text(json, "waiting_for", status->waiting_for);
+    json_add_text(json, "network", status->network);
     add_cause(json, status->cause);
     cJSON *nodes = cJSON_AddArrayToObject(json, "nodes");
     for (size_t i = 0; i < job->nodes.count; i++)
@@ -162,6 +168,9 @@ static void print_job(FILE *out, const struct cluster_job *job, bool name_node)
         fprintf(out, ", attempt %u", status->attempt);
     if (status->restarts)
         fprintf(out, " (%u of %u restarts used)", status->restarts, status->max_restarts);
+    if (text_after(status->network, "mesh") && !job_state_is_final(job->state))
+        fputs(text_equal(status->network, "mesh") ? ", on the mesh" : ", on the unencrypted mesh",
+              out);
     if (*status->waiting_for)
         fprintf(out, "; %s", text_printable(&pool, status->waiting_for));
     fputc('\n', out);

@@ -7,6 +7,7 @@
 #include "coordinator/cli/report.h"
 #include "coordinator/cluster/census.h"
 #include "coordinator/cluster/shell.h"
+#include "coordinator/cluster/traffic.h"
 #include "coordinator/ui/say.h"
 #include "coordinator/ui/table.h"
 
@@ -76,7 +77,8 @@ static void print_gpus(struct pool *pool, struct nodes nodes)
 
 static void print_hosts(struct pool *pool, struct nodes nodes)
 {
-    struct table table = table_new(pool, "NODE|CPU|MEMORY|DISK FREE|NET IN/S|NET OUT/S");
+    struct table table =
+        table_new(pool, "NODE|CPU|MEMORY|DISK FREE|NET IN/S|NET OUT/S|IN|OUT|TRAFFIC $/HOUR");
     for (size_t i = 0; i < nodes.count; i++) {
         const Dt__Host *host = nodes.items[i]->status ? nodes.items[i]->status->host : NULL;
         if (!host)
@@ -87,6 +89,9 @@ static void print_hosts(struct pool *pool, struct nodes nodes)
         table_add(&table, "%s", bytes(pool, host->disk_free_mib * MIB));
         table_add(&table, "%s", bytes(pool, host->received_bytes_per_s));
         table_add(&table, "%s", bytes(pool, host->sent_bytes_per_s));
+        table_add(&table, "%s", bytes(pool, host->traffic ? host->traffic->received_bytes : NAN));
+        table_add(&table, "%s", bytes(pool, host->traffic ? host->traffic->sent_bytes : NAN));
+        table_add(&table, "%s", figure(pool, node_traffic_price(nodes.items[i]), 3, ""));
     }
     print_unless_empty(&table);
 }
@@ -100,9 +105,11 @@ static void print_cluster(struct cluster *cluster)
         return;
     }
     double price = nodes_price(nodes);
-    printf("cluster '%s': %zu %s node%s%s\n\n", cluster->name, nodes.count,
+    double traffic = nodes_traffic_price(nodes);
+    printf("cluster '%s': %zu %s node%s%s%s\n\n", cluster->name, nodes.count,
            cluster->provider.ops->name, text_plural(nodes.count),
-           price > 0 ? pool_printf(pool, ", $%.3f an hour", price) : "");
+           price > 0 ? pool_printf(pool, ", $%.3f an hour", price) : "",
+           traffic >= 0.0005 ? pool_printf(pool, " and $%.3f for traffic", traffic) : "");
     print_nodes(pool, nodes);
     print_gpus(pool, nodes);
     print_hosts(pool, nodes);
@@ -114,6 +121,18 @@ static void print_cluster(struct cluster *cluster)
             say_warning("%s: %s", node_name(pool, nodes.items[i]),
                         nodes.items[i]->status->gpu_error);
     warn_of_silent_nodes(nodes);
+}
+
+static void warn_of_dear_traffic(struct nodes nodes)
+{
+    AUTO(pool_free) struct pool pool = {0};
+    for (size_t i = 0; i < nodes.count; i++) {
+        const struct node *node = nodes.items[i];
+        if (node_traffic_price(node) > node->machine.price_per_hour)
+            say_warning("%s: traffic costs more than the rent: $%.3f an hour against $%.3f",
+                        node_name(&pool, node), node_traffic_price(node),
+                        node->machine.price_per_hour);
+    }
 }
 
 static void mention_the_rest(const struct cluster *cluster)
@@ -143,6 +162,7 @@ static int show_one(const struct args *args, struct dt_err *err)
         fputs(args->watch && is_terminal(stdout) ? "\033[H\033[J" : "", stdout);
         print_cluster(&cluster);
     }
+    warn_of_dear_traffic(cluster.nodes);
     mention_the_rest(&cluster);
     return 0;
 }

@@ -16,6 +16,7 @@ RTX_4090 = {
     "clocks.current.sm": 210,
     "pcie.link.gen.current": 4,
     "pcie.link.width.current": 16,
+    "pcie.link.width.max": 16,
     "clocks_event_reasons.active": "0x0000000000000001",
     "clocks_throttle_reasons.active": "0x0000000000000001",
     "ecc.errors.uncorrected.volatile.total": "[N/A]",

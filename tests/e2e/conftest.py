@@ -3,7 +3,8 @@ import os
 import pytest
 
 from doubles import netns
-from support import Laptop
+from doubles.vast import FakeVast
+from support import Laptop, pytorch_folders, pytorch_python
 
 
 @pytest.fixture
@@ -17,6 +18,17 @@ def dtrain(tmp_path):
 def namespaces():
     if reason := netns.unavailable():
         pytest.skip(reason)
+
+
+@pytest.fixture
+def vast(dtrain, namespaces, request):
+    python = {}
+    if request.node.get_closest_marker("torch"):
+        python = {"shared": pytorch_folders(), "python_bin": pytorch_python().parent}
+    with FakeVast(dtrain.folder / "vast", **python) as vast:
+        dtrain.use_vast(vast)
+        yield vast
+        dtrain.enter = []
 
 
 @pytest.hookimpl(wrapper=True)

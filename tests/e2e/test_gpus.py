@@ -1,4 +1,4 @@
-"""GPU state and sharing. All but the last test use a stand-in for nvidia-smi."""
+"""GPU state and sharing. All but the tests marked `gpu` use a stand-in for nvidia-smi."""
 
 import os
 import shutil
@@ -7,7 +7,7 @@ import subprocess
 import pytest
 
 from doubles import nvidia_smi
-from support import EXAMPLE, pytorch_python
+from support import EXAMPLE, final_weights, pytorch_python
 
 
 @pytest.fixture
@@ -76,15 +76,38 @@ def test_a_hanging_nvidia_smi_holds_nothing_up(dtrain, tools):
     assert (tools / "calls").read_text() == "\n"
 
 
-@pytest.mark.gpu
-def test_the_example_trains_on_nccl(dtrain):
+@pytest.fixture
+def real_gpus(dtrain):
     if not shutil.which("nvidia-smi") or subprocess.run(["nvidia-smi", "-L"]).returncode:
         pytest.skip("there is no GPU")
     del dtrain.env["CUDA_VISIBLE_DEVICES"]
     dtrain.env = {**os.environ, **dtrain.env, "PATH": os.environ["PATH"]}
+    dtrain.env["PYTHON_EXEC"] = str(pytorch_python())
+
+
+@pytest.mark.gpu
+def test_the_nccl_check_passes(dtrain, real_gpus):
+    gpus = dtrain.rent_local(1)[0]["gpus"]
+    nccl = dtrain.json("check")["nccl"]
+    assert (nccl["result"], nccl["ranks"]) == ("ok", len(gpus))
+
+
+@pytest.mark.gpu
+def test_the_example_trains_on_nccl(dtrain, real_gpus):
     gpus = dtrain.rent_local(1)[0]["gpus"]
     assert gpus and all(gpu["memory_total_mib"] > 0 for gpu in gpus)
-    python = f"PYTHON_EXEC={pytorch_python()}"
-    dtrain("deploy", "--script", EXAMPLE / "train.py", "--env", python, "--", "--steps", 100)
+    dtrain("deploy", "--script", EXAMPLE / "train.py", "--", "--steps", 100)
     log = dtrain.finished_logs()
     assert log.count(", nccl") == log.count("final weights") == len(gpus)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("encrypt", ["on", "off"])
+def test_two_ranks_share_one_gpu_through_the_mesh(dtrain, real_gpus, encrypt):
+    dtrain.rent_local(2)
+    flags = ["--mesh", "on", "--mesh-encrypt", encrypt, "--env", "CUDA_VISIBLE_DEVICES=0"]
+    nccl = dtrain.json("check", *flags)["nccl"]
+    assert (nccl["result"], nccl["ranks"]) == ("ok", 2)
+    dtrain("deploy", *flags, "--script", EXAMPLE / "train.py", "--", "--steps", 100)
+    log = dtrain.finished_logs()
+    assert log.count(", nccl") == 2 and final_weights(log, ranks=2)

@@ -7,28 +7,15 @@ import subprocess
 
 import pytest
 
-from doubles.vast import FakeVast, OfficialCli, official_cli
+from doubles.vast import OfficialCli, official_cli
 from support import (
     BUILD,
     EXAMPLE,
     REPOSITORY,
     TINY_MODEL,
     final_weights,
-    pytorch_folders,
-    pytorch_python,
     wait_for,
 )
-
-
-@pytest.fixture
-def vast(dtrain, namespaces, request):
-    python = {}
-    if request.node.get_closest_marker("torch"):
-        python = {"shared": pytorch_folders(), "python_bin": pytorch_python().parent}
-    with FakeVast(dtrain.folder / "vast", **python) as vast:
-        dtrain.use_vast(vast)
-        yield vast
-        dtrain.enter = []
 
 
 def results_of_destroy(dtrain):

@@ -16,7 +16,7 @@ enum {
 
 #define FAULTS_END_MS SECONDS(90)
 
-static const struct group_limits limits = {3, SECONDS(120), SECONDS(6)};
+static struct group_limits limits = {3, SECONDS(120), SECONDS(6), DT__MESH_MODE__MESH_UNASKED};
 
 struct node {
     bool up;
@@ -32,6 +32,8 @@ struct node {
     } doing;
     int64_t done_at;
     uint32_t running_attempt, finished_attempt;
+    bool is_blocked;
+    int64_t probed_at; /* 0 unless a probe is under way */
 };
 
 struct packet {
@@ -110,6 +112,15 @@ static void send_orders(void)
                  &world.lead.cause);
 }
 
+static bool needs_mesh(void)
+{
+    bool any_blocked = false;
+    for (size_t i = 0; i < world.count; i++)
+        any_blocked |= world.nodes[i].is_blocked;
+    return world.count > 1 && (limits.mesh == DT__MESH_MODE__MESH_ON ||
+                               (limits.mesh != DT__MESH_MODE__MESH_UNASKED && any_blocked));
+}
+
 /* The barrier's promises are checked at the moment that workers start. */
 static void start_workers(size_t index)
 {
@@ -126,6 +137,7 @@ static void start_workers(size_t index)
         total += other->workers;
     }
     CHECK(order->first_rank == before && order->world_size == total);
+    CHECK(order->mesh == needs_mesh());
     node->doing = WORKING;
     node->running_attempt = order->attempt;
     node->done_at = world.now + SECONDS(5) + below(SECONDS(10));
@@ -145,6 +157,8 @@ static void step_member(size_t index, struct member_event event)
         node->doing = SETUP;
         node->done_at = world.now + below(SECONDS(10));
     }
+    if (actions.probe)
+        node->probed_at = world.now + 1 + below(SECONDS(3));
     if (actions.start_workers)
         start_workers(index);
     if (actions.stop)
@@ -157,7 +171,8 @@ static void advance(size_t index, struct member_event event)
     for (bool decided = index == 0; decided;) {
         const struct member *own = &world.nodes[0].member;
         struct order order = lead_order_for(&world.lead, 0);
-        step_member(0, (struct member_event){MEMBER_ORDERED, &order, &world.lead.cause, 0});
+        step_member(0,
+                    (struct member_event){MEMBER_ORDERED, &order, &world.lead.cause, .workers = 0});
         lead_hear(&world.lead, 0, &own->report, &own->failure, world.now);
         if ((decided = lead_step(&world.lead, world.now))) {
             if (!world.disk_is_full)
@@ -171,6 +186,7 @@ static void boot(size_t index)
 {
     struct node *node = &world.nodes[index];
     node->up = true;
+    node->probed_at = 0;
     member_init(&node->member, limits, (uint32_t)index, world.now);
     if (node->has_stored) {
         node->member.report = node->stored.report;
@@ -198,6 +214,11 @@ static void run_processes(size_t index)
                                   .at = world.now};
         world.worker_failures++;
         advance(index, (struct member_event){.kind = MEMBER_FAILED, .failure = &failure});
+    }
+    if (node->probed_at && world.now >= node->probed_at) {
+        node->probed_at = 0;
+        advance(index, (struct member_event){.kind = MEMBER_PROBED,
+                                             .blocked = node->is_blocked ? "node 0" : NULL});
     }
     if (node->doing == NOTHING || world.now < node->done_at)
         return;
@@ -249,7 +270,8 @@ static void deliver(void)
             lead_hear(&world.lead, packet.node, &packet.report, &failure, world.now);
             advance(0, (struct member_event){.kind = MEMBER_TICK});
         } else if (!packet.to_lead && world.nodes[packet.node].up) {
-            advance(packet.node, (struct member_event){MEMBER_ORDERED, &packet.order, &failure, 0});
+            advance(packet.node,
+                    (struct member_event){MEMBER_ORDERED, &packet.order, &failure, .workers = 0});
         }
     }
 }
@@ -257,6 +279,7 @@ static void deliver(void)
 static void begin(uint64_t seed, size_t count)
 {
     memset(&world, 0, sizeof world);
+    limits.mesh = DT__MESH_MODE__MESH_UNASKED;
     world.seed = world.random = seed;
     world.count = count ? count : 1 + below(MOST_NODES);
     for (size_t i = 0; i < world.count; i++) {
@@ -304,6 +327,8 @@ static Dt__JobState simulate(uint64_t seed)
     world.crash_in = below(2) ? 0 : 500 + below(2000);
     world.fail_in = below(2) ? 0 : 100 + below(1000);
     world.disk_is_full = below(10) == 0;
+    limits.mesh = below(DT__MESH_MODE__MESH_OFF);
+    world.nodes[below(MOST_NODES)].is_blocked = true;
     run_to_the_end(world.count);
 
     Dt__JobState outcome = member_job_state(&world.nodes[0].member);
@@ -408,7 +433,19 @@ TEST(stopping_any_member_stops_the_job)
         assert_int_equal(member_job_state(&world.nodes[i].member), DT__JOB_STATE__JOB_STOPPED);
 }
 
-RUN_TESTS(CASE(the_barrier_holds_under_seeded_faults), CASE(a_timeout_names_who_is_missing),
+TEST(a_closed_network_fails_a_job_whose_mesh_is_off)
+{
+    begin(1, 3);
+    limits.mesh = DT__MESH_MODE__MESH_OFF;
+    world.nodes[2].is_blocked = true;
+    run_to_the_end(3);
+    assert_contains(failure_summary(&pool, &world.lead.cause),
+                    "would fail without it: node 2 cannot reach node 0");
+    assert_int_equal(world.starts[1][0] + world.starts[1][1] + world.starts[1][2], 0);
+}
+
+RUN_TESTS(CASE(a_closed_network_fails_a_job_whose_mesh_is_off),
+          CASE(the_barrier_holds_under_seeded_faults), CASE(a_timeout_names_who_is_missing),
           CASE(a_late_cause_outranks_an_early_effect),
           CASE(a_lost_node_is_blamed_for_its_peers_errors_and_costs_no_restart),
           CASE(a_short_silence_restarts_nothing), CASE(stopping_any_member_stops_the_job))

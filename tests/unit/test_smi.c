@@ -5,7 +5,7 @@
 #include "agent/gpu/share.h"
 #include "common/env.h"
 
-#define QUIET ", 0x0000000000000001, 0x0000000000000001, 0, No, No, No, None, "
+#define QUIET ", 0x0000000000000001, 0x0000000000000001, 0, No, No, No, None, 8, 16, "
 
 TEST(odd_values_are_unknown_and_never_zero)
 {
@@ -17,6 +17,7 @@ TEST(odd_values_are_unknown_and_never_zero)
     assert_int_equal(list.count, 2);
     assert_string_equal(list.gpus[0]->name, "RTX 4090, Founders");
     assert_true(list.gpus[0]->power_w == 301.5 && list.gpus[0]->utilization == 99);
+    assert_true(list.gpus[0]->pcie_width == 8 && list.gpus[0]->pcie_full_width == 16);
     const Dt__Gpu *odd = list.gpus[1];
     assert_true(isnan(odd->memory_used_mib) && isnan(odd->utilization) &&
                 isnan(odd->temperature_c) && isnan(odd->power_w) && isnan(odd->power_limit_w));
@@ -36,7 +37,8 @@ TEST(health_follows_the_worst_sign)
         {"[GPU is lost], 0x0, 0, No, No, No, None", "failed"},
     };
     for (size_t i = 0; i < COUNT_OF(cases); i++) {
-        const char *row = pool_printf(&pool, "0, GPU-a, 1, 1, 1, 1, 1, 1, %s, X", cases[i][0]);
+        const char *row =
+            pool_printf(&pool, "0, GPU-a, 1, 1, 1, 1, 1, 1, %s, [N/A], 16, X", cases[i][0]);
         assert_string_equal(smi_parse(&pool, SMI_ALL_FIELDS, row).gpus[0]->health, cases[i][1]);
     }
 }

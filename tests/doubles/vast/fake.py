@@ -96,12 +96,15 @@ class FakeVast:
         if key is not None:
             headers["Authorization"] = f"Bearer {key}"
         with contextlib.closing(http.client.HTTPConnection(*self._server.address)) as connection:
-            connection.sock = self._market.network.client_socket()
+            connection.sock = self.laptop_socket()
             connection.sock.settimeout(30)
             connection.sock.connect(self._server.address)
             connection.request(method, target, None if body is None else json.dumps(body), headers)
             response = connection.getresponse()
             return Reply(response.status, parse_body(response.read()), dict(response.headers))
+
+    def laptop_socket(self):
+        return self._market.network.client_socket()
 
     def wait_until(self, condition, timeout=30):
         """Return the condition's first true value. It is tried at each API call or state change."""

@@ -1,0 +1,9 @@
+/* The Check call: this node's part in `dtrain check`. */
+#pragma once
+
+#include "agent/mesh/mesh.h"
+
+/* `offer` is told when the check's mesh is to be open to its members, and when no longer. */
+int check_serve(struct rpc_call *call, struct site *site,
+                void (*offer)(void *context, struct mesh *mesh, bool is_open), void *context,
+                struct dt_err *err);

@@ -1,0 +1,66 @@
+/* Taking connections to the stream port. */
+#include "agent/service.h"
+
+#include <errno.h>
+#include <stdatomic.h>
+#include <stdlib.h>
+
+#include "common/clock.h"
+
+#define ACCEPT_RETRY_MS 50
+
+/* A port on the internet hears from scanners all day, and the log must not fill the disk. */
+static void log_refusal(const struct dt_err *why)
+{
+    static atomic_uint count;
+    unsigned number = ++count;
+    if (number <= 200 || (number & (number - 1)) == 0) {
+        struct dt_err err = *why;
+        dt_err_prefix(&err, "refused connection %u", number);
+        dt_err_print("dtrain-agent", &err);
+    }
+}
+
+static void take_stream(void *context, int fd)
+{
+    struct service *service = context;
+    rpc_server_take(service->server, stream_link_accept(fd, &service->keys));
+}
+
+void service_open(struct service *service, const char *build)
+{
+    const char *node_id = service->site.node_id;
+    monitor_init(&service->lock);
+    usage_init(&service->usage);
+    service->keys = (struct stream_keys){node_id, service_find_key, service};
+    service->server = rpc_server_new(
+        &(struct rpc_service){service_methods, service, node_id, build, log_refusal});
+    service->site.door.take = take_stream;
+    service->site.door.context = service;
+}
+
+struct port {
+    struct service *service;
+    int listener;
+};
+
+static void *accept_streams(void *argument)
+{
+    struct port port = *(struct port *)argument;
+    free(argument);
+    for (;;) {
+        int fd = net_accept(port.listener, NEVER);
+        if (fd >= 0)
+            take_stream(port.service, fd);
+        else if (errno != EAGAIN && errno != ECONNABORTED)
+            clock_sleep(ACCEPT_RETRY_MS);
+    }
+    return NULL;
+}
+
+void service_listen(struct service *service, int listener)
+{
+    struct port *port = xcalloc(1, sizeof *port);
+    *port = (struct port){service, listener};
+    pthread_detach(thread_start(accept_streams, port));
+}

@@ -1,0 +1,24 @@
+#include "coordinator/cluster/traffic.h"
+
+#include <math.h>
+
+double node_traffic_price(const struct node *node)
+{
+    const Dt__Host *host = node->status ? node->status->host : NULL;
+    if (!host || !host->traffic)
+        return NAN;
+    if (!node->machine.provider->bills)
+        return 0;
+    const struct offer *terms = &node->machine.terms;
+    return (host->traffic->received_bytes_per_s * terms->download_price_per_gb +
+            host->traffic->sent_bytes_per_s * terms->upload_price_per_gb) *
+           3600 / 1e9;
+}
+
+double nodes_traffic_price(struct nodes nodes)
+{
+    double price = 0;
+    for (size_t i = 0; i < nodes.count; i++)
+        price += fmax(node_traffic_price(nodes.items[i]), 0);
+    return price;
+}

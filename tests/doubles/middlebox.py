@@ -1,0 +1,59 @@
+"""A TCP forwarder on loopback that sees, and can alter, all that passes."""
+
+import contextlib
+import socket
+import threading
+
+
+def free_ports(count):
+    with contextlib.ExitStack() as cleanup:
+        held = [cleanup.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(count)]
+        return [server.getsockname()[1] for server in held]
+
+
+class Middlebox:
+    """`flip_at` is the offset, in each direction of each connection, of a byte to alter."""
+
+    def __init__(self, target_port, flip_at=None):
+        self.streams = []
+        self._target_port = target_port
+        self._flip_at = flip_at
+        self._listener = socket.create_server(("127.0.0.1", 0))
+        self.endpoint = f"127.0.0.1:{self._listener.getsockname()[1]}"
+        threading.Thread(target=self._accept, daemon=True).start()
+
+    def saw(self, text):
+        return any(text in stream for stream in self.streams)
+
+    def close(self):
+        self._listener.shutdown(socket.SHUT_RDWR)
+        self._listener.close()
+
+    def _accept(self):
+        with contextlib.suppress(OSError):
+            while True:
+                near, _ = self._listener.accept()
+                threading.Thread(target=self._join, args=(near,), daemon=True).start()
+
+    def _join(self, near):
+        address = ("127.0.0.1", self._target_port)
+        with near, contextlib.suppress(OSError), socket.create_connection(address) as far:
+            back = threading.Thread(target=self._copy, args=(far, near), daemon=True)
+            back.start()
+            self._copy(near, far)
+            back.join()
+
+    def _copy(self, source, sink):
+        seen = bytearray()
+        self.streams.append(seen)
+        ending = socket.SHUT_RDWR
+        with contextlib.suppress(OSError):
+            while data := source.recv(65536):
+                start = len(seen)
+                seen += data
+                if self._flip_at is not None and start <= self._flip_at < len(seen):
+                    seen[self._flip_at] ^= 1
+                sink.sendall(seen[start:])
+            ending = socket.SHUT_WR
+        with contextlib.suppress(OSError):
+            sink.shutdown(ending)
