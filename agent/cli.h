@@ -24,9 +24,10 @@ struct agent_args {
 
 #define AT(field) offsetof(struct agent_args, field)
 
-int agent_run(struct agent_args *args, struct dt_err *err);   /* run/run.c */
-int agent_serve(struct agent_args *args, struct dt_err *err); /* serve.c */
-int agent_start(struct agent_args *args, struct dt_err *err); /* daemon.c, as the rest */
+int agent_run(struct agent_args *args, struct dt_err *err);    /* run/run.c */
+int agent_commit(struct agent_args *args, struct dt_err *err); /* commit.c */
+int agent_serve(struct agent_args *args, struct dt_err *err);  /* serve.c */
+int agent_start(struct agent_args *args, struct dt_err *err);  /* daemon.c, as the rest */
 int agent_enrol(struct agent_args *args, struct dt_err *err);
 int agent_stop(struct agent_args *args, struct dt_err *err);
 int agent_relay(struct agent_args *args, struct dt_err *err);

@@ -6,6 +6,7 @@
 #include <stdlib.h>
 
 #include "common/clock.h"
+#include "common/text.h"
 
 #define ACCEPT_RETRY_MS 50
 
@@ -21,6 +22,15 @@ static void log_refusal(const struct dt_err *why)
     }
 }
 
+/* Merely looking does not keep a node from ending its billing. */
+static void count_use(const struct rpc_request *request, int change)
+{
+    const char *method = request->method;
+    if (request->call->link->role == ROLE_OWNER && !text_equal(method, "Status") &&
+        !text_equal(method, "Logs") && !text_equal(method, "Steer"))
+        guard_count_use(((struct service *)request->context)->site.guard, change);
+}
+
 static void take_stream(void *context, int fd)
 {
     struct service *service = context;
@@ -30,11 +40,12 @@ static void take_stream(void *context, int fd)
 void service_open(struct service *service, const char *build)
 {
     const char *node_id = service->site.node_id;
+    monitor_init(&service->starting);
     monitor_init(&service->lock);
     usage_init(&service->usage);
     service->keys = (struct stream_keys){node_id, service_find_key, service};
     service->server = rpc_server_new(
-        &(struct rpc_service){service_methods, service, node_id, build, log_refusal});
+        &(struct rpc_service){service_methods, service, node_id, build, log_refusal, count_use});
     service->site.door.take = take_stream;
     service->site.door.context = service;
 }

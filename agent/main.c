@@ -40,6 +40,7 @@ static const struct command {
     const struct option_spec *flags;
 } commands[] = {
     {"run", "run a script on this node of a job, with no coordinator", agent_run, run_flags},
+    {"commit", "from a worker: the checkpoint is whole now", agent_commit, NULL},
     {"serve", "run the agent in the foreground", agent_serve, serve_flags},
     {"start", "run it in the background, and print its enrolment", agent_start, serve_flags},
     {"enrol", "print a running agent's enrolment, which is a secret", agent_enrol, NULL},
@@ -81,7 +82,8 @@ static int run(const struct command *command, struct agent_args *args, struct dt
     }
     if (args->port > UINT16_MAX || args->stream_port > UINT16_MAX)
         return dt_fail(err, DT_EUSAGE, NULL, "a port is at most %d", UINT16_MAX);
-    if (!args->state && command->run != agent_serve && command->run != agent_run)
+    if (!args->state && command->run != agent_serve && command->run != agent_run &&
+        command->run != agent_commit)
         return dt_fail(err, DT_EUSAGE, NULL, "%s needs --state", command->name);
     if (args->state)
         args->state = path_absolute(args->pool, args->state);

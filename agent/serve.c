@@ -15,6 +15,7 @@
 #include "proto/tls_link.h"
 
 #define HOUSEKEEPING_SECONDS 2
+#define GUARD_TICK_MS SECONDS(1)
 #define ACCEPT_RETRY_MS 50
 
 struct agent {
@@ -34,6 +35,22 @@ static void *accept_calls(void *argument)
             rpc_server_take(agent->service.server, link);
         else
             clock_sleep(ACCEPT_RETRY_MS);
+    }
+    return NULL;
+}
+
+static void *stand_guard(void *argument)
+{
+    struct service *service = argument;
+    for (;; clock_sleep(GUARD_TICK_MS)) {
+        AUTO(pool_free) struct pool pool = {0};
+        AUTO(job_release) struct job *job = service_job(service);
+        struct job_condition condition =
+            job ? job_condition(job) : (struct job_condition){.over = true};
+        const char *why;
+        if (guard_tick(service->site.guard, &condition, usage_traffic(&service->usage, &pool),
+                       &why) == STOP_JOB)
+            job_stop(job, -1, why, 0, &(struct dt_err){0});
     }
     return NULL;
 }
@@ -134,6 +151,7 @@ int agent_serve(struct agent_args *args, struct dt_err *err)
         return -1;
 
     pthread_detach(thread_start(accept_calls, &agent));
+    pthread_detach(thread_start(stand_guard, &agent.service));
     service_listen(&agent.service, agent.stream_listener);
     printf("node %s is serving on ports %u and %u, with its state in %s\n", enrolment->node_id,
            enrolment->port, enrolment->stream_port, args->state);
@@ -141,8 +159,10 @@ int agent_serve(struct agent_args *args, struct dt_err *err)
 
     wait_for_the_end(&agent, &signals, mark_fd);
     AUTO(job_release) struct job *job = service_job(&agent.service);
-    if (job)
+    if (job) {
+        job_take_leave(job);
         job_close(job);
+    }
     carried_clean_up();
     return 0;
 }

@@ -16,6 +16,7 @@
 #include "proto/job_state.h"
 
 #define GPU_MAX_AGE_MS SECONDS(1)
+#define HEALTH_MAX_AGE_MS SECONDS(30)
 #define GPU_WAIT_MS SECONDS(3)
 
 struct job *service_job(struct service *service)
@@ -63,10 +64,8 @@ static int refuse_if_busy(struct job *job, struct dt_err *err)
     return 0;
 }
 
-static int handle_status(const struct rpc_request *request, struct dt_err *err)
+static Dt__NodeStatus *describe_node(struct service *service, struct pool *pool, bool hardware)
 {
-    struct service *service = request->context;
-    struct pool *pool = request->pool;
     struct utsname system = {0};
     uname(&system);
     struct strings addresses = interfaces_addresses(pool);
@@ -76,7 +75,7 @@ static int handle_status(const struct rpc_request *request, struct dt_err *err)
     status.workspace = (char *)service->site.workspace.path;
     status.addresses = addresses.items;
     status.n_addresses = addresses.count;
-    if (((Dt__StatusRequest *)request->message)->hardware) {
+    if (hardware) {
         struct gpu_list gpus =
             site_view(&service->site, pool, NULL, GPU_MAX_AGE_MS, clock_after(GPU_WAIT_MS)).gpus;
         status.gpus = gpus.gpus;
@@ -86,28 +85,87 @@ static int handle_status(const struct rpc_request *request, struct dt_err *err)
     }
     AUTO(job_release) struct job *job = service_job(service);
     status.job = job ? job_status(job, pool) : NULL;
-    return rpc_send(request->call, &status, err);
+    return message_copy(pool, &status);
+}
+
+static int handle_status(const struct rpc_request *request, struct dt_err *err)
+{
+    bool hardware = ((Dt__StatusRequest *)request->message)->hardware;
+    return rpc_send(request->call, describe_node(request->context, request->pool, hardware), err);
+}
+
+static int handle_steer(const struct rpc_request *request, struct dt_err *err)
+{
+    struct service *service = request->context;
+    const Dt__Steering *steering = request->message;
+    Dt__Standing standing = DT__STANDING__INIT;
+    guard_steer(service->site.guard, steering, &standing, request->pool);
+    AUTO(job_release) struct job *job = service_job(service);
+    if (job && standing.has_lease)
+        job_hold_back(job, steering->hold);
+    standing.status = describe_node(service, request->pool, false);
+    struct gpu_list gpus;
+    if (steering->supervisor &&
+        gpu_watch_read(service->site.gpus, HEALTH_MAX_AGE_MS, 0, request->pool, &gpus)) {
+        gpus =
+            site_view(&service->site, request->pool, job ? job_spec(job) : NULL, ANY_AGE, 0).gpus;
+        standing.status->gpus = gpus.gpus;
+        standing.status->n_gpus = gpus.count;
+    }
+    standing.status->host = NEW_MESSAGE(request->pool, host);
+    standing.status->host->traffic = usage_traffic(&service->usage, request->pool);
+    return rpc_send(request->call, &standing, err);
+}
+
+static int handle_describe_job(const struct rpc_request *request, struct dt_err *err)
+{
+    AUTO(job_release) struct job *job = service_job(request->context);
+    return job ? rpc_send(request->call, job_spec(job), err)
+               : dt_fail(err, DT_ENOTFOUND, NULL, "has no job");
+}
+
+static int handle_list_code(const struct rpc_request *request, struct dt_err *err)
+{
+    struct service *service = request->context;
+    struct file_list code = code_last_pushed(&service->site.workspace, request->pool);
+    return file_list_send(request->call, &code, NULL, err);
+}
+
+static int handle_checkpoints(const struct rpc_request *request, struct dt_err *err)
+{
+    AUTO(job_release) struct job *job = service_job(request->context);
+    const struct link *link = request->call->link;
+    if (!job || !job_checkpoints(job))
+        return dt_fail(err, DT_ESTATE, NULL, "it keeps no checkpoints");
+    if (link->role != ROLE_OWNER && !stream_link_has_key(link, job_spec(job)->key.data))
+        return dt_fail(err, DT_ESTATE, NULL, "the other node is in another epoch");
+    return checkpoints_serve(job_checkpoints(job), request, err);
 }
 
 static int start_job(struct service *service, const Dt__JobSpec *spec, struct dt_err *err)
 {
-    HOLD(&service->lock);
-    const Dt__JobSpec *present = service->job ? job_spec(service->job) : NULL;
-    if (present && text_equal(present->id, spec->id))
+    HOLD(&service->starting);
+    AUTO(job_release) struct job *present = service_job(service);
+    const Dt__JobSpec *known = present ? job_spec(present) : NULL;
+    bool is_same = known && text_equal(known->id, spec->id);
+    if (is_same && epoch_compare(spec->epoch, known->epoch) == 0)
         return 0;
-    if (refuse_if_busy(service->job, err) < 0)
+    if (!is_same && refuse_if_busy(present, err) < 0)
         return -1;
-    if (present && epoch_compare(spec->epoch, present->epoch) <= 0)
+    if (known && epoch_compare(spec->epoch, known->epoch) <= 0)
         return dt_fail(err, DT_ESTATE, "deploy again", "a newer job, %s, has been here since",
-                       present->id);
-    struct job *job = job_start(&service->site, spec, err);
-    if (!job)
-        return -1;
-    if (service->job)
-        job_close(service->job);
+                       known->id);
+    if (present)
+        job_close(present);
+    struct job *job = (is_same ? job_reform : job_start)(&service->site, spec, err);
+    bool started = job;
+    if (!job && present) /* as it was stored */
+        job = job_resume(&service->site, &(struct dt_err){0});
+    monitor_lock(&service->lock);
     job_release(&service->job);
     service->job = job;
-    return 0;
+    monitor_unlock(&service->lock);
+    return started ? 0 : -1;
 }
 
 static int handle_start_job(const struct rpc_request *request, struct dt_err *err)
@@ -122,7 +180,8 @@ static int handle_stop_job(const struct rpc_request *request, struct dt_err *err
     const Dt__StopRequest *stop = request->message;
     AUTO(job_release) struct job *job = find_job(request->context, stop->job_id, err);
     /* A second early, so that the reason reaches the caller before its own deadline does. */
-    if (job && job_stop(job, stop->grace_ms, request->call->deadline - SECONDS(1), err) < 0)
+    if (job &&
+        job_stop(job, stop->grace_ms, stop->reason, request->call->deadline - SECONDS(1), err) < 0)
         return -1;
     return rpc_send_empty(request->call, err);
 }
@@ -154,6 +213,7 @@ static int handle_run(const struct rpc_request *request, struct dt_err *err)
     const Dt__RunRequest *run = request->message;
     if (claim_run_id(service, run->id, err) < 0)
         return -1;
+    guard_set_results_held(service->site.guard, false);
     AUTO(job_release) struct job *job = service_job(service);
     return command_run(request->call, run, &service->site, job ? job_spec(job) : NULL, err);
 }
@@ -176,6 +236,9 @@ static int handle_list_results(const struct rpc_request *request, struct dt_err 
         .paths = {asked->paths, asked->n_paths},
         .newest_checkpoint_is_whole = job && job_state(job) == DT__JOB_STATE__JOB_SUCCEEDED,
     };
+    if (job && job_checkpoints(job) &&
+        !text_equal(job_spec(job)->members[0]->node_id, service->site.node_id))
+        query.copies = checkpoints_restored_files(job_checkpoints(job), request->pool);
     if (job && asked->n_paths == 0)
         query.paths = (struct strings){job_spec(job)->results, job_spec(job)->n_results};
     if (asked->n_paths == 0)
@@ -201,7 +264,10 @@ static int handle_confirm_results(const struct rpc_request *request, struct dt_e
 {
     struct service *service = request->context;
     const Dt__ResultsReceipt *receipt = request->message;
+    AUTO(job_release) struct job *job = service_job(service);
     workspace_confirm_results(&service->site.workspace, receipt->listed_at);
+    guard_set_results_held(service->site.guard,
+                           job && receipt->after_end && job_state_is_final(job_state(job)));
     return rpc_send_empty(request->call, err);
 }
 
@@ -221,13 +287,13 @@ static int handle_mesh(const struct rpc_request *request, struct dt_err *err)
     return mesh ? mesh_serve(mesh, request, err) : dt_fail(err, DT_ESTATE, NULL, "it has moved on");
 }
 
-/* A newer check takes the place of an older, whose members can then no longer get in. */
-static void offer_check(void *context, struct mesh *mesh, bool is_open)
+static bool offer_check(void *context, struct mesh *mesh, bool is_open)
 {
     struct service *service = context;
     HOLD(&service->lock);
-    if (is_open || service->check == mesh)
+    if (service->check == (is_open ? NULL : mesh))
         service->check = is_open ? mesh : NULL;
+    return service->check == mesh;
 }
 
 static int handle_check(const struct rpc_request *request, struct dt_err *err)
@@ -248,6 +314,12 @@ const struct rpc_method service_methods[] = {
     {"ListResults", ROLE_OWNER, false, handle_list_results},
     {"ReadFiles", ROLE_OWNER, true, handle_read_files},
     {"ConfirmResults", ROLE_OWNER, false, handle_confirm_results},
+    {"DescribeJob", ROLE_OWNER, false, handle_describe_job},
+    {"ListCode", ROLE_OWNER, false, handle_list_code},
+    {"Steer", ROLE_OWNER, false, handle_steer},
+    {"WriteVersion", ROLE_OWNER, true, handle_checkpoints},
+    {"ReadVersion", ROLE_OWNER | ROLE_MEMBER, true, handle_checkpoints},
+    {"Confer", ROLE_MEMBER, false, handle_checkpoints},
     {"Check", ROLE_OWNER, true, handle_check},
     {"Attend", ROLE_MEMBER, true, handle_attend},
     {"Standby", ANY_MEMBER, false, handle_mesh},

@@ -18,6 +18,7 @@ struct service {
     struct stream_keys keys;
     struct rpc_server *server;
 
+    struct monitor starting; /* held while a job is started or given new members */
     struct monitor lock;
     struct job *job;    /* the latest, or NULL */
     struct mesh *check; /* of the check under way, or NULL */

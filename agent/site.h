@@ -2,6 +2,7 @@
 #pragma once
 
 #include "agent/gpu/watch.h"
+#include "agent/guard/guard.h"
 #include "agent/workspace/workspace.h"
 
 #define GPU_SHARE_FILE "gpu-share"
@@ -20,6 +21,8 @@ struct site {
     struct login_env *login;
     struct gpu_watch *gpus;
     struct door door;
+    struct guard *guard;
+    pthread_mutex_t taking_version; /* held while the vault takes one in, or one is restored */
 };
 
 /* The caller has set the node's id and the state folder. See workspace_init() for `workspace`, and

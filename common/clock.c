@@ -18,6 +18,13 @@ int64_t clock_us(void)
     return (int64_t)now.tv_sec * 1000000 + now.tv_nsec / 1000;
 }
 
+int64_t clock_wall_ms(void)
+{
+    struct timespec now;
+    clock_gettime(CLOCK_REALTIME, &now);
+    return SECONDS(now.tv_sec) + now.tv_nsec / 1000000;
+}
+
 int64_t clock_after(int64_t duration_ms)
 {
     return duration_ms == NEVER ? NEVER : clock_ms() + duration_ms;

@@ -8,7 +8,8 @@
 #define NEVER INT64_MAX
 
 int64_t clock_ms(void);
-int64_t clock_us(void); /* for measuring */
+int64_t clock_us(void);      /* for measuring */
+int64_t clock_wall_ms(void); /* never compared with another machine's */
 int64_t clock_after(int64_t duration_ms);
 /* The time left as a timeout for poll(): never negative, and -1 for NEVER. */
 int clock_left(int64_t deadline);

@@ -43,7 +43,7 @@ static int open_folder(const struct file_sink *sink, char *path)
 }
 
 /* ".." may only lead the target: after a link's name it could climb from anywhere. */
-static bool link_stays_inside(const Dt__File *link)
+bool file_link_stays_inside(const Dt__File *link)
 {
     const char *target = link->target, *rest;
     while ((rest = text_after(target, "./")))
@@ -71,7 +71,7 @@ int file_sink_make(struct file_sink *sink, const Dt__File *file, struct dt_err *
 {
     AUTO(pool_free) struct pool pool = {0};
     bool is_link = file->kind == DT__FILE_KIND__FILE_LINK;
-    if (is_link && sink->untrusted && !link_stays_inside(file)) {
+    if (is_link && sink->untrusted && !file_link_stays_inside(file)) {
         strings_add(sink->pool, &sink->notes,
                     pool_printf(sink->pool, "%s was left out: it is a link to %s", file->path,
                                 file->target));

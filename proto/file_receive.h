@@ -18,6 +18,7 @@ struct file_sink {
     struct strings notes; /* about files that are missing or may be torn */
 };
 
+bool file_link_stays_inside(const Dt__File *link);
 /* Makes a folder or a link, for which a list entry is all that is needed. */
 int file_sink_make(struct file_sink *sink, const Dt__File *file, struct dt_err *err);
 /* Receives what file_send_all() sends for the same list. Names come from `wanted` alone. */

@@ -81,7 +81,13 @@ static int dispatch(struct session *session, const char *name, struct rpc_reques
     if (!method->takes_stream &&
         !(request->message = rpc_expect(request->call, request->pool, err)))
         return -1;
-    return method->handle(request, err);
+    void (*on_call)(const struct rpc_request *, int) = session->server->service.on_call;
+    if (on_call)
+        on_call(request, 1);
+    int result = method->handle(request, err);
+    if (on_call)
+        on_call(request, -1);
+    return result;
 }
 
 /* Closing with input unread would reset the connection, and could lose the status just sent. */
@@ -139,7 +145,7 @@ static void *serve_session(void *argument)
     if (session->link->ops->admit(session->link, deadline, &err) == 0)
         while (serve_call(session, deadline, &err) == 0)
             deadline = clock_after(IDLE_TIMEOUT_MS);
-    if (!session->greeted || err.code == DT_EDENIED)
+    if ((!session->greeted && err.code != DT_ECANCELLED) || err.code == DT_EDENIED)
         session->server->service.on_refusal(&err);
     leave_strangers(session);
     link_free(&session->link);

@@ -27,6 +27,7 @@ struct rpc_service {
     void *context;
     const char *node_id, *build;
     void (*on_refusal)(const struct dt_err *why);
+    void (*on_call)(const struct rpc_request *request, int change); /* 1, then -1; may be NULL */
 };
 
 struct rpc_server;

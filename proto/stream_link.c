@@ -1,5 +1,6 @@
 #include "proto/stream_link.h"
 
+#include <poll.h>
 #include <sodium.h>
 #include <stdlib.h>
 #include <string.h>
@@ -71,6 +72,9 @@ static int stream_admit(struct link *link, int64_t deadline, struct dt_err *err)
     struct opening opening;
     struct answer answer;
     uint8_t header[HEADER_BYTES];
+    /* A member that has dialled several of our addresses at once uses only one. */
+    if (io_wait(link->fd, POLLIN, deadline) == 0 && recv(link->fd, &opening, 1, MSG_PEEK) <= 0)
+        return dt_fail(err, DT_ECANCELLED, NULL, "the caller left without a word");
     if (io_read_all(link->fd, &opening, sizeof opening, deadline) < 0)
         return dt_fail_errno(err, "in the handshake");
     if (memcmp(opening.magic, MAGIC, sizeof opening.magic) != 0 ||

@@ -5,6 +5,7 @@
  *
  *   put NAME SIZE, then the bytes    ok 0
  *   get NAME                         ok SIZE, then the bytes, once some worker has put them
+ *   commit                           ok 0, once the checkpoint folders are a version
  *   listen INODE                     ok; other members may connect to that socket
  *   connect POSITION PORT            ok, with a socket that leads there
  *   accept POSITION SOURCE_PORT      ok, with the socket that this doorbell stands for */

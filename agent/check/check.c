@@ -118,7 +118,7 @@ static int find_position(const Dt__CheckStep *first, const char *node_id, struct
 }
 
 int check_serve(struct rpc_call *call, struct site *site,
-                void (*offer)(void *context, struct mesh *mesh, bool is_open), void *context,
+                bool (*offer)(void *context, struct mesh *mesh, bool is_open), void *context,
                 struct dt_err *err)
 {
     struct check check = {.site = site};
@@ -128,8 +128,12 @@ int check_serve(struct rpc_call *call, struct site *site,
     if (position >= 0) {
         wakeup_init(&check.abandoned);
         check.mesh = mesh_new(site, check.step->party, (size_t)position, ROLE_CHECKER, NULL);
-        offer(context, check.mesh, true);
-        mesh_stand_by(check.mesh, NEVER);
+        if (offer(context, check.mesh, true)) {
+            mesh_stand_by(check.mesh, NEVER);
+        } else {
+            dt_err_set(err, DT_EEXISTS, "again in a minute", "another check is under way");
+            check.step = NULL;
+        }
         while (check.step && check.step->kind != DT__CHECK_KIND__CHECK_LEAVE)
             check.step = answer(&check, call, err) < 0 ? NULL : rpc_expect(call, &check.pool, err);
         offer(context, check.mesh, false);

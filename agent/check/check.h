@@ -3,7 +3,8 @@
 
 #include "agent/mesh/mesh.h"
 
-/* `offer` is told when the check's mesh is to be open to its members, and when no longer. */
+/* `offer` is told when the check's mesh is to be open to its members, and when no longer. It
+ * refuses while another is. */
 int check_serve(struct rpc_call *call, struct site *site,
-                void (*offer)(void *context, struct mesh *mesh, bool is_open), void *context,
+                bool (*offer)(void *context, struct mesh *mesh, bool is_open), void *context,
                 struct dt_err *err);

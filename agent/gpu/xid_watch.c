@@ -20,6 +20,7 @@ struct xid_watch {
     const struct site_view *view;
     struct spool *spool;
     bool may_complain;
+    bool uses_all; /* otherwise a program's fault may be someone else's */
     pthread_t thread;
     struct wakeup stop;
     struct buf unfinished;
@@ -27,6 +28,7 @@ struct xid_watch {
 
     struct monitor lock;
     int64_t trouble_at;
+    enum xid_action action;
     char trouble[200];
 };
 
@@ -41,8 +43,9 @@ static void take_event(struct xid_watch *watch, const Dt__Gpu *gpu, uint32_t xid
         spool_note(watch->spool, "%s", text);
     int64_t due = clock_after(action == XID_REPLACE ? 0 : TRACEBACK_MS);
     HOLD(&watch->lock);
-    if (action != XID_LOG && due < watch->trouble_at) {
+    if (action >= (watch->uses_all ? XID_RESTART : XID_REPLACE) && due < watch->trouble_at) {
         watch->trouble_at = due;
+        watch->action = action;
         text_copy(watch->trouble, sizeof watch->trouble, text);
     }
 }
@@ -99,12 +102,13 @@ static void *run_child(void *argument)
 }
 
 struct xid_watch *xid_watch_start(struct site *site, const struct site_view *view,
-                                  struct spool *spool, bool may_complain)
+                                  struct spool *spool, bool may_complain, size_t workers)
 {
     if (view->gpus.count == 0)
         return NULL;
     struct xid_watch *watch = xcalloc(1, sizeof *watch);
-    *watch = (struct xid_watch){site, view, spool, may_complain, .trouble_at = NEVER};
+    *watch = (struct xid_watch){
+        site, view, spool, may_complain, workers >= view->gpus.count, .trouble_at = NEVER};
     monitor_init(&watch->lock);
     wakeup_init(&watch->stop);
     watch->thread = thread_start(run_child, watch);
@@ -123,11 +127,11 @@ void xid_watch_stop(struct xid_watch *watch)
     free(watch);
 }
 
-bool xid_watch_trouble(struct xid_watch *watch, char *why, size_t size)
+enum xid_action xid_watch_trouble(struct xid_watch *watch, char *why, size_t size)
 {
     if (!watch)
-        return false;
+        return XID_LOG;
     HOLD(&watch->lock);
     text_copy(why, size, watch->trouble);
-    return clock_left(watch->trouble_at) == 0;
+    return clock_left(watch->trouble_at) == 0 ? watch->action : XID_LOG;
 }

@@ -76,6 +76,9 @@ char *failure_summary(struct pool *pool, const struct failure *failure)
                            failure->node, failure->detail);
     case DT__FAILURE_KIND__FAILURE_GPU:
         return pool_printf(pool, "on node %u, %s", failure->node, failure->detail);
+    case DT__FAILURE_KIND__FAILURE_HANG:
+        return pool_printf(pool, "the job hung: no output, no checkpoint and no work for %s",
+                           failure->detail);
     default:
         return pool_string(pool, failure->detail);
     }

@@ -30,11 +30,14 @@ struct report {
     Dt__JobState outcome; /* set once it has left the job */
     Dt__Reach reach;
     char blocked[200]; /* why */
+    bool leaving;
+    int64_t idle_ms;
 };
 
 struct order {
     Dt__OrderKind kind;
     uint32_t attempt, restarts;
+    uint32_t forgiven; /* the restarts before the latest checkpoint, which no longer count */
     uint32_t first_rank, world_size; /* for ORDER_RUN */
     Dt__JobState outcome;            /* for ORDER_END */
     bool probe;                      /* every member is there to be probed */
@@ -45,7 +48,16 @@ struct group_limits {
     uint32_t max_restarts;
     int64_t barrier_timeout_ms, node_timeout_ms;
     Dt__MeshMode mesh;
+    int64_t hang_timeout_ms; /* 0: none */
+    bool has_checkpoints;
+    bool may_be_preempted; /* a failure counts only once every node has shown life after it */
 };
+
+static inline bool failure_is_blameless(const struct failure *failure)
+{
+    return failure->kind == DT__FAILURE_KIND__FAILURE_INTERRUPTED ||
+           failure->kind == DT__FAILURE_KIND__FAILURE_PAUSED;
+}
 
 /* Whether `candidate` explains what went wrong better than `known` does. */
 static inline bool failure_outranks(const struct failure *candidate, const struct failure *known)

@@ -40,6 +40,11 @@ void lead_resume(struct lead *lead, const struct order *stored, const struct fai
     lead->order.attempt++;
 }
 
+void lead_forgive(struct lead *lead)
+{
+    lead->order.forgiven = lead->order.restarts;
+}
+
 void lead_hear(struct lead *lead, size_t index, const struct report *report,
                const struct failure *failure, int64_t now)
 {
@@ -54,7 +59,8 @@ void lead_hear(struct lead *lead, size_t index, const struct report *report,
     seat->report = *report;
     bool current = report->outcome || (lead->order.kind == DT__ORDER_KIND__ORDER_RUN &&
                                        failure->attempt == lead->order.attempt);
-    if (current && failure_outranks(failure, &lead->suspect))
+    if (current &&
+        (failure_outranks(failure, &lead->suspect) || (report->leaving && failure->kind)))
         lead->suspect = *failure;
 }
 
@@ -82,6 +88,18 @@ static void suspect(struct lead *lead, Dt__FailureKind kind, uint32_t node, cons
     text_copy(lead->suspect.detail, sizeof lead->suspect.detail, detail);
 }
 
+void lead_recognise(struct lead *lead, size_t index, uint64_t life, int64_t now)
+{
+    struct seat *seat = &lead->seats[index];
+    if (seat->heard && seat->life != life) {
+        *seat = (struct seat){.node = seat->node, .heard_at = now};
+        if (lead->order.kind == DT__ORDER_KIND__ORDER_RUN)
+            suspect(lead, DT__FAILURE_KIND__FAILURE_INTERRUPTED, seat->node,
+                    "its agent was restarted", now);
+    }
+    seat->life = life;
+}
+
 const struct seat *lead_blocked_seat(const struct lead *lead)
 {
     for (size_t i = 0; i < lead->seat_count; i++)
@@ -104,6 +122,8 @@ static const char *why_absent(const struct lead *lead, const struct seat *seat, 
         return "has not reached the lead";
     if (now - seat->heard_at > QUIET_MS)
         return "has gone silent";
+    if (seat->report.leaving)
+        return "has to be replaced";
     if (!seat->report.prepared)
         return "is still setting up";
     if (seat->report.busy || seat->report.attempt != lead->order.attempt)
@@ -123,6 +143,18 @@ void lead_name_missing(const struct lead *lead, int64_t now, struct buf *out)
     }
     if (missing > MOST_NAMED)
         buf_printf(out, ", and %zu more are missing", missing - MOST_NAMED);
+    if (!missing && now < lead->held_until)
+        buf_add_text(out, lead->held_because);
+    else if (!missing && lead->limits.has_checkpoints)
+        buf_add_text(out, "the checkpoint is being restored");
+}
+
+bool lead_is_at_rest(const struct lead *lead)
+{
+    for (size_t i = 0; i < lead->seat_count; i++)
+        if (lead->seats[i].report.busy || lead->seats[i].report.attempt != lead->order.attempt)
+            return false;
+    return lead->order.kind == DT__ORDER_KIND__ORDER_GATHER;
 }
 
 static bool release(struct lead *lead, int64_t now)
@@ -159,7 +191,8 @@ static bool step_gathering(struct lead *lead, int64_t now)
 {
     if (step_probing(lead, now))
         return true;
-    bool all_arrived = true;
+    bool all_arrived = now >= lead->held_until &&
+                       (!lead->limits.has_checkpoints || lead->restored_for == lead->order.attempt);
     for (size_t i = 0; i < lead->seat_count; i++) {
         const struct report *report = &lead->seats[i].report;
         /* Only a lead that could not store its orders finds a member ahead of it. */
@@ -172,7 +205,7 @@ static bool step_gathering(struct lead *lead, int64_t now)
     }
     if (all_arrived)
         return release(lead, now);
-    if (now - lead->order_at < lead->limits.barrier_timeout_ms)
+    if (now - MAX(lead->order_at, MIN(lead->held_until, now)) < lead->limits.barrier_timeout_ms)
         return false;
     AUTO(buf_free) struct buf why = {0};
     buf_printf(&why, "the barrier timed out after %s: ",
@@ -184,14 +217,23 @@ static bool step_gathering(struct lead *lead, int64_t now)
 
 static bool restart_or_fail(struct lead *lead, int64_t now)
 {
-    if (lead->suspect.kind != DT__FAILURE_KIND__FAILURE_INTERRUPTED) {
+    if (!failure_is_blameless(&lead->suspect)) {
         bool hopeless = lead->suspect.kind == DT__FAILURE_KIND__FAILURE_EXEC;
-        if (hopeless || lead->order.restarts >= lead->limits.max_restarts)
+        if (hopeless || lead->order.restarts - lead->order.forgiven >= lead->limits.max_restarts)
             return end(lead, DT__JOB_STATE__JOB_FAILED, now);
         lead->order.restarts++;
     }
     lead->order.attempt++;
     return decide(lead, DT__ORDER_KIND__ORDER_GATHER, now);
+}
+
+static bool has_hung(const struct lead *lead, int64_t now)
+{
+    int64_t worked_at = lead->order_at;
+    for (const struct seat *seat = lead->seats; seat < lead->seats + lead->seat_count; seat++)
+        if (seat->report.started == lead->order.attempt)
+            worked_at = MAX(worked_at, seat->heard_at - seat->report.idle_ms);
+    return lead->limits.hang_timeout_ms && now - worked_at >= lead->limits.hang_timeout_ms;
 }
 
 static bool step_running(struct lead *lead, int64_t now)
@@ -205,10 +247,21 @@ static bool step_running(struct lead *lead, int64_t now)
     }
     if (!quietest)
         return end(lead, DT__JOB_STATE__JOB_SUCCEEDED, now);
-    if (lead->suspect.kind && !lead->suspect.secondary)
+    if (now < lead->held_until)
+        suspect(lead, DT__FAILURE_KIND__FAILURE_PAUSED, lead->seats[0].node, lead->held_because,
+                now);
+    bool may_be_an_effect = lead->limits.may_be_preempted &&
+                            !failure_is_blameless(&lead->suspect) && quietest != lead->seats &&
+                            quietest->heard_at < lead->suspect.at + HEARTBEAT_MS / 2;
+    if (lead->suspect.kind && !lead->suspect.secondary && !may_be_an_effect)
         return restart_or_fail(lead, now);
 
     int64_t silence = now - quietest->heard_at;
+    if (!lead->suspect.kind && silence <= QUIET_MS && has_hung(lead, now)) {
+        suspect(lead, DT__FAILURE_KIND__FAILURE_HANG, lead->seats[0].node,
+                format_duration(lead->limits.hang_timeout_ms).text, now);
+        return restart_or_fail(lead, now);
+    }
     if (silence >= lead->limits.node_timeout_ms) {
         char why[64];
         snprintf(why, sizeof why, "it was silent for %s", format_duration(silence).text);

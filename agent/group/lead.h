@@ -19,6 +19,7 @@ struct seat {
     int64_t heard_at;
     struct report report;
     uint32_t first_rank;
+    uint64_t life;
 };
 
 struct lead {
@@ -29,6 +30,11 @@ struct lead {
     int64_t order_at;
     struct failure cause;   /* of the latest restart, or of the end */
     struct failure suspect; /* in this attempt, until it is acted on */
+
+    /* Set by the caller. */
+    uint32_t restored_for; /* the attempt for which every member has its checkpoint */
+    int64_t held_until;    /* no attempt runs until then */
+    char held_because[200];
 };
 
 /* `seats` need only their node numbers, and must outlive the lead. */
@@ -37,6 +43,10 @@ void lead_init(struct lead *lead, struct group_limits limits, struct seat *seats
 /* After the lead's agent was restarted: continues from its last stored order. */
 void lead_resume(struct lead *lead, const struct order *stored, const struct failure *cause);
 
+/* There is a new checkpoint, so earlier restarts no longer count. */
+void lead_forgive(struct lead *lead);
+/* Before hearing a member that stores nothing: a new `life` has forgotten all that it reported. */
+void lead_recognise(struct lead *lead, size_t seat, uint64_t life, int64_t now);
 void lead_hear(struct lead *lead, size_t seat, const struct report *report,
                const struct failure *failure, int64_t now);
 /* Call after hearing reports, and once a heartbeat. True if there is a new order, which must be
@@ -44,6 +54,7 @@ void lead_hear(struct lead *lead, size_t seat, const struct report *report,
 bool lead_step(struct lead *lead, int64_t now);
 
 struct order lead_order_for(const struct lead *lead, size_t seat);
+bool lead_is_at_rest(const struct lead *lead); /* gathering, and no member has workers */
 /* One that found the plain network closed, or NULL. */
 const struct seat *lead_blocked_seat(const struct lead *lead);
 /* Appends who keeps the barrier shut, and why: "node 2 (still in setup)". */

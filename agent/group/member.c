@@ -32,7 +32,7 @@ void member_resume(struct member *member, int64_t now)
 {
     if (workers_are_running(member) && (!member->failure.kind || member->failure.secondary))
         fail(member, DT__FAILURE_KIND__FAILURE_INTERRUPTED, "its agent was restarted", now);
-    member->report.busy = member->probing = member->order.probe = false;
+    member->report.busy = member->report.leaving = member->probing = member->order.probe = false;
     member->order.kind = member->order.kind == DT__ORDER_KIND__ORDER_END
                              ? DT__ORDER_KIND__ORDER_END
                              : DT__ORDER_KIND__ORDER_GATHER; /* never act on a stored RUN */
@@ -91,6 +91,15 @@ static bool take_event(struct member *member, struct member_event event, int64_t
         if (report->outcome)
             return false;
         report->outcome = DT__JOB_STATE__JOB_STOPPED;
+        return true;
+    case MEMBER_LEAVING:
+        if (!report->leaving)
+            fail(member, DT__FAILURE_KIND__FAILURE_INTERRUPTED, event.blocked, now);
+        report->leaving = true;
+        return true;
+    case MEMBER_UNFIT:
+        member->failure = *event.failure;
+        report->outcome = report->outcome ? report->outcome : DT__JOB_STATE__JOB_FAILED;
         return true;
     case MEMBER_PROBED:
         report->reach = event.blocked ? DT__REACH__REACH_BLOCKED : DT__REACH__REACH_OPEN;

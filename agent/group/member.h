@@ -22,6 +22,8 @@ enum member_event_kind {
     MEMBER_IDLE,     /* setup or all workers are gone */
     MEMBER_STOP,     /* by the owner */
     MEMBER_PROBED,   /* `blocked`, or NULL if the network is open */
+    MEMBER_LEAVING,  /* `blocked` says why this node should run no more attempts */
+    MEMBER_UNFIT,    /* `failure`, which ends the job */
 };
 
 struct member_event {

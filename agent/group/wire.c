@@ -46,6 +46,8 @@ Dt__Report *report_to_wire(struct pool *pool, const struct report *report,
     wire->succeeded = report->succeeded;
     wire->workers = report->workers;
     wire->outcome = report->outcome;
+    wire->leaving = report->leaving;
+    wire->idle_ms = report->idle_ms;
     wire->reach = report->reach;
     wire->blocked = pool_string(pool, report->blocked);
     wire->failure = failure_to_wire(pool, failure, now);
@@ -67,6 +69,8 @@ struct report report_from_wire(const Dt__Report *wire)
         .succeeded = wire->succeeded,
         .workers = MIN(wire->workers, JOB_WORKER_LIMIT),
         .outcome = wire->outcome ? as_outcome(wire->outcome) : wire->outcome,
+        .leaving = wire->leaving,
+        .idle_ms = MIN(MAX(wire->idle_ms, 0), NEVER / 4),
         .reach = wire->reach,
     };
     text_copy(report.blocked, sizeof report.blocked, wire->blocked);
@@ -83,6 +87,7 @@ Dt__Order *order_to_wire(struct pool *pool, const struct order *order, const str
     wire->first_rank = order->first_rank;
     wire->world_size = order->world_size;
     wire->outcome = order->outcome;
+    wire->forgiven = order->forgiven;
     wire->probe = order->probe;
     wire->mesh = order->mesh;
     wire->cause = failure_to_wire(pool, cause, now);
@@ -98,6 +103,7 @@ struct order order_from_wire(const Dt__Order *wire)
         .first_rank = MIN(wire->first_rank, JOB_NODE_LIMIT * JOB_WORKER_LIMIT),
         .world_size = wire->world_size,
         .outcome = as_outcome(wire->outcome),
+        .forgiven = MIN(wire->forgiven, wire->restarts),
         .probe = wire->probe,
         .mesh = wire->mesh,
     };

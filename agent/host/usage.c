@@ -32,7 +32,7 @@ static void read_columns(const char *text, double *columns, size_t count)
         *columns++ = strtod(text, &end);
 }
 
-static struct usage_counters read_counters(void)
+struct usage_counters usage_read_counters(void)
 {
     AUTO(pool_free) struct pool pool = {0};
     struct usage_counters now = {clock_ms(), NAN, NAN, NAN, NAN};
@@ -61,14 +61,14 @@ static struct usage_counters read_counters(void)
 void usage_init(struct usage *usage)
 {
     monitor_init(&usage->lock);
-    usage->first = read_counters();
+    usage->first = usage_read_counters();
     for (size_t i = 0; i < USAGE_SAMPLES; i++)
         usage->samples[i] = usage->first;
 }
 
 void usage_sample(struct usage *usage)
 {
-    struct usage_counters now = read_counters();
+    struct usage_counters now = usage_read_counters();
     HOLD(&usage->lock);
     usage->samples[usage->sample_count++ % USAGE_SAMPLES] = now;
 }
@@ -127,7 +127,7 @@ Dt__Host *usage_report(struct usage *usage, struct pool *pool, const char *works
     host->disk_total_mib = known ? (double)disk.f_blocks * (double)disk.f_frsize / MIB : NAN;
     host->disk_free_mib = known ? (double)disk.f_bavail * (double)disk.f_frsize / MIB : NAN;
 
-    struct usage_counters now = read_counters();
+    struct usage_counters now = usage_read_counters();
     HOLD(&usage->lock);
     const struct usage_counters *then =
         &usage->samples[(usage->sample_count + USAGE_SAMPLES - 2) % USAGE_SAMPLES];
@@ -137,4 +137,11 @@ Dt__Host *usage_report(struct usage *usage, struct pool *pool, const char *works
     host->sent_bytes_per_s = ratio(now.sent - then->sent, seconds);
     host->traffic = report_traffic(usage, &now, pool);
     return host;
+}
+
+Dt__Traffic *usage_traffic(struct usage *usage, struct pool *pool)
+{
+    struct usage_counters now = usage_read_counters();
+    HOLD(&usage->lock);
+    return report_traffic(usage, &now, pool);
 }

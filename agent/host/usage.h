@@ -20,8 +20,10 @@ struct usage {
     size_t sample_count;
 };
 
+struct usage_counters usage_read_counters(void);
 void usage_init(struct usage *usage);
 /* Call every two seconds. Rates cover the time since the call before the last, but those of
  * traffic all the samples, as it comes in bursts. */
 void usage_sample(struct usage *usage);
 Dt__Host *usage_report(struct usage *usage, struct pool *pool, const char *workspace);
+Dt__Traffic *usage_traffic(struct usage *usage, struct pool *pool);

@@ -10,6 +10,34 @@
 #define REMINDER_MS SECONDS(30)
 #define LAST_CALLS_MS SECONDS(30) /* a member may need a call back to hear of the end */
 
+void job_record(struct job *job, Dt__EventKind kind, const Dt__Event *details, const char *format,
+                ...)
+{
+    AUTO(pool_free) struct pool pool = {0};
+    va_list args;
+    va_start(args, format);
+    const char *text = pool_vprintf(&pool, format, args);
+    va_end(args);
+    if (kind != DT__EVENT_KIND__EVENT_ENDED)
+        spool_note(job->spool, "%s", text);
+    guard_note(job->site->guard, kind, details, text);
+}
+
+static void announce_attempt(struct job *job, const struct order *order)
+{
+    AUTO(pool_free) struct pool pool = {0};
+    size_t nodes = job->spec->n_members;
+    const Dt__Version *version =
+        job->checkpoints ? checkpoints_restored(job->checkpoints, &pool) : NULL;
+    Dt__Event details = {.trained_ms = version ? version->trained_ms : 0};
+    if (!job->run_order.attempt || job->run_order.mesh != order->mesh)
+        job_announce_network(job);
+    job_record(job, DT__EVENT_KIND__EVENT_STARTED, &details,
+               "attempt %u: starting %u worker%s on %zu node%s%s%s", order->attempt,
+               order->world_size, text_plural(order->world_size), nodes, text_plural(nodes),
+               version ? ", from checkpoint " : "", version ? version_name(&pool, version) : "");
+}
+
 static void begin_task(struct job *job, enum task task)
 {
     job->task = task;
@@ -19,15 +47,13 @@ static void begin_task(struct job *job, enum task task)
 static void begin_attempt(struct job *job)
 {
     const struct order *order = &job->member.order;
-    size_t nodes = job->spec->n_members;
     spool_begin_attempt(job->spool, order->attempt);
-    if (job->position == 0 && (!job->run_order.attempt || job->run_order.mesh != order->mesh))
-        job_announce_network(job);
-    if (!order->mesh)
-        mesh_stand_by(job->mesh, 0);
     if (job->position == 0)
-        spool_note(job->spool, "attempt %u: starting %u worker%s on %zu node%s", order->attempt,
-                   order->world_size, text_plural(order->world_size), nodes, text_plural(nodes));
+        announce_attempt(job, order);
+    if (!order->mesh && !job->checkpoints)
+        mesh_stand_by(job->mesh, 0);
+    job->worked_at = clock_ms();
+    job->member.report.idle_ms = 0;
     job->run_order = *order;
     job->worker_count = job->member.report.workers;
     job->workers = xrealloc(job->workers, job->worker_count * sizeof *job->workers);
@@ -49,7 +75,12 @@ static void step_member(struct job *job, struct member_event event)
         begin_task(job, TASK_PREPARE);
     if (actions.start_workers)
         begin_attempt(job);
+    if (job->checkpoints)
+        job_tell_checkpoints(job);
     if (actions.stop) {
+        if (job->member.cause.kind == DT__FAILURE_KIND__FAILURE_HANG &&
+            job->member.cause.attempt == job->member.report.started)
+            job_examine_hung_workers(job);
         job->task_grace = job->grace_ms;
         wakeup_raise(&job->task_wakeup);
     }
@@ -61,16 +92,27 @@ static void step_member(struct job *job, struct member_event event)
     }
 }
 
-static void note_restart(struct job *job)
+static void note_outcome(struct job *job)
 {
     AUTO(pool_free) struct pool pool = {0};
     const struct lead *lead = &job->lead;
     const char *cause = failure_summary(&pool, &lead->cause);
-    if (lead->cause.kind == DT__FAILURE_KIND__FAILURE_INTERRUPTED)
-        spool_note(job->spool, "%s; the job starts again when every node is back", cause);
-    else if (lead->cause.kind)
-        spool_note(job->spool, "%s; restart %u of %u", cause, lead->order.restarts,
-                   lead->limits.max_restarts);
+    Dt__Event details = {.earlier_ms = lead->cause.kind == DT__FAILURE_KIND__FAILURE_HANG
+                                           ? lead->limits.hang_timeout_ms
+                                           : clock_ms() - lead->cause.at};
+    Dt__EventKind kind = DT__EVENT_KIND__EVENT_INTERRUPTED;
+    if (lead->order.kind == DT__ORDER_KIND__ORDER_END) {
+        bool failed = lead->order.outcome == DT__JOB_STATE__JOB_FAILED;
+        job_record(job, DT__EVENT_KIND__EVENT_ENDED, NULL, "job %s %s%s%s", job->spec->id,
+                   job_state_name(lead->order.outcome), failed ? ": " : "", failed ? cause : "");
+    } else if (lead->cause.kind == DT__FAILURE_KIND__FAILURE_INTERRUPTED) {
+        job_record(job, kind, &details, "%s; the job starts again when every node is back", cause);
+    } else if (lead->cause.kind == DT__FAILURE_KIND__FAILURE_PAUSED) {
+        job_record(job, kind, &details, "pausing the job: %s", cause);
+    } else if (lead->cause.kind) {
+        job_record(job, kind, &details, "%s; restart %u of %u", cause,
+                   lead->order.restarts - lead->order.forgiven, lead->limits.max_restarts);
+    }
 }
 
 static void announce_order(struct job *job)
@@ -78,9 +120,10 @@ static void announce_order(struct job *job)
     const struct order *order = &job->lead.order;
     if (order->kind == DT__ORDER_KIND__ORDER_RUN)
         job->master_port = interfaces_free_port();
-    if (order->kind == DT__ORDER_KIND__ORDER_GATHER && order->attempt != job->announced_attempt)
-        note_restart(job);
-    job->announced_attempt = order->attempt;
+    bool was_running = job->announced_run && order->kind == DT__ORDER_KIND__ORDER_GATHER;
+    if (was_running || (order->kind == DT__ORDER_KIND__ORDER_END && !job->spec->standby))
+        note_outcome(job);
+    job->announced_run = order->kind == DT__ORDER_KIND__ORDER_RUN;
     job->remind_at = 0;
     job_save_progress(job);
     for (size_t i = 1; i < job->spec->n_members; i++)
@@ -90,7 +133,8 @@ static void announce_order(struct job *job)
 static void remind_of_missing(struct job *job)
 {
     int64_t due = job->remind_at ? job->remind_at : job->lead.order_at + FIRST_REMINDER_MS;
-    if (job->lead.order.kind != DT__ORDER_KIND__ORDER_GATHER || clock_ms() < due)
+    if (job->lead.order.kind != DT__ORDER_KIND__ORDER_GATHER || clock_ms() < due ||
+        clock_left(job->lead.held_until))
         return;
     AUTO(buf_free) struct buf missing = {0};
     lead_name_missing(&job->lead, clock_ms(), &missing);

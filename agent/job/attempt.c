@@ -110,7 +110,14 @@ static void look_for_trouble(struct attempt *attempt)
                               .node = job->spec->members[job->position]->index,
                               .at = clock_ms()};
     uint32_t lost;
-    if (xid_watch_trouble(attempt->xids, failure.detail, sizeof failure.detail)) {
+    enum xid_action action =
+        xid_watch_trouble(attempt->xids, failure.detail, sizeof failure.detail);
+    if (action == XID_REPLACE && job->spec->policy && job->spec->policy->n_slots) {
+        attempt->is_failing = true;
+        job_post(job, (struct member_event){.kind = MEMBER_LEAVING, .blocked = failure.detail});
+        return;
+    }
+    if (action != XID_LOG) {
         failure.kind = DT__FAILURE_KIND__FAILURE_GPU;
     } else if (mesh_has_lost(job->mesh, &lost)) {
         failure.kind = DT__FAILURE_KIND__FAILURE_INTERRUPTED;
@@ -188,10 +195,20 @@ void job_run_attempt(struct job *job)
     shared->env = view.env;
 
     struct dt_err err;
-    if (contract_command(&pool, job->spec, &shared->env, shared->folder, &shared->argv, &err) ==
-            0 &&
-        mesh_begin_round(job->mesh, place->attempt, place->mesh, &pool, &shared->env, &err) == 0) {
-        attempt.xids = xid_watch_start(job->site, &view, job->spool, place->attempt == 1);
+    struct strings resume_args = {0};
+    if (job->checkpoints &&
+        !checkpoints_begin(job->checkpoints, place->attempt, &pool, &shared->env, &resume_args)) {
+        struct failure failure = {DT__FAILURE_KIND__FAILURE_INTERRUPTED, place->attempt,
+                                  job->spec->members[job->position]->index, .at = clock_ms(),
+                                  .detail = "its checkpoint was not ready"};
+        job_post(job, (struct member_event){.kind = MEMBER_FAILED, .failure = &failure});
+    } else if (contract_command(&pool, job->spec, &shared->env, shared->folder, &shared->argv,
+                                &err) == 0 &&
+               mesh_begin_round(job->mesh, place->attempt, place->mesh, &pool, &shared->env,
+                                &err) == 0) {
+        strings_add_all(&pool, &shared->argv, resume_args.items, resume_args.count);
+        attempt.xids =
+            xid_watch_start(job->site, &view, job->spool, place->attempt == 1, place->workers);
         run_workers(&attempt, &pool);
         xid_watch_stop(attempt.xids);
     } else {

@@ -30,6 +30,7 @@ void job_send_report(struct job *job)
     report->node_id = (char *)job->site->node_id;
     report->epoch = job->spec->epoch;
     if (job->spec->standalone) {
+        report->life = job->life;
         report->endpoints = job->spec->members[job->position]->endpoints;
         report->n_endpoints = job->spec->members[job->position]->n_endpoints;
     }
@@ -81,6 +82,8 @@ static int hear_member(struct job *job, struct rpc_call *call, const Dt__Report 
     if (*position == 0)
         return dt_fail(err, DT_EDENIED, NULL, "the caller is not a member of this job");
     if (is_first) {
+        lead_recognise(&job->lead, *position, wire->life, clock_ms());
+        job_advance(job, (struct member_event){.kind = MEMBER_TICK});
         job->member_calls[*position] = call;
         learn_master_address(job, call->link->fd);
         if (job->spec->standalone)
@@ -124,6 +127,7 @@ static int hear_lead(struct job *job, const Dt__Order *wire, struct dt_err *err)
     HOLD(&job->lock);
     if (check_epoch(job, wire->epoch, err) < 0)
         return -1;
+    job->has_heard_lead = true;
     struct order order = order_from_wire(wire);
     struct failure cause = job->member.cause;
     if (order.kind != DT__ORDER_KIND__ORDER_RUN)

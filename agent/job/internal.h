@@ -34,11 +34,14 @@ struct job {
     size_t position;               /* among the members; 0 leads */
     struct spool *spool;
     struct mesh *mesh;
+    struct checkpoints *checkpoints; /* or NULL */
+    int64_t began_at;
+    uint64_t life;
     struct wakeup task_wakeup, closed_wakeup;
 
     struct monitor lock;
     int references;
-    bool closed;
+    bool closed, has_heard_lead;
     struct member member;
     struct address master_address;
     uint32_t master_port;
@@ -46,7 +49,7 @@ struct job {
 
     struct lead lead;
     struct rpc_call **member_calls; /* by position, for those that are connected */
-    uint32_t announced_attempt;
+    bool announced_run;
     int64_t remind_at; /* when to say again who the barrier waits for */
 
     enum task task;     /* wanted or under way */
@@ -55,26 +58,36 @@ struct job {
     struct order run_order; /* that the workers were started under */
     struct worker_state *workers;
     size_t worker_count;
+    int64_t worked_at; /* by other signs than the workers' output */
+    int64_t checkpoint_news_at;
 };
 
 /* With the lock held. */
 void job_advance(struct job *job, struct member_event event);
 void job_send_report(struct job *job);                 /* attend.c */
 void job_send_order(struct job *job, size_t position); /* attend.c */
-void job_announce_network(struct job *job);            /* network.c, as the next */
+void job_keep_checkpoints(struct job *job);            /* keeping.c, as the next */
+void job_tell_checkpoints(struct job *job);
+int64_t job_worked_at(const struct job *job); /* hang.c, as the next */
+void job_examine_hung_workers(struct job *job);
+/* Puts a line in the log and in the timeline. `details` is as for guard_note(). */
+void job_record(struct job *job, Dt__EventKind kind, const Dt__Event *details, const char *format,
+                ...) PRINTF_LIKE(4, 5);
+void job_announce_network(struct job *job); /* network.c, as the next */
 const char *job_network_name(const struct job *job);
 void job_save_progress(struct job *job); /* store.c */
 void job_describe_workers(const struct job *job, struct pool *pool, Dt__Worker ***workers,
                           size_t *count); /* status.c */
 
 /* Without the lock. */
-void job_attend_lead(struct job *job); /* attend.c; returns when the lead is no longer needed */
-void job_probe(struct job *job);       /* network.c */
-void job_prepare(struct job *job);     /* prepare.c */
-void job_run_attempt(struct job *job); /* attempt.c */
+void job_attend_lead(struct job *job);    /* attend.c; returns when the lead is no longer needed */
+void job_watch_for_work(struct job *job); /* hang.c */
+void job_probe(struct job *job);          /* network.c */
+void job_prepare(struct job *job);        /* prepare.c */
+void job_run_attempt(struct job *job);    /* attempt.c */
 int job_save_spec(const struct job *job, struct dt_err *err); /* store.c, as the next two */
 Dt__JobSpec *job_load_spec(struct pool *pool, const char *state_folder, struct dt_err *err);
-void job_load_progress(struct job *job);
+void job_load_progress(struct job *job, bool has_new_members);
 const char *job_folder(struct pool *pool, const char *state_folder, const char *job_id);
 
 /* Runs `work` on a thread that holds a reference. With the lock held. */

@@ -1,6 +1,7 @@
 /* A job's life: its making, its threads and its end. */
 #include "agent/job/internal.h"
 
+#include <sodium.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -8,6 +9,9 @@
 #include "agent/logs/log_stream.h"
 #include "common/text.h"
 #include "proto/stream_link.h"
+
+#define HOLD_MS SECONDS(15) /* so that a supervisor that dies leaves nothing held */
+#define HAND_OVER_MS SECONDS(30)
 
 struct job *job_hold(struct job *job)
 {
@@ -27,9 +31,13 @@ void job_release(struct job **reference)
     monitor_unlock(&job->lock);
     if (!last)
         return;
+    if (job->checkpoints)
+        checkpoints_close(job->checkpoints);
     if (job->mesh)
         mesh_close(job->mesh);
     mesh_release(&job->mesh);
+    if (job->checkpoints)
+        checkpoints_free(job->checkpoints);
     if (job->spool)
         spool_close(job->spool);
     wakeup_destroy(&job->task_wakeup);
@@ -81,6 +89,7 @@ static void beat(struct job *job)
 {
     while (!wakeup_wait(&job->closed_wakeup, clock_after(HEARTBEAT_MS))) {
         HOLD(&job->lock);
+        job->member.report.idle_ms = clock_ms() - job_worked_at(job);
         job_advance(job, (struct member_event){.kind = MEMBER_TICK});
         job_send_report(job);
         for (size_t i = 1; job->position == 0 && i < job->spec->n_members; i++)
@@ -94,7 +103,9 @@ static int find_position(const Dt__JobSpec *spec, const char *node_id, struct dt
         spec->key.len != STREAM_KEY_BYTES || (!*spec->script && !spec->n_args) ||
         spec->n_members > JOB_NODE_LIMIT || spec->workers > JOB_WORKER_LIMIT ||
         spec->grace_ms < 0 || spec->barrier_timeout_ms <= 0 || spec->node_timeout_ms <= 0 ||
-        spec->log_limit < MIB)
+        spec->log_limit < MIB || spec->hang_timeout_ms < 0 ||
+        (spec->checkpoints &&
+         (!file_path_is_safe(spec->checkpoints->folder) || !spec->checkpoints->keep)))
         return dt_fail(err, DT_EINVAL, NULL, "the job's description is incomplete or out of range");
     for (size_t i = 0; i < spec->n_members; i++)
         if (text_equal(spec->members[i]->node_id, node_id))
@@ -113,6 +124,8 @@ static struct job *job_new(struct site *site, const Dt__JobSpec *given, struct d
     job->site = site;
     job->position = (size_t)position;
     job->references = 1;
+    randombytes_buf(&job->life, sizeof job->life);
+    job->began_at = job->worked_at = clock_ms();
     job->grace_ms = spec->grace_ms;
     job->folder = job_folder(pool, site->state_folder, spec->id);
     if (!spec->standalone)
@@ -122,8 +135,13 @@ static struct job *job_new(struct site *site, const Dt__JobSpec *given, struct d
     wakeup_init(&job->task_wakeup);
     wakeup_init(&job->closed_wakeup);
 
-    struct group_limits limits = {spec->max_restarts, spec->barrier_timeout_ms,
-                                  spec->node_timeout_ms, spec->mesh};
+    struct group_limits limits = {spec->max_restarts,
+                                  spec->barrier_timeout_ms,
+                                  spec->node_timeout_ms,
+                                  spec->mesh,
+                                  spec->hang_timeout_ms,
+                                  spec->checkpoints,
+                                  spec->checkpoints || spec->policy};
     member_init(&job->member, limits, spec->members[position]->index, clock_ms());
     if (position == 0) {
         struct seat *seats = POOL_NEW(pool, struct seat, spec->n_members);
@@ -141,6 +159,14 @@ static void set_going(struct job *job)
     spool_begin_attempt(job->spool, job->member.report.started);
     job->mesh = mesh_new(job->site, job->spec, job->position, ROLE_MEMBER, job->spool);
     HOLD(&job->lock);
+    if (job->spec->standby) {
+        job->lead.held_until = NEVER;
+        text_copy(job->lead.held_because, sizeof job->lead.held_because, "it is standing by");
+    } else if (job->spec->checkpoints) {
+        job_keep_checkpoints(job);
+    }
+    if (job->spec->hang_timeout_ms)
+        job_spawn(job, job_watch_for_work);
     if (job->spec->mesh && !job->member.report.outcome)
         mesh_stand_by(job->mesh, NEVER);
     job_advance(job, (struct member_event){.kind = MEMBER_TICK});
@@ -148,6 +174,30 @@ static void set_going(struct job *job)
     job_spawn(job, beat);
     if (job->position != 0)
         job_spawn(job, job_attend_lead);
+}
+
+/* Its new lead may be new to the job. */
+static void carry_counts_over(struct job *job)
+{
+    const Dt__JobSpec *spec = job->spec;
+    struct order *order = &job->lead.order;
+    if (order->kind != DT__ORDER_KIND__ORDER_END)
+        order->attempt = MAX(order->attempt, spec->least_attempt);
+    order->restarts = MAX(order->restarts, spec->restarts);
+    order->forgiven = MIN(MAX(order->forgiven, spec->forgiven), order->restarts);
+}
+
+struct job *job_reform(struct site *site, const Dt__JobSpec *spec, struct dt_err *err)
+{
+    struct job *job = job_new(site, spec, err);
+    if (!job || job_save_spec(job, err) < 0) {
+        job_release(&job);
+        return NULL;
+    }
+    job_load_progress(job, true);
+    carry_counts_over(job);
+    set_going(job);
+    return job;
 }
 
 struct job *job_start(struct site *site, const Dt__JobSpec *spec, struct dt_err *err)
@@ -161,6 +211,8 @@ struct job *job_start(struct site *site, const Dt__JobSpec *spec, struct dt_err 
         workspace_begin_job(&site->workspace);
         log_file_set_aside(job->log_path);
     }
+    guard_begin(site->guard, spec, true);
+    carry_counts_over(job);
     set_going(job);
     return job;
 }
@@ -171,7 +223,9 @@ struct job *job_resume(struct site *site, struct dt_err *err)
     const Dt__JobSpec *spec = job_load_spec(&pool, site->state_folder, err);
     struct job *job = spec ? job_new(site, spec, err) : NULL;
     if (job) {
-        job_load_progress(job);
+        guard_begin(site->guard, spec, false);
+        job_load_progress(job, false);
+        carry_counts_over(job);
         set_going(job);
     }
     return job;
@@ -198,9 +252,12 @@ Dt__JobState job_state(struct job *job)
     return member_job_state(&job->member);
 }
 
-int job_stop(struct job *job, int64_t grace_ms, int64_t deadline, struct dt_err *err)
+int job_stop(struct job *job, int64_t grace_ms, const char *reason, int64_t deadline,
+             struct dt_err *err)
 {
     HOLD(&job->lock);
+    if (*reason && !job->member.report.outcome)
+        job_record(job, DT__EVENT_KIND__EVENT_MONEY, NULL, "stopping the job: %.200s", reason);
     if (grace_ms >= 0)
         job->grace_ms = grace_ms;
     job_advance(job, (struct member_event){.kind = MEMBER_STOP});
@@ -213,8 +270,34 @@ int job_stop(struct job *job, int64_t grace_ms, int64_t deadline, struct dt_err 
     return 0;
 }
 
+void job_hold_back(struct job *job, const char *reason)
+{
+    HOLD(&job->lock);
+    if (job->position != 0 || job->spec->standby)
+        return;
+    job->lead.held_until = *reason ? clock_after(HOLD_MS) : MIN(job->lead.held_until, clock_ms());
+    text_copy(job->lead.held_because, sizeof job->lead.held_because, reason);
+    job_advance(job, (struct member_event){.kind = MEMBER_TICK});
+}
+
+void job_take_leave(struct job *job)
+{
+    monitor_lock(&job->lock);
+    bool is_running =
+        job->checkpoints && member_job_state(&job->member) == DT__JOB_STATE__JOB_RUNNING;
+    if (is_running)
+        job_advance(job, (struct member_event){.kind = MEMBER_LEAVING,
+                                               .blocked = "its machine is being shut down"});
+    int64_t deadline = clock_after(job->grace_ms + HAND_OVER_MS);
+    monitor_unlock(&job->lock);
+    if (is_running)
+        checkpoints_hand_over(job->checkpoints, deadline);
+}
+
 void job_close(struct job *job)
 {
+    if (job->checkpoints)
+        checkpoints_close(job->checkpoints);
     HOLD(&job->lock);
     job->closed = true;
     job->task_grace = job->grace_ms;
@@ -227,6 +310,7 @@ void job_close(struct job *job)
     while (job->task != TASK_NONE && monitor_wait(&job->lock, deadline)) {
     }
     mesh_close(job->mesh);
+    spool_wake(job->spool);
 }
 
 static bool is_needed(const struct job *job)
@@ -246,10 +330,12 @@ void job_linger(struct job *job, int64_t deadline)
     mesh_drain(job->mesh, deadline);
 }
 
-static bool logs_are_over(void *context, Dt__LogUntil until)
+static int logs_are_over(void *context, Dt__LogUntil until)
 {
     struct job *job = context;
     HOLD(&job->lock);
+    if (job->closed && !job->member.report.outcome && job->task == TASK_NONE)
+        return -1;
     return job_state_is_final(member_job_state(&job->member)) ||
            (until == DT__LOG_UNTIL__UNTIL_STARTED && job->member.report.started);
 }
@@ -272,6 +358,7 @@ void job_post(struct job *job, struct member_event event)
     HOLD(&job->lock);
     if (event.kind == MEMBER_PREPARED || event.kind == MEMBER_IDLE) {
         job->task = TASK_NONE;
+        job->worked_at = clock_ms();
         monitor_notify(&job->lock);
     }
     job_advance(job, event);

@@ -1,12 +1,14 @@
 /* One job on this node, from its start until another replaces it. Any thread may call these. */
 #pragma once
 
-#include "agent/mesh/mesh.h"
+#include "agent/checkpoint/checkpoints.h"
 
 struct job;
 
 /* Stores the job and sets it going. The caller owns one reference. */
 struct job *job_start(struct site *site, const Dt__JobSpec *spec, struct dt_err *err);
+/* Goes on with a job that has just been closed, under the members of this later description. */
+struct job *job_reform(struct site *site, const Dt__JobSpec *spec, struct dt_err *err);
 /* Takes up the stored job, running or ended. DT_ENOTFOUND if there is none. */
 struct job *job_resume(struct site *site, struct dt_err *err);
 /* Whether the job stored in a state folder has yet to end. Needs no running agent. */
@@ -18,11 +20,20 @@ void job_release(struct job **job);
 const Dt__JobSpec *job_spec(const struct job *job);
 struct mesh *job_mesh(const struct job *job); /* lasts as long as the job */
 struct spool *job_spool(const struct job *job);
+struct checkpoints *job_checkpoints(const struct job *job); /* or NULL */
+struct job_condition job_condition(struct job *job);
 Dt__JobState job_state(struct job *job);
 Dt__JobStatus *job_status(struct job *job, struct pool *pool);
 
-/* Ends the job on every node, and waits for this one's processes. Negative grace: the job's. */
-int job_stop(struct job *job, int64_t grace_ms, int64_t deadline, struct dt_err *err);
+/* Ends the job on every node, and waits for this one's processes. Negative grace: the job's.
+ * `reason` may be empty. */
+int job_stop(struct job *job, int64_t grace_ms, const char *reason, int64_t deadline,
+             struct dt_err *err);
+/* On the lead: stops the workers and keeps the barrier shut for a while, or with "" no longer. */
+void job_hold_back(struct job *job, const char *reason);
+/* This machine is about to go: has every worker stopped, and waits for their last checkpoint to
+ * be safe elsewhere. Does nothing in a job without checkpoints. */
+void job_take_leave(struct job *job);
 /* Ends this node's processes and threads, but not the job: a later agent can resume it. */
 void job_close(struct job *job);
 

@@ -20,7 +20,10 @@ static void on_output(void *context, size_t index, bool is_errors, const char *d
 {
     (void)index;
     (void)is_errors;
-    tap_feed(&((struct setup_run *)context)->tap, data, size);
+    struct setup_run *run = context;
+    tap_feed(&run->tap, data, size);
+    HOLD(&run->job->lock);
+    run->job->worked_at = clock_ms();
 }
 
 static void on_ended(void *context, size_t index, struct ending ending)

@@ -3,6 +3,8 @@
 #include "agent/group/failure.h"
 #include "agent/group/wire.h"
 
+#define FIRST_CONTACT_MS SECONDS(15) /* finding a route takes time, which is not silence */
+
 static char *worker_state_name(const struct job *job, const struct worker_state *worker)
 {
     if (worker->exit_code < 0)
@@ -45,6 +47,45 @@ static void describe_cause(const struct job *job, struct pool *pool, Dt__JobStat
         status->exit_code = 1;
 }
 
+/* What a supervisor goes by. */
+static void describe_standing(const struct job *job, struct pool *pool, Dt__JobStatus *status)
+{
+    const struct member *member = &job->member;
+    int64_t now = clock_ms();
+    status->run_id = pool_string(pool, job_run_id(job->spec));
+    status->standby = job->spec->standby;
+    status->prepared = member->report.prepared;
+    status->leaving = member->report.leaving;
+    status->forgiven = job->position ? member->order.forgiven : job->lead.order.forgiven;
+    status->highest_attempt = member->report.attempt;
+    status->lead_silent_ms =
+        MAX(now - (job->has_heard_lead ? member->heard_at : job->began_at + FIRST_CONTACT_MS), 0);
+    for (size_t i = 0; job->position == 0 && i < job->lead.seat_count; i++) {
+        const struct seat *seat = &job->lead.seats[i];
+        int64_t heard_at = seat->heard ? seat->heard_at : job->began_at + FIRST_CONTACT_MS;
+        POOL_APPEND(pool, status->member_silent_ms, status->n_member_silent_ms,
+                    MAX(now - heard_at, 0));
+    }
+    status->at_rest = job->position == 0 && lead_is_at_rest(&job->lead);
+    if (job->checkpoints)
+        checkpoints_describe(job->checkpoints, pool, status);
+}
+
+struct job_condition job_condition(struct job *job)
+{
+    HOLD(&job->lock);
+    Dt__JobState state = member_job_state(&job->member);
+    bool has_workers = job->member.report.busy && job->member.report.prepared;
+    return (struct job_condition){
+        .policy = job->spec->policy,
+        .over = job_state_is_final(state),
+        .failed = state == DT__JOB_STATE__JOB_FAILED,
+        .has_run = !job->spec->standby,
+        .active_at =
+            has_workers || state == DT__JOB_STATE__JOB_RUNNING ? clock_ms() : job_worked_at(job),
+    };
+}
+
 Dt__JobStatus *job_status(struct job *job, struct pool *pool)
 {
     const Dt__JobSpec *spec = job->spec;
@@ -66,6 +107,7 @@ Dt__JobStatus *job_status(struct job *job, struct pool *pool)
     status->network = (char *)job_network_name(job);
     job_describe_workers(job, pool, &status->workers, &status->n_workers);
     describe_cause(job, pool, status);
+    describe_standing(job, pool, status);
     if (job->position == 0 && job->lead.order.kind == DT__ORDER_KIND__ORDER_GATHER) {
         AUTO(buf_free) struct buf missing = {0};
         lead_name_missing(&job->lead, clock_ms(), &missing);

@@ -91,7 +91,7 @@ static void restore_workers(struct job *job, const Dt__StoredProgress *stored)
     }
 }
 
-void job_load_progress(struct job *job)
+void job_load_progress(struct job *job, bool has_new_members)
 {
     AUTO(pool_free) struct pool pool = {0};
     const Dt__StoredProgress *stored = load_progress(&pool, job->folder);
@@ -104,6 +104,10 @@ void job_load_progress(struct job *job)
     failure_from_wire(stored->report->failure, &member->failure, now);
     failure_from_wire(stored->order->cause, &member->cause, now);
     job->run_order = member->order;
+    if (has_new_members) {
+        member->report.reach = DT__REACH__REACH_UNKNOWN;
+        job->run_order.attempt = 0; /* so that the network is announced anew */
+    }
     member_resume(member, now);
     restore_workers(job, stored);
     if (job->position == 0 && stored->decision) {
@@ -111,7 +115,8 @@ void job_load_progress(struct job *job)
         struct failure cause;
         failure_from_wire(stored->decision->cause, &cause, now);
         lead_resume(&job->lead, &decision, &cause);
-        job->announced_attempt = job->lead.order.attempt;
+        if (has_new_members && decision.kind == DT__ORDER_KIND__ORDER_RUN)
+            job->lead.cause.kind = DT__FAILURE_KIND__FAILURE_NONE;
     }
 }
 

@@ -73,7 +73,7 @@ static uint64_t find_tail(const Dt__LogRequest *request, struct spool *spool, st
 }
 
 int log_stream_serve(struct rpc_call *call, const Dt__LogRequest *request, struct spool *spool,
-                     bool (*is_over)(void *context, Dt__LogUntil until), void *context,
+                     int (*is_over)(void *context, Dt__LogUntil until), void *context,
                      struct dt_err *err)
 {
     AUTO(buf_free) struct buf records = {0};
@@ -84,7 +84,10 @@ int log_stream_serve(struct rpc_call *call, const Dt__LogRequest *request, struc
     bool told_caught_up = false;
     for (int64_t life_sign_at = clock_after(LIFE_SIGN_MS);;) {
         uint64_t version = spool_version(spool);
-        if (end == UINT64_MAX && is_over(context, request->until))
+        int over = end == UINT64_MAX ? is_over(context, request->until) : 0;
+        if (over < 0)
+            return dt_fail(err, DT_EUNAVAILABLE, NULL, "the job is changing its members");
+        if (over)
             end = spool_end(spool);
         spool_read(spool, &reader, &records);
         keep_selected(request, &records, false);

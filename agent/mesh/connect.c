@@ -82,7 +82,7 @@ static struct link *request_port(struct mesh *mesh, size_t position, uint32_t po
     request.caller = (uint32_t)mesh->position;
     request.port = port;
     monitor_lock(&mesh->lock);
-    request.round = mesh->round;
+    request.round = mesh->peers[position].used_round = mesh->round;
     monitor_unlock(&mesh->lock);
     int64_t deadline = clock_after(CONNECT_MS);
     do {
@@ -190,6 +190,7 @@ static int admit(struct mesh *mesh, const Dt__ConnectRequest *request, struct dt
         return -1;
     monitor_lock(&mesh->lock);
     bool running = mesh->carrying && mesh->round == request->round && !mesh->round_over;
+    mesh->peers[request->caller].used_round = request->round;
     monitor_unlock(&mesh->lock);
     if (!running)
         return dt_fail(err, DT_ESTATE, NULL, "its workers are not running");

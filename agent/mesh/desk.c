@@ -87,6 +87,29 @@ static int put(struct mesh *mesh, int fd, char *name, int64_t size, struct dt_er
     return share(mesh, fd, &request, err);
 }
 
+void mesh_offer_commit(struct mesh *mesh, int (*commit)(void *context, struct dt_err *err),
+                       void *context)
+{
+    HOLD(&mesh->lock);
+    mesh->commit = commit;
+    mesh->commit_context = context;
+}
+
+static int commit(struct mesh *mesh, struct dt_err *err)
+{
+    HOLD(&mesh->lock);
+    int (*work)(void *, struct dt_err *) = mesh->commit;
+    if (!work)
+        return dt_fail(err, DT_ESTATE, NULL, "the job has no --checkpoint-dir");
+    mesh->commits++;
+    monitor_unlock(&mesh->lock);
+    int result = work(mesh->commit_context, err);
+    monitor_lock(&mesh->lock);
+    mesh->commits--;
+    monitor_notify(&mesh->lock);
+    return result;
+}
+
 static int read_line(int fd, char line[LINE_LIMIT], struct dt_err *err)
 {
     int64_t deadline = clock_after(REPLY_MS);
@@ -120,6 +143,8 @@ static int obey(struct mesh *mesh, int fd, struct dt_err *err)
         return connect_outwards(mesh, fd, (size_t)first, (uint32_t)second, err);
     if (text_equal(verb, "accept") && is_member && is_port)
         return connect_claim(mesh, fd, (size_t)first, (uint32_t)second, err);
+    if (text_equal(verb, "commit") && !subject)
+        return commit(mesh, err) < 0 ? -1 : reply(fd, "ok 0\n", 5, err);
     if (text_equal(verb, "put") && has_second)
         return put(mesh, fd, subject, second, err);
     if (text_equal(verb, "get") && subject && !rest) {

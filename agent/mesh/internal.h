@@ -25,21 +25,10 @@ struct peer {
     struct route route;    /* that worked last */
     struct rpc_call *line; /* while it stands by here */
 
+    uint32_t used_round;   /* in which a worker has connected to it, or been connected to */
     uint32_t tended_round; /* in which a thread keeps spare links to it */
     struct link *spares[SPARE_LINKS];
     size_t spare_count;
-};
-
-/* A socket that another thread may have to break. Lives on its user's stack. */
-struct watched {
-    struct mesh *mesh;
-    struct watched *next;
-    int fd;
-    enum watch_kind {
-        WATCH_WAITING, /* carries nothing of the workers' */
-        WATCH_RELAY,
-        WATCH_TUNNEL /* ends with its round */
-    } kind;
 };
 
 struct mesh {
@@ -72,6 +61,9 @@ struct mesh {
     const struct peer *lost;
     char desk_name[48];
     int desk_listener;
+    int (*commit)(void *context, struct dt_err *err);
+    void *commit_context;
+    size_t commits;             /* under way */
     struct buf listeners;       /* the workers' sockets, by inode */
     struct doorbell *doorbells; /* connect.c */
 
@@ -85,8 +77,6 @@ struct mesh {
 bool mesh_spawn(struct mesh *mesh, void (*work)(struct mesh *, size_t), size_t argument);
 /* One line in the job's log, unless the same one has only just been there. */
 void mesh_note(struct mesh *mesh, const char *format, ...) PRINTF_LIKE(2, 3);
-void mesh_watch(struct mesh *mesh, struct watched *watched, int fd, enum watch_kind kind);
-void mesh_unwatch(struct watched *watched);
 int mesh_check_position(const struct mesh *mesh, uint32_t position, struct dt_err *err);
 /* Keeps NATs from forgetting an idle connection, and ends one whose other end has vanished. */
 void mesh_keep_alive(const struct mesh *mesh, int fd);

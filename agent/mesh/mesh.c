@@ -76,6 +76,9 @@ void mesh_close(struct mesh *mesh)
         shutdown(watched->fd, SHUT_RDWR);
     wakeup_raise(&mesh->closed_wakeup);
     monitor_notify(&mesh->lock);
+    mesh->commit = NULL;
+    while (mesh->commits)
+        monitor_wait(&mesh->lock, NEVER);
 }
 
 void mesh_drain(struct mesh *mesh, int64_t deadline)

@@ -21,6 +21,21 @@ const uint8_t *mesh_key(const struct mesh *mesh);
 /* Serves one of the calls between members. The request's context is not used. */
 int mesh_serve(struct mesh *mesh, const struct rpc_request *request, struct dt_err *err);
 
+/* A socket that another thread may have to break. Lives on its user's stack. */
+struct watched {
+    struct mesh *mesh;
+    struct watched *next;
+    int fd;
+    enum watch_kind {
+        WATCH_WAITING, /* carries nothing of the workers' */
+        WATCH_RELAY,
+        WATCH_TUNNEL /* ends with its round */
+    } kind;
+};
+
+void mesh_watch(struct mesh *mesh, struct watched *watched, int fd, enum watch_kind kind);
+void mesh_unwatch(struct watched *watched);
+
 enum dialling {
     KNOWN_ROUTES, /* direct, or what worked last */
     ANY_ROUTE     /* also asks other members for help, which is slow and costs them work */
@@ -41,6 +56,10 @@ void mesh_drain(struct mesh *mesh, int64_t deadline);
 int mesh_probe(struct mesh *mesh, struct address *master, struct dt_err *err);
 /* The route to a member, its round trip and, if `thorough`, the rate at which it takes data. */
 Dt__LinkResult *mesh_measure(struct mesh *mesh, size_t position, bool thorough, struct pool *pool);
+
+/* Serves the workers' requests to commit a checkpoint. mesh_close() waits for those under way. */
+void mesh_offer_commit(struct mesh *mesh, int (*commit)(void *context, struct dt_err *err),
+                       void *context);
 
 /* Drops what is left of the last round, and adds to `env` what this round's workers need. With
  * `carry`, their connections go through the mesh. */

@@ -75,7 +75,8 @@ static void tend(struct mesh *mesh, size_t position)
             continue;
         }
         spares_drop(peer);
-        if (heard_at && clock_ms() - heard_at >= mesh->spec->node_timeout_ms + LEAD_GOES_FIRST_MS)
+        if (heard_at && peer->used_round == asked.round &&
+            clock_ms() - heard_at >= mesh->spec->node_timeout_ms + LEAD_GOES_FIRST_MS)
             mesh->lost = peer;
     }
 }

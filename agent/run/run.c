@@ -27,7 +27,7 @@ static void *await_signals(void *job)
 {
     for (int number; sigwait(&run.signals, &number) == 0;) {
         bool is_repeated = atomic_exchange(&run.signal_number, number) != 0;
-        job_stop(job, is_repeated ? 0 : -1, 0, &(struct dt_err){0});
+        job_stop(job, is_repeated ? 0 : -1, "", 0, &(struct dt_err){0});
     }
     return NULL;
 }

@@ -45,6 +45,12 @@ const char *process_agent_path(void)
     return children.agent_path;
 }
 
+const char *process_agent_file(struct pool *pool)
+{
+    const char *file = path_real(pool, children.agent_path);
+    return file ? file : children.agent_path;
+}
+
 static int send_program(const struct process_spec *spec, const struct process *process)
 {
     AUTO(pool_free) struct pool pool = {0};

@@ -23,6 +23,8 @@ struct process {
 void process_setup(const char *agent_path, const char *node_id);
 /* A path that runs this same agent, even from another process. */
 const char *process_agent_path(void);
+/* One that works for any process of the user's, but may come to name another build. */
+const char *process_agent_file(struct pool *pool);
 
 int process_start(const struct process_spec *spec, struct process *process, struct dt_err *err);
 void process_stop(const struct process *process, int64_t grace_ms);

@@ -5,6 +5,7 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "agent/checkpoint/naming.h"
 #include "agent/workspace/code.h"
 #include "common/io.h"
 #include "common/text.h"
@@ -92,6 +93,8 @@ static int choose_folder(const struct chooser *chooser, const char *path, const 
     const char *why = is_among(path, (const char *[]){"data", "datasets", NULL}) ? "data"
                       : is_older_checkpoint(chooser, path, info) ? "an older checkpoint"
                                                                  : NULL;
+    if (!why && text_ends_with(path, TORN_SUFFIX))
+        why = "of no committed checkpoint";
     if (!why && faccessat(chooser->root_fd, path, R_OK | X_OK, 0) < 0)
         why = "not readable";
     if (why && chooser->query->others == ALL_JOBS && written_by_a_job(chooser->record, info))
@@ -105,6 +108,9 @@ static int choose_by_default(const struct chooser *chooser, const char *path,
     if (S_ISDIR(info->st_mode))
         return choose_folder(chooser, path, info);
     const Dt__File *code = file_list_find(&chooser->code, path);
+    const Dt__File *copy = file_list_find(&chooser->query->copies, path);
+    if (copy && file_matches(copy, info))
+        return WALK_SKIP;
     const Dt__StoredWorkspace *record = chooser->record;
     int64_t modified = stat_modified_ns(info);
     bool fetched_log = text_ends_with(path, ".log.1") && modified < record->results_since;

@@ -41,8 +41,8 @@ struct check {
 };
 
 /* steps.c. `nodes` are surveyed, and are the party's members. Sets `failed` on any that drop out.
- */
-void check_run(struct check *check, struct nodes nodes);
+ * Fails if the check cannot be made, through no fault of a machine. */
+int check_run(struct check *check, struct nodes nodes, struct dt_err *err);
 
 /* verdict.c */
 void check_judge(struct check *check);

@@ -231,7 +231,24 @@ static void check_gpus(struct session *session)
         check->nodes[i].all_reduce = session->parts[i].result;
 }
 
-void check_run(struct check *check, struct nodes nodes)
+static int find_obstacle(struct nodes nodes, struct dt_err *err)
+{
+    int result = 0;
+    for (size_t i = 0; i < nodes.count; i++) {
+        struct node *node = nodes.items[i];
+        if (!node->failed || (node->err.code != DT_EEXISTS && node->err.code != DT_EUNSUPPORTED))
+            continue;
+        node->failed = false;
+        *err = node->err;
+        if (err->code == DT_EUNSUPPORTED)
+            dt_err_set(err, DT_EUNSUPPORTED, "again once its job has ended",
+                       "its agent is too old for a check");
+        result = dt_wrap(err, "node %u", node->machine.index);
+    }
+    return result;
+}
+
+int check_run(struct check *check, struct nodes nodes, struct dt_err *err)
 {
     struct session session = {check, POOL_NEW(check->pool, struct part, nodes.count), NEVER};
     check->nodes = POOL_NEW(check->pool, struct node_check, nodes.count);
@@ -239,14 +256,17 @@ void check_run(struct check *check, struct nodes nodes)
     for (size_t i = 0; i < nodes.count; i++)
         check->nodes[i].node = nodes.items[i];
     examine_nodes(&session);
-    if (nodes.count > 1) {
+    int result = find_obstacle(nodes, err);
+    if (result == 0 && nodes.count > 1) {
         probe_network(&session);
         check_links(&session);
     }
-    check_gpus(&session);
+    if (result == 0)
+        check_gpus(&session);
     plan(&session, DT__CHECK_KIND__CHECK_LEAVE, NULL);
     take_step(&session);
     say_passing(NULL);
     for (size_t i = 0; i < nodes.count; i++)
         rpc_call_free(&session.parts[i].call);
+    return result;
 }

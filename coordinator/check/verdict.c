@@ -1,6 +1,7 @@
 /* From a check's figures to who is bad or slow. docs/check.md lists the rules. */
 #include "coordinator/check/check.h"
 
+#include <ctype.h>
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
@@ -8,6 +9,7 @@
 #include "common/env.h"
 #include "common/text.h"
 
+#define DIGITS "0123456789"
 #define VRAM_SLACK 0.9
 #define FULL_DISK_MIB 16.0
 #define LOW_DISK_MIB 5120.0
@@ -30,15 +32,21 @@ void check_add_concern(struct check *check, enum severity severity, const struct
     POOL_APPEND(check->pool, check->concerns, check->concern_count, concern);
 }
 
-/* "RTX 4090" is "NVIDIA GeForce RTX 4090". Suffixes differ too much to be compared. */
+/* "RTX 4090" is "NVIDIA GeForce RTX 4090". Only the word with the number is compared, up to the
+ * end of that number, as the rest is spelled in too many ways. */
 static bool is_same_model(struct pool *pool, const char *advertised, const char *found)
 {
     char *rest = pool_string(pool, advertised);
     for (char *word; (word = text_split(&rest, ' '));) {
-        char *number = word + strcspn(word, "0123456789");
-        number[strspn(number, "0123456789")] = '\0';
-        if (strlen(number) >= 2)
-            return strstr(found, number);
+        char *number = word + strcspn(word, DIGITS);
+        if (!*number)
+            continue;
+        number[strspn(number, DIGITS)] = '\0';
+        for (const char *at = found; (at = strstr(at, word)); at++)
+            if (!isdigit((unsigned char)at[strlen(word)]) &&
+                (at == found || !isdigit((unsigned char)at[-1])))
+                return true;
+        return false;
     }
     return true;
 }
@@ -121,19 +129,42 @@ static void judge_rates(struct check *check, bool sending)
                               check_rate(check->pool, usual));
 }
 
-static void judge_links(struct check *check, const struct node_check *from)
+/* Whether every link that it is on has failed, while some other works. */
+static bool is_cut_off(const struct check *check, size_t position)
 {
+    bool any_works = false;
+    for (size_t i = 0; i < check->count; i++) {
+        for (size_t k = 0; k < check->nodes[i].link_count; k++) {
+            const Dt__LinkResult *link = check->nodes[i].links[k];
+            if (!*link->problem && (i == position || link->peer == position))
+                return false;
+            any_works = any_works || !*link->problem;
+        }
+    }
+    return any_works;
+}
+
+static void judge_links(struct check *check, size_t position)
+{
+    const struct node_check *from = &check->nodes[position];
+    uint32_t own = from->node->machine.index;
+    if (from->link_count && is_cut_off(check, position)) {
+        check_add_concern(check, SEVERITY_BAD, from->node, "it has no route to any other: %s",
+                          from->links[0]->problem);
+        return;
+    }
     for (size_t i = 0; i < from->link_count; i++) {
         const Dt__LinkResult *link = from->links[i];
         uint32_t peer = check->nodes[link->peer].node->machine.index;
-        if (*link->problem)
-            check_add_concern(check, SEVERITY_BAD, from->node, "it has no route to node %u: %s",
-                              peer, link->problem);
-        else if (link->route == DT__ROUTE__ROUTE_RELAY && from->node->machine.index < peer)
+        if (*link->problem && !is_cut_off(check, link->peer) &&
+            !check->nodes[link->peer].node->failed)
+            check_add_concern(check, SEVERITY_BAD, NULL, "node %u has no route to %s", own,
+                              link->problem);
+        else if (link->route == DT__ROUTE__ROUTE_RELAY && own < peer)
             check_add_concern(
                 check, SEVERITY_SLOW, NULL,
-                "nodes %u and %u cannot meet, so node %u relays, and is billed for it",
-                from->node->machine.index, peer, check->nodes[link->relay].node->machine.index);
+                "nodes %u and %u cannot meet, so node %u relays, and is billed for it", own, peer,
+                check->nodes[link->relay].node->machine.index);
     }
 }
 
@@ -147,13 +178,11 @@ static bool is_an_effect(const Dt__CheckResult *all_reduce)
 /* Before a job, a failure that every node shares may be the check's own or beside the point. */
 static void judge_cuda(struct check *check, const struct node_check *node)
 {
-    bool works_somewhere = false, nccl_somewhere = false, cause_is_known = false;
+    bool works_somewhere = false, nccl_somewhere = false;
     for (const struct node_check *other = check->nodes; other < check->nodes + check->count;
          other++) {
         works_somewhere |= other->gpus && other->machine->n_gpus && !*other->gpus->problem;
         nccl_somewhere |= other->gpus && *other->gpus->nccl_library;
-        cause_is_known |=
-            other->all_reduce && *other->all_reduce->problem && !is_an_effect(other->all_reduce);
     }
     const Dt__CheckResult *gpus = node->gpus, *sum = node->all_reduce;
     if (gpus && *gpus->problem)
@@ -163,9 +192,23 @@ static void judge_cuda(struct check *check, const struct node_check *node)
                           node->node, "CUDA fails on %s", gpus->problem);
     else if (gpus && node->machine->n_gpus && !*gpus->nccl_library && nccl_somewhere)
         check_add_concern(check, SEVERITY_SLOW, node->node, "it has no NCCL, and others have");
-    if (sum && *sum->problem && !(cause_is_known && is_an_effect(sum)))
+    if (sum && *sum->problem && !is_an_effect(sum))
         check_add_concern(check, check->thorough || sum->wrong_sums ? SEVERITY_BAD : SEVERITY_SLOW,
                           node->node, "NCCL fails on %s", sum->problem);
+}
+
+static void judge_stalled_all_reduce(struct check *check)
+{
+    const char *effect = NULL;
+    for (const struct node_check *node = check->nodes; node < check->nodes + check->count; node++) {
+        if (node->all_reduce && *node->all_reduce->problem && !is_an_effect(node->all_reduce))
+            return;
+        if (node->all_reduce && *node->all_reduce->problem)
+            effect = node->all_reduce->problem;
+    }
+    if (effect)
+        check_add_concern(check, check->thorough ? SEVERITY_BAD : SEVERITY_SLOW, NULL,
+                          "NCCL fails, and no one node shows why: %s", effect);
 }
 
 void check_judge(struct check *check)
@@ -179,9 +222,10 @@ void check_judge(struct check *check)
             check_add_concern(check, SEVERITY_BAD, node->node, "%s", node->node->err.msg);
         if (node->machine)
             judge_machine(check, node->node, node->machine);
-        judge_links(check, node);
+        judge_links(check, (size_t)(node - check->nodes));
         judge_cuda(check, node);
     }
+    judge_stalled_all_reduce(check);
     if (check->count) {
         judge_rates(check, true);
         judge_rates(check, false);

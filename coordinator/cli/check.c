@@ -27,7 +27,8 @@ static int check_cluster(struct args *args, struct dt_err *err)
         return nodes_report(nodes, err);
 
     check.party = job_spec_for(pool, draft, answering);
-    check_run(&check, answering);
+    if (check_run(&check, answering, err) < 0)
+        return -1;
     check_judge(&check);
     struct estimate estimate = check_estimate(&check, parameters);
     (args->json ? check_print_json : check_print)(&check, args->params ? &estimate : NULL);

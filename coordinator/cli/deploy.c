@@ -74,7 +74,8 @@ static int check_first(struct args *args, const Dt__JobSpec *draft, struct nodes
     party->n_secrets = party->n_masked = 0;
     struct check check = {&args->pool, args->check && text_equal(args->check, "full"),
                           .party = party};
-    check_run(&check, nodes);
+    if (check_run(&check, nodes, err) < 0)
+        return -1;
     check_judge(&check);
     check_say_concerns(&check, stderr);
     if (check_passed(&check))
@@ -83,7 +84,8 @@ static int check_first(struct args *args, const Dt__JobSpec *draft, struct nodes
                    check.blocked && !check.mesh
                        ? "--mesh auto"
                        : "`dtrain destroy --node I` and rent another, or --check off to go on",
-                   "the check failed, so nothing was deployed");
+                   "the check failed, so nothing was deployed%s",
+                   args->replace ? ", and any earlier job has been stopped" : "");
 }
 
 struct launch {

@@ -158,6 +158,7 @@ static int confirm_node(struct node *node, void *context, struct dt_err *err)
         return -1;
     Dt__ResultsReceipt receipt = DT__RESULTS_RECEIPT__INIT;
     receipt.listed_at = haul_of(context, node)->summary->listed_at;
+    receipt.after_end = !node_has_active_job(node);
     return node_call(node, "ConfirmResults", &receipt, node->patience_ms, err) ? 0 : -1;
 }
 

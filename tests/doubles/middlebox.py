@@ -2,6 +2,7 @@
 
 import contextlib
 import socket
+import struct
 import threading
 
 
@@ -46,7 +47,6 @@ class Middlebox:
     def _copy(self, source, sink):
         seen = bytearray()
         self.streams.append(seen)
-        ending = socket.SHUT_RDWR
         with contextlib.suppress(OSError):
             while data := source.recv(65536):
                 start = len(seen)
@@ -54,6 +54,10 @@ class Middlebox:
                 if self._flip_at is not None and start <= self._flip_at < len(seen):
                     seen[self._flip_at] ^= 1
                 sink.sendall(seen[start:])
-            ending = socket.SHUT_WR
-        with contextlib.suppress(OSError):
-            sink.shutdown(ending)
+            sink.shutdown(socket.SHUT_WR)
+            return
+        # A broken connection stays broken, and wakes the other direction.
+        for end in (source, sink):
+            with contextlib.suppress(OSError):
+                end.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
+                end.shutdown(socket.SHUT_RDWR)

@@ -173,6 +173,28 @@ def test_a_workers_death_reaches_its_peer_at_once(nodes, encrypt):
     wait_for(lambda: "the other end has gone" in waiting.log.read_text())
 
 
+@BOTH_MODES
+def test_a_reset_gets_through_when_both_ways_are_full(nodes, encrypt):
+    logs = nodes.run("--mesh", "on", "--mesh-encrypt", encrypt, TALKER, "abandon")
+    assert "was told of the reset" in logs[0]
+
+
+def test_a_reset_never_looks_like_the_end_of_the_data(nodes):
+    outcomes = nodes.run("--mesh", "on", TALKER, "cut_short")[0]
+    assert outcomes.count("reset\n") + outcomes.count("whole\n") == 12
+
+
+@pytest.mark.parametrize("rank", [0, 1])
+def test_a_node_that_is_started_again_rejoins(nodes, rank):
+    command = ["--no-python", "sh", "-c", "echo up; [ $DTRAIN_ATTEMPT = 2 ] || sleep 1000"]
+    agents = [nodes.start(each, *command) for each in range(2)]
+    wait_for(lambda: all("up\n" in agent.log.read_text() for agent in agents))
+    agents[rank].kill()
+    agents[rank].wait()
+    agents[rank] = nodes.start(rank, *command)
+    assert [agent.wait(PATIENCE) for agent in agents] == [0, 0]
+
+
 @pytest.mark.static
 def test_the_shim_joins_the_users_own_preload_from_any_folder(dtrain, nodes):
     folder = dtrain.folder / "my files: new"
@@ -216,3 +238,4 @@ def test_three_containers_behind_nat_meet_as_nobody(dtrain, namespaces):
         assert "network: the mesh, encrypted, because" in texts[0]
         assert "node 1 cannot be dialled from here, so it calls back" in texts[2]
         assert "intact: True" in texts[2]
+        assert not any("refused connection" in text for text in texts)

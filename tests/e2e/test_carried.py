@@ -14,7 +14,7 @@ pytestmark = pytest.mark.static
 IMPORTS = """
     __errno_location __libc_start_main _exit calloc clock_gettime close connect dlerror dlopen dlsym
     dprintf dup3 fcntl free getenv getpeername getsockopt inet_pton memcpy recv recvmsg send
-    setsockopt snprintf socket strlen strtol strtoul syscall vsnprintf
+    setsockopt sleep snprintf socket strlen strtol strtoul syscall vsnprintf
 """
 
 DECLARATIONS = """

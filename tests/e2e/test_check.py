@@ -97,7 +97,7 @@ def test_a_bad_node_is_caught_before_a_job(dtrain, gpus):
 def test_it_names_the_bad_and_the_slow_and_prices_a_step(dtrain, vast, fake_libraries):
     prices = {"inet_up_cost": 0.01, "inet_down_cost": 0.02}
     vast.add_offer(dph_base=0.1, num_gpus=2, gpus=[{"pcie.link.width.current": 1}], **prices)
-    vast.add_offer(dph_base=0.2, gpus=[{"name": "NVIDIA GeForce RTX 3060"}], **prices)
+    vast.add_offer(dph_base=0.2, gpu_name="H100 SXM", gpus=[{"name": "NVIDIA A100-SXM4"}], **prices)
     vast.add_offer(dph_base=0.3, gpus=[{"remapped_rows.failure": "Yes"}], **prices)
     for offer in list(vast.offers):
         dtrain("rent", offer)
@@ -109,7 +109,7 @@ def test_it_names_the_bad_and_the_slow_and_prices_a_step(dtrain, vast, fake_libr
     bad = [finding for finding in findings(report, "bad") if "CUDA fails" not in finding[1]]
     assert bad == [
         (0, "it has 1 of the 2 GPUs that were rented"),
-        (1, "GPU 0 is NVIDIA GeForce RTX 3060, and was rented as RTX 4090"),
+        (1, "GPU 0 is NVIDIA A100-SXM4, and was rented as H100 SXM"),
         (2, "GPU 0 is unhealthy: bad memory could not be remapped"),
     ]
     warnings = findings(report, "warning")
@@ -119,6 +119,13 @@ def test_it_names_the_bad_and_the_slow_and_prices_a_step(dtrain, vast, fake_libr
     step = report["step"]
     assert step["bytes_per_node"] == 750e6 and step["dollars"] == pytest.approx(4 * 0.75 * 0.03)
     assert step["seconds"] == pytest.approx(750e6 / slowest["bytes_per_s"], rel=0.001)
+
+
+def test_a_node_that_is_cut_off_is_the_only_one_blamed(dtrain, vast):
+    instances = dtrain.rent_vast(vast, 3)
+    instances[2].router.configure(blocked=[instance.address for instance in instances[:2]])
+    refusal = dtrain.deploy_shell("true", code=1).stderr
+    assert re.findall(r"bad: (node \d)", refusal) == ["node 2"]
 
 
 @pytest.mark.parametrize("encrypt", ["on", "off"])

@@ -16,7 +16,8 @@ enum {
 
 #define FAULTS_END_MS SECONDS(90)
 
-static struct group_limits limits = {3, SECONDS(120), SECONDS(6), DT__MESH_MODE__MESH_UNASKED};
+static struct group_limits limits = {3, SECONDS(120), SECONDS(6),
+                                     .mesh = DT__MESH_MODE__MESH_UNASKED};
 
 struct node {
     bool up;

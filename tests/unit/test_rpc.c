@@ -65,7 +65,8 @@ static struct link *dial(enum role role, const uint8_t *key, const char *node_id
     static const struct stream_keys keys = {"node", find_key, NULL};
     static struct rpc_server *server;
     if (!server) {
-        server = rpc_server_new(&(struct rpc_service){methods, NULL, "node", "", ignore_refusal});
+        server =
+            rpc_server_new(&(struct rpc_service){methods, NULL, "node", "", ignore_refusal, NULL});
         wakeup_init(&released);
     }
     int ends[2];

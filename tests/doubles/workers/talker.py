@@ -1,5 +1,6 @@
 """Workers that use plain sockets. `talker.py SCENE` plays one of the functions below."""
 
+import contextlib
 import hashlib
 import os
 import socket
@@ -87,6 +88,46 @@ def crowd():
     print("heard", len(numbers))
     for connection in outgoing:
         read_all(connection)
+
+
+def abandon():
+    """Each side sends until it blocks and never reads. Then one closes, with input unread."""
+    connection = pair_up()
+    connection.settimeout(1)
+    try:
+        with contextlib.suppress(TimeoutError):
+            while True:
+                connection.sendall(MARKER * 1000)
+        connection.settimeout(None)
+        if RANK == 0:
+            connection.sendall(MARKER * 1_000_000)
+    except ConnectionError:
+        print("was told of the reset")
+
+
+def cut_short():
+    """A sender that closes with input unread loses its last data, which must not look whole."""
+    size = 20 << 20
+    server = socket.create_server(address_of(0)) if RANK == 0 else None
+    for _ in range(12):
+        data, control = (
+            server.accept()[0] if server else wait_until(lambda: try_dialling(address_of(0)))
+            for _ in range(2)
+        )
+        with data, control:
+            if not server:
+                control.recv(1)
+                data.sendall(bytes(size))
+                continue
+            data.settimeout(0.1)
+            with contextlib.suppress(TimeoutError):
+                data.sendall(bytes(size))
+            data.settimeout(None)
+            control.sendall(b"g")
+            try:
+                print("whole" if len(read_all(data)) == size else "silently cut")
+            except ConnectionError:
+                print("reset")
 
 
 def trespass():

@@ -1,0 +1,244 @@
+/* The checkpoints' life, and what the job and its callers ask of them. */
+#include "agent/checkpoint/internal.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "agent/checkpoint/naming.h"
+#include "common/env.h"
+#include "common/text.h"
+
+#define COMMIT_TIMEOUT_MS MINUTES(30)
+
+struct checkpoints *checkpoints_new(struct site *site, const Dt__JobSpec *spec, size_t position,
+                                    struct mesh *mesh, struct spool *spool,
+                                    struct checkpoint_hooks hooks)
+{
+    struct checkpoints *checkpoints = xcalloc(1, sizeof *checkpoints);
+    *checkpoints = (struct checkpoints){site,
+                                        spec,
+                                        spec->checkpoints,
+                                        position,
+                                        mesh,
+                                        spool,
+                                        hooks,
+                                        .holdings_stale = true,
+                                        .changed_at = clock_ms()};
+    checkpoints->folder =
+        path_join(&checkpoints->pool, site->workspace.path, spec->checkpoints->folder);
+    checkpoints->vault = path_join(&checkpoints->pool, site->state_folder, VAULT_FOLDER);
+    checkpoints->order = NEW_MESSAGE(&checkpoints->order_pool, checkpoint_order);
+    monitor_init(&checkpoints->lock);
+    if (position == 0)
+        checkpoints->registrar =
+            registrar_new(spec->n_members, spec->epoch->counter, spec->checkpoints);
+    record_take_over(checkpoints);
+    return checkpoints;
+}
+
+void checkpoints_close(struct checkpoints *checkpoints)
+{
+    HOLD(&checkpoints->lock);
+    checkpoints->closed = true;
+    checkpoints_wake(checkpoints);
+}
+
+void checkpoints_free(struct checkpoints *checkpoints)
+{
+    for (size_t i = 0; i < checkpoints->snapshot_count; i++)
+        pool_free(&checkpoints->snapshots[i].pool);
+    registrar_free(checkpoints->registrar);
+    pool_free(&checkpoints->base_pool);
+    pool_free(&checkpoints->order_pool);
+    pool_free(&checkpoints->holdings_pool);
+    pool_free(&checkpoints->pool);
+    monitor_destroy(&checkpoints->lock);
+    free(checkpoints);
+}
+
+void checkpoints_wake(struct checkpoints *checkpoints)
+{
+    checkpoints->changes++;
+    checkpoints->changed_at = clock_ms();
+    monitor_notify(&checkpoints->lock);
+}
+
+bool checkpoints_pause(struct checkpoints *checkpoints, uint64_t *seen, int64_t pause_ms)
+{
+    HOLD(&checkpoints->lock);
+    int64_t deadline = clock_after(pause_ms);
+    while (checkpoints->changes == *seen && monitor_wait(&checkpoints->lock, deadline)) {
+    }
+    *seen = checkpoints->changes;
+    return !checkpoints->closed;
+}
+
+void checkpoints_vault_changed(struct checkpoints *checkpoints)
+{
+    HOLD(&checkpoints->lock);
+    checkpoints->holdings_stale = checkpoints->wants_pruning = true;
+    checkpoints_wake(checkpoints);
+}
+
+static void count_copied(void *context, uint64_t bytes)
+{
+    struct checkpoints *checkpoints = context;
+    guard_count_checkpoint_bytes(checkpoints->site->guard, bytes);
+    HOLD(&checkpoints->lock);
+    checkpoints->active_at = clock_ms();
+}
+
+struct transfer_meter checkpoints_meter(struct checkpoints *checkpoints)
+{
+    return (struct transfer_meter){count_copied, checkpoints};
+}
+
+void checkpoints_follow(struct checkpoints *checkpoints, struct workers_state workers)
+{
+    HOLD(&checkpoints->lock);
+    const struct workers_state *known = &checkpoints->workers;
+    if (known->awaited != workers.awaited || known->busy != workers.busy ||
+        known->any_failed != workers.any_failed)
+        checkpoints_wake(checkpoints);
+    checkpoints->workers = workers;
+}
+
+static char *fill_in(struct pool *pool, const char *argument, const char *path)
+{
+    static const char macro[] = "{checkpoint}";
+    const char *at = strstr(argument, macro);
+    return at ? pool_printf(pool, "%.*s%s%s", (int)(at - argument), argument, path,
+                            fill_in(pool, at + strlen(macro), path))
+              : (char *)argument;
+}
+
+bool checkpoints_begin(struct checkpoints *checkpoints, uint32_t attempt, struct pool *pool,
+                       struct strings *env, struct strings *argv)
+{
+    HOLD(&checkpoints->lock);
+    if (checkpoints->restored_for != attempt)
+        return false;
+    checkpoints->attempt = attempt;
+    checkpoints->is_restoring = false;
+    checkpoints->wishes = 0;
+    checkpoints->order = NEW_MESSAGE(&checkpoints->order_pool, checkpoint_order);
+    if (checkpoints->registrar)
+        registrar_begin(checkpoints->registrar, attempt, checkpoints->base, clock_ms());
+    checkpoints_wake(checkpoints);
+
+    env_set(pool, env, "DTRAIN_CHECKPOINT_DIR", "%s", checkpoints->folder);
+    struct file_list files = manifest_files(checkpoints->base);
+    if (files.count == 0)
+        return true;
+    const char *entry = names_newest_entry(pool, &files);
+    const char *path = *entry ? path_join(pool, checkpoints->folder, entry) : checkpoints->folder;
+    env_set(pool, env, "DTRAIN_CHECKPOINT", "%s", path);
+    for (size_t i = 0; i < checkpoints->settings->n_resume_args; i++)
+        strings_add(pool, argv, fill_in(pool, checkpoints->settings->resume_args[i], path));
+    return true;
+}
+
+int checkpoints_commit(struct checkpoints *checkpoints, struct dt_err *err)
+{
+    HOLD(&checkpoints->lock);
+    uint32_t wish = ++checkpoints->wishes, attempt = checkpoints->attempt;
+    int64_t deadline = clock_after(COMMIT_TIMEOUT_MS);
+    checkpoints_wake(checkpoints);
+    while (checkpoints->order->wishes_met < wish) {
+        if (checkpoints->closed || checkpoints->attempt != attempt ||
+            checkpoints->workers.any_failed || !checkpoints->workers.busy)
+            return dt_fail(err, DT_ESTATE, NULL, "the attempt ended first");
+        if (!monitor_wait(&checkpoints->lock, deadline))
+            return dt_fail(err, DT_ETIMEOUT, NULL,
+                           "not within 30m: a file is still open, or a disk is too full");
+    }
+    return 0;
+}
+
+void checkpoints_hand_over(struct checkpoints *checkpoints, int64_t deadline)
+{
+    HOLD(&checkpoints->lock);
+    for (bool waiting = true; waiting; waiting = monitor_wait(&checkpoints->lock, deadline)) {
+        const Dt__CheckpointOrder *order = checkpoints->order;
+        if (order->restore_for &&
+            (order->held_elsewhere || !order->fetch || checkpoints->spec->n_members == 1))
+            return;
+    }
+}
+
+void checkpoints_describe(struct checkpoints *checkpoints, struct pool *pool, Dt__JobStatus *status)
+{
+    HOLD(&checkpoints->lock);
+    for (size_t i = checkpoints->holding_count; i-- > 0;) {
+        status->committed = version_copy(pool, checkpoints->holdings[i]->version);
+        if (holding_is_whole(checkpoints->holdings[i]))
+            status->held = status->committed;
+    }
+    status->checkpoint_bytes = checkpoints->newest_bytes;
+    if (checkpoints->registrar) {
+        status->at_rest = status->at_rest && registrar_is_at_rest(checkpoints->registrar);
+        status->awaits_version = registrar_awaits_version(checkpoints->registrar);
+    }
+}
+
+Dt__Version *checkpoints_restored(struct checkpoints *checkpoints, struct pool *pool)
+{
+    HOLD(&checkpoints->lock);
+    return checkpoints->base && checkpoints->base->n_files
+               ? version_copy(pool, checkpoints->base->version)
+               : NULL;
+}
+
+struct file_list checkpoints_restored_files(struct checkpoints *checkpoints, struct pool *pool)
+{
+    HOLD(&checkpoints->lock);
+    struct file_list files =
+        manifest_files(checkpoints->base ? message_copy(pool, checkpoints->base) : NULL);
+    for (size_t i = 0; i < files.count; i++)
+        files.files[i]->path = path_join(pool, checkpoints->settings->folder, files.files[i]->path);
+    return files;
+}
+
+int64_t checkpoints_active_at(struct checkpoints *checkpoints)
+{
+    HOLD(&checkpoints->lock);
+    return checkpoints->active_at;
+}
+
+static int lend(struct checkpoints *checkpoints, const struct rpc_request *request,
+                struct dt_err *err)
+{
+    const Dt__VersionStep *asked = rpc_expect(request->call, request->pool, err);
+    if (!asked)
+        return -1;
+    /* The lead sees to it that what members fetch is kept. */
+    bool is_owner = request->call->link->role == ROLE_OWNER;
+    monitor_lock(&checkpoints->lock);
+    if (is_owner)
+        version_set(&checkpoints->lent, asked->version);
+    monitor_unlock(&checkpoints->lock);
+    int result = vault_give(request->call, checkpoints->vault, asked->version,
+                            checkpoints_meter(checkpoints), err);
+    HOLD(&checkpoints->lock);
+    if (is_owner && version_compare(&checkpoints->lent, asked->version) == 0)
+        version_set(&checkpoints->lent, NULL);
+    return result;
+}
+
+int checkpoints_serve(struct checkpoints *checkpoints, const struct rpc_request *request,
+                      struct dt_err *err)
+{
+    if (text_equal(request->method, "ReadVersion"))
+        return lend(checkpoints, request, err);
+    if (text_equal(request->method, "Confer")) {
+        const Dt__CheckpointOrder *order =
+            confer_here(checkpoints, request->message, request->pool, err);
+        return order ? rpc_send(request->call, order, err) : -1;
+    }
+    pthread_mutex_lock(&checkpoints->site->taking_version);
+    int result = vault_take(request->call, checkpoints->vault, checkpoints->settings->awaited,
+                            checkpoints_meter(checkpoints), err);
+    pthread_mutex_unlock(&checkpoints->site->taking_version);
+    checkpoints_vault_changed(checkpoints);
+    return result;
+}

@@ -1,0 +1,54 @@
+/* A job's checkpoints on this node: noticing saves, agreeing on versions with the lead, copying
+ * them and restoring them. docs/checkpoints.md has the rules. Any thread may call these. */
+#pragma once
+
+#include "agent/mesh/mesh.h"
+#include "proto/manifest.h"
+
+struct checkpoints;
+
+/* Called with none of our locks held. */
+struct checkpoint_hooks {
+    void *context;
+    void (*committed)(void *context, const Dt__Manifest *manifest); /* on the lead */
+    void (*restored)(void *context, uint32_t attempt); /* on the lead: by every member */
+    void (*failed)(void *context, const char *why);    /* this node cannot take part */
+};
+
+/* `spec`, `mesh` and `spool` must outlive it. */
+struct checkpoints *checkpoints_new(struct site *site, const Dt__JobSpec *spec, size_t position,
+                                    struct mesh *mesh, struct spool *spool,
+                                    struct checkpoint_hooks hooks);
+/* Each needs a thread, and returns after checkpoints_close(). */
+void checkpoints_watch(struct checkpoints *checkpoints);
+void checkpoints_confer(struct checkpoints *checkpoints);
+void checkpoints_carry(struct checkpoints *checkpoints);
+void checkpoints_close(struct checkpoints *checkpoints);
+void checkpoints_free(struct checkpoints *checkpoints);
+
+struct workers_state {
+    uint32_t awaited; /* the attempt that this node waits for, or 0 */
+    bool busy;        /* workers still have processes */
+    bool any_failed;  /* by any exit but 0 */
+};
+
+void checkpoints_follow(struct checkpoints *checkpoints, struct workers_state workers);
+/* False unless the folder was restored for this attempt. Otherwise adds the variables, and the
+ * arguments for resuming. */
+bool checkpoints_begin(struct checkpoints *checkpoints, uint32_t attempt, struct pool *pool,
+                       struct strings *env, struct strings *argv);
+/* For a script that says its checkpoint is whole now. Returns once that is committed. */
+int checkpoints_commit(struct checkpoints *checkpoints, struct dt_err *err);
+/* Waits until the last save is committed and another node has it, or the deadline. */
+void checkpoints_hand_over(struct checkpoints *checkpoints, int64_t deadline);
+
+void checkpoints_describe(struct checkpoints *checkpoints, struct pool *pool,
+                          Dt__JobStatus *status);
+Dt__Version *checkpoints_restored(struct checkpoints *checkpoints, struct pool *pool); /* or NULL */
+/* The files that were put in the workspace by the last restoring, sorted. */
+struct file_list checkpoints_restored_files(struct checkpoints *checkpoints, struct pool *pool);
+int64_t checkpoints_active_at(struct checkpoints *checkpoints); /* the last save or copying */
+
+/* The Confer, ReadVersion and WriteVersion calls. */
+int checkpoints_serve(struct checkpoints *checkpoints, const struct rpc_request *request,
+                      struct dt_err *err);

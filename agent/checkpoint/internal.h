@@ -1,0 +1,100 @@
+/* Shared by the files of this folder. Nothing reads or writes contents while it holds the lock. */
+#pragma once
+
+#include "agent/checkpoint/checkpoints.h"
+#include "agent/checkpoint/registrar.h"
+#include "common/clock.h"
+#include "proto/vault_transfer.h"
+
+#define VAULT_FOLDER "checkpoints"
+
+enum {
+    KEPT_SNAPSHOTS = 4
+};
+
+struct snapshot {
+    struct pool pool;
+    uint32_t id, request;
+    int64_t since, until, quiet_ms;
+    bool final;
+    Dt__Found found;
+    uint64_t fingerprint;
+    struct file_list files; /* the whole folder, with hashes */
+};
+
+struct checkpoints {
+    /* Fixed. */
+    struct site *site;
+    const Dt__JobSpec *spec;
+    const Dt__CheckpointSettings *settings;
+    size_t position;
+    struct mesh *mesh;
+    struct spool *spool;
+    struct checkpoint_hooks hooks;
+    struct pool pool;
+    const char *folder, *vault;
+
+    struct monitor lock;
+    bool closed;
+    uint64_t changes; /* counts what the threads should wake for */
+    int64_t changed_at, active_at;
+    struct workers_state workers;
+
+    uint32_t attempt, snapshots_of; /* the latest begun here, and the one that is being watched */
+    struct snapshot
+        snapshots[KEPT_SNAPSHOTS]; /* oldest first; only the watching thread adds or drops */
+    size_t snapshot_count;
+    uint32_t idle_for, wishes;
+
+    struct pool base_pool;
+    Dt__Manifest *base; /* as it was restored, with this disk's stamps; or NULL */
+    uint32_t restored_for;
+    bool is_restoring; /* from its beginning until the attempt has begun */
+
+    struct pool order_pool;
+    Dt__CheckpointOrder *order;
+    struct pool holdings_pool;
+    Dt__Holding **holdings; /* newest first */
+    size_t holding_count;
+    uint64_t newest_bytes;
+    bool holdings_stale, wants_pruning;
+    Dt__Version known, fetching, lent; /* each unset while its sequence is 0 */
+
+    struct registrar *registrar; /* on the lead */
+};
+
+/* checkpoints.c */
+void checkpoints_wake(struct checkpoints *checkpoints); /* with the lock held */
+/* Waits for a change since `*seen`, or so long. False once closed. */
+bool checkpoints_pause(struct checkpoints *checkpoints, uint64_t *seen, int64_t pause_ms);
+void checkpoints_vault_changed(struct checkpoints *checkpoints);
+struct transfer_meter checkpoints_meter(struct checkpoints *checkpoints);
+
+/* record.c */
+void record_take_over(struct checkpoints *checkpoints);
+void record_save(const struct checkpoints *checkpoints, Dt__Found left, uint64_t fingerprint);
+Dt__Found record_compare(const struct checkpoints *checkpoints, uint64_t fingerprint,
+                         bool is_empty);
+
+/* scan.c */
+struct scan {
+    struct file_list files;  /* those that a version would have */
+    struct file_list drafts; /* being written under a temporary name, or links that lead outside */
+    uint64_t fingerprint;
+};
+
+int scan_folder(struct pool *pool, const char *folder, struct scan *scan, struct dt_err *err);
+/* One of the files that a process has open for writing, or NULL. */
+const char *scan_find_open(struct pool *pool, const char *folder, const struct scan *scan);
+
+/* snapshot.c. Copies aside what `known` does not have. DT_ESTATE if the folder has changed. */
+int snapshot_copy(const struct checkpoints *checkpoints, struct file_list known,
+                  struct snapshot *snapshot, struct dt_err *err);
+
+/* restore.c. `manifest` may be NULL. Gives its files this disk's stamps. */
+int restore_folder(struct checkpoints *checkpoints, Dt__Manifest *manifest, struct dt_err *err);
+
+/* confer.c */
+Dt__CheckpointOrder *confer_here(struct checkpoints *checkpoints,
+                                 const Dt__CheckpointReport *report, struct pool *pool,
+                                 struct dt_err *err);

@@ -1,0 +1,39 @@
+#include "agent/checkpoint/rhythm.h"
+
+#define SHORTEST_QUIET_MS 40
+
+enum {
+    BUSY_SETTLE_TIMES = 2,
+    LEAST_REPEATS = 2
+};
+
+void rhythm_note_change(struct rhythm *rhythm, int64_t now)
+{
+    int64_t pause_ms = now - rhythm->changed_at;
+    if (!rhythm->changed_at || pause_ms >= rhythm->settle_ms)
+        *rhythm = (struct rhythm){rhythm->settle_ms, .busy_since = now};
+    else
+        rhythm->longest_pause_ms = MAX(rhythm->longest_pause_ms, pause_ms);
+    rhythm->changed_at = now;
+}
+
+void rhythm_note_file(struct rhythm *rhythm, uint64_t shape)
+{
+    for (size_t i = 0; i < rhythm->shape_count; i++) {
+        if (rhythm->shapes[i] == shape) {
+            /* Forgetting the rest makes the other files of the same save no further repeats. */
+            rhythm->repeats++;
+            rhythm->shape_count = 0;
+        }
+    }
+    if (rhythm->shape_count < RHYTHM_SHAPES)
+        rhythm->shapes[rhythm->shape_count++] = shape;
+}
+
+int64_t rhythm_quiet_ms(const struct rhythm *rhythm)
+{
+    if (rhythm->repeats < LEAST_REPEATS ||
+        rhythm->changed_at - rhythm->busy_since < BUSY_SETTLE_TIMES * rhythm->settle_ms)
+        return rhythm->settle_ms;
+    return MIN(MAX(rhythm->longest_pause_ms / 2, SHORTEST_QUIET_MS), rhythm->settle_ms);
+}

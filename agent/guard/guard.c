@@ -1,0 +1,240 @@
+#include "agent/guard/guard.h"
+
+#include <math.h>
+#include <stdio.h>
+
+#include "agent/worker/crew.h"
+#include "common/clock.h"
+#include "common/env.h"
+#include "common/text.h"
+#include "common/thread.h"
+
+/* A program that the provider's set-up leaves here. It takes `stop` or `destroy`. */
+#define RELEASE_PROGRAM "release"
+#define RELEASE_TIMEOUT_MS SECONDS(60)
+#define RELEASE_AGAIN_MS SECONDS(20)
+#define LEASE_MS SECONDS(10)
+#define SAVE_EVERY_MS SECONDS(5)
+#define HOUR_MS 36e5
+
+struct guard {
+    const char *book_path, *record_path, *release_path;
+    struct pool pool;
+
+    struct monitor lock;
+    struct book book;
+    struct pool allowance_pool;
+    Dt__Allowance *allowance;
+    bool results_held, was_spent_at_boot;
+    int64_t ticked_at, saved_at, used_at, release_at;
+    double received, sent;
+    int uses;
+    uint64_t supervisor;
+    int64_t lease_until;
+};
+
+static Dt__Bill *own_bill(struct guard *guard)
+{
+    return guard->allowance ? book_bill(&guard->book, guard->allowance->machine) : NULL;
+}
+
+static void save(struct guard *guard)
+{
+    struct dt_err ignored; /* on a full disk it goes on counting in memory */
+    Dt__StoredGuard record = DT__STORED_GUARD__INIT;
+    record.allowance = guard->allowance;
+    record.saved_at_ms = clock_wall_ms();
+    record.results_held = guard->results_held;
+    book_save(&guard->book, guard->book_path, &ignored);
+    message_save(guard->record_path, &record, SURVIVES_CRASH, &ignored);
+    guard->saved_at = clock_ms();
+}
+
+struct guard *guard_new(const char *state_folder)
+{
+    struct guard *guard = xcalloc(1, sizeof *guard);
+    guard->book_path = path_join(&guard->pool, state_folder, "book");
+    guard->record_path = path_join(&guard->pool, state_folder, "guard");
+    guard->release_path = path_join(&guard->pool, state_folder, RELEASE_PROGRAM);
+    guard->ticked_at = guard->used_at = clock_ms();
+    monitor_init(&guard->lock);
+    book_open(&guard->book, guard->book_path, NULL);
+    const Dt__StoredGuard *record =
+        message_load(&guard->allowance_pool, &dt__stored_guard__descriptor, guard->record_path,
+                     &(struct dt_err){0});
+    if (!record)
+        return guard;
+    guard->allowance = record->allowance;
+    guard->results_held = record->results_held;
+    /* While the machine was stopped, its disk was billed and the time limit drew nearer. */
+    int64_t gap_ms = MAX(clock_wall_ms() - record->saved_at_ms, 0);
+    guard->book.pages->elapsed_ms += gap_ms;
+    Dt__Bill *bill = own_bill(guard);
+    if (bill) {
+        bill->disk += guard->allowance->disk_price * (double)gap_ms / HOUR_MS;
+        guard->was_spent_at_boot =
+            bill_total(bill) >= guard->allowance->limit - guard->allowance->reserve;
+    }
+    return guard;
+}
+
+const char *job_run_id(const Dt__JobSpec *spec)
+{
+    return spec->policy ? spec->policy->run_id : spec->id;
+}
+
+void guard_begin(struct guard *guard, const Dt__JobSpec *spec, bool is_new)
+{
+    HOLD(&guard->lock);
+    if (!text_equal(guard->book.pages->run_id, job_run_id(spec))) {
+        book_close(&guard->book);
+        book_open(&guard->book, guard->book_path, job_run_id(spec));
+        guard->allowance = NULL;
+        guard->was_spent_at_boot = false;
+    }
+    guard->results_held = guard->results_held && !is_new;
+    guard->used_at = clock_ms();
+}
+
+void guard_note(struct guard *guard, Dt__EventKind kind, const Dt__Event *details, const char *text)
+{
+    HOLD(&guard->lock);
+    Dt__Event *event = book_note(&guard->book, kind, text);
+    event->trained_ms = details ? details->trained_ms : 0;
+    event->earlier_ms = details ? details->earlier_ms : 0;
+    guard->saved_at = 0;
+}
+
+void guard_count_checkpoint_bytes(struct guard *guard, uint64_t bytes)
+{
+    HOLD(&guard->lock);
+    if (own_bill(guard))
+        own_bill(guard)->checkpoint_bytes += (double)bytes;
+}
+
+void guard_count_use(struct guard *guard, int change)
+{
+    HOLD(&guard->lock);
+    guard->uses += change;
+    guard->used_at = clock_ms();
+}
+
+void guard_set_results_held(struct guard *guard, bool held)
+{
+    HOLD(&guard->lock);
+    bool changes = guard->results_held != held;
+    guard->results_held = held;
+    if (changes)
+        save(guard);
+}
+
+static void take_steering(struct guard *guard, const Dt__Steering *steering)
+{
+    if (steering->supervisor &&
+        (guard->supervisor == steering->supervisor || !clock_left(guard->lease_until))) {
+        guard->supervisor = steering->supervisor;
+        guard->lease_until = steering->resign ? 0 : clock_after(LEASE_MS);
+    }
+    if (steering->supervisor)
+        guard->used_at = clock_ms();
+    book_merge(&guard->book, steering->book);
+    if (!steering->allowance || !*steering->allowance->machine)
+        return;
+    bool is_first = !guard->allowance;
+    pool_free(&guard->allowance_pool);
+    guard->allowance = message_copy(&guard->allowance_pool, steering->allowance);
+    if (bill_total(own_bill(guard)) < guard->allowance->limit - guard->allowance->reserve)
+        guard->was_spent_at_boot = false;
+    if (is_first)
+        save(guard);
+}
+
+void guard_steer(struct guard *guard, const Dt__Steering *steering, Dt__Standing *standing,
+                 struct pool *pool)
+{
+    HOLD(&guard->lock);
+    bool same_run = text_equal(steering->run_id, guard->book.pages->run_id);
+    if (same_run)
+        take_steering(guard, steering);
+    standing->has_lease =
+        same_run && steering->supervisor && guard->supervisor == steering->supervisor;
+    standing->book = book_extract(&guard->book, same_run ? steering->events_known : 0, pool);
+    standing->event_count = (uint32_t)guard->book.pages->n_events;
+    standing->can_release = file_exists(guard->release_path);
+}
+
+static void accrue(struct guard *guard, const Dt__Traffic *traffic, bool is_over)
+{
+    int64_t passed_ms = clock_ms() - guard->ticked_at;
+    double received = fmax(traffic->received_bytes - guard->received, 0);
+    double sent = fmax(traffic->sent_bytes - guard->sent, 0);
+    guard->ticked_at += passed_ms;
+    guard->received += received;
+    guard->sent += sent;
+    guard->book.pages->elapsed_ms += is_over ? 0 : passed_ms;
+    Dt__Bill *bill = own_bill(guard);
+    if (!bill)
+        return;
+    const Dt__Allowance *prices = guard->allowance;
+    bill->running_ms += passed_ms;
+    bill->rent += prices->rent_price * (double)passed_ms / HOUR_MS;
+    bill->disk += prices->disk_price * (double)passed_ms / HOUR_MS;
+    bill->traffic += (received * prices->price_per_gb_in + sent * prices->price_per_gb_out) / 1e9;
+}
+
+static enum remedy judge(struct guard *guard, const struct job_condition *job,
+                         const Dt__Traffic *traffic, const char **why)
+{
+    AUTO(pool_free) struct pool pool = {0};
+    HOLD(&guard->lock);
+    accrue(guard, traffic, job->over);
+    struct circumstances now = {
+        .spent = own_bill(guard) ? bill_total(own_bill(guard)) : 0,
+        .elapsed_ms = guard->book.pages->elapsed_ms,
+        .over = job->over,
+        .failed = job->failed,
+        .quiet_ms = guard->uses ? 0 : clock_ms() - MAX(guard->used_at, job->active_at),
+        .was_spent_at_boot = guard->was_spent_at_boot,
+        .holds_nothing = !job->has_run || (job->over && guard->results_held),
+    };
+    enum remedy remedy = allowance_judge(job->policy, guard->allowance, &now, why);
+    if (remedy > STOP_JOB && (!file_exists(guard->release_path) || clock_left(guard->release_at))) {
+        bool out_of_time =
+            job->policy->time_limit_ms && now.elapsed_ms >= job->policy->time_limit_ms;
+        remedy = !job->over && out_of_time ? STOP_JOB : CARRY_ON;
+    }
+    if (remedy > STOP_JOB && !guard->release_at)
+        book_note(&guard->book, DT__EVENT_KIND__EVENT_RELEASED,
+                  pool_printf(&pool, "machine %s %s itself: %s",
+                              guard->allowance ? guard->allowance->machine : "",
+                              remedy == STOP_MACHINE ? "stopped" : "destroyed", *why));
+    if (remedy > STOP_JOB)
+        guard->release_at = clock_after(RELEASE_AGAIN_MS);
+    bool is_counting = guard->allowance || (job->policy && !job->over);
+    if (remedy > STOP_JOB || !guard->saved_at ||
+        (is_counting && clock_ms() - guard->saved_at >= SAVE_EVERY_MS))
+        save(guard);
+    return remedy;
+}
+
+static void release(const struct guard *guard, enum remedy remedy)
+{
+    AUTO(pool_free) struct pool pool = {0};
+    AUTO(buf_free) struct buf output = {0};
+    struct process_spec spec = {.env = env_own_list(&pool), .folder = "/"};
+    struct ending ending;
+    STRINGS_ADD(&pool, &spec.argv, "/bin/sh", guard->release_path,
+                remedy == STOP_MACHINE ? "stop" : "destroy");
+    if (!crew_capture(&spec, RELEASE_TIMEOUT_MS, &output, &ending) || ending_exit_code(ending))
+        fprintf(stderr, "dtrain-agent: cannot end this machine's billing: %.400s\n",
+                buf_text(&output));
+}
+
+enum remedy guard_tick(struct guard *guard, const struct job_condition *job,
+                       const Dt__Traffic *traffic, const char **why)
+{
+    enum remedy remedy = judge(guard, job, traffic, why);
+    if (remedy > STOP_JOB)
+        release(guard, remedy);
+    return remedy;
+}

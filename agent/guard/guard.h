@@ -1,0 +1,36 @@
+/* The node's own watch on time and money, which needs no coordinator; and its copy of the book.
+ * Lasts as long as the agent. Any thread may call these. */
+#pragma once
+
+#include "proto/allowance.h"
+#include "proto/book.h"
+
+struct guard;
+
+struct guard *guard_new(const char *state_folder);
+/* A job has come or been taken up. The book starts afresh if it is of another run. */
+void guard_begin(struct guard *guard, const Dt__JobSpec *spec, bool is_new);
+const char *job_run_id(const Dt__JobSpec *spec);
+
+/* `details` may be NULL; its durations are copied. */
+void guard_note(struct guard *guard, Dt__EventKind kind, const Dt__Event *details,
+                const char *text);
+void guard_count_checkpoint_bytes(struct guard *guard, uint64_t bytes);
+/* The owner has begun (1) or ended (-1) a call that uses the node. */
+void guard_count_use(struct guard *guard, int change);
+void guard_set_results_held(struct guard *guard, bool held);
+
+/* The book's and the lease's part of the Steer call. */
+void guard_steer(struct guard *guard, const Dt__Steering *steering, Dt__Standing *standing,
+                 struct pool *pool);
+
+struct job_condition {
+    const Dt__Policy *policy;
+    bool over, failed, has_run;
+    int64_t active_at;
+};
+
+/* Call every second or so, with the node's traffic since the agent started. Brings the bill up to
+ * date. With STOP_JOB, sets `why`; the machine it stops or destroys itself. */
+enum remedy guard_tick(struct guard *guard, const struct job_condition *job,
+                       const Dt__Traffic *traffic, const char **why);

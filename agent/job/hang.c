@@ -1,0 +1,75 @@
+/* Whether this node's workers still do anything, and what can be learnt of them once none do. */
+#define _GNU_SOURCE
+#include "agent/job/internal.h"
+
+#include <signal.h>
+#include <sys/resource.h>
+
+#include "agent/worker/activity.h"
+
+#define LONGEST_SAMPLE_MS SECONDS(20)
+
+enum {
+    SAMPLES_PER_TIMEOUT = 4
+};
+
+/* Of the workers that are running. With the lock held. */
+static size_t list_pids(const struct job *job, pid_t pids[JOB_WORKER_LIMIT])
+{
+    size_t count = 0;
+    for (size_t i = 0; i < job->worker_count; i++)
+        if (job->workers[i].pid > 0 && job->workers[i].exit_code < 0)
+            pids[count++] = job->workers[i].pid;
+    return count;
+}
+
+int64_t job_worked_at(const struct job *job)
+{
+    int64_t at =
+        MAX(job->worked_at, job->checkpoints ? checkpoints_active_at(job->checkpoints) : 0);
+    for (size_t i = 0; i < job->worker_count; i++)
+        at = MAX(at, job->workers[i].output_at);
+    return at;
+}
+
+/* While there is output, nothing else need be measured. */
+void job_watch_for_work(struct job *job)
+{
+    int64_t pause_ms = MIN(job->spec->hang_timeout_ms / SAMPLES_PER_TIMEOUT, LONGEST_SAMPLE_MS);
+    struct activity before = {0};
+    while (!wakeup_wait(&job->closed_wakeup, clock_after(pause_ms))) {
+        AUTO(pool_free) struct pool pool = {0};
+        pid_t pids[JOB_WORKER_LIMIT];
+        monitor_lock(&job->lock);
+        size_t count = clock_ms() - job_worked_at(job) < pause_ms / 2 ? 0 : list_pids(job, pids);
+        monitor_unlock(&job->lock);
+        if (count == 0) {
+            before.at = 0;
+            continue;
+        }
+        struct site_view view =
+            site_view(job->site, &pool, job->spec, pause_ms / 2, clock_after(pause_ms));
+        struct activity after = activity_sample(pids, count, &view.gpus);
+        HOLD(&job->lock);
+        if (before.at && activity_shows_work(&before, &after))
+            job->worked_at = clock_ms();
+        before = after;
+    }
+}
+
+void job_examine_hung_workers(struct job *job)
+{
+    AUTO(pool_free) struct pool pool = {0};
+    for (size_t i = 0; i < job->worker_count; i++) {
+        const struct worker_state *worker = &job->workers[i];
+        if (worker->pid <= 0 || worker->exit_code >= 0)
+            continue;
+        spool_note(job->spool, "rank %u is %s; its last line: %s", worker->rank,
+                   activity_describe(&pool, worker->pid),
+                   *worker->last_line ? worker->last_line : "none");
+        /* Python's fault handler then prints every thread's stack. A core could fill the disk. */
+        prlimit(worker->pid, RLIMIT_CORE, &(struct rlimit){0, 0}, NULL);
+        kill(worker->pid, SIGABRT);
+        kill(worker->pid, SIGCONT);
+    }
+}

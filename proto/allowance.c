@@ -1,0 +1,43 @@
+#include "proto/allowance.h"
+
+#include "common/clock.h"
+
+#define LONGEST_LINGER_MS MINUTES(2)
+#define STOPPING_MS SECONDS(4) /* to notice, and for the provider to act */
+
+int64_t allowance_linger_ms(const Dt__Policy *policy)
+{
+    return MIN(policy->idle_timeout_ms, LONGEST_LINGER_MS);
+}
+
+static const char *why_release(const Dt__Policy *policy, const Dt__Allowance *allowance,
+                               const struct circumstances *now)
+{
+    if (!policy->idle_timeout_ms)
+        return NULL;
+    if (allowance && allowance->limit > 0 && !now->was_spent_at_boot) {
+        double last_moments =
+            (allowance->rent_price + allowance->disk_price) * STOPPING_MS / MINUTES(60);
+        if (now->spent + last_moments >= allowance->limit)
+            return "its share of the budget is spent";
+    }
+    int64_t linger_ms = MAX(allowance_linger_ms(policy), now->failed ? policy->keep_ms : 0);
+    if (now->over)
+        return now->quiet_ms >= linger_ms ? "the job is over" : NULL;
+    return now->quiet_ms >= policy->idle_timeout_ms ? "the job has stalled" : NULL;
+}
+
+enum remedy allowance_judge(const Dt__Policy *policy, const Dt__Allowance *allowance,
+                            const struct circumstances *now, const char **why)
+{
+    if (!policy)
+        return CARRY_ON;
+    bool out_of_money =
+        allowance && allowance->limit > 0 && now->spent >= allowance->limit - allowance->reserve;
+    bool out_of_time = policy->time_limit_ms && now->elapsed_ms >= policy->time_limit_ms;
+    if ((*why = why_release(policy, allowance, now)))
+        return now->holds_nothing && allowance && allowance->disposable ? DESTROY_MACHINE
+                                                                        : STOP_MACHINE;
+    *why = out_of_money ? "the budget is spent" : "the time limit is reached";
+    return !now->over && (out_of_money || out_of_time) ? STOP_JOB : CARRY_ON;
+}

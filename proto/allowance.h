@@ -1,0 +1,27 @@
+/* When a node ends its job or its own billing. No I/O, so that simulations can run it too. */
+#pragma once
+
+#include "proto/message.h"
+
+/* The node as it is now. */
+struct circumstances {
+    double spent;
+    int64_t elapsed_ms;
+    bool over, failed;      /* the job */
+    int64_t quiet_ms;       /* since workers ran, anything made progress, or the owner called */
+    bool was_spent_at_boot; /* so someone has started it on purpose, or it came back by itself */
+    bool holds_nothing;     /* that is not safe elsewhere */
+};
+
+enum remedy {
+    CARRY_ON,
+    STOP_JOB,
+    STOP_MACHINE,
+    DESTROY_MACHINE
+};
+
+/* Sets `why` unless it is to carry on. Either message may be NULL. */
+enum remedy allowance_judge(const Dt__Policy *policy, const Dt__Allowance *allowance,
+                            const struct circumstances *now, const char **why);
+/* How long a node whose job is over waits for its results to be fetched. */
+int64_t allowance_linger_ms(const Dt__Policy *policy);

@@ -1,0 +1,177 @@
+#include "proto/vault_transfer.h"
+
+#include <fcntl.h>
+#include <stdio.h>
+#include <unistd.h>
+
+#include "common/clock.h"
+#include "common/io.h"
+
+#define PIECE_BYTES (256 * KIB)
+#define PATIENCE_MS MINUTES(3) /* the taker may first have to hash what it has of a large file */
+#define FIRST_REPLY_MS SECONDS(15)
+
+static void tell(struct transfer_meter meter, uint64_t bytes)
+{
+    if (meter.advance)
+        meter.advance(meter.context, bytes);
+}
+
+static int give_file(struct rpc_call *call, const char *vault, const Dt__File *file,
+                     uint64_t offset, struct transfer_meter meter, struct dt_err *err)
+{
+    AUTO(pool_free) struct pool pool = {0};
+    AUTO(io_close) int fd = open(vault_content_path(&pool, vault, file), O_RDONLY | O_CLOEXEC);
+    Dt__VersionStep step = DT__VERSION_STEP__INIT;
+    step.data.data = pool_alloc(&pool, MIN(PIECE_BYTES, file->size));
+    while (offset < file->size) {
+        ssize_t got =
+            pread(fd, step.data.data, MIN(PIECE_BYTES, file->size - offset), (off_t)offset);
+        if (got <= 0)
+            return dt_fail(err, DT_ENOTFOUND, NULL, "its copy of %s has gone", file->path);
+        step.data.len = (size_t)got;
+        offset += step.data.len;
+        if (rpc_check(call, err) < 0 || rpc_send(call, &step, err) < 0)
+            return -1;
+        tell(meter, step.data.len);
+    }
+    return 0;
+}
+
+int vault_give(struct rpc_call *call, const char *vault, const Dt__Version *version,
+               struct transfer_meter meter, struct dt_err *err)
+{
+    AUTO(pool_free) struct pool pool = {0};
+    Dt__VersionStep offer = DT__VERSION_STEP__INIT;
+    if (!version)
+        return dt_fail(err, DT_EINVAL, NULL, "no version was named");
+    if (!(offer.manifest = vault_load_manifest(&pool, vault, version, err)))
+        return -1;
+    offer.holding = vault_holding(&pool, vault, offer.manifest);
+    call->patience_ms = PATIENCE_MS;
+    const Dt__VersionStep *asked =
+        rpc_send(call, &offer, err) < 0 ? NULL : rpc_expect(call, &pool, err);
+    for (size_t i = 0; asked && i < asked->n_wanted; i++) {
+        const Dt__WantedFile *wanted = asked->wanted[i];
+        if (wanted->index >= offer.manifest->n_files ||
+            (i && wanted->index <= asked->wanted[i - 1]->index))
+            return dt_fail(err, DT_EPROTO, NULL, "asked for a file that the version lacks");
+        if (give_file(call, vault, offer.manifest->files[wanted->index], wanted->offset, meter,
+                      err) < 0)
+            return -1;
+    }
+    return asked ? 0 : -1;
+}
+
+static char *partial_path(struct pool *pool, const char *vault, const Dt__File *file)
+{
+    return pool_printf(pool, "%s.partial", vault_content_path(pool, vault, file));
+}
+
+static int take_file(struct rpc_call *call, const char *vault, const Dt__File *file,
+                     uint64_t offset, struct transfer_meter meter, struct dt_err *err)
+{
+    AUTO(pool_free) struct pool pool = {0};
+    const char *partial = partial_path(&pool, vault, file);
+    AUTO(io_close) int fd = open(partial, O_RDWR | O_CREAT | O_CLOEXEC, 0600);
+    crypto_generichash_state hash;
+    uint64_t bytes;
+    if (fd < 0 || ftruncate(fd, (off_t)offset) < 0 || vault_pour(fd, -1, &hash, &bytes) < 0)
+        return dt_fail_errno(err, "cannot keep a copy of %s", file->path);
+    while (bytes < file->size) {
+        AUTO(pool_free) struct pool scratch = {0};
+        const Dt__VersionStep *step = rpc_expect(call, &scratch, err);
+        if (!step)
+            return -1;
+        if (step->data.len == 0 || step->data.len > file->size - bytes)
+            return dt_fail(err, DT_EPROTO, NULL, "%s is not of its listed size", file->path);
+        if (io_write_all(fd, step->data.data, step->data.len, NEVER) < 0)
+            return dt_fail_errno(err, "cannot keep a copy of %s", file->path);
+        crypto_generichash_update(&hash, step->data.data, step->data.len);
+        bytes += step->data.len;
+        tell(meter, step->data.len);
+    }
+    if (!vault_hash_matches(&hash, file)) {
+        unlink(partial);
+        return dt_fail(err, DT_EPROTO, NULL, "%s arrived damaged", file->path);
+    }
+    if (rename(partial, vault_content_path(&pool, vault, file)) < 0)
+        return dt_fail_errno(err, "cannot keep a copy of %s", file->path);
+    return 0;
+}
+
+/* Returns the bytes to come. Files with equal contents come once. */
+static uint64_t choose_wanted(struct pool *pool, const char *vault, const Dt__VersionStep *offer,
+                              Dt__VersionStep *asked)
+{
+    const Dt__Holding *own = vault_holding(pool, vault, offer->manifest);
+    struct file_list by_content = {0};
+    for (uint32_t i = 0; i < offer->manifest->n_files; i++) {
+        if (holding_has(own, i) || !holding_has(offer->holding, i))
+            continue;
+        Dt__File *entry = NEW_MESSAGE(pool, file);
+        entry->path = partial_path(pool, vault, offer->manifest->files[i]);
+        entry->stamp = i;
+        file_list_add(pool, &by_content, entry);
+    }
+    file_list_sort(&by_content);
+    uint64_t bytes = 0;
+    for (uint32_t i = 0; i < offer->manifest->n_files; i++) {
+        const Dt__File *file = offer->manifest->files[i];
+        const Dt__File *entry = file_list_find(&by_content, partial_path(pool, vault, file));
+        struct stat info;
+        if (!entry || entry->stamp != i)
+            continue;
+        Dt__WantedFile *wanted = NEW_MESSAGE(pool, wanted_file);
+        wanted->index = i;
+        wanted->offset =
+            stat(entry->path, &info) == 0 ? MIN((uint64_t)info.st_size, file->size) : 0;
+        bytes += file->size - wanted->offset;
+        POOL_APPEND(pool, asked->wanted, asked->n_wanted, wanted);
+    }
+    return bytes;
+}
+
+int vault_take(struct rpc_call *call, const char *vault, const Dt__Version *expected,
+               struct transfer_meter meter, struct dt_err *err)
+{
+    AUTO(pool_free) struct pool pool = {0};
+    call->patience_ms = FIRST_REPLY_MS;
+    const Dt__VersionStep *offer = rpc_expect(call, &pool, err);
+    if (!offer || manifest_check(offer->manifest, err) < 0)
+        return -1;
+    if (expected && version_compare(expected, offer->manifest->version) != 0)
+        return dt_fail(err, DT_EPROTO, NULL, "another version was sent");
+    Dt__VersionStep asked = DT__VERSION_STEP__INIT;
+    uint64_t bytes = choose_wanted(&pool, vault, offer, &asked);
+    if (vault_check_room(vault, bytes, bytes, err) < 0 ||
+        vault_save_manifest(vault, offer->manifest, err) < 0 || rpc_send(call, &asked, err) < 0)
+        return -1;
+    for (size_t i = 0; i < asked.n_wanted; i++)
+        if (take_file(call, vault, offer->manifest->files[asked.wanted[i]->index],
+                      asked.wanted[i]->offset, meter, err) < 0)
+            return -1;
+    return 0;
+}
+
+int vault_pull(struct link *link, const char *vault, const Dt__Version *version,
+               struct transfer_meter meter, struct dt_err *err)
+{
+    AUTO(rpc_call_free) struct rpc_call call = {0};
+    Dt__VersionStep request = DT__VERSION_STEP__INIT;
+    request.version = (Dt__Version *)version;
+    if (rpc_begin(&call, link, "ReadVersion", &request, NEVER, err) < 0 ||
+        vault_take(&call, vault, version, meter, err) < 0)
+        return -1;
+    return rpc_finish(&call, err);
+}
+
+int vault_push(struct link *link, const char *vault, const Dt__Version *version,
+               struct transfer_meter meter, struct dt_err *err)
+{
+    AUTO(rpc_call_free) struct rpc_call call = {0};
+    if (rpc_begin(&call, link, "WriteVersion", NULL, NEVER, err) < 0 ||
+        vault_give(&call, vault, version, meter, err) < 0)
+        return -1;
+    return rpc_finish(&call, err);
+}
