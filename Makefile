@@ -104,6 +104,7 @@ test:
 	scripts/install-tools
 	scripts/find-pytorch
 	scripts/find-nccl
+	scripts/find-transformers
 	$(MAKE) -s $(JOBS) test-programs
 	$(MAKE) -s check
 

@@ -179,6 +179,8 @@ static int handle_stop_job(const struct rpc_request *request, struct dt_err *err
 {
     const Dt__StopRequest *stop = request->message;
     AUTO(job_release) struct job *job = find_job(request->context, stop->job_id, err);
+    if (job && stop->for_successor)
+        job_await_successor(job);
     /* A second early, so that the reason reaches the caller before its own deadline does. */
     if (job &&
         job_stop(job, stop->grace_ms, stop->reason, request->call->deadline - SECONDS(1), err) < 0)
@@ -247,6 +249,11 @@ static int handle_list_results(const struct rpc_request *request, struct dt_err 
     Dt__ResultsSummary summary = DT__RESULTS_SUMMARY__INIT;
     if (results_list(&service->site.workspace, &query, request->pool, &list, &summary, err) < 0)
         return -1;
+    /* What the workers were writing when they were stopped may be torn. */
+    if (job && job_checkpoints(job) && asked->n_paths == 0 && !query.newest_checkpoint_is_whole &&
+        job_state_is_final(job_state(job)) &&
+        text_equal(job_spec(job)->members[0]->node_id, service->site.node_id))
+        checkpoints_list_committed(job_checkpoints(job), request->pool, &list);
     return file_list_send(request->call, &list, &summary, err);
 }
 

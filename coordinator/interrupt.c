@@ -1,6 +1,8 @@
 #include "coordinator/interrupt.h"
 
 #include <signal.h>
+#include <stdatomic.h>
+#include <string.h>
 #include <unistd.h>
 
 #include "common/clock.h"
@@ -8,19 +10,21 @@
 #include "common/thread.h"
 
 static struct wakeup interrupted = {-1, -1};
+static atomic_int last_signal;
+static const char *_Atomic notice;
 
 static void note_interrupt(int number)
 {
-    static const char text[] = "\ninterrupted: releasing what was rented. If you interrupt again, "
-                               "run `dtrain destroy`.\n";
-    (void)number;
+    last_signal = number;
     wakeup_raise(&interrupted);
-    io_write_all(STDERR_FILENO, text, sizeof text - 1, 0);
+    io_write_all(STDERR_FILENO, notice, strlen(notice), 0);
 }
 
-void interrupt_defer(void)
+void interrupt_defer(const char *text)
 {
-    wakeup_init(&interrupted);
+    if (interrupted.read_fd < 0)
+        wakeup_init(&interrupted);
+    notice = text;
     struct sigaction action = {.sa_handler = note_interrupt, .sa_flags = SA_RESETHAND | SA_RESTART};
     sigaction(SIGINT, &action, NULL);
     sigaction(SIGTERM, &action, NULL);
@@ -32,4 +36,14 @@ int interrupt_pause(int64_t pause_ms, struct dt_err *err)
     if (wakeup_wait(&interrupted, clock_after(pause_ms)))
         return dt_fail(err, DT_ECANCELLED, NULL, "interrupted");
     return 0;
+}
+
+int interrupt_take(void)
+{
+    int number = atomic_exchange(&last_signal, 0);
+    if (number) {
+        wakeup_clear(&interrupted);
+        interrupt_defer(notice);
+    }
+    return number;
 }

@@ -4,12 +4,16 @@
 #include "common/io.h"
 #include "common/text.h"
 #include "coordinator/cli/command.h"
+#include "coordinator/cli/job_file.h"
 #include "coordinator/ui/say.h"
 
+#define JOB_FILE "dtrain.yaml"
+
 static const struct command *const commands[] = {
-    &search_command, &rent_command,    &status_command, &deploy_command, &ps_command,
-    &logs_command,   &run_command,     &wait_command,   &stop_command,   &ssh_command,
-    &fetch_command,  &destroy_command, &check_command,  &doctor_command,
+    &launch_command, &supervise_command, &events_command, &cost_command,   &search_command,
+    &rent_command,   &status_command,    &check_command,  &deploy_command, &ps_command,
+    &logs_command,   &run_command,       &wait_command,   &stop_command,   &ssh_command,
+    &fetch_command,  &destroy_command,   &doctor_command,
 };
 
 static const struct option_spec common_flags[] = {
@@ -28,6 +32,8 @@ static void print_overview(FILE *out)
     for (size_t i = 0; i < COUNT_OF(commands); i++)
         fprintf(out, "  %-9s %s\n", commands[i]->name, commands[i]->summary);
     fputs("\nexample:\n"
+          "  dtrain launch -n 2 --spot --budget 5 --checkpoint-dir ckpt --script train.py\n\n"
+          "or step by step:\n"
           "  dtrain rent -n 2 --vram 8        # or: --provider local -n 2\n"
           "  dtrain deploy --script train.py -- --steps 200\n"
           "  dtrain logs -f\n"
@@ -36,13 +42,41 @@ static void print_overview(FILE *out)
           out);
 }
 
+/* The file's settings go first, and the command line is read again over them. */
+static int read_job_file(const struct option_spec *const *tables, char **argv, struct args *args,
+                         struct dt_err *err)
+{
+    const char *path = args->file ? args->file : JOB_FILE;
+    struct job_file file = {0};
+    if (!args->file && !file_exists(path))
+        return 0;
+    if (job_file_read(&args->pool, path, tables, &file, err) < 0)
+        return -1;
+    struct args fresh = args_defaults();
+    fresh.pool = args->pool;
+    fresh.program = args->program;
+    *args = fresh;
+    struct operands *operands = &args->operands;
+    if ((file.flags.count &&
+         options_parse(&args->pool, tables, file.flags.items, args, operands, err) < 0) ||
+        options_parse(&args->pool, tables, argv, args, operands, err) < 0)
+        return -1;
+    operands->words = operands->words.count ? operands->words : file.names;
+    operands->after_break = operands->after_break.count ? operands->after_break : file.args;
+    say("using the settings in %s", path);
+    return 0;
+}
+
 static int run(const struct command *command, char **argv, struct args *args, struct dt_err *err)
 {
-    static const struct option_spec none[] = {{0}};
-    const struct option_spec *tables[] = {
-        command->flags, command->more_flags ? command->more_flags : none, common_flags, NULL};
+    const struct option_spec *tables[FLAG_TABLES + 2] = {0};
+    size_t count = 0;
+    for (; count < FLAG_TABLES && command->flags[count]; count++)
+        tables[count] = command->flags[count];
+    tables[count] = common_flags;
     struct operands *operands = &args->operands;
-    if (options_parse(&args->pool, tables, argv, args, operands, err) < 0)
+    if (options_parse(&args->pool, tables, argv, args, operands, err) < 0 ||
+        (command->takes_file && !args->help && read_job_file(tables, argv, args, err) < 0))
         return -1;
     if (args->help) {
         printf("usage: dtrain %s [FLAGS]%s%s\n\n%s\n\n", command->name,
@@ -109,6 +143,7 @@ int main(int argc, char **argv)
     signal(SIGCHLD, SIG_DFL); /* if inherited as ignored, ssh could not be waited for */
     io_raise_descriptor_limit();
     struct args args = args_defaults();
+    args.program = argv[0];
     struct dt_err err = {.code = DT_EFAILED, .msg = "libsodium cannot start"};
     int result = argc < 1 || sodium_init() < 0 ? -1 : dispatch(argv + 1, &args, &err);
     if (result < 0)

@@ -27,3 +27,17 @@ size_t log_record_parse(const char *data, size_t size, struct log_record *record
         return 0;
     return LOG_HEADER_BYTES + record->size;
 }
+
+bool log_is_selected(const Dt__LogRequest *request, int32_t source)
+{
+    switch (request->selection) {
+    case DT__LOG_SELECTION__LOG_ONE_RANK:
+        return source >= 0 && (uint32_t)source == request->rank;
+    case DT__LOG_SELECTION__LOG_NO_WORKERS:
+        return source < 0;
+    case DT__LOG_SELECTION__LOG_NOTES:
+        return source == LOG_SOURCE_NOTE;
+    default:
+        return true;
+    }
+}

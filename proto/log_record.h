@@ -2,7 +2,7 @@
  * The header holds length (4), source (4), attempt (4) and time (8), each little-endian. */
 #pragma once
 
-#include "common/buf.h"
+#include "proto/message.h"
 
 enum {
     LOG_HEADER_BYTES = 20,
@@ -24,3 +24,4 @@ struct log_record {
 void log_record_add(struct buf *out, const struct log_record *record);
 /* Returns the bytes that the record at `data` takes up, or 0 if it is cut short or damaged. */
 size_t log_record_parse(const char *data, size_t size, struct log_record *record);
+bool log_is_selected(const Dt__LogRequest *request, int32_t source);

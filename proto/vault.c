@@ -265,3 +265,13 @@ int vault_extract(const char *vault, const Dt__File *file, const char *folder, s
         unlink(draft);
     return result;
 }
+
+int vault_export(const char *vault, const char *folder, struct dt_err *err)
+{
+    AUTO(pool_free) struct pool pool = {0};
+    struct file_list files = manifest_files(vault_newest_whole(&pool, vault));
+    for (size_t i = 0; i < files.count; i++)
+        if (vault_extract(vault, files.files[i], folder, err) < 0)
+            return -1;
+    return 0;
+}

@@ -38,6 +38,8 @@ int vault_add(struct pool *pool, const char *vault, int fd, Dt__File *file, stru
 /* Writes a file or link of a manifest below `folder`. Damaged contents are dropped: DT_ENOTFOUND.
  */
 int vault_extract(const char *vault, const Dt__File *file, const char *folder, struct dt_err *err);
+/* Writes the newest whole version into `folder`. */
+int vault_export(const char *vault, const char *folder, struct dt_err *err);
 
 char *vault_content_path(struct pool *pool, const char *vault, const Dt__File *file);
 /* Hashes all that `from` holds, and copies it to `to` unless that is negative. */

@@ -4,9 +4,9 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "agent/checkpoint/naming.h"
 #include "common/env.h"
 #include "common/text.h"
+#include "proto/checkpoint_names.h"
 
 #define COMMIT_TIMEOUT_MS MINUTES(30)
 
@@ -197,6 +197,28 @@ struct file_list checkpoints_restored_files(struct checkpoints *checkpoints, str
     for (size_t i = 0; i < files.count; i++)
         files.files[i]->path = path_join(pool, checkpoints->settings->folder, files.files[i]->path);
     return files;
+}
+
+void checkpoints_list_committed(struct checkpoints *checkpoints, struct pool *pool,
+                                struct file_list *list)
+{
+    struct file_list files = manifest_files(vault_newest_whole(pool, checkpoints->vault));
+    struct scan scan;
+    bool same = scan_folder(pool, checkpoints->folder, &scan, &(struct dt_err){0}) == 0 &&
+                scan.files.count == files.count;
+    for (size_t i = 0; same && i < files.count; i++)
+        same = text_equal(scan.files.files[i]->path, files.files[i]->path) &&
+               scan.files.files[i]->size == files.files[i]->size &&
+               (files.files[i]->kind == DT__FILE_KIND__FILE_LINK ||
+                scan.files.files[i]->modified_ns == files.files[i]->modified_ns);
+    for (size_t i = 0; !same && i < files.count; i++) {
+        Dt__File *file = files.files[i];
+        file->origin = file->hash.len ? vault_content_path(pool, checkpoints->vault, file) : "";
+        file->path = pool_printf(pool, "%s" COMMITTED_SUFFIX "/%s", checkpoints->settings->folder,
+                                 file->path);
+        file_list_add(pool, list, file);
+    }
+    file_list_sort(list);
 }
 
 int64_t checkpoints_active_at(struct checkpoints *checkpoints)

@@ -47,6 +47,10 @@ void checkpoints_describe(struct checkpoints *checkpoints, struct pool *pool,
 Dt__Version *checkpoints_restored(struct checkpoints *checkpoints, struct pool *pool); /* or NULL */
 /* The files that were put in the workspace by the last restoring, sorted. */
 struct file_list checkpoints_restored_files(struct checkpoints *checkpoints, struct pool *pool);
+/* If the folder is not as in the newest version that is whole here, adds that version's files, as
+ * they lie in the vault, under the folder's name with COMMITTED_SUFFIX. */
+void checkpoints_list_committed(struct checkpoints *checkpoints, struct pool *pool,
+                                struct file_list *list);
 int64_t checkpoints_active_at(struct checkpoints *checkpoints); /* the last save or copying */
 
 /* The Confer, ReadVersion and WriteVersion calls. */

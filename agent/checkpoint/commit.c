@@ -4,8 +4,8 @@
  * member sends its changes, which shows that it still has them, and their union is committed. */
 #include "agent/checkpoint/seats.h"
 
-#include "agent/checkpoint/naming.h"
 #include "common/clock.h"
+#include "proto/checkpoint_names.h"
 
 static int64_t moment(const struct vault_seat *seat, int64_t age_ms)
 {

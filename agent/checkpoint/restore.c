@@ -7,8 +7,8 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "agent/checkpoint/naming.h"
 #include "common/text.h"
+#include "proto/checkpoint_names.h"
 #include "proto/file_receive.h"
 
 struct restoring {

@@ -7,8 +7,8 @@
 #include <fcntl.h>
 #include <unistd.h>
 
-#include "agent/checkpoint/naming.h"
 #include "common/io.h"
+#include "proto/checkpoint_names.h"
 #include "proto/file_receive.h"
 
 static int choose(void *context, const char *path, const struct stat *info, struct dt_err *err)

@@ -3,9 +3,9 @@
 
 #include <string.h>
 
-#include "agent/checkpoint/naming.h"
 #include "agent/checkpoint/rhythm.h"
 #include "common/text.h"
+#include "proto/checkpoint_names.h"
 
 #define BUSY_SCAN_MS 20
 #define IDLE_SCAN_MS 250

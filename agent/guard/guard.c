@@ -11,6 +11,8 @@
 
 /* A program that the provider's set-up leaves here. It takes `stop` or `destroy`. */
 #define RELEASE_PROGRAM "release"
+/* Made whenever the owner calls, for a timer that the same set-up may have left running. */
+#define VISITED_FILE "visited"
 #define RELEASE_TIMEOUT_MS SECONDS(60)
 #define RELEASE_AGAIN_MS SECONDS(20)
 #define LEASE_MS SECONDS(10)
@@ -18,7 +20,7 @@
 #define HOUR_MS 36e5
 
 struct guard {
-    const char *book_path, *record_path, *release_path;
+    const char *book_path, *record_path, *release_path, *visited_path;
     struct pool pool;
 
     struct monitor lock;
@@ -56,6 +58,7 @@ struct guard *guard_new(const char *state_folder)
     guard->book_path = path_join(&guard->pool, state_folder, "book");
     guard->record_path = path_join(&guard->pool, state_folder, "guard");
     guard->release_path = path_join(&guard->pool, state_folder, RELEASE_PROGRAM);
+    guard->visited_path = path_join(&guard->pool, state_folder, VISITED_FILE);
     guard->ticked_at = guard->used_at = clock_ms();
     monitor_init(&guard->lock);
     book_open(&guard->book, guard->book_path, NULL);
@@ -112,11 +115,18 @@ void guard_count_checkpoint_bytes(struct guard *guard, uint64_t bytes)
         own_bill(guard)->checkpoint_bytes += (double)bytes;
 }
 
+static void note_visit(struct guard *guard)
+{
+    guard->used_at = clock_ms();
+    if (file_exists(guard->release_path) && !file_exists(guard->visited_path))
+        file_replace(guard->visited_path, "", 0, 0600, SURVIVES_CRASH, &(struct dt_err){0});
+}
+
 void guard_count_use(struct guard *guard, int change)
 {
     HOLD(&guard->lock);
     guard->uses += change;
-    guard->used_at = clock_ms();
+    note_visit(guard);
 }
 
 void guard_set_results_held(struct guard *guard, bool held)
@@ -135,8 +145,6 @@ static void take_steering(struct guard *guard, const Dt__Steering *steering)
         guard->supervisor = steering->supervisor;
         guard->lease_until = steering->resign ? 0 : clock_after(LEASE_MS);
     }
-    if (steering->supervisor)
-        guard->used_at = clock_ms();
     book_merge(&guard->book, steering->book);
     if (!steering->allowance || !*steering->allowance->machine)
         return;
@@ -154,6 +162,8 @@ void guard_steer(struct guard *guard, const Dt__Steering *steering, Dt__Standing
 {
     HOLD(&guard->lock);
     bool same_run = text_equal(steering->run_id, guard->book.pages->run_id);
+    if (steering->supervisor)
+        note_visit(guard);
     if (same_run)
         take_steering(guard, steering);
     standing->has_lease =

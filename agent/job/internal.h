@@ -41,7 +41,7 @@ struct job {
 
     struct monitor lock;
     int references;
-    bool closed, has_heard_lead;
+    bool closed, has_heard_lead, awaits_successor;
     struct member member;
     struct address master_address;
     uint32_t master_port;

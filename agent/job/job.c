@@ -270,6 +270,12 @@ int job_stop(struct job *job, int64_t grace_ms, const char *reason, int64_t dead
     return 0;
 }
 
+void job_await_successor(struct job *job)
+{
+    HOLD(&job->lock);
+    job->awaits_successor = true;
+}
+
 void job_hold_back(struct job *job, const char *reason)
 {
     HOLD(&job->lock);

@@ -29,6 +29,7 @@ Dt__JobStatus *job_status(struct job *job, struct pool *pool);
  * `reason` may be empty. */
 int job_stop(struct job *job, int64_t grace_ms, const char *reason, int64_t deadline,
              struct dt_err *err);
+void job_await_successor(struct job *job); /* tells a supervisor to keep the machines */
 /* On the lead: stops the workers and keeps the barrier shut for a while, or with "" no longer. */
 void job_hold_back(struct job *job, const char *reason);
 /* This machine is about to go: has every worker stopped, and waits for their last checkpoint to

@@ -53,6 +53,10 @@ static void describe_standing(const struct job *job, struct pool *pool, Dt__JobS
     const struct member *member = &job->member;
     int64_t now = clock_ms();
     status->run_id = pool_string(pool, job_run_id(job->spec));
+    for (size_t i = 0; i < job->spec->n_members; i++)
+        POOL_APPEND(pool, status->member_machines, status->n_member_machines,
+                    pool_string(pool, job->spec->members[i]->machine));
+    status->awaits_successor = job->awaits_successor;
     status->standby = job->spec->standby;
     status->prepared = member->report.prepared;
     status->leaving = member->report.leaving;

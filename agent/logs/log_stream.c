@@ -8,20 +8,6 @@
 /* A message costs far more than a line, so a follower that has caught up lets a few gather. */
 #define GATHER_MS 5
 
-static bool is_selected(const Dt__LogRequest *request, int32_t source)
-{
-    switch (request->selection) {
-    case DT__LOG_SELECTION__LOG_ONE_RANK:
-        return source >= 0 && (uint32_t)source == request->rank;
-    case DT__LOG_SELECTION__LOG_NO_WORKERS:
-        return source < 0;
-    case DT__LOG_SELECTION__LOG_NOTES:
-        return source == LOG_SOURCE_NOTE;
-    default:
-        return true;
-    }
-}
-
 /* Drops the other records in place. Returns how many line ends the workers wrote in the rest, if
  * `count_lines`. */
 static uint64_t keep_selected(const Dt__LogRequest *request, struct buf *records, bool count_lines)
@@ -31,7 +17,7 @@ static uint64_t keep_selected(const Dt__LogRequest *request, struct buf *records
     struct log_record record;
     for (size_t at = 0, length; at < records->len; at += length) {
         length = log_record_parse(records->data + at, records->len - at, &record);
-        if (!is_selected(request, record.source))
+        if (!log_is_selected(request, record.source))
             continue;
         for (size_t i = 0; count_lines && record.source >= 0 && i < record.size; i++)
             lines += record.data[i] == '\n';

@@ -5,11 +5,11 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "agent/checkpoint/naming.h"
 #include "agent/workspace/code.h"
 #include "common/io.h"
 #include "common/text.h"
 #include "common/units.h"
+#include "proto/checkpoint_names.h"
 #include "proto/file_receive.h"
 
 enum {

@@ -163,7 +163,7 @@ static const char *why_gpus_cannot_be_tried(const struct check *check)
 {
     bool any = false;
     for (const struct node_check *node = check->nodes; node < check->nodes + check->count; node++) {
-        if (node_has_active_job(node->node))
+        if (node_has_active_job(node->node) && !node->node->status->job->standby)
             return "a job is using the GPUs";
         any = any || (node->machine && node->machine->n_gpus);
     }

@@ -49,6 +49,6 @@ const struct command check_command = {
     .operands = "",
     .summary = "test the nodes, their links and NCCL",
     .example = "dtrain check --params 124M",
-    .flags = flags,
+    .flags = {flags},
     .run = check_cluster,
 };

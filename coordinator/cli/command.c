@@ -3,9 +3,6 @@
 #include "common/clock.h"
 #include "common/text.h"
 
-#define GLANCE_MS SECONDS(8)
-#define GLANCE_MS_PER_NODE 50 /* handshakes share the laptop's cores */
-
 struct args args_defaults(void)
 {
     return (struct args){
@@ -14,7 +11,14 @@ struct args args_defaults(void)
         .grace_ms = -1,
         .nproc_per_node = -1,
         .max_restarts = 3,
-        .barrier_timeout_ms = MINUTES(30),
+        .barrier_timeout_ms = DEFAULT_BARRIER_TIMEOUT_MS,
+        .keep_checkpoints = -1,
+        .hang_timeout_ms = -1,
+        .idle_timeout_ms = -1,
+        .on_demand_after_ms = -1,
+        .keep_ms = -1,
+        .budget = -1,
+        .max_hours = -1,
         .node_timeout_ms = SECONDS(30),
         .log_limit = 256 * MIB,
         .rank = -1,
@@ -59,14 +63,6 @@ int open_nodes_for_use(const struct args *args, enum effort effort, struct clust
     if (open_nodes_once_up(args, effort, cluster, nodes, err) < 0)
         return -1;
     return cluster_mark_used(cluster, *nodes, err);
-}
-
-void make_hurried(struct nodes nodes)
-{
-    for (size_t i = 0; i < nodes.count; i++) {
-        nodes.items[i]->hurried = true;
-        nodes.items[i]->patience_ms = GLANCE_MS + GLANCE_MS_PER_NODE * (int64_t)nodes.count;
-    }
 }
 
 const char *shell_text(struct pool *pool, const struct strings *words)

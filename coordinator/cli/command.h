@@ -20,9 +20,20 @@ struct args {
     struct strings env, secrets, env_files, results;
     int64_t nproc_per_node, max_restarts, barrier_timeout_ms, node_timeout_ms, log_limit;
 
+    const char *checkpoint_dir, *resume_args, *resume_from, *settle;
+    int64_t keep_checkpoints, copy_every_ms, hang_timeout_ms, idle_timeout_ms;
+    double budget, max_hours;
+
+    const char *program; /* as it was invoked */
+    const char *file, *nodes;
+    int64_t spares, on_demand_after_ms, keep_ms;
+
+    bool fresh, detach, quiet;
     bool help, json, yes, all, wait, dry_run, watch;
     bool replace, independent, force_setup, follow, raw, discard;
 };
+
+#define DEFAULT_BARRIER_TIMEOUT_MS MINUTES(30)
 
 struct args args_defaults(void);
 
@@ -52,18 +63,32 @@ struct args args_defaults(void);
         "mesh-encrypt", 0, OPTION_TEXT, ARG(mesh_encrypt), "on|off", "default: on"                 \
     }
 
+#define SUPERVISOR_FLAGS                                                                           \
+    {"detach", 'd', OPTION_SWITCH, ARG(detach), NULL, "supervise in the background"},              \
+        {"output",    'o',   OPTION_TEXT,                                                          \
+         ARG(output), "DIR", "for the results; default: dtrain-results/JOB"},                      \
+    {                                                                                              \
+        "quiet", 'q', OPTION_SWITCH, ARG(quiet), NULL, "do not show the workers' output"           \
+    }
+
+enum {
+    FLAG_TABLES = 4
+};
+
 struct command {
     const char *name, *operands, *summary, *example;
-    const struct option_spec *flags, *more_flags;
+    const struct option_spec *flags[FLAG_TABLES];
     size_t most_words;
     bool takes_command; /* after "--" */
+    bool takes_file;    /* its flags may also stand in dtrain.yaml */
     /* Returns the exit code, or -1 with `err` filled in. */
     int (*run)(struct args *args, struct dt_err *err);
 };
 
 extern const struct command search_command, rent_command, status_command, deploy_command,
     ps_command, logs_command, run_command, wait_command, stop_command, ssh_command, fetch_command,
-    destroy_command, check_command, doctor_command;
+    destroy_command, check_command, doctor_command, launch_command, supervise_command,
+    events_command, cost_command;
 
 /* Opens and lists the cluster that the flags name, and selects its nodes by --node. */
 int open_nodes(const struct args *args, enum effort effort, struct cluster *cluster,
@@ -75,7 +100,5 @@ int open_nodes_once_up(const struct args *args, enum effort effort, struct clust
 /* The same for `run` and `ssh`, after which the machines may hold results. */
 int open_nodes_for_use(const struct args *args, enum effort effort, struct cluster *cluster,
                        struct nodes *nodes, struct dt_err *err);
-/* For commands that only look, and should not wait long for a dead node. */
-void make_hurried(struct nodes nodes);
 /* The operands as one shell command: a single word as it is, several quoted. "" if none. */
 const char *shell_text(struct pool *pool, const struct strings *words);

@@ -1,47 +1,15 @@
-#include <stdlib.h>
-
 #include "common/clock.h"
 #include "common/text.h"
-#include "common/units.h"
 #include "coordinator/check/check.h"
 #include "coordinator/cli/job_spec.h"
+#include "coordinator/cli/keeping.h"
 #include "coordinator/cli/report.h"
 #include "coordinator/code/account_guard.h"
 #include "coordinator/code/push.h"
 #include "coordinator/logs/feed.h"
+#include "coordinator/supervise/supervisor.h"
 #include "coordinator/ui/say.h"
-
-#define LARGE_CODE (100 * MIB)
-
-enum {
-    LARGEST_SHOWN = 5
-};
-
-static int compare_sizes(const void *left, const void *right)
-{
-    uint64_t a = (*(Dt__File *const *)left)->size, b = (*(Dt__File *const *)right)->size;
-    return (a < b) - (a > b);
-}
-
-/* Asks once for a given size, so that redeploying stays quick. */
-static int check_size(struct args *args, struct cluster *cluster, const struct bundle *bundle,
-                      struct dt_err *err)
-{
-    uint64_t bytes = file_list_bytes(&bundle->files);
-    if ((double)bytes <= cluster->record.accepted_code_bytes + (double)LARGE_CODE)
-        return 0;
-    size_t count = bundle->files.count;
-    Dt__File **by_size = pool_copy(&args->pool, bundle->files.files, count * sizeof(Dt__File *));
-    qsort(by_size, count, sizeof(Dt__File *), compare_sizes);
-    say_warning("the code in %s is %s. Its largest files, which .dtrainignore can leave out:",
-                bundle->folder, format_size(bytes).text);
-    for (size_t i = 0; i < MIN(count, LARGEST_SHOWN); i++)
-        say("  %9s  %s", format_size(by_size[i]->size).text, by_size[i]->path);
-    if (!confirm(args->yes, "Send it to every node?"))
-        return dt_fail(err, DT_ECANCELLED, NULL, "nothing was deployed");
-    cluster->record.accepted_code_bytes = (double)bytes;
-    return cluster->record.provider ? cluster_record_save(cluster->name, &cluster->record, err) : 0;
-}
+#include "proto/vault_transfer.h"
 
 /* An agent that had a job was left as it was, and may not know all that this one asks of it. */
 static int upgrade_now_idle(struct node *node, void *context, struct dt_err *err)
@@ -58,7 +26,7 @@ static int make_way(const struct args *args, struct nodes nodes, struct dt_err *
         if (node_has_active_job(nodes.items[i]))
             return dt_fail(err, DT_ESTATE, "--replace to stop it first, or `dtrain wait`",
                            "job %s is still running", nodes.items[i]->status->job->id);
-    if (jobs_stop(nodes, -1) == 0)
+    if (jobs_stop_for_successor(nodes) == 0)
         nodes_each(nodes, upgrade_now_idle, NULL);
     return nodes_report(nodes, err);
 }
@@ -112,8 +80,70 @@ static int withdraw(struct node *node, void *job_id, struct dt_err *err)
     return node_call(node, "StopJob", &request, node->patience_ms, err) ? 0 : -1;
 }
 
+struct seed {
+    const char *vault;
+    const Dt__Version *version;
+};
+
+static int push_seed(struct node *node, struct link *link, void *context, struct dt_err *err)
+{
+    (void)node;
+    const struct seed *seed = context;
+    return vault_push(link, seed->vault, seed->version, (struct transfer_meter){0}, err);
+}
+
+/* To each lead, which passes it on. */
+static int send_seed(struct nodes nodes, bool all_lead, const char *vault, const Dt__JobSpec *draft,
+                     struct dt_err *err)
+{
+    struct seed seed = {vault, draft->checkpoints->awaited};
+    say("sending the checkpoint");
+    for (size_t i = 0; i < (all_lead ? nodes.count : 1); i++)
+        if (node_try(nodes.items[i], STREAM_PORT, push_seed, &seed, err) < 0)
+            return dt_wrap(err, "sending the checkpoint");
+    return 0;
+}
+
+/* A job that takes the place of a launched one stays within its budget and under its supervisor. */
+static void inherit(struct args *args, Dt__JobSpec *draft, struct nodes nodes)
+{
+    struct node *node = nodes.items[0];
+    const Dt__JobStatus *job = node->status->job;
+    if (!job || !*job->run_id || text_equal(job->run_id, job->id) || args->independent ||
+        (job_state_is_final(job->state) && job->state != DT__JOB_STATE__JOB_FAILED &&
+         !job->standby))
+        return;
+    const Dt__JobSpec *earlier =
+        node_call(node, "DescribeJob", &(Dt__Empty)DT__EMPTY__INIT, node->patience_ms, &node->err);
+    if (!earlier || !earlier->policy || (draft->policy && !earlier->policy->n_slots))
+        return;
+    const Dt__Policy *given = draft->policy;
+    Dt__Policy *policy = draft->policy = message_copy(&args->pool, earlier->policy);
+    if (given) {
+        policy->budget = given->budget > 0 ? given->budget : policy->budget;
+        policy->time_limit_ms = given->time_limit_ms ? given->time_limit_ms : policy->time_limit_ms;
+    }
+    if (!draft->checkpoints && earlier->checkpoints) {
+        draft->checkpoints = message_copy(&args->pool, earlier->checkpoints);
+        draft->checkpoints->fresh = false;
+        draft->checkpoints->awaited = NULL;
+    }
+    if (args->hang_timeout_ms < 0)
+        draft->hang_timeout_ms = earlier->hang_timeout_ms;
+    if (args->barrier_timeout_ms == DEFAULT_BARRIER_TIMEOUT_MS)
+        draft->barrier_timeout_ms = earlier->barrier_timeout_ms;
+    say("the limits and checkpoints of job %s carry over", job->id);
+}
+
+static void remove_seed(const char **vault)
+{
+    if (*vault)
+        path_remove(*vault, &(struct dt_err){0});
+}
+
 /* Starts the job on all of the nodes or on none. */
-static int start(struct args *args, Dt__JobSpec *draft, struct nodes nodes, struct dt_err *err)
+static int start(struct args *args, Dt__JobSpec *draft, struct nodes nodes, const char *seed_vault,
+                 struct dt_err *err)
 {
     struct pool *pool = &args->pool;
     struct launch launch = {nodes, POOL_NEW(pool, Dt__JobSpec *, nodes.count)};
@@ -125,7 +155,10 @@ static int start(struct args *args, Dt__JobSpec *draft, struct nodes nodes, stru
             launch.specs[i] = i ? launch.specs[0] : job_spec_for(pool, draft, nodes);
     }
     nodes_each(nodes, start_node, &launch);
-    if (nodes_report(nodes, err) == 0)
+    bool has_bill = draft->policy || nodes.items[0]->machine.provider->bills;
+    if (nodes_report(nodes, err) == 0 &&
+        (!has_bill || allowances_hand_out(draft, nodes, err) == 0) &&
+        (!seed_vault || send_seed(nodes, args->independent, seed_vault, draft, err) == 0))
         return 0;
     nodes_each(nodes, withdraw, draft->id);
     return -1;
@@ -188,19 +221,31 @@ static int deploy(struct args *args, struct dt_err *err)
     AUTO(bundle_close) struct bundle bundle = {.folder_fd = -1};
     Dt__JobSpec *draft = job_spec_draft(args, &bundle, err);
     struct nodes nodes;
-    if (!draft || cluster_open(&cluster, args->cluster, args->provider, TO_USE, err) < 0 ||
+    if (!draft || keeping_apply(args, false, draft, &bundle, err) < 0 ||
+        cluster_open(&cluster, args->cluster, args->provider, TO_USE, err) < 0 ||
         guard_account_keys(cluster.provider.ops, draft, &bundle, err) < 0 ||
-        check_size(args, &cluster, &bundle, err) < 0 ||
+        job_check_size(args, &cluster, &bundle, err) < 0)
+        return -1;
+    AUTO(remove_seed)
+    const char *seed_vault =
+        args->resume_from ? home_path(&args->pool, "seed-%s", draft->id) : NULL;
+    if ((seed_vault && !(draft->checkpoints->awaited =
+                             vault_seed(&args->pool, seed_vault, args->resume_from, err))) ||
         cluster_list(&cluster, UPGRADE_IF_IDLE, err) < 0 ||
         cluster_await(&cluster, args->node, patience_for(args, &cluster), NULL, &nodes, err) < 0 ||
-        cluster_mark_used(&cluster, nodes, err) < 0 || make_way(args, nodes, err) < 0)
+        cluster_mark_used(&cluster, nodes, err) < 0)
+        return -1;
+    if (args->replace || !node_has_active_job(nodes.items[0]))
+        inherit(args, draft, nodes);
+    if (make_way(args, nodes, err) < 0)
         return -1;
     if (bundle.left_out.count)
         say("not sent, unless .dtrainignore has !NAME: %.600s",
             strings_join(&args->pool, &bundle.left_out, ", "));
+    keeping_warn(&cluster.provider, draft, nodes.items[0]->machine.terms.bid > 0);
     draft->cluster_size = (uint32_t)cluster.nodes.count;
     if (check_first(args, draft, nodes, err) < 0 || push_code(nodes, &bundle, err) < 0 ||
-        start(args, draft, nodes, err) < 0)
+        start(args, draft, nodes, seed_vault, err) < 0)
         return -1;
     return see_it_start(args, nodes, err);
 }
@@ -220,8 +265,7 @@ const struct command deploy_command = {
     .operands = "(--script FILE [-- ARGS] | -- COMMAND...)",
     .summary = "copy the code to the nodes and start the workers",
     .example = "dtrain deploy --script train.py -- --steps 200",
-    .flags = job_flags,
-    .more_flags = flags,
+    .flags = {job_flags, keeping_flags, flags},
     .takes_command = true,
     .run = deploy,
 };

@@ -5,8 +5,12 @@
 #include "coordinator/cluster/census.h"
 #include "coordinator/cluster/jobs.h"
 #include "coordinator/cluster/teardown.h"
+#include "coordinator/cluster/wake.h"
 #include "coordinator/json.h"
+#include "coordinator/supervise/supervisor.h"
 #include "coordinator/ui/say.h"
+
+#define SUPERVISOR_NOTICES_MS SECONDS(1)
 
 enum {
     SETTLING_LISTINGS = 3
@@ -67,21 +71,33 @@ static void abandon_if_allowed(const struct args *args, struct provider *provide
     }
 }
 
+static bool any_was_launched(struct nodes nodes)
+{
+    for (size_t i = 0; i < nodes.count; i++)
+        if (machine_was_launched(&nodes.items[i]->machine))
+            return true;
+    return false;
+}
+
 static int destroy_nodes(const struct args *args, struct cluster *cluster, struct nodes targets,
                          struct outcome *outcome, struct dt_err *err)
 {
     struct nodes doomed = {0};
-    /* Otherwise the nodes that stay would wait for these at the barrier. */
-    if (args->discard && targets.count < cluster->nodes.count) {
+    /* Otherwise the nodes that stay would wait for these at the barrier, and a supervisor would
+     * replace them. */
+    if (args->discard && (targets.count < cluster->nodes.count || any_was_launched(targets))) {
         struct nodes members = {0};
         for (size_t i = 0; i < targets.count; i++)
             if (targets.items[i]->machine.used)
                 nodes_add(&cluster->pool, &members, targets.items[i]);
-        make_hurried(members);
+        nodes_hurry(members);
         jobs_stop(members, 0);
+        clock_sleep(any_was_launched(targets) ? SUPERVISOR_NOTICES_MS : 0);
     }
     if (save_results(args, cluster, targets, outcome, &doomed, err) < 0)
         return -1;
+    if (targets.count >= cluster->nodes.count)
+        run_cancel(cluster->name);
     teardown_destroy(&cluster->provider, doomed);
     for (size_t i = 0; i < doomed.count; i++)
         abandon_if_allowed(args, &cluster->provider, doomed.items[i]);
@@ -160,6 +176,15 @@ static int list_settled(struct cluster *cluster, struct dt_err *err)
     }
 }
 
+/* Stopped machines of this cluster are started, so that their results can be fetched. */
+static int wake_targets(struct cluster *cluster, struct nodes *targets, struct dt_err *err)
+{
+    for (size_t i = 0; i < targets->count; i++)
+        if (!cluster_find(cluster, targets->items[i]->machine.id))
+            return 0;
+    return cluster_wake(cluster, targets, &(struct strings){0}, err);
+}
+
 static int destroy_cluster(const struct args *args, const char *name, const char *provider,
                            struct outcome *outcome, struct dt_err *err)
 {
@@ -169,7 +194,8 @@ static int destroy_cluster(const struct args *args, const char *name, const char
     AUTO(io_close) int lock = cluster_lock(cluster.name, err);
     struct nodes targets = {0};
     if (lock < 0 || list_settled(&cluster, err) < 0 ||
-        choose_targets(args, &cluster, &targets, err) < 0)
+        choose_targets(args, &cluster, &targets, err) < 0 ||
+        (!args->discard && wake_targets(&cluster, &targets, err) < 0))
         return -1;
     int result = destroy_nodes(args, &cluster, targets, outcome, err);
     if (!args->all && args->operands.words.count == 0)
@@ -248,7 +274,7 @@ const struct command destroy_command = {
     .operands = "[ID...]",
     .summary = "fetch the logs and results, then give up the machines",
     .example = "dtrain destroy",
-    .flags = flags,
+    .flags = {flags},
     .most_words = SIZE_MAX,
     .run = destroy,
 };

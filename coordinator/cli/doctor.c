@@ -81,7 +81,7 @@ static void check_nodes(struct checkup *checkup, struct cluster *cluster)
         checkup_add(checkup, "cluster", FINDING_PROBLEM, err.hint, "%s", err.msg);
         return;
     }
-    make_hurried(cluster->nodes);
+    nodes_hurry(cluster->nodes);
     size_t answering = cluster->nodes.count - nodes_survey(cluster->nodes, false);
     for (size_t i = 0; i < cluster->nodes.count; i++) {
         const struct node *node = cluster->nodes.items[i];
@@ -150,6 +150,6 @@ const struct command doctor_command = {
     .operands = "",
     .summary = "test this laptop's set-up, and say how to mend it",
     .example = "dtrain doctor",
-    .flags = flags,
+    .flags = {flags},
     .run = doctor,
 };

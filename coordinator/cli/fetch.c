@@ -1,5 +1,7 @@
 #include "coordinator/cluster/fetch.h"
 #include "coordinator/cli/command.h"
+#include "coordinator/cluster/jobs.h"
+#include "coordinator/cluster/wake.h"
 #include "coordinator/json.h"
 #include "coordinator/ui/say.h"
 
@@ -30,9 +32,16 @@ static int fetch(struct args *args, struct dt_err *err)
     struct fetched fetched = {0};
     if (open_nodes(args, START_IF_STOPPED, &cluster, &nodes, err) < 0)
         return -1;
+    struct strings woken = {0};
     nodes_survey(nodes, false);
-    if (fetch_results(&args->pool, nodes, &request, &fetched, err) < 0 ||
-        nodes_report(nodes, err) < 0)
+    /* While the job runs, a stopped node is a supervisor's business. */
+    const struct cluster_job *job = jobs_foremost(jobs_gather(&cluster.pool, nodes));
+    bool may_wake = !job || job_state_is_final(job->state);
+    if (may_wake && cluster_wake(&cluster, &nodes, &woken, err) < 0)
+        return -1;
+    int result = fetch_results(&args->pool, nodes, &request, &fetched, err);
+    cluster_put_back(&cluster, &woken);
+    if (result < 0 || nodes_report(nodes, err) < 0)
         return -1;
     if (fetched.folders.count == 0 && words->count)
         return dt_fail(err, DT_ENOTFOUND, "`dtrain run ls` shows the workspace",
@@ -55,7 +64,7 @@ const struct command fetch_command = {
     .operands = "[PATH] [DEST]",
     .summary = "copy the job's results, or one path, from the nodes",
     .example = "dtrain fetch out/model.pt .",
-    .flags = flags,
+    .flags = {flags},
     .most_words = 2,
     .run = fetch,
 };

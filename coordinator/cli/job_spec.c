@@ -1,7 +1,6 @@
 #include "coordinator/cli/job_spec.h"
 
 #include <ctype.h>
-#include <sodium.h>
 #include <stdlib.h>
 #include <string.h>
 #include <strings.h>
@@ -9,20 +8,20 @@
 
 #include "common/clock.h"
 #include "common/env.h"
-#include "common/net.h"
 #include "common/text.h"
 #include "common/units.h"
 #include "coordinator/code/env_file.h"
 #include "coordinator/ui/say.h"
 #include "proto/job_state.h"
-#include "proto/stream_link.h"
 
 #define DEFAULT_GRACE_MS SECONDS(30)
 #define LEAST_NODE_TIMEOUT_MS SECONDS(3) /* heartbeats come once a second */
 #define LONGEST_GRACE_MS MINUTES(24 * 60)
 #define VALUE_LIMIT (128 * KIB - 1) /* Linux's, for one argument or variable */
+#define LARGE_CODE (100 * MIB)
 
 enum {
+    LARGEST_SHOWN = 5,
     SHORTEST_MASKED = 4,
     NAME_IN_ID_LIMIT = 32
 };
@@ -202,60 +201,27 @@ Dt__JobSpec *job_spec_for_check(struct args *args, struct dt_err *err)
     return usable ? spec : NULL;
 }
 
-static void add_endpoint(struct pool *pool, Dt__Member *member, const char *host, uint32_t port)
+static int compare_sizes(const void *left, const void *right)
 {
-    for (size_t i = 0; i < member->n_endpoints; i++)
-        if (text_equal(member->endpoints[i]->host, host) && member->endpoints[i]->port == port)
-            return;
-    if (!*host || member->n_endpoints == NET_RACE_LIMIT / 2)
-        return;
-    Dt__Endpoint *endpoint = NEW_MESSAGE(pool, endpoint);
-    endpoint->host = (char *)host;
-    endpoint->port = port;
-    POOL_APPEND(pool, member->endpoints, member->n_endpoints, endpoint);
+    uint64_t a = (*(Dt__File *const *)left)->size, b = (*(Dt__File *const *)right)->size;
+    return (a < b) - (a > b);
 }
 
-/* Only the nodes can tell which address works between them, so they get every candidate. */
-static Dt__Member *describe_member(struct pool *pool, const struct node *node)
+int job_check_size(struct args *args, struct cluster *cluster, const struct bundle *bundle,
+                   struct dt_err *err)
 {
-    const Dt__StoredRoute *route = node->route;
-    uint32_t port = route->enrolment->stream_port;
-    Dt__Member *member = NEW_MESSAGE(pool, member);
-    member->node_id = route->enrolment->node_id;
-    member->index = node->machine.index;
-    if (node->machine.public_stream_port)
-        add_endpoint(pool, member, node->machine.public_host, node->machine.public_stream_port);
-    if (node->machine.ssh_route_count) {
-        if (!net_is_loopback(route->enrolment->ssh_address))
-            add_endpoint(pool, member, route->enrolment->ssh_address, port);
-        for (size_t i = 0; i < node->status->n_addresses && i < NET_RACE_LIMIT / 4; i++)
-            add_endpoint(pool, member, node->status->addresses[i], port);
-    }
-    if (route->stream)
-        add_endpoint(pool, member, route->stream->host, route->stream->port);
-    add_endpoint(pool, member, route->enrolment->ssh_address, port);
-    return member;
-}
-
-Dt__JobSpec *job_spec_for(struct pool *pool, const Dt__JobSpec *draft, struct nodes members)
-{
-    Dt__JobSpec *spec = pool_copy(pool, draft, sizeof *draft);
-    spec->key = (ProtobufCBinaryData){STREAM_KEY_BYTES, pool_alloc(pool, STREAM_KEY_BYTES)};
-    randombytes_buf(spec->key.data, spec->key.len);
-    for (size_t i = 0; i < members.count; i++)
-        POOL_APPEND(pool, spec->members, spec->n_members, describe_member(pool, members.items[i]));
-    return spec;
-}
-
-Dt__Epoch *next_epoch(struct pool *pool, struct nodes nodes)
-{
-    Dt__Epoch *epoch = NEW_MESSAGE(pool, epoch);
-    for (size_t i = 0; i < nodes.count; i++) {
-        const Dt__JobStatus *job = nodes.items[i]->status->job;
-        if (job && job->epoch)
-            epoch->counter = MAX(epoch->counter, job->epoch->counter);
-    }
-    epoch->counter++;
-    randombytes_buf(&epoch->nonce, sizeof epoch->nonce);
-    return epoch;
+    uint64_t bytes = file_list_bytes(&bundle->files);
+    if ((double)bytes <= cluster->record.accepted_code_bytes + (double)LARGE_CODE)
+        return 0;
+    size_t count = bundle->files.count;
+    Dt__File **by_size = pool_copy(&args->pool, bundle->files.files, count * sizeof(Dt__File *));
+    qsort(by_size, count, sizeof(Dt__File *), compare_sizes);
+    say_warning("the code in %s is %s. Its largest files, which .dtrainignore can leave out:",
+                bundle->folder, format_size(bytes).text);
+    for (size_t i = 0; i < MIN(count, LARGEST_SHOWN); i++)
+        say("  %9s  %s", format_size(by_size[i]->size).text, by_size[i]->path);
+    if (!confirm(args->yes, "Send it to every node?"))
+        return dt_fail(err, DT_ECANCELLED, NULL, "nothing was deployed");
+    cluster->record.accepted_code_bytes = (double)bytes;
+    return cluster->record.provider ? cluster_record_save(cluster->name, &cluster->record, err) : 0;
 }

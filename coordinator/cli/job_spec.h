@@ -2,6 +2,7 @@
 #pragma once
 
 #include "coordinator/cli/command.h"
+#include "coordinator/cluster/members.h"
 #include "coordinator/code/bundle.h"
 
 extern const struct option_spec job_flags[];
@@ -10,7 +11,6 @@ extern const struct option_spec job_flags[];
 Dt__JobSpec *job_spec_draft(struct args *args, struct bundle *bundle, struct dt_err *err);
 /* A draft with only the variables and the network settings. */
 Dt__JobSpec *job_spec_for_check(struct args *args, struct dt_err *err);
-/* A copy of the draft for one job on these surveyed nodes, led by the first, with a new key. */
-Dt__JobSpec *job_spec_for(struct pool *pool, const Dt__JobSpec *draft, struct nodes members);
-/* One above the highest that any of these surveyed nodes has seen. */
-Dt__Epoch *next_epoch(struct pool *pool, struct nodes nodes);
+/* Asks before a large folder is sent, once for a given size. */
+int job_check_size(struct args *args, struct cluster *cluster, const struct bundle *bundle,
+                   struct dt_err *err);

@@ -1,5 +1,6 @@
 #include "common/clock.h"
 #include "coordinator/cli/command.h"
+#include "coordinator/logs/archive.h"
 #include "coordinator/logs/feed.h"
 
 /* A rank is unknown only once every node has said which ranks it runs. */
@@ -19,18 +20,39 @@ static int check_rank(struct nodes nodes, int64_t rank, struct dt_err *err)
     return 0;
 }
 
+/* Once the nodes are gone: the latest job that was supervised from this laptop. */
+static bool find_archived_job(struct cluster *cluster, struct cluster_jobs *jobs)
+{
+    struct archives archives = archives_find(&cluster->pool, cluster->name);
+    struct cluster_job job = {.cluster = cluster->name};
+    Dt__JobStatus *status = NEW_MESSAGE(&cluster->pool, job_status);
+    int64_t latest = 0;
+    for (size_t i = 0; i < archives.count; i++) {
+        struct stat info;
+        if (stat(archives.items[i].path, &info) == 0 && stat_modified_ns(&info) >= latest) {
+            latest = stat_modified_ns(&info);
+            status->id = (char *)archives.items[i].job_id;
+        }
+    }
+    job.status = status;
+    *jobs = (struct cluster_jobs){pool_copy(&cluster->pool, &job, sizeof job), 1};
+    return archives.count;
+}
+
 static int logs(struct args *args, struct dt_err *err)
 {
     if (args->raw && args->json)
         return dt_fail(err, DT_EUSAGE, NULL, "--raw and --json do not go together");
     AUTO(cluster_close) struct cluster cluster = {0};
-    struct nodes nodes;
+    struct nodes nodes = {0};
     struct cluster_jobs jobs;
-    if (open_nodes(args, START_IF_STOPPED, &cluster, &nodes, err) < 0)
+    if (open_nodes(args, START_IF_STOPPED, &cluster, &nodes, err) == 0) {
+        nodes_hurry(nodes);
+        if (jobs_find(&cluster, nodes, &jobs, err) < 0 || check_rank(nodes, args->rank, err) < 0)
+            return -1;
+    } else if (err->code != DT_ENOTFOUND || !cluster.name || !find_archived_job(&cluster, &jobs)) {
         return -1;
-    make_hurried(nodes);
-    if (jobs_find(&cluster, nodes, &jobs, err) < 0 || check_rank(nodes, args->rank, err) < 0)
-        return -1;
+    }
     for (size_t i = 0; i < nodes.count; i++)
         nodes.items[i]->hurried = false;
 
@@ -72,6 +94,6 @@ const struct command logs_command = {
     .operands = "",
     .summary = "print or follow the workers' output",
     .example = "dtrain logs -f --rank 0",
-    .flags = flags,
+    .flags = {flags},
     .run = logs,
 };

@@ -40,7 +40,7 @@ static int ps(struct args *args, struct dt_err *err)
     struct nodes nodes;
     if (open_nodes(args, ONLY_LOOK, &cluster, &nodes, err) < 0)
         return -1;
-    make_hurried(nodes);
+    nodes_hurry(nodes);
     if (nodes_survey(nodes, false) == nodes.count)
         return nodes_report(nodes, err);
     struct cluster_jobs jobs = jobs_gather(&cluster.pool, nodes);
@@ -79,6 +79,6 @@ const struct command ps_command = {
     .operands = "",
     .summary = "show each rank's state and last line",
     .example = "dtrain ps",
-    .flags = flags,
+    .flags = {flags},
     .run = ps,
 };

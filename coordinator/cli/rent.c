@@ -1,3 +1,5 @@
+#include "coordinator/cli/rent.h"
+
 #include "common/io.h"
 #include "common/text.h"
 #include "coordinator/cli/offers.h"
@@ -32,7 +34,7 @@ static void drop_repeats(const struct cluster *cluster, struct offers *offers)
     offers->count = kept;
 }
 
-static int plan(struct renter *renter, struct dt_err *err)
+int rent_plan(struct renter *renter, size_t optional, struct dt_err *err)
 {
     struct cluster *cluster = renter->cluster;
     struct provider *provider = &cluster->provider;
@@ -40,8 +42,9 @@ static int plan(struct renter *renter, struct dt_err *err)
     size_t count = by_name ? renter->want.names.count : (size_t)MAX(renter->want.count, 1);
     if (cluster->nodes.count + count > JOB_NODE_LIMIT)
         return dt_fail(err, DT_EUSAGE, NULL, "a cluster has at most %d nodes", JOB_NODE_LIMIT);
-    if (renter_plan(renter, count, err) < 0)
+    if (renter_plan_some(renter, count - optional, count, err) < 0)
         return -1;
+    count = renter->shown;
     if (by_name) {
         drop_repeats(cluster, &renter->offers);
         count = renter->offers.count;
@@ -53,8 +56,10 @@ static int plan(struct renter *renter, struct dt_err *err)
     return 0;
 }
 
-static void show_plan(const struct args *args, const struct renter *renter)
+void rent_show_plan(const struct args *args, const struct renter *renter)
 {
+    if ((!renter->cluster->provider.ops->bills || !renter->vacancy_count) && !args->dry_run)
+        return;
     struct offers chosen = {renter->offers.items, renter->vacancy_count};
     if (args->dry_run && args->json) {
         AUTO(json_free) cJSON *json = offers_to_json(chosen);
@@ -65,7 +70,7 @@ static void show_plan(const struct args *args, const struct renter *renter)
     double total = 0;
     for (size_t i = 0; i < chosen.count; i++)
         total += chosen.items[i].price_per_hour;
-    if (!renter->cluster->provider.ops->bills)
+    if (!renter->cluster->provider.ops->bills || !chosen.count)
         return;
     say("%zu machine%s %s, with %g GB of disk and %s", chosen.count, text_plural(chosen.count),
         renter->want.spot ? "by bid" : "on demand", chosen.items[0].disk_gb, chosen.items[0].image);
@@ -106,7 +111,7 @@ static int bring_up(const struct args *args, struct renter *renter, struct dt_er
     return interrupt_pause(0, err);
 }
 
-static int spend(const struct args *args, struct renter *renter, struct dt_err *err)
+int rent_spend(const struct args *args, struct renter *renter, struct dt_err *err)
 {
     struct cluster *cluster = renter->cluster;
     struct cluster_record *record = &cluster->record;
@@ -117,7 +122,8 @@ static int spend(const struct args *args, struct renter *renter, struct dt_err *
         record->ssh_key && cluster->nodes.count ? record->ssh_key : renter->want.ssh_key;
     if (cluster_record_save(cluster->name, record, err) < 0)
         return -1;
-    interrupt_defer();
+    interrupt_defer("\ninterrupted: releasing what was rented. If you interrupt again, run `dtrain "
+                    "destroy`.\n");
     int result = bring_up(args, renter, err);
     struct dt_err worse;
     if (result < 0 && renter_release(renter, &worse) < 0) {
@@ -145,29 +151,47 @@ static void print_outcome(const struct args *args, struct cluster *cluster)
     putchar('\n');
 }
 
+int rent_open(struct args *args, struct cluster *cluster, struct dt_err *err)
+{
+    if (want_from_args(args, cluster->provider.ops, err) < 0)
+        return -1;
+    if (!args->want.ssh_key)
+        args->want.ssh_key = cluster->record.ssh_key;
+    int lock = cluster_lock(cluster->name, err);
+    if (lock >= 0 && (check_provider_is_free(cluster, err) < 0 ||
+                      cluster_list(cluster, UPGRADE_IF_IDLE, err) < 0))
+        io_close(&lock);
+    return lock;
+}
+
+int rent_agree(const struct args *args, struct renter *renter, struct dt_err *err)
+{
+    struct provider *provider = &renter->cluster->provider;
+    if (provider->ops->check_ready && provider->ops->check_ready(provider, &args->want, err) < 0)
+        return -1;
+    if (!args->dry_run && provider->ops->bills && !confirm(args->yes, "Rent?"))
+        return dt_fail(err, DT_ECANCELLED, NULL, "nothing was rented");
+    return !args->dry_run;
+}
+
 static int rent(struct args *args, struct dt_err *err)
 {
     AUTO(cluster_close) struct cluster cluster = {0};
-    struct provider *provider = &cluster.provider;
-    if (cluster_open(&cluster, args->cluster, args->provider, TO_RENT, err) < 0 ||
-        want_from_args(args, provider->ops, err) < 0)
+    if (cluster_open(&cluster, args->cluster, args->provider, TO_RENT, err) < 0)
         return -1;
-    if (!args->want.ssh_key)
-        args->want.ssh_key = cluster.record.ssh_key;
-    struct renter renter = {.cluster = &cluster, .want = args->want, .setbacks = &(int){0}};
-    AUTO(io_close) int lock = cluster_lock(cluster.name, err);
-    if (lock < 0 || check_provider_is_free(&cluster, err) < 0 ||
-        cluster_list(&cluster, UPGRADE_IF_IDLE, err) < 0 || plan(&renter, err) < 0)
+    AUTO(io_close) int lock = rent_open(args, &cluster, err);
+    struct renter renter = {.cluster = &cluster,
+                            .want = args->want,
+                            .setbacks = &(int){0},
+                            .unvisited_ms = MAX(args->idle_timeout_ms, 0),
+                            .may_be_used = true};
+    if (lock < 0 || rent_plan(&renter, 0, err) < 0)
         return -1;
-    if (provider->ops->bills || args->dry_run)
-        show_plan(args, &renter);
-    if (provider->ops->check_ready && provider->ops->check_ready(provider, &args->want, err) < 0)
-        return -1;
-    if (args->dry_run)
-        return 0;
-    if (provider->ops->bills && !confirm(args->yes, "Rent?"))
-        return dt_fail(err, DT_ECANCELLED, NULL, "nothing was rented");
-    if (spend(args, &renter, err) < 0)
+    rent_show_plan(args, &renter);
+    int agreed = rent_agree(args, &renter, err);
+    if (agreed <= 0)
+        return agreed;
+    if (rent_spend(args, &renter, err) < 0)
         return -1;
     print_outcome(args, &cluster);
     return 0;
@@ -178,6 +202,8 @@ static const struct option_spec flags[] = {
     {"ssh-key", 'i', OPTION_TEXT, ARG(want.ssh_key), "FILE", "the private key to log in with"},
     {"wait", 0, OPTION_SWITCH, ARG(wait), NULL, "wait for the agents"},
     BOOT_TIMEOUT_FLAG,
+    {"idle-timeout", 0, OPTION_DURATION, ARG(idle_timeout_ms), "DURATION",
+     "a machine that gets no job stops itself"},
     {"dry-run", 0, OPTION_SWITCH, ARG(dry_run), NULL, "show what would be rented, and stop"},
     YES_FLAG,
     JSON_FLAG,
@@ -190,8 +216,7 @@ const struct command rent_command = {
     .summary = "add machines to the cluster: the cheapest that match, or these",
     .example =
         "dtrain rent -n 2 --vram 8\n         dtrain rent --provider ssh me@box1 me@box2:2222",
-    .flags = flags,
-    .more_flags = offer_flags,
+    .flags = {flags, offer_flags},
     .most_words = SIZE_MAX,
     .run = rent,
 };

@@ -146,7 +146,7 @@ const struct command run_command = {
     .operands = "\"COMMAND\"",
     .summary = "run a shell command on all nodes, in the workspace",
     .example = "dtrain run \"tail -20 train.log\"",
-    .flags = flags,
+    .flags = {flags},
     .most_words = SIZE_MAX,
     .run = run_everywhere,
 };

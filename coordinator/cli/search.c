@@ -34,8 +34,7 @@ const struct command search_command = {
     .operands = "[QUERY]",
     .summary = "list offers, cheapest first",
     .example = "dtrain search --spot 'gpu_ram>=24 gpu_name in [RTX_4090,RTX_3090]'",
-    .flags = offer_flags,
-    .more_flags = flags,
+    .flags = {offer_flags, flags},
     .most_words = SIZE_MAX,
     .run = search,
 };

@@ -21,7 +21,7 @@ static int open_shell(struct args *args, struct dt_err *err)
         return dt_fail(err, DT_ESTATE, "`dtrain status`", "%s is %s", node_name(&args->pool, node),
                        machine_state_name(node->machine.state));
     /* A shell is most wanted when the agent is in trouble, so its answer is not needed. */
-    make_hurried(nodes);
+    nodes_hurry(nodes);
     struct dt_err ignored;
     const char *enter = "cd /workspace 2>/dev/null || cd workspace 2>/dev/null";
     if (node_survey(node, false, &ignored) == 0)
@@ -45,7 +45,7 @@ const struct command ssh_command = {
     .operands = "[I] [-- COMMAND]",
     .summary = "open a shell in a node's workspace (default: the first node)",
     .example = "dtrain ssh 1",
-    .flags = flags,
+    .flags = {flags},
     .most_words = 1,
     .takes_command = true,
     .run = open_shell,

@@ -153,7 +153,7 @@ static int show_one(const struct args *args, struct dt_err *err)
     if (cluster_open(&cluster, args->cluster, args->provider, TO_USE, err) < 0 ||
         cluster_list(&cluster, ONLY_LOOK, err) < 0)
         return -1;
-    make_hurried(cluster.nodes);
+    nodes_hurry(cluster.nodes);
     nodes_survey(cluster.nodes, true);
     if (args->json) {
         AUTO(json_free) cJSON *json = cluster_to_json(&cluster);
@@ -218,6 +218,6 @@ const struct command status_command = {
     .operands = "",
     .summary = "show the nodes, their GPUs and the job",
     .example = "dtrain status --watch",
-    .flags = flags,
+    .flags = {flags},
     .run = status,
 };

@@ -33,6 +33,6 @@ const struct command stop_command = {
     .operands = "",
     .summary = "end the job and keep the machines",
     .example = "dtrain stop --grace 2m",
-    .flags = flags,
+    .flags = {flags},
     .run = stop,
 };

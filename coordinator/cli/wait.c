@@ -94,6 +94,6 @@ const struct command wait_command = {
     .operands = "",
     .summary = "wait for the job, and exit with its code",
     .example = "dtrain wait && dtrain fetch",
-    .flags = flags,
+    .flags = {flags},
     .run = wait_for_jobs,
 };

@@ -2,11 +2,15 @@
 
 #include <stdlib.h>
 
+#include "common/clock.h"
 #include "common/env.h"
 #include "common/text.h"
 #include "common/thread.h"
 #include "coordinator/providers/ssh_key.h"
 #include "coordinator/ui/say.h"
+
+#define GLANCE_MS SECONDS(8)
+#define GLANCE_MS_PER_NODE 50 /* handshakes share the laptop's cores */
 
 static const char *choose_provider(const struct cluster_record *record,
                                    enum cluster_purpose purpose)
@@ -168,6 +172,35 @@ static int survey(struct node *node, void *hardware, struct dt_err *err)
 size_t nodes_survey(struct nodes nodes, bool hardware)
 {
     return nodes_each(nodes, survey, &hardware);
+}
+
+void nodes_hurry(struct nodes nodes)
+{
+    for (size_t i = 0; i < nodes.count; i++) {
+        nodes.items[i]->hurried = true;
+        nodes.items[i]->patience_ms = GLANCE_MS + GLANCE_MS_PER_NODE * (int64_t)nodes.count;
+    }
+}
+
+void nodes_glance(struct nodes nodes)
+{
+    nodes_hurry(nodes);
+    nodes_survey(nodes, false);
+}
+
+static int read_book(struct node *node, void *context, struct dt_err *err)
+{
+    (void)context;
+    const Dt__Standing *standing =
+        node_call(node, "Steer", &(Dt__Steering)DT__STEERING__INIT, node->patience_ms, err);
+    node->status = standing ? standing->status : NULL;
+    node->book = standing ? standing->book : NULL;
+    return standing ? 0 : -1;
+}
+
+void nodes_read_books(struct nodes nodes)
+{
+    nodes_each(nodes, read_book, NULL);
 }
 
 const char *node_name(struct pool *pool, const struct node *node)

@@ -51,6 +51,10 @@ size_t nodes_each(struct nodes nodes, int (*work)(struct node *, void *context, 
                   void *context);
 double nodes_price(struct nodes nodes); /* an hour */
 size_t nodes_survey(struct nodes nodes, bool hardware);
+/* For commands that only look, and should not wait long for a dead node. The second surveys. */
+void nodes_hurry(struct nodes nodes);
+void nodes_glance(struct nodes nodes);
+void nodes_read_books(struct nodes nodes); /* and their status */
 /* Returns 0 if no node failed. Otherwise prints all failures but the last, which fills `err`. */
 int nodes_report(struct nodes nodes, struct dt_err *err);
 /* "node 1 (me@box2)" */

@@ -12,7 +12,6 @@
 #include "coordinator/ui/say.h"
 #include "proto/file_receive.h"
 
-#define RESULTS_FOLDER "dtrain-results"
 #define COMPLETE_FETCHES "fetched-jobs"
 
 /* One node's part. */

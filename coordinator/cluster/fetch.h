@@ -8,6 +8,8 @@
 
 #include "coordinator/cluster/cluster.h"
 
+#define RESULTS_FOLDER "dtrain-results"
+
 struct fetch_request {
     struct strings paths;    /* none: the job's results, and its merged log */
     const char *destination; /* NULL: a folder for each job under ./dtrain-results */

@@ -55,9 +55,13 @@ static bool fill_in(struct pool *pool, struct cluster_job *job, struct nodes sur
 struct cluster_jobs jobs_gather(struct pool *pool, struct nodes surveyed)
 {
     struct cluster_jobs jobs = {0};
+    bool has_members = false; /* otherwise the nodes that stand by are all that there is to show */
+    for (size_t i = 0; i < surveyed.count; i++)
+        has_members |= job_of(surveyed.items[i]) && !job_of(surveyed.items[i])->standby;
     for (size_t i = 0; i < surveyed.count; i++) {
-        struct cluster_job job = {.status = job_of(surveyed.items[i])};
-        bool seen = !job.status;
+        struct cluster_job job = {.status = job_of(surveyed.items[i]),
+                                  .cluster = surveyed.items[i]->machine.cluster};
+        bool seen = !job.status || (job.status->standby && has_members);
         for (size_t earlier = 0; earlier < i && !seen; earlier++)
             seen = same_job(job_of(surveyed.items[earlier]), job.status);
         if (!seen && fill_in(pool, &job, surveyed))
@@ -118,6 +122,7 @@ static int64_t grace_for(const struct node *node, int64_t asked)
 
 struct stopping {
     int64_t grace_ms;
+    bool for_successor;
     atomic_flag announced;
 };
 
@@ -132,8 +137,9 @@ static int stop_node(struct node *node, void *context, struct dt_err *err)
     Dt__StopRequest request = DT__STOP_REQUEST__INIT;
     request.job_id = job_of(node)->id;
     request.grace_ms = stopping->grace_ms;
+    request.for_successor = stopping->for_successor;
     int64_t grace_ms = grace_for(node, request.grace_ms);
-    if (!atomic_flag_test_and_set(&stopping->announced))
+    if (!job_of(node)->standby && !atomic_flag_test_and_set(&stopping->announced))
         say("stopping job %s; its workers have %s to save", request.job_id,
             format_duration(grace_ms).text);
     if (!node_call(node, "StopJob", &request, grace_ms + STOP_MARGIN_MS, err))
@@ -143,5 +149,10 @@ static int stop_node(struct node *node, void *context, struct dt_err *err)
 
 size_t jobs_stop(struct nodes nodes, int64_t grace_ms)
 {
-    return nodes_each(nodes, stop_node, &(struct stopping){grace_ms, ATOMIC_FLAG_INIT});
+    return nodes_each(nodes, stop_node, &(struct stopping){grace_ms, false, ATOMIC_FLAG_INIT});
+}
+
+size_t jobs_stop_for_successor(struct nodes nodes)
+{
+    return nodes_each(nodes, stop_node, &(struct stopping){-1, true, ATOMIC_FLAG_INIT});
 }

@@ -8,6 +8,7 @@ struct cluster_job {
     const Dt__JobStatus *status; /* the lead's, if it answered */
     Dt__JobState state;          /* final only when it is on every node that answered */
     struct nodes nodes;          /* those that did not answer too */
+    const char *cluster;
 };
 
 struct cluster_jobs {
@@ -27,4 +28,5 @@ int job_exit_code(const struct cluster_job *ended);
 /* Stops whatever runs on these nodes, and waits. A negative grace means the job's own.
  * Returns how many nodes failed. */
 size_t jobs_stop(struct nodes nodes, int64_t grace_ms);
+size_t jobs_stop_for_successor(struct nodes nodes); /* a supervisor then keeps the machines */
 bool node_has_active_job(const struct node *node);

@@ -15,6 +15,7 @@ struct node {
     struct connection connections[2];
 
     Dt__NodeStatus *status; /* from the last node_survey(), or NULL if that failed */
+    const Dt__Book *book;   /* from nodes_read_books() */
     bool failed;            /* in the last nodes_each() */
     struct dt_err err;
 };

@@ -51,7 +51,20 @@ static void drop_bad_hosts(struct renter *renter)
     offers->count = kept;
 }
 
+void renter_ban(struct cluster *cluster, const struct machine *machine)
+{
+    if (machine->terms.host)
+        home_list_add(BAD_HOSTS, pool_printf(&cluster->pool, "%s%lld",
+                                             host_prefix(cluster, machine->terms.host),
+                                             (long long)time(NULL)));
+}
+
 int renter_plan(struct renter *renter, size_t count, struct dt_err *err)
+{
+    return renter_plan_some(renter, count, count, err);
+}
+
+int renter_plan_some(struct renter *renter, size_t least, size_t count, struct dt_err *err)
 {
     struct cluster *cluster = renter->cluster;
     struct provider *provider = &cluster->provider;
@@ -63,11 +76,11 @@ int renter_plan(struct renter *renter, size_t count, struct dt_err *err)
         offers_rank(&renter->offers, count,
                     cluster->nodes.count ? &cluster->nodes.items[0]->machine.terms : NULL);
     }
-    if (renter->offers.count < count)
+    if (renter->offers.count < least)
         return dt_fail(err, DT_ENOTFOUND, "looser filters; `dtrain search` shows what there is",
-                       "%zu machine%s wanted, and %zu can be had", count, text_plural(count),
+                       "%zu machine%s wanted, and %zu can be had", least, text_plural(least),
                        renter->offers.count);
-    renter->shown = count;
+    renter->shown = count = MIN(count, renter->offers.count);
     renter->price_limit = renter->want.max_price;
     for (size_t i = 0; i < count && renter->want.max_price == 0; i++)
         renter->price_limit = MAX(renter->price_limit,
@@ -126,10 +139,8 @@ int renter_discard(struct renter *renter, struct node *node, struct dt_err *err)
                       : machine->detail                                      ? machine->detail
                                         : machine_state_name(machine->state);
     say("destroying %s, which is of no use: %s", node_name(&cluster->pool, node), why);
-    if (machine->state == MACHINE_BAD_HOST && machine->terms.host)
-        home_list_add(BAD_HOSTS, pool_printf(&cluster->pool, "%s%lld",
-                                             host_prefix(cluster, machine->terms.host),
-                                             (long long)time(NULL)));
+    if (machine->state == MACHINE_BAD_HOST)
+        renter_ban(cluster, machine);
     struct nodes alone = {&node, 1};
     if (teardown_destroy(&cluster->provider, alone) > 0)
         return nodes_report(alone, err);
@@ -153,10 +164,12 @@ int renter_succeed(struct renter *renter, const struct machine *machine, struct 
 }
 
 /* The limit stays as it is, however many times the machine is replaced. */
-static struct want successor_of(const struct renter *renter, const struct offer *offer)
+struct want renter_successor(const struct renter *renter, const struct offer *offer)
 {
     struct want want = renter->want;
     want.max_price = renter->price_limit;
+    if (!offer)
+        return want;
     want.disk_gb = offer->disk_gb;
     if (want_is_by_name(&want, true)) {
         want.names = (struct strings){0};
@@ -178,25 +191,30 @@ static const struct offer *next_offer(struct renter *renter)
         if (offer->price_per_hour > renter->price_limit + 1e-9 ||
             MAX(offer->download_price_per_gb, offer->upload_price_per_gb) > SUBSTITUTE_PRICE_PER_GB)
             continue;
-        say("taking offer %s instead: %gx %s in %s, at $%.3f an hour", offer->id, offer->gpus,
-            offer->gpu_name ? offer->gpu_name : "GPU",
-            offer->location ? offer->location : "an unknown place", offer->price_per_hour);
+        if (!renter->is_quiet)
+            say("taking offer %s instead: %gx %s in %s, at $%.3f an hour", offer->id, offer->gpus,
+                offer->gpu_name ? offer->gpu_name : "GPU",
+                offer->location ? offer->location : "an unknown place", offer->price_per_hour);
         return offer;
     }
     return NULL;
 }
 
-static int request(struct renter *renter, struct vacancy *vacancy, struct dt_err *err)
+const struct offer *renter_request(struct renter *renter, struct vacancy *vacancy,
+                                   struct dt_err *err)
 {
     struct cluster *cluster = renter->cluster;
     struct provider *provider = &cluster->provider;
     for (const struct offer *offer; (offer = next_offer(renter));) {
         if (interrupt_pause(0, err) < 0)
-            return -1;
-        vacancy->tag = text_random_hex(&cluster->pool, 4);
+            return NULL;
+        vacancy->tag =
+            pool_printf(&cluster->pool, "%s%s", renter->tag_prefix ? renter->tag_prefix : "",
+                        text_random_hex(&cluster->pool, 4));
         strings_add(&cluster->pool, &renter->tags, vacancy->tag);
-        struct slot slot = {cluster->name, vacancy->index, vacancy->tag,
-                            successor_of(renter, offer)};
+        struct slot slot = {cluster->name,        vacancy->index,
+                            vacancy->tag,         renter_successor(renter, offer),
+                            renter->unvisited_ms, renter->may_be_used};
         vacancy->id = NULL;
         bool made =
             provider->ops->create(provider, &renter->want, offer, slot, &vacancy->id, err) == 0;
@@ -205,14 +223,17 @@ static int request(struct renter *renter, struct vacancy *vacancy, struct dt_err
             if (!made)
                 say("no clear answer about offer %s (%s); looking whether it was rented", offer->id,
                     err->msg);
-            return 0;
+            return offer;
         }
-        if (err->code != DT_ENOTFOUND || want_is_by_name(&renter->want, provider->ops->bills))
-            return dt_wrap(err, "renting %s", offer->id);
+        if (err->code != DT_ENOTFOUND || want_is_by_name(&renter->want, provider->ops->bills)) {
+            dt_err_prefix(err, "renting %s", offer->id);
+            return NULL;
+        }
         say("offer %s: %s", offer->id, err->msg);
     }
-    return dt_fail(err, DT_ENOTFOUND, "again, with looser filters or a higher --max-price",
-                   "no offer is left at $%.3f an hour or less", renter->price_limit);
+    dt_err_set(err, DT_ENOTFOUND, "again, with looser filters or a higher --max-price",
+               "no offer is left at $%.3f an hour or less", renter->price_limit);
+    return NULL;
 }
 
 static bool is_ours(const struct renter *renter, const struct machine *machine)
@@ -302,7 +323,7 @@ static int fill_vacancies(struct renter *renter, bool *changed, struct dt_err *e
             (give_up_on(renter, vacancy, err) < 0 ||
              count_setback(renter, "it never appeared in the list", err) < 0))
             return -1;
-        if (request(renter, vacancy, err) < 0)
+        if (!renter_request(renter, vacancy, err))
             return -1;
     }
     return 0;

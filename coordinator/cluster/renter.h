@@ -21,14 +21,27 @@ struct renter {
     double price_limit;   /* for offers beyond those that the user was shown */
     struct vacancy *vacancies;
     size_t vacancy_count;
-    struct strings tags; /* of every request made */
-    size_t shown;        /* how many of `offers` the user has seen */
-    bool unsettled;      /* a request got no answer and never showed up, and still might */
-    int *setbacks;       /* bad machines and lost requests so far, which a command may share */
+    struct strings tags;    /* of every request made */
+    size_t shown;           /* how many of `offers` the user has seen */
+    bool unsettled;         /* a request got no answer and never showed up, and still might */
+    int *setbacks;          /* bad machines and lost requests so far, which a command may share */
+    const char *tag_prefix; /* or NULL */
+    int64_t unvisited_ms;   /* as in a slot, as is the next */
+    bool may_be_used;
+    bool is_quiet; /* the caller says which offer was taken */
 };
 
 /* Searches, and leaves at least `count` offers with those to be taken first at the front. */
 int renter_plan(struct renter *renter, size_t count, struct dt_err *err);
+/* The same, but content with `least`. */
+int renter_plan_some(struct renter *renter, size_t least, size_t count, struct dt_err *err);
+/* What a replacement must meet. `offer` may be NULL. */
+struct want renter_successor(const struct renter *renter, const struct offer *offer);
+/* Asks for one machine, going down the offers. Returns the one that may have been rented. */
+const struct offer *renter_request(struct renter *renter, struct vacancy *vacancy,
+                                   struct dt_err *err);
+/* Keeps its host from being rented again for a while. */
+void renter_ban(struct cluster *cluster, const struct machine *machine);
 void renter_add_vacancy(struct renter *renter, uint32_t index);
 /* Returns once the listing, which it leaves in the cluster, shows one sound machine in each slot.
  */

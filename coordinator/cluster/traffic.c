@@ -2,6 +2,13 @@
 
 #include <math.h>
 
+double traffic_price(const struct offer *terms, const Dt__Traffic *traffic)
+{
+    return (traffic->received_bytes_per_s * terms->download_price_per_gb +
+            traffic->sent_bytes_per_s * terms->upload_price_per_gb) *
+           3600 / 1e9;
+}
+
 double node_traffic_price(const struct node *node)
 {
     const Dt__Host *host = node->status ? node->status->host : NULL;
@@ -9,10 +16,7 @@ double node_traffic_price(const struct node *node)
         return NAN;
     if (!node->machine.provider->bills)
         return 0;
-    const struct offer *terms = &node->machine.terms;
-    return (host->traffic->received_bytes_per_s * terms->download_price_per_gb +
-            host->traffic->sent_bytes_per_s * terms->upload_price_per_gb) *
-           3600 / 1e9;
+    return traffic_price(&node->machine.terms, host->traffic);
 }
 
 double nodes_traffic_price(struct nodes nodes)

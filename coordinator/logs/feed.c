@@ -1,8 +1,13 @@
 #include "coordinator/logs/feed.h"
 
+#include <fcntl.h>
+
 #include "common/clock.h"
+#include "common/io.h"
+#include "common/text.h"
 #include "common/thread.h"
 #include "common/units.h"
+#include "coordinator/logs/archive.h"
 #include "coordinator/ui/say.h"
 
 #define SILENCE_MS SECONDS(8)    /* the agent sends something every two seconds */
@@ -13,7 +18,9 @@
 
 struct source {
     struct feed *feed;
-    struct node *node;
+    struct node *node; /* NULL for one that is gone, whose log is in `archive_path` */
+    const char *archive_path;
+    uint32_t index;
     const struct cluster_job *job;
     pthread_t thread;
     Dt__LogRequest request; /* its offset moves on with each batch */
@@ -119,6 +126,21 @@ static int read_to_the_end(struct source *source, struct dt_err *err)
     return 0;
 }
 
+static void *replay_archive(void *argument)
+{
+    struct source *source = argument;
+    AUTO(io_close) int fd = open(source->archive_path, O_RDONLY | O_CLOEXEC);
+    for (bool going = fd >= 0; going;) {
+        AUTO(pool_free) struct pool pool = {0};
+        const Dt__LogBatch *batch = archive_read(fd, &pool);
+        going = batch && hand_over(source, batch, &pool, &(struct dt_err){0}) == 0;
+    }
+    HOLD(&source->feed->lock);
+    source->done = true;
+    monitor_notify(&source->feed->lock);
+    return NULL;
+}
+
 static void *run_source(void *argument)
 {
     struct source *source = argument;
@@ -140,12 +162,15 @@ static void peek(struct source *source, struct printer *printer)
     if (!batch || source->next.size)
         return;
     if (source->used == 0 && batch->lost_bytes)
-        printer_note_loss(printer, source->node->machine.index, batch->lost_bytes);
-    size_t left = batch->records.len - source->used;
-    size_t length =
-        left ? log_record_parse((char *)batch->records.data + source->used, left, &source->next)
-             : 0;
-    source->used += length;
+        printer_note_loss(printer, source->index, batch->lost_bytes);
+    size_t length;
+    do {
+        size_t left = batch->records.len - source->used;
+        length =
+            left ? log_record_parse((char *)batch->records.data + source->used, left, &source->next)
+                 : 0;
+        source->used += length;
+    } while (length && !log_is_selected(&source->request, source->next.source));
     if (length)
         return;
     source->next.size = 0;
@@ -196,7 +221,7 @@ static bool merge(struct feed *feed, bool following, int64_t deadline, struct pr
             paused = !survey.earliest;
             monitor_unlock(&feed->lock);
             if (survey.earliest)
-                printer_take(printer, survey.earliest->node->machine.index, &survey.earliest->next);
+                printer_take(printer, survey.earliest->index, &survey.earliest->next);
             else
                 printer_pause(printer);
             monitor_lock(&feed->lock);
@@ -210,6 +235,28 @@ static bool merge(struct feed *feed, bool following, int64_t deadline, struct pr
     return false;
 }
 
+/* What a supervisor on this laptop has kept of the nodes that the job no longer has. */
+static void add_archives(struct pool *pool, struct feed *feed, const struct cluster_job *job,
+                         const Dt__LogRequest *request)
+{
+    struct archives archives = archives_find(pool, job->cluster);
+    for (const struct archived *kept = archives.items; kept < archives.items + archives.count;
+         kept++) {
+        bool is_needed = text_equal(kept->job_id, job->status->id);
+        for (size_t i = 0; i < job->nodes.count; i++)
+            is_needed = is_needed && !(job->nodes.items[i]->status &&
+                                       text_equal(node_id(job->nodes.items[i]), kept->node_id));
+        struct source source = {.feed = feed,
+                                .archive_path = kept->path,
+                                .index = kept->index,
+                                .job = job,
+                                .request = *request};
+        source.awaited_until = clock_after(MERGE_WAIT_MS);
+        if (is_needed)
+            POOL_APPEND(pool, feed->sources, feed->count, source);
+    }
+}
+
 int log_feed_run(struct cluster_jobs jobs, const Dt__LogRequest *request, int64_t deadline,
                  struct printer *printer, struct dt_err *err)
 {
@@ -218,16 +265,20 @@ int log_feed_run(struct cluster_jobs jobs, const Dt__LogRequest *request, int64_
     for (const struct cluster_job *job = jobs.items; job < jobs.items + jobs.count; job++) {
         for (size_t i = 0; i < job->nodes.count; i++) {
             struct source source = {.feed = &feed, .node = job->nodes.items[i], .job = job};
+            source.index = source.node->machine.index;
             source.request = *request;
             source.request.job_id = job->status->id;
             source.heard_at = clock_ms();
             source.awaited_until = source.node->status ? clock_after(MERGE_WAIT_MS) : 0;
             POOL_APPEND(&pool, feed.sources, feed.count, source);
         }
+        if (job->cluster && request->selection <= DT__LOG_SELECTION__LOG_ONE_RANK)
+            add_archives(&pool, &feed, job, request);
     }
     monitor_init(&feed.lock);
     for (size_t i = 0; i < feed.count; i++)
-        feed.sources[i].thread = thread_start(run_source, &feed.sources[i]);
+        feed.sources[i].thread =
+            thread_start(feed.sources[i].node ? run_source : replay_archive, &feed.sources[i]);
     bool in_time = merge(&feed, request->until != DT__LOG_UNTIL__UNTIL_NOW, deadline, printer);
 
     monitor_lock(&feed.lock);

@@ -21,7 +21,9 @@ struct offer {
     const char *gpu_name, *location, *region, *image;
     double gpus, vram_gb, disk_gb, reliability;
     double price_per_hour; /* with the disk, without traffic */
-    double bid;            /* NaN on demand */
+    double disk_price_per_hour;
+    double least_bid; /* that would win it now */
+    double bid;       /* NaN on demand */
     double download_mbps, upload_mbps, download_price_per_gb, upload_price_per_gb;
 };
 
@@ -76,6 +78,10 @@ struct slot {
     uint32_t index;
     const char *tag;
     struct want successor; /* what a replacement must meet; kept with the machine */
+    /* Unless 0: a machine that has no job, and that dtrain has not called for this long, ends its
+     * own billing. If it `may_be_used` by hand, and has been called at all, it keeps its disk. */
+    int64_t unvisited_ms;
+    bool may_be_used;
 };
 
 struct provider {
@@ -87,6 +93,7 @@ struct provider {
 struct provider_ops {
     const char *name;
     bool bills;               /* machines cost money, take time to boot, and can be replaced */
+    bool renews;              /* a lost machine can be given up, and another had */
     bool destroy_keeps_files; /* the machines are the user's own */
 
     /* Offers that meet the want, cheapest first. */
@@ -105,6 +112,10 @@ struct provider_ops {
 
     /* The rest may be NULL. */
 
+    /* Asks for a stopped machine again, raising its bid as far as `max_price` allows. Only a later
+     * listing shows whether that worked. */
+    int (*start)(struct provider *, const struct machine *, double max_price, struct dt_err *);
+    int (*credit)(struct provider *, double *dollars, struct dt_err *);
     /* Drops a machine that could not be destroyed. Never where that would hide a bill. */
     int (*abandon)(struct provider *, const struct machine *, struct dt_err *);
     /* Makes `used` true in later listings, on any laptop. */
@@ -126,3 +137,5 @@ const struct provider_ops *provider_find(const char *name, struct dt_err *err);
 bool provider_is_set_up(const struct provider_ops *ops);
 const char *machine_state_name(enum machine_state state);
 struct offer offer_unknown(const char *id);
+/* One that owes nothing to the pool that the original is in. */
+struct machine machine_copy(struct pool *pool, const struct machine *machine);

@@ -45,5 +45,49 @@ struct offer offer_unknown(const char *id)
     offer.gpus = offer.vram_gb = offer.disk_gb = offer.reliability = NAN;
     offer.price_per_hour = offer.bid = offer.download_mbps = offer.upload_mbps = NAN;
     offer.download_price_per_gb = offer.upload_price_per_gb = NAN;
+    offer.disk_price_per_hour = offer.least_bid = NAN;
     return offer;
+}
+
+static struct strings copy_strings(struct pool *pool, struct strings original)
+{
+    struct strings copy = {0};
+    for (size_t i = 0; i < original.count; i++)
+        strings_add(pool, &copy, pool_string(pool, original.items[i]));
+    return copy;
+}
+
+struct machine machine_copy(struct pool *pool, const struct machine *machine)
+{
+    struct machine copy = *machine;
+    const char **texts[] = {
+        &copy.id,
+        &copy.cluster,
+        &copy.tag,
+        &copy.detail,
+        &copy.terms.id,
+        &copy.terms.host,
+        &copy.terms.gpu_name,
+        &copy.terms.location,
+        &copy.terms.region,
+        &copy.terms.image,
+        &copy.successor.ssh_key,
+        &copy.successor.gpu_name,
+        &copy.successor.region,
+        &copy.successor.image,
+        &copy.ssh_routes[0].host,
+        &copy.ssh_routes[1].host,
+        &copy.ssh_user,
+        &copy.ssh_key,
+        &copy.host_key_alias,
+        &copy.public_host,
+        &copy.agent_path,
+        &copy.state_folder,
+        &copy.before_start,
+    };
+    for (size_t i = 0; i < COUNT_OF(texts); i++)
+        *texts[i] = *texts[i] ? pool_string(pool, *texts[i]) : NULL;
+    copy.successor.names = copy_strings(pool, machine->successor.names);
+    copy.agent_flags = copy_strings(pool, machine->agent_flags);
+    return copy;
 }

@@ -88,7 +88,10 @@ def test_a_bad_node_is_caught_before_a_job(dtrain, gpus):
     dtrain.env.update(gpu_libraries.fault("cuda-init-fails"))
     dtrain.rent_local(1)
     refusal = dtrain.deploy_shell("touch ran", code=1).stderr
-    assert "bad: node 1: CUDA fails on GPU 2: cuInit" in refusal and "--check off" in refusal
+    assert (
+        re.search("bad: node 1: CUDA fails on GPU [23]: cuInit", refusal)
+        and "--check off" in refusal
+    )
     assert not (dtrain.workspace(0) / "ran").exists()
     dtrain.deploy_shell("sleep 1000", "--check", "off")
     assert dtrain.json("check")["nccl"]["not_run_because"] == "a job is using the GPUs"

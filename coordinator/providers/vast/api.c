@@ -178,7 +178,7 @@ static void back_off(const struct exchange *exchange, int tries_made, const stru
     clock_sleep(pause);
 }
 
-static char *url_of(struct pool *pool, const char *path)
+char *vast_url(struct pool *pool, const char *path)
 {
     char *origin =
         text_trim(pool_string(pool, env_own("VAST_URL") ? env_own("VAST_URL") : DEFAULT_URL));
@@ -195,7 +195,8 @@ cJSON *vast_call(struct provider *provider, enum vast_manner manner, const char 
     AUTO(exchange_free)
     struct exchange exchange = {
         .account = account,
-        .request = {method, url_of(&pool, path), NULL, body ? cJSON_PrintUnformatted(body) : NULL},
+        .request = {method, vast_url(&pool, path), NULL,
+                    body ? cJSON_PrintUnformatted(body) : NULL},
     };
     for (int tries = 1;; tries++) {
         size_t key = account->key_in_use;

@@ -21,3 +21,4 @@ enum vast_manner {
  * thread. */
 cJSON *vast_call(struct provider *provider, enum vast_manner manner, const char *method,
                  const char *path, const cJSON *body, struct dt_err *err);
+char *vast_url(struct pool *pool, const char *path); /* of a path that starts with '/' */

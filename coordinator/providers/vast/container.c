@@ -27,26 +27,55 @@
     "chmod go-w . .ssh .ssh/authorized_keys\n"                                                     \
     "env | grep -E '^(CONTAINER_(ID|API_KEY)|PUBLIC_IPADDR|VAST_TCP_PORT_[0-9]+)=' >" STATE_FOLDER \
     "/instance.v1\n"                                                                               \
+    "%s"                                                                                           \
     "env -u CONTAINER_API_KEY sh -c 'export -p' >" ENVIRONMENT_FILE ".new\n"                       \
     "mv " ENVIRONMENT_FILE ".new " ENVIRONMENT_FILE "\n"                                           \
     ")\n"                                                                                          \
+    "%s"                                                                                           \
     "if [ -x " REMOTE_AGENT_PATH " ]; then\n"                                                      \
     "env -u CONTAINER_API_KEY " REMOTE_AGENT_PATH " start --state " STATE_FOLDER                   \
     " %s >/dev/null\n"                                                                             \
     "fi\n"
+
+/* How a machine ends its own billing, with the key that is good for it alone. The key stays out of
+ * command lines. It is left out if it could not work, which the agent reports. */
+#define RELEASE_FILE STATE_FOLDER "/release"
+#define RELEASE                                                                                    \
+    "rm -f " RELEASE_FILE "\n"                                                                     \
+    "if [ -n \"$CONTAINER_API_KEY\" ] && { command -v curl || command -v python3; } >/dev/null; "  \
+    "then\n"                                                                                       \
+    "cat >" RELEASE_FILE " <<'END'\n"                                                              \
+    ". /root/" STATE_FOLDER "/instance.v1\n"                                                       \
+    "export CONTAINER_API_KEY url=%s$CONTAINER_ID/ verb=PUT body='{\"state\":\"stopped\"}'\n"      \
+    "[ \"$1\" = destroy ] && verb=DELETE body={}\n"                                                \
+    "sync\n"                                                                                       \
+    "echo \"header = \\\"Authorization: Bearer $CONTAINER_API_KEY\\\"\" | "                        \
+    "curl -fsS -m 30 -K - -X $verb -H 'Content-Type: application/json' -d \"$body\" \"$url\" || "  \
+    "python3 -c 'from os import environ as e; from urllib.request import *; "                      \
+    "urlopen(Request(e[\"url\"], e[\"body\"].encode(), {\"Content-Type\": \"application/json\", "  \
+    "\"Authorization\": \"Bearer \" + e[\"CONTAINER_API_KEY\"]}, method=e[\"verb\"]), "            \
+    "timeout=20)'\n"                                                                               \
+    "END\n"                                                                                        \
+    "fi\n"
+
+/* Once it has a job, the agent keeps watch. */
+#define TIMER                                                                                      \
+    "(cd " STATE_FOLDER "; while rm -f visited; sleep %lld; [ ! -e job ]; do "                     \
+    "[ -e visited ] || sh release %s; done) >/dev/null 2>&1 &\n"
+#define STOP_IF_USED "$([ -e identity ] && echo stop || echo destroy)"
 
 /* An SSH login lacks the image's PATH and the like, and may come before onstart has finished. */
 #define BEFORE_START                                                                               \
     "for try in 1 2 3 4 5 6 7 8 9; do [ -f " ENVIRONMENT_FILE " ] || sleep 1; done; "              \
     "if [ -f " ENVIRONMENT_FILE " ]; then . ./" ENVIRONMENT_FILE "; fi"
 
-void vast_furnish(cJSON *request, const char *public_key, const struct want *successor)
+void vast_furnish(cJSON *request, const char *public_key, const struct slot *slot)
 {
     AUTO(pool_free) struct pool pool = {0};
     cJSON *env = json_add_object(request, "env");
     json_add_text(env, "-p " VAST_CALL_PORT ":" VAST_CALL_PORT, "1");
     json_add_text(env, "-p " VAST_STREAM_PORT ":" VAST_STREAM_PORT, "1");
-    const char *encoded = want_encode(&pool, successor);
+    const char *encoded = want_encode(&pool, &slot->successor);
     for (size_t i = 0; i * WANT_PIECE < strlen(encoded); i++)
         json_add_text(env, pool_printf(&pool, WANT_VARIABLE, i),
                       pool_printf(&pool, "%.*s", WANT_PIECE, encoded + i * WANT_PIECE));
@@ -55,8 +84,15 @@ void vast_furnish(cJSON *request, const char *public_key, const struct want *suc
 
     struct strings flags = {0};
     STRINGS_ADD(&pool, &flags, AGENT_FLAGS);
-    json_add_text(request, "onstart",
-                  pool_printf(&pool, ONSTART, public_key, strings_join(&pool, &flags, " ")));
+    const char *release =
+        pool_printf(&pool, RELEASE, text_shell_quote(&pool, vast_url(&pool, "/api/v0/instances/")));
+    const char *timer =
+        slot->unvisited_ms ? pool_printf(&pool, TIMER, (long long)(slot->unvisited_ms + 999) / 1000,
+                                         slot->may_be_used ? STOP_IF_USED : "destroy")
+                           : "";
+    json_add_text(
+        request, "onstart",
+        pool_printf(&pool, ONSTART, public_key, release, timer, strings_join(&pool, &flags, " ")));
 }
 
 void vast_describe_agent(struct pool *pool, struct machine *machine)

@@ -53,6 +53,8 @@ struct offer vast_read_terms(struct pool *pool, const cJSON *row)
     offer.disk_gb = json_number(row, "disk_space", NAN);
     offer.reliability = json_number(row, "reliability2", json_number(row, "reliability", NAN));
     offer.price_per_hour = json_number(row, "dph_total", NAN);
+    offer.disk_price_per_hour = json_number(row, "storage_total_cost", NAN);
+    offer.least_bid = json_number(row, "min_bid", NAN);
     offer.download_mbps = json_number(row, "inet_down", NAN);
     offer.upload_mbps = json_number(row, "inet_up", NAN);
     offer.download_price_per_gb = json_number(row, "inet_down_cost", NAN);
@@ -204,6 +206,19 @@ static cJSON *ask(struct provider *provider, const struct want *want, const cJSO
     return reply;
 }
 
+static double cap_bid(double bid, double max_price, double disk_price)
+{
+    return MAX(max_price > 0 ? MIN(bid, floor((max_price - disk_price) * 1e4) / 1e4) : bid,
+               LOWEST_BID);
+}
+
+double vast_bid_for(double floor_bid, double max_price, double disk_price)
+{
+    return isnan(floor_bid)
+               ? NAN
+               : cap_bid(ceil(floor_bid * BID_MARGIN * 1e4 - 1e-6) / 1e4, max_price, disk_price);
+}
+
 static void set_price(const struct want *want, const cJSON *row, struct offer *offer)
 {
     double disk =
@@ -215,10 +230,8 @@ static void set_price(const struct want *want, const cJSON *row, struct offer *o
         return;
     }
     double floor_bid = json_number(row, "min_bid", NAN);
-    double bid = want->bid > 0 ? want->bid : ceil(floor_bid * BID_MARGIN * 1e4 - 1e-6) / 1e4;
-    if (want->max_price > 0)
-        bid = MIN(bid, floor((want->max_price - disk) * 1e4) / 1e4);
-    offer->bid = MAX(bid, LOWEST_BID);
+    offer->bid = want->bid > 0 ? cap_bid(want->bid, want->max_price, disk)
+                               : vast_bid_for(floor_bid, want->max_price, disk);
     offer->price_per_hour = offer->bid >= floor_bid ? offer->bid + disk : NAN;
 }
 

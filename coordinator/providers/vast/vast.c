@@ -58,7 +58,7 @@ static int vast_create(struct provider *provider, const struct want *want,
     json_add_text(body, "label", vast_label(&pool, slot, false));
     json_add_text(body, "runtype", "ssh_direc ssh_proxy"); /* spelled as the official CLI does */
     cJSON_AddTrueToObject(body, "cancel_unavail");
-    vast_furnish(body, public_key, &slot.successor);
+    vast_furnish(body, public_key, &slot);
 
     const char *path = pool_printf(&pool, "/api/v0/asks/%s/", offer->id);
     AUTO(json_free) cJSON *reply = vast_call(provider, VAST_ONCE, "PUT", path, body, err);
@@ -80,6 +80,33 @@ static int vast_create(struct provider *provider, const struct want *want,
 static int vast_stop(struct provider *provider, const struct machine *machine, struct dt_err *err)
 {
     return change_instance(provider, "PUT", machine->id, "", "state", "stopped", err);
+}
+
+static int vast_start(struct provider *provider, const struct machine *machine, double max_price,
+                      struct dt_err *err)
+{
+    AUTO(pool_free) struct pool pool = {0};
+    const struct offer *terms = &machine->terms;
+    double bid = vast_bid_for(terms->least_bid, max_price, fmax(terms->disk_price_per_hour, 0));
+    if (!isnan(terms->bid) && max_price > 0 && bid > terms->bid && !(bid < terms->least_bid)) {
+        AUTO(json_free) cJSON *body = cJSON_CreateObject();
+        json_add_text(body, "client_id", "me");
+        json_add_number(body, "price", bid);
+        const char *path = pool_printf(&pool, "/api/v0/instances/bid_price/%s/", machine->id);
+        AUTO(json_free) cJSON *reply = vast_call(provider, VAST_REPEATABLE, "PUT", path, body, err);
+        if (!reply)
+            return dt_wrap(err, "raising its bid");
+    }
+    return change_instance(provider, "PUT", machine->id, "", "state", "running", err);
+}
+
+static int vast_credit(struct provider *provider, double *dollars, struct dt_err *err)
+{
+    /* Unlike a search, this fails with a wrong key. */
+    AUTO(json_free)
+    cJSON *user = vast_call(provider, VAST_REPEATABLE, "GET", "/api/v0/users/current", NULL, err);
+    *dollars = json_number(user, "credit", json_number(user, "balance", NAN));
+    return user ? 0 : -1;
 }
 
 static int vast_authorize(struct provider *provider, const struct machine *machine,
@@ -112,15 +139,12 @@ static int vast_check_ready(struct provider *provider, const struct want *want, 
 static void examine_account(struct provider *provider, struct checkup *checkup)
 {
     struct dt_err err;
-    /* Unlike a search, this fails with a wrong key. */
-    AUTO(json_free)
-    cJSON *user = vast_call(provider, VAST_REPEATABLE, "GET", "/api/v0/users/current", NULL, &err);
-    if (!user) {
+    double credit;
+    if (vast_credit(provider, &credit, &err) < 0) {
         checkup_add(checkup, "vast key", FINDING_PROBLEM, err.hint, "%s", err.msg);
         return;
     }
     checkup_add(checkup, "vast key", FINDING_OK, NULL, "accepted");
-    double credit = json_number(user, "credit", json_number(user, "balance", NAN));
     if (isnan(credit))
         checkup_add(checkup, "credit", FINDING_NOTE, NULL, "vast.ai does not say");
     else if (credit < LOW_CREDIT)
@@ -149,6 +173,9 @@ static void vast_examine(struct provider *provider, const char *ssh_key, struct 
 const struct provider_ops vast_provider = {
     .name = "vast",
     .bills = true,
+    .renews = true,
+    .start = vast_start,
+    .credit = vast_credit,
     .search = vast_search,
     .create = vast_create,
     .list = vast_list,

@@ -10,6 +10,8 @@
 /* offers.c */
 int vast_search(struct provider *provider, const struct want *want, struct offers *out,
                 struct dt_err *err);
+/* A margin over the floor, within `max_price` unless that is 0. */
+double vast_bid_for(double floor_bid, double max_price, double disk_price);
 /* The fields that offers and instances share. */
 struct offer vast_read_terms(struct pool *pool, const cJSON *row);
 /* A row's id as text, or NULL. */
@@ -21,7 +23,7 @@ char *vast_label(struct pool *pool, struct slot slot, bool used);
 
 /* container.c */
 /* Adds "env" and "onstart" to a request to create an instance. */
-void vast_furnish(cJSON *request, const char *public_key, const struct want *successor);
+void vast_furnish(cJSON *request, const char *public_key, const struct slot *slot);
 /* Fills in how to start the agent there. */
 void vast_describe_agent(struct pool *pool, struct machine *machine);
 /* What vast_furnish() was given. */

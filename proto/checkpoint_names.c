@@ -1,5 +1,5 @@
 #define _GNU_SOURCE
-#include "agent/checkpoint/naming.h"
+#include "proto/checkpoint_names.h"
 
 #include <ctype.h>
 #include <string.h>

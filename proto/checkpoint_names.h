@@ -4,6 +4,7 @@
 #include "proto/file_list.h"
 
 #define TORN_SUFFIX ".torn"
+#define COMMITTED_SUFFIX ".committed"
 
 /* Logs grow all the time and are held open, so they are no part of a checkpoint. */
 bool name_is_log(const char *path, bool is_folder);

@@ -1,0 +1,109 @@
+/* `events` and `cost`: two views of the latest run's book. */
+#include <time.h>
+
+#include "common/text.h"
+#include "coordinator/cli/command.h"
+#include "coordinator/cluster/jobs.h"
+#include "coordinator/json.h"
+#include "coordinator/supervise/receipt.h"
+#include "coordinator/supervise/run.h"
+#include "coordinator/ui/say.h"
+
+/* The nodes' copies and the laptop's together. The laptop's serves alone once they are gone. */
+static int open_book(struct args *args, struct book *book, struct receipt *receipt,
+                     struct dt_err *err)
+{
+    AUTO(cluster_close) struct cluster cluster = {0};
+    struct run run;
+    if (cluster_open(&cluster, args->cluster, args->provider, TO_USE, err) < 0)
+        return -1;
+    bool has_run = run_load(&args->pool, cluster.name, &run, err) == 0;
+    if (cluster_list(&cluster, ONLY_LOOK, err) < 0) {
+        if (!has_run)
+            return -1;
+        say_warning("%s; showing what this laptop knows", err->msg);
+    }
+    nodes_hurry(cluster.nodes);
+    nodes_read_books(cluster.nodes);
+    const struct cluster_job *job = jobs_foremost(jobs_gather(&cluster.pool, cluster.nodes));
+    const char *run_id = job && *job->status->run_id ? job->status->run_id
+                         : has_run                   ? run.id
+                                                     : NULL;
+    if (!run_id)
+        return dt_fail(err, DT_ENOTFOUND, NULL, "no job of cluster '%s' is known", cluster.name);
+    book_open(book, run_path(&args->pool, &run, RUN_BOOK), run_id);
+    receipt->job_id = job ? pool_string(&args->pool, job->status->id) : NULL;
+    receipt->state = job ? job_state_name(job->state) : NULL;
+    for (size_t i = 0; i < cluster.nodes.count; i++) {
+        const struct node *node = cluster.nodes.items[i];
+        book_merge(book, node->book);
+        if (node->machine.state == MACHINE_STOPPED) {
+            receipt->stopped_nodes++;
+            receipt->stopped_price_per_day += 24 * node->machine.price_per_hour;
+        }
+    }
+    return 0;
+}
+
+static const char *kind_name(Dt__EventKind kind)
+{
+    static const char *const names[] = {"note",     "rented",     "started", "interrupted",
+                                        "ended",    "checkpoint", "lost",    "preempted",
+                                        "released", "limit"};
+    return names[(size_t)kind < COUNT_OF(names) ? kind : 0];
+}
+
+static int show_events(struct args *args, struct dt_err *err)
+{
+    AUTO(book_close) struct book book = {0};
+    if (open_book(args, &book, &(struct receipt){0}, err) < 0)
+        return -1;
+    AUTO(json_free) cJSON *json = cJSON_CreateArray();
+    Dt__Event **events = book_timeline(&book, &args->pool);
+    for (size_t i = 0; i < book.pages->n_events; i++) {
+        time_t seconds = (time_t)(events[i]->time_ms / 1000);
+        struct tm local;
+        char when[32] = "";
+        if (localtime_r(&seconds, &local))
+            strftime(when, sizeof when, "%b %e %H:%M:%S", &local);
+        cJSON *entry = json_add_object(json, NULL);
+        json_add_number(entry, "time", (double)events[i]->time_ms / 1000);
+        json_add_text(entry, "kind", kind_name(events[i]->kind));
+        json_add_text(entry, "text", events[i]->text);
+        if (!args->json)
+            printf("%s  %s\n", when, text_printable(&args->pool, events[i]->text));
+    }
+    if (args->json)
+        json_print(json);
+    return 0;
+}
+
+static int show_cost(struct args *args, struct dt_err *err)
+{
+    AUTO(book_close) struct book book = {0};
+    struct receipt receipt = {0};
+    if (open_book(args, &book, &receipt, err) < 0)
+        return -1;
+    receipt_print(&receipt, &book, args->json);
+    return 0;
+}
+
+static const struct option_spec flags[] = {JSON_FLAG, {0}};
+
+const struct command events_command = {
+    .name = "events",
+    .operands = "",
+    .summary = "show the job's timeline",
+    .example = "dtrain events",
+    .flags = {flags},
+    .run = show_events,
+};
+
+const struct command cost_command = {
+    .name = "cost",
+    .operands = "",
+    .summary = "show what the job has cost, and where its time went",
+    .example = "dtrain cost",
+    .flags = {flags},
+    .run = show_cost,
+};

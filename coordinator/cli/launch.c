@@ -1,0 +1,257 @@
+#include <math.h>
+
+#include "common/clock.h"
+#include "common/io.h"
+#include "common/text.h"
+#include "common/units.h"
+#include "coordinator/cli/job_spec.h"
+#include "coordinator/cli/keeping.h"
+#include "coordinator/cli/offers.h"
+#include "coordinator/cli/rent.h"
+#include "coordinator/cli/supervise.h"
+#include "coordinator/cluster/fetch.h"
+#include "coordinator/cluster/jobs.h"
+#include "coordinator/code/account_guard.h"
+#include "coordinator/ui/say.h"
+
+#define DEFAULT_KEEP_MS MINUTES(15)
+#define NO_BARRIER_TIMEOUT_MS                                                                      \
+    (MINUTES(60) * 24 * 365) /* the supervisor and --idle-timeout do its work */
+#define ON_DEMAND_FACTOR 1.5
+#define LEAST_USEFUL_MS SECONDS(1)
+
+static int read_node_count(struct args *args, Dt__Policy *policy, struct dt_err *err)
+{
+    int64_t least, most;
+    char *rest = pool_string(&args->pool, args->nodes ? args->nodes : "1"),
+         *first = text_split(&rest, ':');
+    if (!parse_count(first, &least) || !parse_count(rest ? rest : first, &most) || least < 1 ||
+        most < least || most > JOB_NODE_LIMIT || args->spares > JOB_NODE_LIMIT - most)
+        return dt_fail(err, DT_EUSAGE, NULL,
+                       "-n takes N or MIN:MAX, from 1 to %d with the spares, not '%s'",
+                       JOB_NODE_LIMIT, args->nodes ? args->nodes : "1");
+    policy->least_nodes = (uint32_t)least;
+    policy->most_nodes = (uint32_t)most;
+    return 0;
+}
+
+static char *suggest_name(struct cluster *cluster)
+{
+    for (int number = 2;; number++) {
+        char *name = pool_printf(&cluster->pool, "%.28s-%d", cluster->name, number);
+        bool is_taken = false;
+        for (size_t i = 0; i < cluster->listing.count; i++)
+            is_taken |= cluster->listing.items[i].cluster &&
+                        text_equal(cluster->listing.items[i].cluster, name);
+        if (!is_taken)
+            return name;
+    }
+}
+
+/* Machines that are there already are used, and are never destroyed. */
+static int borrow_idle_nodes(struct args *args, struct cluster *cluster, bool is_supervised,
+                             Dt__Policy *policy, struct dt_err *err)
+{
+    nodes_glance(cluster->nodes);
+    for (size_t i = 0; i < cluster->nodes.count || is_supervised; i++) {
+        struct node *node = is_supervised ? NULL : cluster->nodes.items[i];
+        if (!node || node_has_active_job(node) ||
+            (node->failed && (node->machine.used || machine_was_launched(&node->machine)))) {
+            dt_err_set(err, DT_ESTATE, NULL, "cluster '%s' %s", cluster->name,
+                       node && node->failed ? "has machines of another job" : "has a job already");
+            dt_err_hint(err, "--cluster %s", suggest_name(cluster));
+            return -1;
+        }
+        if (args->nodes && policy->n_slots == policy->most_nodes + (size_t)args->spares)
+            continue;
+        POOL_APPEND(&args->pool, policy->slots, policy->n_slots, node->machine.index);
+        POOL_APPEND(&args->pool, policy->borrowed, policy->n_borrowed,
+                    pool_string(&args->pool, node->machine.id));
+    }
+    return 0;
+}
+
+/* A limit for machines that are rented on demand after all, as the one for bids would be too low.
+ */
+static void limit_on_demand(struct renter *renter, Dt__Policy *policy)
+{
+    struct provider *provider = &renter->cluster->provider;
+    struct want want = renter_successor(renter, renter->offers.count ? renter->offers.items : NULL);
+    struct offers offers = {0};
+    want.spot = false;
+    want.bid = 0;
+    policy->on_demand_limit = want.max_price = renter->want.max_price;
+    if (!policy->on_demand_after_ms || want.max_price > 0 ||
+        provider->ops->search(provider, &want, &offers, &(struct dt_err){0}) < 0 || !offers.count)
+        return;
+    policy->on_demand_limit =
+        offers.items[MIN(offers.count, policy->most_nodes) - 1].price_per_hour * ON_DEMAND_FACTOR;
+}
+
+static int plan_renting(struct args *args, struct renter *renter, Dt__Policy *policy,
+                        struct dt_err *err)
+{
+    struct cluster *cluster = renter->cluster;
+    bool by_name = want_is_by_name(&args->want, cluster->provider.ops->bills);
+    size_t borrowed = policy->n_slots, wanted = policy->most_nodes + (size_t)args->spares;
+    size_t missing = !args->nodes && borrowed ? 0 : wanted - borrowed;
+    /* A job that can start small, or wait, goes on with what there is. */
+    size_t needed = policy->on_demand_after_ms || borrowed >= policy->least_nodes
+                        ? 0
+                        : policy->least_nodes - borrowed;
+    renter->want = args->want;
+    renter->want.count = (int64_t)missing;
+    if ((missing || by_name) &&
+        rent_plan(renter, by_name ? 0 : missing - MIN(needed, missing), err) < 0)
+        return -1;
+    uint32_t next = cluster->nodes.count
+                        ? cluster->nodes.items[cluster->nodes.count - 1]->machine.index + 1
+                        : 0;
+    for (size_t i = 0; i < (by_name ? renter->vacancy_count : missing); i++)
+        POOL_APPEND(&args->pool, policy->slots, policy->n_slots, next + (uint32_t)i);
+    if (!args->nodes)
+        policy->least_nodes = policy->most_nodes =
+            (uint32_t)MAX((int64_t)policy->n_slots - args->spares, 1);
+    if (policy->n_slots < policy->least_nodes)
+        return dt_fail(err, DT_EUSAGE, NULL, "-n asks for more nodes than were named");
+    struct want successor =
+        renter->shown || !borrowed
+            ? renter_successor(renter, renter->shown ? renter->offers.items : NULL)
+            : cluster->nodes.items[0]->machine.successor;
+    policy->want = want_encode(&args->pool, &successor);
+    limit_on_demand(renter, policy);
+    if (cluster->provider.ops->bills && successor.max_price <= 0 && policy->on_demand_limit > 0) {
+        successor.max_price = policy->on_demand_limit;
+        policy->want = want_encode(&args->pool, &successor);
+    }
+    return 0;
+}
+
+static int64_t show_limits(const struct renter *renter, const Dt__JobSpec *spec)
+{
+    const Dt__Policy *policy = spec->policy;
+    double price = nodes_price(renter->cluster->nodes);
+    for (size_t i = 0; i < renter->vacancy_count; i++)
+        price += renter->offers.items[i].price_per_hour;
+    int64_t lasts_ms = policy->budget > 0 && price > 0
+                           ? (int64_t)fmin(policy->budget / price * 36e5, 1e15)
+                           : NEVER;
+    if (lasts_ms != NEVER)
+        say("the budget of $%.2f lasts about %s, less what traffic takes", policy->budget,
+            format_duration(lasts_ms).text);
+    else if (renter->cluster->provider.ops->bills && !policy->time_limit_ms)
+        say("there is no --budget or --max-hours, so it bills until the script ends");
+    if (policy->on_demand_after_ms && policy->on_demand_limit > 0)
+        say("after %s without a spot machine, one is taken on demand at up to $%.3f an hour",
+            format_duration(policy->on_demand_after_ms).text, policy->on_demand_limit);
+    if (renter->cluster->provider.ops->bills)
+        say("lost nodes are replaced only while a supervisor is awake; if this laptop sleeps, the "
+            "job goes on, and its nodes stop themselves when it ends or stalls");
+    return lasts_ms;
+}
+
+static int prepare_run(struct args *args, const char *cluster, Dt__JobSpec *spec,
+                       const struct bundle *bundle, struct run *run, struct dt_err *err)
+{
+    struct pool *pool = &args->pool;
+    if (run_begin(pool, pool_string(pool, cluster), spec->policy->run_id, run, err) < 0 ||
+        run_keep_code(run, bundle, err) < 0 ||
+        (args->resume_from &&
+         !vault_seed(pool, run_path(pool, run, RUN_VAULT), args->resume_from, err)))
+        return -1;
+    run->output = path_absolute(pool, args->output ? args->output
+                                                   : path_join(pool, RESULTS_FOLDER, spec->id));
+    return run_save(run, err) < 0 ? -1 : run_save_spec(run, spec, err);
+}
+
+static Dt__JobSpec *draft_job(struct args *args, struct bundle *bundle, struct dt_err *err)
+{
+    if (args->barrier_timeout_ms == DEFAULT_BARRIER_TIMEOUT_MS)
+        args->barrier_timeout_ms = NO_BARRIER_TIMEOUT_MS;
+    Dt__JobSpec *spec = job_spec_draft(args, bundle, err);
+    if (!spec || keeping_apply(args, true, spec, bundle, err) < 0 ||
+        read_node_count(args, spec->policy, err) < 0)
+        return NULL;
+    Dt__Policy *policy = spec->policy;
+    policy->keep_ms = args->keep_ms >= 0 ? args->keep_ms : is_terminal(stdin) ? DEFAULT_KEEP_MS : 0;
+    policy->boot_timeout_ms = args->boot_timeout_ms;
+    policy->on_demand_after_ms =
+        args->on_demand_after_ms < 0 ? 0 : MAX(args->on_demand_after_ms, LEAST_USEFUL_MS);
+    return spec;
+}
+
+static int set_out(struct args *args, struct supervision *supervision, int *lock,
+                   struct dt_err *err)
+{
+    AUTO(cluster_close) struct cluster cluster = {0};
+    AUTO(bundle_close) struct bundle bundle = {.folder_fd = -1};
+    struct provider *provider = &cluster.provider;
+    Dt__JobSpec *spec = supervision->spec = draft_job(args, &bundle, err);
+    if (!spec || cluster_open(&cluster, args->cluster, args->provider, TO_RENT, err) < 0 ||
+        guard_account_keys(provider->ops, spec, &bundle, err) < 0 ||
+        job_check_size(args, &cluster, &bundle, err) < 0)
+        return -1;
+    *lock = run_lock(cluster.name, 0, err);
+    if (*lock < 0 && err->code != DT_EEXISTS)
+        return -1;
+    struct renter renter = {.cluster = &cluster, .setbacks = &(int){0}};
+    AUTO(io_close) int renting = rent_open(args, &cluster, err);
+    if (renting < 0 || borrow_idle_nodes(args, &cluster, *lock < 0, spec->policy, err) < 0 ||
+        plan_renting(args, &renter, spec->policy, err) < 0)
+        return -1;
+    rent_show_plan(args, &renter);
+    renter.unvisited_ms = policy_unvisited_ms(spec->policy, show_limits(&renter, spec));
+    renter.tag_prefix = policy_tag_prefix(&args->pool, spec->policy, 1);
+    keeping_warn(provider, spec, args->want.spot);
+    int agreed = rent_agree(args, &renter, err);
+    if (agreed <= 0)
+        return agreed;
+    if (prepare_run(args, cluster.name, spec, &bundle, supervision->run, err) < 0 ||
+        rent_spend(args, &renter, err) < 0) {
+        if (supervision->run->folder)
+            run_tidy(supervision->run, false);
+        return -1;
+    }
+    supervision->provider = provider->ops->name;
+    return 1;
+}
+
+static int launch(struct args *args, struct dt_err *err)
+{
+    AUTO(io_close) int lock = -1;
+    struct supervision supervision = {.run = &(struct run){0}};
+    int result = set_out(args, &supervision, &lock, err);
+    return result <= 0 ? result : supervise_as_asked(args, supervision, &lock, err);
+}
+
+static const struct option_spec flags[] = {
+    {"file", 'f', OPTION_TEXT, ARG(file), "FILE",
+     "these settings, as YAML; default: ./dtrain.yaml"},
+    {"nodes", 'n', OPTION_TEXT, ARG(nodes), "N|MIN:MAX",
+     "how many; default: 1, or the cluster's own"},
+    {"spare", 0, OPTION_COUNT, ARG(spares), "N", "further nodes, set up and waiting"},
+    {"on-demand-after", 0, OPTION_DURATION, ARG(on_demand_after_ms), "DURATION",
+     "stop waiting for spot capacity"},
+    {"keep", 0, OPTION_DURATION, ARG(keep_ms), "DURATION",
+     "after a failure; default: 15m on a terminal"},
+    SUPERVISOR_FLAGS,
+    {"ssh-key", 'i', OPTION_TEXT, ARG(want.ssh_key), "FILE", "the private key to log in with"},
+    BOOT_TIMEOUT_FLAG,
+    {"dry-run", 0, OPTION_SWITCH, ARG(dry_run), NULL, "show what would be rented, and stop"},
+    YES_FLAG,
+    JSON_FLAG,
+    {0},
+};
+
+const struct command launch_command = {
+    .name = "launch",
+    .operands = "[QUERY | ID... | HOST...] (--script FILE [-- ARGS] | -- COMMAND...)",
+    .summary = "rent, train, replace lost nodes, fetch and destroy",
+    .example = "dtrain launch -n 4 --gpu RTX_4090 --spot --budget 20 --checkpoint-dir ckpt "
+               "--script train.py",
+    .flags = {flags, offer_flags, job_flags, keeping_flags},
+    .most_words = SIZE_MAX,
+    .takes_command = true,
+    .takes_file = true,
+    .run = launch,
+};

@@ -1,0 +1,33 @@
+/* A node's log as a supervisor has received it, which outlives the node: its batches in a file. */
+#pragma once
+
+#include "proto/message.h"
+
+struct archive {
+    int fd;
+    uint64_t size, next_offset;
+};
+
+/* "JOB.INDEX.NODE_ID.v1" in `folder`. */
+char *archive_path(struct pool *pool, const char *folder, const char *job_id, uint32_t index,
+                   const char *node_id);
+/* Goes on after the last whole batch. */
+int archive_open(struct archive *archive, const char *path, struct dt_err *err);
+/* Past the limit it starts afresh, and notes the loss. A full disk loses the batch. */
+void archive_add(struct archive *archive, const Dt__LogBatch *batch, uint64_t limit);
+void archive_close(struct archive *archive);
+/* The next batch of a file that is open for reading, or NULL. */
+Dt__LogBatch *archive_read(int fd, struct pool *pool);
+
+struct archived {
+    const char *path, *job_id, *node_id;
+    uint32_t index;
+};
+
+struct archives {
+    struct archived *items;
+    size_t count;
+};
+
+/* Of the cluster's latest run. */
+struct archives archives_find(struct pool *pool, const char *cluster);

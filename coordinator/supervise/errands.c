@@ -1,0 +1,198 @@
+/* Readying a new machine, and giving the job its members. */
+#include "coordinator/supervise/internal.h"
+
+#include <sodium.h>
+#include <stdlib.h>
+
+#include "common/text.h"
+#include "coordinator/check/check.h"
+#include "coordinator/cluster/members.h"
+#include "coordinator/code/push.h"
+#include "coordinator/ui/say.h"
+
+#define RETRY_MS SECONDS(2)
+#define STOPPING_MS SECONDS(30) /* beyond the grace */
+
+enum {
+    MOST_FAILURES = 4
+};
+
+/* Returns the first thing that is bad, or NULL. */
+static const struct concern *run_check(struct pool *pool, const Dt__JobSpec *spec,
+                                       struct nodes nodes)
+{
+    const char *kind = spec->policy->check;
+    Dt__JobSpec *party = job_spec_for(pool, spec, nodes);
+    party->n_secrets = party->n_masked = 0;
+    struct check check = {pool, text_equal(kind, "full"), .party = party};
+    struct dt_err err;
+    if (text_equal(kind, "off") || check_run(&check, nodes, &err) < 0)
+        return NULL;
+    /* A machine that drops out is lost, which is judged elsewhere. */
+    for (size_t i = 0; i < nodes.count; i++)
+        if (nodes.items[i]->failed)
+            return NULL;
+    check_judge(&check);
+    if (nodes.count == 1 || !check_passed(&check))
+        check_say_concerns(&check, stderr);
+    for (size_t i = 0; i < check.concern_count; i++)
+        if (check.concerns[i].severity == SEVERITY_BAD)
+            return &check.concerns[i];
+    return NULL;
+}
+
+static int have_stand_by(struct station *station, struct node *node, struct pool *pool,
+                         const char **bad, struct dt_err *err)
+{
+    const struct supervision *task = &station->supervisor->task;
+    struct nodes alone = {&node, 1};
+    AUTO(bundle_close) struct bundle bundle = {.folder_fd = -1};
+    if (run_open_code(task->run, pool, &bundle, err) < 0 || node_survey(node, false, err) < 0)
+        return -1;
+    const struct concern *concern = run_check(pool, task->spec, alone);
+    if (concern) {
+        *bad = concern->text;
+        return 0;
+    }
+    Dt__JobSpec *spec = job_spec_for(pool, task->spec, alone);
+    spec->standby = true;
+    spec->epoch = next_epoch(pool, alone);
+    spec->least_attempt = 0;
+    if (push_code(alone, &bundle, err) < 0)
+        return -1;
+    return node_call(node, "StartJob", spec, node->patience_ms, err) ? 0 : -1;
+}
+
+static void warm_up(void *argument)
+{
+    struct station *station = argument;
+    AUTO(node_free) struct node node;
+    AUTO(pool_free) struct pool pool = {0};
+    struct dt_err err;
+    const char *bad = NULL;
+    station_open(station, &node);
+    int result = have_stand_by(station, &node, &pool, &bad, &err);
+    HOLD(&station->supervisor->lock);
+    if (result < 0 && ++station->errand_failures == MOST_FAILURES)
+        bad = err.msg;
+    if (bad)
+        station_set_unfit(station, bad);
+    /* Until its next answer it still seems to have no job. */
+    station->errand_at = clock_after(RETRY_MS);
+    station->is_on_errand = false;
+    station->supervisor->directives++;
+}
+
+void errand_warm_up(struct station *station)
+{
+    station->is_on_errand = true;
+    supervisor_spawn(station->supervisor, warm_up, station);
+}
+
+struct forming {
+    struct supervisor *supervisor;
+    struct pool pool;
+    struct station **stations;
+    struct nodes nodes;
+    Dt__JobSpec *spec;
+    bool is_first;
+};
+
+static int start_member(struct node *node, void *context, struct dt_err *err)
+{
+    const Dt__JobSpec *spec = context;
+    struct link *link = node_link(node, STREAM_PORT, err);
+    int64_t deadline = clock_after(spec->grace_ms + STOPPING_MS);
+    return link && rpc_unary(link, "StartJob", spec, &node->pool, deadline, err) ? 0 : -1;
+}
+
+static bool passes_together(struct forming *forming)
+{
+    struct supervisor *supervisor = forming->supervisor;
+    /* Each has been checked alone. Standing by is no use of its GPUs. */
+    const struct concern *concern =
+        run_check(&forming->pool, supervisor->task.spec, forming->nodes);
+    HOLD(&supervisor->lock);
+    for (size_t i = 0; concern && i < forming->nodes.count; i++)
+        if (concern->node == forming->nodes.items[i])
+            station_set_unfit(forming->stations[i], concern->text);
+    if (concern && !concern->node)
+        supervisor->fatal = pool_string(&supervisor->pool, concern->text);
+    return !concern;
+}
+
+/* The laptop's version is sent only if it holds more than any member's. */
+static void describe_job(struct forming *forming)
+{
+    struct supervisor *supervisor = forming->supervisor;
+    struct pool *pool = &forming->pool;
+    HOLD(&supervisor->lock);
+    Dt__JobSpec *spec = forming->spec = job_spec_for(pool, supervisor->task.spec, forming->nodes);
+    const Dt__Version *on_laptop = &supervisor->world.on_laptop;
+    struct strings machines = {0};
+    bool is_needed = on_laptop->sequence;
+    for (size_t i = 0; i < forming->nodes.count; i++) {
+        strings_add(pool, &machines, forming->stations[i]->id);
+        is_needed = is_needed && version_compare(&forming->stations[i]->post.held, on_laptop) < 0;
+    }
+    spec->epoch = NEW_MESSAGE(pool, epoch);
+    spec->epoch->counter = MAX(supervisor->highest_counter, on_laptop->epoch) + 1;
+    randombytes_buf(&spec->epoch->nonce, sizeof spec->epoch->nonce);
+    spec->cluster_size = (uint32_t)machines.count;
+    spec->least_attempt = MAX(supervisor->attempt, on_laptop->attempt) + 1;
+    spec->restarts = supervisor->restarts;
+    spec->forgiven = supervisor->forgiven;
+    if (spec->checkpoints) {
+        spec->checkpoints = message_copy(pool, spec->checkpoints);
+        spec->checkpoints->awaited = is_needed ? version_copy(pool, on_laptop) : NULL;
+    }
+    facts_set_members(supervisor, spec->epoch, machines);
+    supervisor->formed = message_copy(&supervisor->members_pool, spec);
+    supervisor->setbacks = 0;
+    run_save_spec(supervisor->task.run, spec, &(struct dt_err){0});
+}
+
+static void form(void *argument)
+{
+    struct forming *forming = argument;
+    struct supervisor *supervisor = forming->supervisor;
+    bool is_ready = true;
+    for (size_t i = 0; i < forming->nodes.count; i++) {
+        struct node *node = forming->nodes.items[i];
+        station_open(forming->stations[i], node);
+        HOLD(&supervisor->lock);
+        node->status = message_copy(&node->pool, forming->stations[i]->status);
+        node->route = message_copy(&node->pool, forming->stations[i]->route);
+    }
+    if (forming->is_first && forming->nodes.count > 1)
+        is_ready = passes_together(forming);
+    if (is_ready) {
+        describe_job(forming);
+        nodes_each(forming->nodes, start_member, forming->spec);
+    }
+    for (size_t i = 0; i < forming->nodes.count; i++)
+        node_free(forming->nodes.items[i]);
+    pool_free(&forming->pool);
+    free(forming);
+    HOLD(&supervisor->lock);
+    supervisor->is_forming = false;
+    supervisor->formed_at = clock_ms();
+    supervisor->directives++;
+}
+
+void errand_form(struct supervisor *supervisor)
+{
+    const struct world *world = &supervisor->world;
+    struct forming *forming = xcalloc(1, sizeof *forming);
+    forming->supervisor = supervisor;
+    forming->is_first = supervisor->members.count == 0;
+    forming->stations = POOL_NEW(&forming->pool, struct station *, world->post_count);
+    for (size_t i = 0; i < world->post_count; i++) {
+        if (world->posts[i]->next_position == NOT_A_MEMBER)
+            continue;
+        forming->stations[world->posts[i]->next_position] = supervisor->stations[i];
+        nodes_add(&forming->pool, &forming->nodes, POOL_NEW(&forming->pool, struct node, 1));
+    }
+    supervisor->is_forming = true;
+    supervisor_spawn(supervisor, form, forming);
+}

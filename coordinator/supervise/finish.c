@@ -1,0 +1,302 @@
+/* The end of a job: stopping it, fetching its results and giving the machines back. */
+#include "coordinator/supervise/internal.h"
+
+#include "common/io.h"
+#include "common/text.h"
+#include "common/units.h"
+#include "coordinator/cli/report.h"
+#include "coordinator/cluster/fetch.h"
+#include "coordinator/cluster/teardown.h"
+#include "coordinator/cluster/wake.h"
+#include "coordinator/supervise/receipt.h"
+#include "coordinator/ui/say.h"
+#include "proto/checkpoint_names.h"
+#include "proto/vault.h"
+
+#define LAST_LOGS_MS SECONDS(10)
+#define LISTING_PATIENCE_MS MINUTES(10)
+#define LISTING_PAUSE_MS SECONDS(5)
+
+struct ending {
+    struct supervisor *supervisor;
+    struct cluster cluster;
+    struct nodes ours, members;
+    const Dt__JobStatus *status; /* that says best how it ended, or NULL */
+    const char *folder;
+    bool has_all_results;
+};
+
+static void ending_free(struct ending *ending)
+{
+    cluster_close(&ending->cluster);
+}
+
+static struct station *station_of(const struct supervisor *supervisor, const struct node *node)
+{
+    for (size_t i = 0; i < supervisor->world.post_count; i++)
+        if (text_equal(supervisor->stations[i]->id, node->machine.id))
+            return supervisor->stations[i];
+    return NULL;
+}
+
+/* A machine that was only just asked for may not be listed yet. */
+static int list_settled(struct ending *ending, struct dt_err *err)
+{
+    struct supervisor *supervisor = ending->supervisor;
+    const struct world *world = &supervisor->world;
+    for (int64_t deadline = clock_after(LISTING_PATIENCE_MS);;) {
+        int result = market_list(supervisor, err) < 0
+                         ? -1
+                         : cluster_list(&ending->cluster, RESTART_ONLY, err);
+        bool is_awaited = false;
+        for (size_t i = 0; i < world->berth_count; i++)
+            is_awaited = is_awaited || clock_left(world->berths[i].awaited_until);
+        if (result == 0 && !is_awaited)
+            return 0;
+        if (result < 0 && (!dt_err_is_transient(err) || !clock_left(deadline))) {
+            dt_err_hint(err, "`dtrain supervise` or `dtrain destroy` as soon as it answers");
+            return dt_wrap(err, "MACHINES MAY STILL BE BILLING");
+        }
+        clock_sleep(result < 0 ? LISTING_PAUSE_MS : SECONDS(1));
+    }
+}
+
+static void sort_nodes(struct ending *ending)
+{
+    struct supervisor *supervisor = ending->supervisor;
+    struct cluster *cluster = &ending->cluster;
+    HOLD(&supervisor->lock);
+    ending->ours = ending->members = (struct nodes){0};
+    for (size_t i = 0; i < cluster->nodes.count; i++)
+        if (policy_covers(supervisor->task.spec->policy, &cluster->nodes.items[i]->machine,
+                          &(uint32_t){0}))
+            nodes_add(&cluster->pool, &ending->ours, cluster->nodes.items[i]);
+    for (size_t i = 0; i < supervisor->members.count; i++) {
+        struct node *node = cluster_find(cluster, supervisor->members.items[i]);
+        const struct station *station = node ? station_of(supervisor, node) : NULL;
+        if (station && !station->post.released_at)
+            nodes_add(&cluster->pool, &ending->members, node);
+    }
+}
+
+static void stop_everywhere(struct ending *ending)
+{
+    struct nodes reached = {0};
+    monitor_lock(&ending->supervisor->lock);
+    for (size_t i = 0; i < ending->ours.count; i++) {
+        const struct station *station = station_of(ending->supervisor, ending->ours.items[i]);
+        if (station && station_job(station) && !station->post.lost_at)
+            nodes_add(&ending->cluster.pool, &reached, ending->ours.items[i]);
+    }
+    monitor_unlock(&ending->supervisor->lock);
+    jobs_stop(reached, -1);
+    /* A failure says more than the stop that followed it, and the lead more than a member. */
+    for (size_t i = 0; i < ending->members.count + reached.count; i++) {
+        bool is_member = i < ending->members.count;
+        const struct node *node =
+            is_member ? ending->members.items[i] : reached.items[i - ending->members.count];
+        const Dt__JobStatus *job = node->status ? node->status->job : NULL;
+        if (!job || !text_equal(job->id, ending->supervisor->task.spec->id) ||
+            (!is_member && ending->members.count))
+            continue;
+        if (!ending->status ||
+            (ending->status->state == DT__JOB_STATE__JOB_STOPPED && job_state_is_final(job->state)))
+            ending->status = message_copy(&ending->cluster.pool, job);
+    }
+}
+
+static void await_last_logs(struct supervisor *supervisor)
+{
+    HOLD(&supervisor->lock);
+    int64_t deadline = clock_after(LAST_LOGS_MS);
+    for (size_t i = 0; i < supervisor->world.post_count; i++) {
+        const struct station *station = supervisor->stations[i];
+        while (station->is_logging && !station->has_whole_log && !station->post.is_broken &&
+               !station->post.lost_at && monitor_wait(&supervisor->lock, deadline)) {
+        }
+    }
+    facts_gather(supervisor);
+}
+
+static bool has_succeeded(const struct ending *ending)
+{
+    return ending->status && ending->status->state == DT__JOB_STATE__JOB_SUCCEEDED;
+}
+
+static void fetch_all(struct ending *ending)
+{
+    const struct supervision *task = &ending->supervisor->task;
+    struct pool *pool = &ending->cluster.pool;
+    struct dt_err err;
+    /* Members may have stopped themselves, or been outbid, since the job succeeded. */
+    if (has_succeeded(ending) &&
+        cluster_wake(&ending->cluster, &ending->members, &(struct strings){0}, &err) < 0)
+        say_warning("%s", err.msg);
+    sort_nodes(ending);
+    nodes_survey(ending->members, false);
+    struct fetch_request request = {.destination = task->run->output,
+                                    .unless_held = task->run->keep_until_ms};
+    struct fetched fetched = {0};
+    bool is_whole = fetch_results(pool, ending->members, &request, &fetched, &err) == 0;
+    if (!is_whole)
+        say_error(&err);
+    ending->has_all_results =
+        is_whole && ending->members.count == ending->supervisor->world.member_count;
+    for (size_t i = 0; i < ending->members.count; i++) {
+        struct node *node = ending->members.items[i];
+        if (!is_whole)
+            node->err = err;
+        node->failed |= !is_whole;
+        ending->has_all_results &= !node->failed;
+    }
+    ending->folder = fetched.folders.count ? fetched.folders.items[0] : NULL;
+}
+
+/* With a member missing, the laptop's copy may be the only whole one. Returns whether it is safe.
+ */
+static bool save_laptops_copy(struct ending *ending)
+{
+    const struct supervision *task = &ending->supervisor->task;
+    struct pool *pool = &ending->cluster.pool;
+    const char *vault = run_path(pool, task->run, RUN_VAULT);
+    const Dt__Manifest *newest = vault_newest_whole(pool, vault);
+    if (ending->has_all_results || !newest || !newest->version->attempt)
+        return true;
+    if (!ending->folder)
+        ending->folder =
+            task->run->output ? task->run->output : path_join(pool, RESULTS_FOLDER, task->spec->id);
+    const char *folder = pool_printf(pool, "%s/%s" COMMITTED_SUFFIX, ending->folder,
+                                     task->spec->checkpoints->folder);
+    struct dt_err err;
+    if (!file_exists(folder) && vault_export(vault, folder, &err) < 0) {
+        say_warning("the last checkpoint stays in %s: %s", vault, err.msg);
+        return false;
+    }
+    say("the last whole checkpoint is in %s", folder);
+    return true;
+}
+
+static bool must_stay(const struct ending *ending, const struct node *node)
+{
+    struct supervisor *supervisor = ending->supervisor;
+    HOLD(&supervisor->lock);
+    for (size_t i = 0; i < ending->members.count; i++)
+        if (ending->members.items[i] == node)
+            return node->failed &&
+                   (has_succeeded(ending) || !station_of(supervisor, node)->post.lost_at ||
+                    post_is_precious(&supervisor->world, &station_of(supervisor, node)->post));
+    const struct station *station = station_of(supervisor, node);
+    if (has_succeeded(ending) && ending->has_all_results)
+        return false;
+    return station ? post_is_precious(&supervisor->world, &station->post) : node->machine.used;
+}
+
+/* Returns 0 if nothing that was rented for the job is left. */
+static int give_back(struct ending *ending, struct receipt *receipt, struct dt_err *err)
+{
+    struct supervisor *supervisor = ending->supervisor;
+    struct cluster *cluster = &ending->cluster;
+    struct nodes doomed = {0}, kept = {0}, all = {0};
+    size_t borrowed = 0;
+    for (size_t i = 0; i < ending->ours.count; i++) {
+        struct node *node = ending->ours.items[i];
+        if (policy_has_borrowed(supervisor->task.spec->policy, &node->machine)) {
+            borrowed++;
+            continue;
+        }
+        bool stays = must_stay(ending, node) && !supervisor->ops->destroy_keeps_files;
+        if (stays && !node->failed)
+            dt_err_set(&node->err, DT_ESTATE, NULL, "it may hold work that is nowhere else");
+        nodes_add(&cluster->pool, stays ? &kept : &doomed, node);
+        nodes_add(&cluster->pool, &all, node);
+        receipt->stopped_price_per_day +=
+            stays ? 24 * MAX(node->machine.terms.disk_price_per_hour, 0) : 0;
+    }
+    teardown_stop(&cluster->provider, kept);
+    size_t destroyed = doomed.count - teardown_destroy(&cluster->provider, doomed);
+    receipt->stopped_nodes = kept.count;
+    monitor_lock(&supervisor->lock);
+    market_accrue(supervisor);
+    if (destroyed)
+        supervisor_tell(supervisor, DT__EVENT_KIND__EVENT_RELEASED, "destroyed %zu node%s",
+                        destroyed, text_plural(destroyed));
+    monitor_unlock(&supervisor->lock);
+    if (borrowed && supervisor->ops->bills)
+        say("%zu machine%s that the job did not rent will stop in a few minutes; `dtrain destroy` "
+            "ends all billing",
+            borrowed, text_plural(borrowed));
+    if (destroyed == cluster->nodes.count)
+        cluster_record_save(
+            cluster->name,
+            &(struct cluster_record){.provider = supervisor->ops->name, .destroyed = true},
+            &(struct dt_err){0});
+    return nodes_report(all, err);
+}
+
+static bool keep_for_a_mend(struct ending *ending)
+{
+    const struct supervision *task = &ending->supervisor->task;
+    int64_t keep_ms = task->spec->policy->keep_ms;
+    if (!keep_ms || task->run->keep_until_ms || !ending->status ||
+        ending->status->state != DT__JOB_STATE__JOB_FAILED)
+        return false;
+    task->run->keep_until_ms = clock_wall_ms() + keep_ms;
+    if (run_save(task->run, &(struct dt_err){0}) < 0)
+        return false;
+    say("the nodes are kept for %s: mend the script and `dtrain deploy --replace`, or `dtrain "
+        "destroy` now",
+        format_duration(keep_ms).text);
+    return true;
+}
+
+static int show_outcome(const struct ending *ending)
+{
+    if (!ending->status)
+        return 1;
+    struct cluster_job job = {ending->status, ending->status->state, .cluster = NULL};
+    print_jobs(stderr, (struct cluster_jobs){&job, 1});
+    return job_exit_code(&job);
+}
+
+int supervisor_finish(struct supervisor *supervisor, const char *reason, bool *is_kept,
+                      struct dt_err *err)
+{
+    AUTO(ending_free) struct ending ending = {.supervisor = supervisor};
+    const struct supervision *task = &supervisor->task;
+    monitor_lock(&supervisor->lock);
+    supervisor->is_finishing = true;
+    if (*reason)
+        supervisor_tell(supervisor, DT__EVENT_KIND__EVENT_MONEY, "ending the job: %s", reason);
+    for (int64_t deadline = clock_after(LAST_LOGS_MS);
+         supervisor->is_forming && monitor_wait(&supervisor->lock, deadline);) {
+    }
+    monitor_unlock(&supervisor->lock);
+    AUTO(io_close) int lock = cluster_lock(task->run->cluster, err); /* `destroy` may be at work */
+    if (cluster_open(&ending.cluster, task->run->cluster, task->provider, TO_USE, err) < 0 ||
+        list_settled(&ending, err) < 0) {
+        supervisor_close(supervisor);
+        return -1;
+    }
+    sort_nodes(&ending);
+    stop_everywhere(&ending);
+    await_last_logs(supervisor);
+    int code = show_outcome(&ending);
+    fetch_all(&ending);
+    supervisor_close(supervisor);
+    bool is_saved = save_laptops_copy(&ending);
+    if ((*is_kept = !*reason && keep_for_a_mend(&ending)))
+        return code;
+
+    struct receipt receipt = {
+        .job_id = task->spec->id, .folder = ending.folder, .budget = task->spec->policy->budget};
+    receipt.state = ending.status ? job_state_name(ending.status->state) : "stopped";
+    int result = give_back(&ending, &receipt, err);
+    monitor_lock(&supervisor->lock);
+    receipt_print(&receipt, &supervisor->book, task->json);
+    monitor_unlock(&supervisor->lock);
+    if (result == 0)
+        run_tidy(task->run, !is_saved);
+    else
+        say_error(err);
+    return result < 0 ? MAX(code, 1) : code;
+}

@@ -1,0 +1,113 @@
+/* Shared by the files that carry out the supervisor's plans.
+ *
+ * The main thread plans, and talks to the provider. Each machine has a thread that steers it and
+ * one that takes its log, and an errand has one of its own. One lock guards all, and none waits for
+ * the network while it holds it. A thread may be stuck on a dead machine when the job ends, so none
+ * is joined and nothing that they use is freed. */
+#pragma once
+
+#include "common/clock.h"
+#include "common/thread.h"
+#include "coordinator/logs/printer.h"
+#include "coordinator/supervise/plan.h"
+#include "coordinator/supervise/supervisor.h"
+
+struct station {
+    struct supervisor *supervisor;
+    struct post post;
+    const char *id;
+    struct pool pool;
+    struct machine machine;
+    bool is_gone;
+
+    struct pool status_pool;
+    Dt__NodeStatus *status; /* the latest, or NULL */
+    Dt__StoredRoute *route;
+    size_t events_sent, events_known;
+    bool can_release, refuses_key, needs_key, was_authorized, has_warned;
+    bool is_logging, has_whole_log, is_planned, is_priced, is_on_errand, was_parked;
+    enum errand last_errand;
+    int64_t remind_at;
+    char trouble[400]; /* of the last call that failed */
+    int errand_failures;
+    int64_t errand_at; /* no sooner */
+    char unfit[400];
+};
+
+struct supervisor {
+    struct supervision task;
+    struct pool pool;
+    uint64_t id;
+    const struct provider_ops *ops;
+
+    struct monitor lock;
+    uint64_t news, directives; /* counters: for the main thread, and from it */
+    bool closing;
+    size_t threads;
+    struct station **stations; /* in the order of world.posts */
+    struct world world;
+    struct plan plan;
+    struct book book;
+    size_t station_room;
+
+    struct monitor printing;
+    struct printer *printer;
+
+    struct pool members_pool;
+    Dt__Epoch *epoch;
+    struct strings members;    /* their machines */
+    const Dt__JobSpec *formed; /* as this supervisor last gave it out, or NULL */
+    uint32_t attempt, restarts, forgiven;
+    uint64_t highest_counter;
+
+    const char *fatal; /* why the job cannot go on */
+    bool is_succeeded, is_displaced, is_pushing, is_forming, is_finishing, has_deferred,
+        wants_listing;
+    int64_t formed_at, successor_by;
+    struct supervisor *earlier;
+    int setbacks;
+    int64_t billed_at;
+};
+
+/* station.c. All but the last two need the lock. */
+struct station *station_new(struct supervisor *supervisor, const struct machine *machine);
+void station_update(struct station *station, const struct machine *machine);
+void station_set_unfit(struct station *station, const char *why);
+const Dt__JobStatus *station_job(const struct station *station); /* if it is ours, or else NULL */
+void supervisor_spawn(struct supervisor *supervisor, void (*work)(void *), void *argument);
+void supervisor_wake(struct supervisor *supervisor);
+/* Puts it in the timeline, and tells the user. */
+Dt__Event *supervisor_tell(struct supervisor *supervisor, Dt__EventKind kind, const char *format,
+                           ...) PRINTF_LIKE(3, 4);
+/* A node of the caller's own, to be freed. */
+void station_open(struct station *station, struct node *node);
+/* False once the station is no longer needed. */
+bool station_pause(struct station *station, int64_t pause_ms);
+
+/* facts.c, with the lock. Turns what the nodes have said into the planner's terms. */
+void facts_gather(struct supervisor *supervisor);
+void facts_set_members(struct supervisor *supervisor, const Dt__Epoch *epoch,
+                       struct strings machines);
+Dt__Allowance allowance_for(const struct machine *machine, const struct post *post);
+
+void steer_station(void *station);       /* steer.c */
+void collect_log(void *station);         /* steer.c */
+void copy_checkpoints(void *supervisor); /* copier.c */
+void push_checkpoint(void *station);     /* copier.c */
+
+/* errands.c. Both need the lock, and return at once. */
+void errand_warm_up(struct station *station);
+void errand_form(struct supervisor *supervisor);
+
+/* market.c. Without the lock. */
+int market_list(struct supervisor *supervisor, struct dt_err *err);
+void market_act(struct supervisor *supervisor);
+void market_accrue(struct supervisor *supervisor); /* with it */
+
+/* supervisor.c. Without the lock. Ends the threads, and saves the book. */
+void supervisor_close(struct supervisor *supervisor);
+
+/* finish.c. Without the lock. Returns the exit code, or -1. Sets `*is_kept` if the machines stay.
+ */
+int supervisor_finish(struct supervisor *supervisor, const char *reason, bool *is_kept,
+                      struct dt_err *err);

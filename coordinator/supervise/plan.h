@@ -1,0 +1,113 @@
+/* The supervisor's decisions: who is lost, what to rent and give back, and who the members are.
+ * No sockets, clock or threads. The caller fills in the facts, and carries out the plan. */
+#pragma once
+
+#include "coordinator/providers/provider.h"
+#include "proto/manifest.h"
+
+#define SUSPECT_MS SECONDS(3)
+#define NOT_A_MEMBER (-1)
+
+enum standing_in_job {
+    HAS_NO_JOB,
+    STANDS_BY,
+    HAS_JOINED /* at this epoch or an earlier one */
+};
+
+enum errand {
+    NO_ERRAND,
+    WARM_UP, /* check it, send the code and have it stand by */
+    WIN_BACK,
+    PARK, /* stop it, and keep its disk */
+    DISCARD
+};
+
+/* One machine. */
+struct post {
+    /* From the provider. */
+    uint32_t slot, generation;
+    enum machine_state state;
+    bool borrowed, ran, can_win_back;
+    double price, disk_price, traffic_price; /* an hour; the first when it runs, with its disk */
+    double price_per_gb_out, spent;
+
+    /* From its agent. */
+    int64_t watched_since, heard_at; /* the latter is 0 if it has not been heard since then */
+    bool is_broken;                  /* the last call failed */
+    bool has_lease, prepared, is_current, moved;
+    const char *unfit; /* why it should be replaced, or NULL */
+    enum standing_in_job standing;
+    Dt__JobState state_of_job;
+    int64_t lead_silent_ms, silent_to_lead_ms;
+    Dt__Version committed, held;
+
+    int position; /* among the members */
+    bool is_busy; /* with an errand */
+
+    /* The planner's own. The caller shares `stake_ms` with other supervisors, as in a Bill. */
+    int64_t stake_ms, lost_at, asked_back_at, released_at, unfit_since;
+    bool was_cut_off, is_parked;
+
+    /* The plan. */
+    enum errand errand;
+    const char *why;
+    bool is_newly_lost;
+    int next_position;
+    double limit, reserve;
+};
+
+struct berth {
+    uint32_t slot, generation; /* the highest that it has had */
+    int64_t awaited_until,
+        retry_at; /* set by the caller after a request, or a failure to make one */
+    int64_t vacant_since;
+    bool rent, on_demand; /* the plan */
+};
+
+struct world {
+    int64_t now;
+    const Dt__JobSpec *spec; /* with a policy */
+    bool renews;             /* machines can be given back and others had */
+    double price_limit;
+
+    struct post **posts; /* those that are listed, by id, lowest first */
+    size_t post_count;
+    struct berth *berths;
+    size_t berth_count;
+    int64_t listed_at; /* when the latest good listing was asked for */
+    int64_t tried_listing_at;
+
+    size_t member_count; /* 0 until the job has been formed */
+    bool is_forming, lead_is_at_rest, lead_awaits_in_vain;
+    Dt__Version on_laptop;
+    uint64_t checkpoint_bytes;
+    double spent;
+    int64_t elapsed_ms;
+
+    /* The planner's own. */
+    bool has_ended;
+    int64_t sighted_at, short_since, enough_since, holding_since;
+};
+
+struct plan {
+    bool leads; /* otherwise another supervisor does, and this one only watches */
+    bool list, form;
+    const char *hold; /* why the workers are to be stopped, or NULL */
+    bool is_over;
+    int64_t money_lasts_ms;
+    const char *end; /* why the job is to be stopped for good, or NULL */
+};
+
+struct plan plan_step(struct world *world);
+bool post_is_answering(const struct world *world, const struct post *post);
+/* Whether it may hold the only copy of a result. */
+bool post_is_precious(const struct world *world, const struct post *post);
+/* The newest version that is whole on the laptop, or on a sound machine other than this one. */
+const Dt__Version *world_safe_version(const struct world *world, const struct post *without);
+
+/* budget.c. Sets each post's `limit` and `reserve`. Returns how long the money lasts before the job
+ * has to stop, or NEVER. */
+int64_t budget_share(struct world *world, size_t vacancies);
+
+/* losses.c */
+void losses_judge(struct world *world);

@@ -1,0 +1,118 @@
+#include "coordinator/supervise/run.h"
+
+#include "common/clock.h"
+#include "common/text.h"
+#include "coordinator/home.h"
+#include "coordinator/json.h"
+#include "coordinator/ui/say.h"
+#include "proto/vault.h"
+
+#define RUN_FOLDER "clusters/%s/run"
+#define RECORD "run.json"
+#define SPEC "job"
+#define CANCELLED "cancelled"
+
+char *run_path(struct pool *pool, const struct run *run, const char *name)
+{
+    return path_join(pool, run->folder, name);
+}
+
+int run_load(struct pool *pool, const char *cluster, struct run *run, struct dt_err *err)
+{
+    *run = (struct run){pool, cluster, .folder = home_path(pool, RUN_FOLDER, cluster)};
+    AUTO(json_free) cJSON *json = json_load(run_path(pool, run, RECORD), err);
+    if (!json)
+        return -1;
+    run->id = json_copy_text(pool, json, "id");
+    run->output = json_copy_text(pool, json, "output");
+    run->keep_until_ms = (int64_t)MIN(MAX(json_number(json, "keep_until_ms", 0), 0), 1e15);
+    run->is_finished = cJSON_IsTrue(json_get(json, "finished"));
+    return run->id ? 0 : dt_fail(err, DT_ENOTFOUND, NULL, "the run has no id");
+}
+
+int run_save(const struct run *run, struct dt_err *err)
+{
+    AUTO(pool_free) struct pool pool = {0};
+    AUTO(json_free) cJSON *json = cJSON_CreateObject();
+    json_add_text(json, "id", run->id);
+    json_add_text(json, "output", run->output);
+    json_add_number(json, "keep_until_ms", (double)run->keep_until_ms);
+    cJSON_AddBoolToObject(json, "finished", run->is_finished);
+    return json_save(run_path(&pool, run, RECORD), json, err);
+}
+
+int run_begin(struct pool *pool, const char *cluster, const char *id, struct run *run,
+              struct dt_err *err)
+{
+    *run = (struct run){pool, cluster, .id = id, .folder = home_path(pool, RUN_FOLDER, cluster)};
+    /* A run that was never finished may have left its only checkpoint here. */
+    const char *vault = run_path(pool, run, RUN_VAULT);
+    if (vault_newest_whole(pool, vault)) {
+        const char *aside =
+            home_path(pool, "clusters/%s/checkpoint-%s", cluster, text_random_hex(pool, 2));
+        if (vault_export(vault, aside, err) < 0)
+            return dt_wrap(err, "keeping the last run's checkpoint");
+        say("the last run's checkpoint is kept in %s", aside);
+    }
+    if (path_remove(run->folder, err) < 0 || folder_make(run->folder, 0700, err) < 0)
+        return -1;
+    return run_save(run, err);
+}
+
+void run_cancel(const char *cluster)
+{
+    AUTO(pool_free) struct pool pool = {0};
+    struct run run;
+    struct dt_err ignored;
+    if (run_load(&pool, cluster, &run, &ignored) < 0 || run.is_finished)
+        return;
+    file_replace(run_path(&pool, &run, CANCELLED), "", 0, 0600, SURVIVES_CRASH, &ignored);
+    run_tidy(&run, true);
+}
+
+bool run_is_cancelled(const struct run *run)
+{
+    AUTO(pool_free) struct pool pool = {0};
+    return file_exists(run_path(&pool, run, CANCELLED));
+}
+
+int run_lock(const char *cluster, int64_t patience_ms, struct dt_err *err)
+{
+    AUTO(pool_free) struct pool pool = {0};
+    const char *path = home_path(&pool, "clusters/%s/supervisor.lock", cluster);
+    if (folder_make(path_parent(&pool, path), 0700, err) < 0)
+        return -1;
+    int fd = file_lock(path, clock_after(patience_ms), err);
+    if (fd < 0 && err->code == DT_ETIMEOUT)
+        return dt_fail(err, DT_EEXISTS, "`dtrain logs -f` to follow it, or `dtrain stop` to end it",
+                       "cluster '%s' has a supervisor on this laptop already", cluster);
+    return fd;
+}
+
+int run_save_spec(const struct run *run, const Dt__JobSpec *spec, struct dt_err *err)
+{
+    AUTO(pool_free) struct pool pool = {0};
+    Dt__StoredJob stored = DT__STORED_JOB__INIT;
+    stored.spec = (Dt__JobSpec *)spec;
+    return message_save(run_path(&pool, run, SPEC), &stored, SURVIVES_POWER_LOSS, err);
+}
+
+Dt__JobSpec *run_load_spec(const struct run *run, struct dt_err *err)
+{
+    const Dt__StoredJob *stored =
+        message_load(run->pool, &dt__stored_job__descriptor, run_path(run->pool, run, SPEC), err);
+    if (stored && (!stored->spec || !stored->spec->policy))
+        dt_err_set(err, DT_EPROTO, NULL, "the stored job is damaged");
+    return stored && stored->spec && stored->spec->policy ? stored->spec : NULL;
+}
+
+void run_tidy(struct run *run, bool keep_checkpoints)
+{
+    struct dt_err ignored;
+    run->is_finished = true;
+    run_save(run, &ignored);
+    path_remove(run_path(run->pool, run, SPEC), &ignored);
+    path_remove(run_path(run->pool, run, RUN_CODE), &ignored);
+    if (!keep_checkpoints)
+        path_remove(run_path(run->pool, run, RUN_VAULT), &ignored);
+}

@@ -1,0 +1,208 @@
+/* A machine's two threads: one steers it and hears how it stands, the other takes its log. */
+#include "coordinator/supervise/internal.h"
+
+#include "common/text.h"
+#include "coordinator/logs/archive.h"
+#include "proto/job_state.h"
+
+#define CALM_MS 500
+#define HURRIED_MS 50 /* just after something has changed */
+#define HURRY_FOR_MS SECONDS(5)
+#define STEER_TIMEOUT_MS SECONDS(5)
+#define LOG_SILENCE_MS SECONDS(8)
+#define FIRST_RETRY_MS 100
+#define LONGEST_RETRY_MS SECONDS(3)
+
+static Dt__Steering *make_steering(struct station *station, struct pool *pool, size_t *events)
+{
+    struct supervisor *supervisor = station->supervisor;
+    HOLD(&supervisor->lock);
+    Dt__Steering steering = DT__STEERING__INIT;
+    Dt__Allowance allowance = allowance_for(&station->machine, &station->post);
+    steering.run_id = supervisor->task.spec->policy->run_id;
+    steering.supervisor = supervisor->id;
+    steering.resign = supervisor->closing;
+    steering.hold = supervisor->plan.hold ? (char *)supervisor->plan.hold : "";
+    steering.allowance = supervisor->plan.leads && station->is_planned ? &allowance : NULL;
+    steering.book = book_extract(&supervisor->book, station->events_sent, pool);
+    steering.events_known = (uint32_t)station->events_known;
+    *events = supervisor->book.pages->n_events;
+    return message_copy(pool, &steering);
+}
+
+static bool stands_alike(const Dt__NodeStatus *left, const Dt__NodeStatus *right)
+{
+    const Dt__JobStatus *was = left ? left->job : NULL, *is = right->job;
+    return was && is ? was->state == is->state && was->at_rest == is->at_rest &&
+                           epoch_compare(was->epoch, is->epoch) == 0
+                     : left && !was && !is;
+}
+
+/* Returns whether anything has changed. */
+static bool take_standing(struct station *station, const struct node *node,
+                          const Dt__Standing *standing, size_t events)
+{
+    struct supervisor *supervisor = station->supervisor;
+    HOLD(&supervisor->lock);
+    bool changed = !stands_alike(station->status, standing->status) || station->post.is_broken;
+    bool same_run =
+        standing->book && text_equal(standing->book->run_id, supervisor->book.pages->run_id);
+    pool_free(&station->status_pool);
+    station->status = message_copy(&station->status_pool, standing->status);
+    station->route = message_copy(&station->status_pool, node->route);
+    station->post.heard_at = clock_ms();
+    station->post.is_broken = false;
+    station->post.has_lease = standing->has_lease;
+    station->can_release = standing->can_release;
+    /* A node that was stopped may have lost its last events. */
+    bool went_back = standing->event_count < station->events_known;
+    station->events_sent = same_run && !went_back ? events : 0;
+    station->events_known = same_run && !went_back ? standing->event_count : 0;
+    book_merge(&supervisor->book, standing->book);
+    if (station_job(station) && !station->is_logging && !supervisor->closing) {
+        station->is_logging = true;
+        supervisor_spawn(supervisor, collect_log, station);
+    }
+    supervisor_wake(supervisor);
+    return changed;
+}
+
+static void take_failure(struct station *station, const struct dt_err *err)
+{
+    HOLD(&station->supervisor->lock);
+    station->post.is_broken = true;
+    station->refuses_key = err->code == DT_EDENIED;
+    text_copy(station->trouble, sizeof station->trouble, err->msg);
+    if (err->code == DT_EUNSUPPORTED)
+        station_set_unfit(station, err->msg);
+    supervisor_wake(station->supervisor);
+}
+
+static int steer_once(struct station *station, struct node *node, bool *changed, struct dt_err *err)
+{
+    AUTO(pool_free) struct pool pool = {0};
+    struct link *link = node_link(node, STREAM_PORT, err);
+    size_t events;
+    const Dt__Standing *standing =
+        link ? rpc_unary(link, "Steer", make_steering(station, &pool, &events), &pool,
+                         clock_after(STEER_TIMEOUT_MS), err)
+             : NULL;
+    if (!standing)
+        return -1;
+    if (!standing->status)
+        return dt_fail(err, DT_EPROTO, NULL, "its reply is incomplete");
+    *changed = take_standing(station, node, standing, events);
+    return 0;
+}
+
+static uint64_t directives_of(struct supervisor *supervisor)
+{
+    HOLD(&supervisor->lock);
+    return supervisor->directives;
+}
+
+/* Returns whether it answered at all. */
+static bool steer_while_it_answers(struct station *station)
+{
+    AUTO(node_free) struct node node;
+    struct dt_err err;
+    station_open(station, &node);
+    int64_t changed_at = clock_ms();
+    uint64_t directives = 0;
+    for (bool answered = false, changed;; answered = true) {
+        if (steer_once(station, &node, &changed, &err) < 0) {
+            take_failure(station, &err);
+            return answered;
+        }
+        if (changed || directives != directives_of(station->supervisor))
+            changed_at = clock_ms();
+        directives = directives_of(station->supervisor);
+        if (!station_pause(station,
+                           clock_ms() - changed_at < HURRY_FOR_MS ? HURRIED_MS : CALM_MS)) {
+            steer_once(station, &node, &changed, &err); /* to give up the lease */
+            return true;
+        }
+    }
+}
+
+void steer_station(void *argument)
+{
+    struct station *station = argument;
+    for (int64_t pause_ms = 0; station_pause(station, pause_ms);)
+        pause_ms = steer_while_it_answers(station)
+                       ? 0
+                       : MIN(MAX(pause_ms + pause_ms / 2, FIRST_RETRY_MS), LONGEST_RETRY_MS);
+}
+
+static void show(struct station *station, uint32_t index, const Dt__LogBatch *batch)
+{
+    struct supervisor *supervisor = station->supervisor;
+    /* Not the supervisor's lock: the output may be a pager that nobody is reading. */
+    HOLD(&supervisor->printing);
+    if (!supervisor->printer)
+        return;
+    if (batch->lost_bytes)
+        printer_note_loss(supervisor->printer, index, batch->lost_bytes);
+    struct log_record record;
+    for (size_t at = 0, length; at < batch->records.len; at += length) {
+        if (!(length = log_record_parse((char *)batch->records.data + at, batch->records.len - at,
+                                        &record)))
+            break;
+        if (!supervisor->task.is_quiet || record.source == LOG_SOURCE_NOTE)
+            printer_take(supervisor->printer, index, &record);
+    }
+    printer_pause(supervisor->printer);
+}
+
+/* Returns 0 at the end of the job. */
+static int read_log(struct station *station, struct archive *archive, struct dt_err *err)
+{
+    const struct supervision *task = &station->supervisor->task;
+    AUTO(node_free) struct node node;
+    AUTO(pool_free) struct pool names = {0};
+    station_open(station, &node);
+    struct link *link = node_link(&node, STREAM_PORT, err);
+    if (!link)
+        return -1;
+    const char *path = archive_path(&names, run_path(&names, task->run, RUN_LOGS), task->spec->id,
+                                    node.machine.index, node_id(&node));
+    if (archive->fd < 0 && !archive->next_offset)
+        archive_open(archive, path, err); /* if it cannot be kept, it is still shown */
+    Dt__LogRequest request = DT__LOG_REQUEST__INIT;
+    request.job_id = task->spec->id;
+    request.offset = archive->next_offset;
+    request.until = DT__LOG_UNTIL__UNTIL_ENDED;
+    AUTO(rpc_call_free) struct rpc_call call = {0};
+    if (rpc_begin(&call, link, "Logs", &request, NEVER, err) < 0)
+        return -1;
+    call.patience_ms = LOG_SILENCE_MS;
+    for (;;) {
+        AUTO(pool_free) struct pool pool = {0};
+        Dt__LogBatch *batch;
+        int got = rpc_receive(&call, &pool, &batch, err);
+        if (got <= 0 || !station_pause(station, 0))
+            return MIN(got, 0);
+        if (batch->records.len || batch->lost_bytes)
+            archive_add(archive, batch, task->spec->log_limit);
+        show(station, node.machine.index, batch);
+    }
+}
+
+static bool is_answering(struct station *station)
+{
+    HOLD(&station->supervisor->lock);
+    return !station->post.is_broken;
+}
+
+void collect_log(void *argument)
+{
+    struct station *station = argument;
+    AUTO(archive_close) struct archive archive = {.fd = -1};
+    struct dt_err err;
+    for (int64_t pause_ms = 0; station_pause(station, pause_ms); pause_ms = FIRST_RETRY_MS)
+        if (is_answering(station) &&
+            (read_log(station, &archive, &err) == 0 || err.code == DT_ENOTFOUND))
+            break;
+    HOLD(&station->supervisor->lock);
+    station->has_whole_log = true;
+}

@@ -1,0 +1,263 @@
+/* The supervisor's main thread. */
+#include "coordinator/supervise/internal.h"
+
+#include <ctype.h>
+#include <signal.h>
+#include <sodium.h>
+#include <unistd.h>
+
+#include "common/text.h"
+#include "common/units.h"
+#include "coordinator/interrupt.h"
+#include "coordinator/ui/say.h"
+#include "proto/vault.h"
+
+#define TICK_MS 200
+#define SAVE_EVERY_MS SECONDS(5)
+#define REMIND_EVERY_MS SECONDS(60)
+#define SETTLE_FORM_MS SECONDS(2) /* for the members to say that they have it */
+#define SUCCESSOR_MS MINUTES(15)  /* for `deploy --replace` to bring the next job */
+#define CLOSING_MS SECONDS(1)
+#define LOCAL_CLOSING_MS SECONDS(15)
+
+static struct supervisor *latest; /* see internal.h for why none is freed */
+
+static struct supervisor *supervisor_new(const struct supervision *task,
+                                         const struct provider_ops *ops)
+{
+    struct supervisor *supervisor = xcalloc(1, sizeof *supervisor);
+    struct pool *pool = &supervisor->pool;
+    *supervisor = (struct supervisor){
+        .task = *task, .ops = ops, .billed_at = clock_wall_ms(), .earlier = latest};
+    latest = supervisor;
+    struct run *run = supervisor->task.run = pool_copy(pool, task->run, sizeof *run);
+    *run = (struct run){pool,
+                        pool_string(pool, run->cluster),
+                        pool_string(pool, run->id),
+                        pool_string(pool, run->folder),
+                        run->output ? pool_string(pool, run->output) : NULL,
+                        run->keep_until_ms,
+                        false};
+    const Dt__JobSpec *spec = supervisor->task.spec = message_copy(pool, task->spec);
+    const Dt__Policy *policy = spec->policy;
+    randombytes_buf(&supervisor->id, sizeof supervisor->id);
+    supervisor->id |= 1;
+    monitor_init(&supervisor->lock);
+    monitor_init(&supervisor->printing);
+    book_open(&supervisor->book, run_path(pool, run, RUN_BOOK), policy->run_id);
+    supervisor->printer = printer_new(
+        (struct printer_settings){.output = task->json ? stderr : stdout, .notes = stderr});
+
+    struct world *world = &supervisor->world;
+    *world = (struct world){.spec = spec,
+                            .renews = ops->renews,
+                            .berth_count = policy->n_slots,
+                            .has_ended = run->keep_until_ms};
+    world->price_limit = want_decode(pool, policy->want).max_price;
+    world->berths = POOL_NEW(pool, struct berth, policy->n_slots);
+    for (size_t i = 0; i < policy->n_slots; i++)
+        world->berths[i].slot = policy->slots[i];
+    const Dt__Manifest *kept = vault_newest_whole(pool, run_path(pool, run, RUN_VAULT));
+    version_set(&world->on_laptop, kept ? kept->version : NULL);
+    struct strings machines = {0};
+    for (size_t i = 0; i < spec->n_members; i++)
+        strings_add(pool, &machines, spec->members[i]->machine);
+    if (machines.count && spec->epoch) {
+        facts_set_members(supervisor, spec->epoch, machines);
+        supervisor->formed = spec;
+        supervisor->attempt = MAX(spec->least_attempt, 1) - 1;
+    }
+    return supervisor;
+}
+
+static void announce_loss(struct supervisor *supervisor, const struct station *station)
+{
+    const struct post *post = &station->post;
+    bool is_preempted = post->state == MACHINE_STOPPED && station->machine.terms.bid > 0;
+    if (post->position == NOT_A_MEMBER && (!post->heard_at || !supervisor->plan.leads))
+        return;
+    Dt__EventKind kind =
+        is_preempted ? DT__EVENT_KIND__EVENT_PREEMPTED : DT__EVENT_KIND__EVENT_LOST;
+    Dt__Event *event = supervisor_tell(
+        supervisor, post->position == NOT_A_MEMBER ? DT__EVENT_KIND__EVENT_NOTE : kind,
+        "node %u (%s) %s%s", post->slot, station->id,
+        is_preempted ? "was preempted" : "is lost: ", is_preempted ? "" : post->why);
+    event->earlier_ms = post->heard_at ? supervisor->world.now - post->heard_at : 0;
+}
+
+static void remind_of_waiting(struct supervisor *supervisor)
+{
+    const struct world *world = &supervisor->world;
+    for (size_t i = 0; i < world->post_count; i++) {
+        struct station *station = supervisor->stations[i];
+        const struct post *post = &station->post;
+        int64_t waited_ms = world->now - post->watched_since;
+        if (post->heard_at || post->lost_at || waited_ms < SUSPECT_MS ||
+            clock_left(station->remind_at))
+            continue;
+        const char *detail = station->machine.detail && post->state != MACHINE_RUNNING
+                                 ? station->machine.detail
+                                 : station->trouble;
+        say("waiting for node %u (%s) [%s]: %s", post->slot, station->id,
+            format_duration(waited_ms).text, detail);
+        station->remind_at = clock_after(REMIND_EVERY_MS);
+    }
+}
+
+/* With the lock held. Returns whether the provider is needed. */
+static bool make_plan(struct supervisor *supervisor)
+{
+    struct world *world = &supervisor->world;
+    market_accrue(supervisor);
+    facts_gather(supervisor);
+    world->is_forming =
+        supervisor->is_forming || world->now - supervisor->formed_at < SETTLE_FORM_MS;
+    struct plan before = supervisor->plan, *plan = &supervisor->plan;
+    *plan = plan_step(world);
+    if (plan->hold != before.hold || plan->leads != before.leads)
+        supervisor->directives++;
+    if (!plan->leads && world->listed_at && !supervisor->has_deferred)
+        say("another supervisor has this job, or had it until a moment ago; following until it "
+            "lets go");
+    supervisor->has_deferred |= !plan->leads && world->listed_at;
+    bool needs_provider = plan->form;
+    for (size_t i = 0; i < world->post_count; i++) {
+        struct station *station = supervisor->stations[i];
+        if (station->post.is_newly_lost && plan->leads)
+            announce_loss(supervisor, station);
+        if (station->post.errand == WARM_UP && !plan->end)
+            errand_warm_up(station);
+        station->needs_key = station->refuses_key && !station->was_authorized;
+        station->was_authorized |= station->needs_key;
+        needs_provider |= station->post.errand > WARM_UP || station->needs_key;
+    }
+    for (size_t i = 0; i < world->berth_count; i++)
+        needs_provider |= world->berths[i].rent;
+    remind_of_waiting(supervisor);
+    monitor_notify(&supervisor->lock);
+    return needs_provider;
+}
+
+/* The job has ended, but its machines are kept for one that may replace it. */
+static bool awaits_successor(struct supervisor *supervisor)
+{
+    for (size_t i = 0; i < supervisor->world.post_count && !supervisor->successor_by; i++) {
+        const Dt__JobStatus *job = station_job(supervisor->stations[i]);
+        if (job && job->awaits_successor)
+            supervisor->successor_by = clock_after(SUCCESSOR_MS);
+    }
+    return clock_left(supervisor->successor_by) ||
+           clock_wall_ms() < supervisor->task.run->keep_until_ms;
+}
+
+static char ask_what_to_do(void)
+{
+    char answer[64] = "";
+    fputs("\n[d]etach and let it train, [s]top it and end the bill, or [c]ontinue? [c] ", stderr);
+    return fgets(answer, sizeof answer, stdin) ? (char)tolower((unsigned char)*text_trim(answer))
+                                               : 'd';
+}
+
+/* Returns why the job is to end, or NULL; or sets `end`. */
+static const char *take_interrupt(struct supervisor *supervisor, bool has_started,
+                                  enum supervision_end *end)
+{
+    int number = interrupt_take();
+    if (!number)
+        return NULL;
+    if (number == SIGTERM) {
+        *end = SUPERVISION_LEFT;
+        return NULL;
+    }
+    if (number == SIGINT && !has_started)
+        return "it was interrupted before it began";
+    HOLD(&supervisor->printing);
+    char answer = (char)(number == SIGINT && isatty(STDIN_FILENO) ? ask_what_to_do() : 'd');
+    *end = answer == 'd' ? SUPERVISION_DETACHED : *end;
+    return answer == 's' ? "you stopped it" : NULL;
+}
+
+/* Returns why the job is to be stopped, "" if it has ended by itself, or NULL after setting `end`.
+ */
+static const char *watch_over(struct supervisor *supervisor, enum supervision_end *end)
+{
+    struct dt_err err;
+    AUTO(pool_free) struct pool pool = {0};
+    const char *book_path = run_path(&pool, supervisor->task.run, RUN_BOOK);
+    for (int64_t save_at = 0; *end == SUPERVISION_FINISHED;) {
+        monitor_lock(&supervisor->lock);
+        uint64_t news = supervisor->news;
+        bool needs_provider = make_plan(supervisor), has_started = supervisor->members.count;
+        struct plan plan = supervisor->plan;
+        const char *reason = supervisor->fatal ? supervisor->fatal : plan.end;
+        if (!reason && plan.is_over && !awaits_successor(supervisor))
+            reason = "";
+        if (run_is_cancelled(supervisor->task.run)) {
+            reason = "the cluster is being destroyed";
+            plan.leads = true;
+        }
+        if (supervisor->is_succeeded || supervisor->is_displaced)
+            *end = supervisor->is_succeeded ? SUPERVISION_SUCCEEDED : SUPERVISION_LEFT;
+        if (clock_left(save_at) == 0 && book_save(&supervisor->book, book_path, &err) == 0)
+            save_at = clock_after(SAVE_EVERY_MS);
+        int64_t deadline = clock_after(TICK_MS);
+        while (!needs_provider && !plan.list && supervisor->news == news &&
+               monitor_wait(&supervisor->lock, deadline)) {
+        }
+        monitor_unlock(&supervisor->lock);
+        if (needs_provider)
+            market_act(supervisor);
+        if (reason && plan.leads && *end == SUPERVISION_FINISHED)
+            return plan.is_over && !supervisor->task.run->keep_until_ms ? "" : reason;
+        if (plan.list || supervisor->wants_listing)
+            market_list(supervisor, &err);
+        supervisor->wants_listing = false;
+        if ((reason = take_interrupt(supervisor, has_started, end)))
+            return reason;
+    }
+    return NULL;
+}
+
+void supervisor_close(struct supervisor *supervisor)
+{
+    AUTO(pool_free) struct pool pool = {0};
+    monitor_lock(&supervisor->lock);
+    supervisor->closing = true;
+    monitor_notify(&supervisor->lock);
+    /* A thread that is still connecting could start a local node again after it was destroyed. */
+    int64_t deadline = clock_after(supervisor->ops->bills ? CLOSING_MS : LOCAL_CLOSING_MS);
+    while (supervisor->threads && monitor_wait(&supervisor->lock, deadline)) {
+    }
+    book_save(&supervisor->book, run_path(&pool, supervisor->task.run, RUN_BOOK),
+              &(struct dt_err){0});
+    monitor_unlock(&supervisor->lock);
+    HOLD(&supervisor->printing);
+    if (supervisor->printer)
+        printer_close(supervisor->printer);
+    supervisor->printer = NULL;
+}
+
+int supervise(const struct supervision *supervision, enum supervision_end *end, struct dt_err *err)
+{
+    const struct provider_ops *ops = provider_find(supervision->provider, err);
+    if (!ops)
+        return -1;
+    struct supervisor *supervisor = supervisor_new(supervision, ops);
+    interrupt_defer("");
+    monitor_lock(&supervisor->lock);
+    if (supervision->spec->checkpoints)
+        supervisor_spawn(supervisor, copy_checkpoints, supervisor);
+    monitor_unlock(&supervisor->lock);
+    *end = SUPERVISION_FINISHED;
+    const char *reason = watch_over(supervisor, end);
+    if (!reason) {
+        supervisor_close(supervisor);
+        if (supervisor->is_displaced)
+            say_warning("another job has taken the machines, and they bill until `dtrain destroy`");
+        return supervisor->is_displaced;
+    }
+    bool is_kept = false;
+    int code = supervisor_finish(supervisor, reason, &is_kept, err);
+    *end = is_kept ? SUPERVISION_DETACHED : *end;
+    return code;
+}

@@ -1,0 +1,38 @@
+/* Keeping a job alive until it ends, and then ending its bill. */
+#pragma once
+
+#include "coordinator/cluster/cluster.h"
+#include "coordinator/supervise/run.h"
+
+struct supervision {
+    const char *provider;
+    struct run *run;
+    Dt__JobSpec *spec; /* with a policy; without members if the job has yet to be formed */
+    bool json, is_quiet;
+};
+
+enum supervision_end {
+    SUPERVISION_FINISHED,
+    SUPERVISION_DETACHED, /* it is to go on in the background */
+    SUPERVISION_LEFT,     /* it is to go on without a supervisor */
+    SUPERVISION_SUCCEEDED /* a later job of the same run has taken its place */
+};
+
+/* Returns the exit code, or -1. */
+int supervise(const struct supervision *supervision, enum supervision_end *end, struct dt_err *err);
+
+/* take_up.c. Finds the cluster's job and readies `run` for it, from the nodes if they know better
+ * than this laptop. */
+Dt__JobSpec *supervision_take_up(struct cluster *cluster, struct pool *pool, struct run *run,
+                                 struct dt_err *err);
+
+/* Whether the machine was rented for the run, or lent to it. Sets its generation. */
+bool policy_covers(const Dt__Policy *policy, const struct machine *machine, uint32_t *generation);
+bool machine_was_launched(const struct machine *machine); /* for any run */
+bool policy_has_borrowed(const Dt__Policy *policy, const struct machine *machine);
+char *policy_tag_prefix(struct pool *pool, const Dt__Policy *policy, uint32_t generation);
+/* How long a new machine waits for a supervisor before it destroys itself. */
+int64_t policy_unvisited_ms(const Dt__Policy *policy, int64_t money_lasts_ms);
+
+/* allowances.c. For a job that has no supervisor: tells each node its prices and its share. */
+int allowances_hand_out(const Dt__JobSpec *spec, struct nodes nodes, struct dt_err *err);

@@ -1,0 +1,148 @@
+/* Taking up a job that another supervisor, or none, has had. */
+#include "coordinator/supervise/supervisor.h"
+
+#include <fcntl.h>
+#include <stdio.h>
+
+#include "common/clock.h"
+#include "common/io.h"
+#include "common/text.h"
+#include "coordinator/cluster/wake.h"
+#include "coordinator/ui/say.h"
+#include "proto/file_receive.h"
+#include "proto/job_state.h"
+
+#define BOOT_TIMEOUT_MS MINUTES(45)
+
+static int fetch_code(struct node *node, struct link *link, void *context, struct dt_err *err)
+{
+    AUTO(io_close) int fd = open(context, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    struct file_sink sink = {.root_fd = fd, .prefix = "", .untrusted = true, .pool = &node->pool};
+    struct file_list code = {0}, wanted = {0};
+    AUTO(rpc_call_free) struct rpc_call listing = {0}, reading = {0};
+    if (rpc_begin(&listing, link, "ListCode", &(Dt__Empty)DT__EMPTY__INIT, NEVER, err) < 0 ||
+        file_list_receive(&listing, &node->pool, &code, NULL, err) < 0 ||
+        rpc_finish(&listing, err) < 0)
+        return -1;
+    for (size_t i = 0; i < code.count; i++) {
+        code.files[i]->hash.len = 0;
+        if (code.files[i]->kind == DT__FILE_KIND__FILE_REGULAR)
+            file_list_add(&node->pool, &wanted, code.files[i]);
+        else if (file_sink_make(&sink, code.files[i], err) < 0)
+            return -1;
+    }
+    if (rpc_begin(&reading, link, "ReadFiles", NULL, NEVER, err) < 0 ||
+        file_list_send(&reading, &wanted, NULL, err) < 0 ||
+        file_receive_all(&reading, &sink, &wanted, err) < 0)
+        return -1;
+    return rpc_finish(&reading, err);
+}
+
+/* A member if there is one, of the highest epoch. */
+static struct node *find_best_informed(struct nodes nodes)
+{
+    struct node *best = NULL;
+    for (size_t i = 0; i < nodes.count; i++) {
+        const Dt__JobStatus *job = nodes.items[i]->status ? nodes.items[i]->status->job : NULL;
+        const Dt__JobStatus *known = best ? best->status->job : NULL;
+        if (job && (!known ||
+                    (job->standby != known->standby ? known->standby
+                                                    : epoch_compare(job->epoch, known->epoch) > 0)))
+            best = nodes.items[i];
+    }
+    return best;
+}
+
+/* What may be rented comes from the provider's own record, and not from a node, whose host could
+ * have changed it. A deployed job keeps its size, and its machines are not ours to destroy. */
+static void settle_policy(struct cluster *cluster, struct pool *pool, Dt__JobSpec *spec)
+{
+    if (!spec->policy) {
+        spec->policy = NEW_MESSAGE(pool, policy);
+        spec->policy->run_id = spec->id;
+    }
+    Dt__Policy *policy = spec->policy;
+    bool was_deployed = policy->n_slots == 0;
+    for (size_t i = 0; was_deployed && i < spec->n_members; i++) {
+        POOL_APPEND(pool, policy->slots, policy->n_slots, spec->members[i]->index);
+        POOL_APPEND(pool, policy->borrowed, policy->n_borrowed, spec->members[i]->machine);
+        policy->least_nodes = policy->most_nodes = (uint32_t)spec->n_members;
+        policy->boot_timeout_ms = BOOT_TIMEOUT_MS;
+    }
+    const struct machine *cheapest = NULL;
+    for (size_t i = 0; i < cluster->nodes.count; i++) {
+        const struct machine *machine = &cluster->nodes.items[i]->machine;
+        if (machine->successor.max_price > 0 && policy_covers(policy, machine, &(uint32_t){0}) &&
+            (!cheapest || machine->successor.max_price < cheapest->successor.max_price))
+            cheapest = machine;
+    }
+    if (cheapest && (cheapest->successor.spot || !want_decode(pool, policy->want).spot))
+        policy->want = want_encode(pool, &cheapest->successor);
+}
+
+static Dt__JobSpec *learn_from(struct cluster *cluster, struct node *node, struct run *run,
+                               bool has_run, struct dt_err *err)
+{
+    struct pool *pool = run->pool;
+    Dt__JobSpec *spec =
+        node_call(node, "DescribeJob", &(Dt__Empty)DT__EMPTY__INIT, node->patience_ms, err);
+    if (!spec && err->code == DT_EUNSUPPORTED)
+        dt_err_set(err, DT_EUNSUPPORTED, "`dtrain deploy --replace`",
+                   "an older dtrain started the job, so it cannot be supervised");
+    if (!spec)
+        return NULL;
+    spec = message_copy(pool, spec);
+    settle_policy(cluster, pool, spec);
+    if (!text_is_name(spec->id, 64) || !text_is_name(spec->policy->run_id, 64) ||
+        spec->policy->n_slots > JOB_NODE_LIMIT ||
+        (spec->checkpoints && !file_path_is_safe(spec->checkpoints->folder)) ||
+        spec->node_timeout_ms <= 0 || spec->node_timeout_ms > NEVER / 1024) {
+        dt_err_set(err, DT_EPROTO, NULL, "the job's description is out of range");
+        return NULL;
+    }
+    if (spec->standby)
+        spec->n_members = 0;
+    spec->standby = false;
+    if ((!has_run || !text_equal(run->id, spec->policy->run_id)) &&
+        run_begin(pool, run->cluster, spec->policy->run_id, run, err) < 0)
+        return NULL;
+    /* An earlier job's checkpoints are not this one's. */
+    const char *code = run_path(pool, run, RUN_CODE);
+    run->keep_until_ms = 0;
+    run->is_finished = false;
+    if (path_remove(run_path(pool, run, RUN_VAULT), err) < 0 || path_remove(code, err) < 0 ||
+        folder_make(code, 0700, err) < 0 ||
+        node_try(node, STREAM_PORT, fetch_code, (char *)code, err) < 0 || run_save(run, err) < 0 ||
+        run_save_spec(run, spec, err) < 0)
+        return NULL;
+    return spec;
+}
+
+Dt__JobSpec *supervision_take_up(struct cluster *cluster, struct pool *pool, struct run *run,
+                                 struct dt_err *err)
+{
+    bool has_run = run_load(pool, pool_string(pool, cluster->name), run, err) == 0;
+    if (!has_run && err->code != DT_ENOTFOUND)
+        return NULL;
+    Dt__JobSpec *own = has_run && !run->is_finished ? run_load_spec(run, err) : NULL;
+    if (cluster_list(cluster, RESTART_ONLY, err) < 0)
+        return NULL;
+    nodes_glance(cluster->nodes);
+    struct node *node = find_best_informed(cluster->nodes);
+    struct nodes sleeping = cluster->nodes;
+    if (!node && !own && cluster->nodes.count &&
+        cluster_wake(cluster, &sleeping, &(struct strings){0}, err) == 0)
+        node = find_best_informed(sleeping);
+    const Dt__JobStatus *job = node ? node->status->job : NULL;
+    bool is_earlier = own && job && !text_equal(job->run_id, run->id) &&
+                      job_state_is_final(job->state) && !own->n_members;
+    if (own && (!job || text_equal(job->id, own->id) || is_earlier))
+        return own;
+    if (node)
+        return learn_from(cluster, node, run, has_run, err);
+    dt_err_set(err, DT_ENOTFOUND, "`dtrain launch`, or `dtrain status --all` for other clusters",
+               cluster->nodes.count ? "no node of cluster '%s' that answers has a job"
+                                    : "cluster '%s' has no nodes",
+               cluster->name);
+    return NULL;
+}
