@@ -26,6 +26,7 @@ static int create(pthread_t *thread, void *(*body)(void *), void *arg)
     pthread_attr_setstacksize(&attributes, MIB);
     sigset_t all, before;
     sigfillset(&all);
+    sigdelset(&all, SIGSEGV); /* or a sanitizer could not report it */
     pthread_sigmask(SIG_SETMASK, &all, &before);
     int failure = pthread_create(thread, &attributes, body, arg);
     pthread_sigmask(SIG_SETMASK, &before, NULL);

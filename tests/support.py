@@ -1,5 +1,6 @@
 """Driving the real dtrain from tests."""
 
+import contextlib
 import functools
 import json
 import os
@@ -18,6 +19,7 @@ DTRAIN = BUILD / "bin/dtrain"
 AGENT = BUILD / "bin/dtrain-agent"
 EXAMPLE = REPOSITORY / "examples/charlm"
 TALKER = REPOSITORY / "tests/doubles/workers/talker.py"
+COUNTER = REPOSITORY / "tests/doubles/workers/counter.py"
 # Small enough to train in seconds on a CPU.
 TINY_MODEL = ["--width", "32", "--layers", "1", "--context", "16", "--batch", "8"]
 PATIENCE = 60
@@ -58,6 +60,28 @@ def pytorch_folders():
 print(sys.base_prefix, sys.prefix, m.distribution("torch").locate_file(""), sep="\\n")"""
     lines = subprocess.check_output([pytorch_python(), "-c", ask], text=True).splitlines()
     return sorted({os.path.normpath(line) for line in lines})
+
+
+class Background(subprocess.Popen):
+    def said(self):
+        return self.out.read_text() + self.err.read_text()
+
+    def wait_to_say(self, pattern, times=1):
+        """Return the matches of the regular expression, once there are so many."""
+        deadline = time.monotonic() + PATIENCE
+        while True:
+            has_ended = self.poll() is not None
+            if len(found := re.findall(pattern, self.said())) >= times:
+                return found
+            assert not has_ended and time.monotonic() < deadline, f"no {pattern!r}:\n{self.said()}"
+            time.sleep(0.05)
+
+    def finish(self, code=0):
+        """Return all that it said."""
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            self.wait(2 * PATIENCE)
+        assert self.returncode == code, self.said()
+        return self.said()
 
 
 class Laptop:
@@ -109,15 +133,15 @@ class Laptop:
         assert code in (None, done.returncode), f"{arguments}\n{done.stdout}\n{done.stderr}"
         return done
 
-    def start(self, *arguments):
+    def start(self, *arguments, stdin=subprocess.DEVNULL):
         """Run dtrain in the background. Its output grows in `.out` and `.err`."""
         stem = self.folder / f"background-{len(self.background)}"
         with open(f"{stem}.out", "wb") as out, open(f"{stem}.err", "wb") as err:
-            process = subprocess.Popen(
+            process = Background(
                 self.command(arguments),
                 cwd=self.project,
                 env=self.env,
-                stdin=subprocess.DEVNULL,
+                stdin=stdin,
                 stdout=out,
                 stderr=err,
             )
@@ -162,6 +186,17 @@ class Laptop:
         self.write("train.py", source)
         return self("deploy", "--script", "train.py", *flags)
 
+    def counter(self, *arguments, settle="300ms"):
+        """The flags for a job that counts steps and saves them. Other flags go before these."""
+        self.write("counter.py", COUNTER.read_text())
+        keeping = ["--checkpoint-dir", "ckpt", "--settle", settle] if settle else []
+        return [*keeping, "--script", "counter.py", "--", *arguments]
+
+    def events(self, *kinds):
+        found = self("events", "--json", code=None)
+        events = json.loads(found.stdout) if found.returncode == 0 else []
+        return [event["text"] for event in events if not kinds or event["kind"] in kinds]
+
     def finished_logs(self, *flags):
         self("wait")
         return self("logs", *flags).stdout
@@ -176,6 +211,8 @@ class Laptop:
         for process in self.background:
             process.kill()
             process.wait()
+        for log in self.home.glob("clusters/*/run/supervisor.log"):
+            subprocess.run(["fuser", "-ks", log], check=False)
         self("destroy", "--all", "--discard", "--provider", "local", code=None)
         reports = [
             path.read_text()

@@ -28,6 +28,7 @@ struct checkpoints *checkpoints_new(struct site *site, const Dt__JobSpec *spec, 
         path_join(&checkpoints->pool, site->workspace.path, spec->checkpoints->folder);
     checkpoints->vault = path_join(&checkpoints->pool, site->state_folder, VAULT_FOLDER);
     checkpoints->order = NEW_MESSAGE(&checkpoints->order_pool, checkpoint_order);
+    checkpoints->known = checkpoints->fetching = checkpoints->lent = (Dt__Version)DT__VERSION__INIT;
     monitor_init(&checkpoints->lock);
     if (position == 0)
         checkpoints->registrar =

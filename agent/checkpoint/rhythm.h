@@ -7,12 +7,15 @@
 #include "common/base.h"
 
 enum {
-    RHYTHM_SHAPES = 64
+    RHYTHM_SHAPES = 64,
+    RHYTHM_SAVES = 4
 };
 
 struct rhythm {
     int64_t settle_ms;
-    int64_t changed_at, busy_since, longest_pause_ms;
+    int64_t changed_at, busy_since;
+    /* In each of the latest saves, as one long pause must not count for ever. */
+    int64_t longest_pause_ms[RHYTHM_SAVES];
     uint64_t shapes[RHYTHM_SHAPES]; /* of the files that have appeared since `busy_since` */
     size_t shape_count, repeats;
 };

@@ -27,7 +27,7 @@ struct guard {
     struct book book;
     struct pool allowance_pool;
     Dt__Allowance *allowance;
-    bool results_held, was_spent_at_boot;
+    bool results_held, was_spent_at_boot, is_over;
     int64_t ticked_at, saved_at, used_at, release_at;
     double received, sent;
     int uses;
@@ -94,6 +94,7 @@ void guard_begin(struct guard *guard, const Dt__JobSpec *spec, bool is_new)
         book_open(&guard->book, guard->book_path, job_run_id(spec));
         guard->allowance = NULL;
         guard->was_spent_at_boot = false;
+        guard->ticked_at = clock_ms();
     }
     guard->results_held = guard->results_held && !is_new;
     guard->used_at = clock_ms();
@@ -138,8 +139,23 @@ void guard_set_results_held(struct guard *guard, bool held)
         save(guard);
 }
 
+/* Before each merge too, or time that the other side has counted would be added again. */
+static void count_time(struct guard *guard)
+{
+    int64_t passed_ms = clock_ms() - guard->ticked_at;
+    guard->ticked_at += passed_ms;
+    guard->book.pages->elapsed_ms += guard->is_over ? 0 : passed_ms;
+    Dt__Bill *bill = own_bill(guard);
+    if (!bill)
+        return;
+    bill->running_ms += passed_ms;
+    bill->rent += guard->allowance->rent_price * (double)passed_ms / HOUR_MS;
+    bill->disk += guard->allowance->disk_price * (double)passed_ms / HOUR_MS;
+}
+
 static void take_steering(struct guard *guard, const Dt__Steering *steering)
 {
+    count_time(guard);
     if (steering->supervisor &&
         (guard->supervisor == steering->supervisor || !clock_left(guard->lease_until))) {
         guard->supervisor = steering->supervisor;
@@ -173,23 +189,15 @@ void guard_steer(struct guard *guard, const Dt__Steering *steering, Dt__Standing
     standing->can_release = file_exists(guard->release_path);
 }
 
-static void accrue(struct guard *guard, const Dt__Traffic *traffic, bool is_over)
+static void count_traffic(struct guard *guard, const Dt__Traffic *traffic)
 {
-    int64_t passed_ms = clock_ms() - guard->ticked_at;
     double received = fmax(traffic->received_bytes - guard->received, 0);
     double sent = fmax(traffic->sent_bytes - guard->sent, 0);
-    guard->ticked_at += passed_ms;
     guard->received += received;
     guard->sent += sent;
-    guard->book.pages->elapsed_ms += is_over ? 0 : passed_ms;
-    Dt__Bill *bill = own_bill(guard);
-    if (!bill)
-        return;
     const Dt__Allowance *prices = guard->allowance;
-    bill->running_ms += passed_ms;
-    bill->rent += prices->rent_price * (double)passed_ms / HOUR_MS;
-    bill->disk += prices->disk_price * (double)passed_ms / HOUR_MS;
-    bill->traffic += (received * prices->price_per_gb_in + sent * prices->price_per_gb_out) / 1e9;
+    if (prices)
+        own_bill(guard)->traffic += (received * prices->price_per_gb_in + sent * prices->price_per_gb_out) / 1e9;
 }
 
 static enum remedy judge(struct guard *guard, const struct job_condition *job,
@@ -197,7 +205,9 @@ static enum remedy judge(struct guard *guard, const struct job_condition *job,
 {
     AUTO(pool_free) struct pool pool = {0};
     HOLD(&guard->lock);
-    accrue(guard, traffic, job->over);
+    count_time(guard);
+    count_traffic(guard, traffic);
+    guard->is_over = job->over;
     struct circumstances now = {
         .spent = own_bill(guard) ? bill_total(own_bill(guard)) : 0,
         .elapsed_ms = guard->book.pages->elapsed_ms,

@@ -113,8 +113,7 @@ struct process_spec contract_for_worker(struct pool *pool, const struct process_
     set_unless_in(pool, env, env, "PYTHONUNBUFFERED", "1");
     if (job->hang_timeout_ms)
         set_unless_in(pool, env, env, "PYTHONFAULTHANDLER", "1");
-    if (job->checkpoints)
-        env_set(pool, env, "DTRAIN_AGENT", "%s", process_agent_file(pool));
+    env_set(pool, env, "DTRAIN_AGENT", "%s", process_agent_file(pool));
     if (place->workers > 1)
         set_unless_in(pool, env, env, "OMP_NUM_THREADS", "1");
 

@@ -57,6 +57,15 @@ static int push_to_node(struct node *node, void *context, struct dt_err *err)
                : 0;
 }
 
+int push_code_quietly(struct node *node, const struct bundle *bundle, struct dt_err *err)
+{
+    struct push push = {.bundle = bundle};
+    progress_begin(&push.progress, "copying the code");
+    int result = push_to_node(node, &push, err);
+    progress_end(&push.progress);
+    return result;
+}
+
 int push_code(struct nodes nodes, const struct bundle *bundle, struct dt_err *err)
 {
     struct push push = {.bundle = bundle};

@@ -58,7 +58,7 @@ static int have_stand_by(struct station *station, struct node *node, struct pool
     spec->standby = true;
     spec->epoch = next_epoch(pool, alone);
     spec->least_attempt = 0;
-    if (push_code(alone, &bundle, err) < 0)
+    if (push_code_quietly(node, &bundle, err) < 0)
         return -1;
     return node_call(node, "StartJob", spec, node->patience_ms, err) ? 0 : -1;
 }

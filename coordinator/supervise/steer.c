@@ -58,6 +58,7 @@ static bool take_standing(struct station *station, const struct node *node,
     bool went_back = standing->event_count < station->events_known;
     station->events_sent = same_run && !went_back ? events : 0;
     station->events_known = same_run && !went_back ? standing->event_count : 0;
+    market_accrue(supervisor);
     book_merge(&supervisor->book, standing->book);
     if (station_job(station) && !station->is_logging && !supervisor->closing) {
         station->is_logging = true;

@@ -1,0 +1,188 @@
+"""Checkpoints that the agents keep among themselves, with no supervisor."""
+
+import os
+import re
+import signal
+
+import pytest
+
+from support import wait_for
+
+
+def versions(dtrain, node):
+    return sorted(path.name for path in (dtrain.state(node) / "checkpoints/versions").glob("*"))
+
+
+def wait_for_commit(dtrain, times=1):
+    wait_for(lambda: len(dtrain.events("checkpoint")) >= times, "a committed checkpoint")
+
+
+def starts(dtrain, rank=0):
+    return [int(step) for step in re.findall(rf"rank {rank} of \d+ starts at (\d+)", dtrain("logs").stdout)]
+
+
+def wait_for_start(dtrain, times, rank=0):
+    return wait_for(lambda: starts(dtrain, rank)[times - 1 :], f"start {times}")[0]
+
+
+def order(dtrain, what, node=0):
+    (dtrain.workspace(node) / what).touch()
+
+
+def kill_rank(dtrain, rank):
+    os.kill(dtrain.workers()[rank]["pid"], signal.SIGKILL)
+
+
+def finish(dtrain, nodes):
+    for node in range(nodes):
+        order(dtrain, "finish", node)
+    return dtrain.finished_logs()
+
+
+@pytest.mark.parametrize(("style", "files"), [("in-place", 1), ("rename", 1), ("folder", 3), ("shards", 3)])
+def test_a_torn_save_is_set_aside_and_every_node_gets_the_last_whole_one(dtrain, style, files):
+    dtrain.rent_local(3)
+    dtrain("deploy", "--max-restarts", 1, *dtrain.counter("--style", style))
+    wait_for_commit(dtrain)
+    order(dtrain, "tear")
+    dtrain.wait_for_log("stuck in a save")
+    saved = [int(step) for step in re.findall(r"rank 0\] saved (\d+)", dtrain("logs").stdout)]
+    kill_rank(dtrain, 0)
+    steps = {wait_for_start(dtrain, 2, rank) for rank in range(3)}
+    assert len(steps) == 1 and steps <= set(saved)
+    assert finish(dtrain, 3).count(f"starts at {steps.pop()} from {files} files") == 3
+    assert [path for path in (dtrain.workspace(0) / "ckpt.torn").rglob("*") if path.is_file()]
+
+
+def test_a_folder_that_is_written_slowly_counts_only_once_it_is_whole(dtrain):
+    dtrain.rent_local(2)
+    slowly = ["--style", "folder", "--part-pause", 1, "--save-every", 100]
+    dtrain("deploy", "--max-restarts", 1, *dtrain.counter(*slowly, settle="2s"))
+    dtrain.wait_for_log("wrote optimizer.bin of 200")
+    kill_rank(dtrain, 0)
+    assert wait_for_start(dtrain, 2) == 100
+    assert "3 files" in dtrain.events("checkpoint")[0]
+
+
+@pytest.mark.parametrize("style", ["rename", "in-place", "shards"])
+def test_a_script_that_saves_more_often_than_the_settle_time_gets_versions(dtrain, style):
+    dtrain.rent_local(2)
+    dtrain("deploy", *dtrain.counter("--style", style, "--save-every", 8, settle="2s"))
+    wait_for_commit(dtrain)
+
+
+def test_an_explicit_commit_is_the_only_one_with_settling_off(dtrain):
+    dtrain.rent_local(2)
+    dtrain("deploy", "--max-restarts", 1, *dtrain.counter("--commit", "--saves", 2, settle="off"))
+    dtrain.wait_for_log("committed 40")
+    (dtrain.workspace(0) / "ckpt/last").write_text("60\n.\n60\n")
+    kill_rank(dtrain, 0)
+    assert wait_for_start(dtrain, 2, rank=1) == 40
+
+
+def test_commit_outside_a_job_says_so(dtrain):
+    dtrain.rent_local(1)
+    dtrain.deploy_shell('"$DTRAIN_AGENT" commit', "--max-restarts", 0, code=None)
+    assert "--checkpoint-dir" in dtrain("wait", code=1).stderr
+
+
+def test_a_worker_that_saves_when_its_machine_is_warned_loses_nothing(dtrain):
+    nodes = dtrain.rent_local(2)
+    dtrain("deploy", *dtrain.counter("--save-on-term", "--saves", 0, settle="1h"))
+    wait_for_start(dtrain, 1)
+    wait_for_start(dtrain, 1, rank=1)
+    os.kill(nodes[0]["agent"]["pid"], signal.SIGTERM)
+    wait_for(lambda: versions(dtrain, 1), "a copy on the other node")
+    wait_for(lambda: dtrain("run", "true", code=None).returncode == 0)  # starts the agent again
+    step = wait_for_start(dtrain, 2, rank=1)
+    assert f"saved {step}" in dtrain("logs").stdout
+    assert dtrain.json("status")["job"]["restarts"] == 0
+
+
+def test_resume_args_are_added_only_after_a_restore(dtrain):
+    dtrain.rent_local(1)
+    flags = ["--resume-args", "--resume {checkpoint}", "--max-restarts", 1]
+    dtrain("deploy", *flags, *dtrain.counter("--style", "folder", "--saves", 1))
+    wait_for_commit(dtrain)
+    order(dtrain, "crash")
+    assert wait_for_start(dtrain, 2) == 20
+    told = re.findall(r"told to resume from (.*)", finish(dtrain, 1))
+    assert told == [str(dtrain.workspace(0) / "ckpt/checkpoint-20")]
+
+
+def test_the_next_job_goes_on_unless_it_is_fresh_or_seeded(dtrain):
+    dtrain.rent_local(2)
+    for flags, start in (([], 0), ([], 5), (["--fresh"], 0)):
+        dtrain("deploy", *flags, *dtrain.counter("--steps", start + 5))
+        assert dtrain.finished_logs().count(f"starts at {start} from") == 2
+    (old,) = dtrain.workspace(0).glob("ckpt.old-*")
+    assert (old / "last").read_text().startswith("10\n")
+
+    seed = dtrain.folder / "seed"
+    seed.mkdir()
+    (seed / "last").write_text("700\n.\n700\n")
+    dtrain("deploy", "--resume-from", seed, *dtrain.counter("--steps", 701))
+    assert dtrain.finished_logs().count("starts at 700 from") == 2
+
+
+def test_a_new_checkpoint_forgives_restarts_and_a_bug_is_not_forgiven(dtrain):
+    dtrain.rent_local(1)
+    dtrain("deploy", "--max-restarts", 1, *dtrain.counter("--saves", 1))
+    for attempt in (1, 2, 3):
+        wait_for_commit(dtrain, attempt)
+        order(dtrain, "crash")
+        assert wait_for_start(dtrain, attempt + 1) == 20 * attempt
+    dtrain("deploy", "--replace", "--max-restarts", 1, *dtrain.counter("--saves", 0))
+    for attempt in (1, 2):
+        wait_for_start(dtrain, attempt)
+        order(dtrain, "crash")
+    assert "RuntimeError: a bug in the script" in dtrain("wait", code=1).stderr
+
+
+def test_only_so_many_versions_are_kept_and_unchanged_files_are_stored_once(dtrain):
+    dtrain.rent_local(2)
+    script = """head -c 3000000 /dev/zero >ckpt/frozen
+        for step in 1 2 3 4 5; do echo $step >ckpt/last; "$DTRAIN_AGENT" commit; done"""
+    flags = ["--checkpoint-dir", "ckpt", "--settle", "off", "--keep-checkpoints", 2, "--budget", 1]
+    dtrain.deploy_shell(f'[ $RANK = 0 ] && {{ {script}; }}; while [ ! -e finish ]; do sleep 0.1; done', *flags)
+    for node in (0, 1):
+        wait_for(lambda node=node: [name[-1] for name in versions(dtrain, node)] == ["4", "5"])
+    contents = dtrain.state(1) / "checkpoints/contents"
+    wait_for(lambda: sum(path.stat().st_size for path in contents.iterdir()) in (3000002, 3000004))
+    finish(dtrain, 2)
+    assert 3e6 < dtrain.json("cost")["checkpoint_traffic_bytes"] / 2 < 3.1e6  # out, and in
+
+
+def test_a_hang_is_examined_and_restarted(dtrain):
+    dtrain.rent_local(2)
+    dtrain("deploy", "--hang-timeout", 3, "--max-restarts", 1, *dtrain.counter("--saves", 1))
+    wait_for_commit(dtrain)
+    order(dtrain, "hang", 0)
+    order(dtrain, "hang", 1)
+    assert wait_for_start(dtrain, 2) == 20
+    logs = dtrain("logs")
+    assert re.search(r"rank 0 is .*its last line: saved 20", logs.stderr)
+    assert re.search(r'File ".*counter.py", line \d+', logs.stdout)
+
+
+def test_silent_work_is_no_hang(dtrain):
+    dtrain.rent_local(1)
+    busy = "import time\nwhile time.process_time() < 8: pass"
+    dtrain.deploy_python(busy, "--hang-timeout", 3, "--max-restarts", 0)
+    assert dtrain.json("wait")["job"]["attempt"] == 1
+
+
+@pytest.mark.parametrize(
+    ("flags", "complaint"),
+    [
+        (["--checkpoint-dir", "../elsewhere"], "a folder of its own in the workspace"),
+        (["--checkpoint-dir", "."], "a folder of its own in the workspace"),
+        (["--fresh"], "need --checkpoint-dir"),
+        (["--checkpoint-dir", "c", "--resume-args", "'open"], "--resume-args"),
+        (["--checkpoint-dir", "c", "--keep-checkpoints", 0], "from 1 to"),
+        (["--budget", 0], "above 0"),
+    ],
+)
+def test_bad_flags_are_refused(dtrain, flags, complaint):
+    dtrain.rent_local(1)
+    assert complaint in dtrain.deploy_shell("true", *flags, code=2).stderr

@@ -1,0 +1,181 @@
+"""A supervised job on the vast double, while machines are taken away."""
+
+import re
+import shutil
+import signal
+
+import pytest
+
+from doubles import nvidia_smi
+from spot import Run, offer_machines
+from support import wait_for
+
+COMMITTED = "committed checkpoint"
+
+
+@pytest.fixture
+def run(dtrain, vast):
+    return Run(dtrain, vast)
+
+
+@pytest.mark.parametrize("slots", [[0], [2], [0, 2]], ids=["lead", "member", "two"])
+def test_only_the_lost_nodes_are_replaced(run, vast, slots):
+    run.launch(3, "--setup", "echo once >>setups")
+    before = [run.machine(slot) for slot in range(3)]
+    saved = run.wait_for_copy()
+    for slot in slots:
+        vast.preempt(before[slot].id)
+    assert min(run.wait_for_starts(6)[3:]) >= saved
+    for slot, machine in enumerate(before):
+        assert (run.machine(slot) is machine) == (slot not in slots)
+        assert run.machine(slot).host.path("/workspace/setups").read_text() == "once\n"
+    assert re.fullmatch(r"dtrain1:.*-2-\w+:used", run.machine(slots[0]).label)
+    receipt = run.finish()
+    assert f"{3 + len(slots)}, with {len(slots)} preemption" in receipt
+    assert "less than on demand" in receipt
+
+
+def test_a_blip_and_the_laptops_own_outage_restart_nothing(run, vast):
+    run.launch(2, "--node-timeout", 8)
+    run.machine(1).router.configure(online=False)
+    listings = len(vast.calls("list"))
+    wait_for(lambda: len(vast.calls("list")) >= listings + 2, "the provider to be asked")
+    run.machine(1).router.configure(online=True)
+
+    vast.laptop.firewall("table ip out { chain in { type filter hook input priority 0; drop; }; }")
+    log = run.machine(0).host.path("/workspace/counter.log")
+    saves = log.read_text().count("saved")
+    wait_for(lambda: log.read_text().count("saved") > saves + 12, "longer than the node timeout")
+    vast.laptop.firewall("")
+    assert "attempt 2" not in run.finish()
+    assert len(vast.instances) == 2
+
+
+def test_a_silent_node_is_replaced(run, vast):
+    run.launch(3, "--node-timeout", 4)
+    run.wait_for_copy()
+    old = run.machine(2)
+    old.router.configure(online=False)
+    run.wait_for_starts(6)
+    assert "the lead has lost touch with it" in run.process.said() and old.destroyed
+    run.finish()
+
+
+def test_a_lone_node_is_won_back(run, vast):
+    run.launch(1, "--max-price", 0.3)
+    machine = run.machine(0)
+    vast.preempt(machine.id, min_bid=0.25)
+    assert run.wait_for_starts(2)[1] > 0
+    assert 0.25 <= machine.bid <= 0.3 and len(vast.instances) == 1
+    run.finish()
+
+
+def test_too_dear_to_win_back_it_stays_stopped_until_the_job_has_passed_it(run, vast):
+    run.launch(1, "--max-price", 0.3, "--node-timeout", 3)
+    saved = run.wait_for_copy()
+    machine = run.machine(0)
+    vast.preempt(machine.id, min_bid=5)
+    run.process.wait_to_say(r"stopped, at \$[\d.]+ a day: it may hold up to \w+ of work")
+    assert run.wait_for_starts(2)[1] >= saved
+    assert "sending this laptop's checkpoint" in run.process.said()
+    vast.wait_until(lambda: machine.destroyed, 60)
+    run.finish()
+
+
+def test_the_laptops_copy_restores_a_job_that_lost_every_node(run, vast):
+    run.launch(2)
+    saved = run.wait_for_copy()
+    for machine in vast.live():
+        vast.call("DELETE", f"/api/v0/instances/{machine.id}/")
+    assert min(run.wait_for_starts(4)[2:]) >= saved
+    run.finish()
+
+
+def test_a_range_trains_on_while_short_and_grows_back(run, vast):
+    run.launch("1:2", offers=2, script=["--save-on-term"])
+    vast.preempt(run.machine(1).id, min_bid=50)
+    run.process.wait_to_say("rank 0 of 1 starts")
+    offer_machines(vast, 1)
+    run.process.wait_to_say("rank 1 of 2 starts", 2)
+    said = run.finish()
+    assert "pausing the job: more nodes are joining" in said
+    steps = re.findall(r"\[rank 0\] (?:saved|rank 0 of . starts at) (\d+)", said)
+    assert steps == sorted(steps, key=int), "a planned change must lose no work"
+
+
+def test_a_spare_steps_in_without_waiting_for_the_provider(run, vast):
+    run.launch(2, "--spare", 1, offers=3)
+    wait_for(lambda: len(vast.live()) == 3 and all(one.host.path("/workspace/counter.py").exists() for one in vast.live()))
+    member = next(one for one in vast.live() if one.label.endswith(":used"))
+    vast.preempt(member.id, min_bid=50)
+    run.wait_for_starts(4)
+    assert len(vast.instances) == 3
+    run.finish()
+
+
+def test_on_demand_after_ends_the_wait_for_spot(run, vast):
+    run.launch(2, "--on-demand-after", 2, offers=2)
+    vast.preempt(run.machine(1).id, min_bid=50)
+    run.wait_for_starts(4)
+    assert run.machine(1).bid is None and run.machine(0).bid
+    run.finish()
+
+
+def test_an_unhealthy_gpu_replaces_its_node(run, vast):
+    run.launch(2)
+    sick = run.machine(1)
+    sick.container.set_gpus([nvidia_smi.lost_gpu()])
+    run.wait_for_starts(4)
+    assert sick.destroyed and "GPU 0 is unhealthy" in run.process.said()
+    run.finish()
+
+
+def test_without_a_supervisor_an_outbid_lead_that_returns_resumes_the_job(run, dtrain, vast):
+    run.launch(2, "--node-timeout", 3)
+    saved = run.wait_for_copy()
+    run.process.kill()
+    lead = run.machine(0)
+    vast.preempt(lead.id)
+    vast.resume(lead.id)
+    log = run.machine(1).host.path("/workspace/counter.log")
+    wait_for(lambda: log.read_text().count("starts at") == 2)
+    assert int(re.findall(r"starts at (\d+)", log.read_text())[1]) >= saved
+
+
+def test_another_laptop_takes_the_job_up_and_one_supervisor_rents(run, dtrain, vast):
+    run.launch(2, "--secret", "HOME")
+    other = dtrain.sibling("other")
+    shutil.copytree(dtrain.folder / ".ssh", other.folder / ".ssh")
+    other.env.update(vast.env)
+    other.enter = vast.enter
+    second = other.start("supervise", "--output", "out")
+    dtrain.background.append(second)
+    second.wait_to_say("another supervisor has this job")
+    vast.preempt(run.machine(1).id)
+    run.wait_for_starts(4)
+    assert len(vast.instances) == 3
+
+    run.process.send_signal(signal.SIGTERM)
+    run.process.finish()
+    run.process = second
+    starts = len(run.wait_for_starts(4))
+    vast.preempt(run.machine(0).id)
+    assert min(run.wait_for_starts(starts + 2)[starts:]) > 0
+    run.finish()
+    assert (other.project / "out/result.txt").exists()
+
+
+def test_ctrl_c_while_renting_releases_the_machines(dtrain, vast):
+    offer_machines(vast, 2, held=True)
+    launch = dtrain.start("launch", "-n", 2, "--", "true")
+    vast.wait_until(lambda: len(vast.live()) == 2)
+    launch.send_signal(signal.SIGINT)
+    launch.wait(60)
+    assert launch.returncode and not vast.ledger.open()
+
+
+def test_a_host_that_will_not_start_is_replaced(dtrain, vast):
+    vast.add_offer(dph_base=0.1, fatal_message="OCI runtime create failed: could not start")
+    offer_machines(vast, 1, dph_base=0.12)
+    assert "hello" in dtrain("launch", "--", "echo", "hello").stdout
+    assert len(vast.instances) == 2 and not vast.ledger.open()

@@ -1,0 +1,52 @@
+"""A launched job on the vast double, as its user and the market see it."""
+
+import re
+
+from support import wait_for
+
+
+def offer_machines(vast, count, **offer):
+    for _ in range(count):
+        vast.add_offer(**{"min_bid": 0.15, **offer})
+
+
+class Run:
+    def __init__(self, dtrain, vast):
+        self.dtrain = dtrain
+        self.vast = vast
+        self.process = None
+
+    def launch(self, nodes, *flags, offers=8, script=()):
+        """Start the counter, and wait for its first checkpoint."""
+        offer_machines(self.vast, offers)
+        counter = self.dtrain.counter(*script)
+        self.process = self.dtrain.start("launch", "-n", nodes, "--spot", *flags, *counter)
+        self.process.wait_to_say("committed checkpoint")
+
+    def machine(self, slot):
+        """The latest that was rented for it."""
+        return [one for one in self.vast.live() if one.label.split(":")[2] == str(slot)][-1]
+
+    def wait_for_copy(self):
+        """Return a step that the laptop holds."""
+        contents = self.dtrain.home / "clusters/default/run/checkpoints/contents"
+
+        def held():
+            try:
+                return [int(path.read_text().split()[2]) for path in contents.glob("*")]
+            except (OSError, IndexError):
+                return []
+
+        return min(wait_for(held, "a checkpoint on the laptop"))
+
+    def wait_for_starts(self, times):
+        """Return the steps at which workers have started."""
+        return [int(step) for step in self.process.wait_to_say(r"starts at (\d+)", times)]
+
+    def finish(self):
+        """Let the script end. Return all that was said, once nothing bills."""
+        for machine in self.vast.live():
+            machine.host.write("/workspace/finish", "")
+        said = self.process.finish()
+        assert not self.vast.ledger.open()
+        return said
