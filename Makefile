@@ -81,9 +81,11 @@ $(BUILD)/obj/libtested.a: $(filter-out %/main.o,$(AGENT) $(COORDINATOR)) $(SHARE
 	$(RM) $@
 	$(AR) qcs $@ $^
 
+$(BUILD)/tests/test_supervisor: $(call objects,tests/unit/simulation)
+
 $(BUILD)/tests/test_%: $(BUILD)/obj/tests/unit/test_%.o $(BUILD)/obj/libtested.a
 	@mkdir -p $(@D)
-	$(LINK) -o $@ $^ -lcmocka $(COORDINATOR_LIBS)
+	$(LINK) -o $@ $(filter %.o,$^) $(filter %.a,$^) -lcmocka $(COORDINATOR_LIBS)
 
 $(BUILD)/tests/%: $(BUILD)/obj/tests/doubles/%.o $(BUILD)/obj/libtested.a
 	@mkdir -p $(@D)

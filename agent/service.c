@@ -16,7 +16,7 @@
 #include "proto/job_state.h"
 
 #define GPU_MAX_AGE_MS SECONDS(1)
-#define HEALTH_MAX_AGE_MS SECONDS(30)
+#define HEALTH_MAX_AGE_MS SECONDS(15)
 #define GPU_WAIT_MS SECONDS(3)
 
 struct job *service_job(struct service *service)

@@ -3,6 +3,7 @@
 #include "common/clock.h"
 
 #define LONGEST_LINGER_MS MINUTES(2)
+#define UNFUNDED_MS MINUTES(2) /* its supervisor died before giving it a share */
 #define STOPPING_MS SECONDS(4) /* to notice, and for the provider to act */
 
 int64_t allowance_linger_ms(const Dt__Policy *policy)
@@ -15,7 +16,7 @@ static const char *why_release(const Dt__Policy *policy, const Dt__Allowance *al
 {
     if (!policy->idle_timeout_ms)
         return NULL;
-    if (allowance && allowance->limit > 0 && !now->was_spent_at_boot) {
+    if (allowance && allowance->limit > 0 && !now->is_being_fetched) {
         double last_moments =
             (allowance->rent_price + allowance->disk_price) * STOPPING_MS / MINUTES(60);
         if (now->spent + last_moments >= allowance->limit)
@@ -24,7 +25,10 @@ static const char *why_release(const Dt__Policy *policy, const Dt__Allowance *al
     int64_t linger_ms = MAX(allowance_linger_ms(policy), now->failed ? policy->keep_ms : 0);
     if (now->over)
         return now->quiet_ms >= linger_ms ? "the job is over" : NULL;
-    return now->quiet_ms >= policy->idle_timeout_ms ? "the job has stalled" : NULL;
+    bool is_unfunded = policy->budget > 0 && !allowance;
+    return now->quiet_ms >= MIN(policy->idle_timeout_ms, is_unfunded ? UNFUNDED_MS : NEVER)
+               ? "the job has stalled"
+               : NULL;
 }
 
 enum remedy allowance_judge(const Dt__Policy *policy, const Dt__Allowance *allowance,

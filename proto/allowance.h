@@ -7,10 +7,10 @@
 struct circumstances {
     double spent;
     int64_t elapsed_ms;
-    bool over, failed;      /* the job */
-    int64_t quiet_ms;       /* since workers ran, anything made progress, or the owner called */
-    bool was_spent_at_boot; /* so someone has started it on purpose, or it came back by itself */
-    bool holds_nothing;     /* that is not safe elsewhere */
+    bool over, failed;     /* the job */
+    int64_t quiet_ms;      /* since workers ran, anything made progress, or the owner called */
+    bool is_being_fetched; /* out of money, and yet its owner has started it again */
+    bool holds_nothing;    /* that is not safe elsewhere */
 };
 
 enum remedy {

@@ -71,6 +71,22 @@ double book_total(const struct book *book)
     return total;
 }
 
+double book_doubt(const struct book *book)
+{
+    double doubt = 0;
+    for (size_t i = 0; i < book->pages->n_bills; i++)
+        doubt += book->pages->bills[i]->doubt;
+    return doubt;
+}
+
+int64_t book_age_ms(const struct book *book)
+{
+    int64_t now = clock_wall_ms(), first = now;
+    for (size_t i = 0; i < book->pages->n_events; i++)
+        first = MIN(first, book->pages->events[i]->time_ms);
+    return now - first;
+}
+
 static bool has_room_for(const struct book *book, Dt__EventKind kind)
 {
     return book->pages->n_events <
@@ -100,6 +116,8 @@ Dt__Book *book_extract(const struct book *book, size_t first_event, struct pool 
     Dt__Book *copy = message_copy(pool, &part);
     for (size_t i = 0; i < copy->n_events; i++)
         copy->events[i]->time_ms = clock_wall_ms() - copy->events[i]->time_ms;
+    for (size_t i = 0; i < copy->n_bills; i++)
+        copy->bills[i]->counted_at_ms = clock_wall_ms() - copy->bills[i]->counted_at_ms;
     return copy;
 }
 
@@ -114,8 +132,16 @@ static void raise_to(double *own, double theirs)
         *own = theirs;
 }
 
-static void merge_bill(Dt__Bill *own, const Dt__Bill *theirs)
+void bill_merge(Dt__Bill *own, const Dt__Bill *theirs, int64_t counted_at_ms)
 {
+    if (counted_at_ms > own->counted_at_ms) {
+        own->counted_at_ms = counted_at_ms;
+        own->retired = theirs->retired;
+        own->doubt = 0;
+        raise_to(&own->doubt, theirs->doubt);
+    }
+    raise_to(&own->granted, theirs->granted);
+    raise_to(&own->rent_price, theirs->rent_price);
     own->index = MAX(own->index, theirs->index);
     raise_to(&own->rent, theirs->rent);
     raise_to(&own->disk, theirs->disk);
@@ -144,7 +170,8 @@ size_t book_merge(struct book *book, const Dt__Book *sent)
     pages->elapsed_ms = MAX(pages->elapsed_ms, as_duration(sent->elapsed_ms));
     for (size_t i = 0; i < sent->n_bills && pages->n_bills < BILL_LIMIT; i++)
         if (*sent->bills[i]->machine && strlen(sent->bills[i]->machine) <= TEXT_LIMIT)
-            merge_bill(book_bill(book, sent->bills[i]->machine), sent->bills[i]);
+            bill_merge(book_bill(book, sent->bills[i]->machine), sent->bills[i],
+                       clock_wall_ms() - as_duration(sent->bills[i]->counted_at_ms));
     for (size_t i = 0; i < MIN(sent->n_events, EVENT_LIMIT); i++) {
         const Dt__Event *theirs = sent->events[i];
         if (is_known(book, theirs))

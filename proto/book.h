@@ -23,3 +23,7 @@ Dt__Event *book_note(struct book *book, Dt__EventKind kind, const char *text);
 Dt__Book *book_extract(const struct book *book, size_t first_event, struct pool *pool);
 /* Takes in what was sent, which may be NULL. Returns how many events were new. */
 size_t book_merge(struct book *book, const Dt__Book *sent);
+/* `counted_at_ms` is theirs, on our clock. */
+void bill_merge(Dt__Bill *own, const Dt__Bill *theirs, int64_t counted_at_ms);
+double book_doubt(const struct book *book);
+int64_t book_age_ms(const struct book *book); /* since its first event */

@@ -10,6 +10,11 @@ def offer_machines(vast, count, **offer):
         vast.add_offer(**{"min_bid": 0.15, **offer})
 
 
+def order(machine, what):
+    """Leave a file for its workers to obey."""
+    machine.host.path(f"/workspace/{what}").touch()
+
+
 class Run:
     def __init__(self, dtrain, vast):
         self.dtrain = dtrain
@@ -43,10 +48,10 @@ class Run:
         """Return the steps at which workers have started."""
         return [int(step) for step in self.process.wait_to_say(r"starts at (\d+)", times)]
 
-    def finish(self):
+    def finish(self, how="finish"):
         """Let the script end. Return all that was said, once nothing bills."""
         for machine in self.vast.live():
-            machine.host.write("/workspace/finish", "")
+            order(machine, how)
         said = self.process.finish()
         assert not self.vast.ledger.open()
         return said

@@ -25,9 +25,9 @@ TINY_MODEL = ["--width", "32", "--layers", "1", "--context", "16", "--batch", "8
 PATIENCE = 60
 
 
-def wait_for(condition, what="the condition"):
+def wait_for(condition, what="the condition", patience=PATIENCE):
     """Return the condition's first true value."""
-    deadline = time.monotonic() + PATIENCE
+    deadline = time.monotonic() + patience
     while not (value := condition()):
         assert time.monotonic() < deadline, f"gave up waiting for {what}"
         time.sleep(0.05)
@@ -54,21 +54,26 @@ def pytorch_python():
 
 
 @functools.cache
+def transformers_folder():
+    return subprocess.check_output([REPOSITORY / "scripts/find-transformers"], text=True).strip()
+
+
+@functools.cache
 def pytorch_folders():
     """What a test host must be shown to run that Python."""
     ask = """import sys, importlib.metadata as m
 print(sys.base_prefix, sys.prefix, m.distribution("torch").locate_file(""), sep="\\n")"""
     lines = subprocess.check_output([pytorch_python(), "-c", ask], text=True).splitlines()
-    return sorted({os.path.normpath(line) for line in lines})
+    return sorted({os.path.normpath(line) for line in [*lines, transformers_folder()]})
 
 
 class Background(subprocess.Popen):
     def said(self):
         return self.out.read_text() + self.err.read_text()
 
-    def wait_to_say(self, pattern, times=1):
+    def wait_to_say(self, pattern, times=1, patience=PATIENCE):
         """Return the matches of the regular expression, once there are so many."""
-        deadline = time.monotonic() + PATIENCE
+        deadline = time.monotonic() + patience
         while True:
             has_ended = self.poll() is not None
             if len(found := re.findall(pattern, self.said())) >= times:

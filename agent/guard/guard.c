@@ -28,6 +28,7 @@ struct guard {
     struct pool allowance_pool;
     Dt__Allowance *allowance;
     bool results_held, was_spent_at_boot, is_over;
+    bool is_wanted; /* since it booted; an outbid machine comes back unasked */
     int64_t ticked_at, saved_at, used_at, release_at;
     double received, sent;
     int uses;
@@ -47,6 +48,7 @@ static void save(struct guard *guard)
     record.allowance = guard->allowance;
     record.saved_at_ms = clock_wall_ms();
     record.results_held = guard->results_held;
+    record.stopped_itself = guard->release_at;
     book_save(&guard->book, guard->book_path, &ignored);
     message_save(guard->record_path, &record, SURVIVES_CRASH, &ignored);
     guard->saved_at = clock_ms();
@@ -69,6 +71,7 @@ struct guard *guard_new(const char *state_folder)
         return guard;
     guard->allowance = record->allowance;
     guard->results_held = record->results_held;
+    guard->is_wanted = record->stopped_itself;
     /* While the machine was stopped, its disk was billed and the time limit drew nearer. */
     int64_t gap_ms = MAX(clock_wall_ms() - record->saved_at_ms, 0);
     guard->book.pages->elapsed_ms += gap_ms;
@@ -119,6 +122,7 @@ void guard_count_checkpoint_bytes(struct guard *guard, uint64_t bytes)
 static void note_visit(struct guard *guard)
 {
     guard->used_at = clock_ms();
+    guard->is_wanted = true;
     if (file_exists(guard->release_path) && !file_exists(guard->visited_path))
         file_replace(guard->visited_path, "", 0, 0600, SURVIVES_CRASH, &(struct dt_err){0});
 }
@@ -148,6 +152,10 @@ static void count_time(struct guard *guard)
     Dt__Bill *bill = own_bill(guard);
     if (!bill)
         return;
+    bill->counted_at_ms = clock_wall_ms();
+    bill->doubt = 0;
+    bill->retired = false;
+    bill->granted = fmax(bill->granted, guard->allowance->limit);
     bill->running_ms += passed_ms;
     bill->rent += guard->allowance->rent_price * (double)passed_ms / HOUR_MS;
     bill->disk += guard->allowance->disk_price * (double)passed_ms / HOUR_MS;
@@ -197,7 +205,8 @@ static void count_traffic(struct guard *guard, const Dt__Traffic *traffic)
     guard->sent += sent;
     const Dt__Allowance *prices = guard->allowance;
     if (prices)
-        own_bill(guard)->traffic += (received * prices->price_per_gb_in + sent * prices->price_per_gb_out) / 1e9;
+        own_bill(guard)->traffic +=
+            (received * prices->price_per_gb_in + sent * prices->price_per_gb_out) / 1e9;
 }
 
 static enum remedy judge(struct guard *guard, const struct job_condition *job,
@@ -214,7 +223,7 @@ static enum remedy judge(struct guard *guard, const struct job_condition *job,
         .over = job->over,
         .failed = job->failed,
         .quiet_ms = guard->uses ? 0 : clock_ms() - MAX(guard->used_at, job->active_at),
-        .was_spent_at_boot = guard->was_spent_at_boot,
+        .is_being_fetched = guard->was_spent_at_boot && guard->is_wanted,
         .holds_nothing = !job->has_run || (job->over && guard->results_held),
     };
     enum remedy remedy = allowance_judge(job->policy, guard->allowance, &now, why);

@@ -127,7 +127,7 @@ static int plan_renting(struct args *args, struct renter *renter, Dt__Policy *po
     return 0;
 }
 
-static int64_t show_limits(const struct renter *renter, const Dt__JobSpec *spec)
+static void show_limits(const struct renter *renter, const Dt__JobSpec *spec)
 {
     const Dt__Policy *policy = spec->policy;
     double price = nodes_price(renter->cluster->nodes);
@@ -147,7 +147,6 @@ static int64_t show_limits(const struct renter *renter, const Dt__JobSpec *spec)
     if (renter->cluster->provider.ops->bills)
         say("lost nodes are replaced only while a supervisor is awake; if this laptop sleeps, the "
             "job goes on, and its nodes stop themselves when it ends or stalls");
-    return lasts_ms;
 }
 
 static int prepare_run(struct args *args, const char *cluster, Dt__JobSpec *spec,
@@ -162,6 +161,27 @@ static int prepare_run(struct args *args, const char *cluster, Dt__JobSpec *spec
     run->output = path_absolute(pool, args->output ? args->output
                                                    : path_join(pool, RESULTS_FOLDER, spec->id));
     return run_save(run, err) < 0 ? -1 : run_save_spec(run, spec, err);
+}
+
+/* The bills begin now, though the supervisor may be a while. */
+static void open_book(struct cluster *cluster, const Dt__JobSpec *spec, const struct run *run)
+{
+    struct pool *pool = &cluster->pool;
+    size_t count = spec->policy->n_slots;
+    AUTO(book_close) struct book book;
+    book_open(&book, "", run->id);
+    book_note(
+        &book, DT__EVENT_KIND__EVENT_RENTED,
+        pool_printf(pool, "launched job %s on %zu machine%s", spec->id, count, text_plural(count)));
+    for (size_t i = 0; i < cluster->nodes.count; i++) {
+        const struct machine *machine = &cluster->nodes.items[i]->machine;
+        if (!policy_covers(spec->policy, machine, &(uint32_t){0}))
+            continue;
+        Dt__Bill *bill = book_bill(&book, machine->id);
+        bill->counted_at_ms = clock_wall_ms();
+        bill->rent_price = fmax(machine->terms.price_per_hour, 0);
+    }
+    book_save(&book, run_path(pool, run, RUN_BOOK), &(struct dt_err){0});
 }
 
 static Dt__JobSpec *draft_job(struct args *args, struct bundle *bundle, struct dt_err *err)
@@ -200,7 +220,8 @@ static int set_out(struct args *args, struct supervision *supervision, int *lock
         plan_renting(args, &renter, spec->policy, err) < 0)
         return -1;
     rent_show_plan(args, &renter);
-    renter.unvisited_ms = policy_unvisited_ms(spec->policy, show_limits(&renter, spec));
+    show_limits(&renter, spec);
+    renter.unvisited_ms = policy_unvisited_ms(spec->policy);
     renter.tag_prefix = policy_tag_prefix(&args->pool, spec->policy, 1);
     keeping_warn(provider, spec, args->want.spot);
     int agreed = rent_agree(args, &renter, err);
@@ -212,6 +233,7 @@ static int set_out(struct args *args, struct supervision *supervision, int *lock
             run_tidy(supervision->run, false);
         return -1;
     }
+    open_book(&cluster, spec, supervision->run);
     supervision->provider = provider->ops->name;
     return 1;
 }

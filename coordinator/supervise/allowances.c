@@ -39,7 +39,7 @@ static void count_spending(struct world *world, struct nodes nodes)
     nodes_read_books(nodes);
     for (size_t i = 0; i < nodes.count; i++)
         book_merge(&book, nodes.items[i]->book);
-    world->spent = book_total(&book);
+    world->spent = book_total(&book) + book_doubt(&book);
     for (size_t i = 0; i < nodes.count; i++)
         world->posts[i]->spent = bill_total(book_bill(&book, nodes.items[i]->machine.id));
 }

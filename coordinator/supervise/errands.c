@@ -136,7 +136,9 @@ static void describe_job(struct forming *forming)
         is_needed = is_needed && version_compare(&forming->stations[i]->post.held, on_laptop) < 0;
     }
     spec->epoch = NEW_MESSAGE(pool, epoch);
-    spec->epoch->counter = MAX(supervisor->highest_counter, on_laptop->epoch) + 1;
+    /* The run's age outranks even an epoch that only unreachable nodes have seen. */
+    uint64_t age_s = (uint64_t)book_age_ms(&supervisor->book) / 1000;
+    spec->epoch->counter = MAX(MAX(supervisor->highest_counter, on_laptop->epoch), age_s) + 1;
     randombytes_buf(&spec->epoch->nonce, sizeof spec->epoch->nonce);
     spec->cluster_size = (uint32_t)machines.count;
     spec->least_attempt = MAX(supervisor->attempt, on_laptop->attempt) + 1;

@@ -118,7 +118,6 @@ static void describe(struct supervisor *supervisor, struct station *station)
     post->silent_to_lead_ms = 0;
     post->moved = has_moved(supervisor, station);
     post->is_busy = station->is_on_errand || clock_left(station->errand_at);
-    post->spent = bill_total(bill);
     post->ran |= post->position != NOT_A_MEMBER || post->standing == HAS_JOINED ||
                  (bill->ran && station->machine.tag);
     bill->ran |= post->ran;
@@ -161,6 +160,18 @@ static void take_leads_view(struct supervisor *supervisor, struct station *lead)
     }
 }
 
+static int64_t find_most_trained(const struct supervisor *supervisor)
+{
+    const Dt__Book *pages = supervisor->book.pages;
+    int64_t most_ms = 0, now = clock_wall_ms();
+    for (size_t i = 0; i < pages->n_events; i++)
+        if (pages->events[i]->kind == DT__EVENT_KIND__EVENT_STARTED)
+            most_ms = MAX(most_ms, pages->events[i]->trained_ms + now - pages->events[i]->time_ms);
+    /* A borrowed machine may have brought any checkpoint with it. */
+    return most_ms || supervisor->task.spec->policy->n_borrowed ? most_ms
+                                                                : book_age_ms(&supervisor->book);
+}
+
 void facts_gather(struct supervisor *supervisor)
 {
     struct world *world = &supervisor->world;
@@ -169,9 +180,11 @@ void facts_gather(struct supervisor *supervisor)
         learn_from(supervisor, supervisor->stations[i]);
     for (size_t i = 0; i < world->post_count; i++)
         describe(supervisor, supervisor->stations[i]);
+    market_accrue(supervisor);
     world->member_count = supervisor->members.count;
     world->lead_is_at_rest = world->lead_awaits_in_vain = false;
-    world->spent = book_total(&supervisor->book);
+    world->spent = book_total(&supervisor->book) + book_doubt(&supervisor->book);
+    world->most_trained_ms = find_most_trained(supervisor);
     world->elapsed_ms = supervisor->book.pages->elapsed_ms;
     for (size_t i = 0; i < world->post_count; i++)
         if (world->posts[i]->position == 0 && world->posts[i]->is_current &&

@@ -7,11 +7,17 @@
 #include "common/clock.h"
 
 #define UNKNOWN_STAKE_MS (MINUTES(60) * 24 * 365)
+#define REFORMING_MS SECONDS(10)
 #define LEAST_BOOT_SILENCE_MS MINUTES(2)
 
 enum {
     ALONE_FACTOR = 10 /* times the node timeout, when nobody can say whose fault the silence is */
 };
+
+bool post_is_settled(const struct post *post)
+{
+    return post->is_parked && !post->was_refused && post->state == MACHINE_STOPPED;
+}
 
 bool post_is_answering(const struct world *world, const struct post *post)
 {
@@ -116,23 +122,49 @@ static const char *why_lost(const struct world *world, const struct witnesses *w
                                                                              : NULL;
 }
 
-/* The others know of every version that was committed. With none to ask, it may have trained on
- * for as long as we have not heard it. */
-static int64_t find_stake(const struct world *world, const struct post *lost)
+/* A fellow member knows of every version, unless there was time for the job to be formed without
+ * it. */
+static bool vouches_for(const struct world *world, const struct post *post, const struct post *lost)
 {
-    int64_t trained_ms = lost->committed.trained_ms;
-    bool has_survivor = post_is_answering(world, lost);
+    int64_t since_lost_ms = world->now - lost->lost_at,
+            unseen_ms = lost->heard_at ? lost->lost_at - lost->heard_at : NEVER;
+    if (lost->position == 0)
+        unseen_ms = MIN(unseen_ms, post->lead_silent_ms - since_lost_ms);
+    if (post->position == 0)
+        unseen_ms = MIN(unseen_ms, lost->silent_to_lead_ms - since_lost_ms);
+    return lost->position != NOT_A_MEMBER && post->heard_at >= lost->heard_at &&
+           unseen_ms < world->spec->node_timeout_ms + REFORMING_MS;
+}
+
+/* With none to vouch for it, it may have trained on for as long as we have not heard it. */
+static int64_t find_stake(const struct world *world, struct post *lost)
+{
+    int64_t trained_ms = lost->committed.trained_ms, timeout_ms = world->spec->node_timeout_ms;
+    bool is_known = post_is_answering(world, lost);
     for (size_t i = 0; i < world->post_count; i++) {
         const struct post *post = world->posts[i];
         if (post->is_current && post_is_answering(world, post)) {
             trained_ms = MAX(trained_ms, post->committed.trained_ms);
-            has_survivor |= post->heard_at >= lost->heard_at;
+            is_known |= vouches_for(world, post, lost);
         }
     }
-    if (!has_survivor)
-        trained_ms += lost->heard_at ? world->now - lost->heard_at + world->spec->node_timeout_ms
-                                     : UNKNOWN_STAKE_MS;
+    lost->was_vouched_for = is_known;
+    if (!is_known && lost->heard_at && lost->standing == HAS_JOINED)
+        trained_ms += world->now - lost->heard_at + timeout_ms;
+    else if (!is_known)
+        trained_ms =
+            world->most_trained_ms ? world->most_trained_ms + timeout_ms : UNKNOWN_STAKE_MS;
     return trained_ms + 1;
+}
+
+/* Since its stake was last worked out. Being asked to stop is not being stopped. */
+static bool may_have_trained_on(const struct world *world, const struct post *post)
+{
+    bool is_member = post->position != NOT_A_MEMBER;
+    bool is_off = post->state == MACHINE_STOPPED && world->listed_at == world->tried_listing_at;
+    if (!post->ran || !post->stake_ms || (post->is_newly_lost && !post->is_retired))
+        return post->ran;
+    return !is_off && (is_member || !post->was_vouched_for);
 }
 
 static bool is_back(const struct world *world, const struct post *post)
@@ -159,8 +191,7 @@ void losses_judge(struct world *world)
         } else if (post->lost_at && !why && is_back(world, post)) {
             post->lost_at = post->asked_back_at = 0;
         }
-        if (post->position != NOT_A_MEMBER && post->lost_at && !post->released_at &&
-            !post->asked_back_at)
+        if (post->lost_at && may_have_trained_on(world, post))
             post->stake_ms = MAX(post->stake_ms, find_stake(world, post));
     }
 }

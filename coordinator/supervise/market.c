@@ -43,10 +43,13 @@ static void add_station(struct supervisor *supervisor, const struct machine *mac
     for (; at > 0 && has_lower_id(station->id, supervisor->stations[at - 1]->id); at--)
         supervisor->stations[at] = supervisor->stations[at - 1];
     supervisor->stations[at] = station;
-    for (size_t i = 0; i < world->berth_count; i++)
-        if (world->berths[i].slot == machine->index &&
-            station->post.generation >= world->berths[i].generation)
-            world->berths[i].awaited_until = 0;
+    for (struct berth *berth = world->berths; berth < world->berths + world->berth_count; berth++) {
+        if (berth->slot == machine->index && station->post.generation >= berth->generation &&
+            berth->awaited_until) {
+            berth->awaited_until = 0;
+            book_bill(&supervisor->book, machine->id)->counted_at_ms = clock_wall_ms();
+        }
+    }
 }
 
 static void take_listing(struct supervisor *supervisor, const struct cluster *cluster)
@@ -59,6 +62,7 @@ static void take_listing(struct supervisor *supervisor, const struct cluster *cl
         struct station *station = supervisor->stations[i];
         const struct node *node = cluster_find(cluster, station->id);
         station->is_gone = !node;
+        book_bill(&supervisor->book, station->id)->retired |= !node;
         if (!node && !station->post.released_at)
             supervisor_tell(supervisor, DT__EVENT_KIND__EVENT_LOST,
                             "node %u (%s) has gone from the provider's list", station->post.slot,
@@ -126,6 +130,7 @@ int market_list(struct supervisor *supervisor, struct dt_err *err)
     bool was_failing = supervisor->world.listed_at < supervisor->world.tried_listing_at;
     supervisor->world.tried_listing_at = result < 0 ? clock_ms() : asked_at;
     if (result == 0) {
+        market_accrue(supervisor);
         supervisor->world.listed_at = asked_at;
         take_listing(supervisor, &cluster);
     }
@@ -151,21 +156,16 @@ void market_accrue(struct supervisor *supervisor)
             world->posts[i]->watched_since = clock_ms();
         }
     }
-    if (passed_ms < 0 || has_slept)
-        return;
-    supervisor->book.pages->elapsed_ms += supervisor->plan.is_over ? 0 : passed_ms;
-    for (size_t i = 0; i < world->post_count; i++) {
-        const struct post *post = world->posts[i];
-        Dt__Bill *bill = book_bill(&supervisor->book, supervisor->stations[i]->id);
-        /* A node that answers counts for itself. */
-        if (post->standing != HAS_NO_JOB && post_is_answering(world, post))
-            continue;
-        bool runs = post->state == MACHINE_RUNNING && !post->released_at &&
-                    !(post->is_broken && post->heard_at);
-        bill->disk += post->disk_price * (double)passed_ms / HOUR_MS;
-        bill->rent += runs ? (post->price - post->disk_price) * (double)passed_ms / HOUR_MS : 0;
-        bill->running_ms += runs ? passed_ms : 0;
-    }
+    if (passed_ms > 0 && !has_slept && !supervisor->plan.is_over)
+        supervisor->book.pages->elapsed_ms += passed_ms;
+    world->now = clock_ms();
+    const Dt__Book *pages = supervisor->book.pages;
+    for (size_t i = 0; i < world->post_count; i++)
+        budget_accrue(world, world->posts[i],
+                      book_bill(&supervisor->book, supervisor->stations[i]->id),
+                      supervisor->billed_at);
+    for (size_t i = 0; i < pages->n_bills; i++)
+        budget_accrue(world, NULL, pages->bills[i], supervisor->billed_at);
 }
 
 static void announce_release(struct supervisor *supervisor, const struct station *station)
@@ -234,6 +234,8 @@ static void release(struct supervisor *supervisor, struct cluster *cluster, stru
         say_warning("node %u (%s): %s", station->post.slot, station->id, err.msg);
     if (errand == DISCARD)
         node_forget_route(&station->machine);
+    HOLD(&supervisor->lock);
+    station->post.was_refused = result < 0;
 }
 
 static int rent_into(struct supervisor *supervisor, struct renter *renter, struct berth *berth,
@@ -265,7 +267,7 @@ static int rent_into(struct supervisor *supervisor, struct renter *renter, struc
         renter->shown = !supervisor->ops->bills;
     }
     renter->tag_prefix = policy_tag_prefix(pool, policy, berth->generation + 1);
-    renter->unvisited_ms = policy_unvisited_ms(policy, supervisor->plan.money_lasts_ms);
+    renter->unvisited_ms = policy_unvisited_ms(policy);
     renter->is_quiet = true;
     struct vacancy vacancy = {.index = berth->slot};
     const struct offer *offer = renter_request(renter, &vacancy, err);

@@ -1,6 +1,7 @@
 #include "coordinator/supervise/plan.h"
 
 #include "common/clock.h"
+#include "coordinator/supervise/policy.h"
 #include "proto/job_state.h"
 
 #define CALM_LISTING_MS SECONDS(30)
@@ -94,7 +95,7 @@ static enum errand choose_release(const struct world *world, struct post *post, 
     }
     /* An outbid machine is stopped too, or it would start again by itself. */
     bool parks = precious || post->borrowed;
-    bool is_settled = parks && post->is_parked && post->state == MACHINE_STOPPED;
+    bool is_settled = parks && post_is_settled(post);
     if (is_settled || (post->released_at && parks == post->is_parked &&
                        world->now - post->released_at < RELEASE_AGAIN_MS))
         return NO_ERRAND;
@@ -154,6 +155,10 @@ static size_t find_vacancies(struct world *world, struct plan *plan)
                       (!is_awaited || world->now - world->tried_listing_at >= URGENT_LISTING_MS) &&
                       (world->listed_at == world->tried_listing_at ||
                        world->now - world->tried_listing_at >= URGENT_LISTING_MS);
+        if (is_seen_empty && berth->awaited_until) {
+            berth->phantom_cost += budget_for_a_stray(world);
+            berth->awaited_until = 0;
+        }
         berth->rent = plan->leads && is_due && is_seen_empty;
         berth->on_demand = policy->on_demand_after_ms &&
                            world->now - berth->vacant_since >= policy->on_demand_after_ms;
@@ -245,8 +250,7 @@ static bool wants_listing(const struct world *world)
         const struct post *post = world->posts[i];
         int64_t unsure_ms =
             world->now - MAX(MAX(post->heard_at, post->watched_since), post->released_at);
-        bool is_settled = post->is_parked && post->state == MACHINE_STOPPED;
-        if (!is_settled && (!post_is_answering(world, post) || post->released_at))
+        if (!post_is_settled(post) && (!post_is_answering(world, post) || post->released_at))
             pause_ms = MIN(pause_ms, MIN(MAX(unsure_ms / 8, URGENT_LISTING_MS), FRESH_LISTING_MS));
     }
     return !world->tried_listing_at || since_ms >= pause_ms;
@@ -270,11 +274,12 @@ struct plan plan_step(struct world *world)
         choose_members(world, &plan);
     }
     plan.money_lasts_ms = budget_share(world, find_vacancies(world, plan.is_over ? &idle : &plan));
-    if (plan.money_lasts_ms == 0)
+    if (plan.money_lasts_ms == 0 && !budget_is_in_doubt(world))
         plan.end = "the budget is spent";
     else if (policy->time_limit_ms && world->elapsed_ms >= policy->time_limit_ms)
         plan.end = "the time limit is reached";
-    for (size_t i = 0; i < world->berth_count && plan.end; i++)
+    bool can_afford_more = plan.money_lasts_ms > 2 * policy_unvisited_ms(policy);
+    for (size_t i = 0; i < world->berth_count && (plan.end || !can_afford_more); i++)
         world->berths[i].rent = false;
     plan.form = plan.form && !plan.end;
     return plan;

@@ -29,7 +29,7 @@ struct post {
     enum machine_state state;
     bool borrowed, ran, can_win_back;
     double price, disk_price, traffic_price; /* an hour; the first when it runs, with its disk */
-    double price_per_gb_out, spent;
+    double price_per_gb_out;
 
     /* From its agent. */
     int64_t watched_since, heard_at; /* the latter is 0 if it has not been heard since then */
@@ -41,12 +41,17 @@ struct post {
     int64_t lead_silent_ms, silent_to_lead_ms;
     Dt__Version committed, held;
 
-    int position; /* among the members */
-    bool is_busy; /* with an errand */
+    /* From its bill. The last is how much more its own allowance would let it spend. */
+    bool is_retired;
+    double spent, doubt, liability;
+
+    int position;     /* among the members */
+    bool is_busy;     /* with an errand */
+    bool was_refused; /* the last request to stop or destroy it failed */
 
     /* The planner's own. The caller shares `stake_ms` with other supervisors, as in a Bill. */
     int64_t stake_ms, lost_at, asked_back_at, released_at, unfit_since;
-    bool was_cut_off, is_parked;
+    bool was_cut_off, was_vouched_for, is_parked;
 
     /* The plan. */
     enum errand errand;
@@ -61,6 +66,7 @@ struct berth {
     int64_t awaited_until,
         retry_at; /* set by the caller after a request, or a failure to make one */
     int64_t vacant_since;
+    double phantom_cost;  /* what requests that have never been listed may cost */
     bool rent, on_demand; /* the plan */
 };
 
@@ -81,8 +87,9 @@ struct world {
     bool is_forming, lead_is_at_rest, lead_awaits_in_vain;
     Dt__Version on_laptop;
     uint64_t checkpoint_bytes;
-    double spent;
+    double spent; /* with all that is in doubt */
     int64_t elapsed_ms;
+    int64_t most_trained_ms; /* that any version can hold; 0 if unknown */
 
     /* The planner's own. */
     bool has_ended;
@@ -99,6 +106,8 @@ struct plan {
 };
 
 struct plan plan_step(struct world *world);
+/* Stopped at our request, so that it will not start again by itself. */
+bool post_is_settled(const struct post *post);
 bool post_is_answering(const struct world *world, const struct post *post);
 /* Whether it may hold the only copy of a result. */
 bool post_is_precious(const struct world *world, const struct post *post);
@@ -108,6 +117,14 @@ const Dt__Version *world_safe_version(const struct world *world, const struct po
 /* budget.c. Sets each post's `limit` and `reserve`. Returns how long the money lasts before the job
  * has to stop, or NEVER. */
 int64_t budget_share(struct world *world, size_t vacancies);
+/* The most that a machine costs which no supervisor ever reaches. */
+double budget_for_a_stray(const struct world *world);
+/* Whether a machine that has been asked back may yet show that there is money left. */
+bool budget_is_in_doubt(const struct world *world);
+
+/* Brings a machine's bill up to `now`, a time on the bill's own clock, as far as the machine cannot
+ * do that itself. `post` is NULL if it is not listed. */
+void budget_accrue(const struct world *world, struct post *post, Dt__Bill *bill, int64_t now);
 
 /* losses.c */
 void losses_judge(struct world *world);

@@ -1,5 +1,4 @@
-/* Which machines are a run's. */
-#include "coordinator/supervise/supervisor.h"
+#include "coordinator/supervise/policy.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -7,8 +6,8 @@
 #include "common/clock.h"
 #include "common/text.h"
 
-#define LONGEST_UNVISITED_MS MINUTES(10)
-#define SHORTEST_UNVISITED_MS MINUTES(2)
+#define UNVISITED_MS MINUTES(10)
+#define FRUGAL_UNVISITED_MS MINUTES(2)
 
 bool machine_was_launched(const struct machine *machine)
 {
@@ -36,9 +35,7 @@ bool policy_covers(const Dt__Policy *policy, const struct machine *machine, uint
     return rest || policy_has_borrowed(policy, machine) || (!machine->tag && has_slot);
 }
 
-int64_t policy_unvisited_ms(const Dt__Policy *policy, int64_t money_lasts_ms)
+int64_t policy_unvisited_ms(const Dt__Policy *policy)
 {
-    /* It may take two such periods to notice. */
-    int64_t affordable_ms = MAX(money_lasts_ms / 2, SHORTEST_UNVISITED_MS);
-    return MIN(MIN(policy->idle_timeout_ms, LONGEST_UNVISITED_MS), affordable_ms);
+    return MIN(policy->idle_timeout_ms, policy->budget > 0 ? FRUGAL_UNVISITED_MS : UNVISITED_MS);
 }

@@ -99,7 +99,7 @@ static void remind_of_waiting(struct supervisor *supervisor)
                                  ? station->machine.detail
                                  : station->trouble;
         say("waiting for node %u (%s) [%s]: %s", post->slot, station->id,
-            format_duration(waited_ms).text, detail);
+            format_duration(waited_ms).text, *detail ? detail : "connecting");
         station->remind_at = clock_after(REMIND_EVERY_MS);
     }
 }
@@ -108,7 +108,6 @@ static void remind_of_waiting(struct supervisor *supervisor)
 static bool make_plan(struct supervisor *supervisor)
 {
     struct world *world = &supervisor->world;
-    market_accrue(supervisor);
     facts_gather(supervisor);
     world->is_forming =
         supervisor->is_forming || world->now - supervisor->formed_at < SETTLE_FORM_MS;

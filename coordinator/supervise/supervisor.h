@@ -2,6 +2,7 @@
 #pragma once
 
 #include "coordinator/cluster/cluster.h"
+#include "coordinator/supervise/policy.h"
 #include "coordinator/supervise/run.h"
 
 struct supervision {
@@ -25,14 +26,6 @@ int supervise(const struct supervision *supervision, enum supervision_end *end, 
  * than this laptop. */
 Dt__JobSpec *supervision_take_up(struct cluster *cluster, struct pool *pool, struct run *run,
                                  struct dt_err *err);
-
-/* Whether the machine was rented for the run, or lent to it. Sets its generation. */
-bool policy_covers(const Dt__Policy *policy, const struct machine *machine, uint32_t *generation);
-bool machine_was_launched(const struct machine *machine); /* for any run */
-bool policy_has_borrowed(const Dt__Policy *policy, const struct machine *machine);
-char *policy_tag_prefix(struct pool *pool, const Dt__Policy *policy, uint32_t generation);
-/* How long a new machine waits for a supervisor before it destroys itself. */
-int64_t policy_unvisited_ms(const Dt__Policy *policy, int64_t money_lasts_ms);
 
 /* allowances.c. For a job that has no supervisor: tells each node its prices and its share. */
 int allowances_hand_out(const Dt__JobSpec *spec, struct nodes nodes, struct dt_err *err);

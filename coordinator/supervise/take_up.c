@@ -80,6 +80,17 @@ static void settle_policy(struct cluster *cluster, struct pool *pool, Dt__JobSpe
         policy->want = want_encode(pool, &cheapest->successor);
 }
 
+/* The node may be stopped before the supervisor reaches it again. */
+static int keep_book(struct node *node, const struct run *run, struct dt_err *err)
+{
+    const char *path = run_path(run->pool, run, RUN_BOOK);
+    AUTO(book_close) struct book book;
+    book_open(&book, path, run->id);
+    nodes_read_books((struct nodes){&node, 1});
+    book_merge(&book, node->book);
+    return book_save(&book, path, err);
+}
+
 static Dt__JobSpec *learn_from(struct cluster *cluster, struct node *node, struct run *run,
                                bool has_run, struct dt_err *err)
 {
@@ -115,7 +126,7 @@ static Dt__JobSpec *learn_from(struct cluster *cluster, struct node *node, struc
         node_try(node, STREAM_PORT, fetch_code, (char *)code, err) < 0 || run_save(run, err) < 0 ||
         run_save_spec(run, spec, err) < 0)
         return NULL;
-    return spec;
+    return keep_book(node, run, err) < 0 ? NULL : spec;
 }
 
 Dt__JobSpec *supervision_take_up(struct cluster *cluster, struct pool *pool, struct run *run,

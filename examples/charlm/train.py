@@ -99,6 +99,8 @@ def train(options: argparse.Namespace, device: torch.device) -> None:
     done = resume(path, model, optimizer)
     replica = DistributedDataParallel(model)
     leads = dist.get_rank() == 0
+    # DDP reorders its sums after one pass. With that behind it, a resumed run is exact.
+    torch.autograd.backward(replica(draw_batch(text, 0, options)[:, :-1].to(device)).sum())
 
     for step in range(done + 1, options.steps + 1):
         batch = draw_batch(text, step, options).to(device)

@@ -4,6 +4,7 @@ import pytest
 
 from doubles import netns
 from doubles.vast import FakeVast
+from spot import Run
 from support import Laptop, pytorch_folders, pytorch_python
 
 
@@ -29,6 +30,11 @@ def vast(dtrain, namespaces, request):
         dtrain.use_vast(vast)
         yield vast
         dtrain.enter = []
+
+
+@pytest.fixture
+def run(dtrain, vast):
+    return Run(dtrain, vast)
 
 
 @pytest.hookimpl(wrapper=True)

@@ -18,7 +18,10 @@ def wait_for_commit(dtrain, times=1):
 
 
 def starts(dtrain, rank=0):
-    return [int(step) for step in re.findall(rf"rank {rank} of \d+ starts at (\d+)", dtrain("logs").stdout)]
+    return [
+        int(step)
+        for step in re.findall(rf"rank {rank} of \d+ starts at (\d+)", dtrain("logs").stdout)
+    ]
 
 
 def wait_for_start(dtrain, times, rank=0):
@@ -39,7 +42,9 @@ def finish(dtrain, nodes):
     return dtrain.finished_logs()
 
 
-@pytest.mark.parametrize(("style", "files"), [("in-place", 1), ("rename", 1), ("folder", 3), ("shards", 3)])
+@pytest.mark.parametrize(
+    ("style", "files"), [("in-place", 1), ("rename", 1), ("folder", 3), ("shards", 3)]
+)
 def test_a_torn_save_is_set_aside_and_every_node_gets_the_last_whole_one(dtrain, style, files):
     dtrain.rent_local(3)
     dtrain("deploy", "--max-restarts", 1, *dtrain.counter("--style", style))
@@ -144,7 +149,9 @@ def test_only_so_many_versions_are_kept_and_unchanged_files_are_stored_once(dtra
     script = """head -c 3000000 /dev/zero >ckpt/frozen
         for step in 1 2 3 4 5; do echo $step >ckpt/last; "$DTRAIN_AGENT" commit; done"""
     flags = ["--checkpoint-dir", "ckpt", "--settle", "off", "--keep-checkpoints", 2, "--budget", 1]
-    dtrain.deploy_shell(f'[ $RANK = 0 ] && {{ {script}; }}; while [ ! -e finish ]; do sleep 0.1; done', *flags)
+    dtrain.deploy_shell(
+        f"[ $RANK = 0 ] && {{ {script}; }}; while [ ! -e finish ]; do sleep 0.1; done", *flags
+    )
     for node in (0, 1):
         wait_for(lambda node=node: [name[-1] for name in versions(dtrain, node)] == ["4", "5"])
     contents = dtrain.state(1) / "checkpoints/contents"

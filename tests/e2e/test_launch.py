@@ -26,7 +26,12 @@ def test_one_command_trains_fetches_and_destroys(dtrain):
     assert is_gone(dtrain)
 
     kinds = [event["kind"] for event in dtrain.json("events")]
-    assert [kind for kind in kinds if kind != "checkpoint"] == ["started", "ended", "released"]
+    assert [kind for kind in kinds if kind != "checkpoint"] == [
+        "rented",
+        "started",
+        "ended",
+        "released",
+    ]
     assert "destroyed 2 nodes" in dtrain("events").stdout
     cost = dtrain.json("cost")
     assert (cost["machines"], cost["preemptions"], cost["seconds"]["redoing"]) == (2, 0, 0)
@@ -107,7 +112,9 @@ def test_max_hours_lets_the_script_save_and_keeps_its_results(dtrain):
 
 
 def test_the_settings_may_stand_in_a_file_and_flags_win(dtrain):
-    dtrain.write("train.py", "import os, sys\nprint(os.environ['WORLD_SIZE'], os.environ['A'], sys.argv[1:])")
+    dtrain.write(
+        "train.py", "import os, sys\nprint(os.environ['WORLD_SIZE'], os.environ['A'], sys.argv[1:])"
+    )
     settings = """\
         provider: local
         nodes: 2

@@ -6,16 +6,8 @@ import signal
 
 import pytest
 
-from doubles import nvidia_smi
-from spot import Run, offer_machines
+from spot import offer_machines
 from support import wait_for
-
-COMMITTED = "committed checkpoint"
-
-
-@pytest.fixture
-def run(dtrain, vast):
-    return Run(dtrain, vast)
 
 
 @pytest.mark.parametrize("slots", [[0], [2], [0, 2]], ids=["lead", "member", "two"])
@@ -99,13 +91,19 @@ def test_a_range_trains_on_while_short_and_grows_back(run, vast):
     run.process.wait_to_say("rank 1 of 2 starts", 2)
     said = run.finish()
     assert "pausing the job: more nodes are joining" in said
-    steps = re.findall(r"\[rank 0\] (?:saved|rank 0 of . starts at) (\d+)", said)
-    assert steps == sorted(steps, key=int), "a planned change must lose no work"
+    assert re.search(r"saved (\d+)\n(.*rank 1.*\n)*.*rank 0 of 2 starts at \1 ", said), (
+        "work was lost"
+    )
 
 
 def test_a_spare_steps_in_without_waiting_for_the_provider(run, vast):
     run.launch(2, "--spare", 1, offers=3)
-    wait_for(lambda: len(vast.live()) == 3 and all(one.host.path("/workspace/counter.py").exists() for one in vast.live()))
+    wait_for(
+        lambda: (
+            len(vast.live()) == 3
+            and all(one.host.path("/workspace/counter.py").exists() for one in vast.live())
+        )
+    )
     member = next(one for one in vast.live() if one.label.endswith(":used"))
     vast.preempt(member.id, min_bid=50)
     run.wait_for_starts(4)
@@ -124,7 +122,7 @@ def test_on_demand_after_ends_the_wait_for_spot(run, vast):
 def test_an_unhealthy_gpu_replaces_its_node(run, vast):
     run.launch(2)
     sick = run.machine(1)
-    sick.container.set_gpus([nvidia_smi.lost_gpu()])
+    sick.container.set_gpus([{"remapped_rows.failure": "Yes"}])
     run.wait_for_starts(4)
     assert sick.destroyed and "GPU 0 is unhealthy" in run.process.said()
     run.finish()
