@@ -32,8 +32,9 @@ static int open_book(struct args *args, struct book *book, struct receipt *recei
     if (!run_id)
         return dt_fail(err, DT_ENOTFOUND, NULL, "no job of cluster '%s' is known", cluster.name);
     book_open(book, run_path(&args->pool, &run, RUN_BOOK), run_id);
-    receipt->job_id = job ? pool_string(&args->pool, job->status->id) : NULL;
-    receipt->state = job ? job_state_name(job->state) : NULL;
+    const Dt__JobStatus *status = job ? job->status : run_load_outcome(&run);
+    receipt->job_id = status ? pool_string(&args->pool, status->id) : NULL;
+    receipt->state = status ? job_state_name(job ? job->state : status->state) : NULL;
     for (size_t i = 0; i < cluster.nodes.count; i++) {
         const struct node *node = cluster.nodes.items[i];
         book_merge(book, node->book);

@@ -2,6 +2,7 @@
 
 #include "common/clock.h"
 #include "common/text.h"
+#include "coordinator/supervise/run.h"
 
 struct args args_defaults(void)
 {
@@ -42,6 +43,17 @@ struct patience patience_for(const struct args *args, const struct cluster *clus
     return (struct patience){cluster->provider.ops->bills ? args->boot_timeout_ms
                                                           : args->barrier_timeout_ms,
                              4 * args->node_timeout_ms};
+}
+
+int open_nodes_once_launched(const struct args *args, int64_t deadline, struct cluster *cluster,
+                             struct nodes *nodes, struct dt_err *err)
+{
+    if (cluster_open(cluster, args->cluster, args->provider, TO_USE, err) < 0)
+        return -1;
+    run_await(cluster->name, RUN_FORMED, deadline);
+    return cluster_list(cluster, START_IF_STOPPED, err) < 0
+               ? -1
+               : cluster_select(cluster, args->node, nodes, err);
 }
 
 int open_nodes_once_up(const struct args *args, enum effort effort, struct cluster *cluster,

@@ -90,6 +90,9 @@ extern const struct command search_command, rent_command, status_command, deploy
     destroy_command, check_command, doctor_command, launch_command, supervise_command,
     events_command, cost_command;
 
+/* Waits first for a supervisor on this laptop that has yet to start its job. */
+int open_nodes_once_launched(const struct args *args, int64_t deadline, struct cluster *cluster,
+                             struct nodes *nodes, struct dt_err *err);
 /* Opens and lists the cluster that the flags name, and selects its nodes by --node. */
 int open_nodes(const struct args *args, enum effort effort, struct cluster *cluster,
                struct nodes *nodes, struct dt_err *err);

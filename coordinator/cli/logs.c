@@ -46,7 +46,7 @@ static int logs(struct args *args, struct dt_err *err)
     AUTO(cluster_close) struct cluster cluster = {0};
     struct nodes nodes = {0};
     struct cluster_jobs jobs;
-    if (open_nodes(args, START_IF_STOPPED, &cluster, &nodes, err) == 0) {
+    if (open_nodes_once_launched(args, args->follow ? NEVER : 0, &cluster, &nodes, err) == 0) {
         nodes_hurry(nodes);
         if (jobs_find(&cluster, nodes, &jobs, err) < 0 || check_rank(nodes, args->rank, err) < 0)
             return -1;
@@ -73,7 +73,8 @@ static int logs(struct args *args, struct dt_err *err)
         .only_tail = args->tail >= 0,
         .tail = (size_t)args->tail,
     });
-    log_feed_run(jobs, &request, NEVER, printer, err);
+    log_feed_follow(args->follow && args->node == EVERY_NODE && nodes.count ? &cluster : NULL, jobs,
+                    &request, NEVER, printer, err);
     if (!printer_close(printer))
         return 1;
     return nodes_report(nodes, err) < 0 ? dt_wrap(err, "the log is incomplete") : 0;

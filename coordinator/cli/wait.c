@@ -1,8 +1,10 @@
 #include "common/clock.h"
+#include "common/text.h"
 #include "common/units.h"
 #include "coordinator/cli/command.h"
 #include "coordinator/cli/report.h"
 #include "coordinator/logs/feed.h"
+#include "coordinator/supervise/run.h"
 #include "coordinator/ui/say.h"
 
 static bool is_in_a_job(const struct node *node, struct cluster_jobs jobs)
@@ -34,7 +36,8 @@ static int survey_unless_lost(struct node *node, void *context, struct dt_err *e
     return node->failed ? -1 : node_survey(node, false, err);
 }
 
-static int follow_to_the_end(const struct args *args, struct cluster_jobs jobs, struct dt_err *err)
+static int follow_to_the_end(const struct args *args, const struct cluster *cluster,
+                             struct cluster_jobs jobs, int64_t deadline, struct dt_err *err)
 {
     say("waiting for job %s; Ctrl-C leaves it running", jobs_foremost(jobs)->status->id);
     Dt__LogRequest request = DT__LOG_REQUEST__INIT;
@@ -42,12 +45,51 @@ static int follow_to_the_end(const struct args *args, struct cluster_jobs jobs, 
     request.until = DT__LOG_UNTIL__UNTIL_ENDED;
     struct printer *printer =
         printer_new((struct printer_settings){.output = stderr, .notes = stderr});
-    int64_t deadline = args->timeout_ms < 0 ? NEVER : clock_after(args->timeout_ms);
-    int result = log_feed_run(jobs, &request, deadline, printer, err);
+    int result = log_feed_follow(args->node == EVERY_NODE ? cluster : NULL, jobs, &request,
+                                 deadline, printer, err);
     printer_close(printer);
     if (result < 0)
         return dt_fail(err, DT_ETIMEOUT, "`dtrain ps` shows what it is doing",
                        "the job has not ended after %s", format_duration(args->timeout_ms).text);
+    return 0;
+}
+
+static int show_end(const struct args *args, struct cluster_jobs jobs)
+{
+    if (args->json)
+        print_jobs_json(jobs);
+    else
+        print_jobs(jobs_foremost(jobs)->state == DT__JOB_STATE__JOB_FAILED ? stderr : stdout, jobs);
+    return job_exit_code(jobs_foremost(jobs));
+}
+
+/* A supervisor on this laptop destroys the nodes, and remembers for them. `job_id` may be NULL. */
+static bool recall_end(struct cluster *cluster, const char *job_id, int64_t deadline,
+                       struct cluster_jobs *jobs)
+{
+    struct run run;
+    run_await(cluster->name, RUN_CONCLUDED, deadline);
+    const Dt__JobStatus *status =
+        run_load(&cluster->pool, cluster->name, &run, &(struct dt_err){0}) == 0
+            ? run_load_outcome(&run)
+            : NULL;
+    if (!status || (job_id && !text_equal(job_id, status->id)))
+        return false;
+    *jobs = (struct cluster_jobs){
+        pool_copy(&cluster->pool, &(struct cluster_job){.status = status, .state = status->state},
+                  sizeof *jobs->items),
+        1};
+    return true;
+}
+
+/* If the job's nodes may have been replaced, the provider is asked for them again. */
+static int survey_again(const struct args *args, struct cluster *cluster, bool may_have_changed,
+                        struct nodes *nodes, struct dt_err *err)
+{
+    if (may_have_changed && (cluster_list(cluster, RESTART_ONLY, err) < 0 ||
+                             cluster_select(cluster, args->node, nodes, err) < 0))
+        return -1;
+    nodes_each(*nodes, survey_unless_lost, NULL);
     return 0;
 }
 
@@ -56,30 +98,33 @@ static int wait_for_jobs(struct args *args, struct dt_err *err)
     AUTO(cluster_close) struct cluster cluster = {0};
     struct nodes nodes;
     struct cluster_jobs jobs;
-    if (open_nodes(args, START_IF_STOPPED, &cluster, &nodes, err) < 0 ||
-        jobs_find(&cluster, nodes, &jobs, err) < 0)
+    int64_t deadline = args->timeout_ms < 0 ? NEVER : clock_after(args->timeout_ms);
+    if (open_nodes_once_launched(args, deadline, &cluster, &nodes, err) < 0)
+        return err->code == DT_ENOTFOUND && cluster.name &&
+                       recall_end(&cluster, NULL, deadline, &jobs)
+                   ? show_end(args, jobs)
+                   : -1;
+    if (jobs_find(&cluster, nodes, &jobs, err) < 0)
         return -1;
+    const Dt__JobStatus *awaited = message_copy(&args->pool, jobs_foremost(jobs)->status);
+    bool is_running = !job_state_is_final(jobs_foremost(jobs)->state);
+    bool has_policy = *awaited->run_id && !text_equal(awaited->run_id, awaited->id);
+    if (is_running && follow_to_the_end(args, &cluster, jobs, deadline, err) < 0)
+        return -1;
+    if (args->node == EVERY_NODE && recall_end(&cluster, awaited->id, deadline, &jobs))
+        return show_end(args, jobs);
+    if (is_running && survey_again(args, &cluster, has_policy, &nodes, err) < 0)
+        return dt_wrap(err, "job %s is over, and only its supervisor knows how it ended",
+                       awaited->id);
+    jobs = jobs_gather(&cluster.pool, nodes);
     const struct cluster_job *foremost = jobs_foremost(jobs);
-    if (!job_state_is_final(foremost->state)) {
-        const char *awaited = foremost->status->id;
-        if (follow_to_the_end(args, jobs, err) < 0)
-            return -1;
-        nodes_each(nodes, survey_unless_lost, NULL);
-        jobs = jobs_gather(&cluster.pool, nodes);
-        foremost = jobs_foremost(jobs);
-        if (!foremost)
-            return nodes_report(nodes, err) < 0 ? -1 : 1;
-        if (!job_state_is_final(foremost->state))
-            return dt_fail(err, DT_ESTATE, "`dtrain wait` again", "job %s was replaced by %s",
-                           awaited, foremost->status->id);
-    }
-    if (args->json)
-        print_jobs_json(jobs);
-    else
-        print_jobs(foremost->state == DT__JOB_STATE__JOB_FAILED ? stderr : stdout, jobs);
-    if (check_all_accounted_for(nodes, jobs, err) < 0)
-        return -1;
-    return job_exit_code(foremost);
+    if (!foremost)
+        return nodes_report(nodes, err) < 0 ? -1 : 1;
+    if (!job_state_is_final(foremost->state))
+        return dt_fail(err, DT_ESTATE, "`dtrain wait` again", "job %s was replaced by %s",
+                       awaited->id, foremost->status->id);
+    int code = show_end(args, jobs);
+    return check_all_accounted_for(nodes, jobs, err) < 0 ? -1 : code;
 }
 
 static const struct option_spec flags[] = {

@@ -1,48 +1,18 @@
-#include "coordinator/logs/feed.h"
+#include "coordinator/logs/sources.h"
 
 #include <fcntl.h>
 
 #include "common/clock.h"
 #include "common/io.h"
 #include "common/text.h"
-#include "common/thread.h"
 #include "common/units.h"
 #include "coordinator/logs/archive.h"
 #include "coordinator/ui/say.h"
 
 #define SILENCE_MS SECONDS(8)    /* the agent sends something every two seconds */
 #define MERGE_WAIT_MS SECONDS(2) /* how long the others wait for a node that is behind */
-#define GIVE_UP_MS MINUTES(60)   /* on a node that cannot be reached */
 #define AFTER_END_MS SECONDS(15) /* the same, once the job has ended elsewhere */
 #define LONGEST_PAUSE_MS SECONDS(2)
-
-struct source {
-    struct feed *feed;
-    struct node *node; /* NULL for one that is gone, whose log is in `archive_path` */
-    const char *archive_path;
-    uint32_t index;
-    const struct cluster_job *job;
-    pthread_t thread;
-    Dt__LogRequest request; /* its offset moves on with each batch */
-    int64_t heard_at;
-    bool reported_lost;
-
-    /* Under the feed's lock. The merging thread alone touches a batch once it is here. */
-    struct pool pool;
-    const Dt__LogBatch *batch;
-    size_t used;
-    struct log_record next;
-    int64_t awaited_until; /* 0 if nothing earlier than the others' records can be expected */
-    bool done;
-    int64_t completed_at;
-};
-
-struct feed {
-    struct monitor lock;
-    struct source *sources;
-    size_t count;
-    bool cancelled;
-};
 
 /* Waits for the previous batch to be used up, which is what slows a node down to our pace. */
 static int hand_over(struct source *source, const Dt__LogBatch *batch, struct pool *pool,
@@ -57,6 +27,7 @@ static int hand_over(struct source *source, const Dt__LogBatch *batch, struct po
     source->pool = *pool;
     *pool = (struct pool){0};
     source->batch = batch;
+    source->is_lost = false;
     source->used = source->next.size = 0;
     monitor_notify(&feed->lock);
     return 0;
@@ -91,15 +62,16 @@ static bool pause_and_persist(struct source *source, int64_t pause_ms)
     struct feed *feed = source->feed;
     HOLD(&feed->lock);
     source->awaited_until = 0;
+    source->is_lost = true;
     monitor_notify(&feed->lock);
     for (int64_t until = clock_after(pause_ms);
          !feed->cancelled && monitor_wait(&feed->lock, until);) {
     }
     int64_t deadline = source->heard_at + GIVE_UP_MS;
-    for (const struct source *other = feed->sources; other < feed->sources + feed->count; other++)
-        if (other->job == source->job && other->completed_at)
-            deadline = MIN(deadline, other->completed_at + AFTER_END_MS);
-    return !feed->cancelled && clock_left(deadline) > 0;
+    for (size_t i = 0; i < feed->count; i++)
+        if (feed->sources[i]->job == source->job && feed->sources[i]->completed_at)
+            deadline = MIN(deadline, feed->sources[i]->completed_at + AFTER_END_MS);
+    return !feed->cancelled && !source->is_abandoned && clock_left(deadline) > 0;
 }
 
 static int read_to_the_end(struct source *source, struct dt_err *err)
@@ -151,6 +123,7 @@ static void *run_source(void *argument)
     HOLD(&source->feed->lock);
     source->done = true;
     source->completed_at = node->failed ? 0 : clock_ms();
+    node->failed = node->failed && !source->is_abandoned;
     monitor_notify(&source->feed->lock);
     return NULL;
 }
@@ -195,8 +168,15 @@ struct survey {
 static struct survey survey_sources(struct feed *feed, struct printer *printer)
 {
     struct survey survey = {.all_done = true};
-    for (struct source *source = feed->sources; source < feed->sources + feed->count; source++) {
+    bool has_ended = false;
+    for (size_t i = 0; i < feed->count; i++) {
+        struct source *source = feed->sources[i];
         peek(source, printer);
+        has_ended = has_ended || source->completed_at;
+        if (source->next.size && source->next.attempt > feed->attempt) {
+            feed->attempt = source->next.attempt;
+            monitor_notify(&feed->lock);
+        }
         survey.all_done = survey.all_done && source->done && !source->batch;
         if (source->batch &&
             (!survey.earliest || comes_before(&source->next, &survey.earliest->next)))
@@ -204,6 +184,7 @@ static struct survey survey_sources(struct feed *feed, struct printer *printer)
         if (!source->batch && !source->done)
             survey.awaited_until = MAX(survey.awaited_until, source->awaited_until);
     }
+    survey.all_done = survey.all_done && (has_ended || !feed->expects_more);
     return survey;
 }
 
@@ -235,60 +216,86 @@ static bool merge(struct feed *feed, bool following, int64_t deadline, struct pr
     return false;
 }
 
-/* What a supervisor on this laptop has kept of the nodes that the job no longer has. */
-static void add_archives(struct pool *pool, struct feed *feed, const struct cluster_job *job,
-                         const Dt__LogRequest *request)
+static struct source *add_source(struct feed *feed, struct source source, void *(*body)(void *))
 {
-    struct archives archives = archives_find(pool, job->cluster);
+    struct source *added = pool_copy(&feed->pool, &source, sizeof source);
+    added->feed = feed;
+    added->request = feed->request;
+    added->request.job_id = source.job->status->id;
+    added->heard_at = clock_ms();
+    POOL_APPEND(&feed->pool, feed->sources, feed->count, added);
+    added->thread = thread_start(body, added);
+    return added;
+}
+
+struct source *feed_add_node(struct feed *feed, const struct cluster_job *job, struct node *node)
+{
+    struct source source = {.node = node, .index = node->machine.index, .job = job};
+    source.awaited_until = node->status ? clock_after(MERGE_WAIT_MS) : 0;
+    return add_source(feed, source, run_source);
+}
+
+/* What a supervisor on this laptop has kept of the nodes that the job no longer has. */
+static void add_archives(struct feed *feed, const struct cluster_job *job)
+{
+    struct archives archives = archives_find(&feed->pool, job->cluster);
     for (const struct archived *kept = archives.items; kept < archives.items + archives.count;
          kept++) {
         bool is_needed = text_equal(kept->job_id, job->status->id);
         for (size_t i = 0; i < job->nodes.count; i++)
             is_needed = is_needed && !(job->nodes.items[i]->status &&
                                        text_equal(node_id(job->nodes.items[i]), kept->node_id));
-        struct source source = {.feed = feed,
-                                .archive_path = kept->path,
-                                .index = kept->index,
-                                .job = job,
-                                .request = *request};
+        struct source source = {.archive_path = kept->path, .index = kept->index, .job = job};
         source.awaited_until = clock_after(MERGE_WAIT_MS);
         if (is_needed)
-            POOL_APPEND(pool, feed->sources, feed->count, source);
+            add_source(feed, source, replay_archive);
     }
 }
 
-int log_feed_run(struct cluster_jobs jobs, const Dt__LogRequest *request, int64_t deadline,
-                 struct printer *printer, struct dt_err *err)
+static void close_sources(struct feed *feed)
 {
-    AUTO(pool_free) struct pool pool = {0};
-    struct feed feed = {0};
-    for (const struct cluster_job *job = jobs.items; job < jobs.items + jobs.count; job++) {
-        for (size_t i = 0; i < job->nodes.count; i++) {
-            struct source source = {.feed = &feed, .node = job->nodes.items[i], .job = job};
-            source.index = source.node->machine.index;
-            source.request = *request;
-            source.request.job_id = job->status->id;
-            source.heard_at = clock_ms();
-            source.awaited_until = source.node->status ? clock_after(MERGE_WAIT_MS) : 0;
-            POOL_APPEND(&pool, feed.sources, feed.count, source);
-        }
-        if (job->cluster && request->selection <= DT__LOG_SELECTION__LOG_ONE_RANK)
-            add_archives(&pool, &feed, job, request);
+    for (size_t i = 0; i < feed->count; i++) {
+        pthread_join(feed->sources[i]->thread, NULL);
+        pool_free(&feed->sources[i]->pool);
+        if (feed->sources[i]->owns_node)
+            node_free(feed->sources[i]->node);
     }
+}
+
+int log_feed_follow(const struct cluster *cluster, struct cluster_jobs jobs,
+                    const Dt__LogRequest *request, int64_t deadline, struct printer *printer,
+                    struct dt_err *err)
+{
+    struct feed feed = {
+        .request = *request, .cluster = jobs.count == 1 ? cluster : NULL, .job = jobs.items};
     monitor_init(&feed.lock);
-    for (size_t i = 0; i < feed.count; i++)
-        feed.sources[i].thread =
-            thread_start(feed.sources[i].node ? run_source : replay_archive, &feed.sources[i]);
+    monitor_lock(&feed.lock);
+    for (const struct cluster_job *job = jobs.items; job < jobs.items + jobs.count; job++) {
+        if (job->cluster && request->selection <= DT__LOG_SELECTION__LOG_ONE_RANK)
+            add_archives(&feed, job);
+        for (size_t i = 0; i < job->nodes.count; i++)
+            feed_add_node(&feed, job, job->nodes.items[i]);
+    }
+    feed.request.tail_lines = 0;
+    feed.attempt = feed.cluster ? feed.job->status->attempt : 0;
+    pthread_t scout = feed.cluster ? thread_start(feed_scout, &feed) : pthread_self();
+    monitor_unlock(&feed.lock);
     bool in_time = merge(&feed, request->until != DT__LOG_UNTIL__UNTIL_NOW, deadline, printer);
 
     monitor_lock(&feed.lock);
     feed.cancelled = true;
     monitor_notify(&feed.lock);
     monitor_unlock(&feed.lock);
-    for (size_t i = 0; i < feed.count; i++) {
-        pthread_join(feed.sources[i].thread, NULL);
-        pool_free(&feed.sources[i].pool);
-    }
+    if (feed.cluster)
+        pthread_join(scout, NULL);
+    close_sources(&feed);
     monitor_destroy(&feed.lock);
+    pool_free(&feed.pool);
     return in_time ? 0 : dt_fail(err, DT_ETIMEOUT, NULL, "the time is up");
+}
+
+int log_feed_run(struct cluster_jobs jobs, const Dt__LogRequest *request, int64_t deadline,
+                 struct printer *printer, struct dt_err *err)
+{
+    return log_feed_follow(NULL, jobs, request, deadline, printer, err);
 }

@@ -9,3 +9,7 @@
  * deadline (DT_ETIMEOUT). Sets `failed` on each node whose log could not be read to that point. */
 int log_feed_run(struct cluster_jobs jobs, const Dt__LogRequest *request, int64_t deadline,
                  struct printer *printer, struct dt_err *err);
+/* The same, but it keeps up with a job whose nodes are replaced, unless `cluster` is NULL. */
+int log_feed_follow(const struct cluster *cluster, struct cluster_jobs jobs,
+                    const Dt__LogRequest *request, int64_t deadline, struct printer *printer,
+                    struct dt_err *err);

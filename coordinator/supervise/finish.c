@@ -281,6 +281,7 @@ int supervisor_finish(struct supervisor *supervisor, const char *reason, bool *i
     stop_everywhere(&ending);
     await_last_logs(supervisor);
     int code = show_outcome(&ending);
+    run_save_outcome(task->run, ending.status);
     fetch_all(&ending);
     supervisor_close(supervisor);
     bool is_saved = save_laptops_copy(&ending);

@@ -52,6 +52,32 @@ static void add_station(struct supervisor *supervisor, const struct machine *mac
     }
 }
 
+static void note_setback(struct supervisor *supervisor, const char *why)
+{
+    if ((size_t)++supervisor->setbacks > supervisor->world.berth_count + SPARE_SETBACKS)
+        supervisor->fatal =
+            pool_printf(&supervisor->pool, "%d machines in a row were of no use; the last: %s",
+                        supervisor->setbacks, why);
+}
+
+static void note_departure(struct supervisor *supervisor, struct station *station)
+{
+    const struct post *post = &station->post;
+    station->is_gone = true;
+    book_bill(&supervisor->book, station->id)->retired = true;
+    if (!post->released_at)
+        supervisor_tell(supervisor,
+                        post->position == NOT_A_MEMBER ? DT__EVENT_KIND__EVENT_NOTE
+                                                       : DT__EVENT_KIND__EVENT_LOST,
+                        "node %u (%s) has gone from the provider's list", post->slot, station->id);
+    if (!post->released_at && !post->heard_at && !post->ran)
+        note_setback(supervisor, "it was gone before it could be reached");
+    /* A provider without tags may give its id to the next machine. */
+    if (post->position != NOT_A_MEMBER && (size_t)post->position < supervisor->members.count &&
+        text_equal(supervisor->members.items[post->position], station->id))
+        supervisor->members.items[post->position] = "";
+}
+
 static void take_listing(struct supervisor *supervisor, const struct cluster *cluster)
 {
     struct world *world = &supervisor->world;
@@ -61,19 +87,10 @@ static void take_listing(struct supervisor *supervisor, const struct cluster *cl
     for (size_t i = 0; i < world->post_count; i++) {
         struct station *station = supervisor->stations[i];
         const struct node *node = cluster_find(cluster, station->id);
-        station->is_gone = !node;
-        book_bill(&supervisor->book, station->id)->retired |= !node;
-        if (!node && !station->post.released_at)
-            supervisor_tell(supervisor, DT__EVENT_KIND__EVENT_LOST,
-                            "node %u (%s) has gone from the provider's list", station->post.slot,
-                            station->id);
-        /* A provider without tags may give its id to the next machine. */
-        if (!node && station->post.position != NOT_A_MEMBER &&
-            (size_t)station->post.position < supervisor->members.count &&
-            text_equal(supervisor->members.items[station->post.position], station->id))
-            supervisor->members.items[station->post.position] = "";
-        if (!node)
+        if (!node) {
+            note_departure(supervisor, station);
             continue;
+        }
         station_update(station, &node->machine);
         strings_add(&pool, &known, station->id);
         supervisor->stations[kept++] = station;
@@ -208,11 +225,8 @@ static void count_setback(struct supervisor *supervisor, struct cluster *cluster
     if (machine->state == MACHINE_BAD_IMAGE)
         supervisor->fatal = pool_printf(&supervisor->pool, "the image cannot be pulled: %s", why);
     /* Being outbid is no sign that the next machine will fail too. */
-    else if (!station->post.ran && machine->state != MACHINE_STOPPED &&
-             (size_t)++supervisor->setbacks > supervisor->world.berth_count + SPARE_SETBACKS)
-        supervisor->fatal =
-            pool_printf(&supervisor->pool, "%d machines in a row were of no use; the last: %s",
-                        supervisor->setbacks, why);
+    else if (!station->post.ran && machine->state != MACHINE_STOPPED)
+        note_setback(supervisor, why);
 }
 
 static void release(struct supervisor *supervisor, struct cluster *cluster, struct station *station)

@@ -6,6 +6,7 @@
 #include "common/clock.h"
 #include "common/text.h"
 
+#define LEAST_UNVISITED_MS SECONDS(20) /* or it could be gone before the agent is copied */
 #define UNVISITED_MS MINUTES(10)
 #define FRUGAL_UNVISITED_MS MINUTES(2)
 
@@ -37,5 +38,6 @@ bool policy_covers(const Dt__Policy *policy, const struct machine *machine, uint
 
 int64_t policy_unvisited_ms(const Dt__Policy *policy)
 {
-    return MIN(policy->idle_timeout_ms, policy->budget > 0 ? FRUGAL_UNVISITED_MS : UNVISITED_MS);
+    return MIN(MAX(policy->idle_timeout_ms, LEAST_UNVISITED_MS),
+               policy->budget > 0 ? FRUGAL_UNVISITED_MS : UNVISITED_MS);
 }

@@ -1,6 +1,7 @@
 #include "coordinator/supervise/run.h"
 
 #include "common/clock.h"
+#include "common/io.h"
 #include "common/text.h"
 #include "coordinator/home.h"
 #include "coordinator/json.h"
@@ -10,6 +11,9 @@
 #define RUN_FOLDER "clusters/%s/run"
 #define RECORD "run.json"
 #define SPEC "job"
+#define OUTCOME "outcome"
+#define HANDING_OVER_MS SECONDS(2) /* from one supervisor to the one that it has started */
+#define POLL_MS 200
 #define CANCELLED "cancelled"
 
 char *run_path(struct pool *pool, const struct run *run, const char *name)
@@ -104,6 +108,44 @@ Dt__JobSpec *run_load_spec(const struct run *run, struct dt_err *err)
     if (stored && (!stored->spec || !stored->spec->policy))
         dt_err_set(err, DT_EPROTO, NULL, "the stored job is damaged");
     return stored && stored->spec && stored->spec->policy ? stored->spec : NULL;
+}
+
+void run_save_outcome(const struct run *run, const Dt__JobStatus *status)
+{
+    AUTO(pool_free) struct pool pool = {0};
+    Dt__StoredOutcome stored = DT__STORED_OUTCOME__INIT;
+    stored.status = (Dt__JobStatus *)status;
+    message_save(run_path(&pool, run, OUTCOME), &stored, SURVIVES_CRASH, &(struct dt_err){0});
+}
+
+const Dt__JobStatus *run_load_outcome(const struct run *run)
+{
+    const Dt__StoredOutcome *stored =
+        message_load(run->pool, &dt__stored_outcome__descriptor, run_path(run->pool, run, OUTCOME),
+                     &(struct dt_err){0});
+    return stored ? stored->status : NULL;
+}
+
+void run_await(const char *cluster, enum run_stage stage, int64_t deadline)
+{
+    struct dt_err err;
+    for (int64_t seen_at = clock_ms(), round = 0;
+         clock_left(deadline) && clock_ms() - seen_at < HANDING_OVER_MS; round++) {
+        AUTO(pool_free) struct pool pool = {0};
+        struct run run;
+        if (run_load(&pool, cluster, &run, &err) < 0 || run.is_finished || run.keep_until_ms)
+            return;
+        const Dt__JobSpec *spec = run_load_spec(&run, &err);
+        if (!spec || (stage == RUN_FORMED && spec->n_members))
+            return;
+        int lock = run_lock(cluster, 0, &err);
+        seen_at = lock < 0 ? clock_ms() : seen_at;
+        io_close(&lock);
+        if (round == 1)
+            say("waiting for the supervisor to %s",
+                stage == RUN_FORMED ? "start the job" : "fetch the results");
+        clock_sleep(POLL_MS);
+    }
 }
 
 void run_tidy(struct run *run, bool keep_checkpoints)

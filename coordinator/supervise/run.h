@@ -24,6 +24,14 @@ bool run_is_cancelled(const struct run *run);
 /* Keeps other supervisors on this laptop out. Returns a descriptor to close. */
 int run_lock(const char *cluster, int64_t patience_ms, struct dt_err *err);
 
+enum run_stage {
+    RUN_FORMED,
+    RUN_CONCLUDED /* its results are fetched, and its machines given back or kept */
+};
+
+/* Returns at that stage, at the deadline, or as soon as no supervisor on this laptop is at work. */
+void run_await(const char *cluster, enum run_stage stage, int64_t deadline);
+
 char *run_path(struct pool *pool, const struct run *run, const char *name);
 #define RUN_BOOK "book"
 #define RUN_VAULT "checkpoints"
@@ -32,6 +40,8 @@ char *run_path(struct pool *pool, const struct run *run, const char *name);
 
 int run_save_spec(const struct run *run, const Dt__JobSpec *spec, struct dt_err *err);
 Dt__JobSpec *run_load_spec(const struct run *run, struct dt_err *err);
+void run_save_outcome(const struct run *run, const Dt__JobStatus *status); /* NULL forgets it */
+const Dt__JobStatus *run_load_outcome(const struct run *run);              /* or NULL */
 /* Deletes the secrets, the code and, unless they may be the only copy, the checkpoints. */
 void run_tidy(struct run *run, bool keep_checkpoints);
 

@@ -121,6 +121,7 @@ static Dt__JobSpec *learn_from(struct cluster *cluster, struct node *node, struc
     const char *code = run_path(pool, run, RUN_CODE);
     run->keep_until_ms = 0;
     run->is_finished = false;
+    run_save_outcome(run, NULL);
     if (path_remove(run_path(pool, run, RUN_VAULT), err) < 0 || path_remove(code, err) < 0 ||
         folder_make(code, 0700, err) < 0 ||
         node_try(node, STREAM_PORT, fetch_code, (char *)code, err) < 0 || run_save(run, err) < 0 ||

@@ -143,3 +143,15 @@ def test_destroy_ends_the_supervisor_too(dtrain):
     dtrain("destroy")
     launch.finish(code=1)
     assert is_gone(dtrain)
+
+
+def test_logs_and_wait_may_follow_a_detached_launch_at_once_or_long_after(dtrain):
+    dtrain(
+        *LOCAL, "--detach", "--output", "out", "--", "sh", "-c", "echo hi >made; echo hello; exit 5"
+    )
+    following = dtrain.start("logs", "-f")
+    dtrain("wait", code=5)
+    assert (dtrain.project / "out/made").exists() and is_gone(dtrain)
+    assert "hello" in following.finish()
+    assert dtrain.json("wait", code=5)["job"]["state"] == "failed"
+    assert "hello" in dtrain("logs").stdout

@@ -177,3 +177,18 @@ def test_a_host_that_will_not_start_is_replaced(dtrain, vast):
     offer_machines(vast, 1, dph_base=0.12)
     assert "hello" in dtrain("launch", "--", "echo", "hello").stdout
     assert len(vast.instances) == 2 and not vast.ledger.open()
+
+
+@pytest.mark.parametrize("nodes", [1, 2])
+def test_logs_and_wait_follow_the_job_onto_new_machines(run, dtrain, vast, nodes):
+    run.launch(nodes)
+    run.wait_for_copy()
+    following, waiting = dtrain.start("logs", "-f"), dtrain.start("wait")
+    following.wait_to_say("starts at", nodes)
+    waiting.wait_to_say("waiting for job")
+    vast.call("DELETE", f"/api/v0/instances/{run.machine(0).id}/")
+    following.wait_to_say("starts at", 2 * nodes)
+    run.finish()
+    said = following.finish()
+    assert (said.count("starts at"), said.count("is done")) == (2 * nodes, nodes)
+    assert "succeeded, attempt 2" in waiting.finish()
