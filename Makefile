@@ -31,8 +31,8 @@ COORDINATOR := $(call objects,coordinator) $(BUILD)/obj/coordinator/agent_image.
 UNIT_TESTS := $(patsubst tests/unit/%.c,$(BUILD)/tests/%,$(wildcard tests/unit/test_*.c))
 TEST_TOOLS := $(patsubst tests/doubles/%.c,$(BUILD)/tests/%,$(wildcard tests/doubles/*.c))
 
-.PHONY: all demo test test-gpu test-vast-live bench bench-mesh asan tsan check test-programs lint \
-	fmt install clean
+.PHONY: all demo test test-gpu test-vast-live bench bench-mesh bench-recovery asan tsan check \
+	test-programs lint fmt install clean
 .SECONDARY:
 .DELETE_ON_ERROR:
 
@@ -118,13 +118,15 @@ check:
 test-gpu:
 	$(MAKE) test PYTEST_FLAGS="-m gpu"
 
-bench: bench-mesh
+bench:
+	$(MAKE) bench-mesh
+	$(MAKE) bench-recovery
 
-# Needs root, for its network namespaces.
-bench-mesh:
+# These need root, for their network namespaces.
+bench-mesh bench-recovery:
 	scripts/install-packages build test
 	$(MAKE) -s $(JOBS) all
-	PYTHONPATH=tests python3 tests/bench/mesh.py
+	PYTHONPATH=tests python3 tests/bench/$(@:bench-%=%).py
 
 # Spends real money: see the script.
 test-vast-live:

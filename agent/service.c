@@ -101,7 +101,7 @@ static int handle_steer(const struct rpc_request *request, struct dt_err *err)
     Dt__Standing standing = DT__STANDING__INIT;
     guard_steer(service->site.guard, steering, &standing, request->pool);
     AUTO(job_release) struct job *job = service_job(service);
-    if (job && standing.has_lease)
+    if (job && standing.has_lease && epoch_compare(steering->epoch, job_spec(job)->epoch) == 0)
         job_hold_back(job, steering->hold);
     standing.status = describe_node(service, request->pool, false);
     struct gpu_list gpus;
@@ -238,9 +238,6 @@ static int handle_list_results(const struct rpc_request *request, struct dt_err 
         .paths = {asked->paths, asked->n_paths},
         .newest_checkpoint_is_whole = job && job_state(job) == DT__JOB_STATE__JOB_SUCCEEDED,
     };
-    if (job && job_checkpoints(job) &&
-        !text_equal(job_spec(job)->members[0]->node_id, service->site.node_id))
-        query.copies = checkpoints_restored_files(job_checkpoints(job), request->pool);
     if (job && asked->n_paths == 0)
         query.paths = (struct strings){job_spec(job)->results, job_spec(job)->n_results};
     if (asked->n_paths == 0)
@@ -249,6 +246,8 @@ static int handle_list_results(const struct rpc_request *request, struct dt_err 
     Dt__ResultsSummary summary = DT__RESULTS_SUMMARY__INIT;
     if (results_list(&service->site.workspace, &query, request->pool, &list, &summary, err) < 0)
         return -1;
+    if (job && job_checkpoints(job))
+        checkpoints_sift_results(job_checkpoints(job), request->pool, &list);
     /* What the workers were writing when they were stopped may be torn. */
     if (job && job_checkpoints(job) && asked->n_paths == 0 && !query.newest_checkpoint_is_whole &&
         job_state_is_final(job_state(job)) &&

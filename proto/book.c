@@ -137,10 +137,10 @@ void bill_merge(Dt__Bill *own, const Dt__Bill *theirs, int64_t counted_at_ms)
     if (counted_at_ms > own->counted_at_ms) {
         own->counted_at_ms = counted_at_ms;
         own->retired = theirs->retired;
-        own->doubt = 0;
+        own->doubt = own->granted = 0;
+        raise_to(&own->granted, theirs->granted);
         raise_to(&own->doubt, theirs->doubt);
     }
-    raise_to(&own->granted, theirs->granted);
     raise_to(&own->rent_price, theirs->rent_price);
     own->index = MAX(own->index, theirs->index);
     raise_to(&own->rent, theirs->rent);

@@ -4,6 +4,8 @@
 
 #include "proto/message.h"
 
+#define HOUR_MS 36e5 /* as prices are by the hour */
+
 struct book {
     struct pool pool;
     Dt__Book *pages; /* events are in the order in which they became known here */

@@ -31,6 +31,12 @@ bool name_is_draft(const char *path)
            ends_with_any(name, (const char *[]){".tmp", ".temp", ".part", ".partial", NULL});
 }
 
+bool name_is_settings(const char *path)
+{
+    return ends_with_any(path, (const char *[]){".json", ".yaml", ".yml", ".toml", ".txt", ".cfg",
+                                                ".ini", ".py", ".md", NULL});
+}
+
 static bool is_shard(const char *name)
 {
     return strstr(name, "-of-") || strstr(name, "shard") || strstr(name, "rank") ||
@@ -76,8 +82,38 @@ bool names_look_finished(const struct file_list *files)
            (!newest_trainer || has_sibling(files, newest_trainer, "trainer_state.json"));
 }
 
+static char *newest_file_ending_in(const struct file_list *files, const char *const *suffixes)
+{
+    const Dt__File *newest = NULL;
+    for (size_t i = 0; i < files->count; i++) {
+        const Dt__File *file = files->files[i];
+        if (ends_with_any(file->path, suffixes) && !is_shard(path_base(file->path)) &&
+            (!newest || file->modified_ns > newest->modified_ns))
+            newest = file;
+    }
+    return newest ? newest->path : NULL;
+}
+
+/* One such file among others that describe it. */
+static char *lone_model_file(const struct file_list *files)
+{
+    char *only = NULL;
+    for (size_t i = 0; i < files->count; i++) {
+        char *path = files->files[i]->path;
+        if (name_is_settings(path))
+            continue;
+        if (only || !ends_with_any(path, (const char *[]){".pt", ".pth", NULL}))
+            return "";
+        only = path;
+    }
+    return only ? only : "";
+}
+
 char *names_newest_entry(struct pool *pool, const struct file_list *files)
 {
+    char *lightning = newest_file_ending_in(files, (const char *[]){".ckpt", NULL});
+    if (lightning)
+        return lightning;
     char *folder = NULL, *file = NULL, *only = NULL;
     size_t top_files = 0;
     bool one_series = true;
@@ -96,5 +132,5 @@ char *names_newest_entry(struct pool *pool, const struct file_list *files)
     }
     if (folder)
         return folder;
-    return file && one_series ? file : only && files->count == 1 ? only : "";
+    return file && one_series ? file : only && files->count == 1 ? only : lone_model_file(files);
 }

@@ -266,12 +266,53 @@ int vault_extract(const char *vault, const Dt__File *file, const char *folder, s
     return result;
 }
 
+/* Links come last, so that nothing is written through one. */
 int vault_export(const char *vault, const char *folder, struct dt_err *err)
 {
     AUTO(pool_free) struct pool pool = {0};
     struct file_list files = manifest_files(vault_newest_whole(&pool, vault));
-    for (size_t i = 0; i < files.count; i++)
-        if (vault_extract(vault, files.files[i], folder, err) < 0)
+    const char *draft = pool_printf(&pool, "%s.partial", folder);
+    if (path_remove(draft, err) < 0 || folder_make(draft, 0777, err) < 0)
+        return -1;
+    for (size_t i = 0; i < files.count; i++) {
+        const Dt__File *file = files.files[i];
+        bool is_link = file->kind == DT__FILE_KIND__FILE_LINK;
+        if ((is_link
+                 ? folder_make(path_parent(&pool, path_join(&pool, draft, file->path)), 0777, err)
+                 : vault_extract(vault, file, draft, err)) < 0)
             return -1;
-    return 0;
+    }
+    for (size_t i = 0; i < files.count; i++)
+        if (files.files[i]->kind == DT__FILE_KIND__FILE_LINK &&
+            symlink(files.files[i]->target, path_join(&pool, draft, files.files[i]->path)) < 0)
+            return dt_fail_errno(err, "cannot restore %s", files.files[i]->path);
+    if (path_remove(folder, err) < 0)
+        return -1;
+    return rename(draft, folder) < 0 ? dt_fail_errno(err, "cannot write %s", folder) : 0;
+}
+
+void vault_verify(const char *vault, const Dt__Manifest *manifest)
+{
+    for (size_t i = 0; i < manifest->n_files; i++) {
+        AUTO(pool_free) struct pool pool = {0};
+        const char *path = vault_content_path(&pool, vault, manifest->files[i]);
+        AUTO(io_close)
+        int fd = manifest->files[i]->hash.len ? open(path, O_RDONLY | O_CLOEXEC) : -1;
+        crypto_generichash_state hash;
+        uint64_t bytes;
+        if (fd >= 0 && (vault_pour(fd, -1, &hash, &bytes) < 0 ||
+                        !vault_hash_matches(&hash, manifest->files[i])))
+            unlink(path);
+    }
+}
+
+void vault_flush(const char *vault, const Dt__Manifest *manifest)
+{
+    AUTO(pool_free) struct pool pool = {0};
+    for (size_t i = 0; i < manifest->n_files; i++) {
+        AUTO(io_close)
+        int fd = open(vault_content_path(&pool, vault, manifest->files[i]), O_RDONLY | O_CLOEXEC);
+        if (fd >= 0)
+            fsync(fd);
+    }
 }

@@ -38,7 +38,10 @@ int vault_add(struct pool *pool, const char *vault, int fd, Dt__File *file, stru
 /* Writes a file or link of a manifest below `folder`. Damaged contents are dropped: DT_ENOTFOUND.
  */
 int vault_extract(const char *vault, const Dt__File *file, const char *folder, struct dt_err *err);
-/* Writes the newest whole version into `folder`. */
+/* Drops any of its contents that are damaged. */
+void vault_verify(const char *vault, const Dt__Manifest *manifest);
+void vault_flush(const char *vault, const Dt__Manifest *manifest); /* to the disk */
+/* Puts the newest whole version in the place of `folder`. */
 int vault_export(const char *vault, const char *folder, struct dt_err *err);
 
 char *vault_content_path(struct pool *pool, const char *vault, const Dt__File *file);

@@ -154,12 +154,13 @@ int vault_take(struct rpc_call *call, const char *vault, const Dt__Version *expe
     return 0;
 }
 
-int vault_pull(struct link *link, const char *vault, const Dt__Version *version,
+int vault_pull(struct link *link, const char *vault, const Dt__Version *version, bool doubts,
                struct transfer_meter meter, struct dt_err *err)
 {
     AUTO(rpc_call_free) struct rpc_call call = {0};
     Dt__VersionStep request = DT__VERSION_STEP__INIT;
     request.version = (Dt__Version *)version;
+    request.doubts = doubts;
     if (rpc_begin(&call, link, "ReadVersion", &request, NEVER, err) < 0 ||
         vault_take(&call, vault, version, meter, err) < 0)
         return -1;

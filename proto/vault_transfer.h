@@ -13,8 +13,9 @@ int vault_give(struct rpc_call *call, const char *vault, const Dt__Version *vers
 int vault_take(struct rpc_call *call, const char *vault, const Dt__Version *expected,
                struct transfer_meter meter, struct dt_err *err);
 
-/* Whole ReadVersion and WriteVersion calls. */
-int vault_pull(struct link *link, const char *vault, const Dt__Version *version,
+/* Whole ReadVersion and WriteVersion calls. After DT_EPROTO, `doubts` has the giver check its copy.
+ */
+int vault_pull(struct link *link, const char *vault, const Dt__Version *version, bool doubts,
                struct transfer_meter meter, struct dt_err *err);
 int vault_push(struct link *link, const char *vault, const Dt__Version *version,
                struct transfer_meter meter, struct dt_err *err);

@@ -1,6 +1,6 @@
 """A launched job on the vast double, as its user and the market see it."""
 
-import re
+import shutil
 
 from support import wait_for
 
@@ -27,6 +27,19 @@ class Run:
         counter = self.dtrain.counter(*script)
         self.process = self.dtrain.start("launch", "-n", nodes, "--spot", *flags, *counter)
         self.process.wait_to_say("committed checkpoint")
+
+    def supervise_elsewhere(self):
+        """Return another laptop with the same keys, and its supervisor."""
+        other = self.dtrain.sibling("other")
+        shutil.copytree(self.dtrain.folder / ".ssh", other.folder / ".ssh")
+        other.env.update(self.vast.env)
+        other.enter = self.vast.enter
+        self.dtrain.background.append(other.start("supervise", "--output", "out"))
+        return other, self.dtrain.background[-1]
+
+    def delete(self, machine):
+        """As the provider might, with its disk."""
+        self.vast.call("DELETE", f"/api/v0/instances/{machine.id}/")
 
     def machine(self, slot):
         """The latest that was rented for it."""

@@ -9,7 +9,7 @@ struct carrier {
     struct checkpoints *checkpoints;
     Dt__Version held; /* the last that was fetched whole */
     int64_t copy_at, failing_since;
-    bool has_complained;
+    bool has_complained, has_doubts;
 };
 
 static void set_fetching(struct checkpoints *checkpoints, const Dt__Version *version)
@@ -26,9 +26,10 @@ static Dt__Manifest *load_if_whole(const char *vault, const Dt__Version *version
 }
 
 /* A copy is finished even if a newer version comes, or a slow link would finish none. */
-static Dt__Manifest *fetch(struct checkpoints *checkpoints, const Dt__CheckpointOrder *order,
+static Dt__Manifest *fetch(struct carrier *carrier, const Dt__CheckpointOrder *order,
                            struct pool *pool, struct dt_err *err)
 {
+    struct checkpoints *checkpoints = carrier->checkpoints;
     Dt__Manifest *manifest = load_if_whole(checkpoints->vault, order->fetch, pool);
     if (manifest)
         return manifest;
@@ -45,9 +46,11 @@ static Dt__Manifest *fetch(struct checkpoints *checkpoints, const Dt__Checkpoint
         if (!link)
             continue;
         mesh_watch(checkpoints->mesh, &watched, link->fd, WATCH_WAITING);
-        if (vault_pull(link, checkpoints->vault, order->fetch, checkpoints_meter(checkpoints),
-                       err) == 0)
+        if (vault_pull(link, checkpoints->vault, order->fetch, carrier->has_doubts,
+                       checkpoints_meter(checkpoints), err) == 0)
             manifest = load_if_whole(checkpoints->vault, order->fetch, pool);
+        else if (err->code == DT_EPROTO)
+            carrier->has_doubts = true;
     }
     pthread_mutex_unlock(&checkpoints->site->taking_version);
     set_fetching(checkpoints, NULL);
@@ -132,7 +135,7 @@ void checkpoints_carry(struct checkpoints *checkpoints)
             continue;
         struct dt_err err;
         int64_t began_at = clock_ms();
-        Dt__Manifest *manifest = order->fetch ? fetch(checkpoints, order, &pool, &err) : NULL;
+        Dt__Manifest *manifest = order->fetch ? fetch(&carrier, order, &pool, &err) : NULL;
         if ((order->fetch && !manifest) ||
             (order->restore_for && restore(checkpoints, manifest, order->restore_for, &err) < 0)) {
             retry_at = clock_after(take_setback(&carrier, order, &err));

@@ -104,6 +104,18 @@ void checkpoints_follow(struct checkpoints *checkpoints, struct workers_state wo
     checkpoints->workers = workers;
 }
 
+void checkpoints_note_signal(struct checkpoints *checkpoints)
+{
+    AUTO(pool_free) struct pool pool = {0};
+    struct scan scan;
+    if (scan_folder(&pool, checkpoints->folder, NULL, &scan, &(struct dt_err){0}) < 0)
+        return;
+    scan.drafts.count = 0;
+    const Dt__File *open = scan_find_open(&pool, checkpoints->folder, &scan);
+    HOLD(&checkpoints->lock);
+    text_copy(checkpoints->cut_short, sizeof checkpoints->cut_short, open ? open->path : "");
+}
+
 static char *fill_in(struct pool *pool, const char *argument, const char *path)
 {
     static const char macro[] = "{checkpoint}";
@@ -122,6 +134,7 @@ bool checkpoints_begin(struct checkpoints *checkpoints, uint32_t attempt, struct
     checkpoints->attempt = attempt;
     checkpoints->is_restoring = false;
     checkpoints->wishes = 0;
+    *checkpoints->cut_short = '\0';
     checkpoints->order = NEW_MESSAGE(&checkpoints->order_pool, checkpoint_order);
     if (checkpoints->registrar)
         registrar_begin(checkpoints->registrar, attempt, checkpoints->base, clock_ms());
@@ -190,14 +203,25 @@ Dt__Version *checkpoints_restored(struct checkpoints *checkpoints, struct pool *
                : NULL;
 }
 
-struct file_list checkpoints_restored_files(struct checkpoints *checkpoints, struct pool *pool)
+static bool is_untouched(const struct file_list *copies, const char *path, const Dt__File *file)
 {
-    HOLD(&checkpoints->lock);
-    struct file_list files =
-        manifest_files(checkpoints->base ? message_copy(pool, checkpoints->base) : NULL);
-    for (size_t i = 0; i < files.count; i++)
-        files.files[i]->path = path_join(pool, checkpoints->settings->folder, files.files[i]->path);
-    return files;
+    const Dt__File *copy = path ? file_list_find(copies, path) : NULL;
+    return copy && copy->stamp == file->stamp;
+}
+
+void checkpoints_sift_results(struct checkpoints *checkpoints, struct pool *pool,
+                              struct file_list *list)
+{
+    struct inheritance inheritance = record_inheritance(checkpoints, pool);
+    size_t kept = 0;
+    for (size_t i = 0; i < list->count; i++) {
+        Dt__File *file = list->files[i];
+        const char *path = path_below(checkpoints->settings->folder, file->path);
+        file->inherited = is_untouched(&inheritance.restored, path, file);
+        if (!file->inherited || !is_untouched(&inheritance.outdated, path, file))
+            list->files[kept++] = file;
+    }
+    list->count = kept;
 }
 
 void checkpoints_list_committed(struct checkpoints *checkpoints, struct pool *pool,
@@ -205,7 +229,7 @@ void checkpoints_list_committed(struct checkpoints *checkpoints, struct pool *po
 {
     struct file_list files = manifest_files(vault_newest_whole(pool, checkpoints->vault));
     struct scan scan;
-    bool same = scan_folder(pool, checkpoints->folder, &scan, &(struct dt_err){0}) == 0 &&
+    bool same = scan_folder(pool, checkpoints->folder, NULL, &scan, &(struct dt_err){0}) == 0 &&
                 scan.files.count == files.count;
     for (size_t i = 0; same && i < files.count; i++)
         same = text_equal(scan.files.files[i]->path, files.files[i]->path) &&
@@ -234,6 +258,14 @@ static int lend(struct checkpoints *checkpoints, const struct rpc_request *reque
     const Dt__VersionStep *asked = rpc_expect(request->call, request->pool, err);
     if (!asked)
         return -1;
+    const Dt__Manifest *doubted =
+        asked->doubts && asked->version
+            ? vault_load_manifest(request->pool, checkpoints->vault, asked->version, err)
+            : NULL;
+    if (doubted) {
+        vault_verify(checkpoints->vault, doubted);
+        checkpoints_vault_changed(checkpoints);
+    }
     /* The lead sees to it that what members fetch is kept. */
     bool is_owner = request->call->link->role == ROLE_OWNER;
     monitor_lock(&checkpoints->lock);

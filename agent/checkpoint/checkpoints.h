@@ -10,7 +10,8 @@ struct checkpoints;
 /* Called with none of our locks held. */
 struct checkpoint_hooks {
     void *context;
-    void (*committed)(void *context, const Dt__Manifest *manifest); /* on the lead */
+    void (*committed)(void *context, const Dt__Manifest *manifest,
+                      bool is_progress);               /* on the lead */
     void (*restored)(void *context, uint32_t attempt); /* on the lead: by every member */
     void (*failed)(void *context, const char *why);    /* this node cannot take part */
 };
@@ -33,6 +34,8 @@ struct workers_state {
 };
 
 void checkpoints_follow(struct checkpoints *checkpoints, struct workers_state workers);
+/* Just before the workers are told to stop, as one may then exit 0 in the middle of a save. */
+void checkpoints_note_signal(struct checkpoints *checkpoints);
 /* False unless the folder was restored for this attempt. Otherwise adds the variables, and the
  * arguments for resuming. */
 bool checkpoints_begin(struct checkpoints *checkpoints, uint32_t attempt, struct pool *pool,
@@ -45,8 +48,10 @@ void checkpoints_hand_over(struct checkpoints *checkpoints, int64_t deadline);
 void checkpoints_describe(struct checkpoints *checkpoints, struct pool *pool,
                           Dt__JobStatus *status);
 Dt__Version *checkpoints_restored(struct checkpoints *checkpoints, struct pool *pool); /* or NULL */
-/* The files that were put in the workspace by the last restoring, sorted. */
-struct file_list checkpoints_restored_files(struct checkpoints *checkpoints, struct pool *pool);
+/* Marks the files that were only restored here, and drops those that a later version has replaced.
+ */
+void checkpoints_sift_results(struct checkpoints *checkpoints, struct pool *pool,
+                              struct file_list *list);
 /* If the folder is not as in the newest version that is whole here, adds that version's files, as
  * they lie in the vault, under the folder's name with COMMITTED_SUFFIX. */
 void checkpoints_list_committed(struct checkpoints *checkpoints, struct pool *pool,

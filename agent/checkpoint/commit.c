@@ -83,16 +83,31 @@ static const Dt__Snapshot *find_proposed(const struct vault_seat *seat)
 }
 
 /* Where two members wrote one name, the first one's file is taken. */
+static void add_written(const struct registrar *registrar, bool inherited, struct file_list *all,
+                        struct pool *pool)
+{
+    for (size_t i = 0; i < registrar->count; i++) {
+        const Dt__Changes *changes = registrar->seats[i].changes;
+        struct file_list earlier = *all;
+        for (size_t k = 0; k < changes->n_written; k++) {
+            if (changes->written[k]->inherited != inherited ||
+                file_list_find(&earlier, changes->written[k]->path))
+                continue;
+            Dt__File *file = message_copy(pool, changes->written[k]);
+            file->inherited = false;
+            file_list_add(pool, all, file);
+        }
+        file_list_sort(all);
+    }
+}
+
 static struct file_list unite(const struct registrar *registrar, struct pool *pool)
 {
     struct file_list all = {0}, deleted = {0};
+    add_written(registrar, false, &all, pool);
+    add_written(registrar, true, &all, pool);
     for (size_t i = 0; i < registrar->count; i++) {
         const Dt__Changes *changes = registrar->seats[i].changes;
-        struct file_list earlier = all;
-        for (size_t k = 0; k < changes->n_written; k++)
-            if (!file_list_find(&earlier, changes->written[k]->path))
-                file_list_add(pool, &all, changes->written[k]);
-        file_list_sort(&all);
         for (size_t k = 0; k < changes->n_deleted; k++) {
             file_list_add(pool, &deleted, NEW_MESSAGE(pool, file));
             deleted.files[deleted.count - 1]->path = changes->deleted[k];
@@ -127,6 +142,18 @@ static bool is_worth_a_version(const struct registrar *registrar, const struct f
     return !same && files->count && names_look_finished(files);
 }
 
+static bool is_progress(const struct registrar *registrar, const struct file_list *files)
+{
+    struct file_list before =
+        manifest_files(registrar->sequence ? registrar->newest : registrar->base);
+    for (size_t i = 0; i < files->count && registrar->attempt; i++) {
+        const Dt__File *file = files->files[i], *known = file_list_find(&before, file->path);
+        if (!name_is_settings(file->path) && (!known || !manifest_same_file(known, file)))
+            return true;
+    }
+    return false;
+}
+
 static void conclude(struct registrar *registrar, struct registrar_news *news, int64_t now)
 {
     AUTO(pool_free) struct pool pool = {0};
@@ -145,6 +172,7 @@ static void conclude(struct registrar *registrar, struct registrar_news *news, i
     if (manifest_check(&manifest, &registrar->problem) < 0) {
         news->problem = registrar->problem.msg;
     } else if (is_worth_a_version(registrar, &files)) {
+        news->is_progress = is_progress(registrar, &files);
         pool_free(&registrar->newest_pool);
         news->committed = registrar->newest = message_copy(&registrar->newest_pool, &manifest);
         registrar->sequence++;

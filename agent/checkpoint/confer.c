@@ -37,10 +37,19 @@ static Dt__Changes *describe_changes(const struct checkpoints *checkpoints,
 {
     Dt__Changes *changes = NEW_MESSAGE(pool, changes);
     struct file_list base = manifest_files(checkpoints->attempt ? checkpoints->base : NULL);
+    struct inheritance found = checkpoints->attempt ? (struct inheritance){{0}, {0}}
+                                                    : record_inheritance(checkpoints, pool);
     changes->snapshot = snapshot->id;
     for (size_t i = 0; i < snapshot->files.count; i++) {
         Dt__File *file = snapshot->files.files[i];
         const Dt__File *before = file_list_find(&base, file->path);
+        const Dt__File *copy = file_list_find(&found.restored, file->path);
+        if (copy && copy->stamp == file->stamp) {
+            if (file_list_find(&found.outdated, file->path))
+                continue;
+            file = message_copy(pool, file);
+            file->inherited = true;
+        }
         if (!before || before->stamp != file->stamp)
             POOL_APPEND(pool, changes->written, changes->n_written, file);
     }
@@ -113,7 +122,7 @@ Dt__CheckpointOrder *confer_here(struct checkpoints *checkpoints,
         checkpoints_wake(checkpoints);
     monitor_unlock(&checkpoints->lock);
     if (committed)
-        checkpoints->hooks.committed(checkpoints->hooks.context, committed);
+        checkpoints->hooks.committed(checkpoints->hooks.context, committed, news.is_progress);
     if (news.restored_for)
         checkpoints->hooks.restored(checkpoints->hooks.context, news.restored_for);
     return order;

@@ -3,6 +3,7 @@
 
 #include "agent/checkpoint/checkpoints.h"
 #include "agent/checkpoint/registrar.h"
+#include "agent/checkpoint/side_logs.h"
 #include "common/clock.h"
 #include "proto/vault_transfer.h"
 
@@ -45,6 +46,7 @@ struct checkpoints {
         snapshots[KEPT_SNAPSHOTS]; /* oldest first; only the watching thread adds or drops */
     size_t snapshot_count;
     uint32_t idle_for, wishes;
+    char cut_short[256]; /* a file that was being written when the workers were signalled */
 
     struct pool base_pool;
     Dt__Manifest *base; /* as it was restored, with this disk's stamps; or NULL */
@@ -73,6 +75,13 @@ struct transfer_meter checkpoints_meter(struct checkpoints *checkpoints);
 /* record.c */
 void record_take_over(struct checkpoints *checkpoints);
 void record_save(const struct checkpoints *checkpoints, Dt__Found left, uint64_t fingerprint);
+void record_save_restored(const struct checkpoints *checkpoints, Dt__Manifest *restored);
+
+struct inheritance {
+    struct file_list restored, outdated; /* the latter, of those, differ in the newest version */
+};
+
+struct inheritance record_inheritance(const struct checkpoints *checkpoints, struct pool *pool);
 Dt__Found record_compare(const struct checkpoints *checkpoints, uint64_t fingerprint,
                          bool is_empty);
 
@@ -83,9 +92,11 @@ struct scan {
     uint64_t fingerprint;
 };
 
-int scan_folder(struct pool *pool, const char *folder, struct scan *scan, struct dt_err *err);
+/* `logs` may be NULL. */
+int scan_folder(struct pool *pool, const char *folder, const struct side_logs *logs,
+                struct scan *scan, struct dt_err *err);
 /* One of the files that a process has open for writing, or NULL. */
-const char *scan_find_open(struct pool *pool, const char *folder, const struct scan *scan);
+const Dt__File *scan_find_open(struct pool *pool, const char *folder, const struct scan *scan);
 
 /* snapshot.c. Copies aside what `known` does not have. DT_ESTATE if the folder has changed. */
 int snapshot_copy(const struct checkpoints *checkpoints, struct file_list known,

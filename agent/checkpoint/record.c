@@ -21,17 +21,48 @@ static Dt__StoredVault *load(struct pool *pool, const struct checkpoints *checkp
     return record && text_equal(record->folder, checkpoints->settings->folder) ? record : NULL;
 }
 
-void record_save(const struct checkpoints *checkpoints, Dt__Found left, uint64_t fingerprint)
+static void save(const struct checkpoints *checkpoints, Dt__StoredVault *record)
 {
     AUTO(pool_free) struct pool pool = {0};
     struct dt_err ignored;
+    record->job_id = checkpoints->spec->id;
+    record->folder = checkpoints->settings->folder;
+    if (folder_make(checkpoints->vault, 0700, &ignored) == 0)
+        message_save(record_path(&pool, checkpoints), record, SURVIVES_CRASH, &ignored);
+}
+
+void record_save(const struct checkpoints *checkpoints, Dt__Found left, uint64_t fingerprint)
+{
+    AUTO(pool_free) struct pool pool = {0};
+    const Dt__StoredVault *before = load(&pool, checkpoints);
     Dt__StoredVault record = DT__STORED_VAULT__INIT;
-    record.job_id = checkpoints->spec->id;
-    record.folder = checkpoints->settings->folder;
     record.left = left;
     record.fingerprint = fingerprint;
-    if (folder_make(checkpoints->vault, 0700, &ignored) == 0)
-        message_save(record_path(&pool, checkpoints), &record, SURVIVES_CRASH, &ignored);
+    record.restored = before ? before->restored : NULL;
+    save(checkpoints, &record);
+}
+
+void record_save_restored(const struct checkpoints *checkpoints, Dt__Manifest *restored)
+{
+    Dt__StoredVault record = DT__STORED_VAULT__INIT;
+    record.left = DT__FOUND__FOUND_TORN; /* until workers have left it whole */
+    record.restored = restored;
+    save(checkpoints, &record);
+}
+
+struct inheritance record_inheritance(const struct checkpoints *checkpoints, struct pool *pool)
+{
+    const Dt__StoredVault *record = load(pool, checkpoints);
+    struct manifests versions = vault_manifests(pool, checkpoints->vault);
+    struct file_list newest = manifest_files(versions.count ? versions.items[0] : NULL);
+    struct inheritance inheritance = {manifest_files(record ? record->restored : NULL), {0}};
+    for (size_t i = 0; i < inheritance.restored.count && versions.count; i++) {
+        Dt__File *file = inheritance.restored.files[i];
+        const Dt__File *current = file_list_find(&newest, file->path);
+        if (!current || !manifest_same_file(file, current))
+            file_list_add(pool, &inheritance.outdated, file);
+    }
+    return inheritance;
 }
 
 static void set_aside(const struct checkpoints *checkpoints, struct pool *pool)

@@ -169,6 +169,7 @@ Dt__CheckpointOrder *registrar_order(const struct registrar *registrar, size_t p
         order->committed = message_copy(pool, registrar->newest);
     if (seat->report->attempt == registrar->attempt) {
         order->wanted_snapshot = registrar->is_proposing && !seat->changes ? seat->proposed : 0;
+        order->judged_snapshot = seat->judged;
         order->hungry = commit_is_hungry(registrar, now);
         order->request = registrar->request;
         order->wishes_met = seat->wishes_met;

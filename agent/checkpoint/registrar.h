@@ -16,6 +16,7 @@ void registrar_begin(struct registrar *registrar, uint32_t attempt, const Dt__Ma
 
 struct registrar_news {
     const Dt__Manifest *committed; /* valid until the next call */
+    bool is_progress;              /* more than settings have changed in it */
     const char *problem;           /* why a save could not become a version */
     uint32_t restored_for;         /* every member is now ready for this attempt */
 };

@@ -83,11 +83,13 @@ static int clear_away(struct restoring *restoring, const Dt__File *file, struct 
         if (rename(path, aside) < 0 && (errno != EXDEV || unlink(path) < 0))
             return dt_fail_errno(err, "cannot move %s aside", file->path);
     }
+    if (strchr(file->path, '/'))
+        rmdir(path_parent(pool, path));
     return 0;
 }
 
 /* A script may take an empty checkpoint-N for its newest checkpoint. */
-static void remove_empty_folders(const char *folder, size_t depth)
+static void remove_empty_folders(const char *folder, size_t root_length, size_t depth)
 {
     AUTO(pool_free) struct pool pool = {0};
     struct strings names;
@@ -96,8 +98,9 @@ static void remove_empty_folders(const char *folder, size_t depth)
         const char *path = path_join(&pool, folder, names.items[i]);
         struct stat info;
         if (lstat(path, &info) == 0 && S_ISDIR(info.st_mode)) {
-            remove_empty_folders(path, depth + 1);
-            rmdir(path);
+            remove_empty_folders(path, root_length, depth + 1);
+            if (strpbrk(path + root_length, "0123456789"))
+                rmdir(path);
         }
     }
 }
@@ -105,7 +108,7 @@ static void remove_empty_folders(const char *folder, size_t depth)
 static int clear_folder(struct restoring *restoring, struct file_list wanted, struct dt_err *err)
 {
     struct scan scan;
-    if (scan_folder(&restoring->pool, restoring->checkpoints->folder, &scan, err) < 0)
+    if (scan_folder(&restoring->pool, restoring->checkpoints->folder, NULL, &scan, err) < 0)
         return -1;
     gather_known(restoring, &scan);
     for (size_t i = 0; i < scan.files.count; i++) {
@@ -117,7 +120,7 @@ static int clear_folder(struct restoring *restoring, struct file_list wanted, st
     for (size_t i = 0; i < scan.drafts.count; i++)
         if (clear_away(restoring, scan.drafts.files[i], err) < 0)
             return -1;
-    remove_empty_folders(restoring->checkpoints->folder, 0);
+    remove_empty_folders(restoring->checkpoints->folder, strlen(restoring->checkpoints->folder), 0);
     return 0;
 }
 
@@ -156,5 +159,8 @@ int restore_folder(struct checkpoints *checkpoints, Dt__Manifest *manifest, stru
         spool_note(checkpoints->spool,
                    "moved %zu file%s of no committed checkpoint to %s" TORN_SUFFIX, restoring.torn,
                    text_plural(restoring.torn), checkpoints->settings->folder);
-    return result < 0 ? -1 : fill_folder(&restoring, manifest_files(manifest), err);
+    if (result < 0 || fill_folder(&restoring, manifest_files(manifest), err) < 0)
+        return -1;
+    record_save_restored(checkpoints, manifest);
+    return 0;
 }

@@ -1,26 +1,34 @@
 /* How long a checkpoint folder must be quiet before it is taken to be whole. No I/O.
  *
- * That is the settle time, unless the script saves so often that it never passes. This shows as the
- * same files being written again and again, and the longest pause is then one between saves. */
+ * That is the settle time, unless some files are written again and again within it. Half the
+ * longest recent pause will then do for those, as that pause is one between saves. Other files
+ * still settle. */
 #pragma once
 
 #include "common/base.h"
 
 enum {
-    RHYTHM_SHAPES = 64,
-    RHYTHM_SAVES = 4
+    RHYTHM_SHAPES = 256,
+    RHYTHM_PAUSES = 64
 };
 
 struct rhythm {
     int64_t settle_ms;
     int64_t changed_at, busy_since;
-    /* In each of the latest saves, as one long pause must not count for ever. */
-    int64_t longest_pause_ms[RHYTHM_SAVES];
-    uint64_t shapes[RHYTHM_SHAPES]; /* of the files that have appeared since `busy_since` */
-    size_t shape_count, repeats;
+    struct shape {
+        uint64_t name;
+        int64_t changed_at;
+        int repeats; /* each within the settle time of the last change */
+    } shapes[RHYTHM_SHAPES];
+    size_t shape_count;
+    int64_t overflowed_at;
+    struct pause {
+        int64_t ended_at, length_ms;
+    } pauses[RHYTHM_PAUSES]; /* each longer than all later ones */
+    size_t pause_count;
 };
 
 void rhythm_note_change(struct rhythm *rhythm, int64_t now);
-/* After that, for each file that the change brought or began to write anew. */
-void rhythm_note_file(struct rhythm *rhythm, uint64_t shape);
+/* After that, for each file that changed. It is `anew` unless it has merely grown. */
+void rhythm_note_file(struct rhythm *rhythm, uint64_t name, bool anew);
 int64_t rhythm_quiet_ms(const struct rhythm *rhythm);

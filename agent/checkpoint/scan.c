@@ -5,6 +5,7 @@
 #include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
+#include <string.h>
 #include <unistd.h>
 
 #include "common/io.h"
@@ -20,7 +21,19 @@ static int choose(void *context, const char *path, const struct stat *info, stru
     return S_ISDIR(info->st_mode) ? WALK_ENTER : WALK_TAKE;
 }
 
-int scan_folder(struct pool *pool, const char *folder, struct scan *scan, struct dt_err *err)
+/* Another node has the folder elsewhere, and a link to the newest save is a common thing. */
+static void make_relative(struct pool *pool, const char *folder, Dt__File *link)
+{
+    const char *real = path_real(pool, folder), *below = path_below(folder, link->target);
+    below = below || !real ? below : path_below(real, link->target);
+    for (const char *at = link->path; below && (at = strchr(at, '/')); at++)
+        below = pool_printf(pool, "../%s", below);
+    if (below)
+        link->target = (char *)below;
+}
+
+int scan_folder(struct pool *pool, const char *folder, const struct side_logs *logs,
+                struct scan *scan, struct dt_err *err)
 {
     *scan = (struct scan){.fingerprint = 1};
     AUTO(io_close) int fd = open(folder, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
@@ -33,6 +46,10 @@ int scan_folder(struct pool *pool, const char *folder, struct scan *scan, struct
     file_list_sort(&all);
     for (size_t i = 0; i < all.count; i++) {
         Dt__File *file = all.files[i];
+        if (logs && side_logs_contain(logs, file->path))
+            continue;
+        if (file->kind == DT__FILE_KIND__FILE_LINK && *file->target == '/')
+            make_relative(pool, folder, file);
         bool leads_out = file->kind == DT__FILE_KIND__FILE_LINK && !file_link_stays_inside(file);
         file_list_add(pool, name_is_draft(file->path) || leads_out ? &scan->drafts : &scan->files,
                       file);
@@ -44,8 +61,8 @@ int scan_folder(struct pool *pool, const char *folder, struct scan *scan, struct
     return 0;
 }
 
-static const char *find_open_in(struct pool *pool, const char *process, const char *folder,
-                                const struct scan *scan)
+static const Dt__File *find_open_in(struct pool *pool, const char *process, const char *folder,
+                                    const struct scan *scan)
 {
     DIR *descriptors = opendir(pool_printf(pool, "/proc/%s/fd", process));
     const Dt__File *found = NULL;
@@ -63,12 +80,13 @@ static const char *find_open_in(struct pool *pool, const char *process, const ch
     }
     if (descriptors)
         closedir(descriptors);
-    return found ? found->path : NULL;
+    return found;
 }
 
-const char *scan_find_open(struct pool *pool, const char *folder, const struct scan *scan)
+const Dt__File *scan_find_open(struct pool *pool, const char *folder, const struct scan *scan)
 {
-    const char *real = path_real(pool, folder), *found = NULL;
+    const char *real = path_real(pool, folder);
+    const Dt__File *found = NULL;
     DIR *processes = real && scan->files.count + scan->drafts.count ? opendir("/proc") : NULL;
     for (struct dirent *entry; processes && !found && (entry = readdir(processes));)
         if (isdigit((unsigned char)entry->d_name[0]))

@@ -10,14 +10,17 @@
 #define BUSY_SCAN_MS 20
 #define IDLE_SCAN_MS 250
 #define SCAN_COST_FACTOR 30 /* a large folder is looked at less often */
+#define LEAST_LOG_QUIET_MS SECONDS(5)
 #define RETRY_MS SECONDS(5)
-#define OPEN_TOO_LONG_MS MINUTES(10)
+#define UNKEPT_TOO_LONG_MS MINUTES(10)
 
 struct watcher {
     struct checkpoints *checkpoints;
     struct pool pool; /* of `last` */
     struct scan last;
     struct rhythm rhythm;
+    struct side_logs logs;
+    int64_t unkept_since; /* the first change after the newest snapshot, or 0 */
     uint32_t attempt, last_id, finished;
     int64_t retry_at;
     bool was_open;
@@ -122,6 +125,7 @@ static int take_snapshot(struct watcher *watcher, struct snapshot snapshot, stru
         return -1;
     }
     *watcher->complaint = '\0';
+    watcher->unkept_since = 0;
     drop_snapshots(checkpoints, KEPT_SNAPSHOTS - 1);
     checkpoints->snapshots[checkpoints->snapshot_count++] = snapshot;
     checkpoints_wake(checkpoints);
@@ -133,12 +137,16 @@ static void note_rhythm(struct watcher *watcher, const struct scan *scan, int64_
 {
     int64_t pause_ms = now - watcher->rhythm.changed_at;
     rhythm_note_change(&watcher->rhythm, now);
+    watcher->unkept_since = watcher->unkept_since ? watcher->unkept_since : now;
     for (size_t i = 0; i < scan->files.count; i++) {
         const Dt__File *file = scan->files.files[i];
         const Dt__File *before = file_list_find(&watcher->last.files, file->path);
         bool has_grown = before && file->size > before->size && pause_ms < IDLE_SCAN_MS;
-        if (!before || (before->stamp != file->stamp && !has_grown))
-            rhythm_note_file(&watcher->rhythm, name_shape(file->path));
+        if (before && before->stamp == file->stamp)
+            continue;
+        rhythm_note_file(&watcher->rhythm, name_shape(file->path), !has_grown);
+        if (before)
+            side_logs_note_change(&watcher->logs, watcher->checkpoints->folder, file);
     }
 }
 
@@ -147,7 +155,7 @@ static int rescan(struct watcher *watcher, struct dt_err *err)
     struct checkpoints *checkpoints = watcher->checkpoints;
     AUTO(pool_free) struct pool pool = {0};
     struct scan scan;
-    if (scan_folder(&pool, checkpoints->folder, &scan, err) < 0)
+    if (scan_folder(&pool, checkpoints->folder, &watcher->logs, &scan, err) < 0)
         return -1;
     if (scan.fingerprint == watcher->last.fingerprint)
         return 0;
@@ -170,17 +178,44 @@ static bool renew(struct watcher *watcher, struct snapshot now)
         return false;
     if (now.final != newest->final || now.request != newest->request)
         checkpoints_wake(watcher->checkpoints);
+    watcher->unkept_since = 0;
     newest->until = now.until;
     newest->final = now.final;
     newest->request = now.request;
     return true;
 }
 
+/* It is taken to have been finished if it is as large as the last file of its kind. */
+static bool was_cut_short(struct watcher *watcher)
+{
+    AUTO(pool_free) struct pool pool = {0};
+    struct file_list known = known_files(watcher->checkpoints, &pool);
+    HOLD(&watcher->checkpoints->lock);
+    const Dt__File *file = file_list_find(&watcher->last.files, watcher->checkpoints->cut_short);
+    for (size_t i = 0; file && i < known.count; i++)
+        if (name_shape(known.files[i]->path) == name_shape(file->path) &&
+            known.files[i]->size <= file->size)
+            return false;
+    return file;
+}
+
+/* A writer may have been killed just now and its file closed with it, so one more look follows. */
+static bool is_being_written(struct watcher *watcher, int64_t quiet_ms)
+{
+    AUTO(pool_free) struct pool pool = {0};
+    const char *folder = watcher->checkpoints->folder;
+    const Dt__File *open = scan_find_open(&pool, folder, &watcher->last);
+    if (open && quiet_ms >= MAX(watcher->rhythm.settle_ms, LEAST_LOG_QUIET_MS))
+        side_logs_note_open(&watcher->logs, folder, open);
+    bool was_open = watcher->was_open;
+    watcher->was_open = open;
+    return open || was_open;
+}
+
 /* `before` was seen before the scan, so a worker that died during it changes nothing in it. */
 static void observe(struct watcher *watcher, struct situation before)
 {
     struct checkpoints *checkpoints = watcher->checkpoints;
-    AUTO(pool_free) struct pool pool = {0};
     struct dt_err err;
     struct snapshot now = {
         .request = before.request, .until = clock_ms(), .final = !before.workers.busy};
@@ -196,18 +231,16 @@ static void observe(struct watcher *watcher, struct situation before)
     bool is_asked = now.final || now.request != (newest ? newest->request : 0);
     bool is_due =
         quiet_ms >= now.quiet_ms && (before.hungry || now.quiet_ms == watcher->rhythm.settle_ms);
-    if (!now.final && ((!is_asked && !is_due) || clock_left(watcher->retry_at)))
+    if (watcher->unkept_since &&
+        now.until - watcher->unkept_since >
+            MAX(UNKEPT_TOO_LONG_MS, 2 * watcher->rhythm.settle_ms) &&
+        !*watcher->complaint)
+        complain(watcher, "the folder is never quiet, or a file in it is always open for writing");
+    if (now.final ? was_cut_short(watcher)
+                  : (!is_asked && !is_due) || clock_left(watcher->retry_at))
         return;
-    const char *open = scan_find_open(&pool, checkpoints->folder, &watcher->last);
-    if (open && quiet_ms > OPEN_TOO_LONG_MS)
-        complain(watcher, pool_printf(&pool, "%s is held open for writing", open));
-    /* A writer may have been killed just now, and its file closed with it. */
-    if (open && !now.final) {
+    if (!now.final && is_being_written(watcher, quiet_ms)) {
         watcher->retry_at = clock_after(MIN(now.quiet_ms, SECONDS(1)));
-        watcher->was_open = true;
-    } else if (watcher->was_open && !now.final) {
-        watcher->retry_at = clock_after(MIN(now.quiet_ms, SECONDS(1)));
-        watcher->was_open = false;
     } else if (!look(checkpoints).workers.any_failed && take_snapshot(watcher, now, &err) < 0 &&
                err.code != DT_ESTATE) {
         complain(watcher, err.msg);
@@ -222,6 +255,7 @@ static void begin_attempt(struct watcher *watcher, uint32_t attempt)
     watcher->attempt = attempt;
     watcher->rhythm = (struct rhythm){.settle_ms = settle_ms < 0 ? NEVER / 4 : settle_ms};
     watcher->last.fingerprint = 0;
+    watcher->unkept_since = 0;
     HOLD(&checkpoints->lock);
     drop_snapshots(checkpoints, 0);
     checkpoints->snapshots_of = attempt;
@@ -256,7 +290,8 @@ static void step(struct watcher *watcher)
             return;
         watcher->finished = now.attempt;
         record_save(checkpoints,
-                    now.workers.any_failed ? DT__FOUND__FOUND_TORN : DT__FOUND__FOUND_CLEAN,
+                    now.workers.any_failed || was_cut_short(watcher) ? DT__FOUND__FOUND_TORN
+                                                                     : DT__FOUND__FOUND_CLEAN,
                     watcher->last.fingerprint);
     }
     bool is_first = now.workers.awaited == 1 && checkpoints->spec->least_attempt <= 1;
@@ -273,6 +308,9 @@ static void step(struct watcher *watcher)
 static bool wants_pruning(struct checkpoints *checkpoints)
 {
     HOLD(&checkpoints->lock);
+    while (checkpoints->snapshot_count > 1 &&
+           checkpoints->snapshots[0].id < checkpoints->order->judged_snapshot)
+        drop_snapshots(checkpoints, checkpoints->snapshot_count - 1);
     return checkpoints->wants_pruning;
 }
 

@@ -17,7 +17,6 @@
 #define RELEASE_AGAIN_MS SECONDS(20)
 #define LEASE_MS SECONDS(10)
 #define SAVE_EVERY_MS SECONDS(5)
-#define HOUR_MS 36e5
 
 struct guard {
     const char *book_path, *record_path, *release_path, *visited_path;
@@ -155,7 +154,7 @@ static void count_time(struct guard *guard)
     bill->counted_at_ms = clock_wall_ms();
     bill->doubt = 0;
     bill->retired = false;
-    bill->granted = fmax(bill->granted, guard->allowance->limit);
+    bill->granted = guard->allowance->limit;
     bill->running_ms += passed_ms;
     bill->rent += guard->allowance->rent_price * (double)passed_ms / HOUR_MS;
     bill->disk += guard->allowance->disk_price * (double)passed_ms / HOUR_MS;
@@ -194,6 +193,7 @@ void guard_steer(struct guard *guard, const Dt__Steering *steering, Dt__Standing
         same_run && steering->supervisor && guard->supervisor == steering->supervisor;
     standing->book = book_extract(&guard->book, same_run ? steering->events_known : 0, pool);
     standing->event_count = (uint32_t)guard->book.pages->n_events;
+    standing->limit = guard->allowance ? guard->allowance->limit : 0;
     standing->can_release = file_exists(guard->release_path);
 }
 

@@ -20,7 +20,7 @@ struct attempt {
     struct log_file file;
     struct tap *taps;
     struct xid_watch *xids;
-    bool is_failing;
+    bool is_failing, is_stopping;
 };
 
 static void on_started(void *context, size_t index, pid_t pid)
@@ -135,7 +135,11 @@ static int64_t on_tick(void *context)
         look_for_trouble(attempt);
     for (size_t i = 0; i < attempt->place.workers; i++)
         tap_tick(&attempt->taps[i]);
-    return job_task_grace(attempt->job);
+    int64_t grace_ms = job_task_grace(attempt->job);
+    if (grace_ms != KEEP_GOING && !attempt->is_stopping && attempt->job->checkpoints)
+        checkpoints_note_signal(attempt->job->checkpoints);
+    attempt->is_stopping = grace_ms != KEEP_GOING;
+    return grace_ms;
 }
 
 static struct placement read_placement(struct job *job, struct pool *pool)

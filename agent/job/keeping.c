@@ -6,13 +6,13 @@
 
 #define CHECKPOINT_NEWS_MS MINUTES(1)
 
-static void on_committed(void *context, const Dt__Manifest *manifest)
+static void on_committed(void *context, const Dt__Manifest *manifest, bool is_progress)
 {
     struct job *job = context;
     AUTO(pool_free) struct pool pool = {0};
     struct file_list files = manifest_files(manifest);
     HOLD(&job->lock);
-    if (manifest->version->attempt) {
+    if (is_progress) {
         lead_forgive(&job->lead);
         job_save_progress(job);
     }

@@ -108,9 +108,6 @@ static int choose_by_default(const struct chooser *chooser, const char *path,
     if (S_ISDIR(info->st_mode))
         return choose_folder(chooser, path, info);
     const Dt__File *code = file_list_find(&chooser->code, path);
-    const Dt__File *copy = file_list_find(&chooser->query->copies, path);
-    if (copy && file_matches(copy, info))
-        return WALK_SKIP;
     const Dt__StoredWorkspace *record = chooser->record;
     int64_t modified = stat_modified_ns(info);
     bool fetched_log = text_ends_with(path, ".log.1") && modified < record->results_since;

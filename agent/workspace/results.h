@@ -12,7 +12,6 @@ struct results_query {
         EARLIER_JOBS,
         ALL_JOBS
     } others;
-    struct file_list copies; /* that another node has too, unless they have changed; sorted */
     bool newest_checkpoint_is_whole; /* otherwise the one before it is a result too */
 };
 

@@ -1,6 +1,7 @@
 /* What every command is given, and how it is described to dispatch and to --help. */
 #pragma once
 
+#include "common/clock.h"
 #include "common/options.h"
 #include "coordinator/cluster/await.h"
 

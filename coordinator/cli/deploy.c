@@ -4,6 +4,7 @@
 #include "coordinator/cli/job_spec.h"
 #include "coordinator/cli/keeping.h"
 #include "coordinator/cli/report.h"
+#include "coordinator/cli/succession.h"
 #include "coordinator/code/account_guard.h"
 #include "coordinator/code/push.h"
 #include "coordinator/logs/feed.h"
@@ -104,37 +105,6 @@ static int send_seed(struct nodes nodes, bool all_lead, const char *vault, const
     return 0;
 }
 
-/* A job that takes the place of a launched one stays within its budget and under its supervisor. */
-static void inherit(struct args *args, Dt__JobSpec *draft, struct nodes nodes)
-{
-    struct node *node = nodes.items[0];
-    const Dt__JobStatus *job = node->status->job;
-    if (!job || !*job->run_id || text_equal(job->run_id, job->id) || args->independent ||
-        (job_state_is_final(job->state) && job->state != DT__JOB_STATE__JOB_FAILED &&
-         !job->standby))
-        return;
-    const Dt__JobSpec *earlier =
-        node_call(node, "DescribeJob", &(Dt__Empty)DT__EMPTY__INIT, node->patience_ms, &node->err);
-    if (!earlier || !earlier->policy || (draft->policy && !earlier->policy->n_slots))
-        return;
-    const Dt__Policy *given = draft->policy;
-    Dt__Policy *policy = draft->policy = message_copy(&args->pool, earlier->policy);
-    if (given) {
-        policy->budget = given->budget > 0 ? given->budget : policy->budget;
-        policy->time_limit_ms = given->time_limit_ms ? given->time_limit_ms : policy->time_limit_ms;
-    }
-    if (!draft->checkpoints && earlier->checkpoints) {
-        draft->checkpoints = message_copy(&args->pool, earlier->checkpoints);
-        draft->checkpoints->fresh = false;
-        draft->checkpoints->awaited = NULL;
-    }
-    if (args->hang_timeout_ms < 0)
-        draft->hang_timeout_ms = earlier->hang_timeout_ms;
-    if (args->barrier_timeout_ms == DEFAULT_BARRIER_TIMEOUT_MS)
-        draft->barrier_timeout_ms = earlier->barrier_timeout_ms;
-    say("the limits and checkpoints of job %s carry over", job->id);
-}
-
 static void remove_seed(const char **vault)
 {
     if (*vault)
@@ -215,6 +185,24 @@ static int see_it_start(struct args *args, struct nodes nodes, struct dt_err *er
     return 0;
 }
 
+static int choose_nodes(struct args *args, struct cluster *cluster, Dt__JobSpec *draft,
+                        struct nodes *nodes, struct dt_err *err)
+{
+    struct succession succession = {0};
+    if (cluster_list(cluster, UPGRADE_IF_IDLE, err) < 0)
+        return -1;
+    if (succession_find(args, cluster, draft, &succession))
+        *nodes = succession.members;
+    else if (cluster_await(cluster, args->node, patience_for(args, cluster), NULL, nodes, err) < 0)
+        return -1;
+    draft->cluster_size =
+        (uint32_t)(succession.members.count ? nodes->count : cluster->nodes.count);
+    if (cluster_mark_used(cluster, *nodes, err) < 0 || make_way(args, *nodes, err) < 0)
+        return -1;
+    jobs_stop_for_successor(succession.spares);
+    return 0;
+}
+
 static int deploy(struct args *args, struct dt_err *err)
 {
     AUTO(cluster_close) struct cluster cluster = {0};
@@ -231,19 +219,12 @@ static int deploy(struct args *args, struct dt_err *err)
         args->resume_from ? home_path(&args->pool, "seed-%s", draft->id) : NULL;
     if ((seed_vault && !(draft->checkpoints->awaited =
                              vault_seed(&args->pool, seed_vault, args->resume_from, err))) ||
-        cluster_list(&cluster, UPGRADE_IF_IDLE, err) < 0 ||
-        cluster_await(&cluster, args->node, patience_for(args, &cluster), NULL, &nodes, err) < 0 ||
-        cluster_mark_used(&cluster, nodes, err) < 0)
-        return -1;
-    if (args->replace || !node_has_active_job(nodes.items[0]))
-        inherit(args, draft, nodes);
-    if (make_way(args, nodes, err) < 0)
+        choose_nodes(args, &cluster, draft, &nodes, err) < 0)
         return -1;
     if (bundle.left_out.count)
         say("not sent, unless .dtrainignore has !NAME: %.600s",
             strings_join(&args->pool, &bundle.left_out, ", "));
     keeping_warn(&cluster.provider, draft, nodes.items[0]->machine.terms.bid > 0);
-    draft->cluster_size = (uint32_t)cluster.nodes.count;
     if (check_first(args, draft, nodes, err) < 0 || push_code(nodes, &bundle, err) < 0 ||
         start(args, draft, nodes, seed_vault, err) < 0)
         return -1;

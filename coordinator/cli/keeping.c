@@ -4,11 +4,11 @@
 #include "common/text.h"
 #include "common/units.h"
 #include "common/words.h"
+#include "coordinator/supervise/policy.h"
 #include "coordinator/ui/say.h"
 
 #define DEFAULT_SETTLE_MS SECONDS(5)
 #define DEFAULT_HANG_MS MINUTES(15)
-#define DEFAULT_IDLE_MS MINUTES(30)
 #define LEAST_TIMEOUT_MS SECONDS(3)
 #define WORKSPACE "/workspace/"
 

@@ -118,12 +118,12 @@ static int plan_renting(struct args *args, struct renter *renter, Dt__Policy *po
         renter->shown || !borrowed
             ? renter_successor(renter, renter->shown ? renter->offers.items : NULL)
             : cluster->nodes.items[0]->machine.successor;
-    policy->want = want_encode(&args->pool, &successor);
     limit_on_demand(renter, policy);
-    if (cluster->provider.ops->bills && successor.max_price <= 0 && policy->on_demand_limit > 0) {
+    if (cluster->provider.ops->bills && successor.max_price <= 0)
         successor.max_price = policy->on_demand_limit;
-        policy->want = want_encode(&args->pool, &successor);
-    }
+    successor.run_slots = renter->want.run_slots = (int64_t)policy->n_slots;
+    successor.run_on_demand_limit = renter->want.run_on_demand_limit = policy->on_demand_limit;
+    policy->want = want_encode(&args->pool, &successor);
     return 0;
 }
 

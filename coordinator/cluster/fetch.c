@@ -68,14 +68,32 @@ static int list_node(struct node *node, void *context, struct dt_err *err)
                : 0;
 }
 
+/* A restored copy is wanted only if no node has written that file, and then once. */
+static void drop_spare_copies(struct fetch *fetch)
+{
+    for (size_t i = fetch->nodes.count; i-- > 0;) {
+        struct haul *haul = &fetch->hauls[i];
+        size_t kept = 0;
+        for (size_t f = 0; f < haul->listed.count && !haul->node->failed; f++) {
+            Dt__File *file = haul->listed.files[f];
+            bool is_spare = false;
+            for (size_t other = 0; other < fetch->nodes.count && file->inherited && !haul->apart;
+                 other++)
+                is_spare |= other != i && !fetch->hauls[other].node->failed &&
+                            file_list_find(&fetch->hauls[other].listed, file->path);
+            if (!is_spare)
+                haul->listed.files[kept++] = file;
+        }
+        haul->listed.count = kept;
+    }
+}
+
 /* Returns how many bytes there are, counting a name that several nodes have once for each. */
 static uint64_t divide_names(struct fetch *fetch, size_t *files)
 {
     uint64_t bytes = 0;
     for (size_t i = 0; i < fetch->nodes.count; i++) {
         struct haul *haul = &fetch->hauls[i];
-        if (haul->node->failed)
-            haul->listed.count = 0;
         for (size_t f = 0; f < haul->listed.count; f++) {
             Dt__File *file = haul->listed.files[f];
             const Dt__File *lower = NULL;
@@ -341,6 +359,7 @@ static int fetch_one_job(struct fetch *fetch, const char *run, struct fetched *f
         return 0;
     }
     size_t files = 0;
+    drop_spare_copies(fetch);
     uint64_t bytes = divide_names(fetch, &files);
     if (files == 0 && (request->paths.count || !fetch->nodes.items[0]->status->job))
         return 0;
@@ -358,6 +377,36 @@ static int fetch_one_job(struct fetch *fetch, const char *run, struct fetched *f
     return 0;
 }
 
+static size_t position_in_job(const struct node *node)
+{
+    const Dt__JobStatus *job = node->status->job;
+    size_t at = 0;
+    while (at < job->n_member_ids && !text_equal(job->member_ids[at], node_id(node)))
+        at++;
+    return at;
+}
+
+/* Names go to the job's latest members, in the order of their ranks. */
+static bool has_precedence(const struct node *left, const struct node *right)
+{
+    const Dt__JobStatus *one = left->status->job, *other = right->status->job;
+    if (!one || !other || one->standby != other->standby)
+        return one && other && other->standby;
+    int order = epoch_compare(one->epoch, other->epoch);
+    return order ? order > 0 : position_in_job(left) < position_in_job(right);
+}
+
+static void sort_by_precedence(struct nodes nodes)
+{
+    for (size_t i = 1; i < nodes.count; i++) {
+        struct node *node = nodes.items[i];
+        size_t at = i;
+        for (; at > 0 && has_precedence(node, nodes.items[at - 1]); at--)
+            nodes.items[at] = nodes.items[at - 1];
+        nodes.items[at] = node;
+    }
+}
+
 int fetch_results(struct pool *pool, struct nodes nodes, const struct fetch_request *request,
                   struct fetched *fetched, struct dt_err *err)
 {
@@ -371,6 +420,7 @@ int fetch_results(struct pool *pool, struct nodes nodes, const struct fetch_requ
         for (size_t i = first; i < nodes.count; i++)
             if (nodes.items[i]->status && text_equal(run_name(pool, nodes.items[i]), run))
                 nodes_add(pool, &fetch.nodes, nodes.items[i]);
+        sort_by_precedence(fetch.nodes);
         if (list_all(&fetch, nodes.count > 1) && fetch_one_job(&fetch, run, fetched, err) < 0)
             return -1;
     }

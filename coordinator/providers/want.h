@@ -14,6 +14,10 @@ struct want {
     double vram_gb, max_price, min_reliability, disk_gb;
     bool spot;
     double bid;
+
+    /* The most that its run may rent, where no host can change that. 0 outside a run. */
+    int64_t run_slots;
+    double run_on_demand_limit;
 };
 
 /* Whether `names` are particular offers or hosts, for which no other will do. */

@@ -8,10 +8,10 @@
 #include "proto/allowance.h"
 #include "proto/book.h"
 
-#define HOUR_MS 36e5
 #define FETCHING_MS SECONDS(10)
 #define WATCHED_MS SECONDS(30) /* a longer gap means that no supervisor was awake */
-#define LEAST_LIMIT 1e-9       /* as 0 would mean none */
+#define BREATHING_MS SECONDS(30)
+#define LEAST_LIMIT 1e-9 /* as 0 would mean none */
 
 void budget_accrue(const struct world *world, struct post *post, Dt__Bill *bill, int64_t now)
 {
@@ -31,7 +31,7 @@ void budget_accrue(const struct world *world, struct post *post, Dt__Bill *bill,
         bill->rent_price = post->price - post->disk_price;
     if (answers && post->standing != HAS_NO_JOB) { /* it counts for itself */
         bill->doubt = 0;
-        bill->granted = fmax(bill->granted, post->limit);
+        bill->granted = fmax(post->known_limit, post->limit);
     } else if (is_watched && may_run && !post->ran && !post->released_at) {
         bill->rent += bill->rent_price * hours + (answers ? bill->doubt : 0);
         bill->doubt = answers ? 0 : bill->doubt;
@@ -97,6 +97,8 @@ int64_t budget_share(struct world *world, size_t vacancies)
            free_rate = total_rate - pledged_rate;
     double free_hours =
         free_rate > LEAST_LIMIT ? fmin(fmax(left - pledged, 0) / free_rate, hours) : hours;
+    /* A pledge alone must not stop a node that is working. */
+    free_hours = fmax(free_hours, fmin(hours, (ending_ms + BREATHING_MS) / HOUR_MS));
     for (size_t i = 0; i < world->post_count; i++) {
         struct post *post = world->posts[i];
         double own_fetching = post->position == 0 ? fetching : 0, rate = rate_of(post);

@@ -28,23 +28,25 @@ static struct station *choose_source(struct supervisor *supervisor, Dt__Version 
     return best;
 }
 
-static int pull(struct station *source, const char *vault, const Dt__Version *version,
+static int pull(struct station *source, const char *vault, const Dt__Version *version, bool doubts,
                 struct dt_err *err)
 {
     AUTO(node_free) struct node node;
     AUTO(pool_free) struct pool pool = {0};
     station_open(source, &node);
     struct link *link = node_link(&node, STREAM_PORT, err);
-    if (!link || vault_pull(link, vault, version, (struct transfer_meter){0}, err) < 0)
-        return -1;
+    int result =
+        link ? vault_pull(link, vault, version, doubts, (struct transfer_meter){0}, err) : -1;
     const Dt__Manifest *newest = vault_newest_whole(&pool, vault);
+    if (newest)
+        vault_flush(vault, newest);
     HOLD(&source->supervisor->lock);
     /* One that is being sent back stays until that is done. */
     if (!source->supervisor->is_pushing)
         vault_prune(vault, &(struct vault_keep){.newest = 1});
     version_set(&source->supervisor->world.on_laptop, newest ? newest->version : NULL);
     supervisor_wake(source->supervisor);
-    return 0;
+    return result;
 }
 
 static bool pause_copying(struct supervisor *supervisor, int64_t pause_ms)
@@ -61,7 +63,7 @@ void copy_checkpoints(void *argument)
     struct supervisor *supervisor = argument;
     AUTO(pool_free) struct pool pool = {0};
     const char *vault = run_path(&pool, supervisor->task.run, RUN_VAULT);
-    bool has_warned = false;
+    bool has_warned = false, doubts = false;
     for (int64_t pause_ms = 0, due_at = 0; pause_copying(supervisor, pause_ms);) {
         Dt__Version version;
         struct dt_err err;
@@ -70,7 +72,9 @@ void copy_checkpoints(void *argument)
         pause_ms = LOOK_MS;
         if (!source)
             continue;
-        if (pull(source, vault, &version, &err) == 0) {
+        int result = pull(source, vault, &version, doubts, &err);
+        doubts = result < 0 && err.code == DT_EPROTO;
+        if (result == 0) {
             due_at = began_at + supervisor->task.spec->checkpoints->copy_every_ms;
             continue;
         }
@@ -96,9 +100,18 @@ void push_checkpoint(void *argument)
     const char *vault = run_path(&pool, supervisor->task.run, RUN_VAULT);
     say("sending this laptop's checkpoint to node %u", node.machine.index);
     struct link *link = node_link(&node, STREAM_PORT, &err);
-    if (!link || vault_push(link, vault, &version, (struct transfer_meter){0}, &err) < 0)
+    bool has_failed =
+        !link || vault_push(link, vault, &version, (struct transfer_meter){0}, &err) < 0;
+    if (has_failed)
         say_warning("the checkpoint did not reach node %u: %s", node.machine.index, err.msg);
+    const Dt__Manifest *sent = vault_newest_whole(&pool, vault);
+    if (sent && has_failed && err.code == DT_EPROTO) {
+        vault_verify(vault, sent);
+        sent = vault_newest_whole(&pool, vault);
+    }
     pause_copying(supervisor, RETRY_MS); /* until the lead has said that it has it */
     HOLD(&supervisor->lock);
+    if (!sent)
+        version_set(&supervisor->world.on_laptop, NULL);
     supervisor->is_pushing = false;
 }

@@ -150,7 +150,7 @@ static void describe_job(struct forming *forming)
     }
     facts_set_members(supervisor, spec->epoch, machines);
     supervisor->formed = message_copy(&supervisor->members_pool, spec);
-    supervisor->setbacks = 0;
+    supervisor->plan.hold = NULL; /* it was meant for the members before */
     run_save_spec(supervisor->task.run, spec, &(struct dt_err){0});
 }
 

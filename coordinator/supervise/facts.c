@@ -4,9 +4,10 @@
 #include <math.h>
 
 #include "common/text.h"
-#include "coordinator/cluster/traffic.h"
 #include "coordinator/ui/say.h"
 #include "proto/job_state.h"
+
+#define LEAST_AVERAGED_MS MINUTES(5)
 
 Dt__Allowance allowance_for(const struct machine *machine, const struct post *post)
 {
@@ -130,9 +131,13 @@ static void describe(struct supervisor *supervisor, struct station *station)
     station->is_planned = true;
     if (!job)
         return;
-    const Dt__Traffic *traffic = station->status->host ? station->status->host->traffic : NULL;
-    post->traffic_price = traffic ? fmax(traffic_price(&station->machine.terms, traffic), 0) : 0;
+    /* On average, or one burst would decide the shares. */
+    post->traffic_price =
+        bill->traffic / ((double)MAX(bill->running_ms, LEAST_AVERAGED_MS) / HOUR_MS);
     judge_fitness(station, job);
+    if (job->prepared && !station->has_proved_itself)
+        supervisor->setbacks = 0;
+    station->has_proved_itself |= job->prepared;
     if (supervisor->ops->bills && !station->can_release && !station->has_warned)
         say_warning("node %u cannot end its own billing, so keep a supervisor awake", post->slot);
     station->has_warned = true;

@@ -23,7 +23,7 @@ struct ending {
     struct nodes ours, members;
     const Dt__JobStatus *status; /* that says best how it ended, or NULL */
     const char *folder;
-    bool has_all_results;
+    bool has_all_results, has_leads_results;
 };
 
 static void ending_free(struct ending *ending)
@@ -149,6 +149,8 @@ static void fetch_all(struct ending *ending)
         node->failed |= !is_whole;
         ending->has_all_results &= !node->failed;
     }
+    ending->has_leads_results = ending->members.count && !ending->members.items[0]->failed &&
+                                ending->members.items[0]->status;
     ending->folder = fetched.folders.count ? fetched.folders.items[0] : NULL;
 }
 
@@ -160,7 +162,11 @@ static bool save_laptops_copy(struct ending *ending)
     struct pool *pool = &ending->cluster.pool;
     const char *vault = run_path(pool, task->run, RUN_VAULT);
     const Dt__Manifest *newest = vault_newest_whole(pool, vault);
-    if (ending->has_all_results || !newest || !newest->version->attempt)
+    const Dt__JobStatus *lead =
+        ending->has_leads_results ? ending->members.items[0]->status->job : NULL;
+    if (!newest || !newest->version->attempt ||
+        (has_succeeded(ending) ? ending->has_all_results
+                               : lead && version_compare(lead->held, newest->version) >= 0))
         return true;
     if (!ending->folder)
         ending->folder =
@@ -168,7 +174,7 @@ static bool save_laptops_copy(struct ending *ending)
     const char *folder = pool_printf(pool, "%s/%s" COMMITTED_SUFFIX, ending->folder,
                                      task->spec->checkpoints->folder);
     struct dt_err err;
-    if (!file_exists(folder) && vault_export(vault, folder, &err) < 0) {
+    if (vault_export(vault, folder, &err) < 0) {
         say_warning("the last checkpoint stays in %s: %s", vault, err.msg);
         return false;
     }
@@ -222,8 +228,7 @@ static int give_back(struct ending *ending, struct receipt *receipt, struct dt_e
                         destroyed, text_plural(destroyed));
     monitor_unlock(&supervisor->lock);
     if (borrowed && supervisor->ops->bills)
-        say("%zu machine%s that the job did not rent will stop in a few minutes; `dtrain destroy` "
-            "ends all billing",
+        say("%zu machine%s that the job did not rent MAY STILL BE BILLING until `dtrain destroy`",
             borrowed, text_plural(borrowed));
     if (destroyed == cluster->nodes.count)
         cluster_record_save(

@@ -24,7 +24,7 @@ struct station {
     Dt__NodeStatus *status; /* the latest, or NULL */
     Dt__StoredRoute *route;
     size_t events_sent, events_known;
-    bool can_release, refuses_key, needs_key, was_authorized, has_warned;
+    bool can_release, refuses_key, needs_key, was_authorized, has_warned, has_proved_itself;
     bool is_logging, has_whole_log, is_planned, is_priced, is_on_errand, was_parked;
     enum errand last_errand;
     int64_t remind_at;
@@ -65,7 +65,9 @@ struct supervisor {
         wants_listing;
     int64_t formed_at, successor_by;
     struct supervisor *earlier;
-    int setbacks;
+    int setbacks; /* new machines in a row that were of no use */
+    size_t breakdowns;
+    int64_t broke_down_at; /* in trained time */
     int64_t billed_at;
 };
 

@@ -9,8 +9,9 @@
 #include "coordinator/cluster/renter.h"
 #include "coordinator/ui/say.h"
 
-#define HOUR_MS 36e5
 #define LONGEST_AWAKE_MS MINUTES(2) /* a longer gap was sleep, which the nodes' own bills cover */
+#define SETBACK_PAUSE_MS MINUTES(5)
+#define UNSEEN_MS SECONDS(15)
 #define FIRST_SEARCH_PAUSE_MS SECONDS(2)
 #define LONGEST_SEARCH_PAUSE_MS MINUTES(1)
 
@@ -52,19 +53,40 @@ static void add_station(struct supervisor *supervisor, const struct machine *mac
     }
 }
 
+/* A job that has enough nodes goes on, and only tries less often for more. */
 static void note_setback(struct supervisor *supervisor, const char *why)
 {
-    if ((size_t)++supervisor->setbacks > supervisor->world.berth_count + SPARE_SETBACKS)
+    struct world *world = &supervisor->world;
+    if ((size_t)++supervisor->setbacks <= world->berth_count + SPARE_SETBACKS)
+        return;
+    if (supervisor->plan.is_short)
         supervisor->fatal =
             pool_printf(&supervisor->pool, "%d machines in a row were of no use; the last: %s",
                         supervisor->setbacks, why);
+    for (size_t i = 0; i < world->berth_count; i++)
+        world->berths[i].retry_at = clock_after(SETBACK_PAUSE_MS);
+}
+
+/* A script may wedge every host that it runs on. */
+static void note_breakdown(struct supervisor *supervisor, const char *why)
+{
+    const struct world *world = &supervisor->world;
+    int64_t trained_ms = world_safe_version(world, NULL)->trained_ms;
+    supervisor->breakdowns =
+        trained_ms > supervisor->broke_down_at ? 1 : supervisor->breakdowns + 1;
+    supervisor->broke_down_at = trained_ms;
+    if (supervisor->breakdowns > 2 * world->berth_count + SPARE_SETBACKS)
+        supervisor->fatal = pool_printf(
+            &supervisor->pool, "%zu machines have broken down with no new checkpoint; the last: %s",
+            supervisor->breakdowns, why);
 }
 
 static void note_departure(struct supervisor *supervisor, struct station *station)
 {
     const struct post *post = &station->post;
     station->is_gone = true;
-    book_bill(&supervisor->book, station->id)->retired = true;
+    book_bill(&supervisor->book, station->id)->retired =
+        post->released_at || post->lost_at || clock_ms() - post->heard_at < UNSEEN_MS;
     if (!post->released_at)
         supervisor_tell(supervisor,
                         post->position == NOT_A_MEMBER ? DT__EVENT_KIND__EVENT_NOTE
@@ -181,8 +203,11 @@ void market_accrue(struct supervisor *supervisor)
         budget_accrue(world, world->posts[i],
                       book_bill(&supervisor->book, supervisor->stations[i]->id),
                       supervisor->billed_at);
-    for (size_t i = 0; i < pages->n_bills; i++)
+    for (size_t i = 0; i < pages->n_bills; i++) {
+        bool was_in_use = pages->bills[i]->ran && !pages->bills[i]->retired;
         budget_accrue(world, NULL, pages->bills[i], supervisor->billed_at);
+        world->is_deserted |= was_in_use && pages->bills[i]->retired && world->post_count == 0;
+    }
 }
 
 static void announce_release(struct supervisor *supervisor, const struct station *station)
@@ -222,11 +247,13 @@ static void count_setback(struct supervisor *supervisor, struct cluster *cluster
     HOLD(&supervisor->lock);
     const char *why =
         machine->detail && machine->state >= MACHINE_BAD_HOST ? machine->detail : station->post.why;
-    if (machine->state == MACHINE_BAD_IMAGE)
+    if (machine->state == MACHINE_BAD_IMAGE && supervisor->members.count == 0)
         supervisor->fatal = pool_printf(&supervisor->pool, "the image cannot be pulled: %s", why);
     /* Being outbid is no sign that the next machine will fail too. */
     else if (!station->post.ran && machine->state != MACHINE_STOPPED)
         note_setback(supervisor, why);
+    else if (machine->state != MACHINE_STOPPED)
+        note_breakdown(supervisor, why);
 }
 
 static void release(struct supervisor *supervisor, struct cluster *cluster, struct station *station)
@@ -236,7 +263,7 @@ static void release(struct supervisor *supervisor, struct cluster *cluster, stru
     struct dt_err err;
     if (errand != station->last_errand)
         announce_release(supervisor, station);
-    if (errand == DISCARD && errand != station->last_errand)
+    if (errand != WIN_BACK && station->last_errand < PARK)
         count_setback(supervisor, cluster, station);
     station->last_errand = errand;
     station->was_parked |= errand == PARK;
@@ -259,20 +286,11 @@ static int rent_into(struct supervisor *supervisor, struct renter *renter, struc
     struct pool *pool = &renter->cluster->pool;
     struct want want = want_decode(pool, policy->want);
     want.ssh_key = renter->cluster->record.ssh_key;
-    if (berth->on_demand)
-        want = (struct want){want.count,
-                             want.names,
-                             want.ssh_key,
-                             want.gpu_name,
-                             want.region,
-                             want.image,
-                             want.gpus,
-                             want.vram_gb,
-                             policy->on_demand_limit,
-                             want.min_reliability,
-                             want.disk_gb,
-                             false,
-                             0};
+    if (berth->on_demand) {
+        want.max_price = policy->on_demand_limit;
+        want.spot = false;
+        want.bid = 0;
+    }
     /* Offers that an earlier slot has used up are not asked for again. */
     if (renter->offers.count == 0 || renter->want.spot != want.spot) {
         renter->want = want;

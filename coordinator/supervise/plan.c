@@ -6,6 +6,7 @@
 
 #define CALM_LISTING_MS SECONDS(30)
 #define URGENT_LISTING_MS SECONDS(1)
+#define BOOT_LISTING_MS 1500
 #define FRESH_LISTING_MS SECONDS(5)
 #define WIN_BACK_MS SECONDS(30)
 #define RESTARTING_MS MINUTES(10) /* once the provider says that it is starting again */
@@ -237,8 +238,8 @@ static void choose_members(struct world *world, struct plan *plan)
         world->member_count && (!is_whole || roll.is_out_of_step || world->lead_awaits_in_vain);
     plan->form = !world->is_forming && has_enough && all_seated_are_ready(world) &&
                  (is_broken || (grows && has_saved));
-    int64_t short_ms = lasted(world, &world->short_since,
-                              roll.seated < policy->least_nodes && !roll.more_are_coming);
+    plan->is_short = roll.seated < policy->least_nodes;
+    int64_t short_ms = lasted(world, &world->short_since, plan->is_short && !roll.more_are_coming);
     if (short_ms >= policy->boot_timeout_ms + policy->on_demand_after_ms)
         plan->end = "too few machines could be had";
 }
@@ -251,9 +252,40 @@ static bool wants_listing(const struct world *world)
         int64_t unsure_ms =
             world->now - MAX(MAX(post->heard_at, post->watched_since), post->released_at);
         if (!post_is_settled(post) && (!post_is_answering(world, post) || post->released_at))
-            pause_ms = MIN(pause_ms, MIN(MAX(unsure_ms / 8, URGENT_LISTING_MS), FRESH_LISTING_MS));
+            pause_ms = MIN(
+                pause_ms, MIN(MAX(unsure_ms / 8, URGENT_LISTING_MS),
+                              post->state == MACHINE_BOOTING ? BOOT_LISTING_MS : FRESH_LISTING_MS));
     }
     return !world->tried_listing_at || since_ms >= pause_ms;
+}
+
+/* Nobody outbids these, so they stopped themselves, and only they know why. */
+static bool may_have_ended_unseen(const struct world *world)
+{
+    bool any = false;
+    for (size_t i = 0; i < world->post_count; i++) {
+        const struct post *post = world->posts[i];
+        if (is_member(post) && (post->heard_at || !post->is_on_demand ||
+                                post->state != MACHINE_STOPPED || !post->released_at))
+            return false;
+        any = any || is_member(post);
+    }
+    return any;
+}
+
+static const char *why_end(const struct world *world, const struct plan *plan)
+{
+    const Dt__Policy *policy = world->spec->policy;
+    if (world->is_deserted)
+        return "its machines have all gone, so it was finished or destroyed from elsewhere";
+    if (may_have_ended_unseen(world))
+        return "it may be over, and its machines cannot be started now to tell; try `dtrain "
+               "supervise` later";
+    if (plan->money_lasts_ms == 0 && !budget_is_in_doubt(world))
+        return "the budget is spent";
+    if (policy->time_limit_ms && world->elapsed_ms >= policy->time_limit_ms)
+        return "the time limit is reached";
+    return plan->end;
 }
 
 struct plan plan_step(struct world *world)
@@ -274,10 +306,7 @@ struct plan plan_step(struct world *world)
         choose_members(world, &plan);
     }
     plan.money_lasts_ms = budget_share(world, find_vacancies(world, plan.is_over ? &idle : &plan));
-    if (plan.money_lasts_ms == 0 && !budget_is_in_doubt(world))
-        plan.end = "the budget is spent";
-    else if (policy->time_limit_ms && world->elapsed_ms >= policy->time_limit_ms)
-        plan.end = "the time limit is reached";
+    plan.end = why_end(world, &plan);
     bool can_afford_more = plan.money_lasts_ms > 2 * policy_unvisited_ms(policy);
     for (size_t i = 0; i < world->berth_count && (plan.end || !can_afford_more); i++)
         world->berths[i].rent = false;

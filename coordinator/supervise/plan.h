@@ -27,13 +27,14 @@ struct post {
     /* From the provider. */
     uint32_t slot, generation;
     enum machine_state state;
-    bool borrowed, ran, can_win_back;
+    bool borrowed, ran, is_on_demand, can_win_back;
     double price, disk_price, traffic_price; /* an hour; the first when it runs, with its disk */
     double price_per_gb_out;
 
     /* From its agent. */
     int64_t watched_since, heard_at; /* the latter is 0 if it has not been heard since then */
     bool is_broken;                  /* the last call failed */
+    double known_limit;              /* that it had when it last answered */
     bool has_lease, prepared, is_current, moved;
     const char *unfit; /* why it should be replaced, or NULL */
     enum standing_in_job standing;
@@ -84,6 +85,7 @@ struct world {
     int64_t tried_listing_at;
 
     size_t member_count; /* 0 until the job has been formed */
+    bool is_deserted;    /* every machine went while this supervisor was not watching */
     bool is_forming, lead_is_at_rest, lead_awaits_in_vain;
     Dt__Version on_laptop;
     uint64_t checkpoint_bytes;
@@ -99,8 +101,8 @@ struct world {
 struct plan {
     bool leads; /* otherwise another supervisor does, and this one only watches */
     bool list, form;
-    const char *hold; /* why the workers are to be stopped, or NULL */
-    bool is_over;
+    const char *hold;       /* why the workers are to be stopped, or NULL */
+    bool is_over, is_short; /* of nodes */
     int64_t money_lasts_ms;
     const char *end; /* why the job is to be stopped for good, or NULL */
 };

@@ -8,8 +8,6 @@
 #include "common/units.h"
 #include "coordinator/json.h"
 
-#define HOUR_MS 36e5
-
 struct sums {
     double rent, disk, traffic, checkpoint_bytes;
     double on_demand_rent; /* NaN if the price of any machine is unknown */

@@ -85,6 +85,7 @@ void station_update(struct station *station, const struct machine *machine)
     post->price = fmax(machine->terms.price_per_hour, 0);
     post->disk_price = fmax(machine->terms.disk_price_per_hour, 0);
     post->price_per_gb_out = fmax(machine->terms.upload_price_per_gb, 0);
+    post->is_on_demand = isnan(machine->terms.bid);
     post->can_win_back =
         machine->provider->start &&
         (isnan(machine->terms.bid) ||

@@ -21,6 +21,7 @@ static Dt__Steering *make_steering(struct station *station, struct pool *pool, s
     Dt__Allowance allowance = allowance_for(&station->machine, &station->post);
     steering.run_id = supervisor->task.spec->policy->run_id;
     steering.supervisor = supervisor->id;
+    steering.epoch = supervisor->epoch;
     steering.resign = supervisor->closing;
     steering.hold = supervisor->plan.hold ? (char *)supervisor->plan.hold : "";
     steering.allowance = supervisor->plan.leads && station->is_planned ? &allowance : NULL;
@@ -53,6 +54,7 @@ static bool take_standing(struct station *station, const struct node *node,
     station->post.heard_at = clock_ms();
     station->post.is_broken = false;
     station->post.has_lease = standing->has_lease;
+    station->post.known_limit = standing->limit;
     station->can_release = standing->can_release;
     /* A node that was stopped may have lost its last events. */
     bool went_back = standing->event_count < station->events_known;

@@ -2,16 +2,19 @@
 #include "coordinator/supervise/internal.h"
 
 #include <ctype.h>
+#include <poll.h>
 #include <signal.h>
 #include <sodium.h>
 #include <unistd.h>
 
+#include "common/io.h"
 #include "common/text.h"
 #include "common/units.h"
 #include "coordinator/interrupt.h"
 #include "coordinator/ui/say.h"
 #include "proto/vault.h"
 
+#define ANSWER_MS SECONDS(20)
 #define TICK_MS 200
 #define SAVE_EVERY_MS SECONDS(5)
 #define REMIND_EVERY_MS SECONDS(60)
@@ -153,6 +156,11 @@ static char ask_what_to_do(void)
 {
     char answer[64] = "";
     fputs("\n[d]etach and let it train, [s]top it and end the bill, or [c]ontinue? [c] ", stderr);
+    /* Nothing is replaced or destroyed meanwhile. */
+    if (io_wait(STDIN_FILENO, POLLIN, clock_after(ANSWER_MS)) < 0) {
+        fputs("continuing\n", stderr);
+        return 'c';
+    }
     return fgets(answer, sizeof answer, stdin) ? (char)tolower((unsigned char)*text_trim(answer))
                                                : 'd';
 }

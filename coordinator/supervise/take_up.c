@@ -68,6 +68,8 @@ static void settle_policy(struct cluster *cluster, struct pool *pool, Dt__JobSpe
         POOL_APPEND(pool, policy->borrowed, policy->n_borrowed, spec->members[i]->machine);
         policy->least_nodes = policy->most_nodes = (uint32_t)spec->n_members;
         policy->boot_timeout_ms = BOOT_TIMEOUT_MS;
+        policy->idle_timeout_ms =
+            policy->idle_timeout_ms ? policy->idle_timeout_ms : DEFAULT_IDLE_MS;
     }
     const struct machine *cheapest = NULL;
     for (size_t i = 0; i < cluster->nodes.count; i++) {
@@ -78,6 +80,13 @@ static void settle_policy(struct cluster *cluster, struct pool *pool, Dt__JobSpe
     }
     if (cheapest && (cheapest->successor.spot || !want_decode(pool, policy->want).spot))
         policy->want = want_encode(pool, &cheapest->successor);
+    if (!cluster->provider.ops->bills)
+        return;
+    bool is_known = cheapest && cheapest->successor.run_slots;
+    policy->n_slots = MIN(policy->n_slots, is_known ? (size_t)cheapest->successor.run_slots
+                                                    : 2 * cluster->nodes.count);
+    policy->on_demand_limit = is_known ? cheapest->successor.run_on_demand_limit : 0;
+    policy->on_demand_after_ms = policy->on_demand_limit > 0 ? policy->on_demand_after_ms : 0;
 }
 
 /* The node may be stopped before the supervisor reaches it again. */
@@ -117,13 +126,15 @@ static Dt__JobSpec *learn_from(struct cluster *cluster, struct node *node, struc
     if ((!has_run || !text_equal(run->id, spec->policy->run_id)) &&
         run_begin(pool, run->cluster, spec->policy->run_id, run, err) < 0)
         return NULL;
-    /* An earlier job's checkpoints are not this one's. */
-    const char *code = run_path(pool, run, RUN_CODE);
+    const Dt__JobSpec *earlier = run_load_spec(run, &(struct dt_err){0});
+    const char *code = run_path(pool, run, RUN_CODE), *earlier_id = earlier ? earlier->id : "";
     run->keep_until_ms = 0;
     run->is_finished = false;
     run_save_outcome(run, NULL);
-    if (path_remove(run_path(pool, run, RUN_VAULT), err) < 0 || path_remove(code, err) < 0 ||
-        folder_make(code, 0700, err) < 0 ||
+    bool starts_afresh =
+        !spec->checkpoints || (spec->checkpoints->fresh && !text_equal(earlier_id, spec->id));
+    if ((starts_afresh && path_remove(run_path(pool, run, RUN_VAULT), err) < 0) ||
+        path_remove(code, err) < 0 || folder_make(code, 0700, err) < 0 ||
         node_try(node, STREAM_PORT, fetch_code, (char *)code, err) < 0 || run_save(run, err) < 0 ||
         run_save_spec(run, spec, err) < 0)
         return NULL;

@@ -154,8 +154,9 @@ def test_only_so_many_versions_are_kept_and_unchanged_files_are_stored_once(dtra
     )
     for node in (0, 1):
         wait_for(lambda node=node: [name[-1] for name in versions(dtrain, node)] == ["4", "5"])
-    contents = dtrain.state(1) / "checkpoints/contents"
-    wait_for(lambda: sum(path.stat().st_size for path in contents.iterdir()) in (3000002, 3000004))
+    for node in (0, 1):
+        contents = dtrain.state(node) / "checkpoints/contents"
+        wait_for(lambda contents=contents: len(list(contents.iterdir())) in (2, 3))
     finish(dtrain, 2)
     assert 3e6 < dtrain.json("cost")["checkpoint_traffic_bytes"] / 2 < 3.1e6  # out, and in
 
@@ -193,3 +194,79 @@ def test_silent_work_is_no_hang(dtrain):
 def test_bad_flags_are_refused(dtrain, flags, complaint):
     dtrain.rent_local(1)
     assert complaint in dtrain.deploy_shell("true", *flags, code=2).stderr
+
+
+def test_shards_stay_of_one_step_from_job_to_job_and_when_fetched(dtrain):
+    dtrain.rent_local(2)
+    for steps in (5, 10, 15):
+        dtrain("deploy", *dtrain.counter("--style", "shards", "--steps", steps))
+        assert dtrain.finished_logs().count(f"starts at {steps - 5} from") == 2
+        dtrain("fetch", "ckpt", f"out-{steps}")
+        shards = list((dtrain.project / f"out-{steps}").rglob("shard-*"))
+        assert [shard.read_text().split()[0] for shard in shards] == [str(steps)] * 2
+
+
+def run_saver(dtrain, script, *flags, settle="1s"):
+    """The script runs in the first attempt. The second lists what it was given."""
+    second = 'cd ckpt; find . -mindepth 1 | sort | xargs; echo "given $DTRAIN_CHECKPOINT"'
+    both = f'if [ "$TORCHELASTIC_RESTART_COUNT" = 0 ]; then {script}; exit 1; else {second}; fi'
+    dtrain.rent_local(1)
+    dtrain.deploy_shell(
+        both, "--checkpoint-dir", "ckpt", "--settle", settle, "--max-restarts", 1, *flags
+    )
+
+
+@pytest.mark.parametrize("logger", ["while sleep 0.1; do echo line; done", "echo line; sleep 1000"])
+def test_a_log_by_any_name_does_not_hold_a_version_up(dtrain, logger):
+    run_saver(dtrain, f"({logger}) >ckpt/rank0.txt & printf w >ckpt/model.pt; sleep 1000")
+    wait_for_commit(dtrain)
+    kill_rank(dtrain, 0)
+    assert "./model.pt" in dtrain.finished_logs()
+
+
+def test_a_busy_side_file_does_not_shorten_the_settling_of_others(dtrain):
+    busy = "while sleep 0.3; do date +%N >ckpt/progress.json; done &"
+    slow = "mkdir ckpt/step-1; for part in a b c d; do printf w >ckpt/step-1/$part; sleep 0.7; done"
+    run_saver(dtrain, f"{busy} sleep 5; {slow}", settle="2s")
+    log = dtrain.finished_logs()
+    assert "progress.json" in log and "step-1" not in log
+
+
+def test_links_empty_folders_and_lightnings_file_survive_a_restore(dtrain):
+    script = """printf w >ckpt/last.ckpt; echo a >ckpt/hparams.yaml; mkdir ckpt/plots ckpt/step-2
+        ln -s "$DTRAIN_CHECKPOINT_DIR/last.ckpt" ckpt/best; "$DTRAIN_AGENT" commit"""
+    run_saver(dtrain, script)
+    log = dtrain.finished_logs()
+    assert "./best ./hparams.yaml ./last.ckpt ./plots\n" in log and "/ckpt/last.ckpt\n" in log
+
+
+def test_a_rewritten_settings_file_is_no_new_checkpoint(dtrain):
+    dtrain.rent_local(1)
+    script = 'date +%N >ckpt/config.json; "$DTRAIN_AGENT" commit; exit 1'
+    dtrain.deploy_shell(script, "--checkpoint-dir", "ckpt", "--max-restarts", 1, code=None)
+    assert dtrain.json("wait", code=1)["job"]["attempt"] == 2
+
+
+def test_a_save_that_a_clean_exit_cuts_short_is_not_kept(dtrain):
+    dtrain.rent_local(1)
+    dtrain("deploy", *dtrain.counter("--style", "in-place", "--leave-on-term"))
+    wait_for_commit(dtrain)
+    order(dtrain, "tear")
+    dtrain.wait_for_log("stuck in a save")
+    dtrain("deploy", "--replace", *dtrain.counter("--style", "in-place"))
+    assert wait_for_start(dtrain, 1) > 0
+
+
+def test_a_damaged_copy_gives_way_to_the_version_before(dtrain):
+    dtrain.rent_local(3)
+    dtrain("deploy", "--max-restarts", 1, *dtrain.counter("--commit", "--saves", 2, settle="off"))
+
+    def newest_copies():
+        contents = dtrain.home.glob("clusters/*/local/*/state/checkpoints/contents/" + "?" * 64)
+        return [path for path in contents if path.read_text().endswith("40\n")]
+
+    wait_for(lambda: len(newest_copies()) == 2)
+    for copy in newest_copies():
+        copy.write_text(copy.read_text().replace(".", "!"))
+    kill_rank(dtrain, 0)
+    assert wait_for_start(dtrain, 2, rank=2) == 20

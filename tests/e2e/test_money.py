@@ -143,3 +143,15 @@ def test_a_node_that_cannot_stop_itself_is_named(dtrain, vast):
     launch = dtrain.start("launch", *dtrain.counter())
     launch.wait_to_say("node 0 cannot end its own billing")
     wait_for(lambda: dtrain.events("started"))
+
+
+def test_a_job_that_may_be_over_is_not_trained_again_while_its_gpu_is_taken(dtrain, vast):
+    offer_machines(vast, 2)
+    leave_alone(dtrain, "--idle-timeout", 3, *dtrain.counter("--steps", 100))
+    vast.wait_until(lambda: not gpus_bill(vast), 60)
+    (machine,) = vast.live()
+    machine.offer.behaviour.unavailable = True
+    assert "try `dtrain supervise` later" in dtrain("supervise", code=1).stderr
+    machine.offer.behaviour.unavailable = False
+    assert "succeeded" in dtrain("supervise").stderr
+    assert len(vast.instances) == 1 and not vast.ledger.open()

@@ -1,7 +1,6 @@
 """A supervised job on the vast double, while machines are taken away."""
 
 import re
-import shutil
 import signal
 
 import pytest
@@ -78,7 +77,7 @@ def test_the_laptops_copy_restores_a_job_that_lost_every_node(run, vast):
     run.launch(2)
     saved = run.wait_for_copy()
     for machine in vast.live():
-        vast.call("DELETE", f"/api/v0/instances/{machine.id}/")
+        run.delete(machine)
     assert min(run.wait_for_starts(4)[2:]) >= saved
     run.finish()
 
@@ -142,12 +141,7 @@ def test_without_a_supervisor_an_outbid_lead_that_returns_resumes_the_job(run, d
 
 def test_another_laptop_takes_the_job_up_and_one_supervisor_rents(run, dtrain, vast):
     run.launch(2, "--secret", "HOME")
-    other = dtrain.sibling("other")
-    shutil.copytree(dtrain.folder / ".ssh", other.folder / ".ssh")
-    other.env.update(vast.env)
-    other.enter = vast.enter
-    second = other.start("supervise", "--output", "out")
-    dtrain.background.append(second)
+    other, second = run.supervise_elsewhere()
     second.wait_to_say("another supervisor has this job")
     vast.preempt(run.machine(1).id)
     run.wait_for_starts(4)
@@ -186,9 +180,52 @@ def test_logs_and_wait_follow_the_job_onto_new_machines(run, dtrain, vast, nodes
     following, waiting = dtrain.start("logs", "-f"), dtrain.start("wait")
     following.wait_to_say("starts at", nodes)
     waiting.wait_to_say("waiting for job")
-    vast.call("DELETE", f"/api/v0/instances/{run.machine(0).id}/")
+    run.delete(run.machine(0))
     following.wait_to_say("starts at", 2 * nodes)
     run.finish()
     said = following.finish()
     assert (said.count("starts at"), said.count("is done")) == (2 * nodes, nodes)
     assert "succeeded, attempt 2" in waiting.finish()
+
+
+def test_a_job_that_was_finished_elsewhere_is_not_trained_again(run, dtrain, vast):
+    run.launch(1)
+    run.wait_for_copy()
+    run.process.kill()
+    _, run.process = run.supervise_elsewhere()
+    run.process.wait_to_say("supervising job")
+    run.finish()
+    assert "finished or destroyed from elsewhere" in dtrain("supervise", code=1).stderr
+    assert len(vast.instances) == 1
+
+
+def test_a_job_that_ends_with_no_node_left_leaves_the_laptops_checkpoint(run, dtrain, vast):
+    dtrain.write("out/ckpt.committed/last", "of an earlier run")
+    run.launch(1, "--output", "out", "--max-hours", 15 / 3600, offers=1)
+    saved = run.wait_for_copy()
+    run.machine(0).offer.behaviour.gone = True
+    run.delete(run.machine(0))
+    assert "the last whole checkpoint is in" in run.process.finish(code=1)
+    assert int((dtrain.project / "out/ckpt.committed/last").read_text().split()[0]) >= saved
+
+
+def test_bad_replacements_do_not_end_a_job_that_has_enough_nodes(run, vast):
+    run.launch("1:2", offers=2)
+    offer_machines(vast, 8, fatal_message="OCI runtime create failed: could not start")
+    vast.preempt(run.machine(1).id, min_bid=50)
+    run.process.wait_to_say("it will not come up", 7)
+    run.process.wait_to_say("saved", run.process.said().count("saved") + 2)
+    run.finish()
+
+
+def test_a_mended_job_keeps_its_setup_its_size_and_its_checkpoint(run, dtrain, vast):
+    run.launch(1, "--spare", 1, "--setup", "touch installed")
+    saved = run.wait_for_copy()
+    dtrain("deploy", "--replace", *dtrain.counter("--saves", 0, settle=None))
+    run.process.wait_to_say("supervising job")
+    run.wait_for_starts(2)
+    for machine in vast.live():
+        run.delete(machine)
+    assert run.wait_for_starts(3)[2] >= saved
+    assert any(machine.host.path("/workspace/installed").exists() for machine in vast.live())
+    assert "of 2" not in run.finish()

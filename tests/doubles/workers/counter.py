@@ -31,12 +31,12 @@ def write(path, step):
     """The step stands at both ends, so that a torn file shows."""
     path.parent.mkdir(parents=True, exist_ok=True)
     with path.open("w") as file:
-        file.write(f"{step}\n{'.' * options.size}\n")
+        file.write(f"{step}\n{'.' * options.size}")
         file.flush()
         if obeys("tear"):
             print("stuck in a save")
             signal.pause()
-        file.write(f"{step}\n")
+        file.write(f"\n{step}\n")
 
 
 def read(path):
@@ -98,6 +98,7 @@ parser.add_argument("--saves", type=int, default=10**9, help="in each attempt")
 parser.add_argument("--size", type=int, default=1000)
 parser.add_argument("--commit", action="store_true")
 parser.add_argument("--save-on-term", action="store_true")
+parser.add_argument("--leave-on-term", action="store_true")
 parser.add_argument("--resume")
 options = parser.parse_args()
 if options.resume:
@@ -105,6 +106,8 @@ if options.resume:
 step = first = load()
 if options.save_on_term:
     signal.signal(signal.SIGTERM, save_and_leave)
+if options.leave_on_term:
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit())
 while step < options.steps and not obeys("finish"):
     if obeys("hang"):
         signal.pause()

@@ -108,6 +108,7 @@ static void steer(struct simulation *sim, struct laptop *laptop, struct post *po
     ledger_merge(&laptop->ledger, &box->ledger, sim->box_count);
     if (box->group.epoch > laptop->group.epoch)
         laptop->group = box->group;
+    post->known_limit = box->allowance.limit;
     post->has_lease = box->supervisor == laptop->id;
     post->prepared = sim->now >= box->prepared_at;
     post->state_of_job = box->is_over ? DT__JOB_STATE__JOB_STOPPED : DT__JOB_STATE__JOB_RUNNING;
