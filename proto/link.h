@@ -33,6 +33,7 @@ struct link {
     const struct link_ops *ops;
     enum role role;     /* set on the accepting side */
     int fd;             /* -1 where nng owns the socket */
+    bool both_have_aes; /* set by the greeting */
     size_t frame_limit; /* the largest that will be received */
 };
 

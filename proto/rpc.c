@@ -1,6 +1,7 @@
 #include "proto/rpc.h"
 
 #include <poll.h>
+#include <sodium.h>
 
 #include "common/clock.h"
 #include "common/io.h"
@@ -158,6 +159,7 @@ Dt__Greeting rpc_own_greeting(void)
     greeting.protocol = RPC_PROTOCOL;
     greeting.oldest_protocol = RPC_OLDEST_PROTOCOL;
     greeting.version = DTRAIN_VERSION;
+    greeting.has_aes = crypto_aead_aes256gcm_is_available();
     return greeting;
 }
 
@@ -175,5 +177,6 @@ Dt__Greeting *rpc_greet(struct link *link, struct pool *pool, int64_t deadline, 
 {
     Dt__Greeting own = rpc_own_greeting();
     Dt__Greeting *theirs = rpc_unary(link, "Hello", &own, pool, deadline, err);
+    link->both_have_aes = theirs && theirs->has_aes && own.has_aes;
     return theirs && rpc_check_greeting(theirs, err) == 0 ? theirs : NULL;
 }

@@ -56,6 +56,7 @@ static int greet(struct session *session, const struct rpc_request *request, str
     session->greeted = true;
     session->link->frame_limit = LINK_FRAME_LIMIT;
     Dt__Greeting own = rpc_own_greeting();
+    session->link->both_have_aes = own.has_aes && theirs->has_aes;
     own.node_id = (char *)session->server->service.node_id;
     own.build = (char *)session->server->service.build;
     return rpc_send(request->call, &own, err);

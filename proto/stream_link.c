@@ -8,8 +8,10 @@
 
 #include "common/io.h"
 #include "common/pool.h"
+#include "proto/sealer.h"
 
 #define MAGIC "dtrain1"
+#define AES_FLAG ((uint64_t)1 << 31) /* in a frame's length */
 
 enum {
     LENGTH_BYTES = 4,
@@ -39,7 +41,7 @@ struct stream_link {
     struct link link;
     const struct stream_keys *keys;
     uint8_t admitted_key[STREAM_KEY_BYTES];
-    crypto_secretstream_xchacha20poly1305_state sealing, unsealing;
+    struct sealer sealing, unsealing;
     struct buf outgoing, incoming;
 };
 
@@ -90,13 +92,12 @@ static int stream_admit(struct link *link, int64_t deadline, struct dt_err *err)
                                       secrets.private_key, opening.public_key) != 0)
         return dt_fail(err, DT_EDENIED, NULL, "the caller's public key is not usable");
     bind_keys(&secrets, &opening, &answer, stream->keys->node_id);
-    crypto_secretstream_xchacha20poly1305_init_push(&stream->sealing, answer.header, secrets.send);
-    crypto_secretstream_xchacha20poly1305_push(&stream->sealing, answer.proof, NULL,
-                                               (const uint8_t *)"", 0, NULL, 0, 0);
+    sealer_begin(&stream->sealing, secrets.send, answer.header);
+    sealer_seal(&stream->sealing, CIPHER_CHACHA, "", 0, answer.proof);
     if (io_write_all(link->fd, &answer, sizeof answer, deadline) < 0 ||
         io_read_all(link->fd, header, sizeof header, deadline) < 0)
         return dt_fail_errno(err, "in the handshake, so the caller may hold another key");
-    crypto_secretstream_xchacha20poly1305_init_pull(&stream->unsealing, header, secrets.receive);
+    sealer_begin_opening(&stream->unsealing, secrets.receive, header);
     return 0;
 }
 
@@ -118,12 +119,10 @@ static int call_handshake(struct stream_link *stream, enum role role, const uint
                                       secrets.private_key, answer.public_key) != 0)
         return dt_fail(err, DT_EDENIED, NULL, "the other end's public key is not usable");
     bind_keys(&secrets, &opening, &answer, node_id);
-    crypto_secretstream_xchacha20poly1305_init_pull(&stream->unsealing, answer.header,
-                                                    secrets.receive);
-    if (crypto_secretstream_xchacha20poly1305_pull(&stream->unsealing, nothing, NULL, NULL,
-                                                   answer.proof, sizeof answer.proof, NULL, 0) != 0)
+    sealer_begin_opening(&stream->unsealing, secrets.receive, answer.header);
+    if (!sealer_open(&stream->unsealing, CIPHER_CHACHA, answer.proof, 0, nothing))
         return dt_fail(err, DT_EDENIED, NULL, "the other end is another node, or has another key");
-    crypto_secretstream_xchacha20poly1305_init_push(&stream->sealing, header, secrets.send);
+    sealer_begin(&stream->sealing, secrets.send, header);
     if (io_write_all(stream->link.fd, header, sizeof header, deadline) < 0)
         return dt_fail_errno(err, "in the handshake");
     return 0;
@@ -133,11 +132,11 @@ static int stream_send(struct link *link, const void *frame, size_t size, int64_
                        struct dt_err *err)
 {
     struct stream_link *stream = (struct stream_link *)link;
-    size_t total = LENGTH_BYTES + size + TAG_BYTES;
+    enum cipher cipher = link->both_have_aes ? CIPHER_AES : CIPHER_CHACHA;
+    size_t total = LENGTH_BYTES + size + cipher_overhead(cipher);
     uint8_t *sealed = (uint8_t *)buf_reserve(&stream->outgoing, total);
-    le_put(sealed, size, LENGTH_BYTES);
-    crypto_secretstream_xchacha20poly1305_push(&stream->sealing, sealed + LENGTH_BYTES, NULL, frame,
-                                               size, NULL, 0, 0);
+    le_put(sealed, size | (cipher == CIPHER_AES ? AES_FLAG : 0), LENGTH_BYTES);
+    sealer_seal(&stream->sealing, cipher, frame, size, sealed + LENGTH_BYTES);
     return io_write_all(link->fd, sealed, total, deadline) < 0 ? dt_fail_errno(err, "sending") : 0;
 }
 
@@ -148,16 +147,15 @@ static int stream_receive(struct link *link, struct buf *frame, int64_t deadline
     uint8_t length[LENGTH_BYTES];
     if (io_read_all(link->fd, length, sizeof length, deadline) < 0)
         return dt_fail_errno(err, "receiving");
-    size_t size = le_get(length, sizeof length);
+    size_t size = le_get(length, sizeof length) & ~AES_FLAG;
+    enum cipher cipher = le_get(length, sizeof length) & AES_FLAG ? CIPHER_AES : CIPHER_CHACHA;
     if (link_check_size(link, size, err) < 0)
         return -1;
     uint8_t *sealed = (uint8_t *)buf_reserve(&stream->incoming, size + TAG_BYTES);
-    if (io_read_all(link->fd, sealed, size + TAG_BYTES, deadline) < 0)
+    if (io_read_all(link->fd, sealed, size + cipher_overhead(cipher), deadline) < 0)
         return dt_fail_errno(err, "receiving");
     frame->len = 0;
-    if (crypto_secretstream_xchacha20poly1305_pull(&stream->unsealing,
-                                                   (uint8_t *)buf_reserve(frame, size), NULL, NULL,
-                                                   sealed, size + TAG_BYTES, NULL, 0) != 0)
+    if (!sealer_open(&stream->unsealing, cipher, sealed, size, buf_reserve(frame, size)))
         return dt_fail(err, DT_EDENIED, NULL, "a frame was altered, or sealed with another key");
     frame->len = size;
     return 0;

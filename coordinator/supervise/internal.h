@@ -102,9 +102,16 @@ void errand_warm_up(struct station *station);
 void errand_form(struct supervisor *supervisor);
 
 /* market.c. Without the lock. */
-int market_list(struct supervisor *supervisor, struct dt_err *err);
+int market_open(const struct supervisor *supervisor, struct cluster *cluster, struct dt_err *err);
 void market_act(struct supervisor *supervisor);
-void market_accrue(struct supervisor *supervisor); /* with it */
+
+/* listing.c */
+int market_list(struct supervisor *supervisor, struct dt_err *err); /* without the lock */
+void market_accrue(struct supervisor *supervisor);                  /* with it */
+
+/* setbacks.c, with the lock. For a machine that never ran the job, and for one that did. */
+void supervisor_note_setback(struct supervisor *supervisor, const char *why);
+void supervisor_note_breakdown(struct supervisor *supervisor, const char *why);
 
 /* supervisor.c. Without the lock. Ends the threads, and saves the book. */
 void supervisor_close(struct supervisor *supervisor);

@@ -1,213 +1,18 @@
-/* The supervisor's dealings with the provider. Only the main thread has any. */
+/* What the supervisor asks of the provider. Only the main thread does. */
 #include "coordinator/supervise/internal.h"
-
-#include <math.h>
-#include <string.h>
 
 #include "common/text.h"
 #include "common/units.h"
 #include "coordinator/cluster/renter.h"
 #include "coordinator/ui/say.h"
 
-#define LONGEST_AWAKE_MS MINUTES(2) /* a longer gap was sleep, which the nodes' own bills cover */
-#define SETBACK_PAUSE_MS MINUTES(5)
-#define UNSEEN_MS SECONDS(15)
 #define FIRST_SEARCH_PAUSE_MS SECONDS(2)
 #define LONGEST_SEARCH_PAUSE_MS MINUTES(1)
 
-enum {
-    SPARE_SETBACKS = 4
-};
-
-static int open_cluster(const struct supervisor *supervisor, struct cluster *cluster,
-                        struct dt_err *err)
+int market_open(const struct supervisor *supervisor, struct cluster *cluster, struct dt_err *err)
 {
     return cluster_open(cluster, supervisor->task.run->cluster, supervisor->task.provider, TO_USE,
                         err);
-}
-
-static bool has_lower_id(const char *left, const char *right)
-{
-    return strlen(left) != strlen(right) ? strlen(left) < strlen(right) : strcmp(left, right) < 0;
-}
-
-static void add_station(struct supervisor *supervisor, const struct machine *machine)
-{
-    struct world *world = &supervisor->world;
-    struct station *station = station_new(supervisor, machine);
-    if (world->post_count == supervisor->station_room) {
-        size_t room = supervisor->station_room = 2 * world->post_count + 8;
-        supervisor->stations = xrealloc(supervisor->stations, room * sizeof(struct station *));
-        world->posts = xrealloc(world->posts, room * sizeof(struct post *));
-    }
-    size_t at = world->post_count++;
-    for (; at > 0 && has_lower_id(station->id, supervisor->stations[at - 1]->id); at--)
-        supervisor->stations[at] = supervisor->stations[at - 1];
-    supervisor->stations[at] = station;
-    for (struct berth *berth = world->berths; berth < world->berths + world->berth_count; berth++) {
-        if (berth->slot == machine->index && station->post.generation >= berth->generation &&
-            berth->awaited_until) {
-            berth->awaited_until = 0;
-            book_bill(&supervisor->book, machine->id)->counted_at_ms = clock_wall_ms();
-        }
-    }
-}
-
-/* A job that has enough nodes goes on, and only tries less often for more. */
-static void note_setback(struct supervisor *supervisor, const char *why)
-{
-    struct world *world = &supervisor->world;
-    if ((size_t)++supervisor->setbacks <= world->berth_count + SPARE_SETBACKS)
-        return;
-    if (supervisor->plan.is_short)
-        supervisor->fatal =
-            pool_printf(&supervisor->pool, "%d machines in a row were of no use; the last: %s",
-                        supervisor->setbacks, why);
-    for (size_t i = 0; i < world->berth_count; i++)
-        world->berths[i].retry_at = clock_after(SETBACK_PAUSE_MS);
-}
-
-/* A script may wedge every host that it runs on. */
-static void note_breakdown(struct supervisor *supervisor, const char *why)
-{
-    const struct world *world = &supervisor->world;
-    int64_t trained_ms = world_safe_version(world, NULL)->trained_ms;
-    supervisor->breakdowns =
-        trained_ms > supervisor->broke_down_at ? 1 : supervisor->breakdowns + 1;
-    supervisor->broke_down_at = trained_ms;
-    if (supervisor->breakdowns > 2 * world->berth_count + SPARE_SETBACKS)
-        supervisor->fatal = pool_printf(
-            &supervisor->pool, "%zu machines have broken down with no new checkpoint; the last: %s",
-            supervisor->breakdowns, why);
-}
-
-static void note_departure(struct supervisor *supervisor, struct station *station)
-{
-    const struct post *post = &station->post;
-    station->is_gone = true;
-    book_bill(&supervisor->book, station->id)->retired =
-        post->released_at || post->lost_at || clock_ms() - post->heard_at < UNSEEN_MS;
-    if (!post->released_at)
-        supervisor_tell(supervisor,
-                        post->position == NOT_A_MEMBER ? DT__EVENT_KIND__EVENT_NOTE
-                                                       : DT__EVENT_KIND__EVENT_LOST,
-                        "node %u (%s) has gone from the provider's list", post->slot, station->id);
-    if (!post->released_at && !post->heard_at && !post->ran)
-        note_setback(supervisor, "it was gone before it could be reached");
-    /* A provider without tags may give its id to the next machine. */
-    if (post->position != NOT_A_MEMBER && (size_t)post->position < supervisor->members.count &&
-        text_equal(supervisor->members.items[post->position], station->id))
-        supervisor->members.items[post->position] = "";
-}
-
-static void take_listing(struct supervisor *supervisor, const struct cluster *cluster)
-{
-    struct world *world = &supervisor->world;
-    size_t kept = 0;
-    struct strings known = {0};
-    AUTO(pool_free) struct pool pool = {0};
-    for (size_t i = 0; i < world->post_count; i++) {
-        struct station *station = supervisor->stations[i];
-        const struct node *node = cluster_find(cluster, station->id);
-        if (!node) {
-            note_departure(supervisor, station);
-            continue;
-        }
-        station_update(station, &node->machine);
-        strings_add(&pool, &known, station->id);
-        supervisor->stations[kept++] = station;
-    }
-    world->post_count = kept;
-    for (size_t i = 0; i < cluster->nodes.count; i++) {
-        const struct machine *machine = &cluster->nodes.items[i]->machine;
-        if (policy_covers(supervisor->task.spec->policy, machine, &(uint32_t){0}) &&
-            !strings_contain(&known, machine->id))
-            add_station(supervisor, machine);
-    }
-    for (size_t i = 0; i < world->post_count; i++)
-        world->posts[i] = &supervisor->stations[i]->post;
-}
-
-/* What each spot machine would cost on demand, for the receipt. */
-static void price_on_demand(struct supervisor *supervisor, struct cluster *cluster)
-{
-    struct offers offers = {0};
-    bool has_searched = false;
-    for (size_t i = 0; i < supervisor->world.post_count; i++) {
-        struct station *station = supervisor->stations[i];
-        const struct offer *terms = &station->machine.terms;
-        if (station->is_priced || !supervisor->ops->bills)
-            continue;
-        station->is_priced = true;
-        struct want want = want_decode(&cluster->pool, supervisor->task.spec->policy->want);
-        want.spot = false;
-        want.bid = want.max_price = 0;
-        if (!isnan(terms->bid) && !has_searched)
-            supervisor->ops->search(&cluster->provider, &want, &offers, &(struct dt_err){0});
-        has_searched |= !isnan(terms->bid);
-        double price = isnan(terms->bid) ? terms->price_per_hour : NAN;
-        for (const struct offer *offer = offers.items;
-             isnan(price) && offer < offers.items + offers.count; offer++)
-            if (offer->gpus == terms->gpus && offer->gpu_name && terms->gpu_name &&
-                text_equal(offer->gpu_name, terms->gpu_name))
-                price = offer->price_per_hour;
-        HOLD(&supervisor->lock);
-        Dt__Bill *bill = book_bill(&supervisor->book, station->id);
-        bill->on_demand_price = bill->on_demand_price > 0
-                                    ? bill->on_demand_price
-                                    : fmax(price - station->post.disk_price, 0);
-    }
-}
-
-int market_list(struct supervisor *supervisor, struct dt_err *err)
-{
-    AUTO(cluster_close) struct cluster cluster = {0};
-    int64_t asked_at = clock_ms();
-    int result =
-        open_cluster(supervisor, &cluster, err) < 0 ? -1 : cluster_list(&cluster, ONLY_LOOK, err);
-    monitor_lock(&supervisor->lock);
-    bool was_failing = supervisor->world.listed_at < supervisor->world.tried_listing_at;
-    supervisor->world.tried_listing_at = result < 0 ? clock_ms() : asked_at;
-    if (result == 0) {
-        market_accrue(supervisor);
-        supervisor->world.listed_at = asked_at;
-        take_listing(supervisor, &cluster);
-    }
-    supervisor_wake(supervisor);
-    monitor_unlock(&supervisor->lock);
-    if (result < 0 && !was_failing)
-        say_warning("%s; the job goes on, and dtrain will keep trying", err->msg);
-    if (result == 0)
-        price_on_demand(supervisor, &cluster);
-    return result;
-}
-
-void market_accrue(struct supervisor *supervisor)
-{
-    int64_t passed_ms = clock_wall_ms() - supervisor->billed_at;
-    supervisor->billed_at += passed_ms;
-    bool has_slept = passed_ms > LONGEST_AWAKE_MS;
-    struct world *world = &supervisor->world;
-    if (has_slept) { /* nothing that was heard before says anything now */
-        world->listed_at = world->tried_listing_at = world->short_since = 0;
-        for (size_t i = 0; i < world->post_count; i++) {
-            world->posts[i]->heard_at = 0;
-            world->posts[i]->watched_since = clock_ms();
-        }
-    }
-    if (passed_ms > 0 && !has_slept && !supervisor->plan.is_over)
-        supervisor->book.pages->elapsed_ms += passed_ms;
-    world->now = clock_ms();
-    const Dt__Book *pages = supervisor->book.pages;
-    for (size_t i = 0; i < world->post_count; i++)
-        budget_accrue(world, world->posts[i],
-                      book_bill(&supervisor->book, supervisor->stations[i]->id),
-                      supervisor->billed_at);
-    for (size_t i = 0; i < pages->n_bills; i++) {
-        bool was_in_use = pages->bills[i]->ran && !pages->bills[i]->retired;
-        budget_accrue(world, NULL, pages->bills[i], supervisor->billed_at);
-        world->is_deserted |= was_in_use && pages->bills[i]->retired && world->post_count == 0;
-    }
 }
 
 static void announce_release(struct supervisor *supervisor, const struct station *station)
@@ -251,9 +56,9 @@ static void count_setback(struct supervisor *supervisor, struct cluster *cluster
         supervisor->fatal = pool_printf(&supervisor->pool, "the image cannot be pulled: %s", why);
     /* Being outbid is no sign that the next machine will fail too. */
     else if (!station->post.ran && machine->state != MACHINE_STOPPED)
-        note_setback(supervisor, why);
+        supervisor_note_setback(supervisor, why);
     else if (machine->state != MACHINE_STOPPED)
-        note_breakdown(supervisor, why);
+        supervisor_note_breakdown(supervisor, why);
 }
 
 static void release(struct supervisor *supervisor, struct cluster *cluster, struct station *station)
@@ -365,7 +170,7 @@ void market_act(struct supervisor *supervisor)
 {
     AUTO(cluster_close) struct cluster cluster = {0};
     struct dt_err err;
-    if (open_cluster(supervisor, &cluster, &err) < 0)
+    if (market_open(supervisor, &cluster, &err) < 0)
         return;
     for (size_t i = 0; i < supervisor->world.post_count; i++) {
         struct station *station = supervisor->stations[i];

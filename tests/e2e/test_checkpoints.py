@@ -270,3 +270,30 @@ def test_a_damaged_copy_gives_way_to_the_version_before(dtrain):
         copy.write_text(copy.read_text().replace(".", "!"))
     kill_rank(dtrain, 0)
     assert wait_for_start(dtrain, 2, rank=2) == 20
+
+
+def test_a_broken_copy_goes_on_where_it_was(dtrain, vast):
+    lead, member = dtrain.rent_vast(vast, 2)
+    lead.router.run("tc qdisc add dev eth0 root tbf rate 40mbit burst 64k latency 50ms")
+    save = 'head -c 30000000 /dev/urandom >ckpt/model; "$DTRAIN_AGENT" commit'
+    script = (
+        f"[ $RANK$DTRAIN_ATTEMPT != 01 ] || {{ {save}; }}; [ $DTRAIN_ATTEMPT != 1 ] || sleep 1000"
+    )
+    dtrain.deploy_shell(script, "--checkpoint-dir", "ckpt", "--check", "off")
+    contents = member.host.path("/root/.dtrain/nodes/vast/checkpoints/contents")
+    wait_for(lambda: any(part.stat().st_size > 15e6 for part in contents.glob("*.partial")))
+    vast.preempt(member.id)
+    vast.resume(member.id)
+    vast.wait_running(member.id)
+    wait_for(member.host.path("/workspace/ckpt/model").exists)
+    assert dtrain.json("status")["nodes"][0]["host"]["sent_bytes"] < 40e6
+
+
+def test_copies_give_way_before_the_disk_is_full(dtrain, vast):
+    dtrain.rent_vast(vast, 1)
+    vault = "/root/.dtrain/nodes/vast/checkpoints"
+    script = f"""mount -t tmpfs -o size=10m small {vault}
+        for size in 3 3 3 3 8; do head -c ${{size}}M /dev/urandom >ckpt/model; "$DTRAIN_AGENT" commit; echo kept; done"""
+    dtrain.deploy_shell(script, "--checkpoint-dir", "ckpt", "--keep-checkpoints", 5)
+    wait_for(lambda: "checkpoints are NOT being kept: a copy of 8" in dtrain("logs").stderr)
+    assert dtrain("logs").stdout.count("kept") == 4

@@ -1,4 +1,5 @@
-/* Seeded simulations of the supervisor. With SEED set, runs that one and prints what happens. */
+/* Seeded simulations of the supervisor. With DTRAIN_SEED set, runs that one and prints what
+ * happens. */
 #include "tests/unit/simulation/simulation.h"
 #include "tests/unit/unit.h"
 
@@ -116,7 +117,7 @@ static const char *simulate(struct simulation *sim, uint32_t seed)
 TEST(no_seed_leaks_duplicates_forks_loses_or_overspends)
 {
     struct simulation *sim = POOL_NEW(&pool, struct simulation, 1);
-    const char *only = getenv("SEED");
+    const char *only = getenv("DTRAIN_SEED");
     size_t failures = 0, machines = 0;
     for (uint32_t seed = 0; seed < (only ? 1 : SEEDS); seed++) {
         const char *why = simulate(sim, only ? (uint32_t)strtoul(only, NULL, 10) : seed);

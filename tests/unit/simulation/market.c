@@ -17,7 +17,7 @@ bool happens(struct simulation *sim, int64_t every_ms)
 
 void note(const struct simulation *sim, const char *format, ...)
 {
-    if (!getenv("SEED"))
+    if (!getenv("DTRAIN_SEED"))
         return;
     va_list args;
     va_start(args, format);
