@@ -17,6 +17,7 @@ COMPILE = $(CC) $(LANGUAGE) $(WARNINGS) $(SANITIZER_FLAGS) -pthread -MD -MP $(CP
 LINK = $(CC) $(SANITIZER_FLAGS) -pthread $(CFLAGS) $(LDFLAGS)
 
 LIBS := -lnng -lmbedtls -lmbedx509 -lmbedcrypto -lprotobuf-c -lsodium -lzstd -lm
+AGENT_LIBS := -ljansson $(LIBS)
 COORDINATOR_LIBS := -lcurl -lcjson -lyaml $(LIBS)
 STATIC_FLAGS := -static -Wl,--gc-sections -Wl,--wrap=nni_plat_ncpu
 
@@ -63,7 +64,7 @@ $(BUILD)/obj/agent/carried_images.o: agent/carried_images.S $(CARRIED)
 
 # glibc warns that a static getaddrinfo may load shared libraries; agent/static_link.c prevents it.
 $(BUILD)/obj/dtrain-agent: $(AGENT) $(SHARED) $(if $(SANITIZE),,$(STATIC_ONLY))
-	$(LINK) $(if $(SANITIZE),,$(STATIC_FLAGS)) -o $@ $^ $(LIBS) 2>$@.log; status=$$?; \
+	$(LINK) $(if $(SANITIZE),,$(STATIC_FLAGS)) -o $@ $^ $(AGENT_LIBS) 2>$@.log; status=$$?; \
 		grep -vE "in function .*(resolv|resolve)|Using 'getaddrinfo'" $@.log >&2; exit $$status
 
 $(BUILD)/bin/dtrain-agent: $(BUILD)/obj/dtrain-agent
@@ -85,7 +86,7 @@ $(BUILD)/tests/test_supervisor: $(call objects,tests/unit/simulation)
 
 $(BUILD)/tests/test_%: $(BUILD)/obj/tests/unit/test_%.o $(BUILD)/obj/libtested.a
 	@mkdir -p $(@D)
-	$(LINK) -o $@ $(filter %.o,$^) $(filter %.a,$^) -lcmocka $(COORDINATOR_LIBS)
+	$(LINK) -o $@ $(filter %.o,$^) $(filter %.a,$^) -lcmocka -ljansson $(COORDINATOR_LIBS)
 
 $(BUILD)/tests/%: $(BUILD)/obj/tests/doubles/%.o $(BUILD)/obj/libtested.a
 	@mkdir -p $(@D)

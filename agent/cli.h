@@ -15,14 +15,7 @@ struct agent_args {
     bool login_env, if_known;
     const char *gpu_share, *expect_build;
     bool forget;
-
-    const char *nproc_per_node, *rdzv_endpoint, *rdzv_id, *advertise, *advertise_mesh;
-    const char *mesh, *mesh_encrypt;
-    int64_t nnodes, node_rank, max_restarts, grace_ms, barrier_timeout_ms, node_timeout_ms;
-    bool no_python;
 };
-
-#define AT(field) offsetof(struct agent_args, field)
 
 int agent_run(struct agent_args *args, struct dt_err *err);    /* run/run.c */
 int agent_commit(struct agent_args *args, struct dt_err *err); /* commit.c */

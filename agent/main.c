@@ -4,11 +4,12 @@
 #include <unistd.h>
 
 #include "agent/cli.h"
-#include "agent/run/flags.h"
 #include "agent/worker/keeper.h"
 #include "agent/worker/login_env.h"
 #include "common/files.h"
 #include "common/text.h"
+
+#define AT(field) offsetof(struct agent_args, field)
 
 static const struct option_spec common_flags[] = {
     {"state", 0, OPTION_TEXT, AT(state), "DIR", "this node's credentials, job and logs"},
@@ -39,7 +40,7 @@ static const struct command {
     int (*run)(struct agent_args *args, struct dt_err *err);
     const struct option_spec *flags;
 } commands[] = {
-    {"run", "run a script on this node of a job, with no coordinator", agent_run, run_flags},
+    {"run", "run a script on this node of a job, with no coordinator", agent_run, NULL},
     {"commit", "from a worker: the checkpoint is whole now", agent_commit, NULL},
     {"serve", "run the agent in the foreground", agent_serve, serve_flags},
     {"start", "run it in the background, and print its enrolment", agent_start, serve_flags},
@@ -71,8 +72,8 @@ static const char *find_executable(struct pool *pool, const char *invoked_as)
 static int run(const struct command *command, struct agent_args *args, struct dt_err *err)
 {
     const struct option_spec *tables[] = {common_flags, command->flags, NULL};
-    args->operands.first_word_breaks = command->run == agent_run;
-    run_set_defaults(args);
+    if (command->run == agent_run) /* it has torchrun's ways with flags */
+        return agent_run(args, err);
     if (options_parse(args->pool, tables, args->flags, args, &args->operands, err) < 0)
         return -1;
     if (args->help) {
@@ -82,8 +83,7 @@ static int run(const struct command *command, struct agent_args *args, struct dt
     }
     if (args->port > UINT16_MAX || args->stream_port > UINT16_MAX)
         return dt_fail(err, DT_EUSAGE, NULL, "a port is at most %d", UINT16_MAX);
-    if (!args->state && command->run != agent_serve && command->run != agent_run &&
-        command->run != agent_commit)
+    if (!args->state && command->run != agent_serve && command->run != agent_commit)
         return dt_fail(err, DT_EUSAGE, NULL, "%s needs --state", command->name);
     if (args->state)
         args->state = path_absolute(args->pool, args->state);

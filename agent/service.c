@@ -284,6 +284,15 @@ static int handle_attend(const struct rpc_request *request, struct dt_err *err)
                : dt_fail(err, DT_ESTATE, NULL, "there is no job here");
 }
 
+static int handle_enlist(const struct rpc_request *request, struct dt_err *err)
+{
+    AUTO(job_release) struct job *job = service_job(request->context);
+    if (!job)
+        return dt_fail(err, DT_ESTATE, NULL, "there is no job here");
+    Dt__Seat seat = *(const Dt__Seat *)request->message;
+    return job_enlist(job, &seat.position, err) == 0 ? rpc_send(request->call, &seat, err) : -1;
+}
+
 static int handle_mesh(const struct rpc_request *request, struct dt_err *err)
 {
     struct service *service = request->context;
@@ -328,6 +337,7 @@ const struct rpc_method service_methods[] = {
     {"Confer", ROLE_MEMBER, false, handle_checkpoints},
     {"Check", ROLE_OWNER, true, handle_check},
     {"Attend", ROLE_MEMBER, true, handle_attend},
+    {"Enlist", ROLE_MEMBER, false, handle_enlist},
     {"Standby", ANY_MEMBER, false, handle_mesh},
     {"Summon", ANY_MEMBER, false, handle_mesh},
     {"Locate", ANY_MEMBER, false, handle_mesh},

@@ -10,9 +10,22 @@ static bool looks_like_flag(const char *word)
     return word[0] == '-' && word[1];
 }
 
+/* In the first table that has any, it must be the only one. */
+static const struct option_spec *find_abbreviated(const struct option_spec *const *tables,
+                                                  const char *start)
+{
+    const struct option_spec *found = NULL;
+    for (size_t count = 0; *tables && count == 0; tables++)
+        for (const struct option_spec *spec = *tables; spec->name; spec++)
+            if (text_after(spec->name, start))
+                found = count++ ? NULL : spec;
+    return found;
+}
+
 /* Also splits off a value given as --name=value or -n2. */
 static const struct option_spec *find(struct pool *pool, const struct option_spec *const *tables,
-                                      const char *word, const char **value, struct dt_err *err)
+                                      const char *word, bool may_be_abbreviated, const char **value,
+                                      struct dt_err *err)
 {
     bool is_long = word[1] == '-';
     size_t length = strcspn(word, "=");
@@ -20,6 +33,8 @@ static const struct option_spec *find(struct pool *pool, const struct option_spe
     for (char *underscore; (underscore = strchr(name, '_'));)
         *underscore = '-';
 
+    const struct option_spec *abbreviated =
+        is_long && may_be_abbreviated ? find_abbreviated(tables, name) : NULL;
     struct nearest nearest = {.typed = name};
     const struct option_spec *by_letter = NULL;
     for (; *tables; tables++) {
@@ -32,6 +47,10 @@ static const struct option_spec *find(struct pool *pool, const struct option_spe
                 by_letter = spec;
             nearest_offer(&nearest, spec->name);
         }
+    }
+    if (abbreviated) {
+        *value = word[length] ? word + length + 1 : NULL;
+        return abbreviated;
     }
     if (by_letter && (!word[2] || by_letter->kind != OPTION_SWITCH)) {
         *value = word[2] ? word + 2 + (word[2] == '=') : NULL;
@@ -79,10 +98,11 @@ static int store(struct pool *pool, const struct option_spec *spec, const char *
 
 /* Returns how many words of `argv` the flag used. */
 static int take_flag(struct pool *pool, const struct option_spec *const *tables, char **argv,
-                     void *fields, struct dt_err *err)
+                     void *fields, const struct operands *operands, struct dt_err *err)
 {
     const char *value = NULL;
-    const struct option_spec *spec = find(pool, tables, argv[0], &value, err);
+    const struct option_spec *spec =
+        find(pool, tables, argv[0], operands->takes_abbreviations, &value, err);
     if (!spec)
         return -1;
     void *field = (char *)fields + spec->offset;
@@ -110,7 +130,7 @@ int options_parse(struct pool *pool, const struct option_spec *const *tables, ch
             break;
         }
         if (looks_like_flag(*argv)) {
-            int used = take_flag(pool, tables, argv, fields, err);
+            int used = take_flag(pool, tables, argv, fields, operands, err);
             if (used < 0)
                 return -1;
             argv += used;

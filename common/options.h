@@ -32,6 +32,7 @@ struct operands {
     struct strings words;       /* arguments that are not flags */
     struct strings after_break; /* everything after "--" */
     bool first_word_breaks;     /* set by the caller: it starts `after_break`, as a script does */
+    bool takes_abbreviations;   /* likewise: a long flag's start will do, as in Python's argparse */
 };
 
 /* `tables` ends with NULL. Fields of flags that were not given keep their values. */

@@ -16,7 +16,8 @@ struct pool {
 
 /* Zeroed memory that lives until pool_free(). */
 void *pool_alloc(struct pool *pool, size_t size) __attribute__((returns_nonnull));
-void *pool_copy(struct pool *pool, const void *data, size_t size); /* with a NUL after it */
+/* With a NUL after it. */
+void *pool_copy(struct pool *pool, const void *data, size_t size) __attribute__((returns_nonnull));
 char *pool_string(struct pool *pool, const char *text);
 char *pool_printf(struct pool *pool, const char *format, ...) PRINTF_LIKE(2, 3);
 char *pool_vprintf(struct pool *pool, const char *format, va_list args) PRINTF_LIKE(2, 0);

@@ -47,7 +47,7 @@ static void save(struct guard *guard)
     record.allowance = guard->allowance;
     record.saved_at_ms = clock_wall_ms();
     record.results_held = guard->results_held;
-    record.stopped_itself = guard->release_at;
+    record.stopped_itself = guard->release_at != 0;
     book_save(&guard->book, guard->book_path, &ignored);
     message_save(guard->record_path, &record, SURVIVES_CRASH, &ignored);
     guard->saved_at = clock_ms();

@@ -18,7 +18,7 @@ struct attempt {
     struct placement place;
     struct process_spec shared;
     struct log_file file;
-    struct tap *taps;
+    struct tap *taps; /* for each worker stdout, and stderr if that is kept apart */
     struct xid_watch *xids;
     bool is_failing, is_stopping;
 };
@@ -30,20 +30,25 @@ static void on_started(void *context, size_t index, pid_t pid)
     job->workers[index].pid = pid;
 }
 
+/* Of the stream that tells most about a failure. */
+static struct tap *telling_tap(const struct attempt *attempt, size_t index)
+{
+    return &attempt->taps[2 * index + (attempt->taps[2 * index + 1].recent.len > 0)];
+}
+
 static void show_last_line(struct attempt *attempt, size_t index, bool is_new)
 {
     HOLD(&attempt->job->lock);
     struct worker_state *worker = &attempt->job->workers[index];
-    tap_last_lines(&attempt->taps[index], 1, worker->last_line, sizeof worker->last_line);
+    tap_last_lines(telling_tap(attempt, index), 1, worker->last_line, sizeof worker->last_line);
     if (is_new)
         worker->output_at = clock_ms();
 }
 
 static void on_output(void *context, size_t index, bool is_errors, const char *data, size_t size)
 {
-    (void)is_errors;
     struct attempt *attempt = context;
-    tap_feed(&attempt->taps[index], data, size);
+    tap_feed(&attempt->taps[2 * index + is_errors], data, size);
     show_last_line(attempt, index, true);
 }
 
@@ -63,7 +68,8 @@ static struct failure describe(const struct attempt *attempt, size_t index, stru
     failure.code = ending.value;
     failure.kind = ending.kind == ENDED_BY_EXIT ? DT__FAILURE_KIND__FAILURE_EXIT
                                                 : DT__FAILURE_KIND__FAILURE_SIGNAL;
-    tap_last_lines(&attempt->taps[index], FAILURE_LINES, failure.detail, sizeof failure.detail);
+    tap_last_lines(telling_tap(attempt, index), FAILURE_LINES, failure.detail,
+                   sizeof failure.detail);
     failure_classify(&failure);
     return failure;
 }
@@ -97,7 +103,8 @@ static void on_ended(void *context, size_t index, struct ending ending)
                  exists && ending.value == ENOENT
                      ? "the interpreter in its #! line is missing, or its lines end in CRLF"
                      : strerror(ending.value));
-    tap_flush(&attempt->taps[index]);
+    tap_flush(&attempt->taps[2 * index]);
+    tap_flush(&attempt->taps[2 * index + 1]);
     show_last_line(attempt, index, false);
     record_ending(attempt, index, ending, why_not);
 }
@@ -133,7 +140,7 @@ static int64_t on_tick(void *context)
     struct attempt *attempt = context;
     if (!attempt->is_failing)
         look_for_trouble(attempt);
-    for (size_t i = 0; i < attempt->place.workers; i++)
+    for (size_t i = 0; i < (size_t)2 * attempt->place.workers; i++)
         tap_tick(&attempt->taps[i]);
     int64_t grace_ms = job_task_grace(attempt->job);
     if (grace_ms != KEEP_GOING && !attempt->is_stopping && attempt->job->checkpoints)
@@ -167,10 +174,14 @@ static void run_workers(struct attempt *attempt, struct pool *pool)
     struct process_spec *specs = POOL_NEW(pool, struct process_spec, count);
     for (uint32_t i = 0; i < count; i++) {
         specs[i] = contract_for_worker(pool, &attempt->shared, job->spec, &attempt->place, i);
+        specs[i].separate_errors = job->spec->standalone;
+    }
+    /* With no coordinator a record's source is its tap. */
+    for (uint32_t i = 0; i < 2 * count; i++) {
         attempt->taps[i] = (struct tap){
             .spool = job->spool,
             .file = job->log_path ? &attempt->file : NULL,
-            .source = (int32_t)(attempt->place.first_rank + i),
+            .source = (int32_t)(job->spec->standalone ? i : attempt->place.first_rank + i / 2),
             .mask = {.secrets = job->spec->masked, .secret_count = job->spec->n_masked},
         };
     }
@@ -180,7 +191,7 @@ static void run_workers(struct attempt *attempt, struct pool *pool)
     if (job->log_path)
         log_file_open(&attempt->file, job->log_path, job->spec->log_limit);
     crew_run(specs, count, &hooks);
-    for (size_t i = 0; i < count; i++)
+    for (size_t i = 0; i < 2 * count; i++)
         tap_close(&attempt->taps[i]);
     log_file_close(&attempt->file);
 }
@@ -194,7 +205,7 @@ void job_run_attempt(struct job *job)
     struct site_view view =
         site_view(job->site, &pool, job->spec, ANY_AGE, clock_after(SECONDS(2)));
     place->interface = place->mesh ? NULL : interfaces_towards(&pool, place->master_address);
-    attempt.taps = POOL_NEW(&pool, struct tap, place->workers);
+    attempt.taps = POOL_NEW(&pool, struct tap, (size_t)2 * place->workers);
     shared->folder = job->site->workspace.path;
     shared->env = view.env;
 

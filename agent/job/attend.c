@@ -85,6 +85,7 @@ static int hear_member(struct job *job, struct rpc_call *call, const Dt__Report 
         lead_recognise(&job->lead, *position, wire->life, clock_ms());
         job_advance(job, (struct member_event){.kind = MEMBER_TICK});
         job->member_calls[*position] = call;
+        job->reserved_until[*position] = 0;
         learn_master_address(job, call->link->fd);
         if (job->spec->standalone)
             mesh_learn_endpoints(job->mesh, *position, wire->endpoints, wire->n_endpoints);

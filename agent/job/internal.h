@@ -41,7 +41,7 @@ struct job {
 
     struct monitor lock;
     int references;
-    bool closed, has_heard_lead, awaits_successor;
+    bool closed, has_heard_lead, awaits_successor, is_leaving;
     struct member member;
     struct address master_address;
     uint32_t master_port;
@@ -49,13 +49,15 @@ struct job {
 
     struct lead lead;
     struct rpc_call **member_calls; /* by position, for those that are connected */
+    int64_t *reserved_until;        /* by position, for those that have been given one */
     bool announced_run;
     int64_t remind_at; /* when to say again who the barrier waits for */
 
     enum task task;     /* wanted or under way */
     int64_t task_grace; /* KEEP_GOING until it is to be stopped */
     int64_t grace_ms;
-    struct order run_order; /* that the workers were started under */
+    int64_t signalled_until; /* the workers have had another signal than TERM, and have so long */
+    struct order run_order;  /* that the workers were started under */
     struct worker_state *workers;
     size_t worker_count;
     int64_t worked_at; /* by other signs than the workers' output */

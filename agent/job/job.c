@@ -7,6 +7,7 @@
 
 #include "agent/logs/log_file.h"
 #include "agent/logs/log_stream.h"
+#include "agent/worker/crew.h"
 #include "common/text.h"
 #include "proto/stream_link.h"
 
@@ -149,6 +150,7 @@ static struct job *job_new(struct site *site, const Dt__JobSpec *given, struct d
             seats[i].node = spec->members[i]->index;
         lead_init(&job->lead, limits, seats, spec->n_members, clock_ms());
         job->member_calls = POOL_NEW(pool, struct rpc_call *, spec->n_members);
+        job->reserved_until = POOL_NEW(pool, int64_t, spec->n_members);
     }
     return job;
 }
@@ -356,7 +358,7 @@ int64_t job_task_grace(struct job *job)
 {
     HOLD(&job->lock);
     wakeup_clear(&job->task_wakeup);
-    return job->task_grace;
+    return clock_left(job->signalled_until) ? KEEP_GOING : job->task_grace;
 }
 
 void job_post(struct job *job, struct member_event event)

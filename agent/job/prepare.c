@@ -89,6 +89,12 @@ static struct site_view look_at_site(struct job *job, struct pool *pool)
 static uint32_t count_workers(struct job *job, const struct site_view *view, struct pool *pool,
                               struct failure *failure)
 {
+    const Dt__Launcher *launcher = job->spec->launcher;
+    if (launcher && launcher->warns_of_unused_gpus && view->gpus.count > 1)
+        spool_note(job->spool,
+                   "warning: one worker leaves %zu of this node's %zu GPUs unused; try "
+                   "--nproc-per-node gpu",
+                   view->gpus.count - 1, view->gpus.count);
     if (job->spec->workers)
         return job->spec->workers;
     if (!view->gpus_known && view->gpus.count == 0) {
@@ -96,11 +102,16 @@ static uint32_t count_workers(struct job *job, const struct site_view *view, str
         text_copy(failure->detail, sizeof failure->detail,
                   pool_printf(pool, "cannot count its GPUs: %s; give --nproc-per-node",
                               view->gpus.error));
+    } else if (launcher && launcher->needs_gpus && view->gpus.count == 0) {
+        failure->kind = DT__FAILURE_KIND__FAILURE_EXEC;
+        text_copy(failure->detail, sizeof failure->detail,
+                  "has no GPU, and --nproc-per-node is gpu");
     } else if (view->gpus.error) {
         spool_note(job->spool, "found %zu GPU%s, and %s", view->gpus.count,
                    text_plural(view->gpus.count), view->gpus.error);
     }
-    return (uint32_t)MAX(view->gpus.count, 1);
+    return (uint32_t)(view->gpus.count ? view->gpus.count
+                                       : MAX(launcher ? launcher->workers_without_gpus : 0, 1));
 }
 
 void job_prepare(struct job *job)

@@ -1,187 +1,190 @@
 #include "agent/run/flags.h"
 
-#include <sodium.h>
+#include <ctype.h>
 #include <string.h>
 
-#include "agent/host/interfaces.h"
 #include "common/clock.h"
 #include "common/env.h"
 #include "common/text.h"
 #include "common/units.h"
-#include "proto/job_state.h"
-#include "proto/stream_link.h"
 
-#define LOG_LIMIT (64 * MIB) /* how far a slow reader of our output may fall behind */
+#define AT(field) offsetof(struct run_flags, field)
 
-enum {
-    RENDEZVOUS_PORT = 29400, /* torchrun's */
-    SHORTEST_TOKEN = 16,     /* anyone who can connect may guess at it offline */
-    MOST_ADDRESSES = 8
+static const struct option_spec torchrun_flags[] = {
+    {"nnodes", 0, OPTION_TEXT, AT(nnodes), "N", "default: 1, or the platform's"},
+    {"nproc-per-node", 0, OPTION_TEXT, AT(nproc_per_node), "N|gpu|cpu|auto",
+     "default: 1; on a platform, one for each GPU"},
+    {"node-rank", 0, OPTION_COUNT, AT(node_rank), "R", "from 0, which leads"},
+    {"master-addr", 0, OPTION_TEXT, AT(master_addr), "HOST", "where others reach node 0"},
+    {"master-port", 0, OPTION_COUNT, AT(master_port), "PORT", "default: 29500"},
+    {"rdzv-endpoint", 0, OPTION_TEXT, AT(rdzv_endpoint), "HOST:PORT", "in place of those two"},
+    {"rdzv-backend", 0, OPTION_TEXT, AT(rdzv_backend), "static|c10d",
+     "with c10d, the endpoint's host gives out the ranks"},
+    {"rdzv-id", 0, OPTION_TEXT, AT(rdzv_id), "ID", "the job's name"},
+    {"rdzv-conf", 0, OPTION_TEXT, AT(rdzv_conf), "K=V,...", "timeout, join_timeout and is_host"},
+    {"standalone", 0, OPTION_SWITCH, AT(standalone), NULL, "this node alone"},
+    {"local-addr", 0, OPTION_TEXT, AT(local_addr), "HOST", "where others reach this node"},
+    {"max-restarts", 0, OPTION_COUNT, AT(max_restarts), "N", "default: 0; on a platform, 3"},
+    {"shutdown-timeout", 0, OPTION_DURATION, AT(grace_ms), "DURATION",
+     "between a signal and KILL; default: 30s"},
+    {"signals-to-handle", 0, OPTION_TEXT, AT(signals), "NAMES",
+     "passed to the workers, which ends the job"},
+    {"module", 'm', OPTION_SWITCH, AT(module), NULL, "run the script as by python -m"},
+    {"no-python", 0, OPTION_SWITCH, AT(no_python), NULL, "run it as a program"},
+    {"run-path", 0, OPTION_SWITCH, AT(run_path), NULL,
+     "run it as a Python file, whatever else is said"},
+    {"role", 0, OPTION_TEXT, AT(role), "NAME", "ROLE_NAME; default: default"},
+    {"virtual-local-rank", 0, OPTION_SWITCH, AT(virtual_local_rank), NULL,
+     "show each worker one GPU, and LOCAL_RANK=0"},
+    {"log-dir", 0, OPTION_TEXT, AT(log_dir), "DIR", "for --redirects and --tee"},
+    {"redirects", 'r', OPTION_TEXT, AT(redirects), "N|RANK:N,...",
+     "to files: 1 stdout, 2 stderr, 3 both"},
+    {"tee", 't', OPTION_TEXT, AT(tee), "N|RANK:N,...",
+     "to files, and with a prefix to the console"},
+    {"local-ranks-filter", 0, OPTION_TEXT, AT(ranks_filter), "RANKS",
+     "whose output the console shows"},
+    {"monitor-interval", 0, OPTION_TEXT, AT(of_no_effect), "SECONDS",
+     "needless: an exit is seen at once"},
+    {"start-method", 0, OPTION_TEXT, AT(of_no_effect), "METHOD",
+     "needless: each worker is a new program"},
+    {"event-log-handler", 0, OPTION_TEXT, AT(event_log_handler), "NAME", "not honoured"},
+    {"logs-specs", 0, OPTION_TEXT, AT(logs_specs), "NAME", "not honoured"},
+    {"numa-binding", 0, OPTION_TEXT, AT(numa_binding), "MODE", "not honoured"},
+    {"duplicate-stdout-filters", 0, OPTION_TEXT, AT(stdout_filters), "TEXTS", "not honoured"},
+    {"duplicate-stderr-filters", 0, OPTION_TEXT, AT(stderr_filters), "TEXTS", "not honoured"},
+    {0},
 };
 
-const struct option_spec run_flags[] = {
-    {"nnodes", 0, OPTION_COUNT, AT(nnodes), "N", "default: 1"},
-    {"node-rank", 0, OPTION_COUNT, AT(node_rank), "R", "from 0, which leads"},
-    {"nproc-per-node", 0, OPTION_TEXT, AT(nproc_per_node), "N|gpu|auto", "default: 1"},
-    {"rdzv-endpoint", 0, OPTION_TEXT, AT(rdzv_endpoint), "HOST:PORT", "where others reach node 0"},
-    {"rdzv-id", 0, OPTION_TEXT, AT(rdzv_id), "ID", "the job's name"},
-    {"max-restarts", 0, OPTION_COUNT, AT(max_restarts), "N", "default: 0"},
-    {"no-python", 0, OPTION_SWITCH, AT(no_python), NULL, "run the script as a program"},
-    {"shutdown-timeout", 0, OPTION_DURATION, AT(grace_ms), "DURATION",
-     "between TERM and KILL; default: 30s"},
+static const struct option_spec own_flags[] = {
+    {"hang-timeout", 0, OPTION_DURATION, AT(hang_timeout_ms), "DURATION",
+     "restart with no sign of work; default: never"},
     {"barrier-timeout", 0, OPTION_DURATION, AT(barrier_timeout_ms), "DURATION",
      "for late nodes; default: 15m"},
     {"node-timeout", 0, OPTION_DURATION, AT(node_timeout_ms), "DURATION",
      "until a silent node is lost; default: 30s"},
     {"listen", 0, OPTION_TEXT, AT(listen), "ADDRESS", "default: every address"},
     {"port", 0, OPTION_COUNT, AT(port), "PORT", "to listen on; on node 0, default: the endpoint's"},
-    {"mesh-port", 0, OPTION_COUNT, AT(stream_port), "PORT", "a second one, for workers' traffic"},
+    {"mesh-port", 0, OPTION_COUNT, AT(mesh_port), "PORT", "a second one, for workers' traffic"},
     {"advertise", 0, OPTION_TEXT, AT(advertise), "HOST:PORT", "where others reach --port"},
     {"advertise-mesh", 0, OPTION_TEXT, AT(advertise_mesh), "HOST:PORT",
      "where others reach --mesh-port"},
     {"mesh", 0, OPTION_TEXT, AT(mesh), "auto|on|off", "carry workers' traffic; needs DTRAIN_TOKEN"},
     {"mesh-encrypt", 0, OPTION_TEXT, AT(mesh_encrypt), "on|off", "default: on"},
+    {"state", 0, OPTION_TEXT, AT(state), "DIR", "for its own files; default: $TMPDIR"},
+    {"help", 'h', OPTION_SWITCH, AT(help), NULL, "show this"},
     {0},
 };
 
-void run_set_defaults(struct agent_args *args)
+static const struct option_spec *const tables[] = {torchrun_flags, own_flags, NULL};
+
+void run_say(const char *format, ...)
 {
-    args->nnodes = 1;
-    args->rdzv_id = "none";
-    args->nproc_per_node = "1";
-    args->grace_ms = args->node_timeout_ms = SECONDS(30);
-    args->barrier_timeout_ms = MINUTES(15);
+    AUTO(pool_free) struct pool pool = {0};
+    va_list args;
+    va_start(args, format);
+    fprintf(stderr, "dtrain-agent: %s\n", text_printable(&pool, pool_vprintf(&pool, format, args)));
+    va_end(args);
 }
 
-static void add_endpoint(struct pool *pool, Dt__Member *member, char *host, int64_t port)
+void run_flags_print_help(void)
 {
-    Dt__Endpoint *endpoint = NEW_MESSAGE(pool, endpoint);
-    endpoint->host = host;
-    endpoint->port = (uint32_t)port;
-    POOL_APPEND(pool, member->endpoints, member->n_endpoints, endpoint);
+    puts("usage: dtrain-agent run [FLAGS] SCRIPT [ARGS]\n\nRuns this node's part of a job, in "
+         "place of torchrun.\n");
+    options_print(stdout, tables);
+    puts("\nexample: dtrain-agent run --nnodes 2 --node-rank 0 --master-addr box1 train.py");
 }
 
-/* HOST, HOST:PORT or [IPV6]:PORT. */
-static int parse_endpoint(struct pool *pool, const char *flag, const char *text, int64_t port,
-                          Dt__Member *member, struct dt_err *err)
+/* As flags, which later ones then overrule. */
+static int read_variables(struct run_flags *flags, struct dt_err *err)
 {
-    char *host = text_trim(pool_string(pool, text)), *colon = strrchr(host, ':');
-    bool has_port = colon && (colon == strchr(host, ':') || colon[-1] == ']');
-    if (has_port)
-        *colon = '\0';
-    if (*host == '[' && text_ends_with(host, "]"))
-        host = pool_copy(pool, host + 1, strlen(host) - 2);
-    if (!*host || strpbrk(host, "/ []") || (has_port && !parse_count(colon + 1, &port)) ||
-        port < 1 || port > UINT16_MAX)
-        return dt_fail(err, DT_EUSAGE, NULL, "--%s takes HOST:PORT, not '%s'", flag, text);
-    add_endpoint(pool, member, host, port);
-    return 0;
-}
-
-static int check_flags(const struct agent_args *args, struct dt_err *err)
-{
-    if (args->operands.after_break.count == 0)
-        return dt_fail(err, DT_EUSAGE, "dtrain-agent run train.py", "there is nothing to run");
-    if (args->nnodes < 1 || args->nnodes > JOB_NODE_LIMIT)
-        return dt_fail(err, DT_EUSAGE, NULL, "--nnodes is from 1 to %d", JOB_NODE_LIMIT);
-    if (args->node_rank >= args->nnodes)
-        return dt_fail(err, DT_EUSAGE, NULL, "--node-rank must be below --nnodes");
-    if (args->nnodes > 1 && !args->rdzv_endpoint)
-        return dt_fail(err, DT_EUSAGE, NULL, "several nodes need --rdzv-endpoint HOST:PORT");
-    if (!text_is_name(args->rdzv_id, 64))
+    const char *grace = env_own("TORCH_ELASTIC_SHUTDOWN_TIMEOUT");
+    if (grace && !parse_duration(grace, &flags->grace_ms))
         return dt_fail(err, DT_EUSAGE, NULL,
-                       "--rdzv-id is up to 64 letters, digits, '-', '_', '.'");
-    if (args->node_timeout_ms < SECONDS(3) || args->barrier_timeout_ms < SECONDS(1))
-        return dt_fail(err, DT_EUSAGE, NULL,
-                       "--node-timeout is at least 3s, and --barrier-timeout 1s");
-    return 0;
-}
-
-static int set_workers(const struct agent_args *args, Dt__JobSpec *spec, struct dt_err *err)
-{
-    int64_t count = 0;
-    if (!text_equal(args->nproc_per_node, "gpu") && !text_equal(args->nproc_per_node, "auto") &&
-        (!parse_count(args->nproc_per_node, &count) || count < 1 || count > JOB_WORKER_LIMIT))
-        return dt_fail(err, DT_EUSAGE, NULL, "--nproc-per-node is gpu, auto, or from 1 to %d",
-                       JOB_WORKER_LIMIT);
-    const struct strings *command = &args->operands.after_break;
-    spec->workers = (uint32_t)count;
-    spec->script = args->no_python ? "" : command->items[0];
-    spec->args = command->items + !args->no_python;
-    spec->n_args = command->count - !args->no_python;
-    return 0;
-}
-
-/* Nodes that disagree about the job get different keys, and so never meet. */
-static int set_key(const struct agent_args *args, Dt__JobSpec *spec, struct dt_err *err)
-{
-    struct pool *pool = args->pool;
-    char *token = env_own(TOKEN_VARIABLE) ? pool_string(pool, env_own(TOKEN_VARIABLE)) : NULL;
-    token = token ? text_trim(token) : NULL;
-    if (token && strlen(token) < SHORTEST_TOKEN)
-        return dt_fail(err, DT_EUSAGE, "openssl rand -hex 16",
-                       TOKEN_VARIABLE " must have at least %d characters", SHORTEST_TOKEN);
-    if (!token && spec->mesh == DT__MESH_MODE__MESH_ON)
-        return dt_fail(err, DT_EUSAGE, "set it to the same secret on every node",
-                       "the mesh needs " TOKEN_VARIABLE);
-    if (!token)
-        spec->mesh = DT__MESH_MODE__MESH_UNASKED;
-    const char *material = pool_printf(pool, "dtrain job key 1\n%s\n%u\n%s", args->rdzv_id,
-                                       spec->cluster_size, token ? token : "");
-    spec->key = (ProtobufCBinaryData){STREAM_KEY_BYTES, pool_alloc(pool, STREAM_KEY_BYTES)};
-    crypto_generichash(spec->key.data, spec->key.len, (const uint8_t *)material, strlen(material),
-                       NULL, 0);
-    if (token)
-        POOL_APPEND(pool, spec->masked, spec->n_masked, token);
-    return 0;
-}
-
-Dt__JobSpec *run_describe_job(struct agent_args *args, struct dt_err *err)
-{
-    struct pool *pool = args->pool;
-    Dt__JobSpec *spec = NEW_MESSAGE(pool, job_spec);
-    spec->cluster_size = (uint32_t)args->nnodes;
-    if (check_flags(args, err) < 0 || set_workers(args, spec, err) < 0 ||
-        job_spec_set_mesh(spec, args->mesh, args->mesh_encrypt, err) < 0 ||
-        set_key(args, spec, err) < 0)
-        return NULL;
-    spec->id = spec->name = (char *)args->rdzv_id;
-    spec->epoch = NEW_MESSAGE(pool, epoch);
-    spec->standalone = true;
-    spec->max_restarts = (uint32_t)MIN(args->max_restarts, INT32_MAX);
-    spec->grace_ms = args->grace_ms;
-    spec->barrier_timeout_ms = args->barrier_timeout_ms;
-    spec->node_timeout_ms = args->node_timeout_ms;
-    spec->log_limit = LOG_LIMIT;
-    for (uint32_t rank = 0; rank < spec->cluster_size; rank++) {
-        Dt__Member *member = NEW_MESSAGE(pool, member);
-        member->node_id = pool_printf(pool, "rank-%u", rank);
-        member->index = rank;
-        POOL_APPEND(pool, spec->members, spec->n_members, member);
+                       "TORCH_ELASTIC_SHUTDOWN_TIMEOUT must be seconds, not '%s'", grace);
+    for (const struct option_spec *spec = torchrun_flags; spec->name; spec++) {
+        char *variable = pool_printf(flags->pool, "PET_%s", spec->name);
+        for (char *at = variable; *at; at++)
+            *at = (char)(*at == '-' ? '_' : toupper(*at));
+        const char *value = env_own(variable);
+        int64_t is_on = 1;
+        if (value && spec->kind == OPTION_SWITCH && !parse_count(value, &is_on))
+            return dt_fail(err, DT_EUSAGE, NULL, "%s must be 0 or 1, not '%s'", variable, value);
+        if (!value || !is_on)
+            continue;
+        char *argv[] = {spec->kind == OPTION_SWITCH
+                            ? pool_printf(flags->pool, "--%s", spec->name)
+                            : pool_printf(flags->pool, "--%s=%s", spec->name, value),
+                        NULL};
+        if (options_parse(flags->pool, tables, argv, flags, &(struct operands){0}, err) < 0)
+            return dt_wrap(err, "%s", variable);
     }
-    if (args->nnodes == 1)
-        return spec;
-    Dt__Member *lead = spec->members[0];
-    if (parse_endpoint(pool, "rdzv-endpoint", args->rdzv_endpoint, RENDEZVOUS_PORT, lead, err) < 0)
-        return NULL;
-    if (args->node_rank == 0 && !args->port)
-        args->port = lead->endpoints[0]->port;
-    return spec;
+    return 0;
 }
 
-int run_advertise(const struct agent_args *args, Dt__Member *own, int port, struct dt_err *err)
+static int read_rendezvous_settings(struct run_flags *flags, struct dt_err *err)
 {
-    struct pool *pool = args->pool;
-    if ((args->advertise_mesh &&
-         parse_endpoint(pool, "advertise-mesh", args->advertise_mesh, port, own, err) < 0) ||
-        (args->advertise && parse_endpoint(pool, "advertise", args->advertise,
-                                           args->port ? args->port : port, own, err) < 0))
+    char *rest = pool_string(flags->pool, flags->rdzv_conf ? flags->rdzv_conf : "");
+    for (char *value; (value = text_split(&rest, ','));) {
+        const char *key = text_trim(text_split(&value, '='));
+        int64_t timeout_ms;
+        if (!*key && !value)
+            continue;
+        if (!value || !*(value = text_trim(value)))
+            return dt_fail(err, DT_EUSAGE, NULL,
+                           "--rdzv-conf takes KEY=VALUE,..., and '%s' has no value", key);
+        if (text_equal(key, "is_host")) {
+            flags->is_host = strchr("1tTyY", *value) != NULL;
+        } else if (!text_equal(key, "timeout") && !text_equal(key, "join_timeout")) {
+            run_say("%s in --rdzv-conf is not honoured", key);
+        } else if (!parse_duration(value, &timeout_ms)) {
+            return dt_fail(err, DT_EUSAGE, NULL, "%s in --rdzv-conf must be seconds, not '%s'", key,
+                           value);
+        } else if (flags->barrier_timeout_ms == UNSET) {
+            flags->barrier_timeout_ms = timeout_ms;
+        }
+    }
+    return 0;
+}
+
+static void warn_of_the_unhonoured(const struct run_flags *flags)
+{
+    const struct {
+        const char *name, *value, *usual;
+    } all[] = {
+        {"event-log-handler", flags->event_log_handler, "null"},
+        {"logs-specs", flags->logs_specs, "default"},
+        {"numa-binding", flags->numa_binding, ""},
+        {"duplicate-stdout-filters", flags->stdout_filters, ""},
+        {"duplicate-stderr-filters", flags->stderr_filters, ""},
+    };
+    for (size_t i = 0; i < COUNT_OF(all); i++)
+        if (all[i].value && !text_equal(all[i].value, all[i].usual))
+            run_say("--%s is not honoured; the job runs without it", all[i].name);
+}
+
+int run_flags_read(struct pool *pool, char **argv, struct run_flags *flags, struct dt_err *err)
+{
+    *flags = (struct run_flags){pool, .grace_ms = SECONDS(30), .node_timeout_ms = SECONDS(30),
+                                .is_host = UNSET};
+    flags->node_rank = flags->master_port = flags->max_restarts = flags->barrier_timeout_ms = UNSET;
+    struct operands operands = {.first_word_breaks = true, .takes_abbreviations = true};
+    if (read_variables(flags, err) < 0 ||
+        options_parse(pool, tables, argv, flags, &operands, err) < 0 ||
+        read_rendezvous_settings(flags, err) < 0)
         return -1;
-    if (own->n_endpoints)
-        return 0;
-    struct strings addresses = args->listen ? (struct strings){0} : interfaces_addresses(pool);
-    for (size_t i = 0; i < MIN(addresses.count, MOST_ADDRESSES); i++)
-        add_endpoint(pool, own, addresses.items[i], port);
-    add_endpoint(pool, own, args->listen ? (char *)args->listen : "127.0.0.1", port);
+    flags->command = operands.after_break;
+    if (flags->barrier_timeout_ms == UNSET)
+        flags->barrier_timeout_ms = MINUTES(15);
+    if (flags->port > UINT16_MAX || flags->mesh_port > UINT16_MAX ||
+        flags->master_port > UINT16_MAX)
+        return dt_fail(err, DT_EUSAGE, NULL, "a port is at most %d", UINT16_MAX);
+    if (flags->node_timeout_ms < SECONDS(3) || flags->barrier_timeout_ms < SECONDS(1) ||
+        (flags->hang_timeout_ms && flags->hang_timeout_ms < SECONDS(3)))
+        return dt_fail(
+            err, DT_EUSAGE, NULL,
+            "--node-timeout and --hang-timeout are at least 3s, and --barrier-timeout 1s");
+    if (!flags->help && flags->command.count == 0)
+        return dt_fail(err, DT_EUSAGE, "dtrain-agent run train.py", "there is nothing to run");
+    warn_of_the_unhonoured(flags);
     return 0;
 }

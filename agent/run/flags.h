@@ -1,15 +1,31 @@
-/* From the flags of `dtrain-agent run` to a job. */
+/* The flags of `dtrain-agent run`: torchrun's, with its PET_ variables, and our own. */
 #pragma once
 
-#include "agent/cli.h"
-#include "proto/message.h"
+#include "common/options.h"
 
 #define TOKEN_VARIABLE "DTRAIN_TOKEN"
+#define UNSET (-1)
 
-extern const struct option_spec run_flags[];
+struct run_flags {
+    struct pool *pool;
+    struct strings command;
+    bool help;
 
-void run_set_defaults(struct agent_args *args);
-/* Every member has an id, and the lead its endpoint. Fills in args->port for the lead. */
-Dt__JobSpec *run_describe_job(struct agent_args *args, struct dt_err *err);
-/* Gives this node's member the places at which it may be reached. */
-int run_advertise(const struct agent_args *args, Dt__Member *own, int port, struct dt_err *err);
+    /* torchrun's. What is not given is NULL, or UNSET. */
+    const char *nnodes, *nproc_per_node, *rdzv_backend, *rdzv_endpoint, *rdzv_id, *rdzv_conf;
+    const char *master_addr, *local_addr, *role, *signals;
+    const char *log_dir, *redirects, *tee, *ranks_filter;
+    const char *event_log_handler, *logs_specs, *numa_binding, *stdout_filters, *stderr_filters,
+        *of_no_effect;
+    int64_t node_rank, master_port, max_restarts, grace_ms;
+    bool standalone, module, no_python, run_path, virtual_local_rank;
+
+    const char *state, *listen, *advertise, *advertise_mesh, *mesh, *mesh_encrypt;
+    int64_t port, mesh_port, barrier_timeout_ms, node_timeout_ms, hang_timeout_ms;
+    int is_host; /* from --rdzv-conf */
+};
+
+/* Warns of each that is accepted and cannot be honoured. */
+int run_flags_read(struct pool *pool, char **argv, struct run_flags *flags, struct dt_err *err);
+void run_flags_print_help(void);
+void run_say(const char *format, ...) PRINTF_LIKE(1, 2);

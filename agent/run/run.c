@@ -1,33 +1,45 @@
 /* `dtrain-agent run`: one node of one job, with no coordinator and no owner. */
-#include <signal.h>
-#include <stdatomic.h>
+#include "agent/run/internal.h"
+
 #include <stdlib.h>
 #include <unistd.h>
 
 #include "agent/carried.h"
-#include "agent/run/flags.h"
+#include "agent/cli.h"
+#include "agent/run/console.h"
 #include "agent/service.h"
 #include "agent/worker/process.h"
 #include "common/clock.h"
 #include "common/env.h"
-#include "common/io.h"
 #include "common/text.h"
-#include "proto/job_state.h"
 
 #define LINGER_MS SECONDS(5)
+#define REAP_EVERY_MS SECONDS(1)
 
 /* Its threads run until the process exits. */
 static struct {
     struct service service;
-    sigset_t signals;
-    atomic_int signal_number;
+    struct run_flags flags;
+    struct place place;
+    struct console console;
 } run;
+
+/* On a platform TERM takes one node away, and the job waits for it to come back. */
+static bool is_leaving(void)
+{
+    return signals_first() == SIGTERM && run.place.platform && run.place.nodes > 1;
+}
 
 static void *await_signals(void *job)
 {
-    for (int number; sigwait(&run.signals, &number) == 0;) {
-        bool is_repeated = atomic_exchange(&run.signal_number, number) != 0;
-        job_stop(job, is_repeated ? 0 : -1, "", 0, &(struct dt_err){0});
+    for (bool is_first = true;;) {
+        int number = signals_await(clock_after(REAP_EVERY_MS));
+        process_reap_orphans();
+        if (number && is_first)
+            job_pass_signal(job, number, is_leaving());
+        else if (number)
+            job_hurry(job);
+        is_first = is_first && !number;
     }
     return NULL;
 }
@@ -37,10 +49,7 @@ static void print_records(const struct buf *records)
     struct log_record record;
     for (size_t at = 0, length; at < records->len; at += length) {
         length = log_record_parse(records->data + at, records->len - at, &record);
-        if (record.source == LOG_SOURCE_NOTE)
-            fprintf(stderr, "dtrain-agent: %.*s", (int)record.size, record.data);
-        else
-            io_write_all(STDOUT_FILENO, record.data, record.size, NEVER);
+        console_show(&run.console, &record);
     }
 }
 
@@ -51,7 +60,7 @@ static void print_until_the_end(struct job *job)
     struct spool_reader reader = {0};
     for (bool over = false; !over || !reader.caught_up;) {
         uint64_t version = spool_version(spool);
-        over = job_state_is_final(job_state(job));
+        over = job_state_is_final(job_state(job)) || job_has_left(job);
         spool_read(spool, &reader, &records);
         if (reader.lost_bytes)
             fprintf(stderr, "dtrain-agent: %llu bytes of output were lost here\n",
@@ -67,44 +76,47 @@ static int report_the_end(struct job *job)
     AUTO(pool_free) struct pool pool = {0};
     const Dt__JobStatus *status = job_status(job, &pool);
     if (status->state == DT__JOB_STATE__JOB_FAILED && status->cause)
-        fprintf(stderr, "dtrain-agent: the job failed: %s\n",
-                text_printable(&pool, status->cause->summary));
-    if (status->state != DT__JOB_STATE__JOB_STOPPED)
+        run_say("the job failed: %s", status->cause->summary);
+    if (job_state_is_final(status->state) && status->state != DT__JOB_STATE__JOB_STOPPED)
         return status->exit_code;
-    fprintf(stderr, "dtrain-agent: the job was stopped %s\n",
-            run.signal_number ? "by a signal" : "on another node");
-    return run.signal_number ? 128 + run.signal_number : 1;
+    if (is_leaving())
+        run_say("this node has left on a signal; the others wait for it");
+    else
+        run_say("the job was stopped %s", signals_first() ? "by a signal" : "on another node");
+    return signals_first() ? 128 + signals_first() : 1;
 }
 
 /* Both ports speak the same protocol. With no token, only the lead has anything to listen for. */
-static int open_ports(const struct agent_args *args, Dt__JobSpec *spec, int listeners[2],
-                      struct dt_err *err)
+static int open_ports(Dt__JobSpec *spec, int listeners[2], struct dt_err *err)
 {
-    if (args->nnodes == 1 || (run.service.barrier_only && args->node_rank != 0))
+    struct run_flags *flags = &run.flags;
+    if (run.place.nodes == 1 || (run.service.barrier_only && run.place.rank != 0))
         return 0;
-    if ((listeners[0] =
-             net_listen(args->listen, (int)(args->port ? args->port : args->stream_port), err)) < 0)
+    if (run.place.rank == 0 && !flags->port)
+        flags->port = run.place.lead_port;
+    if (listeners[0] < 0 &&
+        (listeners[0] = net_listen(flags->listen,
+                                   (int)(flags->port ? flags->port : flags->mesh_port), err)) < 0)
         return -1;
-    bool has_two = args->port && args->stream_port && args->port != args->stream_port;
-    if (has_two && (listeners[1] = net_listen(args->listen, (int)args->stream_port, err)) < 0)
+    bool has_two = flags->port && flags->mesh_port && flags->port != flags->mesh_port;
+    if (has_two && (listeners[1] = net_listen(flags->listen, (int)flags->mesh_port, err)) < 0)
         return -1;
     struct door *door = &run.service.site.door;
-    door->host = args->listen;
+    door->host = flags->listen;
     door->port = net_local_port(listeners[has_two]);
-    return run_advertise(args, spec->members[args->node_rank], door->port, err);
+    return place_advertise(flags, spec->members[run.place.rank], door->port, err);
 }
 
-static int run_job(struct agent_args *args, Dt__JobSpec *spec, struct dt_err *err)
+static int run_job(const char *executable, Dt__JobSpec *spec, int listeners[2], struct dt_err *err)
 {
     struct service *service = &run.service;
-    int listeners[2] = {-1, -1};
     service->barrier_only = spec->mesh == DT__MESH_MODE__MESH_UNASKED;
-    service->site.node_id = spec->members[args->node_rank]->node_id;
-    service->site.state_folder = args->state;
+    service->site.node_id = spec->members[run.place.rank]->node_id;
+    const char *here = path_real(run.flags.pool, ".");
     /* Not the node's id, which an agent of another job on this machine may have too. */
-    process_setup(args->executable, text_random_hex(args->pool, 8));
-    if (open_ports(args, spec, listeners, err) < 0 ||
-        site_open(&service->site, ".", false, err) < 0)
+    process_setup(executable, text_random_hex(run.flags.pool, 8));
+    if (open_ports(spec, listeners, err) < 0 ||
+        site_open(&service->site, here ? here : ".", false, err) < 0)
         return -1;
     service_open(service, "");
     monitor_lock(&service->lock);
@@ -112,43 +124,51 @@ static int run_job(struct agent_args *args, Dt__JobSpec *spec, struct dt_err *er
     monitor_unlock(&service->lock);
     if (!job)
         return -1;
-    for (size_t i = 0; i < COUNT_OF(listeners) && listeners[i] >= 0; i++)
+    for (size_t i = 0; i < 2 && listeners[i] >= 0; i++)
         service_listen(service, listeners[i]);
     pthread_detach(thread_start(await_signals, job));
     print_until_the_end(job);
-    job_linger(job, clock_after(LINGER_MS));
+    if (!job_has_left(job))
+        job_linger(job, clock_after(LINGER_MS));
     job_close(job);
     return report_the_end(job);
 }
 
-static char *make_state_folder(struct agent_args *args, struct dt_err *err)
+static char *make_state_folder(const struct run_flags *flags, struct dt_err *err)
 {
-    const char *parent = args->state ? args->state : env_own("TMPDIR");
+    const char *parent = flags->state ? flags->state : env_own("TMPDIR");
     char *path = path_absolute(
-        args->pool, path_join(args->pool, parent ? parent : "/tmp", "dtrain-run-XXXXXX"));
-    if (folder_make(path_parent(args->pool, path), 0700, err) < 0)
+        flags->pool, path_join(flags->pool, parent ? parent : "/tmp", "dtrain-run-XXXXXX"));
+    if (folder_make(path_parent(flags->pool, path), 0700, err) < 0)
         return NULL;
     if (mkdtemp(path))
         return path;
-    dt_err_set_errno(err, "cannot make a folder in %s", path_parent(args->pool, path));
+    dt_err_set_errno(err, "cannot make a folder in %s", path_parent(flags->pool, path));
     dt_err_hint(err, "--state DIR");
     return NULL;
 }
 
 int agent_run(struct agent_args *args, struct dt_err *err)
 {
-    Dt__JobSpec *spec = run_describe_job(args, err);
-    if (!spec || !(args->state = make_state_folder(args, err)))
+    struct run_flags *flags = &run.flags;
+    if (run_flags_read(args->pool, args->flags, flags, err) < 0)
         return -1;
+    if (flags->help) {
+        run_flags_print_help();
+        return 0;
+    }
+    int listeners[2] = {-1, -1};
+    Dt__JobSpec *spec = NULL;
+    if (signals_take_over(flags, err) < 0 || place_find(flags, &run.place, err) < 0 ||
+        !(spec = run_describe_job(flags, &run.place, err)) ||
+        console_open(&run.console, flags, spec->id, err) < 0 ||
+        (run.place.rank == UNSET && run_enlist(flags, spec, &run.place, listeners, err) < 0) ||
+        !(run.service.site.state_folder = make_state_folder(flags, err)))
+        return signals_first() ? 128 + signals_first() : -1;
+    run_announce(flags, &run.place, spec);
     unsetenv(TOKEN_VARIABLE); /* the workers have no use for it */
-    const int numbers[] = {SIGTERM, SIGINT, SIGHUP, SIGQUIT};
-    sigemptyset(&run.signals);
-    for (size_t i = 0; i < COUNT_OF(numbers); i++)
-        sigaddset(&run.signals, numbers[i]);
-    sigprocmask(SIG_BLOCK, &run.signals, NULL);
-
-    int code = run_job(args, spec, err);
+    int code = run_job(args->executable, spec, listeners, err);
     carried_clean_up();
-    path_remove(args->state, &(struct dt_err){0});
+    path_remove(run.service.site.state_folder, &(struct dt_err){0});
     return code;
 }

@@ -29,17 +29,24 @@ int contract_command(struct pool *pool, const Dt__JobSpec *job, const struct str
     const char *whole_path = *script == '/' ? script : path_join(pool, workspace, script);
     if (!*script) {
         /* the arguments are the whole command */
-    } else if (!text_ends_with(script, ".py") && access(whole_path, X_OK) == 0) {
+    } else if (!job->launcher && !text_ends_with(script, ".py") && access(whole_path, X_OK) == 0) {
         strings_add(pool, argv, whole_path);
-    } else if (text_ends_with(script, ".sh")) {
+    } else if (!job->launcher && text_ends_with(script, ".sh")) {
         STRINGS_ADD(pool, argv, shell_argv(pool, env, "").items[0], script);
     } else {
         const char *python = contract_python(pool, env);
+        if (!python && job->launcher)
+            return dt_fail(
+                err, DT_ENOTFOUND, NULL,
+                "has no python or python3 on the PATH; set PYTHON_EXEC, or give --no-python");
         if (!python)
             return dt_fail(err, DT_ENOTFOUND, NULL,
                            "has no python or python3 on the PATH of a login shell; install one "
                            "with --setup, or name one with --env PYTHON_EXEC=PATH");
-        STRINGS_ADD(pool, argv, python, "-u", script);
+        STRINGS_ADD(pool, argv, python, "-u");
+        if (job->launcher && job->launcher->is_module)
+            strings_add(pool, argv, "-m");
+        strings_add(pool, argv, script);
     }
     strings_add_all(pool, argv, job->args, job->n_args);
     return 0;
@@ -91,6 +98,29 @@ static void add_ranks(struct pool *pool, struct strings *env, const Dt__JobSpec 
         env_set(pool, env, numbers[i].name, "%u", numbers[i].value);
 }
 
+static void show_one_gpu(struct pool *pool, struct strings *env, uint32_t local_rank)
+{
+    const char *visible = env_get(env, "CUDA_VISIBLE_DEVICES");
+    char *rest = visible ? pool_string(pool, visible) : NULL,
+         *own = pool_printf(pool, "%u", local_rank);
+    for (uint32_t i = 0; visible && i <= local_rank; i++)
+        own = text_split(&rest, ',');
+    env_set(pool, env, "CUDA_VISIBLE_DEVICES", "%s", own ? text_trim(own) : "");
+    env_put(pool, env, "LOCAL_RANK=0");
+}
+
+static void add_launchers_choices(struct pool *pool, struct strings *env,
+                                  const Dt__Launcher *launcher, uint32_t local_rank)
+{
+    env_set(pool, env, "TORCHELASTIC_RUN_ID", "%s", launcher->run_id);
+    if (*launcher->role)
+        env_set(pool, env, "ROLE_NAME", "%s", launcher->role);
+    if (*launcher->signals)
+        env_set(pool, env, "TORCHELASTIC_SIGNALS_TO_HANDLE", "%s", launcher->signals);
+    if (launcher->virtual_local_rank)
+        show_one_gpu(pool, env, local_rank);
+}
+
 struct process_spec contract_for_worker(struct pool *pool, const struct process_spec *shared,
                                         const Dt__JobSpec *job, const struct placement *place,
                                         uint32_t local_rank)
@@ -116,9 +146,14 @@ struct process_spec contract_for_worker(struct pool *pool, const struct process_
     env_set(pool, env, "DTRAIN_AGENT", "%s", process_agent_file(pool));
     if (place->workers > 1)
         set_unless_in(pool, env, env, "OMP_NUM_THREADS", "1");
+    if (job->launcher)
+        add_launchers_choices(pool, env, job->launcher, local_rank);
 
-    /* Images often name an interface that is wrong here, so only --env overrules the route. */
+    /* Images often name an interface that is wrong here, so only --env overrules the route. With no
+     * coordinator, the environment is the only way to choose. */
     struct strings given = {0};
+    if (job->launcher)
+        strings_add_all(pool, &given, shared->env.items, shared->env.count);
     contract_add_job_env(pool, &given, job);
     if (place->interface) {
         const char *exact = pool_printf(pool, "=%s", place->interface);

@@ -172,6 +172,20 @@ static void kill_strays(void)
     }
 }
 
+static void reap_unless_keeper(void *unused, pid_t pid)
+{
+    (void)unused;
+    HOLD(&children.lock);
+    if (!find_keeper(pid))
+        waitpid(pid, NULL, WNOHANG);
+}
+
+void process_reap_orphans(void)
+{
+    if (getpid() == 1)
+        proc_each_child(reap_unless_keeper, NULL);
+}
+
 void process_finish(struct process *process)
 {
     io_close(&process->socket);

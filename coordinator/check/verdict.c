@@ -181,7 +181,8 @@ static void judge_cuda(struct check *check, const struct node_check *node)
     bool works_somewhere = false, nccl_somewhere = false;
     for (const struct node_check *other = check->nodes; other < check->nodes + check->count;
          other++) {
-        works_somewhere |= other->gpus && other->machine->n_gpus && !*other->gpus->problem;
+        works_somewhere |=
+            other->gpus && other->machine && other->machine->n_gpus && !*other->gpus->problem;
         nccl_somewhere |= other->gpus && *other->gpus->nccl_library;
     }
     const Dt__CheckResult *gpus = node->gpus, *sum = node->all_reduce;
@@ -190,7 +191,8 @@ static void judge_cuda(struct check *check, const struct node_check *node)
                           check->thorough || works_somewhere || gpus->wrong_sums ? SEVERITY_BAD
                                                                                  : SEVERITY_SLOW,
                           node->node, "CUDA fails on %s", gpus->problem);
-    else if (gpus && node->machine->n_gpus && !*gpus->nccl_library && nccl_somewhere)
+    else if (gpus && node->machine && node->machine->n_gpus && !*gpus->nccl_library &&
+             nccl_somewhere)
         check_add_concern(check, SEVERITY_SLOW, node->node, "it has no NCCL, and others have");
     if (sum && *sum->problem && !is_an_effect(sum))
         check_add_concern(check, check->thorough || sum->wrong_sums ? SEVERITY_BAD : SEVERITY_SLOW,

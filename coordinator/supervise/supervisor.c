@@ -161,8 +161,8 @@ static char ask_what_to_do(void)
         fputs("continuing\n", stderr);
         return 'c';
     }
-    return fgets(answer, sizeof answer, stdin) ? (char)tolower((unsigned char)*text_trim(answer))
-                                               : 'd';
+    return (char)(fgets(answer, sizeof answer, stdin) ? tolower((unsigned char)*text_trim(answer))
+                                                      : 'd');
 }
 
 /* Returns why the job is to end, or NULL; or sets `end`. */

@@ -1,10 +1,12 @@
+import contextlib
 import os
 
 import pytest
+from spot import Run
+from standalone import Nodes
 
 from doubles import netns
 from doubles.vast import FakeVast
-from spot import Run
 from support import Laptop, pytorch_folders, pytorch_python
 
 
@@ -35,6 +37,12 @@ def vast(dtrain, namespaces, request):
 @pytest.fixture
 def run(dtrain, vast):
     return Run(dtrain, vast)
+
+
+@pytest.fixture
+def nodes(dtrain):
+    with contextlib.closing(Nodes(dtrain)) as nodes:
+        yield nodes
 
 
 @pytest.hookimpl(wrapper=True)

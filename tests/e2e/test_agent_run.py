@@ -1,78 +1,19 @@
 """`dtrain-agent run` and the mesh, with no coordinator."""
 
-import contextlib
 import os
 import shutil
 import signal
 import socket
-import subprocess
 import sys
 
 import pytest
+from standalone import TOKEN
 
-from doubles.middlebox import Middlebox, free_ports
 from doubles.vast import FakeVast
 from support import AGENT, PATIENCE, TALKER, wait_for
 
-TOKEN = "correct-horse-battery-staple"
 MARKER = b"gradients-of-a-secret-model"
 BOTH_MODES = pytest.mark.parametrize("encrypt", ["on", "off"])
-
-
-class Nodes:
-    """Two agents on loopback, each behind a middlebox."""
-
-    def __init__(self, laptop):
-        self._laptop = laptop
-        self.boxes, self._agents = [], []
-        self.ports = free_ports(2)
-
-    def watch(self, flip_at=None):
-        self.boxes = [Middlebox(port, flip_at) for port in self.ports]
-
-    def start(self, rank, *arguments, **env):
-        if not self.boxes:
-            self.watch()
-        place = ["--nnodes", 2, "--node-rank", rank, "--rdzv-endpoint", self.boxes[0].endpoint]
-        ports = ["--listen", "127.0.0.1", "--port", self.ports[rank]]
-        return self.start_alone(
-            *place, *ports, "--advertise", self.boxes[rank].endpoint, *arguments, **env
-        )
-
-    def start_alone(self, *arguments, **env):
-        log = self._laptop.folder / f"agent-{len(self._agents)}.log"
-        env = {**self._laptop.env, "TMPDIR": self._laptop.folder, "DTRAIN_TOKEN": TOKEN, **env}
-        with log.open("w") as output:
-            agent = subprocess.Popen(
-                [AGENT, "run", *map(str, arguments)],
-                cwd=self._laptop.project,
-                env=env,
-                stdout=output,
-                stderr=output,
-            )
-        agent.log = log
-        self._agents.append(agent)
-        return agent
-
-    def run(self, *arguments, code=0, **env):
-        agents = [self.start(rank, *arguments, **env) for rank in range(2)]
-        codes = [agent.wait(PATIENCE) for agent in agents]
-        logs = [agent.log.read_text() for agent in agents]
-        assert codes == [code] * 2, logs
-        return logs
-
-    def close(self):
-        for agent in self._agents:
-            agent.kill()
-            agent.wait()
-        for box in self.boxes:
-            box.close()
-
-
-@pytest.fixture
-def nodes(dtrain):
-    with contextlib.closing(Nodes(dtrain)) as nodes:
-        yield nodes
 
 
 def test_one_node_runs_the_script_and_exits_with_its_code(dtrain, nodes):
@@ -92,14 +33,14 @@ def test_a_signal_stops_every_node(nodes):
     wait_for(lambda: all("up\n" in agent.log.read_text() for agent in agents))
     agents[1].send_signal(signal.SIGTERM)
     assert [agent.wait(PATIENCE) for agent in agents] == [1, 128 + signal.SIGTERM]
-    assert all("saving" in agent.log.read_text() for agent in agents)
+    assert all("saving\n" in agent.log.read_text() for agent in agents)
 
 
 @pytest.mark.parametrize(
     ("arguments", "token", "complaint"),
     [
         ([], TOKEN, "nothing to run"),
-        (["--nnodes", 2, "a.py"], TOKEN, "need --rdzv-endpoint"),
+        (["--nnodes", 2, "--node-rank", 2, "a.py"], TOKEN, "must be below --nnodes"),
         (["--nnodes", 2, "--rdzv-endpoint", "http://x:1", "a.py"], TOKEN, "takes HOST:PORT"),
         (["--node-rank", 1, "a.py"], TOKEN, "below --nnodes"),
         (["--mesh", "yes", "a.py"], TOKEN, "takes auto, on or off"),
@@ -169,7 +110,7 @@ def test_a_workers_death_reaches_its_peer_at_once(nodes, encrypt):
     flags = ["--mesh", "on", "--mesh-encrypt", encrypt, "--no-python"]
     waiting, dying = (nodes.start(rank, *flags, "sh", "-c", script) for rank in range(2))
     wait_for(lambda: all("connected" in agent.log.read_text() for agent in (waiting, dying)))
-    os.kill(int(dying.log.read_text().split("pid ")[1].split()[0]), signal.SIGKILL)
+    os.kill(int(dying.wait_to_say(r"pid (\d+)")[0]), signal.SIGKILL)
     wait_for(lambda: "the other end has gone" in waiting.log.read_text())
 
 

@@ -1,0 +1,200 @@
+/* From the flags to a job. */
+#define _GNU_SOURCE
+#include "agent/run/internal.h"
+
+#include <sched.h>
+#include <sodium.h>
+#include <string.h>
+
+#include "agent/worker/contract.h"
+#include "common/env.h"
+#include "common/text.h"
+#include "common/units.h"
+#include "proto/job_state.h"
+#include "proto/stream_link.h"
+
+#define LOG_LIMIT (64 * MIB) /* how far a slow reader of our output may fall behind */
+
+enum {
+    SHORTEST_TOKEN = 16, /* anyone who can connect may guess at it offline */
+    SHORTEST_SECRET = 4,
+    PLATFORM_RESTARTS = 3
+};
+
+static uint32_t count_processors(void)
+{
+    cpu_set_t allowed;
+    return sched_getaffinity(0, sizeof allowed, &allowed) == 0
+               ? (uint32_t)MIN(CPU_COUNT(&allowed), JOB_WORKER_LIMIT)
+               : 1;
+}
+
+static int set_workers(const struct run_flags *flags, const struct place *place, Dt__JobSpec *spec,
+                       struct dt_err *err)
+{
+    const char *given = flags->nproc_per_node;
+    int64_t count = 0;
+    spec->launcher->warns_of_unused_gpus = !given && !place->platform;
+    if (!given)
+        count = place->platform ? 0 : 1;
+    else if (text_equal(given, "cpu"))
+        count = count_processors();
+    else if (text_equal(given, "auto"))
+        spec->launcher->workers_without_gpus = count_processors();
+    else if (text_equal(given, "gpu"))
+        spec->launcher->needs_gpus = true;
+    else if (!parse_count(given, &count) || count < 1 || count > JOB_WORKER_LIMIT)
+        return dt_fail(err, DT_EUSAGE, NULL,
+                       "--nproc-per-node is gpu, cpu, auto, or from 1 to %d, not '%s'",
+                       JOB_WORKER_LIMIT, given);
+    spec->workers = (uint32_t)count;
+    return 0;
+}
+
+static int set_command(const struct run_flags *flags, Dt__JobSpec *spec, struct dt_err *err)
+{
+    bool is_program = flags->no_python && !flags->run_path;
+    if (is_program && flags->module)
+        return dt_fail(err, DT_EUSAGE, NULL, "--module and --no-python do not go together");
+    spec->script = is_program ? "" : flags->command.items[0];
+    spec->args = flags->command.items + !is_program;
+    spec->n_args = flags->command.count - !is_program;
+    spec->launcher->is_module = flags->module && !flags->run_path;
+    return 0;
+}
+
+static const char *choose_run_id(const struct run_flags *flags, const struct place *place)
+{
+    struct pool *pool = flags->pool;
+    bool is_alone = place->nodes == 1 && !flags->rdzv_endpoint && flags->master_port == UNSET &&
+                    !flags->rdzv_id;
+    if (flags->standalone || (is_alone && !place->job_id))
+        return pool_printf(pool, "%s-%s-%s-%s-%s", text_random_hex(pool, 4),
+                           text_random_hex(pool, 2), text_random_hex(pool, 2),
+                           text_random_hex(pool, 2), text_random_hex(pool, 6));
+    return flags->rdzv_id ? flags->rdzv_id : place->job_id ? place->job_id : "none";
+}
+
+/* Nodes that disagree about the job get different keys, and so never meet. */
+static int set_key(struct pool *pool, Dt__JobSpec *spec, struct dt_err *err)
+{
+    char *token =
+        env_own(TOKEN_VARIABLE) ? text_trim(pool_string(pool, env_own(TOKEN_VARIABLE))) : NULL;
+    if (token && strlen(token) < SHORTEST_TOKEN)
+        return dt_fail(err, DT_EUSAGE, "openssl rand -hex 16",
+                       TOKEN_VARIABLE " must have at least %d characters", SHORTEST_TOKEN);
+    if (!token && spec->mesh == DT__MESH_MODE__MESH_ON)
+        return dt_fail(err, DT_EUSAGE, "set it to the same secret on every node",
+                       "the mesh needs " TOKEN_VARIABLE);
+    if (!token)
+        spec->mesh = DT__MESH_MODE__MESH_UNASKED;
+    const char *material = pool_printf(pool, "dtrain job key 1\n%s\n%u\n%s", spec->launcher->run_id,
+                                       spec->cluster_size, token ? token : "");
+    spec->key = (ProtobufCBinaryData){STREAM_KEY_BYTES, pool_alloc(pool, STREAM_KEY_BYTES)};
+    crypto_generichash(spec->key.data, spec->key.len, (const uint8_t *)material, strlen(material),
+                       NULL, 0);
+    if (token)
+        POOL_APPEND(pool, spec->masked, spec->n_masked, token);
+    return 0;
+}
+
+static void add_members(struct pool *pool, const struct place *place, Dt__JobSpec *spec)
+{
+    for (uint32_t rank = 0; rank < spec->cluster_size; rank++) {
+        Dt__Member *member = NEW_MESSAGE(pool, member);
+        member->node_id = pool_printf(pool, "rank-%u", rank);
+        member->index = rank;
+        POOL_APPEND(pool, spec->members, spec->n_members, member);
+    }
+    if (place->nodes == 1)
+        return;
+    Dt__Endpoint *lead = NEW_MESSAGE(pool, endpoint);
+    lead->host = (char *)place->lead_host;
+    lead->port = (uint32_t)place->lead_port;
+    POOL_APPEND(pool, spec->members[0]->endpoints, spec->members[0]->n_endpoints, lead);
+}
+
+Dt__JobSpec *run_describe_job(const struct run_flags *flags, const struct place *place,
+                              struct dt_err *err)
+{
+    struct pool *pool = flags->pool;
+    Dt__JobSpec *spec = NEW_MESSAGE(pool, job_spec);
+    Dt__Launcher *launcher = spec->launcher = NEW_MESSAGE(pool, launcher);
+    launcher->run_id = (char *)choose_run_id(flags, place);
+    launcher->role = flags->role ? (char *)flags->role : "";
+    launcher->signals = flags->signals ? (char *)flags->signals : "";
+    launcher->virtual_local_rank = flags->virtual_local_rank;
+    spec->cluster_size = (uint32_t)place->nodes;
+    if (set_workers(flags, place, spec, err) < 0 || set_command(flags, spec, err) < 0 ||
+        job_spec_set_mesh(spec, flags->mesh, flags->mesh_encrypt, err) < 0 ||
+        set_key(pool, spec, err) < 0)
+        return NULL;
+    spec->id = spec->name = text_is_name(launcher->run_id, 64) ? launcher->run_id : "job";
+    spec->epoch = NEW_MESSAGE(pool, epoch);
+    spec->standalone = true;
+    int64_t usual_restarts = place->platform ? PLATFORM_RESTARTS : 0;
+    spec->max_restarts = (uint32_t)MIN(
+        flags->max_restarts == UNSET ? usual_restarts : flags->max_restarts, INT32_MAX);
+    spec->grace_ms = flags->grace_ms;
+    spec->barrier_timeout_ms = flags->barrier_timeout_ms;
+    spec->node_timeout_ms = flags->node_timeout_ms;
+    spec->hang_timeout_ms = flags->hang_timeout_ms;
+    spec->log_limit = LOG_LIMIT;
+    add_members(pool, place, spec);
+    return spec;
+}
+
+static bool names_a_secret(struct pool *pool, const char *word)
+{
+    static const char *const endings[] = {"token",    "key",    "secret",
+                                          "password", "passwd", "credentials"};
+    const char *name = pool_copy(pool, word, strcspn(word, "="));
+    for (size_t i = 0; i < COUNT_OF(endings); i++)
+        if (strlen(name) >= strlen(endings[i]) &&
+            strcasecmp(name + strlen(name) - strlen(endings[i]), endings[i]) == 0)
+            return true;
+    return false;
+}
+
+/* What follows a name such as --api-key, a URL's login and query, or the value of a variable with
+ * such a name. */
+static const char *mask_argument(struct pool *pool, const struct strings *env, const char *before,
+                                 const char *word)
+{
+    if (*before == '-' && !strchr(before, '=') && names_a_secret(pool, before))
+        return "***";
+    if (strchr(word, '=') && names_a_secret(pool, word))
+        return pool_printf(pool, "%.*s=***", (int)strcspn(word, "="), word);
+    const char *url = strstr(word, "://");
+    if (url && strpbrk(url, "@?"))
+        return pool_printf(pool, "%.*s://***", (int)(url - word), word);
+    for (size_t i = 0; i < env->count; i++) {
+        const char *value = strchr(env->items[i], '=');
+        if (value && strlen(value) > SHORTEST_SECRET && names_a_secret(pool, env->items[i]) &&
+            strstr(word, value + 1))
+            return "***";
+    }
+    return text_shell_quote(pool, word);
+}
+
+void run_announce(const struct run_flags *flags, const struct place *place, const Dt__JobSpec *spec)
+{
+    AUTO(pool_free) struct pool pool = {0};
+    const char *workers =
+        spec->workers ? pool_printf(&pool, "%u worker%s", spec->workers, text_plural(spec->workers))
+                      : "a worker for each GPU";
+    run_say("node %lld of %lld%s%s%s; %s; up to %u restart%s", (long long)place->rank,
+            (long long)place->nodes, place->platform ? ", by " : "",
+            place->platform ? place->platform : "",
+            place->nodes > 1 ? pool_printf(&pool, ", meeting at %s:%lld", place->lead_host,
+                                           (long long)place->lead_port)
+                             : "",
+            workers, spec->max_restarts, text_plural(spec->max_restarts));
+    struct strings env = env_own_list(flags->pool), argv = {0}, shown = {0};
+    if (contract_command(&pool, spec, &env, ".", &argv, &(struct dt_err){0}) < 0)
+        return;
+    for (size_t i = 0; i < argv.count; i++)
+        strings_add(&pool, &shown,
+                    mask_argument(&pool, &env, i ? argv.items[i - 1] : "", argv.items[i]));
+    run_say("command: %s", strings_join(&pool, &shown, " "));
+}

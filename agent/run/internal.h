@@ -1,0 +1,33 @@
+/* Shared by the files of `dtrain-agent run`. */
+#pragma once
+
+#include <signal.h>
+
+#include "agent/platforms/platform.h"
+#include "agent/run/flags.h"
+#include "proto/message.h"
+
+/* signals.c. Blocks those that end the job. Call before any thread starts. */
+int signals_take_over(const struct run_flags *flags, struct dt_err *err);
+int signals_await(int64_t deadline); /* the signal, or 0 at the deadline */
+int signals_first(void);             /* that has come, or 0 */
+/* DT_ECANCELLED if one comes. The pause grows with the time since `began_at`, up to a cap. */
+int signals_back_off(int64_t began_at, struct dt_err *err);
+
+/* place.c. By the flags, or else the platform. The rank is UNSET if it is to be given out. */
+int place_find(const struct run_flags *flags, struct place *place, struct dt_err *err);
+/* HOST, HOST:PORT or [IPV6]:PORT. `port` is the default. */
+Dt__Endpoint *endpoint_parse(struct pool *pool, const char *flag, const char *text, int64_t port,
+                             struct dt_err *err);
+/* Gives this node's member the places at which it may be reached. */
+int place_advertise(const struct run_flags *flags, Dt__Member *own, int port, struct dt_err *err);
+
+/* describe.c */
+Dt__JobSpec *run_describe_job(const struct run_flags *flags, const struct place *place,
+                              struct dt_err *err);
+void run_announce(const struct run_flags *flags, const struct place *place,
+                  const Dt__JobSpec *spec);
+
+/* enlist.c. Sets the rank. The node that turns out to lead gets its `listener`. */
+int run_enlist(const struct run_flags *flags, const Dt__JobSpec *spec, struct place *place,
+               int *listener, struct dt_err *err);

@@ -1,0 +1,157 @@
+/* How many nodes there are, which this one is, and where they meet. */
+#include "agent/run/internal.h"
+
+#include <string.h>
+
+#include "agent/host/interfaces.h"
+#include "common/clock.h"
+#include "common/text.h"
+#include "common/units.h"
+#include "proto/job_state.h"
+
+enum {
+    RENDEZVOUS_PORT = 29400, /* torchrun's, as the next */
+    MASTER_PORT = 29500,
+    MOST_ADDRESSES = 8
+};
+
+static Dt__Endpoint *endpoint_new(struct pool *pool, const char *host, int64_t port)
+{
+    Dt__Endpoint *endpoint = NEW_MESSAGE(pool, endpoint);
+    endpoint->host = (char *)host;
+    endpoint->port = (uint32_t)port;
+    return endpoint;
+}
+
+Dt__Endpoint *endpoint_parse(struct pool *pool, const char *flag, const char *text, int64_t port,
+                             struct dt_err *err)
+{
+    char *host = text_trim(pool_string(pool, text)), *colon = strrchr(host, ':');
+    bool has_port = colon && (colon == strchr(host, ':') || colon[-1] == ']');
+    if (has_port)
+        *colon = '\0';
+    if (*host == '[' && text_ends_with(host, "]"))
+        host = pool_copy(pool, host + 1, strlen(host) - 2);
+    if (*host && !strpbrk(host, "/ []") && (!has_port || parse_count(colon + 1, &port)) &&
+        port >= 1 && port <= UINT16_MAX)
+        return endpoint_new(pool, host, port);
+    dt_err_set(err, DT_EUSAGE, NULL, "%s takes HOST:PORT, not '%s'", flag, text);
+    return NULL;
+}
+
+static int count_nodes(const struct run_flags *flags, int64_t *nodes, struct dt_err *err)
+{
+    char *most = pool_string(flags->pool, flags->nnodes ? flags->nnodes : "1");
+    const char *least = text_trim(text_split(&most, ':'));
+    int64_t limit;
+    if (!parse_count(least, nodes) || !parse_count(most ? text_trim(most) : least, &limit) ||
+        *nodes < 1 || *nodes > JOB_NODE_LIMIT || limit < *nodes)
+        return dt_fail(err, DT_EUSAGE, NULL, "--nnodes is from 1 to %d, not '%s'", JOB_NODE_LIMIT,
+                       flags->nnodes);
+    if (limit > *nodes)
+        return dt_fail(err, DT_EUSAGE, "one number; `dtrain launch -n MIN:MAX` can shrink and grow",
+                       "--nnodes %s cannot be honoured: here a job keeps its size, and waits for a "
+                       "node that is lost",
+                       flags->nnodes);
+    return 0;
+}
+
+static int place_by_flags(const struct run_flags *flags, struct place *place, struct dt_err *err)
+{
+    const char *backend = flags->rdzv_backend ? flags->rdzv_backend : "static";
+    bool gives_out_ranks = text_equal(backend, "c10d"),
+         has_endpoint = flags->rdzv_endpoint && *flags->rdzv_endpoint;
+    if (count_nodes(flags, &place->nodes, err) < 0)
+        return -1;
+    if (place->nodes == 1)
+        return flags->node_rank > 0 && !gives_out_ranks
+                   ? dt_fail(err, DT_EUSAGE, NULL, "--node-rank must be below --nnodes")
+                   : 0;
+    if (flags->standalone)
+        return dt_fail(err, DT_EUSAGE, NULL, "--standalone is for one node, and --nnodes is %s",
+                       flags->nnodes);
+    if (!gives_out_ranks && !text_equal(backend, "static"))
+        return dt_fail(err, DT_EUSAGE, "c10d, with one of the nodes as --rdzv-endpoint",
+                       "--rdzv-backend %s cannot be honoured", backend);
+    if (!gives_out_ranks && flags->node_rank >= place->nodes)
+        return dt_fail(err, DT_EUSAGE, NULL, "--node-rank must be below --nnodes");
+    const char *usual_host = gives_out_ranks ? "localhost" : "127.0.0.1";
+    const Dt__Endpoint *lead =
+        has_endpoint ? endpoint_parse(flags->pool, "--rdzv-endpoint", flags->rdzv_endpoint,
+                                      RENDEZVOUS_PORT, err)
+                     : endpoint_parse(flags->pool, "--master-addr",
+                                      flags->master_addr ? flags->master_addr : usual_host,
+                                      flags->master_port != UNSET ? flags->master_port
+                                      : gives_out_ranks           ? RENDEZVOUS_PORT
+                                                                  : MASTER_PORT,
+                                      err);
+    if (!lead)
+        return -1;
+    place->lead_host = lead->host;
+    place->lead_port = lead->port;
+    place->rank = gives_out_ranks ? UNSET : MAX(flags->node_rank, 0);
+    return 0;
+}
+
+static int place_by_platform(const struct run_flags *flags, struct place *place, struct dt_err *err)
+{
+    bool has_said = false;
+    for (int64_t began_at = clock_ms(); platform_find(flags->pool, place, err) == 0;
+         has_said = true) {
+        if (!place->platform || place->nodes == 1)
+            return 0;
+        if (place->lead_host) {
+            const Dt__Endpoint *lead = endpoint_parse(flags->pool, place->platform,
+                                                      place->lead_host, place->lead_port, err);
+            place->lead_host = lead ? lead->host : NULL;
+            return lead ? 0 : -1;
+        }
+        if (clock_ms() - began_at >= flags->barrier_timeout_ms)
+            return dt_fail(err, DT_ETIMEOUT, NULL, "%s has not given node 0's address after %s",
+                           place->platform, format_duration(flags->barrier_timeout_ms).text);
+        if (!has_said)
+            run_say("waiting for %s to give node 0's address", place->platform);
+        if (signals_back_off(began_at, err) < 0)
+            return -1;
+    }
+    return -1;
+}
+
+int place_find(const struct run_flags *flags, struct place *place, struct dt_err *err)
+{
+    *place = (struct place){0};
+    bool is_told = flags->nnodes || flags->node_rank != UNSET || flags->rdzv_endpoint ||
+                   flags->master_addr || flags->standalone;
+    if (!is_told && place_by_platform(flags, place, err) < 0)
+        return -1;
+    return place->platform ? 0 : place_by_flags(flags, place, err);
+}
+
+static int add_advertised(const struct run_flags *flags, const char *flag, const char *text,
+                          int64_t port, Dt__Member *own, struct dt_err *err)
+{
+    Dt__Endpoint *endpoint = text ? endpoint_parse(flags->pool, flag, text, port, err) : NULL;
+    if (endpoint)
+        POOL_APPEND(flags->pool, own->endpoints, own->n_endpoints, endpoint);
+    return text && !endpoint ? -1 : 0;
+}
+
+int place_advertise(const struct run_flags *flags, Dt__Member *own, int port, struct dt_err *err)
+{
+    struct pool *pool = flags->pool;
+    if (add_advertised(flags, "--advertise-mesh", flags->advertise_mesh, port, own, err) < 0 ||
+        add_advertised(flags, "--advertise", flags->advertise, flags->port ? flags->port : port,
+                       own, err) < 0 ||
+        add_advertised(flags, "--local-addr", flags->local_addr, port, own, err) < 0)
+        return -1;
+    if (own->n_endpoints)
+        return 0;
+    struct strings addresses = flags->listen ? (struct strings){0} : interfaces_addresses(pool);
+    addresses.count = MIN(addresses.count, MOST_ADDRESSES);
+    for (size_t i = 0; i <= addresses.count; i++) {
+        const char *last = flags->listen ? flags->listen : "127.0.0.1";
+        POOL_APPEND(pool, own->endpoints, own->n_endpoints,
+                    endpoint_new(pool, i < addresses.count ? addresses.items[i] : last, port));
+    }
+    return 0;
+}
