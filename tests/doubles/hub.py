@@ -1,0 +1,272 @@
+"""A double of the Hugging Face Hub, with the content network to which it sends large files."""
+
+import contextlib
+import dataclasses
+import hashlib
+import hmac
+import json
+import re
+import socket
+import threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from urllib.parse import parse_qsl, quote, unquote, urlencode
+
+LFS_ABOVE = 1024
+REPO = r"(?P<name>[^/]+(?:/[^/]+)??)"
+API = rf"/api/(?P<kind>models|datasets)/{REPO}"
+REVISION = r"(?P<revision>[^/]+)"
+
+
+@dataclasses.dataclass
+class Reply(Exception):
+    """Returned or raised. A body that is not bytes is sent as JSON."""
+
+    status: int
+    body: object = b""
+    headers: dict = dataclasses.field(default_factory=dict)
+
+
+def ranged(request, data, headers):
+    """The data, or the part of it that the Range header asks for."""
+    headers = {"Accept-Ranges": "bytes", **headers}
+    asked = re.fullmatch(r"bytes=(\d*)-(\d*)", request.headers.get("Range", ""))
+    if not asked or not any(asked.groups()):
+        return Reply(200, data, headers)
+    first = int(asked[1]) if asked[1] else max(0, len(data) - int(asked[2]))
+    part = data[first : int(asked[2]) + 1 if all(asked.groups()) else None]
+    if not part:
+        return Reply(416, b"", {"Content-Range": f"bytes */{len(data)}"})
+    headers["Content-Range"] = f"bytes {first}-{first + len(part) - 1}/{len(data)}"
+    return Reply(206, part, headers)
+
+
+class Server(ThreadingHTTPServer):
+    """HTTP/1.1 on loopback. `respond` turns a Request into a Reply."""
+
+    request_queue_size = 128
+
+    def __init__(self, respond):
+        super().__init__(("127.0.0.1", 0), Request)
+        self.respond = respond
+        self.connections = set()
+        self.endpoint = f"http://127.0.0.1:{self.server_port}"
+        threading.Thread(target=self.serve_forever, args=(0.02,), daemon=True).start()
+
+    def finish_request(self, connection, peer):
+        self.connections.add(connection)
+        with contextlib.suppress(OSError):  # Tests kill clients in mid-call.
+            super().finish_request(connection, peer)
+        self.connections.remove(connection)
+
+    def close(self):
+        self.shutdown()
+        self.server_close()
+        for connection in self.connections.copy():
+            with contextlib.suppress(OSError):
+                connection.shutdown(socket.SHUT_RDWR)
+
+
+class Request(BaseHTTPRequestHandler):
+    """`route` is the path, still encoded, without the query."""
+
+    protocol_version = "HTTP/1.1"
+    disable_nagle_algorithm = True
+
+    def _exchange(self):
+        self.route, _, query = self.path.partition("?")
+        self.query = dict(parse_qsl(query, keep_blank_values=True))
+        self.authorization = self.headers["Authorization"]
+        self.body = self._read_body()
+        try:
+            reply = self.server.respond(self)
+        except Reply as refusal:
+            reply = refusal
+        body, headers = reply.body, {"Content-Type": "application/octet-stream"}
+        if not isinstance(body, bytes):
+            body, headers = json.dumps(body).encode(), {"Content-Type": "application/json"}
+        self.send_response(reply.status)
+        for name, value in {**headers, **reply.headers, "Content-Length": len(body)}.items():
+            self.send_header(name, str(value))
+        self.end_headers()
+        if self.command != "HEAD":
+            self.wfile.write(body)
+
+    do_GET = do_HEAD = do_POST = do_PUT = do_DELETE = _exchange
+
+    def _read_body(self):
+        if self.headers["Transfer-Encoding"] != "chunked":
+            return self._read(int(self.headers.get("Content-Length", 0)))
+        chunks = []
+        while not chunks or chunks[-1]:
+            chunks.append(self._read(int(self.rfile.readline() or b"0", 16) + 2)[:-2])
+        return b"".join(chunks)
+
+    def _read(self, length):
+        if len(data := self.rfile.read(length)) < length:
+            raise ConnectionError("the body was cut short")
+        return data
+
+    def log_message(self, *arguments):
+        pass
+
+
+def refusal(status, code, message):
+    return Reply(status, {"error": message}, {"X-Error-Code": code, "X-Error-Message": message})
+
+
+def git_oid(data):
+    return hashlib.sha1(b"blob %d\0" % len(data) + data).hexdigest()
+
+
+def file_entry(path, data):
+    entry = {"type": "file", "oid": git_oid(data), "size": len(data), "path": path}
+    if len(data) > LFS_ABOVE:
+        # Git holds only a pointer, so `oid` says nothing about such a file's content.
+        digest = hashlib.sha256(data).hexdigest()
+        lines = "version https://git-lfs.github.com/spec/v1\noid sha256:{}\nsize {}\n"
+        pointer = lines.format(digest, len(data)).encode()
+        entry["oid"] = git_oid(pointer)
+        entry["lfs"] = {"oid": digest, "size": len(data), "pointerSize": len(pointer)}
+    return entry
+
+
+class Commit:
+    def __init__(self, files):
+        self.files = {p: d if isinstance(d, bytes) else d.encode() for p, d in files.items()}
+        self.entries = {path: file_entry(path, data) for path, data in sorted(self.files.items())}
+        self.sha = git_oid(json.dumps(self.entries).encode())
+        folders = {path[: slash.start()] for path in files for slash in re.finditer("/", path)}
+        self.tree = [
+            {"type": "directory", "oid": git_oid(path.encode()), "size": 0, "path": path}
+            for path in sorted(folders)
+        ] + list(self.entries.values())
+
+
+class Hub:
+    """`requests` and `cdn_requests` hold (method, path with query, Authorization header)."""
+
+    token = "hf_onlyForTests"
+
+    def __init__(self):
+        self.page_size = 1000
+        self.requests = []
+        self.cdn_requests = []
+        self.lfs = {}  # What the content network serves, by SHA-256.
+        self._access = {}
+        self._commits = {}
+        self._server = Server(self._respond)
+        self._cdn = Server(self._serve_lfs)
+        self.port, self.endpoint = self._server.server_port, self._server.endpoint
+        self.cdn_port = self._cdn.server_port
+        self.env = {"HF_ENDPOINT": self.endpoint}
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *exception):
+        self.close()
+
+    def close(self):
+        self._server.close()
+        self._cdn.close()
+
+    def add_repo(self, name, files, kind="models", access="public", revision="main"):
+        """Return the commit's hash. Adding again moves the branch and keeps the old commit."""
+        assert kind in ("models", "datasets") and access in ("public", "gated", "private")
+        commit = Commit(files)
+        self._access[kind, name] = access
+        self._commits[kind, name, revision] = self._commits[kind, name, commit.sha] = commit
+        for path, entry in commit.entries.items():
+            if "lfs" in entry:
+                self.lfs[entry["lfs"]["oid"]] = commit.files[path]
+        return commit.sha
+
+    def _respond(self, request):
+        self.requests.append((request.command, request.path, request.authorization))
+        cache = r"/api/resolve-cache/(?P<kind>models|datasets)"
+        for pattern, answer in (
+            (rf"{API}/tree/{REVISION}(?:/(?P<path>.*))?", self._tree),
+            (rf"{API}(?:/revision/{REVISION})?", self._describe),
+            (rf"{cache}/{REPO}/(?P<revision>[0-9a-f]{{40}})/(?P<path>.+)", self._serve_small),
+            (rf"(?:/(?P<kind>datasets))?/{REPO}/resolve/{REVISION}/(?P<path>.+)", self._resolve),
+        ):
+            if found := re.fullmatch(pattern, request.route):
+                parts = {key: unquote(text) for key, text in found.groupdict().items() if text}
+                repo = parts.get("kind", "models"), parts["name"]
+                commit = self._find(request, repo, parts.get("revision", "main"))
+                return answer(request, repo, commit, parts.get("path", ""))
+        return Reply(404, {"error": "Sorry, we can't find the page you are looking for."})
+
+    def _is_signed_in(self, request):
+        return request.authorization == f"Bearer {self.token}"
+
+    def _find(self, request, repo, revision):
+        # A stranger cannot tell a private repository from a missing one.
+        if self._access.get(repo, "private") == "private" and not self._is_signed_in(request):
+            wrong = "Invalid credentials in Authorization header"
+            message = wrong if request.authorization else "Invalid username or password."
+            raise Reply(401, {"error": message}, {"X-Error-Message": message})
+        if repo not in self._access:
+            raise refusal(404, "RepoNotFound", "Repository not found")
+        if (*repo, revision) not in self._commits:
+            raise refusal(404, "RevisionNotFound", f"Invalid rev id: {quote(revision)}")
+        return self._commits[(*repo, revision)]
+
+    def _describe(self, request, repo, commit, path):
+        about = {
+            "id": repo[1],
+            "sha": commit.sha,
+            "private": self._access[repo] == "private",
+            "gated": self._access[repo] == "gated" and "manual",
+            "siblings": [{"rfilename": path} for path in commit.entries],
+        }
+        return Reply(200, about)
+
+    def _tree(self, request, repo, commit, path):
+        prefix = f"{path.rstrip('/')}/" if path else ""
+        found = [entry for entry in commit.tree if entry["path"].startswith(prefix)]
+        if prefix and not found:
+            raise refusal(404, "EntryNotFound", f"{quote(path)} does not exist")
+        if request.query.get("recursive", "").lower() not in ("true", "1"):
+            found = [entry for entry in found if "/" not in entry["path"][len(prefix) :]]
+        start = int(request.query.get("cursor", 0))
+        end = start + self.page_size
+        following = f"{self.endpoint}{request.route}?{urlencode({**request.query, 'cursor': end})}"
+        link = {"Link": f'<{following}>; rel="next"'} if end < len(found) else {}
+        return Reply(200, found[start:end], link)
+
+    def _entry(self, request, repo, commit, path):
+        if self._access[repo] == "gated" and not self._is_signed_in(request):
+            raise refusal(401, "GatedRepo", f"Access to {repo[1]} is restricted. Please log in.")
+        if path not in commit.entries:
+            raise refusal(404, "EntryNotFound", "Entry not found")
+        return commit.entries[path]
+
+    def _resolve(self, request, repo, commit, path):
+        entry = self._entry(request, repo, commit, path)
+        oid = entry.get("lfs", entry)["oid"]
+        headers = {"X-Repo-Commit": commit.sha, "X-Linked-ETag": f'"{oid}"'}
+        if "lfs" not in entry:
+            cached = quote(f"/api/resolve-cache/{'/'.join(repo)}/{commit.sha}/{path}")
+            return Reply(307, b"Temporary Redirect", {**headers, "Location": cached})
+        signed = self._cdn.endpoint + self._signed_path(oid)
+        return Reply(302, b"Found", {**headers, "X-Linked-Size": entry["size"], "Location": signed})
+
+    def _serve_small(self, request, repo, commit, path):
+        oid = self._entry(request, repo, commit, path)["oid"]
+        headers = {"X-Repo-Commit": commit.sha, "ETag": f'"{oid}"'}
+        return ranged(request, commit.files[path], headers)
+
+    def _signed_path(self, oid):
+        # The escapes catch a client that encodes a Location again, or decodes it.
+        signature = hmac.new(self.token.encode(), oid.encode(), "sha256").hexdigest()
+        return f"/lfs/{oid}?response-content-disposition=inline%3B+a%2Fb&Signature={signature}"
+
+    def _serve_lfs(self, request):
+        self.cdn_requests.append((request.command, request.path, request.authorization))
+        oid = request.route.removeprefix("/lfs/")
+        if request.authorization:
+            return Reply(400, b"<Error><Message>Only one auth mechanism allowed</Message></Error>")
+        if request.path != self._signed_path(oid) or oid not in self.lfs:
+            return Reply(403, b"<Error><Code>AccessDenied</Code></Error>")
+        return ranged(request, self.lfs[oid], {"ETag": f'"{oid}"'})
