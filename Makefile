@@ -16,19 +16,23 @@ SANITIZER_FLAGS := $(if $(SANITIZE),-fsanitize=$(SANITIZE) -fno-sanitize-recover
 COMPILE = $(CC) $(LANGUAGE) $(WARNINGS) $(SANITIZER_FLAGS) -pthread -MD -MP $(CPPFLAGS) $(CFLAGS)
 LINK = $(CC) $(SANITIZER_FLAGS) -pthread $(CFLAGS) $(LDFLAGS)
 
-LIBS := -lnng -lmbedtls -lmbedx509 -lmbedcrypto -lprotobuf-c -lsodium -lzstd -lm
-AGENT_LIBS := -ljansson $(LIBS)
+LIBS := -lnng -lmbedtls -lmbedx509 -lmbedcrypto -lprotobuf-c -lsodium -lzstd -ljansson -lexpat \
+	-linih -lhttp_parser -lm
+# Mozilla's alone where the system keeps them apart, and not those that its owner has added.
+ROOTS ?= $(or $(wildcard /usr/share/ca-certificates/mozilla),$(firstword $(wildcard \
+	/etc/ssl/certs/ca-certificates.crt /etc/pki/tls/certs/ca-bundle.crt /etc/ssl/cert.pem)))
 COORDINATOR_LIBS := -lcurl -lcjson -lyaml $(LIBS)
 STATIC_FLAGS := -static -Wl,--gc-sections -Wl,--wrap=nni_plat_ncpu
 
 objects = $(patsubst %.c,$(BUILD)/obj/%.o,$(sort $(shell find $(1) -name '*.c')))
 GENERATED := $(BUILD)/gen/dtrain.pb-c
-SHARED := $(call objects,common proto) $(GENERATED).o
+SHARED := $(call objects,common proto storage) $(GENERATED).o $(BUILD)/obj/common/web/roots.o
 STATIC_ONLY := $(BUILD)/obj/agent/static_link.o
 CARRIED := $(patsubst agent/carried/%.c,$(BUILD)/carried/%,$(wildcard agent/carried/*.c))
 AGENT := $(filter-out $(STATIC_ONLY) $(call objects,agent/carried),$(call objects,agent)) \
 	$(BUILD)/obj/agent/carried_images.o
-COORDINATOR := $(call objects,coordinator) $(BUILD)/obj/coordinator/agent_image.o
+COORDINATOR := $(call objects,coordinator) $(BUILD)/obj/coordinator/agent_image.o \
+	$(BUILD)/obj/coordinator/image/templates.o
 UNIT_TESTS := $(patsubst tests/unit/%.c,$(BUILD)/tests/%,$(wildcard tests/unit/test_*.c))
 TEST_TOOLS := $(patsubst tests/doubles/%.c,$(BUILD)/tests/%,$(wildcard tests/doubles/*.c))
 
@@ -62,9 +66,15 @@ $(BUILD)/carried/%: $(BUILD)/obj/agent/carried/%.o scripts/link-portable
 $(BUILD)/obj/agent/carried_images.o: agent/carried_images.S $(CARRIED)
 	$(CC) -Wa,-I$(BUILD)/carried -c -o $@ $<
 
+$(BUILD)/obj/common/web/roots.o: common/web/roots.S
+	@mkdir -p $(@D)
+	find -L $(or $(ROOTS),$(error set ROOTS to a file of certificate authorities)) -type f \
+		-exec cat {} + >$(@D)/roots.pem
+	$(CC) -Wa,-I$(@D) -c -o $@ $<
+
 # glibc warns that a static getaddrinfo may load shared libraries; agent/static_link.c prevents it.
 $(BUILD)/obj/dtrain-agent: $(AGENT) $(SHARED) $(if $(SANITIZE),,$(STATIC_ONLY))
-	$(LINK) $(if $(SANITIZE),,$(STATIC_FLAGS)) -o $@ $^ $(AGENT_LIBS) 2>$@.log; status=$$?; \
+	$(LINK) $(if $(SANITIZE),,$(STATIC_FLAGS)) -o $@ $^ $(LIBS) 2>$@.log; status=$$?; \
 		grep -vE "in function .*(resolv|resolve)|Using 'getaddrinfo'" $@.log >&2; exit $$status
 
 $(BUILD)/bin/dtrain-agent: $(BUILD)/obj/dtrain-agent
@@ -74,6 +84,10 @@ $(BUILD)/bin/dtrain-agent: $(BUILD)/obj/dtrain-agent
 $(BUILD)/obj/coordinator/agent_image.o: coordinator/agent_image.S $(BUILD)/bin/dtrain-agent
 	@mkdir -p $(@D)
 	$(CC) -DAGENT_PATH='"$(BUILD)/bin/dtrain-agent"' -c -o $@ $<
+
+$(BUILD)/obj/coordinator/image/templates.o: coordinator/image/templates.S $(wildcard docker/templates/*)
+	@mkdir -p $(@D)
+	$(CC) -Wa,-Idocker/templates -c -o $@ $<
 
 $(BUILD)/bin/dtrain: $(COORDINATOR) $(SHARED)
 	$(LINK) -o $@ $^ $(COORDINATOR_LIBS)
@@ -86,7 +100,7 @@ $(BUILD)/tests/test_supervisor: $(call objects,tests/unit/simulation)
 
 $(BUILD)/tests/test_%: $(BUILD)/obj/tests/unit/test_%.o $(BUILD)/obj/libtested.a
 	@mkdir -p $(@D)
-	$(LINK) -o $@ $(filter %.o,$^) $(filter %.a,$^) -lcmocka -ljansson $(COORDINATOR_LIBS)
+	$(LINK) -o $@ $(filter %.o,$^) $(filter %.a,$^) -lcmocka $(COORDINATOR_LIBS)
 
 $(BUILD)/tests/%: $(BUILD)/obj/tests/doubles/%.o $(BUILD)/obj/libtested.a
 	@mkdir -p $(@D)
@@ -143,7 +157,7 @@ tsan:
 	$(MAKE) test BUILD=build/tsan SANITIZE=thread CFLAGS="-O1 -g" \
 		PYTEST_FLAGS="-m 'not static and not torch and not gpu' $(PYTEST_FLAGS)"
 
-C_FILES := $(shell find agent common coordinator proto tests examples -name '*.[ch]')
+C_FILES := $(shell find agent common coordinator proto storage tests examples -name '*.[ch]')
 
 $(BUILD)/tidy/%.ok: %.c .clang-tidy $(filter %.h,$(C_FILES))
 	@mkdir -p $(@D)

@@ -12,7 +12,7 @@ struct agent_args {
 
     const char *state, *workspace, *listen;
     int64_t port, stream_port;
-    bool login_env, if_known;
+    bool login_env, if_known, token;
     const char *gpu_share, *expect_build;
     bool forget;
 };

@@ -6,17 +6,11 @@
 #include <sodium.h>
 
 #include "common/text.h"
+#include "common/web/trust.h"
 #include "proto/stream_link.h"
 #include "proto/tls_link.h"
 
 #define PEM_BYTES (2 * KIB)
-
-static int random_bytes(void *unused, unsigned char *out, size_t size)
-{
-    (void)unused;
-    randombytes_buf(out, size);
-    return 0;
-}
 
 static int set_serial(mbedtls_x509write_cert *certificate)
 {
@@ -43,14 +37,14 @@ static bool make_certificate(struct pool *pool, const char *subject, char **cert
     *certificate_pem = pool_alloc(pool, PEM_BYTES);
     *key_pem = pool_alloc(pool, PEM_BYTES);
     return !mbedtls_pk_setup(&key, mbedtls_pk_info_from_type(MBEDTLS_PK_ECKEY)) &&
-           !mbedtls_ecp_gen_key(MBEDTLS_ECP_DP_SECP256R1, mbedtls_pk_ec(key), random_bytes, NULL) &&
+           !mbedtls_ecp_gen_key(MBEDTLS_ECP_DP_SECP256R1, mbedtls_pk_ec(key), trust_random, NULL) &&
            !mbedtls_x509write_crt_set_subject_name(&certificate, subject) &&
            !mbedtls_x509write_crt_set_issuer_name(&certificate, subject) &&
            !mbedtls_x509write_crt_set_validity(&certificate, "19700101000000", "99991231235959") &&
            !mbedtls_x509write_crt_set_basic_constraints(&certificate, 0, -1) &&
            !set_serial(&certificate) &&
            !mbedtls_x509write_crt_pem(&certificate, (unsigned char *)*certificate_pem, PEM_BYTES,
-                                      random_bytes, NULL) &&
+                                      trust_random, NULL) &&
            !mbedtls_pk_write_key_pem(&key, (unsigned char *)*key_pem, PEM_BYTES);
 }
 

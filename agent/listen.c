@@ -26,7 +26,7 @@ static void log_refusal(const struct dt_err *why)
 static void count_use(const struct rpc_request *request, int change)
 {
     const char *method = request->method;
-    if (request->call->link->role == ROLE_OWNER && !text_equal(method, "Status") &&
+    if (request->call->link->role & (ROLE_OWNER | ROLE_READER) && !text_equal(method, "Status") &&
         !text_equal(method, "Logs") && !text_equal(method, "Steer"))
         guard_count_use(((struct service *)request->context)->site.guard, change);
 }

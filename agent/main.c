@@ -24,6 +24,7 @@ static const struct option_spec serve_flags[] = {
     {"port", 0, OPTION_COUNT, AT(port), "PORT", "for calls and logs; default: a free one"},
     {"stream-port", 0, OPTION_COUNT, AT(stream_port), "PORT", "for files and other agents"},
     {"login-env", 0, OPTION_SWITCH, AT(login_env), NULL, "run programs as a login shell would"},
+    {"token", 0, OPTION_SWITCH, AT(token), NULL, "serve whoever has $DTRAIN_TOKEN, on port 7071"},
     {"gpu-share", 0, OPTION_TEXT, AT(gpu_share), "I/N", "start: use part I of N of the GPUs"},
     {"if-known", 0, OPTION_SWITCH, AT(if_known), NULL, "start: only a node that exists"},
     {"expect-build", 0, OPTION_TEXT, AT(expect_build), "HASH", "start: insist on this build"},

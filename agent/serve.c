@@ -1,5 +1,6 @@
 /* `dtrain-agent serve`: opens the two ports and stays until it is told to go. */
 #include <signal.h>
+#include <stdlib.h>
 #include <sys/prctl.h>
 #include <unistd.h>
 
@@ -13,6 +14,7 @@
 #include "common/env.h"
 #include "common/net.h"
 #include "proto/tls_link.h"
+#include "proto/token.h"
 
 #define HOUSEKEEPING_SECONDS 2
 #define GUARD_TICK_MS SECONDS(1)
@@ -116,6 +118,18 @@ static int claim_state_folder(struct agent_args *args, struct dt_err *err)
     }
 }
 
+static int take_token(struct agent *agent, struct agent_args *args, struct dt_err *err)
+{
+    char *token;
+    if (token_read(&agent->pool, &token, err) < 0)
+        return -1;
+    if (!token)
+        return dt_fail(err, DT_EUSAGE, "openssl rand -hex 16", "--token needs " TOKEN_VARIABLE);
+    agent->service.enrolling_key = token_enrolling_key(&agent->pool, token);
+    args->stream_port = args->stream_port ? args->stream_port : TOKEN_PORT;
+    return unsetenv(TOKEN_VARIABLE); /* the workers have no use for it */
+}
+
 /* Nobody could stop an agent whose state folder has been deleted, so that ends it too. */
 static void wait_for_the_end(struct agent *agent, const sigset_t *signals, int mark_fd)
 {
@@ -123,6 +137,7 @@ static void wait_for_the_end(struct agent *agent, const sigset_t *signals, int m
     while (mark.st_nlink &&
            sigtimedwait(signals, NULL, &(struct timespec){.tv_sec = HOUSEKEEPING_SECONDS}) < 0) {
         usage_sample(&agent->service.usage);
+        process_reap_orphans();
         fstat(mark_fd, &mark);
     }
 }
@@ -138,7 +153,7 @@ int agent_serve(struct agent_args *args, struct dt_err *err)
     sigprocmask(SIG_BLOCK, &signals, NULL);
 
     int mark_fd = claim_state_folder(args, err);
-    if (mark_fd < 0)
+    if (mark_fd < 0 || (args->token && take_token(&agent, args, err) < 0))
         return -1;
     Dt__StoredIdentity *identity = identity_load(&agent.pool, args->state, err);
     if (!identity && err->code == DT_ENOTFOUND)

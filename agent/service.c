@@ -6,6 +6,7 @@
 
 #include "agent/check/check.h"
 #include "agent/command.h"
+#include "agent/data/data.h"
 #include "agent/host/interfaces.h"
 #include "agent/workspace/code.h"
 #include "agent/workspace/results.h"
@@ -18,6 +19,7 @@
 #define GPU_MAX_AGE_MS SECONDS(1)
 #define HEALTH_MAX_AGE_MS SECONDS(15)
 #define GPU_WAIT_MS SECONDS(3)
+#define ANY_MEMBER (ROLE_MEMBER | ROLE_CHECKER)
 
 struct job *service_job(struct service *service)
 {
@@ -36,8 +38,12 @@ static struct mesh *find_mesh(struct service *service, enum role role)
 bool service_find_key(void *context, enum role role, uint8_t key[STREAM_KEY_BYTES])
 {
     struct service *service = context;
-    AUTO(mesh_release) struct mesh *mesh = role == ROLE_OWNER ? NULL : find_mesh(service, role);
+    if (role == ROLE_READER)
+        return data_key(&service->site, key);
+    AUTO(mesh_release) struct mesh *mesh = role & ANY_MEMBER ? find_mesh(service, role) : NULL;
     const uint8_t *found = mesh ? mesh_key(mesh) : NULL;
+    if (role == ROLE_ENROLLER)
+        found = service->enrolling_key;
     if (role == ROLE_OWNER && service->enrolment)
         found = service->enrolment->owner_stream_key.data;
     if (found)
@@ -103,6 +109,8 @@ static int handle_steer(const struct rpc_request *request, struct dt_err *err)
     AUTO(job_release) struct job *job = service_job(service);
     if (job && standing.has_lease && epoch_compare(steering->epoch, job_spec(job)->epoch) == 0)
         job_hold_back(job, steering->hold);
+    if (job && steering->store && text_equal(steering->run_id, job_run_id(job_spec(job))))
+        checkpoints_renew_access(&service->site, job_spec(job), steering->store);
     standing.status = describe_node(service, request->pool, false);
     struct gpu_list gpus;
     if (steering->supervisor &&
@@ -135,7 +143,7 @@ static int handle_checkpoints(const struct rpc_request *request, struct dt_err *
 {
     AUTO(job_release) struct job *job = service_job(request->context);
     const struct link *link = request->call->link;
-    if (!job || !job_checkpoints(job))
+    if (!job || !job_checkpoints(job) || job_spec_is_barrier_only(job_spec(job)))
         return dt_fail(err, DT_ESTATE, NULL, "it keeps no checkpoints");
     if (link->role != ROLE_OWNER && !stream_link_has_key(link, job_spec(job)->key.data))
         return dt_fail(err, DT_ESTATE, NULL, "the other node is in another epoch");
@@ -317,7 +325,18 @@ static int handle_check(const struct rpc_request *request, struct dt_err *err)
     return check_serve(request->call, &service->site, offer_check, service, err);
 }
 
-#define ANY_MEMBER (ROLE_MEMBER | ROLE_CHECKER)
+static int handle_data(const struct rpc_request *request, struct dt_err *err)
+{
+    struct site *site = &((struct service *)request->context)->site;
+    if (text_equal(request->method, "Stage"))
+        return data_stage(site, request, err);
+    return (text_equal(request->method, "ListData") ? data_list : data_lend)(site, request, err);
+}
+
+static int handle_enrol(const struct rpc_request *request, struct dt_err *err)
+{
+    return rpc_send(request->call, ((struct service *)request->context)->enrolment, err);
+}
 
 const struct rpc_method service_methods[] = {
     {"Status", ROLE_OWNER, false, handle_status},
@@ -335,6 +354,10 @@ const struct rpc_method service_methods[] = {
     {"WriteVersion", ROLE_OWNER, true, handle_checkpoints},
     {"ReadVersion", ROLE_OWNER | ROLE_MEMBER, true, handle_checkpoints},
     {"Confer", ROLE_MEMBER, false, handle_checkpoints},
+    {"Stage", ROLE_OWNER, true, handle_data},
+    {"ListData", ROLE_OWNER, false, handle_data},
+    {"ReadData", ROLE_READER, true, handle_data},
+    {"Enrol", ROLE_ENROLLER, false, handle_enrol},
     {"Check", ROLE_OWNER, true, handle_check},
     {"Attend", ROLE_MEMBER, true, handle_attend},
     {"Enlist", ROLE_MEMBER, false, handle_enlist},

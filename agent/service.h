@@ -14,6 +14,7 @@ struct service {
     struct site site;
     struct usage usage;
     const Dt__Enrolment *enrolment; /* NULL if the node has no owner */
+    const uint8_t *enrolling_key;   /* or NULL */
     bool barrier_only;              /* the job's key is no secret */
     struct stream_keys keys;
     struct rpc_server *server;

@@ -247,3 +247,29 @@ void nearest_offer(struct nearest *nearest, const char *candidate)
         nearest->distance = distance;
     }
 }
+
+char *text_hex(struct pool *pool, const void *data, size_t size)
+{
+    return sodium_bin2hex(pool_alloc(pool, 2 * size + 1), 2 * size + 1, data, size);
+}
+
+char *text_base64(struct pool *pool, const void *data, size_t size)
+{
+    size_t room = sodium_base64_encoded_len(size, sodium_base64_VARIANT_ORIGINAL);
+    return sodium_bin2base64(pool_alloc(pool, room), room, data, size,
+                             sodium_base64_VARIANT_ORIGINAL);
+}
+
+char *text_with_plain_spaces(char *text)
+{
+    char *out = text;
+    for (const char *at = text; *at; at++, out++) {
+        *out = *at;
+        if (text_after(at, "\xc2\xa0")) {
+            *out = ' ';
+            at++;
+        }
+    }
+    *out = '\0';
+    return text;
+}

@@ -18,6 +18,10 @@ char *text_split(char **rest, char separator);
 bool text_is_name(const char *text, size_t limit);
 const char *text_plural(size_t count);
 char *text_random_hex(struct pool *pool, size_t bytes);
+char *text_hex(struct pool *pool, const void *data, size_t size);
+char *text_base64(struct pool *pool, const void *data, size_t size);
+/* In place. Pasted text brings no-break spaces. */
+char *text_with_plain_spaces(char *text);
 
 /* Appends UTF-8 or UTF-16 as UTF-8 with "\n" line ends and no byte order mark. False if the
  * bytes are not text. */

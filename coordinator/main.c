@@ -13,7 +13,8 @@ static const struct command *const commands[] = {
     &launch_command, &supervise_command, &events_command, &cost_command,   &search_command,
     &rent_command,   &status_command,    &check_command,  &deploy_command, &ps_command,
     &logs_command,   &run_command,       &wait_command,   &stop_command,   &ssh_command,
-    &fetch_command,  &destroy_command,   &doctor_command,
+    &fetch_command,  &destroy_command,   &doctor_command, &data_command,   &init_command,
+    &image_command,  &opctl_command,
 };
 
 static const struct option_spec common_flags[] = {
@@ -75,6 +76,9 @@ static int run(const struct command *command, char **argv, struct args *args, st
         tables[count] = command->flags[count];
     tables[count] = common_flags;
     struct operands *operands = &args->operands;
+    for (char **word = argv; *word; word++)
+        for (const char *const *flag = command->spellings; flag && *flag; flag += 2)
+            *word = text_equal(*word, flag[0]) ? (char *)flag[1] : *word;
     if (options_parse(&args->pool, tables, argv, args, operands, err) < 0 ||
         (command->takes_file && !args->help && read_job_file(tables, argv, args, err) < 0))
         return -1;

@@ -47,6 +47,15 @@ char *reply_find(struct pool *pool, const struct buf *output)
     return NULL;
 }
 
+int enrolment_check(const Dt__Enrolment *enrolment, struct dt_err *err)
+{
+    if (enrolment && text_is_name(enrolment->node_id, 64) &&
+        enrolment->owner_stream_key.len == STREAM_KEY_BYTES && enrolment->port <= UINT16_MAX &&
+        enrolment->stream_port <= UINT16_MAX)
+        return 0;
+    return dt_fail(err, DT_EPROTO, NULL, "the agent's enrolment is malformed");
+}
+
 Dt__Enrolment *enrolment_parse(struct pool *pool, const char *reply, struct dt_err *err)
 {
     const char *encoded = text_after(reply, REPLY_ENROLMENT " ");
@@ -56,10 +65,5 @@ Dt__Enrolment *enrolment_parse(struct pool *pool, const char *reply, struct dt_e
     if (encoded &&
         sodium_base642bin(packed, room, encoded, strlen(encoded), NULL, &size, NULL, BASE64) == 0)
         enrolment = message_unpack(pool, &dt__enrolment__descriptor, packed, size);
-    if (enrolment && text_is_name(enrolment->node_id, 64) &&
-        enrolment->owner_stream_key.len == STREAM_KEY_BYTES && enrolment->port <= UINT16_MAX &&
-        enrolment->stream_port <= UINT16_MAX)
-        return enrolment;
-    dt_err_set(err, DT_EPROTO, NULL, "the agent's enrolment is malformed");
-    return NULL;
+    return enrolment_check(enrolment, err) < 0 ? NULL : enrolment;
 }

@@ -21,4 +21,5 @@ void enrolment_print(const Dt__Enrolment *enrolment);
 
 /* The rest of the first complete marked line, in `pool`, or NULL. */
 char *reply_find(struct pool *pool, const struct buf *output);
+int enrolment_check(const Dt__Enrolment *enrolment, struct dt_err *err); /* which may be NULL */
 Dt__Enrolment *enrolment_parse(struct pool *pool, const char *reply, struct dt_err *err);

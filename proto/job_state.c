@@ -37,3 +37,33 @@ int job_spec_set_mesh(Dt__JobSpec *spec, const char *mode, const char *encrypt, 
         return dt_fail(err, DT_EUSAGE, NULL, "--mesh-encrypt takes on or off, not '%s'", encrypt);
     return 0;
 }
+
+int job_spec_set_framework(Dt__JobSpec *spec, const char *name, struct dt_err *err)
+{
+    static const struct {
+        const char *name;
+        Dt__Framework framework;
+    } known[] = {
+        {"pytorch", DT__FRAMEWORK__FRAMEWORK_PYTORCH},
+        {"tensorflow", DT__FRAMEWORK__FRAMEWORK_TENSORFLOW},
+        {"horovod", DT__FRAMEWORK__FRAMEWORK_HOROVOD},
+        {"horovod-pytorch", DT__FRAMEWORK__FRAMEWORK_HOROVOD},
+        {"horovod-tensorflow", DT__FRAMEWORK__FRAMEWORK_HOROVOD},
+        {"dask", DT__FRAMEWORK__FRAMEWORK_DASK},
+        {"ray", DT__FRAMEWORK__FRAMEWORK_RAY},
+    };
+    struct nearest nearest = {.typed = name};
+    for (size_t i = 0; i < COUNT_OF(known); i++) {
+        spec->framework = known[i].framework;
+        if (!name || text_equal(name, known[i].name))
+            return 0;
+        nearest_offer(&nearest, known[i].name);
+    }
+    return dt_fail(err, DT_EUSAGE, nearest.best, "--framework is " FRAMEWORK_NAMES ", not '%s'",
+                   name);
+}
+
+bool job_spec_is_barrier_only(const Dt__JobSpec *spec)
+{
+    return spec->standalone && spec->mesh == DT__MESH_MODE__MESH_UNASKED;
+}

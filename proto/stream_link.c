@@ -79,8 +79,8 @@ static int stream_admit(struct link *link, int64_t deadline, struct dt_err *err)
         return dt_fail(err, DT_ECANCELLED, NULL, "the caller left without a word");
     if (io_read_all(link->fd, &opening, sizeof opening, deadline) < 0)
         return dt_fail_errno(err, "in the handshake");
-    if (memcmp(opening.magic, MAGIC, sizeof opening.magic) != 0 ||
-        (opening.role != ROLE_OWNER && opening.role != ROLE_MEMBER && opening.role != ROLE_CHECKER))
+    if (memcmp(opening.magic, MAGIC, sizeof opening.magic) != 0 || !opening.role ||
+        opening.role & (opening.role - 1) || opening.role > ROLE_ENROLLER)
         return dt_fail(err, DT_EPROTO, NULL, "the caller does not speak this protocol");
     link->role = opening.role;
     if (!stream->keys->find(stream->keys->context, link->role, secrets.shared))
@@ -91,7 +91,8 @@ static int stream_admit(struct link *link, int64_t deadline, struct dt_err *err)
     if (crypto_kx_server_session_keys(secrets.receive, secrets.send, answer.public_key,
                                       secrets.private_key, opening.public_key) != 0)
         return dt_fail(err, DT_EDENIED, NULL, "the caller's public key is not usable");
-    bind_keys(&secrets, &opening, &answer, stream->keys->node_id);
+    bind_keys(&secrets, &opening, &answer,
+              link->role == ROLE_ENROLLER ? "" : stream->keys->node_id);
     sealer_begin(&stream->sealing, secrets.send, answer.header);
     sealer_seal(&stream->sealing, CIPHER_CHACHA, "", 0, answer.proof);
     if (io_write_all(link->fd, &answer, sizeof answer, deadline) < 0 ||

@@ -106,6 +106,10 @@ class Laptop:
             "DTRAIN_HOME": str(self.home),
             "DTRAIN_SSH_CONFIG": "none",
             "VAST_URL": "http://127.0.0.1:1",
+            "AWS_ENDPOINT_URL": "http://127.0.0.1:1",
+            "AWS_EC2_METADATA_DISABLED": "true",
+            "STORAGE_EMULATOR_HOST": "http://127.0.0.1:1",
+            "HF_ENDPOINT": "http://127.0.0.1:1",
             "CUDA_VISIBLE_DEVICES": "",
             "PYTHONDONTWRITEBYTECODE": "1",
             "ASAN_OPTIONS": report,
@@ -224,6 +228,14 @@ class Laptop:
             for path in [*self.folder.glob("sanitizer.*"), *self.folder.glob("*/sanitizer.*")]
         ]
         assert not reports, "\n".join(reports)
+
+
+def files_in(folder):
+    return {
+        str(path.relative_to(folder)): path.read_bytes()
+        for path in folder.rglob("*")
+        if path.is_file()
+    }
 
 
 def final_weights(log, ranks):

@@ -36,7 +36,7 @@ static Dt__Manifest *fetch(struct carrier *carrier, const Dt__CheckpointOrder *o
     dt_err_set(err, DT_ENOTFOUND, NULL, "no member has all of it");
     set_fetching(checkpoints, order->fetch);
     pthread_mutex_lock(&checkpoints->site->taking_version);
-    for (size_t i = 0; i < order->n_sources && !manifest; i++) {
+    for (size_t i = 0; i < order->n_sources && !manifest && !checkpoints->is_passenger; i++) {
         if (order->sources[i] >= checkpoints->spec->n_members ||
             order->sources[i] == checkpoints->position)
             continue;
@@ -72,7 +72,7 @@ static int restore(struct checkpoints *checkpoints, Dt__Manifest *manifest, uint
         return 0;
     /* The job's next form may be restoring too, if this one has only just been closed. */
     pthread_mutex_lock(&checkpoints->site->taking_version);
-    int result = restore_folder(checkpoints, manifest, err);
+    int result = checkpoints->is_passenger ? 0 : restore_folder(checkpoints, manifest, err);
     pthread_mutex_unlock(&checkpoints->site->taking_version);
     if (result < 0) {
         checkpoints_vault_changed(checkpoints);
@@ -99,7 +99,8 @@ static Dt__CheckpointOrder *next_chore(struct carrier *carrier, struct pool *poo
         return done ? NULL : order;
     }
     order->restore_for = 0;
-    bool is_due = !checkpoints->workers.busy || clock_left(carrier->copy_at) == 0;
+    bool is_due = !checkpoints->is_passenger &&
+                  (!checkpoints->workers.busy || clock_left(carrier->copy_at) == 0);
     return is_due && order->fetch && version_compare(order->fetch, &carrier->held) != 0 ? order
                                                                                         : NULL;
 }

@@ -5,8 +5,10 @@
 #include <string.h>
 
 #include "common/env.h"
+#include "common/io.h"
 #include "common/text.h"
 #include "proto/checkpoint_names.h"
+#include "proto/job_state.h"
 
 #define COMMIT_TIMEOUT_MS MINUTES(30)
 
@@ -24,16 +26,29 @@ struct checkpoints *checkpoints_new(struct site *site, const Dt__JobSpec *spec, 
                                         hooks,
                                         .holdings_stale = true,
                                         .changed_at = clock_ms()};
+    const Dt__StoreAccess *access = spec->checkpoints->store;
+    bool confers = !job_spec_is_barrier_only(spec);
     checkpoints->folder =
-        path_join(&checkpoints->pool, site->workspace.path, spec->checkpoints->folder);
+        path_join(&checkpoints->pool, spec->standalone ? "" : site->workspace.path,
+                  spec->checkpoints->folder);
     checkpoints->vault = path_join(&checkpoints->pool, site->state_folder, VAULT_FOLDER);
+    checkpoints->member_count = confers ? spec->n_members : position == 0;
+    checkpoints->folder_lock = -1;
     checkpoints->order = NEW_MESSAGE(&checkpoints->order_pool, checkpoint_order);
-    checkpoints->known = checkpoints->fetching = checkpoints->lent = (Dt__Version)DT__VERSION__INIT;
+    checkpoints->known = checkpoints->fetching = checkpoints->lent = checkpoints->stored =
+        checkpoints->moving = (Dt__Version)DT__VERSION__INIT;
     monitor_init(&checkpoints->lock);
+    if (access && !access->n_read_urls)
+        checkpoints->store = store_open_bucket(access->address, &(struct dt_err){0});
     if (position == 0)
         checkpoints->registrar =
-            registrar_new(spec->n_members, spec->epoch->counter, spec->checkpoints);
-    record_take_over(checkpoints);
+            registrar_new(checkpoints->member_count, spec->epoch->counter, spec->checkpoints);
+    if (position == 0 && access && checkpoints->member_count < spec->n_members)
+        registrar_put_bucket_first(checkpoints->registrar);
+    if (spec->standalone && checkpoints->member_count)
+        alone_settle_in(checkpoints);
+    if (checkpoints->member_count && !checkpoints->is_passenger)
+        record_take_over(checkpoints);
     return checkpoints;
 }
 
@@ -49,6 +64,8 @@ void checkpoints_free(struct checkpoints *checkpoints)
     for (size_t i = 0; i < checkpoints->snapshot_count; i++)
         pool_free(&checkpoints->snapshots[i].pool);
     registrar_free(checkpoints->registrar);
+    store_close(&checkpoints->store);
+    io_close(&checkpoints->folder_lock);
     pool_free(&checkpoints->base_pool);
     pool_free(&checkpoints->order_pool);
     pool_free(&checkpoints->holdings_pool);
@@ -132,7 +149,7 @@ bool checkpoints_begin(struct checkpoints *checkpoints, uint32_t attempt, struct
     if (checkpoints->restored_for != attempt)
         return false;
     checkpoints->attempt = attempt;
-    checkpoints->is_restoring = false;
+    checkpoints->is_restoring = checkpoints->is_done = false;
     checkpoints->wishes = 0;
     *checkpoints->cut_short = '\0';
     checkpoints->order = NEW_MESSAGE(&checkpoints->order_pool, checkpoint_order);
@@ -155,6 +172,8 @@ bool checkpoints_begin(struct checkpoints *checkpoints, uint32_t attempt, struct
 int checkpoints_commit(struct checkpoints *checkpoints, struct dt_err *err)
 {
     HOLD(&checkpoints->lock);
+    if (!checkpoints->member_count)
+        return 0;
     uint32_t wish = ++checkpoints->wishes, attempt = checkpoints->attempt;
     int64_t deadline = clock_after(COMMIT_TIMEOUT_MS);
     checkpoints_wake(checkpoints);
@@ -175,9 +194,18 @@ void checkpoints_hand_over(struct checkpoints *checkpoints, int64_t deadline)
     for (bool waiting = true; waiting; waiting = monitor_wait(&checkpoints->lock, deadline)) {
         const Dt__CheckpointOrder *order = checkpoints->order;
         if (order->restore_for &&
-            (order->held_elsewhere || !order->fetch || checkpoints->spec->n_members == 1))
+            (order->held_elsewhere || !order->fetch || checkpoints->member_count == 1))
             return;
     }
+}
+
+bool checkpoints_is_storing(const struct checkpoints *checkpoints)
+{
+    const Dt__CheckpointOrder *order = checkpoints->order;
+    return checkpoints->registrar && checkpoints->settings->store && !checkpoints->bucket_fails &&
+           (version_compare(order->fetch, &checkpoints->stored) > 0 ||
+            (checkpoints->attempt && !checkpoints->workers.busy && !checkpoints->is_restoring &&
+             !order->may_leave));
 }
 
 void checkpoints_describe(struct checkpoints *checkpoints, struct pool *pool, Dt__JobStatus *status)
@@ -189,6 +217,8 @@ void checkpoints_describe(struct checkpoints *checkpoints, struct pool *pool, Dt
             status->held = status->committed;
     }
     status->checkpoint_bytes = checkpoints->newest_bytes;
+    status->stored = version_if_set(pool, &checkpoints->stored);
+    status->is_storing = checkpoints_is_storing(checkpoints);
     if (checkpoints->registrar) {
         status->at_rest = status->at_rest && registrar_is_at_rest(checkpoints->registrar);
         status->awaits_version = registrar_awaits_version(checkpoints->registrar);

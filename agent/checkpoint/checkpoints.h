@@ -3,6 +3,7 @@
 #pragma once
 
 #include "agent/mesh/mesh.h"
+#include "common/web/channel.h"
 #include "proto/manifest.h"
 
 struct checkpoints;
@@ -24,6 +25,7 @@ struct checkpoints *checkpoints_new(struct site *site, const Dt__JobSpec *spec, 
 void checkpoints_watch(struct checkpoints *checkpoints);
 void checkpoints_confer(struct checkpoints *checkpoints);
 void checkpoints_carry(struct checkpoints *checkpoints);
+void checkpoints_shelve(struct checkpoints *checkpoints); /* on the lead, if there is a bucket */
 void checkpoints_close(struct checkpoints *checkpoints);
 void checkpoints_free(struct checkpoints *checkpoints);
 
@@ -44,6 +46,15 @@ bool checkpoints_begin(struct checkpoints *checkpoints, uint32_t attempt, struct
 int checkpoints_commit(struct checkpoints *checkpoints, struct dt_err *err);
 /* Waits until the last save is committed and another node has it, or the deadline. */
 void checkpoints_hand_over(struct checkpoints *checkpoints, int64_t deadline);
+
+/* Before the agent exits: waits until the last save is committed, and the lead and any bucket have
+ * it. Gives up when nothing moves. */
+void checkpoints_see_through(struct checkpoints *checkpoints, struct cancellation cancellation);
+/* In place of the threads, for a member with no token: takes what the lead has left in a shared
+ * folder or in the bucket. */
+int checkpoints_imitate_lead(struct checkpoints *checkpoints, uint32_t attempt, struct dt_err *err);
+void checkpoints_renew_access(const struct site *site, const Dt__JobSpec *spec,
+                              const Dt__StoreAccess *access);
 
 void checkpoints_describe(struct checkpoints *checkpoints, struct pool *pool,
                           Dt__JobStatus *status);

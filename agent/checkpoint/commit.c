@@ -132,7 +132,8 @@ static bool is_worth_a_version(const struct registrar *registrar, const struct f
         torn = torn || found == DT__FOUND__FOUND_TORN;
     }
     if (registrar->attempt == 0)
-        return !registrar->settings->awaited && (edited || (!torn && files->count));
+        return !registrar->settings->awaited &&
+               (edited || (!torn && files->count && !registrar->in_bucket.sequence));
     const Dt__Manifest *last = registrar->sequence ? registrar->newest : registrar->base;
     struct file_list before = manifest_files(last);
     bool same = before.count == files->count;
@@ -154,6 +155,23 @@ static bool is_progress(const struct registrar *registrar, const struct file_lis
     return false;
 }
 
+static void outrank(Dt__Version *version, const Dt__Version *other)
+{
+    if (other && version_compare(version, other) <= 0)
+        version->epoch = other->epoch + 1;
+}
+
+/* With no coordinator, attempts are counted from 1 again whenever every agent has been restarted.
+ */
+static void outrank_all(struct registrar *registrar, Dt__Version *version)
+{
+    outrank(version, &registrar->in_bucket);
+    for (size_t i = 0; i < registrar->count; i++)
+        for (size_t k = 0; k < registrar->seats[i].report->n_holdings; k++)
+            outrank(version, registrar->seats[i].report->holdings[k]->version);
+    registrar->epoch = version->epoch;
+}
+
 static void conclude(struct registrar *registrar, struct registrar_news *news, int64_t now)
 {
     AUTO(pool_free) struct pool pool = {0};
@@ -162,6 +180,8 @@ static void conclude(struct registrar *registrar, struct registrar_news *news, i
     version.epoch = registrar->epoch;
     version.attempt = registrar->attempt;
     version.sequence = registrar->sequence + 1;
+    if (registrar->numbers_itself)
+        outrank_all(registrar, &version);
     if (registrar->attempt)
         version.trained_ms = (registrar->base ? registrar->base->version->trained_ms : 0) +
                              MAX(registrar->proposed_time - registrar->began_at, 0);
@@ -198,7 +218,7 @@ void commit_step(struct registrar *registrar, struct registrar_news *news, int64
     }
     if (all_delivered)
         conclude(registrar, news, now);
-    if (!registrar->is_proposing)
+    if (!registrar->is_proposing && registrar->knows_bucket)
         propose(registrar);
 }
 

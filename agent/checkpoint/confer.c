@@ -40,6 +40,8 @@ static Dt__Changes *describe_changes(const struct checkpoints *checkpoints,
     struct inheritance found = checkpoints->attempt ? (struct inheritance){{0}, {0}}
                                                     : record_inheritance(checkpoints, pool);
     changes->snapshot = snapshot->id;
+    if (checkpoints->is_passenger)
+        return changes;
     for (size_t i = 0; i < snapshot->files.count; i++) {
         Dt__File *file = snapshot->files.files[i];
         const Dt__File *before = file_list_find(&base, file->path);
@@ -90,6 +92,7 @@ static Dt__CheckpointReport *make_report(struct checkpoints *checkpoints, struct
     if (checkpoints->snapshots_of == checkpoints->attempt && !checkpoints->is_restoring)
         add_snapshots(checkpoints, &report, pool);
     report.wishes = checkpoints->wishes;
+    report.is_done = checkpoints->is_done || !checkpoints->attempt;
     report.known = version_if_set(pool, &checkpoints->known);
     report.fetching = version_if_set(pool, &checkpoints->fetching);
     report.holdings = checkpoints->holdings;
@@ -107,7 +110,7 @@ Dt__CheckpointOrder *confer_here(struct checkpoints *checkpoints,
 {
     monitor_lock(&checkpoints->lock);
     if (!checkpoints->registrar || checkpoints->closed ||
-        report->position >= checkpoints->spec->n_members) {
+        report->position >= checkpoints->member_count) {
         monitor_unlock(&checkpoints->lock);
         dt_err_set(err, DT_ESTATE, NULL, "this node does not lead that job");
         return NULL;
@@ -187,5 +190,7 @@ void checkpoints_confer(struct checkpoints *checkpoints)
             link_free(&lead);
         if (order)
             obey(checkpoints, order, report->attempt);
+        HOLD(&checkpoints->lock);
+        checkpoints->lead_has_gone = !order;
     }
 }

@@ -6,8 +6,10 @@
 #include "agent/checkpoint/side_logs.h"
 #include "common/clock.h"
 #include "proto/vault_transfer.h"
+#include "storage/shelf.h"
 
 #define VAULT_FOLDER "checkpoints"
+#define OWN_NAME ".dtrain"
 
 enum {
     KEPT_SNAPSHOTS = 4
@@ -34,6 +36,11 @@ struct checkpoints {
     struct checkpoint_hooks hooks;
     struct pool pool;
     const char *folder, *vault;
+    size_t member_count; /* that confer; 0 if this node is not one of them */
+    struct store *store; /* the bucket, where this node has credentials of its own */
+    int folder_lock;
+    bool has_settled_in;
+    bool is_passenger; /* another agent sees the same folder, and looks after it and the vault */
 
     struct monitor lock;
     bool closed;
@@ -61,6 +68,8 @@ struct checkpoints {
     uint64_t newest_bytes;
     bool holdings_stale, wants_pruning;
     Dt__Version known, fetching, lent; /* each unset while its sequence is 0 */
+    Dt__Version stored, moving;        /* in the bucket, and on its way to or from there */
+    bool bucket_fails, is_done, is_copying_aside, lead_has_gone;
 
     struct registrar *registrar; /* on the lead */
 };
@@ -71,6 +80,13 @@ void checkpoints_wake(struct checkpoints *checkpoints); /* with the lock held */
 bool checkpoints_pause(struct checkpoints *checkpoints, uint64_t *seen, int64_t pause_ms);
 void checkpoints_vault_changed(struct checkpoints *checkpoints);
 struct transfer_meter checkpoints_meter(struct checkpoints *checkpoints);
+
+bool checkpoints_is_storing(const struct checkpoints *checkpoints); /* with the lock held */
+
+void alone_settle_in(struct checkpoints *checkpoints); /* alone.c */
+/* bucket.c. The newest version there that is sound, or NULL. */
+int bucket_bring_back(struct checkpoints *checkpoints, const Dt__Manifest **brought,
+                      struct pool *pool, struct dt_err *err);
 
 /* record.c */
 void record_take_over(struct checkpoints *checkpoints);

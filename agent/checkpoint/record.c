@@ -27,7 +27,7 @@ static void save(const struct checkpoints *checkpoints, Dt__StoredVault *record)
     struct dt_err ignored;
     record->job_id = checkpoints->spec->id;
     record->folder = checkpoints->settings->folder;
-    if (folder_make(checkpoints->vault, 0700, &ignored) == 0)
+    if (!checkpoints->is_passenger && folder_make(checkpoints->vault, 0700, &ignored) == 0)
         message_save(record_path(&pool, checkpoints), record, SURVIVES_CRASH, &ignored);
 }
 

@@ -2,6 +2,8 @@
 
 #include <stdlib.h>
 
+#define GONE_MS 3000
+
 enum {
     WHOLE_COPIES = 2 /* the first members hold every version whole */
 };
@@ -14,6 +16,8 @@ struct registrar *registrar_new(size_t members, uint64_t epoch,
     registrar->settings = settings;
     registrar->seats = xcalloc(members, sizeof *registrar->seats);
     registrar->count = members;
+    registrar->numbers_itself = epoch == 0;
+    registrar->knows_bucket = !settings->store;
     return registrar;
 }
 
@@ -104,9 +108,59 @@ bool registrar_awaits_version(const struct registrar *registrar)
     return version_compare(newest_complete(registrar), registrar->settings->awaited) < 0;
 }
 
+void registrar_hear_bucket(struct registrar *registrar, const Dt__Version *newest)
+{
+    registrar->knows_bucket = true;
+    version_set(&registrar->in_bucket, newest);
+}
+
+bool registrar_knows_bucket(const struct registrar *registrar)
+{
+    return registrar->knows_bucket;
+}
+
+bool registrar_lacks_buckets(const struct registrar *registrar)
+{
+    return resting_for(registrar) &&
+           version_compare(newest_complete(registrar), &registrar->in_bucket) < 0;
+}
+
+bool registrar_has_version(const struct registrar *registrar)
+{
+    return newest_complete(registrar);
+}
+
 static uint32_t restoring_for(const struct registrar *registrar)
 {
-    return registrar_awaits_version(registrar) ? 0 : resting_for(registrar);
+    int to_bucket = version_compare(newest_complete(registrar), &registrar->in_bucket);
+    /* Members that may not talk of checkpoints will take theirs from the bucket. */
+    bool waits = !registrar->knows_bucket || to_bucket < 0 ||
+                 (to_bucket > 0 && registrar->bucket_goes_first);
+    return waits || registrar_awaits_version(registrar) ? 0 : resting_for(registrar);
+}
+
+static bool is_settled(const struct registrar *registrar, int64_t now)
+{
+    const Dt__Version *newest = registrar->newest ? registrar->newest->version : NULL;
+    bool all_there = true;
+    for (const struct vault_seat *seat = registrar->seats;
+         seat < registrar->seats + registrar->count; seat++) {
+        bool is_there =
+            seat->report && (seat == registrar->seats || now - seat->heard_at < GONE_MS);
+        all_there = all_there && is_there;
+        if (is_there &&
+            (!seat->report->is_done || version_compare(seat->report->known, newest) < 0))
+            return false;
+    }
+    const Dt__Version *complete = newest_complete(registrar);
+    return !all_there ||
+           (!registrar->is_proposing &&
+            (!complete || holding_is_whole(find_holding(registrar->seats, complete))));
+}
+
+void registrar_put_bucket_first(struct registrar *registrar)
+{
+    registrar->bucket_goes_first = true;
 }
 
 static bool all_have_restored(const struct registrar *registrar, uint32_t attempt)
@@ -175,6 +229,7 @@ Dt__CheckpointOrder *registrar_order(const struct registrar *registrar, size_t p
         order->wishes_met = seat->wishes_met;
     }
     const Dt__Version *newest = newest_complete(registrar);
+    order->may_leave = is_settled(registrar, now);
     order->restore_for = restoring_for(registrar);
     if (order->restore_for || position < WHOLE_COPIES)
         order->fetch = version_copy(pool, newest);

@@ -30,3 +30,12 @@ Dt__CheckpointOrder *registrar_order(const struct registrar *registrar, size_t p
 /* No member has workers, and all that could be committed has been. */
 bool registrar_is_at_rest(const struct registrar *registrar);
 bool registrar_awaits_version(const struct registrar *registrar);
+
+/* With a bucket, nothing is committed or restored until it has been told the newest version there,
+ * which may be NULL. */
+void registrar_hear_bucket(struct registrar *registrar, const Dt__Version *newest);
+bool registrar_knows_bucket(const struct registrar *registrar);
+bool registrar_lacks_buckets(const struct registrar *registrar); /* and an attempt waits for it */
+bool registrar_has_version(const struct registrar *registrar);
+/* No attempt is to start before the bucket has its version. */
+void registrar_put_bucket_first(struct registrar *registrar);

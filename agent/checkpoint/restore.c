@@ -152,13 +152,15 @@ int restore_folder(struct checkpoints *checkpoints, Dt__Manifest *manifest, stru
 {
     AUTO(restoring_free) struct restoring restoring = {.checkpoints = checkpoints};
     restoring.versions = vault_manifests(&restoring.pool, checkpoints->vault);
-    restoring.torn_folder = pool_printf(&restoring.pool, "%s" TORN_SUFFIX, checkpoints->folder);
+    const char *suffix =
+        path_below(checkpoints->folder, checkpoints->vault) ? "/" OWN_NAME "/torn" : TORN_SUFFIX;
+    restoring.torn_folder = pool_printf(&restoring.pool, "%s%s", checkpoints->folder, suffix);
     record_save(checkpoints, DT__FOUND__FOUND_TORN, 0);
     int result = clear_folder(&restoring, manifest_files(manifest), err);
     if (restoring.torn)
-        spool_note(checkpoints->spool,
-                   "moved %zu file%s of no committed checkpoint to %s" TORN_SUFFIX, restoring.torn,
-                   text_plural(restoring.torn), checkpoints->settings->folder);
+        spool_note(checkpoints->spool, "moved %zu file%s of no committed checkpoint to %s%s",
+                   restoring.torn, text_plural(restoring.torn), checkpoints->settings->folder,
+                   suffix);
     if (result < 0 || fill_folder(&restoring, manifest_files(manifest), err) < 0)
         return -1;
     record_save_restored(checkpoints, manifest);

@@ -14,7 +14,7 @@
 
 static int choose(void *context, const char *path, const struct stat *info, struct dt_err *err)
 {
-    if (name_is_log(path, S_ISDIR(info->st_mode)))
+    if (name_is_log(path, S_ISDIR(info->st_mode)) || strcmp(path, OWN_NAME) == 0)
         return WALK_SKIP;
     if (++*(size_t *)context > (size_t)2 * MANIFEST_FILE_LIMIT)
         return dt_fail(err, DT_ELIMIT, NULL, "a checkpoint may have %d files", MANIFEST_FILE_LIMIT);

@@ -23,6 +23,10 @@ struct registrar {
     struct pool base_pool, newest_pool;
     Dt__Manifest *base, *newest;
 
+    bool numbers_itself; /* no coordinator gives it an epoch */
+    bool knows_bucket, bucket_goes_first;
+    Dt__Version in_bucket;
+
     bool is_proposing;
     int64_t proposed_time; /* at which the folders were in those states */
     uint32_t announced;

@@ -67,7 +67,7 @@ static void prune(struct checkpoints *checkpoints, size_t versions)
     checkpoints->wants_pruning = false;
     const Dt__CheckpointOrder *order = checkpoints->order;
     Dt__Version *own[] = {order->fetch, checkpoints->settings->awaited, &checkpoints->fetching,
-                          &checkpoints->lent};
+                          &checkpoints->lent, &checkpoints->moving};
     for (size_t i = 0; i < COUNT_OF(own) + order->n_keep; i++)
         POOL_APPEND(
             &pool, keep.versions, keep.version_count,
@@ -76,7 +76,8 @@ static void prune(struct checkpoints *checkpoints, size_t versions)
     for (size_t i = 0; i < checkpoints->snapshot_count; i++)
         for (size_t k = 0; k < checkpoints->snapshots[i].files.count; k++)
             file_list_add(&pool, &keep.files, checkpoints->snapshots[i].files.files[k]);
-    vault_prune(checkpoints->vault, &keep);
+    if (!checkpoints->is_passenger)
+        vault_prune(checkpoints->vault, &keep);
     HOLD(&checkpoints->lock);
     checkpoints->holdings_stale = true;
 }
@@ -111,14 +112,19 @@ static int take_snapshot(struct watcher *watcher, struct snapshot snapshot, stru
     snapshot.id = ++watcher->last_id;
     snapshot.since = watcher->rhythm.changed_at;
     snapshot.fingerprint = watcher->last.fingerprint;
-    if (snapshot.found != DT__FOUND__FOUND_TORN)
+    if (snapshot.found != DT__FOUND__FOUND_TORN && !checkpoints->is_passenger)
         snapshot.files = copy_list(&snapshot.pool, watcher->last.files);
+    monitor_lock(&checkpoints->lock);
+    checkpoints->is_copying_aside = true;
+    monitor_unlock(&checkpoints->lock);
     int result = snapshot_copy(checkpoints, known, &snapshot, err);
     if (result < 0 && err->code == DT_ELIMIT) {
         prune(checkpoints, 1);
         result = snapshot_copy(checkpoints, known, &snapshot, err);
     }
     HOLD(&checkpoints->lock);
+    checkpoints->is_copying_aside = false;
+    checkpoints->active_at = clock_ms();
     if (result < 0) {
         checkpoints->wants_pruning = true;
         pool_free(&snapshot.pool);
@@ -268,8 +274,10 @@ static void offer_what_was_found(struct watcher *watcher)
     struct snapshot found = {.final = true};
     int result = rescan(watcher, &err);
     if (result == 0) {
-        found.found =
-            record_compare(checkpoints, watcher->last.fingerprint, !watcher->last.files.count);
+        found.found = checkpoints->is_passenger
+                          ? DT__FOUND__FOUND_CLEAN
+                          : record_compare(checkpoints, watcher->last.fingerprint,
+                                           !watcher->last.files.count);
         result = take_snapshot(watcher, found, &err);
     }
     if (result < 0) {
@@ -298,6 +306,10 @@ static void step(struct watcher *watcher)
     if (is_first && !watcher->last_id)
         offer_what_was_found(watcher);
     HOLD(&checkpoints->lock);
+    if (!checkpoints->is_done && watcher->finished && watcher->finished == checkpoints->attempt) {
+        checkpoints->is_done = true;
+        checkpoints_wake(checkpoints);
+    }
     if (checkpoints->idle_for != now.workers.awaited &&
         (!is_first || checkpoints->snapshot_count)) {
         checkpoints->idle_for = now.workers.awaited;

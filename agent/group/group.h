@@ -32,6 +32,7 @@ struct report {
     char blocked[200]; /* why */
     bool leaving;
     int64_t idle_ms;
+    uint64_t staged_bytes; /* 0 unless it is staging data by itself */
 };
 
 struct order {

@@ -54,6 +54,8 @@ void lead_hear(struct lead *lead, size_t index, const struct report *report,
                      (seat->report.outcome && !report->outcome);
     if (overtaken)
         return;
+    if (report->staged_bytes != seat->report.staged_bytes)
+        lead->staged_at = now;
     seat->heard = true;
     seat->heard_at = now;
     seat->report = *report;
@@ -125,7 +127,7 @@ static const char *why_absent(const struct lead *lead, const struct seat *seat, 
     if (seat->report.leaving)
         return "has to be replaced";
     if (!seat->report.prepared)
-        return "is still setting up";
+        return seat->report.staged_bytes ? "is still staging its data" : "is still setting up";
     if (seat->report.busy || seat->report.attempt != lead->order.attempt)
         return "is still stopping its workers";
     if (lead->order.probe && !seat->report.reach)
@@ -205,7 +207,8 @@ static bool step_gathering(struct lead *lead, int64_t now)
     }
     if (all_arrived)
         return release(lead, now);
-    if (now - MAX(lead->order_at, MIN(lead->held_until, now)) < lead->limits.barrier_timeout_ms)
+    int64_t moved_at = MAX(lead->order_at, lead->staged_at);
+    if (now - MAX(moved_at, MIN(lead->held_until, now)) < lead->limits.barrier_timeout_ms)
         return false;
     AUTO(buf_free) struct buf why = {0};
     buf_printf(&why, "the barrier timed out after %s: ",

@@ -27,7 +27,7 @@ struct lead {
     struct seat *seats;
     size_t seat_count;
     struct order order;
-    int64_t order_at;
+    int64_t order_at, staged_at;
     struct failure cause;   /* of the latest restart, or of the end */
     struct failure suspect; /* in this attempt, until it is acted on */
 

@@ -92,6 +92,11 @@ static bool take_event(struct member *member, struct member_event event, int64_t
             return false;
         report->outcome = DT__JOB_STATE__JOB_STOPPED;
         return true;
+    case MEMBER_FINISHED:
+        if (report->outcome || member->stopping)
+            return false;
+        report->outcome = DT__JOB_STATE__JOB_SUCCEEDED;
+        return true;
     case MEMBER_LEAVING:
         if (!report->leaving)
             fail(member, DT__FAILURE_KIND__FAILURE_INTERRUPTED, event.blocked, now);

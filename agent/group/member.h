@@ -21,6 +21,7 @@ enum member_event_kind {
     MEMBER_FAILED,   /* `failure`, of setup or of one worker */
     MEMBER_IDLE,     /* setup or all workers are gone */
     MEMBER_STOP,     /* by the owner */
+    MEMBER_FINISHED, /* the script has succeeded, and all other workers only served it */
     MEMBER_PROBED,   /* `blocked`, or NULL if the network is open */
     MEMBER_LEAVING,  /* `blocked` says why this node should run no more attempts */
     MEMBER_UNFIT,    /* `failure`, which ends the job */

@@ -48,6 +48,7 @@ Dt__Report *report_to_wire(struct pool *pool, const struct report *report,
     wire->outcome = report->outcome;
     wire->leaving = report->leaving;
     wire->idle_ms = report->idle_ms;
+    wire->staged_bytes = report->staged_bytes;
     wire->reach = report->reach;
     wire->blocked = pool_string(pool, report->blocked);
     wire->failure = failure_to_wire(pool, failure, now);
@@ -71,6 +72,7 @@ struct report report_from_wire(const Dt__Report *wire)
         .outcome = wire->outcome ? as_outcome(wire->outcome) : wire->outcome,
         .leaving = wire->leaving,
         .idle_ms = MIN(MAX(wire->idle_ms, 0), NEVER / 4),
+        .staged_bytes = wire->staged_bytes,
         .reach = wire->reach,
     };
     text_copy(report.blocked, sizeof report.blocked, wire->blocked);

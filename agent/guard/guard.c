@@ -15,6 +15,7 @@
 #define VISITED_FILE "visited"
 #define RELEASE_TIMEOUT_MS SECONDS(60)
 #define RELEASE_AGAIN_MS SECONDS(20)
+#define FIRST_CALL_MS MINUTES(1) /* for whoever has started it again to get through */
 #define LEASE_MS SECONDS(10)
 #define SAVE_EVERY_MS SECONDS(5)
 
@@ -28,7 +29,7 @@ struct guard {
     Dt__Allowance *allowance;
     bool results_held, was_spent_at_boot, is_over;
     bool is_wanted; /* since it booted; an outbid machine comes back unasked */
-    int64_t ticked_at, saved_at, used_at, release_at;
+    int64_t awaits_call_until, ticked_at, saved_at, used_at, release_at;
     double received, sent;
     int uses;
     uint64_t supervisor;
@@ -71,6 +72,7 @@ struct guard *guard_new(const char *state_folder)
     guard->allowance = record->allowance;
     guard->results_held = record->results_held;
     guard->is_wanted = record->stopped_itself;
+    guard->awaits_call_until = guard->is_wanted ? clock_after(FIRST_CALL_MS) : 0;
     /* While the machine was stopped, its disk was billed and the time limit drew nearer. */
     int64_t gap_ms = MAX(clock_wall_ms() - record->saved_at_ms, 0);
     guard->book.pages->elapsed_ms += gap_ms;
@@ -121,6 +123,7 @@ void guard_count_checkpoint_bytes(struct guard *guard, uint64_t bytes)
 static void note_visit(struct guard *guard)
 {
     guard->used_at = clock_ms();
+    guard->awaits_call_until = 0;
     guard->is_wanted = true;
     if (file_exists(guard->release_path) && !file_exists(guard->visited_path))
         file_replace(guard->visited_path, "", 0, 0600, SURVIVES_CRASH, &(struct dt_err){0});
@@ -222,7 +225,9 @@ static enum remedy judge(struct guard *guard, const struct job_condition *job,
         .elapsed_ms = guard->book.pages->elapsed_ms,
         .over = job->over,
         .failed = job->failed,
-        .quiet_ms = guard->uses ? 0 : clock_ms() - MAX(guard->used_at, job->active_at),
+        .quiet_ms = guard->uses || clock_left(guard->awaits_call_until)
+                        ? 0
+                        : clock_ms() - MAX(guard->used_at, job->active_at),
         .is_being_fetched = guard->was_spent_at_boot && guard->is_wanted,
         .holds_nothing = !job->has_run || (job->over && guard->results_held),
     };

@@ -118,8 +118,10 @@ static void note_outcome(struct job *job)
 static void announce_order(struct job *job)
 {
     const struct order *order = &job->lead.order;
-    if (order->kind == DT__ORDER_KIND__ORDER_RUN)
+    if (order->kind == DT__ORDER_KIND__ORDER_RUN) {
         job->master_port = interfaces_free_port();
+        job_list_colleagues(job);
+    }
     bool was_running = job->announced_run && order->kind == DT__ORDER_KIND__ORDER_GATHER;
     if (was_running || (order->kind == DT__ORDER_KIND__ORDER_END && !job->spec->standby))
         note_outcome(job);

@@ -5,6 +5,8 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "agent/frameworks/frameworks.h"
+#include "agent/frameworks/horovod_store.h"
 #include "agent/gpu/xid_watch.h"
 #include "agent/group/failure.h"
 #include "agent/host/interfaces.h"
@@ -87,6 +89,8 @@ static void record_ending(struct attempt *attempt, size_t index, struct ending e
     job->workers[index].was_stopped = job->task_grace != KEEP_GOING;
     if (ending_exit_code(ending) != 0)
         job_advance(job, (struct member_event){.kind = MEMBER_FAILED, .failure = &failure});
+    else if (failure.rank == 0 && framework_has_driver(job->spec->framework))
+        job_advance(job, (struct member_event){.kind = MEMBER_FINISHED});
 }
 
 static void on_ended(void *context, size_t index, struct ending ending)
@@ -152,7 +156,11 @@ static int64_t on_tick(void *context)
 static struct placement read_placement(struct job *job, struct pool *pool)
 {
     HOLD(&job->lock);
+    Dt__Colleague **colleagues = POOL_NEW(pool, Dt__Colleague *, job->colleague_count);
+    for (size_t i = 0; i < job->colleague_count; i++)
+        colleagues[i] = message_copy(pool, job->colleagues[i]);
     return (struct placement){
+        .colleagues = colleagues,
         .attempt = job->member.report.started,
         .restarts = job->run_order.restarts,
         .position = (uint32_t)job->position,
@@ -174,6 +182,7 @@ static void run_workers(struct attempt *attempt, struct pool *pool)
     struct process_spec *specs = POOL_NEW(pool, struct process_spec, count);
     for (uint32_t i = 0; i < count; i++) {
         specs[i] = contract_for_worker(pool, &attempt->shared, job->spec, &attempt->place, i);
+        framework_adapt(pool, job->spec, &attempt->place, &attempt->shared, i, &specs[i]);
         specs[i].separate_errors = job->spec->standalone;
     }
     /* With no coordinator a record's source is its tap. */
@@ -196,6 +205,18 @@ static void run_workers(struct attempt *attempt, struct pool *pool)
     log_file_close(&attempt->file);
 }
 
+static int open_store(const struct attempt *attempt, struct horovod_store **store,
+                      struct dt_err *err)
+{
+    const struct job *job = attempt->job;
+    if (job->position || job->spec->framework != DT__FRAMEWORK__FRAMEWORK_HOROVOD)
+        return 0;
+    if (!(*store = horovod_store_open(job->spec, &attempt->place, err)))
+        return -1;
+    mesh_admit_listener(job->mesh, horovod_store_listener(*store));
+    return 0;
+}
+
 void job_run_attempt(struct job *job)
 {
     AUTO(pool_free) struct pool pool = {0};
@@ -211,16 +232,21 @@ void job_run_attempt(struct job *job)
 
     struct dt_err err;
     struct strings resume_args = {0};
-    if (job->checkpoints &&
+    AUTO(horovod_store_close) struct horovod_store *store = NULL;
+    bool is_fit = !job->checkpoints || !job->position || !job_spec_is_barrier_only(job->spec) ||
+                  checkpoints_imitate_lead(job->checkpoints, place->attempt, &err) == 0;
+    if (is_fit && job->checkpoints &&
         !checkpoints_begin(job->checkpoints, place->attempt, &pool, &shared->env, &resume_args)) {
         struct failure failure = {DT__FAILURE_KIND__FAILURE_INTERRUPTED, place->attempt,
                                   job->spec->members[job->position]->index, .at = clock_ms(),
                                   .detail = "its checkpoint was not ready"};
         job_post(job, (struct member_event){.kind = MEMBER_FAILED, .failure = &failure});
-    } else if (contract_command(&pool, job->spec, &shared->env, shared->folder, &shared->argv,
+    } else if (is_fit &&
+               contract_command(&pool, job->spec, &shared->env, shared->folder, &shared->argv,
                                 &err) == 0 &&
                mesh_begin_round(job->mesh, place->attempt, place->mesh, &pool, &shared->env,
-                                &err) == 0) {
+                                &err) == 0 &&
+               open_store(&attempt, &store, &err) == 0) {
         strings_add_all(&pool, &shared->argv, resume_args.items, resume_args.count);
         attempt.xids =
             xid_watch_start(job->site, &view, job->spool, place->attempt == 1, place->workers);

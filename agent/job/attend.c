@@ -29,6 +29,7 @@ void job_send_report(struct job *job)
         report_to_wire(&pool, &job->member.report, &job->member.failure, clock_ms());
     report->node_id = (char *)job->site->node_id;
     report->epoch = job->spec->epoch;
+    report->free_port = job->free_port;
     if (job->spec->standalone) {
         report->life = job->life;
         report->endpoints = job->spec->members[job->position]->endpoints;
@@ -49,6 +50,11 @@ void job_send_order(struct job *job, size_t position)
     wire->master_port = job->master_port;
     if (order.kind == DT__ORDER_KIND__ORDER_RUN)
         wire->cause = NULL; /* it would ride on every heartbeat */
+    if (order.kind == DT__ORDER_KIND__ORDER_RUN &&
+        job->lead.seats[position].report.started < order.attempt) {
+        wire->colleagues = job->colleagues;
+        wire->n_colleagues = job->colleague_count;
+    }
     send_or_drop(job->member_calls[position], wire);
 }
 
@@ -87,10 +93,12 @@ static int hear_member(struct job *job, struct rpc_call *call, const Dt__Report 
         job->member_calls[*position] = call;
         job->reserved_until[*position] = 0;
         learn_master_address(job, call->link->fd);
+        job->whereabouts[*position].address = net_peer_address(call->link->fd);
         if (job->spec->standalone)
             mesh_learn_endpoints(job->mesh, *position, wire->endpoints, wire->n_endpoints);
         job_send_order(job, *position);
     }
+    job->whereabouts[*position].free_port = wire->free_port;
     struct report report = report_from_wire(wire);
     struct failure failure;
     failure_from_wire(wire->failure, &failure, clock_ms());
@@ -134,6 +142,8 @@ static int hear_lead(struct job *job, const Dt__Order *wire, struct dt_err *err)
     if (order.kind != DT__ORDER_KIND__ORDER_RUN)
         failure_from_wire(wire->cause, &cause, clock_ms());
     if (order.attempt > job->member.report.started) {
+        if (job_learn_colleagues(job, wire, err) < 0)
+            return -1;
         text_copy(job->master_address.text, sizeof job->master_address.text, wire->master_address);
         job->master_port = wire->master_port;
     }

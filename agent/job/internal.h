@@ -25,6 +25,11 @@ struct worker_state {
     char last_line[200];
 };
 
+struct whereabouts {
+    struct address address;
+    uint32_t free_port;
+};
+
 struct job {
     /* Fixed once the job has started. */
     struct site *site;
@@ -44,12 +49,16 @@ struct job {
     bool closed, has_heard_lead, awaits_successor, is_leaving;
     struct member member;
     struct address master_address;
-    uint32_t master_port;
+    uint32_t master_port, free_port;
+    struct pool colleagues_pool;
+    Dt__Colleague **colleagues; /* of the latest attempt, if the framework needs them */
+    size_t colleague_count;
     struct rpc_call *lead_call; /* while this member is connected */
 
     struct lead lead;
-    struct rpc_call **member_calls; /* by position, for those that are connected */
-    int64_t *reserved_until;        /* by position, for those that have been given one */
+    struct rpc_call **member_calls;  /* by position, for those that are connected */
+    int64_t *reserved_until;         /* by position, for those that have been given one */
+    struct whereabouts *whereabouts; /* by position */
     bool announced_run;
     int64_t remind_at; /* when to say again who the barrier waits for */
 
@@ -68,7 +77,9 @@ struct job {
 void job_advance(struct job *job, struct member_event event);
 void job_send_report(struct job *job);                 /* attend.c */
 void job_send_order(struct job *job, size_t position); /* attend.c */
-void job_keep_checkpoints(struct job *job);            /* keeping.c, as the next */
+void job_list_colleagues(struct job *job);             /* colleagues.c, as the next */
+int job_learn_colleagues(struct job *job, const Dt__Order *order, struct dt_err *err);
+void job_keep_checkpoints(struct job *job); /* keeping.c, as the next */
 void job_tell_checkpoints(struct job *job);
 int64_t job_worked_at(const struct job *job); /* hang.c, as the next */
 void job_examine_hung_workers(struct job *job);

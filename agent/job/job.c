@@ -5,6 +5,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "agent/host/interfaces.h"
 #include "agent/logs/log_file.h"
 #include "agent/logs/log_stream.h"
 #include "agent/worker/crew.h"
@@ -44,6 +45,7 @@ void job_release(struct job **reference)
     wakeup_destroy(&job->task_wakeup);
     wakeup_destroy(&job->closed_wakeup);
     monitor_destroy(&job->lock);
+    pool_free(&job->colleagues_pool);
     pool_free(&job->pool);
     free(job->workers);
     free(job);
@@ -106,7 +108,8 @@ static int find_position(const Dt__JobSpec *spec, const char *node_id, struct dt
         spec->grace_ms < 0 || spec->barrier_timeout_ms <= 0 || spec->node_timeout_ms <= 0 ||
         spec->log_limit < MIB || spec->hang_timeout_ms < 0 ||
         (spec->checkpoints &&
-         (!file_path_is_safe(spec->checkpoints->folder) || !spec->checkpoints->keep)))
+         ((!spec->standalone && !file_path_is_safe(spec->checkpoints->folder)) ||
+          !spec->checkpoints->keep)))
         return dt_fail(err, DT_EINVAL, NULL, "the job's description is incomplete or out of range");
     for (size_t i = 0; i < spec->n_members; i++)
         if (text_equal(spec->members[i]->node_id, node_id))
@@ -128,6 +131,7 @@ static struct job *job_new(struct site *site, const Dt__JobSpec *given, struct d
     randombytes_buf(&job->life, sizeof job->life);
     job->began_at = job->worked_at = clock_ms();
     job->grace_ms = spec->grace_ms;
+    job->free_port = spec->framework ? interfaces_free_port() : 0;
     job->folder = job_folder(pool, site->state_folder, spec->id);
     if (!spec->standalone)
         job->log_path = pool_printf(pool, "%s/%s.log", site->workspace.path, spec->name);
@@ -150,6 +154,7 @@ static struct job *job_new(struct site *site, const Dt__JobSpec *given, struct d
             seats[i].node = spec->members[i]->index;
         lead_init(&job->lead, limits, seats, spec->n_members, clock_ms());
         job->member_calls = POOL_NEW(pool, struct rpc_call *, spec->n_members);
+        job->whereabouts = POOL_NEW(pool, struct whereabouts, spec->n_members);
         job->reserved_until = POOL_NEW(pool, int64_t, spec->n_members);
     }
     return job;
@@ -366,6 +371,7 @@ void job_post(struct job *job, struct member_event event)
     HOLD(&job->lock);
     if (event.kind == MEMBER_PREPARED || event.kind == MEMBER_IDLE) {
         job->task = TASK_NONE;
+        job->free_port = job->spec->framework ? interfaces_free_port() : 0;
         job->worked_at = clock_ms();
         monitor_notify(&job->lock);
     }

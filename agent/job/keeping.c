@@ -69,12 +69,21 @@ static void carry(struct job *job)
     checkpoints_carry(job->checkpoints);
 }
 
+static void shelve(struct job *job)
+{
+    checkpoints_shelve(job->checkpoints);
+}
+
 void job_keep_checkpoints(struct job *job)
 {
     job->checkpoints =
         checkpoints_new(job->site, job->spec, job->position, job->mesh, job->spool,
                         (struct checkpoint_hooks){job, on_committed, on_restored, on_failed});
     mesh_offer_commit(job->mesh, commit_for_worker, job->checkpoints);
+    if (job->position && job_spec_is_barrier_only(job->spec))
+        return;
+    if (job->position == 0 && job->spec->checkpoints->store)
+        job_spawn(job, shelve);
     job_spawn(job, watch);
     job_spawn(job, confer);
     job_spawn(job, carry);
@@ -87,7 +96,9 @@ void job_tell_checkpoints(struct job *job)
         report->prepared && !report->busy && !report->outcome && report->attempt > report->started;
     struct workers_state workers = {awaits ? report->attempt : 0,
                                     .busy = report->busy && report->prepared};
-    for (size_t i = 0; i < job->worker_count; i++)
+    /* The daemons that served a script are stopped when it has succeeded. */
+    for (size_t i = 0; i < job->worker_count && report->outcome != DT__JOB_STATE__JOB_SUCCEEDED;
+         i++)
         workers.any_failed |= job->workers[i].exit_code > 0;
     checkpoints_follow(job->checkpoints, workers);
 }

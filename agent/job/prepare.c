@@ -1,6 +1,9 @@
-/* What a node does before it arrives at the first barrier: setup, and counting its workers. */
+/* What a node does before it arrives at the first barrier: data, setup, and counting its workers.
+ */
 #include "agent/job/internal.h"
 
+#include "agent/data/data.h"
+#include "agent/frameworks/frameworks.h"
 #include "agent/logs/tap.h"
 #include "agent/worker/contract.h"
 #include "agent/worker/crew.h"
@@ -73,6 +76,32 @@ static void run_setup(struct job *job, struct strings env, struct pool *pool,
     login_env_forget(job->site->login); /* setup may have installed another Python */
 }
 
+static bool is_stopped(void *job)
+{
+    return job_task_grace(job) != KEEP_GOING;
+}
+
+static void count_staged(void *context, uint64_t bytes)
+{
+    struct job *job = context;
+    HOLD(&job->lock);
+    job->member.report.staged_bytes += bytes;
+}
+
+static void stage_data(struct job *job, struct pool *pool, struct failure *failure)
+{
+    struct staging_watch watch = {{is_stopped, job}, {count_staged, job}};
+    struct dt_err err;
+    for (size_t i = 0; i < job->spec->n_data && !failure->kind; i++) {
+        if (data_stage_alone(job->site, job->spec->data[i], job->spool, watch, &err) == 0)
+            continue;
+        failure->kind = DT__FAILURE_KIND__FAILURE_EXEC;
+        text_copy(
+            failure->detail, sizeof failure->detail,
+            pool_printf(pool, "cannot stage %s%s%s", err.msg, *err.hint ? "; try " : "", err.hint));
+    }
+}
+
 /* Gives up waiting for nvidia-smi when the job is stopped. */
 static struct site_view look_at_site(struct job *job, struct pool *pool)
 {
@@ -119,8 +148,11 @@ void job_prepare(struct job *job)
     AUTO(pool_free) struct pool pool = {0};
     struct failure failure = {.node = job->spec->members[job->position]->index};
     struct site_view view = look_at_site(job, &pool);
-    uint32_t workers = count_workers(job, &view, &pool, &failure);
+    uint32_t workers = framework_count_processes(job->spec->framework, job->position,
+                                                 count_workers(job, &view, &pool, &failure));
     env_set(&pool, &view.env, NODE_INDEX_VARIABLE, "%u", failure.node);
+    if (job->spec->standalone)
+        stage_data(job, &pool, &failure);
     if (!failure.kind && *job->spec->setup)
         run_setup(job, view.env, &pool, &failure);
 

@@ -28,6 +28,13 @@ void listeners_add(struct mesh *mesh, uint64_t inode)
     buf_add(&mesh->listeners, &inode, sizeof inode);
 }
 
+void mesh_admit_listener(struct mesh *mesh, int fd)
+{
+    struct stat info;
+    if (fstat(fd, &info) == 0)
+        listeners_add(mesh, info.st_ino);
+}
+
 static bool is_a_workers(struct mesh *mesh, uint64_t inode)
 {
     HOLD(&mesh->lock);

@@ -65,6 +65,8 @@ void mesh_offer_commit(struct mesh *mesh, int (*commit)(void *context, struct dt
  * `carry`, their connections go through the mesh. */
 int mesh_begin_round(struct mesh *mesh, uint32_t round, bool carry, struct pool *pool,
                      struct strings *env, struct dt_err *err);
+/* Lets this round's workers reach a socket of the agent's own. */
+void mesh_admit_listener(struct mesh *mesh, int fd);
 /* This node's workers are gone. What they sent last is still delivered. */
 void mesh_end_round(struct mesh *mesh);
 /* True, with its number in the cluster, if a node that the workers talk to has been out of reach

@@ -1,10 +1,10 @@
 /* OCI Data Science's multi-node jobs. Their file of addresses may come late, or in pieces. */
 #include "agent/platforms/platform.h"
 
-#include "agent/platforms/json.h"
 #include "common/env.h"
 #include "common/files.h"
 #include "common/text.h"
+#include "storage/json.h"
 
 #define ADDRESSES_VARIABLE "CLUSTER_NODES_METADATA_FILE"
 

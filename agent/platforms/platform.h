@@ -4,6 +4,8 @@
 #include "common/err.h"
 #include "common/pool.h"
 
+#define PLATFORM_JSON_LIMIT MIB
+
 struct place {
     const char *platform; /* NULL if none has */
     int64_t nodes, rank;

@@ -3,10 +3,10 @@
 
 #include <string.h>
 
-#include "agent/platforms/json.h"
 #include "common/env.h"
 #include "common/text.h"
 #include "common/units.h"
+#include "storage/json.h"
 
 static const char *const lead_pools[] = {"workerpool0", "chief", "master", NULL};
 static const char *const member_pools[] = {"workerpool1", "worker", NULL};

@@ -12,11 +12,11 @@
 #include "common/units.h"
 #include "proto/job_state.h"
 #include "proto/stream_link.h"
+#include "storage/data_set.h"
 
 #define LOG_LIMIT (64 * MIB) /* how far a slow reader of our output may fall behind */
 
 enum {
-    SHORTEST_TOKEN = 16, /* anyone who can connect may guess at it offline */
     SHORTEST_SECRET = 4,
     PLATFORM_RESTARTS = 3
 };
@@ -34,7 +34,9 @@ static int set_workers(const struct run_flags *flags, const struct place *place,
 {
     const char *given = flags->nproc_per_node;
     int64_t count = 0;
-    spec->launcher->warns_of_unused_gpus = !given && !place->platform;
+    spec->launcher->warns_of_unused_gpus =
+        !given && !place->platform &&
+        (!spec->framework || spec->framework == DT__FRAMEWORK__FRAMEWORK_HOROVOD);
     if (!given)
         count = place->platform ? 0 : 1;
     else if (text_equal(given, "cpu"))
@@ -63,6 +65,44 @@ static int set_command(const struct run_flags *flags, Dt__JobSpec *spec, struct 
     return 0;
 }
 
+static int set_data(const struct run_flags *flags, Dt__JobSpec *spec, struct dt_err *err)
+{
+    struct pool *pool = flags->pool;
+    for (size_t i = 0; i < flags->data.count + (flags->train_data_gcs != NULL); i++) {
+        const char *text = i < flags->data.count
+                               ? flags->data.items[i]
+                               : pool_printf(pool, "%s:/data", flags->train_data_gcs);
+        Dt__DataSet *set = data_set_parse(pool, text, err);
+        if (!set)
+            return -1;
+        POOL_APPEND(pool, spec->data, spec->n_data, set);
+    }
+    return 0;
+}
+
+static int set_checkpoints(const struct run_flags *flags, Dt__JobSpec *spec, struct dt_err *err)
+{
+    struct pool *pool = flags->pool;
+    if (job_spec_set_checkpoints(pool, spec, &flags->checkpoints, err) < 0)
+        return -1;
+    if (!spec->checkpoints)
+        return 0;
+    const char *given = flags->checkpoints.folder, *real = path_real(pool, given),
+               *here = path_real(pool, ".");
+    char *folder = path_absolute(pool, real ? real : given);
+    while (text_ends_with(folder, "/"))
+        folder[strlen(folder) - 1] = '\0';
+    if (!*folder || store_is_address(given) ||
+        (here && (text_equal(folder, here) || path_below(folder, here))) ||
+        path_below(folder, path_absolute(pool, flags->command.items[0])))
+        return dt_fail(err, DT_EUSAGE, "--checkpoint-dir ckpt",
+                       "--checkpoint-dir must be a folder of its own, not '%s'", given);
+    spec->checkpoints->folder = folder;
+    const Dt__StoreAccess *access = spec->checkpoints->store;
+    AUTO(store_close) struct store *store = access ? store_open_bucket(access->address, err) : NULL;
+    return access && !store ? -1 : 0;
+}
+
 static const char *choose_run_id(const struct run_flags *flags, const struct place *place)
 {
     struct pool *pool = flags->pool;
@@ -78,11 +118,9 @@ static const char *choose_run_id(const struct run_flags *flags, const struct pla
 /* Nodes that disagree about the job get different keys, and so never meet. */
 static int set_key(struct pool *pool, Dt__JobSpec *spec, struct dt_err *err)
 {
-    char *token =
-        env_own(TOKEN_VARIABLE) ? text_trim(pool_string(pool, env_own(TOKEN_VARIABLE))) : NULL;
-    if (token && strlen(token) < SHORTEST_TOKEN)
-        return dt_fail(err, DT_EUSAGE, "openssl rand -hex 16",
-                       TOKEN_VARIABLE " must have at least %d characters", SHORTEST_TOKEN);
+    char *token;
+    if (token_read(pool, &token, err) < 0)
+        return -1;
     if (!token && spec->mesh == DT__MESH_MODE__MESH_ON)
         return dt_fail(err, DT_EUSAGE, "set it to the same secret on every node",
                        "the mesh needs " TOKEN_VARIABLE);
@@ -125,7 +163,9 @@ Dt__JobSpec *run_describe_job(const struct run_flags *flags, const struct place 
     launcher->signals = flags->signals ? (char *)flags->signals : "";
     launcher->virtual_local_rank = flags->virtual_local_rank;
     spec->cluster_size = (uint32_t)place->nodes;
-    if (set_workers(flags, place, spec, err) < 0 || set_command(flags, spec, err) < 0 ||
+    if (job_spec_set_framework(spec, flags->framework, err) < 0 || set_data(flags, spec, err) < 0 ||
+        set_checkpoints(flags, spec, err) < 0 || set_workers(flags, place, spec, err) < 0 ||
+        set_command(flags, spec, err) < 0 ||
         job_spec_set_mesh(spec, flags->mesh, flags->mesh_encrypt, err) < 0 ||
         set_key(pool, spec, err) < 0)
         return NULL;

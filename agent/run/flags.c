@@ -56,6 +56,12 @@ static const struct option_spec torchrun_flags[] = {
 };
 
 static const struct option_spec own_flags[] = {
+    {"framework", 0, OPTION_TEXT, AT(framework), "NAME",
+     "pytorch, tensorflow, horovod, dask or ray"},
+    {"data", 0, OPTION_REPEATED, AT(data), "SRC[:DEST]",
+     "stage s3://, gs://, hf://, https:// or a folder"},
+    {"train-data-gcs", 0, OPTION_TEXT, AT(train_data_gcs), "URL", "the same as --data URL:/data"},
+    CHECKPOINT_FLAGS(AT(checkpoints)),
     {"hang-timeout", 0, OPTION_DURATION, AT(hang_timeout_ms), "DURATION",
      "restart with no sign of work; default: never"},
     {"barrier-timeout", 0, OPTION_DURATION, AT(barrier_timeout_ms), "DURATION",
@@ -165,7 +171,7 @@ static void warn_of_the_unhonoured(const struct run_flags *flags)
 int run_flags_read(struct pool *pool, char **argv, struct run_flags *flags, struct dt_err *err)
 {
     *flags = (struct run_flags){pool, .grace_ms = SECONDS(30), .node_timeout_ms = SECONDS(30),
-                                .is_host = UNSET};
+                                .checkpoints.keep = UNSET, .is_host = UNSET};
     flags->node_rank = flags->master_port = flags->max_restarts = flags->barrier_timeout_ms = UNSET;
     struct operands operands = {.first_word_breaks = true, .takes_abbreviations = true};
     if (read_variables(flags, err) < 0 ||

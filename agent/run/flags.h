@@ -2,8 +2,9 @@
 #pragma once
 
 #include "common/options.h"
+#include "proto/checkpoint_settings.h"
+#include "proto/token.h"
 
-#define TOKEN_VARIABLE "DTRAIN_TOKEN"
 #define UNSET (-1)
 
 struct run_flags {
@@ -22,6 +23,9 @@ struct run_flags {
 
     const char *state, *listen, *advertise, *advertise_mesh, *mesh, *mesh_encrypt;
     int64_t port, mesh_port, barrier_timeout_ms, node_timeout_ms, hang_timeout_ms;
+    const char *framework, *train_data_gcs;
+    struct strings data;
+    struct checkpoint_choices checkpoints;
     int is_host; /* from --rdzv-conf */
 };
 

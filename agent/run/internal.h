@@ -16,9 +16,6 @@ int signals_back_off(int64_t began_at, struct dt_err *err);
 
 /* place.c. By the flags, or else the platform. The rank is UNSET if it is to be given out. */
 int place_find(const struct run_flags *flags, struct place *place, struct dt_err *err);
-/* HOST, HOST:PORT or [IPV6]:PORT. `port` is the default. */
-Dt__Endpoint *endpoint_parse(struct pool *pool, const char *flag, const char *text, int64_t port,
-                             struct dt_err *err);
 /* Gives this node's member the places at which it may be reached. */
 int place_advertise(const struct run_flags *flags, Dt__Member *own, int port, struct dt_err *err);
 

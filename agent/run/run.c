@@ -1,6 +1,7 @@
 /* `dtrain-agent run`: one node of one job, with no coordinator and no owner. */
 #include "agent/run/internal.h"
 
+#include <stdatomic.h>
 #include <stdlib.h>
 #include <unistd.h>
 
@@ -14,6 +15,7 @@
 #include "common/text.h"
 
 #define LINGER_MS SECONDS(5)
+#define HAND_OVER_MS SECONDS(20)
 #define REAP_EVERY_MS SECONDS(1)
 
 /* Its threads run until the process exits. */
@@ -22,6 +24,7 @@ static struct {
     struct run_flags flags;
     struct place place;
     struct console console;
+    atomic_bool is_hurried;
 } run;
 
 /* On a platform TERM takes one node away, and the job waits for it to come back. */
@@ -35,6 +38,8 @@ static void *await_signals(void *job)
     for (bool is_first = true;;) {
         int number = signals_await(clock_after(REAP_EVERY_MS));
         process_reap_orphans();
+        if (number && !is_first)
+            run.is_hurried = true;
         if (number && is_first)
             job_pass_signal(job, number, is_leaving());
         else if (number)
@@ -53,22 +58,40 @@ static void print_records(const struct buf *records)
     }
 }
 
-static void print_until_the_end(struct job *job)
+static void print_what_is_new(struct spool *spool, struct spool_reader *reader)
 {
     AUTO(buf_free) struct buf records = {0};
+    do {
+        spool_read(spool, reader, &records);
+        if (reader->lost_bytes)
+            fprintf(stderr, "dtrain-agent: %llu bytes of output were lost here\n",
+                    (unsigned long long)reader->lost_bytes);
+        print_records(&records);
+    } while (!reader->caught_up);
+}
+
+static bool is_hurried(void *unused)
+{
+    (void)unused;
+    return run.is_hurried;
+}
+
+static void follow_to_the_end(struct job *job)
+{
     struct spool *spool = job_spool(job);
     struct spool_reader reader = {0};
-    for (bool over = false; !over || !reader.caught_up;) {
+    for (bool over = false; !over;) {
         uint64_t version = spool_version(spool);
         over = job_state_is_final(job_state(job)) || job_has_left(job);
-        spool_read(spool, &reader, &records);
-        if (reader.lost_bytes)
-            fprintf(stderr, "dtrain-agent: %llu bytes of output were lost here\n",
-                    (unsigned long long)reader.lost_bytes);
-        print_records(&records);
-        if (reader.caught_up && !over)
+        print_what_is_new(spool, &reader);
+        if (!over)
             spool_wait(spool, version, NEVER);
     }
+    if (job_checkpoints(job) && job_has_left(job) && run.place.rank == 0)
+        checkpoints_hand_over(job_checkpoints(job), clock_after(HAND_OVER_MS));
+    if (job_checkpoints(job))
+        checkpoints_see_through(job_checkpoints(job), (struct cancellation){is_hurried, NULL});
+    print_what_is_new(spool, &reader);
 }
 
 static int report_the_end(struct job *job)
@@ -110,7 +133,7 @@ static int open_ports(Dt__JobSpec *spec, int listeners[2], struct dt_err *err)
 static int run_job(const char *executable, Dt__JobSpec *spec, int listeners[2], struct dt_err *err)
 {
     struct service *service = &run.service;
-    service->barrier_only = spec->mesh == DT__MESH_MODE__MESH_UNASKED;
+    service->barrier_only = job_spec_is_barrier_only(spec);
     service->site.node_id = spec->members[run.place.rank]->node_id;
     const char *here = path_real(run.flags.pool, ".");
     /* Not the node's id, which an agent of another job on this machine may have too. */
@@ -127,7 +150,7 @@ static int run_job(const char *executable, Dt__JobSpec *spec, int listeners[2], 
     for (size_t i = 0; i < 2 && listeners[i] >= 0; i++)
         service_listen(service, listeners[i]);
     pthread_detach(thread_start(await_signals, job));
-    print_until_the_end(job);
+    follow_to_the_end(job);
     if (!job_has_left(job))
         job_linger(job, clock_after(LINGER_MS));
     job_close(job);

@@ -14,8 +14,9 @@ struct placement {
     bool mesh;
     const char *master_address;
     uint32_t master_port;
-    const char *interface;    /* that reaches the master; NULL if unknown */
-    const char *error_folder; /* for TORCHELASTIC_ERROR_FILE */
+    Dt__Colleague *const *colleagues; /* by position, unless the framework is PyTorch */
+    const char *interface;            /* that reaches the master; NULL if unknown */
+    const char *error_folder;         /* for TORCHELASTIC_ERROR_FILE */
 };
 
 /* Adds what setup, workers and `run` all get from a job: its variables and secrets. */

@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 #include "agent/workspace/code.h"
+#include "agent/workspace/staged.h"
 #include "common/io.h"
 #include "common/text.h"
 #include "common/units.h"
@@ -22,6 +23,7 @@ struct chooser {
     const struct results_query *query;
     const Dt__StoredWorkspace *record;
     struct file_list code;
+    const Dt__StoredStamps *staged;
     Dt__ResultsSummary *summary;
     bool taking_named;
 };
@@ -107,6 +109,8 @@ static int choose_by_default(const struct chooser *chooser, const char *path,
 {
     if (S_ISDIR(info->st_mode))
         return choose_folder(chooser, path, info);
+    if (staged_files_contain(chooser->staged, info))
+        return WALK_SKIP;
     const Dt__File *code = file_list_find(&chooser->code, path);
     const Dt__StoredWorkspace *record = chooser->record;
     int64_t modified = stat_modified_ns(info);
@@ -209,6 +213,7 @@ int results_list(struct workspace *workspace, const struct results_query *query,
                               query,
                               workspace_record(workspace, pool),
                               code_last_pushed(workspace, pool),
+                              staged_files_load(workspace, pool),
                               summary,
                               false};
     if (query->others != NO_OTHERS &&

@@ -13,7 +13,7 @@ struct args args_defaults(void)
         .nproc_per_node = -1,
         .max_restarts = 3,
         .barrier_timeout_ms = DEFAULT_BARRIER_TIMEOUT_MS,
-        .keep_checkpoints = -1,
+        .checkpoints.keep = -1,
         .hang_timeout_ms = -1,
         .idle_timeout_ms = -1,
         .on_demand_after_ms = -1,
@@ -27,6 +27,22 @@ struct args args_defaults(void)
         .want = {.count = -1, .max_price = -1},
         .boot_timeout_ms = MINUTES(45),
     };
+}
+
+int command_choose_verb(const struct args *args, const char *const *verbs, struct dt_err *err)
+{
+    AUTO(pool_free) struct pool pool = {0};
+    const char *given = args->operands.words.count ? args->operands.words.items[0] : "";
+    struct nearest nearest = {.typed = given};
+    struct strings all = {0};
+    for (int i = 0; verbs[i]; i++) {
+        if (text_equal(given, verbs[i]))
+            return i;
+        nearest_offer(&nearest, verbs[i]);
+        strings_add(&pool, &all, verbs[i]);
+    }
+    return dt_fail(err, DT_EUSAGE, *given ? nearest.best : NULL, "expected %s%s%s",
+                   strings_join(&pool, &all, " or "), *given ? ", not " : "", given);
 }
 
 int open_nodes(const struct args *args, enum effort effort, struct cluster *cluster,

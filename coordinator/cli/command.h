@@ -4,6 +4,8 @@
 #include "common/clock.h"
 #include "common/options.h"
 #include "coordinator/cluster/await.h"
+#include "coordinator/image/settings.h"
+#include "proto/checkpoint_settings.h"
 
 /* The flags of all commands. Each command's tables say which of them it takes. */
 struct args {
@@ -21,8 +23,13 @@ struct args {
     struct strings env, secrets, env_files, results;
     int64_t nproc_per_node, max_restarts, barrier_timeout_ms, node_timeout_ms, log_limit;
 
-    const char *checkpoint_dir, *resume_args, *resume_from, *settle;
-    int64_t keep_checkpoints, copy_every_ms, hang_timeout_ms, idle_timeout_ms;
+    const char *framework, *train_data_gcs, *backend;
+    struct strings data;
+    struct image_choices image;
+
+    struct checkpoint_choices checkpoints;
+    const char *resume_from;
+    int64_t hang_timeout_ms, idle_timeout_ms;
     double budget, max_hours;
 
     const char *program; /* as it was invoked */
@@ -80,8 +87,9 @@ struct command {
     const char *name, *operands, *summary, *example;
     const struct option_spec *flags[FLAG_TABLES];
     size_t most_words;
-    bool takes_command; /* after "--" */
-    bool takes_file;    /* its flags may also stand in dtrain.yaml */
+    bool takes_command;           /* after "--" */
+    bool takes_file;              /* its flags may also stand in dtrain.yaml */
+    const char *const *spellings; /* pairs of an odd one and its flag; ends with NULL */
     /* Returns the exit code, or -1 with `err` filled in. */
     int (*run)(struct args *args, struct dt_err *err);
 };
@@ -89,7 +97,10 @@ struct command {
 extern const struct command search_command, rent_command, status_command, deploy_command,
     ps_command, logs_command, run_command, wait_command, stop_command, ssh_command, fetch_command,
     destroy_command, check_command, doctor_command, launch_command, supervise_command,
-    events_command, cost_command;
+    events_command, cost_command, data_command, init_command, image_command, opctl_command;
+
+/* For a command whose first word is one of these, which end with NULL. Returns which. */
+int command_choose_verb(const struct args *args, const char *const *verbs, struct dt_err *err);
 
 /* Waits first for a supervisor on this laptop that has yet to start its job. */
 int open_nodes_once_launched(const struct args *args, int64_t deadline, struct cluster *cluster,

@@ -7,6 +7,9 @@
 #include "coordinator/cli/succession.h"
 #include "coordinator/code/account_guard.h"
 #include "coordinator/code/push.h"
+#include "coordinator/data/bucket.h"
+#include "coordinator/data/plan.h"
+#include "coordinator/data/stager.h"
 #include "coordinator/logs/feed.h"
 #include "coordinator/supervise/supervisor.h"
 #include "coordinator/ui/say.h"
@@ -118,6 +121,7 @@ static int start(struct args *args, Dt__JobSpec *draft, struct nodes nodes, cons
     struct pool *pool = &args->pool;
     struct launch launch = {nodes, POOL_NEW(pool, Dt__JobSpec *, nodes.count)};
     draft->epoch = next_epoch(pool, nodes);
+    draft->epoch->counter = MAX(draft->epoch->counter, bucket_least_epoch(draft));
     for (size_t i = 0; i < nodes.count; i++) {
         if (args->independent)
             launch.specs[i] = job_spec_for(pool, draft, (struct nodes){&nodes.items[i], 1});
@@ -209,7 +213,10 @@ static int deploy(struct args *args, struct dt_err *err)
     AUTO(bundle_close) struct bundle bundle = {.folder_fd = -1};
     Dt__JobSpec *draft = job_spec_draft(args, &bundle, err);
     struct nodes nodes;
+    Dt__StoredData *data = NULL;
     if (!draft || keeping_apply(args, false, draft, &bundle, err) < 0 ||
+        !(data = data_plan_make(&args->pool, &args->data, &bundle, draft, err)) ||
+        bucket_prepare(&args->pool, draft, err) < 0 ||
         cluster_open(&cluster, args->cluster, args->provider, TO_USE, err) < 0 ||
         guard_account_keys(cluster.provider.ops, draft, &bundle, err) < 0 ||
         job_check_size(args, &cluster, &bundle, err) < 0)
@@ -225,7 +232,10 @@ static int deploy(struct args *args, struct dt_err *err)
         say("not sent, unless .dtrainignore has !NAME: %.600s",
             strings_join(&args->pool, &bundle.left_out, ", "));
     keeping_warn(&cluster.provider, draft, nodes.items[0]->machine.terms.bid > 0);
+    data_plan_show_upload(data, nodes_price(nodes));
     if (check_first(args, draft, nodes, err) < 0 || push_code(nodes, &bundle, err) < 0 ||
+        stage_data(data, nodes, err) < 0 ||
+        ((data->n_sets || *data->store) && data_plan_save(cluster.name, data, err) < 0) ||
         start(args, draft, nodes, seed_vault, err) < 0)
         return -1;
     return see_it_start(args, nodes, err);

@@ -6,6 +6,8 @@
 #include "coordinator/cluster/jobs.h"
 #include "coordinator/cluster/teardown.h"
 #include "coordinator/cluster/wake.h"
+#include "coordinator/data/bucket.h"
+#include "coordinator/data/plan.h"
 #include "coordinator/json.h"
 #include "coordinator/supervise/supervisor.h"
 #include "coordinator/ui/say.h"
@@ -43,6 +45,7 @@ static int save_results(const struct args *args, struct cluster *cluster, struct
             pool_printf(pool, "Job %s is still running. Stop it and destroy?", job->status->id)))
         return dt_fail(err, DT_ECANCELLED, NULL, "nothing was destroyed");
     teardown_save_results(outcome->pool, holders, args->output, &outcome->folders);
+    bucket_await(holders);
     for (size_t i = 0; i < holders.count; i++) {
         struct node *node = holders.items[i];
         bool stays_anyway = node->machine.provider->destroy_keeps_files;
@@ -84,8 +87,9 @@ static int destroy_nodes(const struct args *args, struct cluster *cluster, struc
 {
     struct nodes doomed = {0};
     /* Otherwise the nodes that stay would wait for these at the barrier, and a supervisor would
-     * replace them. */
-    if (args->discard && (targets.count < cluster->nodes.count || any_was_launched(targets))) {
+     * replace them. An agent that we did not start outlives this. */
+    if (args->discard && (targets.count < cluster->nodes.count || any_was_launched(targets) ||
+                          (targets.count && targets.items[0]->machine.token))) {
         struct nodes members = {0};
         for (size_t i = 0; i < targets.count; i++)
             if (targets.items[i]->machine.used)
@@ -96,8 +100,10 @@ static int destroy_nodes(const struct args *args, struct cluster *cluster, struc
     }
     if (save_results(args, cluster, targets, outcome, &doomed, err) < 0)
         return -1;
-    if (targets.count >= cluster->nodes.count)
+    if (targets.count >= cluster->nodes.count) {
         run_cancel(cluster->name);
+        data_plan_forget(cluster->name);
+    }
     teardown_destroy(&cluster->provider, doomed);
     for (size_t i = 0; i < doomed.count; i++)
         abandon_if_allowed(args, &cluster->provider, doomed.items[i]);

@@ -1,23 +1,16 @@
-/* The text is parsed twice: as events, to refuse what would be slow or unsafe to load, and then as
- * a tree. Nothing resolves YAML's types, so only the flag decides what a value means. */
 #include "coordinator/cli/job_file.h"
 
 #include <ctype.h>
 #include <stdlib.h>
 #include <string.h>
 #include <strings.h>
-#include <yaml.h>
 
 #include "common/env.h"
 #include "common/files.h"
 #include "common/text.h"
 #include "common/units.h"
 #include "common/words.h"
-
-#define FILE_LIMIT (256 * KIB)
-#define NO_BREAK_SPACE "\xc2\xa0"
-#define QUOTE_IT "put the whole value in quotes"
-#define KEY_AND_VALUE "write each setting as 'key: value', with a space after the colon"
+#include "coordinator/yaml_file.h"
 
 enum {
     DEPTH_LIMIT = 8,
@@ -62,112 +55,6 @@ static const char *shown(struct pool *pool, const char *text)
     return text_shorten(pool, text_printable(pool, text), SHOWN_WIDTH);
 }
 
-static size_t line_at(const char *text, size_t offset)
-{
-    size_t line = 1;
-    for (size_t i = 0; i < offset && text[i]; i++)
-        line += text[i] == '\n';
-    return line;
-}
-
-static const char *line_text(const char *text, size_t line)
-{
-    for (; line > 1 && *text; text++)
-        line -= *text == '\n';
-    return text;
-}
-
-static int fail_syntax(const yaml_parser_t *parser, const char *text, struct dt_err *err)
-{
-    const char *problem = parser->problem ? parser->problem : "out of memory";
-    if (parser->error == YAML_READER_ERROR)
-        return dt_fail(err, DT_EUSAGE, "save it as plain UTF-8 text", "line %zu: %s",
-                       line_at(text, parser->problem_offset), problem);
-    size_t line = parser->problem_mark.line + 1, start = parser->context_mark.line + 1;
-    const char *context = parser->context ? parser->context : "";
-    const char *culprit = line_text(text, line);
-    if (text_after(culprit, "```"))
-        return dt_fail(err, DT_EUSAGE, "remove the lines that start with ```",
-                       "line %zu: a Markdown code fence is not YAML", line);
-    if (culprit[strspn(culprit, " -")] == '\t')
-        return dt_fail(err, DT_EUSAGE, "indent with spaces",
-                       "line %zu: YAML does not allow a tab here", line);
-    if (strstr(context, "simple key"))
-        return dt_fail(err, DT_EUSAGE, KEY_AND_VALUE, "line %zu: %s", start, problem);
-    if (strstr(problem, "escape") || strstr(problem, "hexdecimal"))
-        return dt_fail(err, DT_EUSAGE, "in single quotes, a backslash is itself", "line %zu: %s",
-                       line, problem);
-    if (strstr(context, "quoted scalar"))
-        return dt_fail(err, DT_EUSAGE, NULL, "line %zu: a quote is never closed", start);
-    const char *hint = "check the indentation and the space after each key's colon, and quote a "
-                       "value that holds ': ' or starts with punctuation";
-    if (*context && start != line)
-        return dt_fail(err, DT_EUSAGE, hint, "line %zu: %s, %s from line %zu", line, problem,
-                       context, start);
-    return dt_fail(err, DT_EUSAGE, hint, "line %zu: %s", line, problem);
-}
-
-/* These would silently take the first word off a value. */
-static int check_properties(const yaml_char_t *anchor, const yaml_char_t *tag, struct dt_err *err)
-{
-    if (anchor)
-        return dt_fail(err, DT_EUSAGE, "write the value out; quote one that starts with & or *",
-                       "anchors (&name) and aliases (*name) are not supported");
-    if (tag && !text_equal((const char *)tag, YAML_STR_TAG))
-        return dt_fail(err, DT_EUSAGE, QUOTE_IT, "tags (!name) are not supported");
-    return 0;
-}
-
-static int check_event(const yaml_event_t *event, int *depth, int *documents, struct dt_err *err)
-{
-    *depth += event->type == YAML_SEQUENCE_START_EVENT || event->type == YAML_MAPPING_START_EVENT;
-    *depth -= event->type == YAML_SEQUENCE_END_EVENT || event->type == YAML_MAPPING_END_EVENT;
-    *documents += event->type == YAML_DOCUMENT_START_EVENT;
-    if (*depth > DEPTH_LIMIT)
-        return dt_fail(err, DT_EUSAGE, NULL, "nested deeper than the limit of %d", DEPTH_LIMIT);
-    if (*documents > 1)
-        return dt_fail(err, DT_EUSAGE, "remove the '---', or keep one job in each file",
-                       "a second document starts here");
-    switch (event->type) {
-    case YAML_ALIAS_EVENT:
-        return check_properties(event->data.alias.anchor, NULL, err);
-    case YAML_SCALAR_EVENT:
-        return check_properties(event->data.scalar.anchor, event->data.scalar.tag, err);
-    case YAML_SEQUENCE_START_EVENT:
-        return check_properties(event->data.sequence_start.anchor, event->data.sequence_start.tag,
-                                err);
-    case YAML_MAPPING_START_EVENT:
-        return check_properties(event->data.mapping_start.anchor, event->data.mapping_start.tag,
-                                err);
-    default:
-        return 0;
-    }
-}
-
-static int start_parser(yaml_parser_t *parser, const char *text, struct dt_err *err)
-{
-    if (!yaml_parser_initialize(parser))
-        return dt_fail(err, DT_EUSAGE, NULL, "out of memory");
-    yaml_parser_set_input_string(parser, (const unsigned char *)text, strlen(text));
-    return 0;
-}
-
-static int check_events(const char *text, struct dt_err *err)
-{
-    AUTO(yaml_parser_delete) yaml_parser_t parser = {0};
-    if (start_parser(&parser, text, err) < 0)
-        return -1;
-    for (int depth = 0, documents = 0;;) {
-        AUTO(yaml_event_delete) yaml_event_t event = {0};
-        if (!yaml_parser_parse(&parser, &event))
-            return fail_syntax(&parser, text, err);
-        if (event.type == YAML_STREAM_END_EVENT)
-            return 0;
-        if (check_event(&event, &depth, &documents, err) < 0)
-            return dt_wrap(err, "line %zu", event.start_mark.line + 1);
-    }
-}
-
 static const yaml_node_t *visit(struct reader *reader, int index)
 {
     const yaml_node_t *node = yaml_document_get_node(reader->document, index);
@@ -175,60 +62,29 @@ static const yaml_node_t *visit(struct reader *reader, int index)
     return node;
 }
 
-static const char *text_of(const yaml_node_t *node)
-{
-    return node->type == YAML_SCALAR_NODE ? (const char *)node->data.scalar.value : "";
-}
-
-static bool has_style(const yaml_node_t *node, yaml_scalar_style_t style)
-{
-    return node->type == YAML_SCALAR_NODE && node->data.scalar.style == style;
-}
-
-static bool is_block(const yaml_node_t *node)
-{
-    return has_style(node, YAML_LITERAL_SCALAR_STYLE) || has_style(node, YAML_FOLDED_SCALAR_STYLE);
-}
-
 static bool has_several_lines(const yaml_node_t *node)
 {
-    if (is_block(node))
-        return strchr(text_of(node), '\n') != strrchr(text_of(node), '\n');
-    return has_style(node, YAML_PLAIN_SCALAR_STYLE) && node->end_mark.line > node->start_mark.line;
-}
-
-static bool is_null(const yaml_node_t *node)
-{
-    return has_style(node, YAML_PLAIN_SCALAR_STYLE) &&
-           is_one_of(text_of(node), (const char *[]){"", "~", "null", NULL}, strcasecmp);
-}
-
-/* One that opens a word was meant as a quote, unless a straight one has come before it. */
-static bool has_curly_quote(const char *text)
-{
-    static const char *const quotes[] = {"\u2018", "\u2019", "\u201c", "\u201d", "\u201e"};
-    for (const char *at = text; *at && *at != '"' && *at != '\''; at++)
-        for (size_t i = 0; i < COUNT_OF(quotes); i++)
-            if (text_after(at, quotes[i]) && (at == text || strchr(" \t\n=", at[-1])))
-                return true;
-    return false;
+    if (yaml_is_block(node))
+        return strchr(yaml_text(node), '\n') != strrchr(yaml_text(node), '\n');
+    return yaml_has_style(node, YAML_PLAIN_SCALAR_STYLE) &&
+           node->end_mark.line > node->start_mark.line;
 }
 
 /* Only a value in quotes can come back empty. */
 static int read_scalar(struct reader *reader, const yaml_node_t *node, char **value,
                        struct dt_err *err)
 {
-    const char *text = text_of(node);
+    const char *text = yaml_text(node);
     if (node->type != YAML_SCALAR_NODE)
         return dt_fail(err, DT_EUSAGE, "if that is meant as text, " QUOTE_IT,
                        "expected a single value, not a %s",
                        node->type == YAML_SEQUENCE_NODE ? "list" : "mapping");
     if (strlen(text) != node->data.scalar.length)
         return dt_fail(err, DT_EUSAGE, NULL, "a NUL character is not allowed");
-    if (is_null(node) || (is_block(node) && !*text))
+    if (yaml_is_null(node) || (yaml_is_block(node) && !*text))
         return dt_fail(err, DT_EUSAGE, *text ? "if that is meant as text, " QUOTE_IT : NULL,
                        "the value is %s", *text ? "null" : "missing");
-    if ((has_style(node, YAML_PLAIN_SCALAR_STYLE) || is_block(node)) && has_curly_quote(text))
+    if (yaml_has_curly_quote(node))
         return dt_fail(err, DT_EUSAGE, "use straight quotes, around the curly ones to keep them",
                        "curly quotes do not quote anything");
     *value = pool_string(reader->pool, text);
@@ -320,7 +176,9 @@ static int add_value(struct reader *reader, const struct option_spec *spec, char
         return dt_fail(err, DT_EUSAGE, NULL, "expected NAME=value, or a mapping of NAME: value");
     if (text_equal(name, "secret") && !is_variable_name(value))
         return dt_fail(err, DT_EUSAGE, NULL, "takes a variable's name, and never its value");
-    if (is_one_of(name, path_keys, strcmp) && resolve_path(reader, &value, err) < 0)
+    bool is_path =
+        is_one_of(name, path_keys, strcmp) || (text_equal(name, "data") && !strstr(value, "://"));
+    if (is_path && resolve_path(reader, &value, err) < 0)
         return -1;
     return spec->kind == OPTION_SWITCH ? add_switch(reader, spec, value, err)
                                        : add_flag(reader, spec, value, err);
@@ -332,7 +190,7 @@ static int read_one(struct reader *reader, const struct option_spec *spec, const
     char *value;
     if (read_scalar(reader, node, &value, err) < 0)
         return -1;
-    if (is_block(node) && text_ends_with(value, "\n")) /* no part of a path or a number */
+    if (yaml_is_block(node) && text_ends_with(value, "\n")) /* no part of a path or a number */
         value[strlen(value) - 1] = '\0';
     return add_value(reader, spec, value, err);
 }
@@ -345,7 +203,7 @@ static int read_list(struct reader *reader, const struct option_spec *spec, cons
         return dt_fail(err, DT_EUSAGE, "leave the key out", "the list is empty");
     for (; item < list->data.sequence.items.top; item++) {
         const yaml_node_t *node = visit(reader, *item);
-        if (!is_block(node) && has_several_lines(node) && strstr(text_of(node), " - "))
+        if (!yaml_is_block(node) && has_several_lines(node) && strstr(yaml_text(node), " - "))
             return dt_fail(err, DT_EUSAGE, "indent every '-' alike",
                            "this item runs on into the next");
         if (read_one(reader, spec, node, err) < 0)
@@ -403,7 +261,7 @@ static int read_command_line(struct reader *reader, const yaml_node_t *node, str
     if (read_scalar(reader, node, &line, err) < 0)
         return -1;
     /* YAML has made a space of the line end, which the backslash would glue to the next word. */
-    if (!has_style(node, YAML_LITERAL_SCALAR_STYLE) && strstr(line, " \\ ") &&
+    if (!yaml_has_style(node, YAML_LITERAL_SCALAR_STYLE) && strstr(line, " \\ ") &&
         node->end_mark.line > node->start_mark.line)
         return dt_fail(err, DT_EUSAGE, "remove them, as the lines are joined anyway",
                        "backslashes continue a line only after 'args: |'");
@@ -482,7 +340,7 @@ static int read_setting(struct reader *reader, const yaml_node_pair_t *pair, str
 static int read_settings(struct reader *reader, struct dt_err *err)
 {
     const yaml_node_t *root = yaml_document_get_root_node(reader->document);
-    if (!root || is_null(root))
+    if (!root || yaml_is_null(root))
         return 0;
     if (root->type != YAML_MAPPING_NODE)
         return dt_fail(err, DT_EUSAGE, KEY_AND_VALUE, "line %zu: expected a mapping of settings",
@@ -491,7 +349,7 @@ static int read_settings(struct reader *reader, struct dt_err *err)
     for (int pass = 0; pass < 2; pass++) {
         const yaml_node_pair_t *pair = root->data.mapping.pairs.start;
         for (; pair < root->data.mapping.pairs.top; pair++) {
-            bool is_version = text_equal(text_of(visit(reader, pair->key)), "version");
+            bool is_version = text_equal(yaml_text(visit(reader, pair->key)), "version");
             if (is_version == (pass == 0) && read_setting(reader, pair, err) < 0)
                 return -1;
         }
@@ -499,41 +357,15 @@ static int read_settings(struct reader *reader, struct dt_err *err)
     return 0;
 }
 
-static int load(const char *text, yaml_document_t *document, struct dt_err *err)
-{
-    AUTO(yaml_parser_delete) yaml_parser_t parser = {0};
-    if (check_events(text, err) < 0 || start_parser(&parser, text, err) < 0)
-        return -1;
-    return yaml_parser_load(&parser, document) ? 0 : fail_syntax(&parser, text, err);
-}
-
-static char *with_plain_spaces(char *text)
-{
-    char *out = text;
-    for (const char *at = text; *at; at++, out++) {
-        *out = *at;
-        if (text_after(at, NO_BREAK_SPACE)) {
-            *out = ' ';
-            at++;
-        }
-    }
-    *out = '\0';
-    return text;
-}
-
 int job_file_read(struct pool *pool, const char *path, const struct option_spec *const *tables,
                   struct job_file *file, struct dt_err *err)
 {
-    AUTO(buf_free) struct buf text = {0};
-    if (file_read_text(path, FILE_LIMIT, &text, err) < 0) {
-        err->code = DT_EUSAGE;
-        return -1;
-    }
     AUTO(yaml_document_delete) yaml_document_t document = {0};
+    if (yaml_file_load(path, (struct yaml_rules){.depth_limit = DEPTH_LIMIT}, &document, err) < 0)
+        return -1;
     struct reader reader = {
         .pool = pool, .tables = tables, .folder = path_parent(pool, path), .document = &document};
-    if (load(with_plain_spaces(buf_text(&text)), &document, err) < 0 ||
-        read_settings(&reader, err) < 0)
+    if (read_settings(&reader, err) < 0)
         return dt_wrap(err, "%s", path);
     *file = reader.file;
     return 0;

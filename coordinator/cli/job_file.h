@@ -1,8 +1,6 @@
 /* A job's settings as YAML: one mapping, whose keys are the names or letters of flags.
  *
- * Values are taken as written, so 2:4, NO and 007 stay text. Only a no-break space, which pasted
- * text brings, is read as a plain one. Anchors, aliases and tags other than !!str are refused.
- * Limits: 256 KiB, and nesting 8 deep. */
+ * It is read as yaml_file.h says, without anchors or aliases, and nested 8 deep at most. */
 #pragma once
 
 #include "common/options.h"

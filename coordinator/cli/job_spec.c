@@ -29,6 +29,11 @@ enum {
 const struct option_spec job_flags[] = {
     {"script", 0, OPTION_TEXT, ARG(script), "FILE", "the script that every worker runs"},
     {"workdir", 0, OPTION_TEXT, ARG(workdir), "DIR", "the code; default: the script's folder"},
+    {"framework", 0, OPTION_TEXT, ARG(framework), "NAME",
+     "pytorch, tensorflow, horovod, dask or ray"},
+    {"data", 0, OPTION_REPEATED, ARG(data), "SRC[:DEST]",
+     "stage s3://, gs://, hf://, https:// or a folder"},
+    {"train-data-gcs", 0, OPTION_TEXT, ARG(train_data_gcs), "URL", "the same as --data URL:/data"},
     {"setup", 0, OPTION_TEXT, ARG(setup), "COMMAND", "run on each node before the barrier"},
     {"force-setup", 0, OPTION_SWITCH, ARG(force_setup), NULL, "run it even if nothing has changed"},
     {"env", 'e', OPTION_REPEATED, ARG(env), "NAME=VALUE", "set a variable"},
@@ -169,11 +174,14 @@ Dt__JobSpec *job_spec_draft(struct args *args, struct bundle *bundle, struct dt_
     Dt__JobSpec *spec = NEW_MESSAGE(pool, job_spec);
     if (check_flags(args, err) < 0 || read_variables(args, spec, err) < 0 ||
         job_spec_set_mesh(spec, args->mesh, args->mesh_encrypt, err) < 0 ||
+        job_spec_set_framework(spec, args->framework, err) < 0 ||
         bundle_gather(pool, args->workdir, args->script, bundle, err) < 0 ||
         (args->setup && bundle_setup_hash(pool, bundle, args->setup, &spec->setup_hash, err) < 0))
         return NULL;
     for (size_t i = 0; i < args->env_files.count; i++)
         bundle_leave_out(pool, bundle, args->env_files.items[i]);
+    if (args->train_data_gcs)
+        strings_add(pool, &args->data, pool_printf(pool, "%s:/data", args->train_data_gcs));
     spec->name = job_name(pool, bundle->script, &args->operands.after_break);
     spec->id = job_id(pool, spec->name);
     spec->script = (char *)bundle->script;

@@ -4,6 +4,7 @@
 #include "common/io.h"
 #include "common/text.h"
 #include "common/units.h"
+#include "coordinator/cli/in_containers.h"
 #include "coordinator/cli/job_spec.h"
 #include "coordinator/cli/keeping.h"
 #include "coordinator/cli/offers.h"
@@ -12,6 +13,8 @@
 #include "coordinator/cluster/fetch.h"
 #include "coordinator/cluster/jobs.h"
 #include "coordinator/code/account_guard.h"
+#include "coordinator/data/bucket.h"
+#include "coordinator/data/plan.h"
 #include "coordinator/ui/say.h"
 
 #define DEFAULT_KEEP_MS MINUTES(15)
@@ -127,12 +130,14 @@ static int plan_renting(struct args *args, struct renter *renter, Dt__Policy *po
     return 0;
 }
 
-static void show_limits(const struct renter *renter, const Dt__JobSpec *spec)
+static void show_limits(const struct renter *renter, const Dt__JobSpec *spec,
+                        const Dt__StoredData *data)
 {
     const Dt__Policy *policy = spec->policy;
     double price = nodes_price(renter->cluster->nodes);
     for (size_t i = 0; i < renter->vacancy_count; i++)
         price += renter->offers.items[i].price_per_hour;
+    data_plan_show_upload(data, price);
     int64_t lasts_ms = policy->budget > 0 && price > 0
                            ? (int64_t)fmin(policy->budget / price * 36e5, 1e15)
                            : NEVER;
@@ -207,7 +212,10 @@ static int set_out(struct args *args, struct supervision *supervision, int *lock
     AUTO(bundle_close) struct bundle bundle = {.folder_fd = -1};
     struct provider *provider = &cluster.provider;
     Dt__JobSpec *spec = supervision->spec = draft_job(args, &bundle, err);
-    if (!spec || cluster_open(&cluster, args->cluster, args->provider, TO_RENT, err) < 0 ||
+    Dt__StoredData *data =
+        spec ? data_plan_make(&args->pool, &args->data, &bundle, spec, err) : NULL;
+    if (!data || (!args->dry_run && bucket_prepare(&args->pool, spec, err) < 0) ||
+        cluster_open(&cluster, args->cluster, args->provider, TO_RENT, err) < 0 ||
         guard_account_keys(provider->ops, spec, &bundle, err) < 0 ||
         job_check_size(args, &cluster, &bundle, err) < 0)
         return -1;
@@ -220,7 +228,7 @@ static int set_out(struct args *args, struct supervision *supervision, int *lock
         plan_renting(args, &renter, spec->policy, err) < 0)
         return -1;
     rent_show_plan(args, &renter);
-    show_limits(&renter, spec);
+    show_limits(&renter, spec, data);
     renter.unvisited_ms = policy_unvisited_ms(spec->policy);
     renter.tag_prefix = policy_tag_prefix(&args->pool, spec->policy, 1);
     keeping_warn(provider, spec, args->want.spot);
@@ -228,7 +236,7 @@ static int set_out(struct args *args, struct supervision *supervision, int *lock
     if (agreed <= 0)
         return agreed;
     if (prepare_run(args, cluster.name, spec, &bundle, supervision->run, err) < 0 ||
-        rent_spend(args, &renter, err) < 0) {
+        data_plan_save(cluster.name, data, err) < 0 || rent_spend(args, &renter, err) < 0) {
         if (supervision->run->folder)
             run_tidy(supervision->run, false);
         return -1;
@@ -240,6 +248,8 @@ static int set_out(struct args *args, struct supervision *supervision, int *lock
 
 static int launch(struct args *args, struct dt_err *err)
 {
+    if (args->backend)
+        return launch_in_containers(args, err);
     AUTO(io_close) int lock = -1;
     struct supervision supervision = {.run = &(struct run){0}};
     int result = set_out(args, &supervision, &lock, err);
@@ -251,6 +261,8 @@ static const struct option_spec flags[] = {
      "these settings, as YAML; default: ./dtrain.yaml"},
     {"nodes", 'n', OPTION_TEXT, ARG(nodes), "N|MIN:MAX",
      "how many; default: 1, or the cluster's own"},
+    {"backend", 'b', OPTION_TEXT, ARG(backend), "local",
+     "rent nothing, and run each node in a container here"},
     {"spare", 0, OPTION_COUNT, ARG(spares), "N", "further nodes, set up and waiting"},
     {"on-demand-after", 0, OPTION_DURATION, ARG(on_demand_after_ms), "DURATION",
      "stop waiting for spot capacity"},

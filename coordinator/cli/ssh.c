@@ -20,6 +20,9 @@ static int open_shell(struct args *args, struct dt_err *err)
     if (node->machine.state != MACHINE_RUNNING)
         return dt_fail(err, DT_ESTATE, "`dtrain status`", "%s is %s", node_name(&args->pool, node),
                        machine_state_name(node->machine.state));
+    if (node->machine.token)
+        return dt_fail(err, DT_EUNSUPPORTED, "`dtrain run COMMAND`", "%s is reached without SSH",
+                       node_name(&args->pool, node));
     /* A shell is most wanted when the agent is in trouble, so its answer is not needed. */
     nodes_hurry(nodes);
     struct dt_err ignored;

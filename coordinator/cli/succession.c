@@ -27,6 +27,11 @@ static void inherit_limits(struct args *args, Dt__JobSpec *draft, const Dt__JobS
         draft->checkpoints->fresh = false;
         draft->checkpoints->awaited = NULL;
     }
+    if (draft->checkpoints && !draft->checkpoints->store && earlier->checkpoints &&
+        !draft->checkpoints->fresh)
+        draft->checkpoints->store = earlier->checkpoints->store;
+    if (!args->framework)
+        draft->framework = earlier->framework;
     if (args->hang_timeout_ms < 0)
         draft->hang_timeout_ms = earlier->hang_timeout_ms;
     if (args->barrier_timeout_ms == DEFAULT_BARRIER_TIMEOUT_MS)
@@ -39,6 +44,10 @@ static void inherit_surroundings(Dt__JobSpec *draft, const Dt__JobSpec *earlier)
     if (!*draft->setup) {
         draft->setup = earlier->setup;
         draft->setup_hash = earlier->setup_hash;
+    }
+    if (!draft->n_data) {
+        draft->data = earlier->data;
+        draft->n_data = earlier->n_data;
     }
     if (!draft->n_env) {
         draft->env = earlier->env;

@@ -3,10 +3,14 @@
 #include <string.h>
 
 #include "common/clock.h"
+#include "common/net.h"
 #include "common/text.h"
 #include "coordinator/agent_binary.h"
 #include "coordinator/cluster/shell.h"
 #include "proto/enrolment.h"
+#include "proto/rpc.h"
+#include "proto/stream_link.h"
+#include "proto/token.h"
 
 /* Printed by the script itself, with `uname -sm`, when the agent is absent or cannot run. */
 #define REPLY_MISSING "missing"
@@ -98,9 +102,31 @@ static const char *install(struct conversation *talk, const char *reply, const c
     return NULL;
 }
 
+static Dt__Enrolment *enrol_by_token(struct pool *pool, const struct machine *machine,
+                                     int64_t patience_ms, struct dt_err *err)
+{
+    int64_t deadline = clock_after(patience_ms);
+    int fd = net_dial(machine->public_host, (int)machine->public_stream_port, deadline, err);
+    AUTO(link_free)
+    struct link *link =
+        fd < 0 ? NULL
+               : stream_link_open(fd, ROLE_ENROLLER, token_enrolling_key(pool, machine->token), "",
+                                  deadline, err);
+    if (fd >= 0 && !link)
+        dt_err_set(err, DT_EDENIED, NULL,
+                   "no agent there was started with --token and this " TOKEN_VARIABLE);
+    Dt__Enrolment *enrolment =
+        link && rpc_greet(link, pool, deadline, err)
+            ? rpc_unary(link, "Enrol", &(Dt__Empty)DT__EMPTY__INIT, pool, deadline, err)
+            : NULL;
+    return enrolment && enrolment_check(enrolment, err) == 0 ? enrolment : NULL;
+}
+
 Dt__Enrolment *bootstrap_enrol(struct pool *pool, const struct machine *machine, size_t *route,
                                enum effort effort, int64_t patience_ms, struct dt_err *err)
 {
+    if (machine->token)
+        return enrol_by_token(pool, machine, patience_ms, err);
     struct strings flags = {0};
     if (effort != ONLY_LOOK)
         strings_add_all(pool, &flags, machine->agent_flags.items, machine->agent_flags.count);

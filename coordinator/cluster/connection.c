@@ -109,7 +109,7 @@ static struct link *open_link(struct connection *connection, const struct destin
 {
     const Dt__Enrolment *enrolment = to->enrolment;
     int64_t soon = clock_after(DIRECT_CONNECT_MS), connect_by = MIN(soon, deadline);
-    if (to->port == STREAM_PORT) {
+    if (to->port == STREAM_PORT || to->machine->token) { /* such an agent has one port open */
         int fd = to->direct ? net_dial(to->direct->host, (int)to->direct->port, connect_by, err)
                             : open_tunnel(connection, to, deadline, err);
         return fd < 0 ? NULL

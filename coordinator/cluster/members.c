@@ -20,7 +20,7 @@ static void add_endpoint(struct pool *pool, Dt__Member *member, const char *host
 }
 
 /* Only the nodes can tell which address works between them, so they get every candidate. */
-static Dt__Member *describe_member(struct pool *pool, const struct node *node)
+Dt__Member *member_describe(struct pool *pool, const struct node *node)
 {
     const Dt__StoredRoute *route = node->route;
     uint32_t port = route->enrolment->stream_port;
@@ -30,7 +30,7 @@ static Dt__Member *describe_member(struct pool *pool, const struct node *node)
     member->index = node->machine.index;
     if (node->machine.public_stream_port)
         add_endpoint(pool, member, node->machine.public_host, node->machine.public_stream_port);
-    if (node->machine.ssh_route_count) {
+    if (node->machine.ssh_route_count || node->machine.token) {
         if (!net_is_loopback(route->enrolment->ssh_address))
             add_endpoint(pool, member, route->enrolment->ssh_address, port);
         for (size_t i = 0; i < node->status->n_addresses && i < NET_RACE_LIMIT / 4; i++)
@@ -50,7 +50,7 @@ Dt__JobSpec *job_spec_for(struct pool *pool, const Dt__JobSpec *draft, struct no
     spec->key = (ProtobufCBinaryData){STREAM_KEY_BYTES, pool_alloc(pool, STREAM_KEY_BYTES)};
     randombytes_buf(spec->key.data, spec->key.len);
     for (size_t i = 0; i < members.count; i++)
-        POOL_APPEND(pool, spec->members, spec->n_members, describe_member(pool, members.items[i]));
+        POOL_APPEND(pool, spec->members, spec->n_members, member_describe(pool, members.items[i]));
     return spec;
 }
 

@@ -9,6 +9,7 @@
 #include "coordinator/agent_binary.h"
 #include "coordinator/cluster/shell.h"
 #include "coordinator/home.h"
+#include "proto/endpoint.h"
 #include "proto/enrolment.h"
 #include "proto/stream_link.h"
 
@@ -76,14 +77,6 @@ static int open_port(struct node *node, enum port port, int64_t deadline, struct
     return connection_open(&node->connections[port], &to, deadline, err);
 }
 
-static Dt__Endpoint *endpoint(struct pool *pool, const char *host, uint32_t port)
-{
-    Dt__Endpoint *made = NEW_MESSAGE(pool, endpoint);
-    made->host = pool_string(pool, host);
-    made->port = port;
-    return made;
-}
-
 /* Direct only if the agent itself answers there: the ports may be closed, or someone else's. */
 static void choose_route(struct node *node)
 {
@@ -93,10 +86,10 @@ static void choose_route(struct node *node)
     const char *host = mapped ? machine->public_host : shell_direct_host(&node->pool, machine);
     if (!host || (mapped && (!machine->public_port || !machine->public_stream_port)))
         return;
-    route->stream = endpoint(&node->pool, host,
-                             mapped ? machine->public_stream_port : route->enrolment->stream_port);
+    route->stream = endpoint_new(
+        &node->pool, host, mapped ? machine->public_stream_port : route->enrolment->stream_port);
     route->calls =
-        endpoint(&node->pool, host, mapped ? machine->public_port : route->enrolment->port);
+        endpoint_new(&node->pool, host, mapped ? machine->public_port : route->enrolment->port);
     struct dt_err ignored;
     if (node->machine.ssh_route_count == 0)
         return;

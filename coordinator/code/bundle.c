@@ -11,8 +11,9 @@
 #include "coordinator/ui/say.h"
 #include "proto/file_send.h"
 
-static const char caches[] = "__pycache__/\n.mypy_cache/\n.pytest_cache/\n.ruff_cache/\n"
-                             ".ipynb_checkpoints/\n.DS_Store\ndtrain-results/\n";
+static const char caches[] =
+    "__pycache__/\n.mypy_cache/\n.pytest_cache/\n.ruff_cache/\n"
+    ".ipynb_checkpoints/\n.DS_Store\ndtrain-results/\n.dtrain/\n*.dtrain/\n";
 static const char checkpoints[] = "checkpoints/\nckpt/\ncheckpoint-[0-9]*/\n";
 static const char requirements[] =
     "*requirements*.txt\n*requirements*.in\n**/requirements/**\nconstraints*.txt\npyproject.toml\n"
@@ -187,6 +188,17 @@ void bundle_leave_out(struct pool *pool, struct bundle *bundle, const char *path
     for (size_t i = 0; i < bundle->files.count; i++)
         if (!below || !text_equal(bundle->files.files[i]->path, below))
             bundle->files.files[kept++] = bundle->files.files[i];
+    bundle->files.count = kept;
+}
+
+void bundle_leave_out_below(struct bundle *bundle, const char *relative_path)
+{
+    size_t kept = 0;
+    for (size_t i = 0; i < bundle->files.count; i++) {
+        const char *path = bundle->files.files[i]->path;
+        if (!text_equal(path, relative_path) && !path_below(relative_path, path))
+            bundle->files.files[kept++] = bundle->files.files[i];
+    }
     bundle->files.count = kept;
 }
 

@@ -16,6 +16,7 @@ int bundle_gather(struct pool *pool, const char *workdir, const char *script, st
                   struct dt_err *err);
 /* Takes a file out again, if it is in. */
 void bundle_leave_out(struct pool *pool, struct bundle *bundle, const char *path);
+void bundle_leave_out_below(struct bundle *bundle, const char *relative_path);
 void bundle_close(struct bundle *bundle);
 
 /* Covers the command, the requirements files, and any file that the command names. */

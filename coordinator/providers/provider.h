@@ -56,6 +56,8 @@ struct machine {
     const char *ssh_user, *ssh_key;
     const char *host_key_alias; /* for an address that the next renter will get */
 
+    const char *token; /* set if there is no shell, and its agent serves whoever has this */
+
     /* Behind NAT: where the agent's ports are seen from outside. 0 while a port is unmapped. */
     bool behind_nat;
     const char *public_host;

@@ -4,10 +4,10 @@
 
 #include "common/text.h"
 
-extern const struct provider_ops vast_provider, local_provider, ssh_provider;
+extern const struct provider_ops vast_provider, local_provider, ssh_provider, agent_provider;
 
 const struct provider_ops *const all_providers[] = {&vast_provider, &local_provider, &ssh_provider,
-                                                    NULL};
+                                                    &agent_provider, NULL};
 
 const struct provider_ops *provider_find(const char *name, struct dt_err *err)
 {
@@ -80,6 +80,7 @@ struct machine machine_copy(struct pool *pool, const struct machine *machine)
         &copy.ssh_user,
         &copy.ssh_key,
         &copy.host_key_alias,
+        &copy.token,
         &copy.public_host,
         &copy.agent_path,
         &copy.state_folder,

@@ -22,6 +22,8 @@ int roster_add(const struct machine *machine, struct dt_err *err)
     json_add_number(entry, "index", machine->index);
     if (machine->ssh_key)
         cJSON_AddStringToObject(entry, "ssh_key", machine->ssh_key);
+    if (machine->token)
+        cJSON_AddStringToObject(entry, "token", machine->token);
     return json_save(entry_path(&pool, machine), entry, err);
 }
 
@@ -43,6 +45,7 @@ static int read_entry(struct provider *provider, const char *cluster, const char
         .price_per_hour = NAN,
         .terms = offer_unknown(NULL),
         .used = true,
+        .token = json_copy_text(provider->pool, entry, "token"),
         .ssh_key = key ? pool_string(provider->pool, key) : NULL,
     };
     POOL_APPEND(provider->pool, out->items, out->count, machine);

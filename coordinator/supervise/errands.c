@@ -8,6 +8,7 @@
 #include "coordinator/check/check.h"
 #include "coordinator/cluster/members.h"
 #include "coordinator/code/push.h"
+#include "coordinator/data/bucket.h"
 #include "coordinator/ui/say.h"
 
 #define RETRY_MS SECONDS(2)
@@ -58,7 +59,8 @@ static int have_stand_by(struct station *station, struct node *node, struct pool
     spec->standby = true;
     spec->epoch = next_epoch(pool, alone);
     spec->least_attempt = 0;
-    if (push_code_quietly(node, &bundle, err) < 0)
+    if (push_code_quietly(node, &bundle, err) < 0 ||
+        stager_serve(station->supervisor->stager, node, err) < 0)
         return -1;
     return node_call(node, "StartJob", spec, node->patience_ms, err) ? 0 : -1;
 }
@@ -139,6 +141,7 @@ static void describe_job(struct forming *forming)
     /* The run's age outranks even an epoch that only unreachable nodes have seen. */
     uint64_t age_s = (uint64_t)book_age_ms(&supervisor->book) / 1000;
     spec->epoch->counter = MAX(MAX(supervisor->highest_counter, on_laptop->epoch), age_s) + 1;
+    spec->epoch->counter = MAX(spec->epoch->counter, bucket_least_epoch(spec));
     randombytes_buf(&spec->epoch->nonce, sizeof spec->epoch->nonce);
     spec->cluster_size = (uint32_t)machines.count;
     spec->least_attempt = MAX(supervisor->attempt, on_laptop->attempt) + 1;

@@ -8,6 +8,7 @@
 #include "coordinator/cluster/fetch.h"
 #include "coordinator/cluster/teardown.h"
 #include "coordinator/cluster/wake.h"
+#include "coordinator/data/bucket.h"
 #include "coordinator/supervise/receipt.h"
 #include "coordinator/ui/say.h"
 #include "proto/checkpoint_names.h"
@@ -134,6 +135,7 @@ static void fetch_all(struct ending *ending)
         say_warning("%s", err.msg);
     sort_nodes(ending);
     nodes_survey(ending->members, false);
+    bucket_await(ending->members);
     struct fetch_request request = {.destination = task->run->output,
                                     .unless_held = task->run->keep_until_ms};
     struct fetched fetched = {0};

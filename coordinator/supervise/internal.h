@@ -8,6 +8,7 @@
 
 #include "common/clock.h"
 #include "common/thread.h"
+#include "coordinator/data/stager.h"
 #include "coordinator/logs/printer.h"
 #include "coordinator/supervise/plan.h"
 #include "coordinator/supervise/supervisor.h"
@@ -23,9 +24,10 @@ struct station {
     struct pool status_pool;
     Dt__NodeStatus *status; /* the latest, or NULL */
     Dt__StoredRoute *route;
-    size_t events_sent, events_known;
+    size_t events_sent, events_known, renewals_sent, renewals_sending;
     bool can_release, refuses_key, needs_key, was_authorized, has_warned, has_proved_itself;
     bool is_logging, has_whole_log, is_planned, is_priced, is_on_errand, was_parked;
+    bool has_untold_loss;
     enum errand last_errand;
     int64_t remind_at;
     char trouble[400]; /* of the last call that failed */
@@ -49,6 +51,12 @@ struct supervisor {
     struct plan plan;
     struct book book;
     size_t station_room;
+
+    Dt__StoredData *data;
+    struct stager *stager;
+    struct pool access_pool;
+    Dt__StoreAccess *access; /* to the bucket, as last renewed */
+    size_t renewals;
 
     struct monitor printing;
     struct printer *printer;
@@ -95,6 +103,7 @@ Dt__Allowance allowance_for(const struct machine *machine, const struct post *po
 void steer_station(void *station);       /* steer.c */
 void collect_log(void *station);         /* steer.c */
 void copy_checkpoints(void *supervisor); /* copier.c */
+void renew_access(void *supervisor);     /* access.c */
 void push_checkpoint(void *station);     /* copier.c */
 
 /* errands.c. Both need the lock, and return at once. */

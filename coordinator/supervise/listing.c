@@ -41,6 +41,7 @@ static void note_departure(struct supervisor *supervisor, struct station *statio
 {
     const struct post *post = &station->post;
     station->is_gone = true;
+    stager_drop_holder(supervisor->stager, station->id);
     book_bill(&supervisor->book, station->id)->retired =
         post->released_at || post->lost_at || clock_ms() - post->heard_at < UNSEEN_MS;
     if (!post->released_at)

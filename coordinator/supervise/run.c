@@ -3,6 +3,7 @@
 #include "common/clock.h"
 #include "common/io.h"
 #include "common/text.h"
+#include "coordinator/data/plan.h"
 #include "coordinator/home.h"
 #include "coordinator/json.h"
 #include "coordinator/ui/say.h"
@@ -155,6 +156,7 @@ void run_tidy(struct run *run, bool keep_checkpoints)
     run_save(run, &ignored);
     path_remove(run_path(run->pool, run, SPEC), &ignored);
     path_remove(run_path(run->pool, run, RUN_CODE), &ignored);
+    data_plan_forget(run->cluster);
     if (!keep_checkpoints)
         path_remove(run_path(run->pool, run, RUN_VAULT), &ignored);
 }

@@ -27,6 +27,8 @@ static Dt__Steering *make_steering(struct station *station, struct pool *pool, s
     steering.allowance = supervisor->plan.leads && station->is_planned ? &allowance : NULL;
     steering.book = book_extract(&supervisor->book, station->events_sent, pool);
     steering.events_known = (uint32_t)station->events_known;
+    station->renewals_sending = station_job(station) ? supervisor->renewals : 0;
+    steering.store = station->renewals_sending > station->renewals_sent ? supervisor->access : NULL;
     *events = supervisor->book.pages->n_events;
     return message_copy(pool, &steering);
 }
@@ -51,6 +53,7 @@ static bool take_standing(struct station *station, const struct node *node,
     pool_free(&station->status_pool);
     station->status = message_copy(&station->status_pool, standing->status);
     station->route = message_copy(&station->status_pool, node->route);
+    station->renewals_sent = station->renewals_sending;
     station->post.heard_at = clock_ms();
     station->post.is_broken = false;
     station->post.has_lease = standing->has_lease;

@@ -10,6 +10,7 @@
 #include "common/io.h"
 #include "common/text.h"
 #include "common/units.h"
+#include "coordinator/data/plan.h"
 #include "coordinator/interrupt.h"
 #include "coordinator/ui/say.h"
 #include "proto/vault.h"
@@ -24,6 +25,21 @@
 #define LOCAL_CLOSING_MS SECONDS(15)
 
 static struct supervisor *latest; /* see internal.h for why none is freed */
+
+static void take_over_members(struct supervisor *supervisor)
+{
+    const Dt__JobSpec *spec = supervisor->task.spec;
+    struct strings machines = {0};
+    for (size_t i = 0; i < spec->n_members; i++) {
+        strings_add(&supervisor->pool, &machines, spec->members[i]->machine);
+        /* The book may have been saved last before the job was formed. */
+        book_bill(&supervisor->book, spec->members[i]->machine)->ran = true;
+    }
+    facts_set_members(supervisor, spec->epoch, machines);
+    stager_add_holders(supervisor->stager, spec->members, spec->n_members);
+    supervisor->formed = spec;
+    supervisor->attempt = MAX(spec->least_attempt, 1) - 1;
+}
 
 static struct supervisor *supervisor_new(const struct supervision *task,
                                          const struct provider_ops *ops)
@@ -62,14 +78,12 @@ static struct supervisor *supervisor_new(const struct supervision *task,
         world->berths[i].slot = policy->slots[i];
     const Dt__Manifest *kept = vault_newest_whole(pool, run_path(pool, run, RUN_VAULT));
     version_set(&world->on_laptop, kept ? kept->version : NULL);
-    struct strings machines = {0};
-    for (size_t i = 0; i < spec->n_members; i++)
-        strings_add(pool, &machines, spec->members[i]->machine);
-    if (machines.count && spec->epoch) {
-        facts_set_members(supervisor, spec->epoch, machines);
-        supervisor->formed = spec;
-        supervisor->attempt = MAX(spec->least_attempt, 1) - 1;
-    }
+    supervisor->data = data_plan_load(pool, run->cluster);
+    if (!spec->n_data)
+        supervisor->data->n_sets = 0; /* they are an earlier job's */
+    supervisor->stager = stager_new(supervisor->data);
+    if (spec->n_members && spec->epoch)
+        take_over_members(supervisor);
     return supervisor;
 }
 
@@ -125,8 +139,13 @@ static bool make_plan(struct supervisor *supervisor)
     bool needs_provider = plan->form;
     for (size_t i = 0; i < world->post_count; i++) {
         struct station *station = supervisor->stations[i];
-        if (station->post.is_newly_lost && plan->leads)
+        station->has_untold_loss =
+            station->post.is_newly_lost || (station->has_untold_loss && station->post.lost_at);
+        if (station->has_untold_loss && plan->leads)
             announce_loss(supervisor, station);
+        station->has_untold_loss &= !plan->leads;
+        if (station->post.is_newly_lost)
+            stager_drop_holder(supervisor->stager, station->id);
         if (station->post.errand == WARM_UP && !plan->end)
             errand_warm_up(station);
         station->needs_key = station->refuses_key && !station->was_authorized;
@@ -254,6 +273,8 @@ int supervise(const struct supervision *supervision, enum supervision_end *end, 
     monitor_lock(&supervisor->lock);
     if (supervision->spec->checkpoints)
         supervisor_spawn(supervisor, copy_checkpoints, supervisor);
+    if (supervision->spec->checkpoints && supervision->spec->checkpoints->store)
+        supervisor_spawn(supervisor, renew_access, supervisor);
     monitor_unlock(&supervisor->lock);
     *end = SUPERVISION_FINISHED;
     const char *reason = watch_over(supervisor, end);

@@ -21,12 +21,29 @@ void progress_expect(struct progress *progress, uint64_t bytes)
     progress->total += bytes;
 }
 
+void progress_forgo(struct progress *progress, uint64_t bytes)
+{
+    HOLD(&progress->lock);
+    progress->total -= bytes;
+}
+
+void progress_reach(struct progress *progress, uint64_t done, uint64_t total)
+{
+    monitor_lock(&progress->lock);
+    progress->done = done;
+    progress->total = total;
+    monitor_unlock(&progress->lock);
+    progress_advance(progress, 0);
+}
+
 void progress_advance(void *context, uint64_t bytes)
 {
     struct progress *progress = context;
     HOLD(&progress->lock);
     progress->done += bytes;
     int64_t now = clock_ms();
+    if (progress->done == bytes && !bytes) /* the rate counts from the first byte */
+        progress->began_at = now - 1;
     bool as_bar = is_terminal(stderr);
     if (!progress->done || now - progress->shown_at < (as_bar ? BAR_INTERVAL_MS : LINE_INTERVAL_MS))
         return;

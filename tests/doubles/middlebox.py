@@ -13,9 +13,15 @@ def free_ports(count):
 
 
 class Middlebox:
-    """`flip_at` is the offset, in each direction of each connection, of a byte to alter."""
+    """`flip_at` is the offset, in each direction of each connection, of a byte to alter.
 
-    def __init__(self, target_port, flip_at=None):
+    The first `cuts` connections to carry `cut_at` bytes one way are broken there. Once `stall_at`
+    bytes have passed in all, nothing more does until `flowing` is set.
+    """
+
+    def __init__(self, target_port, flip_at=None, cut_at=None, cuts=0, stall_at=None):
+        self.cuts, self._cut_at, self._stall_at = cuts, cut_at, stall_at
+        self.flowing = threading.Event()
         self.streams = []
         self._target_port = target_port
         self._flip_at = flip_at
@@ -26,7 +32,11 @@ class Middlebox:
     def saw(self, text):
         return any(text in stream for stream in self.streams)
 
+    def carried(self):
+        return sum(map(len, self.streams))
+
     def close(self):
+        self.flowing.set()
         self._listener.shutdown(socket.SHUT_RDWR)
         self._listener.close()
 
@@ -34,9 +44,9 @@ class Middlebox:
         with contextlib.suppress(OSError):
             while True:
                 near, _ = self._listener.accept()
-                threading.Thread(target=self._join, args=(near,), daemon=True).start()
+                threading.Thread(target=self.join, args=(near,), daemon=True).start()
 
-    def _join(self, near):
+    def join(self, near):
         address = ("127.0.0.1", self._target_port)
         with near, contextlib.suppress(OSError), socket.create_connection(address) as far:
             back = threading.Thread(target=self._copy, args=(far, near), daemon=True)
@@ -53,6 +63,11 @@ class Middlebox:
                 seen += data
                 if self._flip_at is not None and start <= self._flip_at < len(seen):
                     seen[self._flip_at] ^= 1
+                if self.cuts > 0 and len(seen) > self._cut_at:
+                    self.cuts -= 1
+                    raise ConnectionResetError
+                if self._stall_at and self.carried() > self._stall_at:
+                    self.flowing.wait()
                 sink.sendall(seen[start:])
             sink.shutdown(socket.SHUT_WR)
             return

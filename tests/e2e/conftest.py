@@ -2,11 +2,14 @@ import contextlib
 import os
 
 import pytest
+
+import containers
+from doubles import netns
+from doubles.gcs import Gcs
+from doubles.s3 import S3
+from doubles.vast import FakeVast
 from spot import Run
 from standalone import Nodes
-
-from doubles import netns
-from doubles.vast import FakeVast
 from support import Laptop, pytorch_folders, pytorch_python
 
 
@@ -43,6 +46,43 @@ def run(dtrain, vast):
 def nodes(dtrain):
     with contextlib.closing(Nodes(dtrain)) as nodes:
         yield nodes
+
+
+@pytest.fixture(scope="session")
+def seaweed(tmp_path_factory):
+    with S3(tmp_path_factory.mktemp("s3")) as server:
+        yield server
+
+
+@pytest.fixture
+def s3(dtrain, seaweed):
+    dtrain.env.update(seaweed.env)
+    return seaweed
+
+
+@pytest.fixture
+def gcs(dtrain):
+    with Gcs(dtrain.folder / "gcs", requires_auth=True) as server:
+        dtrain.env.update(
+            server.env, GOOGLE_APPLICATION_CREDENTIALS=str(server.service_account_file)
+        )
+        server.buckets.add("bucket")
+        yield server
+
+
+@pytest.fixture
+def podman(dtrain):
+    if reason := containers.unavailable():
+        pytest.skip(reason)
+    with (
+        contextlib.closing(netns.Namespace()) as namespace,
+        containers.Podman(dtrain.folder / "podman", namespace) as engine,
+    ):
+        engine.namespace = namespace
+        dtrain.env.update(engine.env, DTRAIN_CONTAINER_ENGINE="podman")
+        dtrain.enter = engine.enter
+        yield engine
+        dtrain.enter = []
 
 
 @pytest.hookimpl(wrapper=True)

@@ -31,7 +31,7 @@ LINES = """\
 1 report.py
 1 --standalone --nnodes=1 --nproc_per_node=2 report.py --lr 0.1 --nnodes 7 -- '' 'a b'
 1 --nproc-per-node 2 -m report '--rank=${local_rank}' -h
-1 --nproc 2 --nnode=1:1 --master_port {port} --max_restarts=4 --role trainer report.py
+1 --nproc_per 2 --nnode=1:1 --master_port {port} --max_restarts=4 --role trainer report.py
 1 --nproc-per-node=cpu --no-python {python} report.py x
 1 --nproc-per-node auto --rdzv-backend=c10d --rdzv-endpoint=localhost:0 --rdzv-id 'a b' report.py
 1 CUDA_VISIBLE_DEVICES=3,5 OMP_NUM_THREADS=2 --nproc-per-node 2 --virtual-local-rank report.py

@@ -1,0 +1,91 @@
+/* Checkpoints with no coordinator, where an agent keeps nothing of its own from one run to the
+ * next, and several may see the same folder. */
+#include "agent/checkpoint/internal.h"
+
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "common/text.h"
+
+#define STALL_MS SECONDS(90)
+#define LOOK_MS 100
+
+/* Beside the folder, unless only the folder itself is sure to last or can be written. */
+static const char *choose_home(struct pool *pool, const char *folder)
+{
+    const char *parent = path_parent(pool, folder), *inside = path_join(pool, folder, OWN_NAME);
+    struct stat own, above;
+    folder_make(parent, 0777, &(struct dt_err){0});
+    bool is_apart =
+        stat(folder, &own) == 0 && stat(parent, &above) == 0 && own.st_dev != above.st_dev;
+    return is_apart || file_exists(inside) || access(parent, W_OK) < 0
+               ? inside
+               : pool_printf(pool, "%s" OWN_NAME, folder);
+}
+
+static bool was_cleared_by_hand(struct checkpoints *checkpoints)
+{
+    AUTO(pool_free) struct pool pool = {0};
+    struct scan scan;
+    return !file_exists(checkpoints->folder) ||
+           (scan_folder(&pool, checkpoints->folder, NULL, &scan, &(struct dt_err){0}) == 0 &&
+            !scan.files.count &&
+            record_compare(checkpoints, scan.fingerprint, true) == DT__FOUND__FOUND_EDITED);
+}
+
+void alone_settle_in(struct checkpoints *checkpoints)
+{
+    struct pool *pool = &checkpoints->pool;
+    const char *home = choose_home(pool, checkpoints->folder);
+    struct dt_err err;
+    checkpoints->vault = path_join(pool, home, VAULT_FOLDER);
+    folder_make(home, 0777, &err);
+    checkpoints->folder_lock = file_lock(path_join(pool, home, "lock"), 0, &err);
+    /* Where locks do not work, the file system is most likely a shared one. */
+    checkpoints->is_passenger =
+        checkpoints->folder_lock < 0 && (err.code == DT_ETIMEOUT || checkpoints->position);
+    if (!checkpoints->is_passenger && was_cleared_by_hand(checkpoints))
+        path_remove(checkpoints->vault, &err);
+    folder_make(checkpoints->folder, 0777, &err);
+}
+
+int checkpoints_imitate_lead(struct checkpoints *checkpoints, uint32_t attempt, struct dt_err *err)
+{
+    AUTO(pool_free) struct pool pool = {0};
+    if (!checkpoints->has_settled_in) /* by now the lead has the lock, if the folder is its too */
+        alone_settle_in(checkpoints);
+    checkpoints->has_settled_in = true;
+    const Dt__Manifest *manifest = NULL;
+    if (checkpoints->is_passenger)
+        manifest = vault_newest_whole(&pool, checkpoints->vault);
+    else if (checkpoints->store && bucket_bring_back(checkpoints, &manifest, &pool, err) < 0)
+        return dt_wrap(err, "cannot use %s", checkpoints->settings->store->address);
+    if (manifest && !checkpoints->is_passenger) {
+        if (restore_folder(checkpoints, message_copy(&pool, manifest), err) < 0)
+            return -1;
+        vault_prune(checkpoints->vault, &(struct vault_keep){.newest = 1});
+    }
+    HOLD(&checkpoints->lock);
+    pool_free(&checkpoints->base_pool);
+    checkpoints->base = manifest ? message_copy(&checkpoints->base_pool, manifest) : NULL;
+    checkpoints->restored_for = attempt;
+    return 0;
+}
+
+static bool is_needed(const struct checkpoints *checkpoints)
+{
+    return checkpoints->attempt && checkpoints->member_count && !checkpoints->lead_has_gone &&
+           (!checkpoints->order->may_leave || checkpoints_is_storing(checkpoints));
+}
+
+void checkpoints_see_through(struct checkpoints *checkpoints, struct cancellation cancellation)
+{
+    HOLD(&checkpoints->lock);
+    for (int64_t began_at = clock_ms();
+         is_needed(checkpoints) && !cancellation_is_due(cancellation);) {
+        if (clock_ms() - MAX(began_at, checkpoints->active_at) > STALL_MS &&
+            !checkpoints->is_copying_aside)
+            break;
+        monitor_wait(&checkpoints->lock, clock_after(LOOK_MS));
+    }
+}

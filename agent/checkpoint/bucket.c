@@ -1,0 +1,183 @@
+/* The lead's thread for --checkpoint-store: it sends each version there, and brings one back when
+ * the members have none as new. */
+#include "agent/checkpoint/internal.h"
+
+#include "common/text.h"
+
+#define LOOK_MS 500
+#define RETRY_MS SECONDS(10)
+
+enum {
+    MOST_FAILURES = 3
+};
+
+static bool is_closed(void *context)
+{
+    struct checkpoints *checkpoints = context;
+    HOLD(&checkpoints->lock);
+    return checkpoints->closed;
+}
+
+static char *access_path(struct pool *pool, const struct site *site)
+{
+    return path_join(pool, site->state_folder, "store-access");
+}
+
+void checkpoints_renew_access(const struct site *site, const Dt__JobSpec *spec,
+                              const Dt__StoreAccess *access)
+{
+    AUTO(pool_free) struct pool pool = {0};
+    Dt__StoredAccess stored = DT__STORED_ACCESS__INIT;
+    stored.job_id = spec->id;
+    stored.store = (Dt__StoreAccess *)access;
+    message_save(access_path(&pool, site), &stored, SURVIVES_CRASH, &(struct dt_err){0});
+}
+
+static struct shelf reach(struct checkpoints *checkpoints, struct pool *pool)
+{
+    const Dt__StoredAccess *renewed =
+        message_load(pool, &dt__stored_access__descriptor, access_path(pool, checkpoints->site),
+                     &(struct dt_err){0});
+    bool is_ours = renewed && renewed->store && text_equal(renewed->job_id, checkpoints->spec->id);
+    return (struct shelf){checkpoints->store,
+                          is_ours ? renewed->store : checkpoints->settings->store,
+                          {is_closed, checkpoints},
+                          checkpoints_meter(checkpoints)};
+}
+
+static void set_moving(struct checkpoints *checkpoints, const Dt__Version *version)
+{
+    HOLD(&checkpoints->lock);
+    version_set(&checkpoints->moving, version);
+}
+
+static void set_stored(struct checkpoints *checkpoints, const Dt__Version *version)
+{
+    HOLD(&checkpoints->lock);
+    version_set(&checkpoints->stored, version);
+    registrar_hear_bucket(checkpoints->registrar, version);
+    checkpoints_wake(checkpoints);
+}
+
+int bucket_bring_back(struct checkpoints *checkpoints, const Dt__Manifest **brought,
+                      struct pool *pool, struct dt_err *err)
+{
+    struct shelf shelf = reach(checkpoints, pool);
+    const Dt__Shelf *index = shelf_read(&shelf, false, pool, err);
+    int result = index ? 0 : -1;
+    *brought = NULL;
+    for (size_t i = 0; index && i < index->n_versions && !*brought; i++) {
+        const Dt__Manifest *manifest = index->versions[i];
+        set_moving(checkpoints, manifest->version);
+        pthread_mutex_lock(&checkpoints->site->taking_version);
+        result = shelf_get(&shelf, index, manifest, checkpoints->vault, err);
+        pthread_mutex_unlock(&checkpoints->site->taking_version);
+        if (result < 0 && err->code != DT_EPROTO)
+            break;
+        if (result < 0)
+            spool_note(checkpoints->spool, "checkpoint %s in the bucket is unusable: %s",
+                       version_name(pool, manifest->version), err->msg);
+        *brought = result == 0 ? manifest : NULL;
+    }
+    checkpoints_vault_changed(checkpoints);
+    return result;
+}
+
+enum chore {
+    NOTHING,
+    CONSULT,
+    BRING_BACK,
+    SEND
+};
+
+static enum chore next_chore(struct checkpoints *checkpoints, int64_t send_at, Dt__Version *whole)
+{
+    HOLD(&checkpoints->lock);
+    if (!registrar_knows_bucket(checkpoints->registrar))
+        return CONSULT;
+    if (registrar_lacks_buckets(checkpoints->registrar))
+        return BRING_BACK;
+    for (size_t i = checkpoints->holding_count; i-- > 0;)
+        if (holding_is_whole(checkpoints->holdings[i]))
+            version_set(whole, checkpoints->holdings[i]->version);
+    bool is_due = !checkpoints->workers.busy || !clock_left(send_at);
+    return is_due && version_compare(whole, &checkpoints->stored) > 0 ? SEND : NOTHING;
+}
+
+static int carry_out(struct checkpoints *checkpoints, enum chore chore, const Dt__Version *whole,
+                     struct dt_err *err)
+{
+    AUTO(pool_free) struct pool pool = {0};
+    struct shelf shelf = reach(checkpoints, &pool);
+    const Dt__Manifest *manifest;
+    if (chore == CONSULT) {
+        const Dt__Shelf *index = shelf_read(&shelf, true, &pool, err);
+        if (index)
+            set_stored(checkpoints, shelf_newest(index));
+        return index ? 0 : -1;
+    }
+    if (chore == BRING_BACK) {
+        if (bucket_bring_back(checkpoints, &manifest, &pool, err) < 0)
+            return -1;
+        set_stored(checkpoints, manifest ? manifest->version : NULL);
+        return 0;
+    }
+    set_moving(checkpoints, whole);
+    if (!(manifest = vault_load_manifest(&pool, checkpoints->vault, whole, err)))
+        return 0; /* a newer one has taken its place */
+    if (shelf_put(&shelf, checkpoints->vault, manifest, err) < 0)
+        return -1;
+    set_stored(checkpoints, whole);
+    return 0;
+}
+
+/* Starting from nothing would in time replace the good checkpoints that the bucket may hold. */
+static void give_up_reading(struct checkpoints *checkpoints, struct dt_err *err)
+{
+    monitor_lock(&checkpoints->lock);
+    bool has_another =
+        registrar_has_version(checkpoints->registrar) || checkpoints->settings->awaited;
+    monitor_unlock(&checkpoints->lock);
+    dt_err_prefix(err, "cannot use %s", checkpoints->settings->store->address);
+    if (!has_another) {
+        checkpoints->hooks.failed(checkpoints->hooks.context, err->msg);
+        return;
+    }
+    spool_note(checkpoints->spool, "%s; going on from the nodes' own checkpoint", err->msg);
+    set_stored(checkpoints, NULL);
+}
+
+static void note_sending(struct checkpoints *checkpoints, const struct dt_err *failure)
+{
+    HOLD(&checkpoints->lock);
+    if (failure && !checkpoints->bucket_fails && !checkpoints->closed)
+        spool_note(checkpoints->spool, "checkpoints are NOT reaching %s: %s",
+                   checkpoints->settings->store->address, failure->msg);
+    if (!failure && checkpoints->bucket_fails)
+        spool_note(checkpoints->spool, "checkpoints are reaching the bucket again");
+    checkpoints->bucket_fails = failure;
+}
+
+void checkpoints_shelve(struct checkpoints *checkpoints)
+{
+    uint64_t seen = 0;
+    int64_t send_at = 0, retry_at = 0;
+    for (int failures = 0; checkpoints_pause(checkpoints, &seen, LOOK_MS);) {
+        Dt__Version whole = DT__VERSION__INIT;
+        enum chore chore = next_chore(checkpoints, send_at, &whole);
+        if (chore == NOTHING || clock_left(retry_at))
+            continue;
+        struct dt_err err;
+        int64_t began_at = clock_ms();
+        failures = carry_out(checkpoints, chore, &whole, &err) < 0 ? failures + 1 : 0;
+        if (chore == SEND) {
+            note_sending(checkpoints, failures ? &err : NULL);
+            send_at = failures ? 0 : began_at + checkpoints->settings->copy_every_ms;
+        } else if (failures >= MOST_FAILURES) {
+            give_up_reading(checkpoints, &err);
+        }
+        bool may_pass =
+            failures && (chore == SEND || failures >= MOST_FAILURES || dt_err_is_transient(&err));
+        retry_at = failures ? clock_after(may_pass ? RETRY_MS : LOOK_MS) : 0;
+    }
+}

@@ -1,0 +1,258 @@
+#include "common/web/client.h"
+
+#include <http_parser.h>
+#include <inttypes.h>
+#include <string.h>
+#include <strings.h>
+
+#include "common/clock.h"
+#include "common/text.h"
+
+#define USUAL_PATIENCE_MS SECONDS(60)
+#define CHUNK_BYTES (128 * KIB)
+#define BODY_LIMIT (32 * MIB)
+#define FIRST_PAUSE_MS 100
+
+enum {
+    MOST_REDIRECTS = 10,
+    MOST_FAILURES = 7
+};
+
+struct reading {
+    const struct web_request *request;
+    struct web_reply *reply;
+    struct dt_err *err;
+    struct buf part; /* of a header's name or value */
+    bool in_value, is_whole, has_enough, has_failed;
+};
+
+static int gather(http_parser *parser, bool is_value, const char *data, size_t size)
+{
+    struct reading *reading = parser->data;
+    struct web_reply *reply = reading->reply;
+    if (is_value != reading->in_value) {
+        strings_add(&reply->pool, &reply->headers,
+                    pool_string(&reply->pool, text_trim(buf_text(&reading->part))));
+        reading->part.len = 0;
+    }
+    reading->in_value = is_value;
+    buf_add(&reading->part, data, size);
+    return 0;
+}
+
+static int on_name(http_parser *parser, const char *data, size_t size)
+{
+    return gather(parser, false, data, size);
+}
+
+static int on_value(http_parser *parser, const char *data, size_t size)
+{
+    return gather(parser, true, data, size);
+}
+
+static int on_head(http_parser *parser)
+{
+    ((struct reading *)parser->data)->reply->status = (int)parser->status_code;
+    return gather(parser, false, "", 0);
+}
+
+static int on_body(http_parser *parser, const char *data, size_t size)
+{
+    struct reading *reading = parser->data;
+    const struct web_request *request = reading->request;
+    int result = 0;
+    if (request->take && web_succeeded(reading->reply))
+        result = request->take(request->context, reading->reply, data, size, reading->err);
+    else if (reading->reply->body.len + size > BODY_LIMIT)
+        result = dt_fail(reading->err, DT_ELIMIT, NULL, "the reply is over the limit of 32 MiB");
+    else
+        buf_add(&reading->reply->body, data, size);
+    reading->has_enough = result > 0;
+    reading->has_failed = result < 0;
+    return result;
+}
+
+static int on_end(http_parser *parser)
+{
+    struct reading *reading = parser->data;
+    reading->is_whole = parser->status_code >= 200; /* below that, the real reply follows */
+    return reading->is_whole;
+}
+
+static int read_reply(struct web *web, struct reading *reading, struct buf *room)
+{
+    static const http_parser_settings settings = {.on_header_field = on_name,
+                                                  .on_header_value = on_value,
+                                                  .on_headers_complete = on_head,
+                                                  .on_body = on_body,
+                                                  .on_message_complete = on_end};
+    http_parser parser;
+    http_parser_init(&parser, HTTP_RESPONSE);
+    parser.data = reading;
+    while (!reading->is_whole && !reading->has_enough) {
+        char *chunk = buf_reserve(room, CHUNK_BYTES);
+        ssize_t got = channel_read(web->channel, chunk, CHUNK_BYTES, reading->err);
+        if (got < 0)
+            return -1;
+        http_parser_execute(&parser, &settings, chunk, (size_t)got);
+        if (reading->has_failed)
+            return -1;
+        if (!reading->is_whole && !reading->has_enough && (got == 0 || parser.http_errno))
+            return dt_fail(reading->err, DT_EUNAVAILABLE, NULL, "%s",
+                           got ? "the reply is not HTTP" : "the connection was cut");
+    }
+    if (!reading->is_whole || !http_should_keep_alive(&parser))
+        channel_close(&web->channel);
+    return 0;
+}
+
+static int write_head(const struct web_request *request, struct web_reply *reply, struct buf *head,
+                      struct dt_err *err)
+{
+    const struct url *url = &reply->url;
+    struct pool *pool = &reply->pool;
+    struct strings lines = {0};
+    STRINGS_ADD(
+        pool, &lines,
+        pool_printf(pool, "%s %s HTTP/1.1", request->method ? request->method : "GET", url->target),
+        pool_printf(pool, "Host: %s", url->authority), "User-Agent: dtrain/" DTRAIN_VERSION);
+    strings_add_all(pool, &lines, request->headers.items, request->headers.count);
+    if (request->bearer && *request->bearer)
+        strings_add(pool, &lines, pool_printf(pool, "Authorization: Bearer %s", request->bearer));
+    else if (url->login)
+        strings_add(pool, &lines,
+                    pool_printf(pool, "Authorization: Basic %s",
+                                text_base64(pool, url->login, strlen(url->login))));
+    if (request->method)
+        strings_add(pool, &lines, pool_printf(pool, "Content-Length: %" PRIu64, request->size));
+    for (size_t i = 0; i < lines.count; i++) {
+        if (strpbrk(lines.items[i], "\r\n"))
+            return dt_fail(err, DT_EINVAL, NULL, "a token or header has a line break in it");
+        buf_printf(head, "%s\r\n", lines.items[i]);
+    }
+    buf_add_text(head, "\r\n");
+    return 0;
+}
+
+static int write_body(struct web *web, const struct web_request *request, struct buf *room,
+                      struct dt_err *err)
+{
+    if (request->text)
+        return channel_write(web->channel, request->text, request->size, err);
+    /* A server that refuses may say so before it has had everything. */
+    for (uint64_t at = 0; at < request->size; at += CHUNK_BYTES) {
+        size_t size = MIN(CHUNK_BYTES, request->size - at);
+        char *chunk = buf_reserve(room, size);
+        if (request->give(request->context, at, chunk, size, err) < 0)
+            return -1;
+        if (channel_write(web->channel, chunk, size, err) < 0)
+            return err->code == DT_EUNAVAILABLE ? 0 : -1;
+    }
+    return 0;
+}
+
+static int exchange(struct web *web, const struct web_request *request, struct web_reply *reply,
+                    struct dt_err *err)
+{
+    AUTO(buf_free) struct buf room = {0};
+    if (web->channel &&
+        (!text_equal(web->origin, reply->url.origin) || channel_has_input(web->channel)))
+        channel_close(&web->channel);
+    text_copy(web->origin, sizeof web->origin, reply->url.origin);
+    int64_t patience_ms = web->patience_ms ? web->patience_ms : USUAL_PATIENCE_MS;
+    if (write_head(request, reply, &room, err) < 0 ||
+        (!web->channel &&
+         !(web->channel = channel_open(&reply->url, patience_ms, web->cancellation, err))) ||
+        channel_write(web->channel, room.data, room.len, err) < 0 ||
+        write_body(web, request, &room, err) < 0)
+        return -1;
+    struct reading reading = {request, reply, .err = err};
+    int result = read_reply(web, &reading, &room);
+    buf_free(&reading.part);
+    return result;
+}
+
+int web_send(struct web *web, const struct web_request *request, struct web_reply *reply,
+             struct dt_err *err)
+{
+    AUTO(pool_free) struct pool pool = {0};
+    struct web_request hop = *request;
+    hop.url = pool_string(&pool, request->url); /* it may be from the last reply */
+    for (int redirects = 0; redirects <= MOST_REDIRECTS; redirects++) {
+        web_reply_free(reply);
+        if (url_parse(&reply->pool, hop.url, &reply->url, err) < 0)
+            return -1;
+        if (exchange(web, &hop, reply, err) < 0) {
+            channel_close(&web->channel);
+            return -1;
+        }
+        const char *location = web_header(reply, "Location");
+        if (!hop.follows || reply->status / 100 != 3 || !*location)
+            return 0;
+        struct url next;
+        hop.url = url_resolve(&pool, &reply->url, location);
+        if (url_parse(&pool, hop.url, &next, err) < 0 || (reply->url.is_secure && !next.is_secure))
+            return dt_fail(err, DT_EDENIED, NULL, "it redirects to an address that is not https");
+        hop.bearer = text_equal(next.origin, reply->url.origin) ? hop.bearer : NULL;
+    }
+    return dt_fail(err, DT_EPROTO, NULL, "it redirects more than %d times", MOST_REDIRECTS);
+}
+
+bool web_back_off(const struct web *web, int failures, const struct dt_err *err)
+{
+    if (failures >= MOST_FAILURES || (err->code != DT_EUNAVAILABLE && err->code != DT_ETIMEOUT))
+        return false;
+    for (int i = 0; i < 1 << failures >> 1 && !cancellation_is_due(web->cancellation); i++)
+        clock_sleep(FIRST_PAUSE_MS);
+    return !cancellation_is_due(web->cancellation);
+}
+
+int web_call(struct web *web, const struct web_request *request, struct web_reply *reply,
+             struct dt_err *err)
+{
+    for (int failures = 1;; failures++) {
+        int result = web_send(web, request, reply, err);
+        if (result == 0 && reply->status < 400)
+            return 0;
+        if (result == 0)
+            web_refusal(reply, NULL, err);
+        if (!web_back_off(web, failures, err))
+            return result;
+    }
+}
+
+const char *web_header(const struct web_reply *reply, const char *name)
+{
+    for (size_t i = 0; i + 1 < reply->headers.count; i += 2)
+        if (strcasecmp(reply->headers.items[i], name) == 0)
+            return reply->headers.items[i + 1];
+    return "";
+}
+
+bool web_succeeded(const struct web_reply *reply)
+{
+    return reply->status / 100 == 2;
+}
+
+int web_refusal(const struct web_reply *reply, const char *said, struct dt_err *err)
+{
+    int status = reply->status;
+    enum dt_code code = status == 401 || status == 403                    ? DT_EDENIED
+                        : status == 404 || status == 410                  ? DT_ENOTFOUND
+                        : status == 408 || status == 429 || status >= 500 ? DT_EUNAVAILABLE
+                                                                          : DT_EFAILED;
+    return dt_fail(err, code, NULL, "%.300s (HTTP %d)",
+                   said && *said ? said : http_status_str((enum http_status)status), status);
+}
+
+void web_reply_free(struct web_reply *reply)
+{
+    pool_free(&reply->pool);
+    buf_free(&reply->body);
+    *reply = (struct web_reply){0};
+}
+
+void web_close(struct web *web)
+{
+    channel_close(&web->channel);
+}

@@ -1,0 +1,88 @@
+#include "coordinator/data/bucket.h"
+
+#include "common/clock.h"
+#include "common/text.h"
+#include "common/units.h"
+#include "coordinator/ui/say.h"
+#include "storage/shelf.h"
+
+#define LEAST_PATIENCE_MS MINUTES(2)
+#define SLOWEST_BYTES_PER_MS 1000
+#define LOOK_MS 200
+
+Dt__StoreAccess *bucket_grant(struct pool *pool, const char *address, struct dt_err *err)
+{
+    AUTO(store_close) struct store *store = store_open_bucket(address, err);
+    return store ? shelf_grant(store, pool, err) : NULL;
+}
+
+static void say_how_long(const Dt__StoreAccess *access, const Dt__Policy *policy)
+{
+    if (policy && policy->time_limit_ms && policy->time_limit_ms < access->lasts_ms)
+        return;
+    AUTO(pool_free) struct pool pool = {0};
+    say("the nodes' access to it ends %s, unless a supervisor is awake to renew it",
+        access->lasts_ms ? pool_printf(&pool, "in %s", format_duration(access->lasts_ms).text)
+                         : "when your present credentials do");
+}
+
+int bucket_prepare(struct pool *pool, Dt__JobSpec *draft, struct dt_err *err)
+{
+    Dt__CheckpointSettings *settings = draft->checkpoints;
+    if (!settings || !settings->store)
+        return 0;
+    const char *address = settings->store->address;
+    Dt__StoreAccess *access = bucket_grant(pool, address, err);
+    const Dt__Shelf *index =
+        access ? shelf_read(&(struct shelf){.access = access}, true, pool, err) : NULL;
+    if (!index)
+        return dt_wrap(err, "--checkpoint-store");
+    const Dt__Version *newest = shelf_newest(index);
+    if (newest && settings->fresh)
+        return dt_fail(err, DT_ESTATE, "another folder of the bucket",
+                       "%s holds checkpoints, which starting afresh would replace", address);
+    access->found_epoch = newest ? newest->epoch : 0;
+    settings->store = access;
+    say(newest
+            ? "%s holds a checkpoint, from which the job goes on unless its nodes have a newer one"
+            : "checkpoints also go to %s",
+        address);
+    say_how_long(access, draft->policy);
+    return 0;
+}
+
+uint64_t bucket_least_epoch(const Dt__JobSpec *spec)
+{
+    return (spec->checkpoints && spec->checkpoints->store ? spec->checkpoints->store->found_epoch
+                                                          : 0) +
+           1;
+}
+
+static int await_one(struct node *node, struct dt_err *err)
+{
+    const Dt__JobStatus *job = node->status ? node->status->job : NULL;
+    if (!job || !job->is_storing)
+        return 0;
+    int64_t began_at = clock_ms();
+    int64_t deadline =
+        clock_after(LEAST_PATIENCE_MS +
+                    (int64_t)(MIN(job->checkpoint_bytes, 256 * GIB) / SLOWEST_BYTES_PER_MS));
+    for (bool has_said = false; job && job->is_storing && clock_left(deadline);
+         job = node->status->job) {
+        if (!has_said && (has_said = clock_ms() - began_at > SECONDS(2)))
+            say("waiting for node %u to send the last checkpoint to the bucket",
+                node->machine.index);
+        clock_sleep(LOOK_MS);
+        if (node_survey(node, false, err) < 0)
+            return -1;
+    }
+    if (job && job->is_storing)
+        say_warning("the last checkpoint has NOT reached the bucket");
+    return 0;
+}
+
+void bucket_await(struct nodes nodes)
+{
+    for (size_t i = 0; i < nodes.count; i++)
+        await_one(nodes.items[i], &(struct dt_err){0});
+}

@@ -1,0 +1,12 @@
+/* The laptop's part in --checkpoint-store. */
+#pragma once
+
+#include "coordinator/cluster/cluster.h"
+
+/* Tries the bucket, gives the job access to it, and says what it holds and how long that lasts. */
+int bucket_prepare(struct pool *pool, Dt__JobSpec *draft, struct dt_err *err);
+Dt__StoreAccess *bucket_grant(struct pool *pool, const char *address, struct dt_err *err);
+/* A job's versions must outrank those that it found in the bucket. */
+uint64_t bucket_least_epoch(const Dt__JobSpec *spec);
+/* Waits while any of these nodes is sending a last checkpoint. */
+void bucket_await(struct nodes nodes);

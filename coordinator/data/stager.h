@@ -1,0 +1,17 @@
+/* Gets a plan's data onto nodes, so that what comes from the laptop leaves it once. */
+#pragma once
+
+#include "coordinator/cluster/cluster.h"
+
+struct stager;
+
+/* `plan` must outlive it. Any thread may call the others, each for a node of its own. */
+struct stager *stager_new(const Dt__StoredData *plan);
+void stager_free(struct stager **stager);
+void stager_add_holders(struct stager *stager, Dt__Member *const *members, size_t count);
+void stager_drop_holder(struct stager *stager, const char *machine);
+/* The node must have been surveyed. */
+int stager_serve(struct stager *stager, struct node *node, struct dt_err *err);
+
+/* All of that, for nodes that are there now. */
+int stage_data(const Dt__StoredData *plan, struct nodes nodes, struct dt_err *err);

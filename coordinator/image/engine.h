@@ -1,0 +1,10 @@
+/* docker or podman: the one that DTRAIN_CONTAINER_ENGINE names, or else the first that works. */
+#pragma once
+
+#include "common/err.h"
+#include "common/pool.h"
+
+const char *engine_find(struct dt_err *err);
+bool engine_has_image(const char *engine, const char *image);
+/* Shows its output on stderr, and fails unless it succeeds. */
+int engine_run(const struct strings *argv, struct dt_err *err);

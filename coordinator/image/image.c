@@ -1,0 +1,74 @@
+#include "coordinator/image/image.h"
+
+#include <string.h>
+
+#include "common/env.h"
+#include "common/files.h"
+#include "coordinator/agent_binary.h"
+#include "coordinator/image/engine.h"
+#include "coordinator/ui/say.h"
+
+int image_write_agent(const char *path, struct dt_err *err)
+{
+    AUTO(pool_free) struct pool pool = {0};
+    AUTO(buf_free) struct buf present = {0};
+    size_t size;
+    const void *agent = agent_binary(&size);
+    if (file_read(path, size, &present, err) == 0 && present.len == size &&
+        !memcmp(present.data, agent, size))
+        return 0;
+    if (folder_make(path_parent(&pool, path), 0777, err) < 0 ||
+        file_replace(path_join(&pool, path_parent(&pool, path), ".gitignore"), "*\n", 2, 0644,
+                     SURVIVES_CRASH, err) < 0)
+        return -1;
+    return file_replace(path, agent, size, 0755, SURVIVES_CRASH, err);
+}
+
+int image_build(const char *engine, const struct image_choices *image, struct dt_err *err)
+{
+    static const char *const proxies[] = {"http_proxy", "https_proxy", "no_proxy"};
+    AUTO(pool_free) struct pool pool = {0};
+    if (!file_exists(image->dockerfile))
+        return dt_fail(err, DT_ENOTFOUND, "`dtrain init`, or -df FILE", "there is no %s",
+                       image->dockerfile);
+    if (!file_exists(image->source_folder))
+        return dt_fail(err, DT_ENOTFOUND, "-s DIR", "there is no source folder %s",
+                       image->source_folder);
+    const char *real = path_real(&pool, image->source_folder), *here = path_real(&pool, ".");
+    const char *code = real && here ? path_below(here, real) : NULL;
+    if (real && here && !code && strcmp(real, here) != 0)
+        return dt_fail(err, DT_EUSAGE, NULL, "the source folder %s must lie inside this one",
+                       image->source_folder);
+    struct strings argv = {0};
+    STRINGS_ADD(&pool, &argv, engine, "build", "--build-arg",
+                pool_printf(&pool, "CODE_DIR=%s", code ? code : "."));
+    for (size_t i = 0; i < COUNT_OF(proxies); i++)
+        if (env_own(proxies[i])) /* by name alone, as the value may hold a password */
+            STRINGS_ADD(&pool, &argv, "--build-arg", proxies[i]);
+    for (size_t i = 0; i < image->build_args.count; i++)
+        STRINGS_ADD(&pool, &argv, "--build-arg", image->build_args.items[i]);
+    STRINGS_ADD(&pool, &argv, "--tag", image->name,
+                pool_printf(&pool, "--file=%s", image->dockerfile), ".");
+    say("building %s with %s", image->name, engine);
+    if (image_write_agent(AGENT_FOR_IMAGES, err) < 0 || engine_run(&argv, err) < 0)
+        return -1;
+    return image_remember(image, err);
+}
+
+int image_publish(const char *engine, const struct image_choices *image, struct dt_err *err)
+{
+    AUTO(pool_free) struct pool pool = {0};
+    if (!strchr(image->registry, '/'))
+        return dt_fail(err, DT_EUSAGE, "dtrain image build --registry HOST/PATH",
+                       "%s names no registry", image->name);
+    if (!engine_has_image(engine, image->name))
+        return dt_fail(err, DT_ENOTFOUND, "`dtrain image build`", "%s has not been built",
+                       image->name);
+    struct strings argv = {0};
+    STRINGS_ADD(&pool, &argv, engine, "push", image->name);
+    if (engine_run(&argv, err) == 0)
+        return 0;
+    dt_err_hint(err, "`%s login %.*s`, if it was refused", engine,
+                (int)strcspn(image->registry, "/"), image->registry);
+    return -1;
+}

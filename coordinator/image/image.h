@@ -1,0 +1,12 @@
+/* Building and publishing an image whose choices are settled. */
+#pragma once
+
+#include "coordinator/image/settings.h"
+
+#define AGENT_FOR_IMAGES ".dtrain/dtrain-agent"
+
+/* Writes the agent that this dtrain carries, unless the file is that already. */
+int image_write_agent(const char *path, struct dt_err *err);
+/* The context is the current folder, with AGENT_FOR_IMAGES in it. */
+int image_build(const char *engine, const struct image_choices *image, struct dt_err *err);
+int image_publish(const char *engine, const struct image_choices *image, struct dt_err *err);

@@ -1,0 +1,50 @@
+"""Fits y = 3x + 1 with PyTorch's DistributedDataParallel. Put your own work in its place."""
+
+import argparse
+import os
+from pathlib import Path
+
+import torch
+import torch.distributed as dist
+
+CHECKPOINT = Path(os.environ.get("DTRAIN_CHECKPOINT_DIR", "ckpt")) / "last.pt"
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser()
+    parser.add_argument("--steps", type=int, default=200)
+    steps = parser.parse_args().steps
+    has_gpu = torch.cuda.is_available()
+    device = torch.device(f"cuda:{os.environ['LOCAL_RANK']}" if has_gpu else "cpu")
+    if has_gpu:
+        torch.cuda.set_device(device)
+    dist.init_process_group("nccl" if has_gpu else "gloo")
+    rank = dist.get_rank()
+
+    model = torch.nn.Linear(1, 1).to(device)
+    done = 0
+    if CHECKPOINT.exists():
+        saved = torch.load(CHECKPOINT, map_location=device)
+        model.load_state_dict(saved["model"])
+        done = saved["step"]
+    parallel = torch.nn.parallel.DistributedDataParallel(model)
+    optimizer = torch.optim.SGD(model.parameters(), lr=0.05)
+
+    torch.manual_seed(rank)
+    for step in range(done + 1, steps + 1):
+        x = torch.randn(64, 1, device=device)
+        loss = torch.nn.functional.mse_loss(parallel(x), 3 * x + 1)
+        optimizer.zero_grad()
+        loss.backward()
+        optimizer.step()
+        if rank == 0 and (step % 50 == 0 or step == steps):
+            print(f"step {step}/{steps} loss={loss.item():.6f}")
+            CHECKPOINT.parent.mkdir(parents=True, exist_ok=True)
+            torch.save({"step": step, "model": model.state_dict()}, CHECKPOINT)
+    if rank == 0:
+        print(f"{dist.get_world_size()} workers have learnt the slope {model.weight.item():.3f}")
+    dist.destroy_process_group()
+
+
+if __name__ == "__main__":
+    main()

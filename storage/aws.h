@@ -1,0 +1,23 @@
+/* AWS's settings and credentials, found as its own tools find them. */
+#pragma once
+
+#include "common/ini.h"
+
+struct aws_credentials {
+    const char *key_id, *secret, *token; /* "" where there is none */
+    int64_t expires_s;                   /* on the wall clock, or 0 */
+};
+
+struct aws_profile {
+    const char *name, *section;
+    struct ini credentials, config;
+};
+
+int aws_profile_read(struct pool *pool, struct aws_profile *profile, struct dt_err *err);
+const char *aws_setting(const struct aws_profile *profile, const char *name); /* or NULL */
+const char *aws_region(const struct aws_profile *profile);
+/* `service` is as in AWS_ENDPOINT_URL_S3. NULL unless it is overridden. */
+const char *aws_endpoint(struct pool *pool, const struct aws_profile *profile, const char *service);
+/* Finding none is no error. */
+int aws_credentials_find(struct pool *pool, const struct aws_profile *profile,
+                         struct aws_credentials *found, struct dt_err *err);

@@ -1,0 +1,238 @@
+/* Reaching a shelf, and reading from it. */
+#include "storage/shelf_keys.h"
+
+#include <fcntl.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "common/clock.h"
+#include "common/io.h"
+#include "storage/download.h"
+
+enum {
+    CONNECTIONS = 8
+};
+
+static int locate_in(struct store *store, enum purpose purpose, enum holder holder, int block,
+                     struct pool *pool, struct access *access, struct dt_err *err)
+{
+    Dt__Object object = DT__OBJECT__INIT;
+    object.key =
+        store_key(pool, store,
+                  block == THE_INDEX ? SHELF_FOLDER "/index"
+                                     : pool_printf(pool, SHELF_FOLDER "/block-%03d", block));
+    return store_locate(store, purpose, holder, &object, pool, access, err);
+}
+
+static int locate(const struct shelf *shelf, enum purpose purpose, int block, struct pool *pool,
+                  struct access *access, struct dt_err *err)
+{
+    const Dt__StoreAccess *given = shelf->access;
+    if (shelf->store)
+        return locate_in(shelf->store, purpose, FOR_OURSELVES, block, pool, access, err);
+    if (given->n_read_urls <= BLOCK_COUNT || given->n_write_urls <= BLOCK_COUNT)
+        return dt_fail(err, DT_EPROTO, NULL, "the access to the bucket is incomplete");
+    *access =
+        (struct access){purpose == TO_WRITE ? given->write_method : NULL,
+                        (purpose == TO_WRITE ? given->write_urls : given->read_urls)[block + 1],
+                        .bearer = given->bearer};
+    return 0;
+}
+
+Dt__StoreAccess *shelf_grant(struct store *store, struct pool *pool, struct dt_err *err)
+{
+    Dt__StoreAccess *grant = NEW_MESSAGE(pool, store_access);
+    grant->address = pool_string(pool, store->address);
+    for (int block = THE_INDEX; block < BLOCK_COUNT; block++) {
+        struct access write, read;
+        if (locate_in(store, TO_WRITE, FOR_A_NODE, block, pool, &write, err) < 0 ||
+            locate_in(store, TO_READ, FOR_A_NODE, block, pool, &read, err) < 0)
+            return NULL;
+        POOL_APPEND(pool, grant->read_urls, grant->n_read_urls, (char *)read.url);
+        POOL_APPEND(pool, grant->write_urls, grant->n_write_urls, (char *)write.url);
+        grant->write_method = (char *)write.method;
+        grant->bearer = pool_string(pool, write.bearer ? write.bearer : "");
+        grant->lasts_ms = write.lasts_ms;
+    }
+    return grant;
+}
+
+int shelf_write(const struct shelf *shelf, struct web *web, int block, struct web_request request,
+                struct dt_err *err)
+{
+    AUTO(pool_free) struct pool pool = {0};
+    AUTO(web_reply_free) struct web_reply reply = {0};
+    struct access access;
+    if (locate(shelf, TO_WRITE, block, &pool, &access, err) < 0)
+        return -1;
+    request.method = access.method;
+    request.url = access.url;
+    request.bearer = access.bearer;
+    if (web_call(web, &request, &reply, err) < 0)
+        return -1;
+    return web_succeeded(&reply) ? 0 : store_refusal(&reply, err);
+}
+
+int shelf_write_index(const struct shelf *shelf, Dt__Shelf *index, struct dt_err *err)
+{
+    AUTO(web_close) struct web web = {.cancellation = shelf->cancellation};
+    AUTO(buf_free) struct buf packed = {0};
+    index->format = STORED_FORMAT;
+    message_pack(index, &packed);
+    return shelf_write(shelf, &web, THE_INDEX,
+                       (struct web_request){.size = packed.len, .text = packed.data}, err);
+}
+
+static int check_index(const Dt__Shelf *index, struct dt_err *err)
+{
+    if (index && index->format > STORED_FORMAT)
+        return dt_fail(err, DT_EUNSUPPORTED, "upgrade dtrain", "its index has format %u",
+                       index->format);
+    bool is_sound = index && index->format;
+    for (size_t i = 0; is_sound && i < index->n_versions; i++)
+        is_sound = manifest_check(index->versions[i], err) == 0;
+    for (size_t i = 0; is_sound && i < index->n_contents; i++) {
+        const Dt__ShelvedContent *content = index->contents[i];
+        is_sound = content->hash.len == CONTENT_HASH_BYTES;
+        for (size_t k = 0; is_sound && k < content->n_extents; k++)
+            is_sound = content->extents[k]->block < BLOCK_COUNT &&
+                       content->extents[k]->length < INT64_MAX / 2;
+    }
+    return is_sound ? 0 : dt_fail(err, DT_EPROTO, NULL, "its index is damaged");
+}
+
+Dt__Shelf *shelf_read(const struct shelf *shelf, bool creates, struct pool *pool,
+                      struct dt_err *err)
+{
+    AUTO(web_close) struct web web = {.cancellation = shelf->cancellation};
+    AUTO(web_reply_free) struct web_reply reply = {0};
+    struct access access;
+    if (locate(shelf, TO_READ, THE_INDEX, pool, &access, err) < 0 ||
+        web_call(&web, &(struct web_request){.url = access.url, .bearer = access.bearer}, &reply,
+                 err) < 0)
+        return NULL;
+    if (reply.status == 404) {
+        Dt__Shelf *empty = NEW_MESSAGE(pool, shelf);
+        return creates && shelf_write_index(shelf, empty, err) < 0 ? NULL : empty;
+    }
+    if (!web_succeeded(&reply)) {
+        store_refusal(&reply, err);
+        return NULL;
+    }
+    Dt__Shelf *index =
+        message_unpack(pool, &dt__shelf__descriptor, reply.body.data, reply.body.len);
+    return check_index(index, err) < 0 ? NULL : index;
+}
+
+const Dt__Version *shelf_newest(const Dt__Shelf *index)
+{
+    return index->n_versions ? index->versions[0]->version : NULL;
+}
+
+int shelf_compare_contents(const void *left, const void *right)
+{
+    return memcmp((*(Dt__ShelvedContent *const *)left)->hash.data,
+                  (*(Dt__ShelvedContent *const *)right)->hash.data, CONTENT_HASH_BYTES);
+}
+
+const Dt__ShelvedContent *shelf_find(const Dt__Shelf *index, ProtobufCBinaryData hash)
+{
+    Dt__ShelvedContent wanted = {.hash = hash}, *key = &wanted;
+    Dt__ShelvedContent **found = index->n_contents
+                                     ? bsearch(&key, index->contents, index->n_contents,
+                                               sizeof(Dt__ShelvedContent *), shelf_compare_contents)
+                                     : NULL;
+    return found ? *found : NULL;
+}
+
+struct getting {
+    const struct shelf *shelf;
+    const Dt__Shelf *index;
+    const char *vault;
+    struct file_list files; /* by their paths in the vault */
+};
+
+struct arrival {
+    int fd;
+    crypto_generichash_state *hash;
+    struct transfer_meter meter;
+};
+
+static int arrive(void *context, const char *data, size_t size, struct dt_err *err)
+{
+    const struct arrival *arrival = context;
+    if (io_write_all(arrival->fd, data, size, NEVER) < 0)
+        return dt_fail_errno(err, "cannot keep a copy");
+    crypto_generichash_update(arrival->hash, (const uint8_t *)data, size);
+    if (arrival->meter.advance)
+        arrival->meter.advance(arrival->meter.context, size);
+    return 0;
+}
+
+static int get_content(void *context, struct web *web, size_t number, struct dt_err *err)
+{
+    const struct getting *getting = context;
+    const Dt__File *file = getting->files.files[number];
+    const Dt__ShelvedContent *content = shelf_find(getting->index, file->hash);
+    AUTO(pool_free) struct pool pool = {0};
+    const char *partial = pool_printf(&pool, "%s.partial", file->path);
+    AUTO(io_close) int fd = open(partial, O_RDWR | O_CREAT | O_CLOEXEC, 0600);
+    crypto_generichash_state hash;
+    uint64_t present;
+    if (fd < 0 || vault_pour(fd, -1, &hash, &present) < 0)
+        return dt_fail_errno(err, "cannot keep a copy");
+    struct arrival arrival = {fd, &hash, getting->shelf->meter};
+    for (size_t i = 0; content && i < content->n_extents; i++) {
+        const Dt__Extent *extent = content->extents[i];
+        uint64_t skipped = MIN(present, extent->length);
+        struct access access;
+        present -= skipped;
+        if (locate(getting->shelf, TO_READ, (int)extent->block, &pool, &access, err) < 0)
+            return -1;
+        Dt__Object block = DT__OBJECT__INIT;
+        block.url = (char *)access.url;
+        block.has_no_size = true;
+        if (download_range(&(struct download){web,
+                                              NULL,
+                                              access.bearer,
+                                              &block,
+                                              extent->offset + skipped,
+                                              extent->length - skipped,
+                                              {arrive, &arrival},
+                                              false},
+                           err) < 0) {
+            bool is_gone = err->code == DT_ENOTFOUND || err->code == DT_ESTATE;
+            return is_gone ? dt_fail(err, DT_EPROTO, NULL, "its block %u is missing", extent->block)
+                           : -1;
+        }
+    }
+    if (!vault_hash_matches(&hash, file)) {
+        unlink(partial);
+        return dt_fail(err, DT_EPROTO, NULL, "its copy of %.200s is damaged", file->origin);
+    }
+    return rename(partial, file->path) < 0 ? dt_fail_errno(err, "cannot keep a copy") : 0;
+}
+
+int shelf_get(const struct shelf *shelf, const Dt__Shelf *index, const Dt__Manifest *manifest,
+              const char *vault, struct dt_err *err)
+{
+    AUTO(pool_free) struct pool pool = {0};
+    struct getting getting = {shelf, index, .vault = vault};
+    const Dt__Holding *own = vault_holding(&pool, vault, manifest);
+    for (size_t i = 0; i < manifest->n_files; i++) {
+        Dt__File *file = message_copy(&pool, manifest->files[i]);
+        file->origin = file->path;
+        file->path = vault_content_path(&pool, vault, file);
+        if (!holding_has(own, i))
+            file_list_add(&pool, &getting.files, file);
+    }
+    file_list_sort(&getting.files);
+    uint64_t bytes = file_list_bytes(&getting.files);
+    if (vault_check_room(vault, bytes, bytes, err) < 0 ||
+        vault_save_manifest(vault, manifest, err) < 0)
+        return -1;
+    return web_each(getting.files.count, CONNECTIONS, shelf->cancellation, get_content, &getting,
+                    err);
+}

@@ -1,0 +1,34 @@
+/* Checkpoints in a bucket.
+ *
+ * A node that has only signed URLs can use no name that was not known beforehand. So contents are
+ * packed into a fixed set of numbered blocks, and one object, the index, says what lies where. New
+ * contents go to blocks that the index does not name, and replacing the index commits them. */
+#pragma once
+
+#include "proto/vault.h"
+#include "storage/store.h"
+
+#define SHELF_FOLDER "dtrain-checkpoints"
+
+/* With either a store, or a node's access. */
+struct shelf {
+    struct store *store;
+    const Dt__StoreAccess *access;
+    struct cancellation cancellation;
+    struct transfer_meter meter;
+};
+
+/* For a node: reaches the index and the blocks, and nothing else in the bucket. */
+Dt__StoreAccess *shelf_grant(struct store *store, struct pool *pool, struct dt_err *err);
+
+/* With `creates`, one that is absent is made empty, which shows that it can be written. */
+Dt__Shelf *shelf_read(const struct shelf *shelf, bool creates, struct pool *pool,
+                      struct dt_err *err);
+const Dt__Version *shelf_newest(const Dt__Shelf *index); /* or NULL */
+/* Adds a version that the vault has whole, unless the bucket has one as new. It keeps two. */
+int shelf_put(const struct shelf *shelf, const char *vault, const Dt__Manifest *manifest,
+              struct dt_err *err);
+/* Copies one of the index's versions into the vault, going on from any earlier try. DT_EPROTO if
+ * the bucket's copy is damaged. */
+int shelf_get(const struct shelf *shelf, const Dt__Shelf *index, const Dt__Manifest *manifest,
+              const char *vault, struct dt_err *err);

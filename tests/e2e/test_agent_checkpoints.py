@@ -1,0 +1,95 @@
+"""Checkpoints under `dtrain-agent run`."""
+
+import shutil
+
+import pytest
+
+from standalone import TOKEN
+from support import AGENT, COUNTER
+
+FAST = ["--pause", 0.01]
+
+
+def counter(folder, *arguments, flags=()):
+    return ["--checkpoint-dir", folder, "--settle", "200ms", *flags, COUNTER, *FAST, *arguments]
+
+
+def test_a_torn_save_is_undone_even_after_the_agent_was_killed(dtrain, nodes):
+    flags = ["--resume-args", "--resume {checkpoint}"]
+    agent = nodes.start_alone(
+        *counter("ckpt", "--style", "in-place", "--save-every", 40, flags=flags)
+    )
+    agent.wait_to_say("committed checkpoint")
+    dtrain.write("tear", "")
+    agent.wait_to_say("stuck in a save")
+    agent.kill()
+    said = nodes.start_alone(
+        *counter("ckpt", "--style", "in-place", "--steps", 1, flags=flags)
+    ).finish()
+    assert "moved 1 file" in said and "starts at 0" not in said
+    assert f"told to resume from {dtrain.project}/ckpt/last" in said
+
+
+def test_runs_follow_on_until_the_folder_is_deleted(dtrain, nodes):
+    for start, steps in [(0, 3), (3, 5), (5, 6)]:
+        assert (
+            f"starts at {start} " in nodes.start_alone(*counter("ckpt", "--steps", steps)).finish()
+        )
+    shutil.rmtree(dtrain.project / "ckpt")
+    assert "starts at 0 " in nodes.start_alone(*counter("ckpt", "--steps", 1)).finish()
+    assert "a folder of its own" in nodes.start_alone(*counter(".")).finish(code=2)
+
+
+def test_a_volume_keeps_the_copies_inside_itself(dtrain, nodes, namespaces):
+    script = 'mkdir ckpt; mount -t tmpfs none ckpt; "$@" 3 && "$@" 5 && ls -A ckpt'
+    launcher = ("unshare", "--mount", "sh", "-c", script, "-", AGENT, "run")
+    said = nodes.start_alone(*counter("ckpt", "--steps"), launcher=launcher).finish()
+    assert "starts at 3 from 1 files" in said and said.endswith(".dtrain\nlast\n")
+    assert not (dtrain.project / "ckpt.dtrain").exists()
+
+
+@pytest.mark.parametrize("lost", [0, 1])
+def test_a_node_that_comes_back_empty_gets_every_shard(dtrain, nodes, lost):
+    def start(rank):
+        return nodes.start(rank, *counter(f"disk-{rank}/ckpt", "--style", "shards", "--saves", 1))
+
+    agents = [start(0), start(1)]
+    agents[0].wait_to_say("committed checkpoint")
+    agents[lost].terminate()
+    agents[lost].finish(code=143)
+    agents[1 - lost].finish(code=1)
+    shutil.rmtree(dtrain.project / f"disk-{lost}")
+    for agent in [start(0), start(1)]:
+        agent.wait_to_say("starts at 20 from 2 files")
+
+
+@pytest.mark.parametrize("token", [TOKEN, ""])
+def test_nodes_that_see_one_folder_keep_one_copy(dtrain, nodes, token):
+    nodes.token = token
+    flags = ["--max-restarts", 1, "--resume-args", "--resume {checkpoint}"]
+    agents = [nodes.start(rank, *counter("ckpt", "--saves", 1, flags=flags)) for rank in (0, 1)]
+    agents[0].wait_to_say("committed checkpoint")
+    dtrain.write("crash", "")
+    for agent in agents:
+        agent.wait_to_say("told to resume from .*ckpt/last\n.*starts at 20 ")
+    assert [path.name for path in dtrain.project.glob("ckpt.*")] == ["ckpt.dtrain"]
+
+
+@pytest.mark.parametrize("token", [TOKEN, ""])
+def test_new_nodes_go_on_from_the_bucket(dtrain, nodes, s3, token):
+    nodes.token = token
+    flags = ["--checkpoint-store", f"s3://{s3.new_bucket()}"]
+    for start, steps in [(0, 3), (3, 5), (5, 6)]:
+        agents = [
+            nodes.start(rank, *counter(f"disk-{start}-{rank}", "--steps", steps, flags=flags))
+            for rank in (0, 1)
+        ]
+        assert all(f"starts at {start} " in agent.finish() for agent in agents)
+
+
+def test_a_bucket_that_cannot_be_read_is_not_taken_for_an_empty_one(nodes, s3):
+    flags = ["--checkpoint-store", f"s3://{s3.new_bucket()}"]
+    said = nodes.start_alone(*counter("ckpt", flags=flags), AWS_SECRET_ACCESS_KEY="x").finish(
+        code=1
+    )
+    assert "cannot use s3://" in said and "starts at" not in said
