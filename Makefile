@@ -13,7 +13,8 @@ LANGUAGE := -std=c11 -D_XOPEN_SOURCE=700 -D_DEFAULT_SOURCE -D_DARWIN_C_SOURCE \
 	-I. -isystem $(BUILD)/gen
 SANITIZER_FLAGS := $(if $(SANITIZE),-fsanitize=$(SANITIZE) -fno-sanitize-recover=all \
 	-fno-omit-frame-pointer)
-COMPILE = $(CC) $(LANGUAGE) $(WARNINGS) $(SANITIZER_FLAGS) -pthread -MD -MP $(CPPFLAGS) $(CFLAGS)
+COMPILE = $(CC) $(LANGUAGE) $(WARNINGS) $(SANITIZER_FLAGS) -pthread -ffunction-sections -MD -MP \
+	$(CPPFLAGS) $(CFLAGS)
 LINK = $(CC) $(SANITIZER_FLAGS) -pthread $(CFLAGS) $(LDFLAGS)
 
 LIBS := -lnng -lmbedtls -lmbedx509 -lmbedcrypto -lprotobuf-c -lsodium -lzstd -ljansson -lexpat \
@@ -36,7 +37,7 @@ COORDINATOR := $(call objects,coordinator) $(BUILD)/obj/coordinator/agent_image.
 UNIT_TESTS := $(patsubst tests/unit/%.c,$(BUILD)/tests/%,$(wildcard tests/unit/test_*.c))
 TEST_TOOLS := $(patsubst tests/doubles/%.c,$(BUILD)/tests/%,$(wildcard tests/doubles/*.c))
 
-.PHONY: all demo test test-gpu test-vast-live bench bench-mesh bench-recovery asan tsan check \
+.PHONY: all demo test test-frameworks test-gpu test-vast-live bench bench-mesh bench-recovery asan tsan check \
 	test-programs lint fmt install clean
 .SECONDARY:
 .DELETE_ON_ERROR:
@@ -130,6 +131,9 @@ check:
 	set -e; for program in $(UNIT_TESTS); do $$program; done
 	DTRAIN_BUILD=$(abspath $(BUILD)) $(TOOLS)/pytest -q -n 4 $(PYTEST_FLAGS)
 
+test-frameworks:
+	$(MAKE) test PYTEST_FLAGS="-m frameworks -n 1"
+
 test-gpu:
 	$(MAKE) test PYTEST_FLAGS="-m gpu"
 
@@ -151,11 +155,11 @@ test-vast-live:
 
 asan:
 	$(MAKE) test BUILD=build/asan SANITIZE=address,undefined CFLAGS="-O1 -g" \
-		PYTEST_FLAGS="-m 'not static and not torch and not gpu' $(PYTEST_FLAGS)"
+		PYTEST_FLAGS="-m 'not (static or torch or gpu or frameworks)' $(PYTEST_FLAGS)"
 
 tsan:
 	$(MAKE) test BUILD=build/tsan SANITIZE=thread CFLAGS="-O1 -g" \
-		PYTEST_FLAGS="-m 'not static and not torch and not gpu' $(PYTEST_FLAGS)"
+		PYTEST_FLAGS="-m 'not (static or torch or gpu or frameworks)' $(PYTEST_FLAGS)"
 
 C_FILES := $(shell find agent common coordinator proto storage tests examples -name '*.[ch]')
 
@@ -175,6 +179,7 @@ lint:
 	$(TOOLS)/ruff check .
 	$(TOOLS)/ruff format --check .
 	$(TOOLS)/mypy --python-executable "$$(scripts/find-pytorch)" examples
+	$(TOOLS)/mypy --python-executable "$$(scripts/find-pytorch)" --ignore-missing-imports docker
 	shellcheck .ci/run scripts/* tests/live/*
 	mandoc -T lint -W warning docs/dtrain.1
 

@@ -5,6 +5,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "agent/frameworks/frameworks.h"
 #include "agent/host/interfaces.h"
 #include "agent/logs/log_file.h"
 #include "agent/logs/log_stream.h"
@@ -202,6 +203,8 @@ struct job *job_reform(struct site *site, const Dt__JobSpec *spec, struct dt_err
         return NULL;
     }
     job_load_progress(job, true);
+    struct report *report = &job->member.report; /* it may be the lead now, or no longer */
+    report->workers = framework_count_processes(spec->framework, job->position, report->workers);
     carry_counts_over(job);
     set_going(job);
     return job;

@@ -36,10 +36,9 @@ static void load_roots(void)
                                             "REQUESTS_CA_BUNDLE"};
     static const char *const usual[] = {"/etc/ssl/certs/ca-certificates.crt",
                                         "/etc/pki/tls/certs/ca-bundle.crt", "/etc/ssl/cert.pem"};
-    bool is_named = false;
+    bool is_named = env_own(variables[0]); /* the others are meant for one tool, and only add */
     for (size_t i = 0; i < COUNT_OF(variables); i++) {
         const char *path = env_own(variables[i]);
-        is_named = is_named || path;
         if (path && !add_file(path))
             dt_err_set(&problem, DT_EINVAL, NULL, "%s names no file of certificates", variables[i]);
     }

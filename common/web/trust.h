@@ -1,4 +1,4 @@
-/* Whom HTTPS trusts: the file that SSL_CERT_FILE or its like names, else the system's authorities,
+/* Whom HTTPS trusts: the file that SSL_CERT_FILE names, else the system's authorities,
  * else those that were built in. */
 #pragma once
 

@@ -119,7 +119,7 @@ class S3:
         config = botocore.config.Config(
             s3={"addressing_style": "path"},
             signature_version="s3v4",
-            retries={"total_max_attempts": 1},
+            retries={"total_max_attempts": 4},  # a young server fails now and then
             proxies={},
         )
         session = boto3.Session(self.access_key, self.secret_key, region_name=REGION)

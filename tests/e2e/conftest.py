@@ -78,7 +78,6 @@ def podman(dtrain):
         contextlib.closing(netns.Namespace()) as namespace,
         containers.Podman(dtrain.folder / "podman", namespace) as engine,
     ):
-        engine.namespace = namespace
         dtrain.env.update(engine.env, DTRAIN_CONTAINER_ENGINE="podman")
         dtrain.enter = engine.enter
         yield engine

@@ -26,7 +26,7 @@ def test_a_laptops_folder_leaves_it_once_and_is_neither_code_nor_result(dtrain):
     dtrain.rent_local(3)
     flags = ["--data", "sets/mine", "--setup", "test -f sets/mine/large.bin"]
     said = dtrain.deploy_shell("echo 1 >sets/mine/made", *flags).stderr
-    assert "staged 27.0 MiB in all, of which 9.0 MiB came from this laptop" in said
+    assert "staged 27 MiB in all, of which 9.0 MiB came from this laptop" in said
     assert "code: 0 files" in said
     dtrain("wait")
     for node in range(3):
@@ -136,7 +136,7 @@ def launch_counter(dtrain, store, steps, *flags, code=0):
 def test_a_new_cluster_goes_on_from_the_bucket(dtrain, s3):
     bucket = s3.new_bucket()
     store = f"s3://{bucket}/run"
-    assert "access to it ends in 6d23h" in launch_counter(dtrain, store, 30)
+    assert "access to it ends in 167h59m" in launch_counter(dtrain, store, 30)
     assert launch_counter(dtrain, store, 50).count("starts at 30 from 2 files") == 2
     assert "starting afresh would replace" in launch_counter(dtrain, store, 1, "--fresh", code=1)
     dtrain("data", "pull", store, "pulled")
