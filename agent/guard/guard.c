@@ -220,6 +220,8 @@ static enum remedy judge(struct guard *guard, const struct job_condition *job,
     count_time(guard);
     count_traffic(guard, traffic);
     guard->is_over = job->over;
+    if (guard->uses) /* one call may stage data for hours */
+        note_visit(guard);
     struct circumstances now = {
         .spent = own_bill(guard) ? bill_total(own_bill(guard)) : 0,
         .elapsed_ms = guard->book.pages->elapsed_ms,
