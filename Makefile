@@ -174,8 +174,8 @@ lint:
 	scripts/install-tools
 	scripts/find-nccl
 	$(MAKE) -s $(GENERATED).h
-	clang-format --dry-run --Werror $(C_FILES)
-	$(MAKE) -s $(JOBS) $(patsubst %.c,$(BUILD)/tidy/%.ok,$(filter %.c,$(C_FILES)))
+	@clang-format --dry-run --Werror $(C_FILES)
+	@$(MAKE) -s $(JOBS) $(patsubst %.c,$(BUILD)/tidy/%.ok,$(filter %.c,$(C_FILES)))
 	$(TOOLS)/ruff check .
 	$(TOOLS)/ruff format --check .
 	$(TOOLS)/mypy --python-executable "$$(scripts/find-pytorch)" examples
@@ -185,7 +185,7 @@ lint:
 
 fmt:
 	scripts/install-tools
-	clang-format -i $(C_FILES)
+	@clang-format -i $(C_FILES)
 	$(TOOLS)/ruff format -q .
 
 install: all

@@ -82,7 +82,8 @@ bool names_look_finished(const struct file_list *files)
            (!newest_trainer || has_sibling(files, newest_trainer, "trainer_state.json"));
 }
 
-static char *newest_file_ending_in(const struct file_list *files, const char *const *suffixes)
+static const Dt__File *newest_file_ending_in(const struct file_list *files,
+                                             const char *const *suffixes)
 {
     const Dt__File *newest = NULL;
     for (size_t i = 0; i < files->count; i++) {
@@ -91,7 +92,7 @@ static char *newest_file_ending_in(const struct file_list *files, const char *co
             (!newest || file->modified_ns > newest->modified_ns))
             newest = file;
     }
-    return newest ? newest->path : NULL;
+    return newest;
 }
 
 /* One such file among others that describe it. */
@@ -111,9 +112,9 @@ static char *lone_model_file(const struct file_list *files)
 
 char *names_newest_entry(struct pool *pool, const struct file_list *files)
 {
-    char *lightning = newest_file_ending_in(files, (const char *[]){".ckpt", NULL});
+    const Dt__File *lightning = newest_file_ending_in(files, (const char *[]){".ckpt", NULL});
     if (lightning)
-        return lightning;
+        return lightning->path;
     char *folder = NULL, *file = NULL, *only = NULL;
     size_t top_files = 0;
     bool one_series = true;

@@ -102,7 +102,7 @@ static int authorize_node(struct store *store, enum purpose purpose, const Dt__O
                             store->bucket, prefix, token, err) < 0)
         return -1;
     access->bearer = token->text;
-    access->lasts_ms = *token->text ? token->expires_at - clock_ms() : 0;
+    access->lasts_ms = token->text && *token->text ? token->expires_at - clock_ms() : 0;
     return 0;
 }
 

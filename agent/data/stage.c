@@ -92,7 +92,9 @@ static int take_from_peer(struct visit *visit, const Dt__Member *peer, struct dt
 static int gather(struct visit *visit, const char *folder, struct dt_err *err)
 {
     struct staging_watch watch = {{has_owner_gone, visit}, {ignore_work, NULL}};
-    if (!(visit->staging = staging_open(visit->asked->set, folder, watch, err)))
+    struct staging *staging = staging_open(visit->asked->set, folder, watch, err);
+    visit->staging = staging;
+    if (!staging)
         return -1;
     if (staging_download(visit->staging, NULL, err) < 0)
         visit->problem = *err;

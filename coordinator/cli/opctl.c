@@ -45,7 +45,8 @@ static int translate(struct args *args, const struct train_file *file, struct co
         return dt_fail(err, DT_ENOTFOUND, "-s DIR", "there is no source folder %s",
                        args->image.source_folder);
     STRINGS_ADD(pool, &job->env, "OCI_IAM_TYPE=api_key", "OCI__MODE=MAIN", "OCI__WORKER_COUNT=0",
-                "OCI__CODE_DIR=" CONTAINER_CODE, pool_printf(pool, "OCI__CLUSTER_TYPE=%s", kind),
+                pool_printf(pool, "OCI__CODE_DIR=%s", CONTAINER_CODE),
+                pool_printf(pool, "OCI__CLUSTER_TYPE=%s", kind),
                 pool_printf(pool, "OCI__WORK_DIR=%s", file->work_dir));
     env_put_all(pool, &job->env, file->env.items, file->env.count);
     strings_add(pool, &job->arguments, pool_printf(pool, "--framework=%s", file->framework));

@@ -35,7 +35,7 @@ def main() -> None:
         x = torch.randn(64, 1, device=device)
         loss = torch.nn.functional.mse_loss(parallel(x), 3 * x + 1)
         optimizer.zero_grad()
-        loss.backward()
+        loss.backward()  # type: ignore[no-untyped-call]
         optimizer.step()
         if rank == 0 and (step % 50 == 0 or step == steps):
             print(f"step {step}/{steps} loss={loss.item():.6f}")

@@ -7,9 +7,9 @@ import socket
 import sys
 
 import pytest
-from standalone import TOKEN
 
 from doubles.vast import FakeVast
+from standalone import TOKEN
 from support import AGENT, PATIENCE, TALKER, wait_for
 
 MARKER = b"gradients-of-a-secret-model"

@@ -293,7 +293,9 @@ def test_copies_give_way_before_the_disk_is_full(dtrain, vast):
     dtrain.rent_vast(vast, 1)
     vault = "/root/.dtrain/nodes/vast/checkpoints"
     script = f"""mount -t tmpfs -o size=10m small {vault}
-        for size in 3 3 3 3 8; do head -c ${{size}}M /dev/urandom >ckpt/model; "$DTRAIN_AGENT" commit; echo kept; done"""
+        for size in 3 3 3 3 8; do
+            head -c ${{size}}M /dev/urandom >ckpt/model; "$DTRAIN_AGENT" commit; echo kept
+        done"""
     dtrain.deploy_shell(script, "--checkpoint-dir", "ckpt", "--keep-checkpoints", 5)
     wait_for(lambda: "checkpoints are NOT being kept: a copy of 8" in dtrain("logs").stderr)
     assert dtrain("logs").stdout.count("kept") == 4
