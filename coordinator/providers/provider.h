@@ -126,6 +126,11 @@ struct provider_ops {
     int (*authorize)(struct provider *, const struct machine *, struct dt_err *);
     /* Finds what would make renting fail after money has been spent. */
     int (*check_ready)(struct provider *, const struct want *, struct dt_err *);
+    /* Where machines cannot be stopped: a bucket's folder for the cluster's jobs, which its
+     * machines reach with credentials of their own. DT_ENOTFOUND, with a hint, if none has been set
+     * up. */
+    const char *(*bucket)(struct provider *, const struct want *, const char *cluster,
+                          struct dt_err *);
     /* The account's credentials, which must not reach a node. Empty if none are set up. */
     struct strings (*account_keys)(struct pool *);
     void (*examine)(struct provider *, const char *ssh_key, struct checkup *);

@@ -1,26 +1,15 @@
 #include "coordinator/providers/vast/api.h"
 
-#include <sodium.h>
 #include <stdatomic.h>
 #include <string.h>
 
-#include "common/clock.h"
 #include "common/env.h"
 #include "common/files.h"
 #include "common/text.h"
-#include "common/units.h"
 #include "coordinator/providers/http.h"
-#include "coordinator/ui/say.h"
 
 #define DEFAULT_URL "https://console.vast.ai"
 #define KEY_HINT "set VAST_API_KEY, or run `vastai set api-key KEY`; keys are at cloud.vast.ai"
-#define FIRST_PAUSE_MS 300
-#define LONGEST_PAUSE_MS SECONDS(8)
-
-enum {
-    TRIES = 6,
-    TRIES_WHEN_THROTTLED = 12
-};
 
 struct account {
     struct strings keys;
@@ -141,7 +130,6 @@ struct exchange {
     struct account *account;
     struct http_request request;
     struct http_reply reply;
-    bool throttled;
 };
 
 static void exchange_free(struct exchange *exchange)
@@ -153,29 +141,17 @@ static void exchange_free(struct exchange *exchange)
 static cJSON *send_once(struct exchange *exchange, struct dt_err *err)
 {
     AUTO(pool_free) struct pool pool = {0};
-    exchange->throttled = false;
     if (http_send(&exchange->request, &exchange->reply, err) < 0) {
         dt_err_prefix(err, "cannot reach vast.ai");
         dt_err_hint(err, "check the network%s", env_own("VAST_URL") ? ", and VAST_URL" : "");
         return NULL;
     }
     cJSON *json = cJSON_Parse(buf_text(&exchange->reply.body));
-    exchange->throttled = is_throttled(&exchange->reply, json);
+    exchange->reply.is_throttled = is_throttled(&exchange->reply, json);
     const char *said = explanation(&pool, exchange->account, json, &exchange->reply);
     if (judge(&exchange->reply, json, said, err) < 0)
         json_free(&json);
     return json;
-}
-
-/* With jitter, so that calls that were refused together do not come back together. */
-static void back_off(const struct exchange *exchange, int tries_made, const struct dt_err *why)
-{
-    int64_t longest = MIN((int64_t)FIRST_PAUSE_MS << (tries_made - 1), LONGEST_PAUSE_MS);
-    int64_t pause = longest / 2 + randombytes_uniform((uint32_t)longest / 2);
-    pause = MAX(pause, exchange->reply.retry_after_ms);
-    if (pause >= SECONDS(1))
-        say("%s; trying again in %s", why->msg, format_duration(pause).text);
-    clock_sleep(pause);
 }
 
 char *vast_url(struct pool *pool, const char *path)
@@ -195,8 +171,8 @@ cJSON *vast_call(struct provider *provider, enum vast_manner manner, const char 
     AUTO(exchange_free)
     struct exchange exchange = {
         .account = account,
-        .request = {method, vast_url(&pool, path), NULL,
-                    body ? cJSON_PrintUnformatted(body) : NULL},
+        .request = {method, vast_url(&pool, path),
+                    .body = body ? cJSON_PrintUnformatted(body) : NULL},
     };
     for (int tries = 1;; tries++) {
         size_t key = account->key_in_use;
@@ -209,9 +185,7 @@ cJSON *vast_call(struct provider *provider, enum vast_manner manner, const char 
             account->key_in_use = key + 1;
             continue;
         }
-        bool may_repeat = exchange.throttled || (manner != VAST_ONCE && dt_err_is_transient(err));
-        if (!may_repeat || tries >= (exchange.throttled ? TRIES_WHEN_THROTTLED : TRIES))
+        if (!http_back_off(&exchange.reply, tries, manner != VAST_ONCE, err))
             return NULL;
-        back_off(&exchange, tries, err);
     }
 }
