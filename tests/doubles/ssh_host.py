@@ -86,12 +86,12 @@ class SshHost:
         )
         assert self._init.stdout.readline() == b"up\n", f"{self.name} did not boot"
 
-    def run(self, command):
+    def run(self, command, network=None):
         """Run a shell command inside as root, without going through sshd."""
         spaces = f"/proc/{self._init.pid}/ns"
         enter = [f"--mount={spaces}/mnt", f"--pid={spaces}/pid_for_children", f"--uts={spaces}/uts"]
         return subprocess.run(
-            [*self.network.enter, *enter, "sh", "-c", command],
+            [*(network or self.network).enter, *enter, "sh", "-c", command],
             capture_output=True,
             text=True,
             env={"PATH": SYSTEM_PATH, "HOME": "/root"},
