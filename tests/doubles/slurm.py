@@ -3,8 +3,9 @@
 The nodes have their own host names and networks. They share the login node's files (/tmp too) and
 its process table, so stopping that host ends everything. There is no accounting.
 
-Slurm holds a requeued job until its old credentials have expired, and checks time limits only
-every 30 s.
+Slurm holds a requeued job until its old credentials have expired (`cred_expire`, 5 s at least). It
+acts on time limits and on the end of a grace time only now and then, up to 30 s late. A job that
+exits during its grace time has simply ended, and is not requeued.
 """
 
 import contextlib
@@ -152,8 +153,10 @@ class Slurm:
         # Nothing uses cgroups, but slurmd gives up if it is left to look for them.
         host.write("/etc/slurm/cgroup.conf", "CgroupPlugin=cgroup/v1\n")
         host.write("/etc/slurm/gres.conf", f"Name=gpu File=/opt/gpus/nvidia[0-{GPUS - 1}]\n")
-        for index in range(GPUS):
-            host.write(f"/opt/gpus/nvidia{index}", "")
+        # Slurm sets CUDA_VISIBLE_DEVICES only for real devices. These are /dev/null and /dev/zero.
+        self.path("/opt/gpus").mkdir()
+        for index, device in enumerate(("null", "zero")):
+            self.path(f"/opt/gpus/nvidia{index}").symlink_to(f"/dev/{device}")
         folders = filter(None, (SITE_BIN, self._python_bin, "/usr/bin:/bin"))
         with open(self.path("/etc/ssh/sshd_config"), "a") as config:
             config.write(f"SetEnv PATH={':'.join(map(str, folders))}\n")
