@@ -1,5 +1,6 @@
 #include "storage/aws.h"
 
+#include <sodium.h>
 #include <string.h>
 #include <strings.h>
 
@@ -165,4 +166,22 @@ int aws_credentials_find(struct pool *pool, const struct aws_profile *profile,
     if (strcasecmp(variable_or("AWS_EC2_METADATA_DISABLED", ""), "true") != 0)
         ask_instance(pool, found);
     return 0;
+}
+
+char *aws_signature(struct pool *pool, const char *secret, const char *scope, const char *text)
+{
+    const char *first_key = pool_printf(pool, "AWS4%s", secret);
+    struct strings steps = {0};
+    for (char *rest = pool_string(pool, scope); rest;)
+        strings_add(pool, &steps, text_split(&rest, '/'));
+    strings_add(pool, &steps, text);
+    uint8_t key[crypto_auth_hmacsha256_BYTES];
+    for (size_t i = 0; i < steps.count; i++) {
+        crypto_auth_hmacsha256_state state;
+        crypto_auth_hmacsha256_init(&state, i ? key : (const uint8_t *)first_key,
+                                    i ? sizeof key : strlen(first_key));
+        crypto_auth_hmacsha256_update(&state, (uint8_t *)steps.items[i], strlen(steps.items[i]));
+        crypto_auth_hmacsha256_final(&state, key);
+    }
+    return text_hex(pool, key, sizeof key);
 }

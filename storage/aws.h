@@ -21,3 +21,5 @@ const char *aws_endpoint(struct pool *pool, const struct aws_profile *profile, c
 /* Finding none is no error. */
 int aws_credentials_find(struct pool *pool, const struct aws_profile *profile,
                          struct aws_credentials *found, struct dt_err *err);
+/* Version 4, in hex. `scope` is DATE/REGION/SERVICE/aws4_request. */
+char *aws_signature(struct pool *pool, const char *secret, const char *scope, const char *text);

@@ -1,7 +1,6 @@
 /* S3, and all that speak its protocol. Every request is a signed URL. */
 #include "storage/internal.h"
 
-#include <sodium.h>
 #include <string.h>
 #include <time.h>
 
@@ -67,21 +66,6 @@ static char *plain_url(struct pool *pool, const struct store *store, const struc
                        endpoint, store->bucket, *key ? "/" : "", path);
 }
 
-static char *signature(struct pool *pool, const struct s3 *s3, const struct presigned *presigned)
-{
-    const char *secret = pool_printf(pool, "AWS4%s", s3->credentials.secret);
-    const char *steps[] = {presigned->date, s3->region, "s3", "aws4_request", presigned->text};
-    uint8_t key[crypto_auth_hmacsha256_BYTES];
-    for (size_t i = 0; i < COUNT_OF(steps); i++) {
-        crypto_auth_hmacsha256_state state;
-        crypto_auth_hmacsha256_init(&state, i ? key : (const uint8_t *)secret,
-                                    i ? sizeof key : strlen(secret));
-        crypto_auth_hmacsha256_update(&state, (const uint8_t *)steps[i], strlen(steps[i]));
-        crypto_auth_hmacsha256_final(&state, key);
-    }
-    return text_hex(pool, key, sizeof key);
-}
-
 static int sign(struct store *store, const char *key, struct strings query, struct pool *pool,
                 struct access *access, struct dt_err *err)
 {
@@ -108,7 +92,9 @@ static int sign(struct store *store, const char *key, struct strings query, stru
     struct presigned presigned;
     if (presign(pool, request, &presigned, err) < 0)
         return dt_wrap(err, "the S3 endpoint");
-    access->url = pool_printf(pool, "%s%s", presigned.url, signature(pool, &s3, &presigned));
+    const char *scope = pool_printf(pool, "%s/%s", presigned.date, request.scope);
+    access->url = pool_printf(pool, "%s%s", presigned.url,
+                              aws_signature(pool, own->secret, scope, presigned.text));
     int64_t lasts_s = LONGEST_SIGNED_S - BACKDATED_S;
     if (own->expires_s || *own->token)
         lasts_s = own->expires_s ? MIN(MAX(own->expires_s - time(NULL), 1), lasts_s) : 0;

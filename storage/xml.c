@@ -2,8 +2,7 @@
 
 #include <ctype.h>
 #include <expat.h>
-
-#include "common/text.h"
+#include <string.h>
 
 enum {
     DEPTH_LIMIT = 32,
@@ -72,10 +71,23 @@ const struct xml *xml_parse(struct pool *pool, const struct buf *text)
     return is_sound ? document->first : NULL;
 }
 
-const char *xml_text(const struct xml *parent, const char *name)
+const struct xml *xml_find(const struct xml *parent, const char *path)
 {
+    size_t length = strcspn(path, "/");
     for (const struct xml *child = parent ? parent->first : NULL; child; child = child->next)
-        if (text_equal(child->name, name))
-            return child->text;
-    return "";
+        if (strncmp(child->name, path, length) == 0 && !child->name[length])
+            return path[length] ? xml_find(child, path + length + 1) : child;
+    return NULL;
+}
+
+const char *xml_text(const struct xml *parent, const char *path)
+{
+    const struct xml *found = xml_find(parent, path);
+    return found ? found->text : "";
+}
+
+const struct xml *xml_first(const struct xml *parent, const char *path)
+{
+    const struct xml *found = xml_find(parent, path);
+    return found ? found->first : NULL;
 }
