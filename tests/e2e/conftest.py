@@ -6,6 +6,7 @@ import pytest
 import containers
 from doubles import netns
 from doubles.gcs import Gcs
+from doubles.ray_cluster import RayCluster
 from doubles.s3 import S3
 from doubles.vast import FakeVast
 from spot import Run
@@ -52,6 +53,14 @@ def nodes(dtrain):
 def seaweed(tmp_path_factory):
     with S3(tmp_path_factory.mktemp("s3")) as server:
         yield server
+
+
+@pytest.fixture(scope="session")
+def ray_cluster(tmp_path_factory):
+    if reason := netns.unavailable():
+        pytest.skip(reason)
+    with RayCluster(tmp_path_factory.mktemp("ray")) as cluster:
+        yield cluster
 
 
 @pytest.fixture
