@@ -12,13 +12,14 @@ struct agent_args {
 
     const char *state, *workspace, *listen;
     int64_t port, stream_port;
-    bool login_env, if_known, token;
+    bool login_env, if_known, token, spot_warnings;
     const char *gpu_share, *expect_build;
     bool forget;
 };
 
 int agent_run(struct agent_args *args, struct dt_err *err);    /* run/run.c */
 int agent_commit(struct agent_args *args, struct dt_err *err); /* commit.c */
+int agent_rescue(struct agent_args *args, struct dt_err *err); /* rescue.c */
 int agent_serve(struct agent_args *args, struct dt_err *err);  /* serve.c */
 int agent_start(struct agent_args *args, struct dt_err *err);  /* daemon.c, as the rest */
 int agent_enrol(struct agent_args *args, struct dt_err *err);

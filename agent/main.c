@@ -25,6 +25,7 @@ static const struct option_spec serve_flags[] = {
     {"stream-port", 0, OPTION_COUNT, AT(stream_port), "PORT", "for files and other agents"},
     {"login-env", 0, OPTION_SWITCH, AT(login_env), NULL, "run programs as a login shell would"},
     {"token", 0, OPTION_SWITCH, AT(token), NULL, "serve whoever has $DTRAIN_TOKEN, on port 7071"},
+    {"spot-warnings", 0, OPTION_SWITCH, AT(spot_warnings), NULL, "save and leave when EC2 warns"},
     {"gpu-share", 0, OPTION_TEXT, AT(gpu_share), "I/N", "start: use part I of N of the GPUs"},
     {"if-known", 0, OPTION_SWITCH, AT(if_known), NULL, "start: only a node that exists"},
     {"expect-build", 0, OPTION_TEXT, AT(expect_build), "HASH", "start: insist on this build"},
@@ -33,6 +34,11 @@ static const struct option_spec serve_flags[] = {
 
 static const struct option_spec stop_flags[] = {
     {"forget", 0, OPTION_SWITCH, AT(forget), NULL, "also delete the state folder"},
+    {0},
+};
+
+static const struct option_spec rescue_flags[] = {
+    {"workspace", 0, OPTION_TEXT, AT(workspace), "DIR", "as it was given to `serve`"},
     {0},
 };
 
@@ -47,6 +53,7 @@ static const struct command {
     {"start", "run it in the background, and print its enrolment", agent_start, serve_flags},
     {"enrol", "print a running agent's enrolment, which is a secret", agent_enrol, NULL},
     {"stop", "stop the agent and all that it runs", agent_stop, stop_flags},
+    {"rescue", "upload its results to the bucket's folder URL", agent_rescue, rescue_flags},
     {"relay", "join stdin and stdout to its `calls` or `stream` port", agent_relay, NULL},
 };
 

@@ -7,6 +7,7 @@
 #include "agent/carried.h"
 #include "agent/cli.h"
 #include "agent/identity.h"
+#include "agent/platforms/spot_warning.h"
 #include "agent/presence.h"
 #include "agent/service.h"
 #include "agent/worker/process.h"
@@ -55,6 +56,15 @@ static void *stand_guard(void *argument)
             job_stop(job, -1, why, 0, &(struct dt_err){0});
     }
     return NULL;
+}
+
+/* Again and again, as the job may come after the warning. */
+static bool heed_warning(void *service)
+{
+    AUTO(job_release) struct job *job = service_job(service);
+    if (job)
+        job_give_notice(job, SPOT_WARNING_TEXT);
+    return true;
 }
 
 /* Unless given ports, takes those of the last run, where peers will look, or else free ones. */
@@ -167,6 +177,8 @@ int agent_serve(struct agent_args *args, struct dt_err *err)
 
     pthread_detach(thread_start(accept_calls, &agent));
     pthread_detach(thread_start(stand_guard, &agent.service));
+    if (args->spot_warnings)
+        spot_warning_watch(heed_warning, &agent.service);
     service_listen(&agent.service, agent.stream_listener);
     printf("node %s is serving on ports %u and %u, with its state in %s\n", enrolment->node_id,
            enrolment->port, enrolment->stream_port, args->state);

@@ -70,7 +70,7 @@ static int refuse_if_busy(struct job *job, struct dt_err *err)
     return 0;
 }
 
-static Dt__NodeStatus *describe_node(struct service *service, struct pool *pool, bool hardware)
+Dt__NodeStatus *service_describe_node(struct service *service, struct pool *pool, bool hardware)
 {
     struct utsname system = {0};
     uname(&system);
@@ -97,7 +97,8 @@ static Dt__NodeStatus *describe_node(struct service *service, struct pool *pool,
 static int handle_status(const struct rpc_request *request, struct dt_err *err)
 {
     bool hardware = ((Dt__StatusRequest *)request->message)->hardware;
-    return rpc_send(request->call, describe_node(request->context, request->pool, hardware), err);
+    return rpc_send(request->call, service_describe_node(request->context, request->pool, hardware),
+                    err);
 }
 
 static int handle_steer(const struct rpc_request *request, struct dt_err *err)
@@ -111,7 +112,7 @@ static int handle_steer(const struct rpc_request *request, struct dt_err *err)
         job_hold_back(job, steering->hold);
     if (job && steering->store && text_equal(steering->run_id, job_run_id(job_spec(job))))
         checkpoints_renew_access(&service->site, job_spec(job), steering->store);
-    standing.status = describe_node(service, request->pool, false);
+    standing.status = service_describe_node(service, request->pool, false);
     struct gpu_list gpus;
     if (steering->supervisor &&
         gpu_watch_read(service->site.gpus, HEALTH_MAX_AGE_MS, 0, request->pool, &gpus)) {
@@ -242,14 +243,14 @@ static int handle_list_results(const struct rpc_request *request, struct dt_err 
     struct service *service = request->context;
     const Dt__ResultsRequest *asked = request->message;
     AUTO(job_release) struct job *job = service_job(service);
-    struct results_query query = {
-        .paths = {asked->paths, asked->n_paths},
-        .newest_checkpoint_is_whole = job && job_state(job) == DT__JOB_STATE__JOB_SUCCEEDED,
-    };
-    if (job && asked->n_paths == 0)
-        query.paths = (struct strings){job_spec(job)->results, job_spec(job)->n_results};
-    if (asked->n_paths == 0)
-        query.others = query.paths.count && !asked->all_written ? EARLIER_JOBS : ALL_JOBS;
+    struct results_query query = results_query_for(
+        job ? job_spec(job) : NULL, job && job_state(job) == DT__JOB_STATE__JOB_SUCCEEDED);
+    if (asked->all_written)
+        query.others = ALL_JOBS;
+    if (asked->n_paths) {
+        query.paths = (struct strings){asked->paths, asked->n_paths};
+        query.others = NO_OTHERS;
+    }
     struct file_list list = {0};
     Dt__ResultsSummary summary = DT__RESULTS_SUMMARY__INIT;
     if (results_list(&service->site.workspace, &query, request->pool, &list, &summary, err) < 0)

@@ -35,6 +35,8 @@ void service_listen(struct service *service, int listener);
 /* A reference to the latest job, or NULL. */
 struct job *service_job(struct service *service);
 
+Dt__NodeStatus *service_describe_node(struct service *service, struct pool *pool, bool hardware);
+
 /* For listen.c. The context of both is a struct service. */
 extern const struct rpc_method service_methods[];
 bool service_find_key(void *context, enum role role, uint8_t key[STREAM_KEY_BYTES]);

@@ -118,10 +118,12 @@ bool text_decode(const char *data, size_t size, struct buf *out)
     return true;
 }
 
-/* The length of the well-formed, non-control character beyond ASCII at `data`, or 0. */
-static size_t character_length(const uint8_t *data, size_t size)
+size_t text_character_length(const char *text, size_t size)
 {
+    const uint8_t *data = (const uint8_t *)text;
     static const uint32_t smallest[] = {0, 0, 0xa0, 0x800, 0x10000};
+    if ((uint8_t)(data[0] - 0x20) < 0x5f || data[0] == '\t')
+        return 1;
     size_t length = data[0] >= 0xf0 ? 4 : data[0] >= 0xe0 ? 3 : 2;
     if (data[0] < 0xc2 || data[0] > 0xf4 || length > size)
         return 0;
@@ -158,7 +160,7 @@ void text_add_printable(struct buf *out, const char *data, size_t size, enum col
         for (length = 0; at + length < size; length++)
             if ((uint8_t)(bytes[at + length] - 0x20) >= 0x5f && bytes[at + length] != '\t')
                 break;
-        if (length || (length = character_length(bytes + at, size - at))) {
+        if (length || (length = text_character_length(data + at, size - at))) {
             buf_add(out, data + at, length);
         } else if ((length = sequence_length(bytes + at, size - at))) {
             if (colours == KEEP_COLOURS && sets_colour(data + at, length))

@@ -27,6 +27,9 @@ char *text_with_plain_spaces(char *text);
  * bytes are not text. */
 bool text_decode(const char *data, size_t size, struct buf *out);
 
+/* The bytes of the printable character, or tab, that the text starts with. 0 if it does not. */
+size_t text_character_length(const char *text, size_t size);
+
 enum colours {
     DROP_COLOURS,
     KEEP_COLOURS

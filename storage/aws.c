@@ -114,27 +114,38 @@ static int ask_container(struct pool *pool, const char *url, struct aws_credenti
                                  : store_refusal(&reply, err);
 }
 
-/* Anywhere but on an instance that has a role, this finds nothing. */
-static void ask_instance(struct pool *pool, struct aws_credentials *found)
+bool aws_read_metadata(const char *path, struct buf *out)
 {
+    AUTO(pool_free) struct pool pool = {0};
     AUTO(web_close) struct web web = {.patience_ms = METADATA_PATIENCE_MS};
     AUTO(web_reply_free) struct web_reply reply = {0};
     struct dt_err ignored;
+    if (strcasecmp(variable_or("AWS_EC2_METADATA_DISABLED", ""), "true") == 0)
+        return false;
     const char *base = variable_or("AWS_EC2_METADATA_SERVICE_ENDPOINT", "http://169.254.169.254");
-    base = pool_copy(pool, base, strlen(base) - text_ends_with(base, "/"));
-    struct web_request request = {"PUT", .url = path_join(pool, base, "latest/api/token")};
-    strings_add(pool, &request.headers, "X-aws-ec2-metadata-token-ttl-seconds: 60");
+    base = pool_copy(&pool, base, strlen(base) - text_ends_with(base, "/"));
+    struct web_request request = {"PUT", .url = path_join(&pool, base, "latest/api/token")};
+    strings_add(&pool, &request.headers, "X-aws-ec2-metadata-token-ttl-seconds: 60");
     if (web_send(&web, &request, &reply, &ignored) < 0 || !web_succeeded(&reply))
-        return;
-    request = (struct web_request){
-        .url = path_join(pool, base, "latest/meta-data/iam/security-credentials/")};
-    strings_add(pool, &request.headers,
-                pool_printf(pool, "X-aws-ec2-metadata-token: %s", buf_text(&reply.body)));
+        return false;
+    request = (struct web_request){.url = pool_printf(&pool, "%s/latest/meta-data/%s", base, path)};
+    strings_add(&pool, &request.headers,
+                pool_printf(&pool, "X-aws-ec2-metadata-token: %s", buf_text(&reply.body)));
     if (web_send(&web, &request, &reply, &ignored) < 0 || !web_succeeded(&reply))
-        return;
-    request.url = pool_printf(pool, "%s%s", request.url, text_trim(buf_text(&reply.body)));
-    if (web_send(&web, &request, &reply, &ignored) == 0 && web_succeeded(&reply))
-        adopt_json(pool, &reply.body, "Token", found, &ignored);
+        return false;
+    buf_add(out, buf_text(&reply.body), reply.body.len);
+    return true;
+}
+
+/* Anywhere but on an instance that has a role, this finds nothing. */
+static void ask_instance(struct pool *pool, struct aws_credentials *found)
+{
+    AUTO(buf_free) struct buf role = {0};
+    AUTO(buf_free) struct buf keys = {0};
+    const char *roles = "iam/security-credentials/";
+    if (aws_read_metadata(roles, &role) &&
+        aws_read_metadata(pool_printf(pool, "%s%s", roles, text_trim(buf_text(&role))), &keys))
+        adopt_json(pool, &keys, "Token", found, &(struct dt_err){0});
 }
 
 int aws_credentials_find(struct pool *pool, const struct aws_profile *profile,
@@ -163,8 +174,7 @@ int aws_credentials_find(struct pool *pool, const struct aws_profile *profile,
                                : env_own("AWS_CONTAINER_CREDENTIALS_FULL_URI");
     if (url)
         return ask_container(pool, url, found, err);
-    if (strcasecmp(variable_or("AWS_EC2_METADATA_DISABLED", ""), "true") != 0)
-        ask_instance(pool, found);
+    ask_instance(pool, found);
     return 0;
 }
 

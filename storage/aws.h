@@ -1,6 +1,7 @@
 /* AWS's settings and credentials, found as its own tools find them. */
 #pragma once
 
+#include "common/buf.h"
 #include "common/ini.h"
 
 struct aws_credentials {
@@ -23,3 +24,5 @@ int aws_credentials_find(struct pool *pool, const struct aws_profile *profile,
                          struct aws_credentials *found, struct dt_err *err);
 /* Version 4, in hex. `scope` is DATE/REGION/SERVICE/aws4_request. */
 char *aws_signature(struct pool *pool, const char *secret, const char *scope, const char *text);
+/* Appends an item of this instance's metadata. False if there is none, as anywhere but on EC2. */
+bool aws_read_metadata(const char *path, struct buf *out);

@@ -99,7 +99,6 @@ void job_probe(struct job *job);          /* network.c */
 void job_prepare(struct job *job);        /* prepare.c */
 void job_run_attempt(struct job *job);    /* attempt.c */
 int job_save_spec(const struct job *job, struct dt_err *err); /* store.c, as the next two */
-Dt__JobSpec *job_load_spec(struct pool *pool, const char *state_folder, struct dt_err *err);
 void job_load_progress(struct job *job, bool has_new_members);
 const char *job_folder(struct pool *pool, const char *state_folder, const char *job_id);
 

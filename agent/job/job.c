@@ -296,6 +296,13 @@ void job_hold_back(struct job *job, const char *reason)
     job_advance(job, (struct member_event){.kind = MEMBER_TICK});
 }
 
+void job_give_notice(struct job *job, const char *why)
+{
+    HOLD(&job->lock);
+    if (!job->member.report.leaving && !job_state_is_final(member_job_state(&job->member)))
+        job_advance(job, (struct member_event){.kind = MEMBER_LEAVING, .blocked = why});
+}
+
 void job_take_leave(struct job *job)
 {
     monitor_lock(&job->lock);

@@ -54,3 +54,8 @@ int job_enlist(struct job *job, uint32_t *position, struct dt_err *err);
 void job_pass_signal(struct job *job, int number, bool leaves);
 void job_hurry(struct job *job); /* kills them now */
 bool job_has_left(struct job *job);
+
+/* This node's machine is about to go: the workers get their grace to save. Returns at once. */
+void job_give_notice(struct job *job, const char *why);
+/* As it was stored. DT_ENOTFOUND if the node has had no job. */
+Dt__JobSpec *job_load_spec(struct pool *pool, const char *state_folder, struct dt_err *err);

@@ -136,6 +136,15 @@ static int set_key(struct pool *pool, Dt__JobSpec *spec, struct dt_err *err)
     return 0;
 }
 
+static void add_masks(const struct run_flags *flags, Dt__JobSpec *spec)
+{
+    for (size_t i = 0; i < flags->masks.count; i++) {
+        const char *value = env_own(flags->masks.items[i]);
+        if (value && strlen(value) >= SHORTEST_SECRET)
+            POOL_APPEND(flags->pool, spec->masked, spec->n_masked, (char *)value);
+    }
+}
+
 static void add_members(struct pool *pool, const struct place *place, Dt__JobSpec *spec)
 {
     for (uint32_t rank = 0; rank < spec->cluster_size; rank++) {
@@ -180,6 +189,11 @@ Dt__JobSpec *run_describe_job(const struct run_flags *flags, const struct place 
     spec->node_timeout_ms = flags->node_timeout_ms;
     spec->hang_timeout_ms = flags->hang_timeout_ms;
     spec->log_limit = LOG_LIMIT;
+    spec->setup = flags->setup ? (char *)flags->setup : "";
+    spec->force_setup = true;
+    spec->results = flags->results.items;
+    spec->n_results = flags->results.count;
+    add_masks(flags, spec);
     add_members(pool, place, spec);
     return spec;
 }

@@ -26,6 +26,9 @@ struct run_flags {
     const char *framework, *train_data_gcs;
     struct strings data;
     struct checkpoint_choices checkpoints;
+    const char *setup, *report_folder;
+    struct strings masks, results;
+    bool journal, lists_results, spot_warnings;
     int is_host; /* from --rdzv-conf */
 };
 

@@ -7,7 +7,9 @@
 
 #include "agent/carried.h"
 #include "agent/cli.h"
+#include "agent/platforms/spot_warning.h"
 #include "agent/run/console.h"
+#include "agent/run/reporter.h"
 #include "agent/service.h"
 #include "agent/worker/process.h"
 #include "common/clock.h"
@@ -24,6 +26,7 @@ static struct {
     struct run_flags flags;
     struct place place;
     struct console console;
+    struct reporter reporter;
     atomic_bool is_hurried;
 } run;
 
@@ -49,13 +52,27 @@ static void *await_signals(void *job)
     return NULL;
 }
 
+static bool heed_warning(void *unused)
+{
+    (void)unused;
+    run_say(SPOT_WARNING_TEXT);
+    if (!signals_first())
+        kill(getpid(), SIGTERM);
+    return false;
+}
+
 static void print_records(const struct buf *records)
 {
+    AUTO(buf_free) struct buf journal = {0};
     struct log_record record;
     for (size_t at = 0, length; at < records->len; at += length) {
         length = log_record_parse(records->data + at, records->len - at, &record);
-        console_show(&run.console, &record);
+        if (run.flags.journal)
+            reporter_add_record(&run.reporter, &record, &journal);
+        else
+            console_show(&run.console, &record);
     }
+    reporter_write(&run.reporter, &journal);
 }
 
 static void print_what_is_new(struct spool *spool, struct spool_reader *reader)
@@ -150,10 +167,14 @@ static int run_job(const char *executable, Dt__JobSpec *spec, int listeners[2], 
     for (size_t i = 0; i < 2 && listeners[i] >= 0; i++)
         service_listen(service, listeners[i]);
     pthread_detach(thread_start(await_signals, job));
+    if (run.flags.spot_warnings)
+        spot_warning_watch(heed_warning, NULL);
+    reporter_start(&run.reporter, &run.flags, service, (uint32_t)run.place.rank);
     follow_to_the_end(job);
     if (!job_has_left(job))
         job_linger(job, clock_after(LINGER_MS));
     job_close(job);
+    reporter_finish(&run.reporter, signals_first());
     return report_the_end(job);
 }
 

@@ -7,6 +7,7 @@
 
 #include "agent/workspace/code.h"
 #include "agent/workspace/staged.h"
+#include "common/env.h"
 #include "common/io.h"
 #include "common/text.h"
 #include "common/units.h"
@@ -86,10 +87,10 @@ static void leave_out(const struct chooser *chooser, const char *path, const cha
 
 static int choose_folder(const struct chooser *chooser, const char *path, const struct stat *info)
 {
-    static const char *const caches[] = {".cache", "__pycache__", ".git",    "node_modules",
-                                         ".nv",    ".triton",     ".dtrain", NULL};
+    static const char *const caches[] = {".cache", "__pycache__", ".git", "node_modules",
+                                         ".nv",    ".triton",     NULL};
     AUTO(pool_free) struct pool pool = {0};
-    if (is_among(path_base(path), caches) ||
+    if (is_among(path_base(path), caches) || text_ends_with(path, ".dtrain") ||
         faccessat(chooser->root_fd, path_join(&pool, path, "pyvenv.cfg"), F_OK, 0) == 0)
         return WALK_SKIP;
     const char *why = is_among(path, (const char *[]){"data", "datasets", NULL}) ? "data"
@@ -155,7 +156,9 @@ static int list_outside(struct chooser *chooser, const char *path, struct file_l
     if (!real || parent_fd < 0)
         return dt_fail_errno(err, "cannot open %s", path);
     size_t first = list->count;
-    struct walk walk = {parent_fd, choose, chooser};
+    struct chooser outside = *chooser;
+    outside.root_fd = parent_fd;
+    struct walk walk = {parent_fd, choose, &outside};
     if (file_list_walk(chooser->pool, &walk, path_base(real), list, err) < 0)
         return -1;
     for (size_t i = first; i < list->count; i++)
@@ -200,6 +203,13 @@ static int list_named(struct chooser *chooser, const char *workspace, const char
     return 0;
 }
 
+struct results_query results_query_for(const Dt__JobSpec *spec, bool has_succeeded)
+{
+    struct strings named = {spec ? spec->results : NULL, spec ? spec->n_results : 0};
+    return (struct results_query){named, named.count ? EARLIER_JOBS : ALL_JOBS, has_succeeded,
+                                  spec && spec->framework == DT__FRAMEWORK__FRAMEWORK_RAY};
+}
+
 int results_list(struct workspace *workspace, const struct results_query *query, struct pool *pool,
                  struct file_list *list, Dt__ResultsSummary *summary, struct dt_err *err)
 {
@@ -218,6 +228,10 @@ int results_list(struct workspace *workspace, const struct results_query *query,
                               false};
     if (query->others != NO_OTHERS &&
         list_path(&chooser, workspace->path, workspace->path, list, err) < 0)
+        return -1;
+    const char *of_ray = path_join(pool, env_own("HOME") ? env_own("HOME") : "/", "ray_results");
+    if (query->others != NO_OTHERS && query->takes_ray_results && file_exists(of_ray) &&
+        list_path(&chooser, workspace->path, of_ray, list, err) < 0)
         return -1;
     chooser.taking_named = true;
     for (size_t i = 0; i < query->paths.count; i++)

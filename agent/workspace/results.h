@@ -13,7 +13,10 @@ struct results_query {
         ALL_JOBS
     } others;
     bool newest_checkpoint_is_whole; /* otherwise the one before it is a result too */
+    bool takes_ray_results;          /* which Ray Train writes in the home folder */
 };
 
+/* For a job's own results. `spec` is NULL if there has been no job. */
+struct results_query results_query_for(const Dt__JobSpec *spec, bool has_succeeded);
 int results_list(struct workspace *workspace, const struct results_query *query, struct pool *pool,
                  struct file_list *list, Dt__ResultsSummary *summary, struct dt_err *err);

@@ -1,21 +1,36 @@
 #include "coordinator/cluster/fetch.h"
 #include "coordinator/cli/command.h"
+#include "coordinator/cli/report.h"
 #include "coordinator/cluster/jobs.h"
 #include "coordinator/cluster/wake.h"
+#include "coordinator/data/pull.h"
 #include "coordinator/json.h"
 #include "coordinator/ui/say.h"
 
-static void print_fetched(const struct fetched *fetched, bool as_json)
+/* What machines that ended their own billing have left in the provider's bucket. */
+static int fetch_rescued(struct args *args, struct cluster *cluster,
+                         const struct fetch_request *request, struct dt_err *err)
 {
-    for (size_t i = 0; i < fetched->folders.count && !as_json; i++)
-        puts(fetched->folders.items[i]);
-    if (!as_json)
-        return;
-    AUTO(json_free) cJSON *json = cJSON_CreateObject();
-    json_add_texts(json, "folders", &fetched->folders);
-    json_add_number(json, "files", (double)fetched->files);
-    json_add_number(json, "bytes", (double)fetched->bytes);
-    json_print(json);
+    struct provider *provider = &cluster->provider;
+    struct pool *pool = &args->pool;
+    struct dt_err failure;
+    const char *bucket = provider->ops->bucket(provider, &args->want, cluster->name, &failure);
+    const char *all = bucket ? path_join(pool, bucket, "results/") : NULL;
+    const char *job = all ? data_find_latest(pool, all, &failure) : NULL;
+    if (!job && failure.code != DT_ENOTFOUND)
+        *err = failure;
+    if (!job)
+        return -1;
+    const char *from =
+        pool_printf(pool, "%s%s/%s", all, job, request->paths.count ? request->paths.items[0] : "");
+    const char *to =
+        request->destination ? request->destination : path_join(pool, RESULTS_FOLDER, job);
+    struct pulled pulled;
+    say("the machines have gone; fetching %s", from);
+    if (fetch_make_folder(to, err) < 0 || data_pull(from, to, &pulled, err) < 0)
+        return -1;
+    fetched_print(&(struct fetched){{(char **)&to, 1}, pulled.files, pulled.bytes}, args->json);
+    return 0;
 }
 
 static int fetch(struct args *args, struct dt_err *err)
@@ -31,7 +46,9 @@ static int fetch(struct args *args, struct dt_err *err)
     struct nodes nodes;
     struct fetched fetched = {0};
     if (open_nodes(args, START_IF_STOPPED, &cluster, &nodes, err) < 0)
-        return -1;
+        return err->code == DT_ENOTFOUND && cluster.provider.ops && cluster.provider.ops->bucket
+                   ? fetch_rescued(args, &cluster, &request, err)
+                   : -1;
     struct strings woken = {0};
     nodes_survey(nodes, false);
     /* While the job runs, a stopped node is a supervisor's business. */
@@ -48,7 +65,7 @@ static int fetch(struct args *args, struct dt_err *err)
                        "no node has a file at %s", words->items[0]);
     if (fetched.folders.count == 0)
         say("there are no results to fetch");
-    print_fetched(&fetched, args->json);
+    fetched_print(&fetched, args->json);
     return 0;
 }
 

@@ -225,7 +225,8 @@ static int set_out(struct args *args, struct supervision *supervision, int *lock
     struct renter renter = {.cluster = &cluster, .setbacks = &(int){0}};
     AUTO(io_close) int renting = rent_open(args, &cluster, err);
     if (renting < 0 || borrow_idle_nodes(args, &cluster, *lock < 0, spec->policy, err) < 0 ||
-        plan_renting(args, &renter, spec->policy, err) < 0)
+        plan_renting(args, &renter, spec->policy, err) < 0 ||
+        bucket_of_provider(provider, &args->want, cluster.name, &args->pool, spec, err) < 0)
         return -1;
     rent_show_plan(args, &renter);
     show_limits(&renter, spec, data);

@@ -206,3 +206,16 @@ void warn_of_silent_nodes(struct nodes nodes)
         say_warning("%s: %s%s%s", node_name(&pool, node), node->err.msg, *hint ? "; " : "", hint);
     }
 }
+
+void fetched_print(const struct fetched *fetched, bool as_json)
+{
+    for (size_t i = 0; i < fetched->folders.count && !as_json; i++)
+        puts(fetched->folders.items[i]);
+    if (!as_json)
+        return;
+    AUTO(json_free) cJSON *json = cJSON_CreateObject();
+    json_add_texts(json, "folders", &fetched->folders);
+    json_add_number(json, "files", (double)fetched->files);
+    json_add_number(json, "bytes", (double)fetched->bytes);
+    json_print(json);
+}

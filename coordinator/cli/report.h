@@ -3,6 +3,7 @@
 
 #include <stdio.h>
 
+#include "coordinator/cluster/fetch.h"
 #include "coordinator/cluster/jobs.h"
 #include "coordinator/json.h"
 
@@ -19,3 +20,4 @@ void print_jobs_json(struct cluster_jobs jobs);
 void print_jobs(FILE *out, struct cluster_jobs jobs);
 /* Warns of each node that did not answer. */
 void warn_of_silent_nodes(struct nodes nodes);
+void fetched_print(const struct fetched *fetched, bool as_json);

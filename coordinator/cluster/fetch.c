@@ -246,7 +246,7 @@ static const char *find_missing(const struct fetch *fetch)
     return NULL;
 }
 
-static int open_destination(const char *folder, struct dt_err *err)
+int fetch_make_folder(const char *folder, struct dt_err *err)
 {
     AUTO(pool_free) struct pool pool = {0};
     bool is_new = !file_exists(folder);
@@ -255,6 +255,13 @@ static int open_destination(const char *folder, struct dt_err *err)
     const char *real = path_real(&pool, folder);
     if (is_new && real) /* so that the next deploy does not send it back as code */
         home_list_add("fetched", real);
+    return 0;
+}
+
+static int open_destination(const char *folder, struct dt_err *err)
+{
+    if (fetch_make_folder(folder, err) < 0)
+        return -1;
     int fd = open(folder, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
     return fd < 0 ? dt_fail_errno(err, "cannot open %s", folder) : fd;
 }

@@ -26,3 +26,5 @@ struct fetched {
  * fails outright only for what concerns no one node. */
 int fetch_results(struct pool *pool, struct nodes nodes, const struct fetch_request *request,
                   struct fetched *fetched, struct dt_err *err);
+/* Makes a folder for results, which no later job then takes for code. */
+int fetch_make_folder(const char *folder, struct dt_err *err);

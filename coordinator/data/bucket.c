@@ -51,6 +51,29 @@ int bucket_prepare(struct pool *pool, Dt__JobSpec *draft, struct dt_err *err)
     return 0;
 }
 
+int bucket_of_provider(struct provider *provider, const struct want *want, const char *cluster,
+                       struct pool *pool, Dt__JobSpec *draft, struct dt_err *err)
+{
+    if (!provider->ops->bucket)
+        return 0;
+    const char *folder = provider->ops->bucket(provider, want, cluster, err);
+    if (!folder && err->code == DT_ENOTFOUND)
+        say_warning("%s; try: %s", err->msg, err->hint);
+    if (!folder)
+        return err->code == DT_ENOTFOUND ? 0 : -1;
+    if (!draft->checkpoints || draft->checkpoints->store)
+        return 0;
+    Dt__StoreAccess *access = draft->checkpoints->store = NEW_MESSAGE(pool, store_access);
+    access->address = pool_printf(pool, "%s/%s/checkpoints", folder, draft->id);
+    say("checkpoints also go to %s", access->address);
+    return 0;
+}
+
+bool bucket_access_runs_out(const Dt__JobSpec *spec)
+{
+    return spec->checkpoints && spec->checkpoints->store && spec->checkpoints->store->n_read_urls;
+}
+
 uint64_t bucket_least_epoch(const Dt__JobSpec *spec)
 {
     return (spec->checkpoints && spec->checkpoints->store ? spec->checkpoints->store->found_epoch

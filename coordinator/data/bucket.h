@@ -10,3 +10,9 @@ Dt__StoreAccess *bucket_grant(struct pool *pool, const char *address, struct dt_
 uint64_t bucket_least_epoch(const Dt__JobSpec *spec);
 /* Waits while any of these nodes is sending a last checkpoint. */
 void bucket_await(struct nodes nodes);
+
+/* False with no store, and where the nodes have credentials of their own. */
+bool bucket_access_runs_out(const Dt__JobSpec *spec);
+/* Gives a job that has no store the provider's own, if it has one. */
+int bucket_of_provider(struct provider *provider, const struct want *want, const char *cluster,
+                       struct pool *pool, Dt__JobSpec *draft, struct dt_err *err);

@@ -114,6 +114,7 @@ static void describe(struct supervisor *supervisor, struct station *station)
     post->is_current =
         post->standing == HAS_JOINED && epoch_compare(job->epoch, supervisor->epoch) == 0;
     post->prepared = job && job->prepared;
+    post->is_leaving = job && job->leaving;
     post->state_of_job = job ? job->state : DT__JOB_STATE__JOB_UNKNOWN;
     post->lead_silent_ms = job ? job->lead_silent_ms : 0;
     post->silent_to_lead_ms = 0;

@@ -138,7 +138,8 @@ static size_t find_vacancies(struct world *world, struct plan *plan)
             if (post->slot != berth->slot)
                 continue;
             berth->generation = MAX(berth->generation, post->generation);
-            is_filled |= !post->released_at;
+            /* One that is leaving may save for minutes, while its replacement boots. */
+            is_filled |= !post->released_at && !(post->is_leaving && post->unfit);
             freed_at = MAX(freed_at, post->errand ? post->released_at : 0);
         }
         berth->vacant_since = is_filled             ? 0

@@ -36,6 +36,7 @@ struct post {
     bool is_broken;                  /* the last call failed */
     double known_limit;              /* that it had when it last answered */
     bool has_lease, prepared, is_current, moved;
+    bool is_leaving;   /* it has been warned, or cannot go on */
     const char *unfit; /* why it should be replaced, or NULL */
     enum standing_in_job standing;
     Dt__JobState state_of_job;

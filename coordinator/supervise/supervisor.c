@@ -10,6 +10,7 @@
 #include "common/io.h"
 #include "common/text.h"
 #include "common/units.h"
+#include "coordinator/data/bucket.h"
 #include "coordinator/data/plan.h"
 #include "coordinator/interrupt.h"
 #include "coordinator/ui/say.h"
@@ -273,7 +274,7 @@ int supervise(const struct supervision *supervision, enum supervision_end *end, 
     monitor_lock(&supervisor->lock);
     if (supervision->spec->checkpoints)
         supervisor_spawn(supervisor, copy_checkpoints, supervisor);
-    if (supervision->spec->checkpoints && supervision->spec->checkpoints->store)
+    if (bucket_access_runs_out(supervision->spec))
         supervisor_spawn(supervisor, renew_access, supervisor);
     monitor_unlock(&supervisor->lock);
     *end = SUPERVISION_FINISHED;

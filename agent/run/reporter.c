@@ -1,0 +1,130 @@
+#include "agent/run/reporter.h"
+
+#include <string.h>
+#include <unistd.h>
+
+#include "agent/workspace/results.h"
+#include "common/clock.h"
+#include "common/io.h"
+#include "proto/journal.h"
+
+#define LOOK_MS SECONDS(2)
+#define IN_JOURNAL_MS SECONDS(30) /* there every status is kept, and may be paid for */
+
+static void save(struct reporter *reporter, const char *name, const struct buf *contents)
+{
+    AUTO(pool_free) struct pool pool = {0};
+    const char *path =
+        pool_printf(&pool, "%s/%s.%u", reporter->flags->report_folder, name, reporter->node);
+    file_replace(path, contents->len ? contents->data : "", contents->len, 0644, SURVIVES_CRASH,
+                 &(struct dt_err){0});
+}
+
+static Dt__NodeStatus *describe(struct reporter *reporter, struct pool *pool, bool hardware)
+{
+    Dt__NodeStatus *status = service_describe_node(reporter->service, pool, hardware);
+    /* These grow with the job, and say nothing that its size does not. */
+    status->job->n_member_ids = status->job->n_member_machines = 0;
+    status->job->n_member_silent_ms = 0;
+    return status;
+}
+
+static void tell(struct reporter *reporter, const Dt__NodeStatus *status)
+{
+    AUTO(buf_free) struct buf lines = {0};
+    journal_add_status(&lines, reporter->node, status);
+    if (reporter->flags->report_folder)
+        save(reporter, "status", &lines);
+    else
+        io_write_all(STDOUT_FILENO, lines.data, lines.len, NEVER);
+}
+
+static void *report_now_and_then(void *argument)
+{
+    struct reporter *reporter = argument;
+    Dt__JobStatus told = {0};
+    for (int64_t due_at = 0;; clock_sleep(LOOK_MS)) {
+        AUTO(pool_free) struct pool pool = {0};
+        usage_sample(&reporter->service->usage);
+        const Dt__JobStatus *job = describe(reporter, &pool, false)->job;
+        if (job->state == told.state && job->attempt == told.attempt && clock_left(due_at))
+            continue;
+        const Dt__NodeStatus *status = describe(reporter, &pool, true);
+        HOLD(&reporter->lock);
+        if (reporter->is_closed)
+            return NULL;
+        tell(reporter, status);
+        told = (Dt__JobStatus){.state = status->job->state, .attempt = status->job->attempt};
+        due_at = reporter->flags->report_folder ? 0 : clock_after(IN_JOURNAL_MS);
+    }
+}
+
+void reporter_start(struct reporter *reporter, const struct run_flags *flags,
+                    struct service *service, uint32_t node)
+{
+    *reporter = (struct reporter){flags, service, .node = node};
+    monitor_init(&reporter->lock);
+    if (flags->journal || flags->report_folder)
+        pthread_detach(thread_start(report_now_and_then, reporter));
+}
+
+void reporter_add_record(struct reporter *reporter, const struct log_record *record,
+                         struct buf *out)
+{
+    struct log_record ranked = *record;
+    if (record->source >= 0 && record->attempt != reporter->attempt) {
+        AUTO(pool_free) struct pool pool = {0};
+        const Dt__JobStatus *job = describe(reporter, &pool, false)->job;
+        reporter->attempt = record->attempt;
+        reporter->first_rank = job->n_workers ? job->workers[0]->rank : reporter->first_rank;
+    }
+    if (record->source >= 0) /* each local rank has two streams */
+        ranked.source = (int32_t)reporter->first_rank + record->source / 2;
+    journal_add_record(out, reporter->node, &ranked);
+}
+
+void reporter_write(struct reporter *reporter, const struct buf *lines)
+{
+    HOLD(&reporter->lock);
+    io_write_all(STDOUT_FILENO, lines->data, lines->len, NEVER);
+}
+
+/* Each is its name among the results, then where it is, and both end in a NUL. */
+static void list_results(struct reporter *reporter, const Dt__JobSpec *spec, bool has_succeeded)
+{
+    AUTO(pool_free) struct pool pool = {0};
+    AUTO(buf_free) struct buf names = {0};
+    struct results_query query = results_query_for(spec, has_succeeded);
+    struct file_list list = {0};
+    struct dt_err err;
+    if (results_list(&reporter->service->site.workspace, &query, &pool, &list,
+                     NEW_MESSAGE(&pool, results_summary), &err) < 0) {
+        run_say("cannot list the results: %s", err.msg);
+        return;
+    }
+    for (size_t i = 0; i < list.count; i++) {
+        const Dt__File *file = list.files[i];
+        const char *place = *file->origin ? file->origin : file->path;
+        buf_add(&names, file->path, strlen(file->path) + 1);
+        buf_add(&names, place, strlen(place) + 1);
+    }
+    save(reporter, "results", &names);
+}
+
+void reporter_finish(struct reporter *reporter, bool was_signalled)
+{
+    AUTO(pool_free) struct pool pool = {0};
+    if (!reporter->flags->journal && !reporter->flags->report_folder)
+        return;
+    const Dt__NodeStatus *status = describe(reporter, &pool, false);
+    HOLD(&reporter->lock);
+    reporter->is_closed = true;
+    tell(reporter, status);
+    if (!reporter->flags->report_folder)
+        return;
+    if (was_signalled)
+        save(reporter, "signalled", &(struct buf){0});
+    if (reporter->flags->lists_results)
+        list_results(reporter, job_spec(reporter->service->job),
+                     status->job->state == DT__JOB_STATE__JOB_SUCCEEDED);
+}

@@ -1,0 +1,103 @@
+#include "coordinator/data/pull.h"
+
+#include <fcntl.h>
+#include <string.h>
+
+#include "common/text.h"
+#include "coordinator/ui/progress.h"
+#include "coordinator/ui/say.h"
+#include "storage/data_set.h"
+#include "storage/shelf.h"
+#include "storage/staging.h"
+
+#define VAULT_SUFFIX ".download"
+
+int data_list_saying(struct pool *pool, struct store *store, Dt__DataSet *set, struct dt_err *err)
+{
+    struct strings warnings = {0};
+    int result = data_set_list(pool, store, set, &warnings, err);
+    for (size_t i = 0; i < warnings.count; i++)
+        say_warning("%s", warnings.items[i]);
+    return result;
+}
+
+static int pull_checkpoint(struct store *store, const char *to, struct pulled *pulled,
+                           struct dt_err *err)
+{
+    AUTO(pool_free) struct pool pool = {0};
+    struct shelf shelf = {.store = store};
+    const Dt__Shelf *index = shelf_read(&shelf, false, &pool, err);
+    if (!index)
+        return -1;
+    if (!index->n_versions)
+        return dt_fail(err, DT_ENOTFOUND, NULL, "no checkpoint has reached %s", store->address);
+    struct strings present;
+    const char *vault = pool_printf(&pool, "%s" VAULT_SUFFIX, to);
+    struct file_list files = manifest_files(index->versions[0]);
+    if (folder_list(&pool, AT_FDCWD, to, &present, err) < 0 || present.count)
+        return dt_fail(err, DT_EEXISTS, "a new folder", "%s is in the way of the checkpoint", to);
+    struct progress progress;
+    progress_begin(&progress, "downloading");
+    progress_expect(&progress, file_list_bytes(&files));
+    shelf.meter = (struct transfer_meter){progress_advance, &progress};
+    int result = shelf_get(&shelf, index, index->versions[0], vault, err);
+    progress_end(&progress);
+    *pulled = (struct pulled){files.count, file_list_bytes(&files), progress.done};
+    return result < 0 || vault_export(vault, to, err) < 0 ? -1 : path_remove(vault, err);
+}
+
+struct pull {
+    struct staging *staging;
+    struct progress progress;
+};
+
+static void note_pulled(void *context, uint64_t bytes)
+{
+    (void)bytes; /* which counts checking too */
+    struct pull *pull = context;
+    if (pull->staging)
+        progress_reach(&pull->progress, staging_done_bytes(pull->staging),
+                       staging_total_bytes(pull->staging));
+}
+
+int data_pull(const char *from, const char *to, struct pulled *pulled, struct dt_err *err)
+{
+    AUTO(pool_free) struct pool pool = {0};
+    AUTO(store_close) struct store *store = store_open(from, err);
+    Dt__DataSet set = DT__DATA_SET__INIT;
+    set.source = (char *)from;
+    if (!store || data_list_saying(&pool, store, &set, err) < 0)
+        return -1;
+    while (text_ends_with(to, "/") && to[1])
+        to = pool_copy(&pool, to, strlen(to) - 1);
+    if (data_set_find(&set, SHELF_FOLDER "/index"))
+        return pull_checkpoint(store, to, pulled, err);
+    struct pull pull = {0};
+    progress_begin(&pull.progress, "downloading");
+    AUTO(staging_close)
+    struct staging *staging = pull.staging =
+        staging_open(&set, to, (struct staging_watch){.meter = {note_pulled, &pull}}, err);
+    int result = staging ? staging_download(staging, store, err) : -1;
+    progress_end(&pull.progress);
+    if (result == 0)
+        *pulled = (struct pulled){set.n_objects, data_set_bytes(&set), staging_done_bytes(staging)};
+    return result;
+}
+
+const char *data_find_latest(struct pool *pool, const char *from, struct dt_err *err)
+{
+    AUTO(store_close) struct store *store = store_open_bucket(from, err);
+    Dt__DataSet set = DT__DATA_SET__INIT;
+    set.source = (char *)from;
+    if (!store || data_set_list(pool, store, &set, &(struct strings){0}, err) < 0)
+        return NULL;
+    const Dt__Object *latest = NULL;
+    for (size_t i = 0; i < set.n_objects; i++)
+        if (strchr(set.objects[i]->path, '/') &&
+            (!latest || set.objects[i]->modified_s >= latest->modified_s))
+            latest = set.objects[i];
+    if (latest)
+        return pool_copy(pool, latest->path, strcspn(latest->path, "/"));
+    dt_err_set(err, DT_ENOTFOUND, NULL, "there is nothing in %s", from);
+    return NULL;
+}

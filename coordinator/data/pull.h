@@ -1,0 +1,16 @@
+/* From a bucket or another store to this laptop. */
+#pragma once
+
+#include "storage/store.h"
+
+struct pulled {
+    size_t files;
+    uint64_t bytes, moved_bytes;
+};
+
+/* data_set_list(), with its warnings said. */
+int data_list_saying(struct pool *pool, struct store *store, Dt__DataSet *set, struct dt_err *err);
+/* Of a store of checkpoints it takes the newest, into a folder that must be new. */
+int data_pull(const char *from, const char *to, struct pulled *pulled, struct dt_err *err);
+/* Of the folders below `from`, the name of the one that was written last. DT_ENOTFOUND if none. */
+const char *data_find_latest(struct pool *pool, const char *from, struct dt_err *err);
