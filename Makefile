@@ -33,7 +33,7 @@ CARRIED := $(patsubst agent/carried/%.c,$(BUILD)/carried/%,$(wildcard agent/carr
 AGENT := $(filter-out $(STATIC_ONLY) $(call objects,agent/carried),$(call objects,agent)) \
 	$(BUILD)/obj/agent/carried_images.o
 COORDINATOR := $(call objects,coordinator) $(BUILD)/obj/coordinator/agent_image.o \
-	$(BUILD)/obj/coordinator/image/templates.o
+	$(BUILD)/obj/coordinator/image/templates.o $(BUILD)/obj/coordinator/providers/carried_scripts.o
 UNIT_TESTS := $(patsubst tests/unit/%.c,$(BUILD)/tests/%,$(wildcard tests/unit/test_*.c))
 TEST_TOOLS := $(patsubst tests/doubles/%.c,$(BUILD)/tests/%,$(wildcard tests/doubles/*.c))
 
@@ -89,6 +89,12 @@ $(BUILD)/obj/coordinator/agent_image.o: coordinator/agent_image.S $(BUILD)/bin/d
 $(BUILD)/obj/coordinator/image/templates.o: coordinator/image/templates.S $(wildcard docker/templates/*)
 	@mkdir -p $(@D)
 	$(CC) -Wa,-Idocker/templates -c -o $@ $<
+
+SCRIPTS := coordinator/providers/slurm/batch.sh coordinator/providers/ray/driver.py
+
+$(BUILD)/obj/coordinator/providers/carried_scripts.o: coordinator/providers/carried_scripts.S $(SCRIPTS)
+	@mkdir -p $(@D)
+	$(CC) -c -o $@ $<
 
 $(BUILD)/bin/dtrain: $(COORDINATOR) $(SHARED)
 	$(LINK) -o $@ $^ $(COORDINATOR_LIBS)
@@ -179,8 +185,9 @@ lint:
 	$(TOOLS)/ruff check .
 	$(TOOLS)/ruff format --check .
 	$(TOOLS)/mypy --python-executable "$$(scripts/find-pytorch)" examples
-	$(TOOLS)/mypy --python-executable "$$(scripts/find-pytorch)" --ignore-missing-imports docker
-	shellcheck .ci/run scripts/* tests/live/*
+	$(TOOLS)/mypy --python-executable "$$(scripts/find-pytorch)" --ignore-missing-imports docker \
+		$(filter %.py,$(SCRIPTS))
+	shellcheck .ci/run scripts/* tests/live/* $(filter %.sh,$(SCRIPTS))
 	mandoc -T lint -W warning docs/dtrain.1
 
 fmt:

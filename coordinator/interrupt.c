@@ -1,13 +1,19 @@
 #include "coordinator/interrupt.h"
 
+#include <ctype.h>
+#include <poll.h>
 #include <signal.h>
 #include <stdatomic.h>
+#include <stdio.h>
 #include <string.h>
 #include <unistd.h>
 
 #include "common/clock.h"
 #include "common/io.h"
+#include "common/text.h"
 #include "common/thread.h"
+
+#define ANSWER_MS SECONDS(20) /* nothing is replaced or destroyed meanwhile */
 
 static struct wakeup interrupted = {-1, -1};
 static atomic_int last_signal;
@@ -47,3 +53,19 @@ int interrupt_take(void)
     }
     return number;
 }
+
+char interrupt_ask(int number)
+{
+    if (number != SIGINT || !isatty(STDIN_FILENO))
+        return 'd';
+    char answer[64] = "";
+    fputs("\n[d]etach and let it train, [s]top it and end the bill, or [c]ontinue? [c] ", stderr);
+    if (io_wait(STDIN_FILENO, POLLIN, clock_after(ANSWER_MS)) < 0) {
+        fputs("continuing\n", stderr);
+        return 'c';
+    }
+    return (char)(fgets(answer, sizeof answer, stdin) ? tolower((unsigned char)*text_trim(answer))
+                                                      : 'd');
+}
+
+/* Returns why the job is to end, or NULL; or sets `end`. */

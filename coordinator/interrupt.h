@@ -10,3 +10,6 @@ void interrupt_defer(const char *text);
 int interrupt_pause(int64_t pause_ms, struct dt_err *err);
 /* The signal that has come, or 0. The next then counts as a first again. */
 int interrupt_take(void);
+/* After that signal, during a job: 'd' to detach, 's' to stop, or else to go on. It asks if it can.
+ */
+char interrupt_ask(int number);

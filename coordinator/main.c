@@ -5,6 +5,7 @@
 #include "common/text.h"
 #include "coordinator/cli/command.h"
 #include "coordinator/cli/job_file.h"
+#include "coordinator/cli/platform/platform.h"
 #include "coordinator/ui/say.h"
 
 #define JOB_FILE "dtrain.yaml"
@@ -13,8 +14,8 @@ static const struct command *const commands[] = {
     &launch_command, &supervise_command, &events_command, &cost_command,   &search_command,
     &rent_command,   &status_command,    &check_command,  &deploy_command, &ps_command,
     &logs_command,   &run_command,       &wait_command,   &stop_command,   &ssh_command,
-    &fetch_command,  &destroy_command,   &doctor_command, &data_command,   &init_command,
-    &image_command,  &opctl_command,
+    &fetch_command,  &destroy_command,   &jobs_command,   &doctor_command, &data_command,
+    &init_command,   &image_command,     &opctl_command,
 };
 
 static const struct option_spec common_flags[] = {
@@ -70,10 +71,14 @@ static int read_job_file(const struct option_spec *const *tables, char **argv, s
 
 static int run(const struct command *command, char **argv, struct args *args, struct dt_err *err)
 {
-    const struct option_spec *tables[FLAG_TABLES + 2] = {0};
+    const struct option_spec *tables[FLAG_TABLES + 4] = {0};
     size_t count = 0;
     for (; count < FLAG_TABLES && command->flags[count]; count++)
         tables[count] = command->flags[count];
+    if (command->at_platform)
+        tables[count++] = venue_flags;
+    if (command->at_platform && command != &launch_command)
+        tables[count++] = later_venue_flags;
     tables[count] = common_flags;
     struct operands *operands = &args->operands;
     for (char **word = argv; *word; word++)
@@ -95,7 +100,7 @@ static int run(const struct command *command, char **argv, struct args *args, st
     if (operands->words.count > command->most_words)
         return dt_fail(err, DT_EUSAGE, command->example, "unexpected argument '%s'",
                        operands->words.items[command->most_words]);
-    return command->run(args, err);
+    return command->at_platform ? platform_dispatch(command, args, err) : command->run(args, err);
 }
 
 /* Removes the command's name from `argv`. The common flags may come before it. */

@@ -35,6 +35,8 @@ bool log_is_selected(const Dt__LogRequest *request, int32_t source)
         return source >= 0 && (uint32_t)source == request->rank;
     case DT__LOG_SELECTION__LOG_NO_WORKERS:
         return source < 0;
+    case DT__LOG_SELECTION__LOG_SETUP:
+        return source == LOG_SOURCE_SETUP;
     case DT__LOG_SELECTION__LOG_NOTES:
         return source == LOG_SOURCE_NOTE;
     default:

@@ -32,6 +32,10 @@ struct args {
     int64_t hang_timeout_ms, idle_timeout_ms;
     double budget, max_hours;
 
+    struct venue venue;
+    struct placement placement;
+    const char *job;
+
     const char *program; /* as it was invoked */
     const char *file, *nodes;
     int64_t spares, on_demand_after_ms, keep_ms;
@@ -80,7 +84,7 @@ struct args args_defaults(void);
     }
 
 enum {
-    FLAG_TABLES = 4
+    FLAG_TABLES = 5
 };
 
 struct command {
@@ -92,12 +96,15 @@ struct command {
     const char *const *spellings; /* pairs of an odd one and its flag; ends with NULL */
     /* Returns the exit code, or -1 with `err` filled in. */
     int (*run)(struct args *args, struct dt_err *err);
+    /* In its place, where a job provider is meant. Such a command also takes the venue's flags. */
+    int (*at_platform)(struct args *args, struct job_provider *provider, struct dt_err *err);
 };
 
 extern const struct command search_command, rent_command, status_command, deploy_command,
     ps_command, logs_command, run_command, wait_command, stop_command, ssh_command, fetch_command,
     destroy_command, check_command, doctor_command, launch_command, supervise_command,
-    events_command, cost_command, data_command, init_command, image_command, opctl_command;
+    events_command, cost_command, jobs_command, data_command, init_command, image_command,
+    opctl_command;
 
 /* For a command whose first word is one of these, which end with NULL. Returns which. */
 int command_choose_verb(const struct args *args, const char *const *verbs, struct dt_err *err);

@@ -2,6 +2,7 @@
 #include "common/io.h"
 #include "common/text.h"
 #include "coordinator/cli/command.h"
+#include "coordinator/cli/platform/platform.h"
 #include "coordinator/cluster/census.h"
 #include "coordinator/cluster/jobs.h"
 #include "coordinator/cluster/teardown.h"
@@ -283,4 +284,5 @@ const struct command destroy_command = {
     .flags = {flags},
     .most_words = SIZE_MAX,
     .run = destroy,
+    .at_platform = platform_destroy,
 };

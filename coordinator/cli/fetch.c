@@ -1,5 +1,6 @@
 #include "coordinator/cluster/fetch.h"
 #include "coordinator/cli/command.h"
+#include "coordinator/cli/platform/platform.h"
 #include "coordinator/cli/report.h"
 #include "coordinator/cluster/jobs.h"
 #include "coordinator/cluster/wake.h"
@@ -84,4 +85,5 @@ const struct command fetch_command = {
     .flags = {flags},
     .most_words = 2,
     .run = fetch,
+    .at_platform = platform_fetch,
 };

@@ -6,6 +6,7 @@
 #include "common/env.h"
 #include "common/text.h"
 #include "common/units.h"
+#include "coordinator/cli/agent_arguments.h"
 #include "coordinator/cli/job_spec.h"
 #include "coordinator/cli/keeping.h"
 #include "coordinator/image/containers.h"
@@ -17,19 +18,6 @@
 enum {
     CONTAINER_LIMIT = 64
 };
-
-static void add_flag(struct pool *pool, struct container_job *job, const char *name,
-                     const char *value)
-{
-    if (value)
-        strings_add(pool, &job->arguments, pool_printf(pool, "--%s=%s", name, value));
-}
-
-static void add_number(struct pool *pool, struct container_job *job, const char *name,
-                       int64_t value, const char *unit)
-{
-    add_flag(pool, job, name, pool_printf(pool, "%lld%s", (long long)value, unit));
-}
 
 static void lend_file(struct pool *pool, struct container_job *job, const char *variable,
                       const char *in_home)
@@ -73,7 +61,7 @@ static int add_data(struct args *args, struct container_job *job, struct dt_err 
         if (!set)
             return -1;
         if (store_is_address(set->source)) {
-            add_flag(pool, job, "data", args->data.items[i]);
+            strings_add(pool, &job->arguments, pool_printf(pool, "--data=%s", args->data.items[i]));
             needs_credentials = true;
             continue;
         }
@@ -90,35 +78,6 @@ static int add_data(struct args *args, struct container_job *job, struct dt_err 
     if (needs_credentials)
         lend_credentials(pool, job);
     return 0;
-}
-
-static void add_arguments(struct args *args, const Dt__JobSpec *spec, struct container_job *job)
-{
-    struct pool *pool = &args->pool;
-    add_flag(pool, job, "rdzv-id", spec->id);
-    add_flag(pool, job, "framework", args->framework);
-    add_flag(pool, job, "mesh", args->mesh);
-    add_flag(pool, job, "mesh-encrypt", args->mesh_encrypt);
-    add_number(pool, job, "max-restarts", spec->max_restarts, "");
-    add_number(pool, job, "shutdown-timeout", spec->grace_ms, "ms");
-    add_number(pool, job, "hang-timeout", spec->hang_timeout_ms, "ms");
-    add_number(pool, job, "node-timeout", spec->node_timeout_ms, "ms");
-    add_number(pool, job, "barrier-timeout", spec->barrier_timeout_ms, "ms");
-    if (spec->checkpoints) {
-        add_flag(pool, job, "checkpoint-dir", spec->checkpoints->folder);
-        add_flag(pool, job, "checkpoint-store", args->checkpoints.store);
-        add_flag(pool, job, "resume-args", args->checkpoints.resume_args);
-        add_flag(pool, job, "settle", args->checkpoints.settle);
-        add_number(pool, job, "keep-checkpoints", spec->checkpoints->keep, "");
-        add_number(pool, job, "copy-every", spec->checkpoints->copy_every_ms, "ms");
-    }
-    if (!text_ends_with(spec->script, ".py"))
-        strings_add(pool, &job->arguments, "--no-python");
-    if (text_ends_with(spec->script, ".sh"))
-        strings_add(pool, &job->arguments, "sh");
-    if (*spec->script)
-        strings_add(pool, &job->arguments, path_join(pool, ".", spec->script));
-    strings_add_all(pool, &job->arguments, spec->args, spec->n_args);
 }
 
 static int choose_image(struct args *args, struct container_job *job, struct dt_err *err)
@@ -160,7 +119,7 @@ int launch_in_containers(struct args *args, struct dt_err *err)
     if (add_data(args, &job, err) < 0 || !(job.engine = engine_find(err)) ||
         choose_image(args, &job, err) < 0)
         return -1;
-    add_arguments(args, spec, &job);
+    agent_arguments_add(args, spec, ".", &job.arguments);
     say("%s %lld container%s of %s, with %s at " CONTAINER_CODE "%s",
         args->dry_run ? "would run" : "running", (long long)job.nodes,
         text_plural((size_t)job.nodes), job.image, job.source_folder,

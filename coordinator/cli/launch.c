@@ -8,6 +8,7 @@
 #include "coordinator/cli/job_spec.h"
 #include "coordinator/cli/keeping.h"
 #include "coordinator/cli/offers.h"
+#include "coordinator/cli/platform/platform.h"
 #include "coordinator/cli/rent.h"
 #include "coordinator/cli/supervise.h"
 #include "coordinator/cluster/fetch.h"
@@ -284,9 +285,10 @@ const struct command launch_command = {
     .summary = "rent, train, replace lost nodes, fetch and destroy",
     .example = "dtrain launch -n 4 --gpu RTX_4090 --spot --budget 20 --checkpoint-dir ckpt "
                "--script train.py",
-    .flags = {flags, offer_flags, job_flags, keeping_flags},
+    .flags = {flags, offer_flags, job_flags, keeping_flags, placement_flags},
     .most_words = SIZE_MAX,
     .takes_command = true,
     .takes_file = true,
     .run = launch,
+    .at_platform = platform_launch,
 };

@@ -2,6 +2,8 @@
 #include "coordinator/cli/command.h"
 #include "coordinator/logs/archive.h"
 #include "coordinator/logs/feed.h"
+#include "coordinator/submit/follow.h"
+#include "coordinator/submit/submit.h"
 
 /* A rank is unknown only once every node has said which ranks it runs. */
 static int check_rank(struct nodes nodes, int64_t rank, struct dt_err *err)
@@ -39,10 +41,43 @@ static bool find_archived_job(struct cluster *cluster, struct cluster_jobs *jobs
     return archives.count;
 }
 
+static struct printer *open_printer(const struct args *args, bool name_nodes)
+{
+    return printer_new((struct printer_settings){
+        .output = stdout,
+        .notes = stderr,
+        .style = args->raw    ? LOG_RAW
+                 : args->json ? LOG_JSON
+                              : LOG_PREFIXED,
+        .name_nodes = name_nodes,
+        .only_tail = args->tail >= 0,
+        .tail = (size_t)args->tail,
+    });
+}
+
+static int check_flags(const struct args *args, struct dt_err *err)
+{
+    return args->raw && args->json
+               ? dt_fail(err, DT_EUSAGE, NULL, "--raw and --json do not go together")
+               : 0;
+}
+
+static int logs_at_platform(struct args *args, struct job_provider *provider, struct dt_err *err)
+{
+    struct remote_job job;
+    if (check_flags(args, err) < 0 || remote_job_find(provider, args->job, &job, err) < 0)
+        return -1;
+    AUTO(follower_close)
+    struct follower follower = {provider, &job, open_printer(args, false), args->node,
+                                .rank = args->rank};
+    int result = args->follow ? follower_run(&follower, NEVER, err) : follower_read(&follower, err);
+    return printer_is_broken(follower.printer) ? 1 : result;
+}
+
 static int logs(struct args *args, struct dt_err *err)
 {
-    if (args->raw && args->json)
-        return dt_fail(err, DT_EUSAGE, NULL, "--raw and --json do not go together");
+    if (check_flags(args, err) < 0)
+        return -1;
     AUTO(cluster_close) struct cluster cluster = {0};
     struct nodes nodes = {0};
     struct cluster_jobs jobs;
@@ -63,16 +98,7 @@ static int logs(struct args *args, struct dt_err *err)
         request.selection = DT__LOG_SELECTION__LOG_ONE_RANK;
         request.rank = (uint32_t)MIN(args->rank, INT32_MAX);
     }
-    struct printer *printer = printer_new((struct printer_settings){
-        .output = stdout,
-        .notes = stderr,
-        .style = args->raw    ? LOG_RAW
-                 : args->json ? LOG_JSON
-                              : LOG_PREFIXED,
-        .name_nodes = jobs.count > 1,
-        .only_tail = args->tail >= 0,
-        .tail = (size_t)args->tail,
-    });
+    struct printer *printer = open_printer(args, jobs.count > 1);
     log_feed_follow(args->follow && args->node == EVERY_NODE && nodes.count ? &cluster : NULL, jobs,
                     &request, NEVER, printer, err);
     if (!printer_close(printer))
@@ -97,4 +123,5 @@ const struct command logs_command = {
     .example = "dtrain logs -f --rank 0",
     .flags = {flags},
     .run = logs,
+    .at_platform = logs_at_platform,
 };

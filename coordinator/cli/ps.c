@@ -3,6 +3,8 @@
 #include "common/units.h"
 #include "coordinator/cli/command.h"
 #include "coordinator/cli/report.h"
+#include "coordinator/submit/submit.h"
+#include "coordinator/submit/survey.h"
 #include "coordinator/ui/table.h"
 
 static void add_row(struct table *table, uint32_t node, const Dt__Worker *worker)
@@ -34,18 +36,9 @@ static void add_json(cJSON *workers, uint32_t node, const Dt__Worker *worker)
     json_add_text(json, "last_line", worker->last_line);
 }
 
-static int ps(struct args *args, struct dt_err *err)
+static void show(struct args *args, struct cluster_jobs jobs)
 {
-    AUTO(cluster_close) struct cluster cluster = {0};
-    struct nodes nodes;
-    if (open_nodes(args, ONLY_LOOK, &cluster, &nodes, err) < 0)
-        return -1;
-    nodes_hurry(nodes);
-    if (nodes_survey(nodes, false) == nodes.count)
-        return nodes_report(nodes, err);
-    struct cluster_jobs jobs = jobs_gather(&cluster.pool, nodes);
-
-    struct table table = table_new(&cluster.pool, "RANK|NODE|STATE|ATTEMPT|PID|LOG AGE|LAST LINE");
+    struct table table = table_new(&args->pool, "RANK|NODE|STATE|ATTEMPT|PID|LOG AGE|LAST LINE");
     table.fit_last_column = true;
     AUTO(json_free) cJSON *json = cJSON_CreateObject();
     cJSON *workers = cJSON_AddArrayToObject(json, "workers");
@@ -68,7 +61,29 @@ static int ps(struct args *args, struct dt_err *err)
             table_print(&table);
         print_jobs(stdout, jobs);
     }
+}
+
+static int ps(struct args *args, struct dt_err *err)
+{
+    AUTO(cluster_close) struct cluster cluster = {0};
+    struct nodes nodes;
+    if (open_nodes(args, ONLY_LOOK, &cluster, &nodes, err) < 0)
+        return -1;
+    nodes_hurry(nodes);
+    if (nodes_survey(nodes, false) == nodes.count)
+        return nodes_report(nodes, err);
+    show(args, jobs_gather(&cluster.pool, nodes));
     warn_of_silent_nodes(nodes);
+    return 0;
+}
+
+static int ps_at_platform(struct args *args, struct job_provider *provider, struct dt_err *err)
+{
+    struct remote_job job;
+    if (remote_job_find(provider, args->job, &job, err) < 0)
+        return -1;
+    struct cluster_job seen = remote_job_survey(provider, &job, args->node);
+    show(args, (struct cluster_jobs){&seen, 1});
     return 0;
 }
 
@@ -81,4 +96,5 @@ const struct command ps_command = {
     .example = "dtrain ps",
     .flags = {flags},
     .run = ps,
+    .at_platform = ps_at_platform,
 };

@@ -75,10 +75,10 @@ static void add_node(struct pool *pool, cJSON *nodes, const struct node *node)
     json_add_text(json, "workspace", status ? status->workspace : NULL);
 
     cJSON *agent = json_add_object(json, "agent");
-    const Dt__Enrolment *enrolment = status ? node->route->enrolment : NULL;
+    const Dt__Enrolment *enrolment = status && node->route ? node->route->enrolment : NULL;
     json_add_number(agent, "pid", status ? (double)status->pid : NAN);
     json_add_text(agent, "version", node->connections[CALL_PORT].version);
-    json_add_text(agent, "route", !status ? NULL : node->route->calls ? "direct" : "tunnel");
+    json_add_text(agent, "route", !enrolment ? NULL : node->route->calls ? "direct" : "tunnel");
     json_add_number(agent, "port", enrolment ? (double)enrolment->port : NAN);
     json_add_number(agent, "stream_port", enrolment ? (double)enrolment->stream_port : NAN);
 
@@ -145,15 +145,22 @@ void print_jobs_json(struct cluster_jobs jobs)
     json_print(json);
 }
 
+cJSON *nodes_to_json(const char *cluster, struct nodes nodes, struct cluster_jobs jobs)
+{
+    AUTO(pool_free) struct pool pool = {0};
+    cJSON *json = cJSON_CreateObject();
+    json_add_text(json, "cluster", cluster);
+    cJSON *all = cJSON_AddArrayToObject(json, "nodes");
+    for (size_t i = 0; i < nodes.count; i++)
+        add_node(&pool, all, nodes.items[i]);
+    add_jobs_json(json, jobs);
+    return json;
+}
+
 cJSON *cluster_to_json(struct cluster *cluster)
 {
-    cJSON *json = cJSON_CreateObject();
-    json_add_text(json, "cluster", cluster->name);
-    cJSON *nodes = cJSON_AddArrayToObject(json, "nodes");
-    for (size_t i = 0; i < cluster->nodes.count; i++)
-        add_node(&cluster->pool, nodes, cluster->nodes.items[i]);
-    add_jobs_json(json, jobs_gather(&cluster->pool, cluster->nodes));
-    return json;
+    return nodes_to_json(cluster->name, cluster->nodes,
+                         jobs_gather(&cluster->pool, cluster->nodes));
 }
 
 static void print_job(FILE *out, const struct cluster_job *job, bool name_node)

@@ -12,6 +12,7 @@ const char *node_state_name(const struct node *node);
 
 /* The object of `status --json`, for surveyed nodes. */
 cJSON *cluster_to_json(struct cluster *cluster);
+cJSON *nodes_to_json(const char *cluster, struct nodes nodes, struct cluster_jobs jobs);
 /* Adds "jobs", and "job" for the one that stands for them all, or null. */
 void add_jobs_json(cJSON *parent, struct cluster_jobs jobs);
 void print_jobs_json(struct cluster_jobs jobs);

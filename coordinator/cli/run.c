@@ -3,6 +3,7 @@
 #include "common/clock.h"
 #include "common/text.h"
 #include "coordinator/cli/command.h"
+#include "coordinator/cli/platform/platform.h"
 #include "coordinator/json.h"
 #include "coordinator/logs/lines.h"
 #include "coordinator/ui/say.h"
@@ -149,4 +150,5 @@ const struct command run_command = {
     .flags = {flags},
     .most_words = SIZE_MAX,
     .run = run_everywhere,
+    .at_platform = platform_run,
 };

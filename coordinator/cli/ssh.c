@@ -4,6 +4,7 @@
 #include "common/text.h"
 #include "common/units.h"
 #include "coordinator/cli/command.h"
+#include "coordinator/cli/platform/platform.h"
 #include "coordinator/cluster/shell.h"
 
 static int open_shell(struct args *args, struct dt_err *err)
@@ -52,4 +53,5 @@ const struct command ssh_command = {
     .most_words = 1,
     .takes_command = true,
     .run = open_shell,
+    .at_platform = platform_ssh,
 };

@@ -1,9 +1,8 @@
-#include <math.h>
-
 #include "common/clock.h"
 #include "common/text.h"
-#include "common/units.h"
+#include "coordinator/cli/hardware.h"
 #include "coordinator/cli/offers.h"
+#include "coordinator/cli/platform/platform.h"
 #include "coordinator/cli/report.h"
 #include "coordinator/cluster/census.h"
 #include "coordinator/cluster/shell.h"
@@ -12,19 +11,6 @@
 #include "coordinator/ui/table.h"
 
 #define WATCH_INTERVAL_MS SECONDS(3)
-
-static const char *in_gib(struct pool *pool, double used_mib, double total_mib)
-{
-    if (!isfinite(total_mib))
-        return "-";
-    return pool_printf(pool, "%s/%.0f GiB", figure(pool, used_mib / 1024, 1, ""), total_mib / 1024);
-}
-
-static const char *bytes(struct pool *pool, double amount)
-{
-    return amount >= 0 && amount < 1e18 ? pool_string(pool, format_size((uint64_t)amount).text)
-                                        : "-";
-}
 
 static void print_nodes(struct pool *pool, struct nodes nodes)
 {
@@ -47,55 +33,6 @@ static void print_nodes(struct pool *pool, struct nodes nodes)
     table_print(&table);
 }
 
-static void print_unless_empty(const struct table *table)
-{
-    if (table->cells.count == table->columns)
-        return;
-    putchar('\n');
-    table_print(table);
-}
-
-static void print_gpus(struct pool *pool, struct nodes nodes)
-{
-    struct table table = table_new(pool, "NODE|GPU|NAME|MEMORY|LOAD|TEMP|POWER|HEALTH");
-    for (size_t i = 0; i < nodes.count; i++) {
-        const Dt__NodeStatus *status = nodes.items[i]->status;
-        for (size_t g = 0; status && g < status->n_gpus; g++) {
-            const Dt__Gpu *gpu = status->gpus[g];
-            table_add(&table, "%u", nodes.items[i]->machine.index);
-            table_add(&table, "%u", gpu->index);
-            table_add(&table, "%s", *gpu->name ? gpu->name : "-");
-            table_add(&table, "%s", in_gib(pool, gpu->memory_used_mib, gpu->memory_total_mib));
-            table_add(&table, "%s", figure(pool, gpu->utilization, 0, "%"));
-            table_add(&table, "%s", figure(pool, gpu->temperature_c, 0, " C"));
-            table_add(&table, "%s", figure(pool, gpu->power_w, 0, " W"));
-            table_add(&table, "%s%s%s", gpu->health, *gpu->problem ? ": " : "", gpu->problem);
-        }
-    }
-    print_unless_empty(&table);
-}
-
-static void print_hosts(struct pool *pool, struct nodes nodes)
-{
-    struct table table =
-        table_new(pool, "NODE|CPU|MEMORY|DISK FREE|NET IN/S|NET OUT/S|IN|OUT|TRAFFIC $/HOUR");
-    for (size_t i = 0; i < nodes.count; i++) {
-        const Dt__Host *host = nodes.items[i]->status ? nodes.items[i]->status->host : NULL;
-        if (!host)
-            continue;
-        table_add(&table, "%u", nodes.items[i]->machine.index);
-        table_add(&table, "%s of %u", figure(pool, host->cpu_percent, 0, "%"), host->cpus);
-        table_add(&table, "%s", in_gib(pool, host->memory_used_mib, host->memory_total_mib));
-        table_add(&table, "%s", bytes(pool, host->disk_free_mib * MIB));
-        table_add(&table, "%s", bytes(pool, host->received_bytes_per_s));
-        table_add(&table, "%s", bytes(pool, host->sent_bytes_per_s));
-        table_add(&table, "%s", bytes(pool, host->traffic ? host->traffic->received_bytes : NAN));
-        table_add(&table, "%s", bytes(pool, host->traffic ? host->traffic->sent_bytes : NAN));
-        table_add(&table, "%s", figure(pool, node_traffic_price(nodes.items[i]), 3, ""));
-    }
-    print_unless_empty(&table);
-}
-
 static void print_cluster(struct cluster *cluster)
 {
     struct pool *pool = &cluster->pool;
@@ -111,8 +48,7 @@ static void print_cluster(struct cluster *cluster)
            price > 0 ? pool_printf(pool, ", $%.3f an hour", price) : "",
            traffic >= 0.0005 ? pool_printf(pool, " and $%.3f for traffic", traffic) : "");
     print_nodes(pool, nodes);
-    print_gpus(pool, nodes);
-    print_hosts(pool, nodes);
+    print_hardware(pool, nodes);
     struct cluster_jobs jobs = jobs_gather(pool, nodes);
     fputs(jobs.count ? "\n" : "", stdout);
     print_jobs(stdout, jobs);
@@ -195,15 +131,22 @@ static int show_all(const struct args *args, struct dt_err *err)
     return result;
 }
 
-static int status(struct args *args, struct dt_err *err)
+static int show(struct args *args, struct job_provider *platform, struct dt_err *err)
 {
     for (;; clock_sleep(WATCH_INTERVAL_MS)) {
-        int result = args->all ? show_all(args, err) : show_one(args, err);
+        int result = args->all  ? show_all(args, err)
+                     : platform ? platform_status(args, platform, err)
+                                : show_one(args, err);
         if (!args->watch || (result < 0 && !dt_err_is_transient(err)) || fflush(stdout) != 0)
             return result;
         if (result < 0)
             say_error(err);
     }
+}
+
+static int status(struct args *args, struct dt_err *err)
+{
+    return show(args, NULL, err);
 }
 
 static const struct option_spec flags[] = {
@@ -220,4 +163,5 @@ const struct command status_command = {
     .example = "dtrain status --watch",
     .flags = {flags},
     .run = status,
+    .at_platform = show,
 };

@@ -1,4 +1,5 @@
 #include "coordinator/cli/command.h"
+#include "coordinator/cli/platform/platform.h"
 #include "coordinator/cli/report.h"
 
 static int stop(struct args *args, struct dt_err *err)
@@ -35,4 +36,5 @@ const struct command stop_command = {
     .example = "dtrain stop --grace 2m",
     .flags = {flags},
     .run = stop,
+    .at_platform = platform_stop,
 };

@@ -2,6 +2,7 @@
 #include "common/text.h"
 #include "common/units.h"
 #include "coordinator/cli/command.h"
+#include "coordinator/cli/platform/platform.h"
 #include "coordinator/cli/report.h"
 #include "coordinator/logs/feed.h"
 #include "coordinator/supervise/run.h"
@@ -141,4 +142,5 @@ const struct command wait_command = {
     .example = "dtrain wait && dtrain fetch",
     .flags = {flags},
     .run = wait_for_jobs,
+    .at_platform = platform_wait,
 };

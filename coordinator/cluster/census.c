@@ -1,7 +1,11 @@
 #include "coordinator/cluster/census.h"
 
+#include <fcntl.h>
+
 #include "common/text.h"
+#include "coordinator/cluster_record.h"
 #include "coordinator/home.h"
+#include "coordinator/providers/job_provider.h"
 #include "coordinator/ui/say.h"
 
 static bool belongs(const struct machine *machine, const struct tally *tally)
@@ -26,12 +30,29 @@ void census_add(struct pool *pool, struct census *census, struct machines machin
     }
 }
 
+/* Asking would take each one's credentials, and perhaps an SSH login. */
+static void mention_platforms(struct pool *pool)
+{
+    struct strings names = {0};
+    struct dt_err ignored;
+    folder_list(pool, AT_FDCWD, home_path(pool, "clusters"), &names, &ignored);
+    for (size_t i = 0; i < names.count; i++) {
+        struct cluster_record record;
+        if (cluster_record_load(pool, names.items[i], &record, &ignored) == 0 &&
+            !record.destroyed && job_provider_find(record.provider))
+            say("cluster '%s' may still have a job at %s; see `dtrain status --cluster %s`",
+                names.items[i], record.provider, names.items[i]);
+    }
+}
+
 int census_take(struct pool *pool, const char *only_provider, struct census *census,
                 struct dt_err *err)
 {
     const struct provider_ops *only = only_provider ? provider_find(only_provider, err) : NULL;
     if ((only_provider && !only) || home_check(err) < 0)
         return -1;
+    if (!only)
+        mention_platforms(pool);
     int result = 0;
     for (const struct provider_ops *const *ops = all_providers; *ops; ops++) {
         struct provider provider = {.ops = *ops, .pool = pool};

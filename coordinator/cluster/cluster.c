@@ -21,22 +21,42 @@ static const char *choose_provider(const struct cluster_record *record,
     if (!record->provider || (record->destroyed && purpose != TO_USE))
         return usual->name;
     const struct provider_ops *own = provider_find(record->provider, &(struct dt_err){0});
-    if (purpose == TO_SEARCH && own && !own->bills)
+    if (purpose == TO_SEARCH && (own ? !own->bills : job_provider_find(record->provider) != NULL))
         return usual->name;
+    if (job_provider_find(record->provider)) /* which keeps a job's logs after its end */
+        return record->provider;
     /* An emptied cluster may have been rented again from another laptop. */
     return record->destroyed && provider_is_set_up(usual) ? usual->name : record->provider;
+}
+
+const char *cluster_choose_name(const char *given, struct dt_err *err)
+{
+    const char *name = given ? given : env_own("DTRAIN_CLUSTER");
+    name = name ? name : "default";
+    if (text_is_name(name, CLUSTER_NAME_LIMIT))
+        return home_check(err) < 0 ? NULL : name;
+    dt_err_set(err, DT_EUSAGE, NULL,
+               "'%s' cannot name a cluster: use up to %d letters, digits, '-', '_' and '.'", name,
+               CLUSTER_NAME_LIMIT);
+    return NULL;
+}
+
+const struct job_provider_ops *cluster_find_platform(const char *given, const char *provider,
+                                                     enum cluster_purpose purpose)
+{
+    AUTO(pool_free) struct pool pool = {0};
+    struct dt_err ignored; /* cluster_open() will say it */
+    struct cluster_record record = {0};
+    const char *name = cluster_choose_name(given, &ignored);
+    if (name)
+        cluster_record_load(&pool, name, &record, &ignored);
+    return job_provider_find(provider ? provider : choose_provider(&record, purpose));
 }
 
 int cluster_open(struct cluster *cluster, const char *name, const char *provider,
                  enum cluster_purpose purpose, struct dt_err *err)
 {
-    name = name ? name : env_own("DTRAIN_CLUSTER");
-    cluster->name = name ? name : "default";
-    if (!text_is_name(cluster->name, CLUSTER_NAME_LIMIT))
-        return dt_fail(err, DT_EUSAGE, NULL,
-                       "'%s' cannot name a cluster: use up to %d letters, digits, '-', '_' and '.'",
-                       cluster->name, CLUSTER_NAME_LIMIT);
-    if (home_check(err) < 0 ||
+    if (!(cluster->name = cluster_choose_name(name, err)) ||
         cluster_record_load(&cluster->pool, cluster->name, &cluster->record, err) < 0)
         return -1;
     cluster->provider.pool = &cluster->pool;

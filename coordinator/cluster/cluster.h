@@ -4,6 +4,7 @@
 #include "coordinator/cluster/node.h"
 #include "coordinator/cluster_record.h"
 #include "coordinator/home.h"
+#include "coordinator/providers/job_provider.h"
 
 struct nodes {
     struct node **items;
@@ -26,6 +27,10 @@ enum cluster_purpose {
     TO_SEARCH
 };
 
+const char *cluster_choose_name(const char *given, struct dt_err *err); /* `given` may be NULL */
+/* The job provider that these flags, which may be NULL, mean. NULL if they mean machines. */
+const struct job_provider_ops *cluster_find_platform(const char *given, const char *provider,
+                                                     enum cluster_purpose purpose);
 /* Settles the name and the provider; either argument may be NULL. Lists nothing yet. Start from
  * {0}, do not move it, and end with cluster_close() even after a failure. */
 int cluster_open(struct cluster *cluster, const char *name, const char *provider,

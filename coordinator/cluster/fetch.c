@@ -184,7 +184,7 @@ static const char *merged_log_name(struct pool *pool, struct nodes nodes)
 {
     const Dt__JobStatus *job = nodes.items[0]->status->job;
     if (nodes.count >= (job->n_member_ids > 1 ? job->n_member_ids : job->cluster_size))
-        return "all-ranks.log";
+        return MERGED_LOG;
     uint32_t first = nodes.items[0]->machine.index,
              last = nodes.items[nodes.count - 1]->machine.index;
     return first == last ? pool_printf(pool, "node-%u.log", first)

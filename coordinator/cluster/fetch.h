@@ -9,6 +9,7 @@
 #include "coordinator/cluster/cluster.h"
 
 #define RESULTS_FOLDER "dtrain-results"
+#define MERGED_LOG "all-ranks.log"
 
 struct fetch_request {
     struct strings paths;    /* none: the job's results, and its merged log */

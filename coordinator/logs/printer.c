@@ -75,7 +75,7 @@ static void add_json(struct buf *out, const struct voice *voice, const char *lin
     AUTO(buf_free) struct buf text = {0};
     AUTO(json_free) cJSON *json = cJSON_CreateObject();
     text_add_printable(&text, line, size, DROP_COLOURS);
-    json_add_number(json, "node", voice->node);
+    json_add_number(json, "node", voice->node == NO_NODE ? NAN : (double)voice->node);
     json_add_text(json, "source",
                   voice->source >= 0                  ? "worker"
                   : voice->source == LOG_SOURCE_SETUP ? "setup"
@@ -117,7 +117,9 @@ static void name_voice(struct voice *voice)
     AUTO(pool_free) struct pool pool = {0};
     const struct printer *printer = voice->printer;
     const char *node = pool_printf(&pool, "node %u", voice->node), *name = node;
-    if (voice->source == LOG_SOURCE_SETUP)
+    if (voice->node == NO_NODE)
+        name = "job";
+    else if (voice->source == LOG_SOURCE_SETUP)
         name = pool_printf(&pool, "%s setup", node);
     else if (voice->source >= 0 && printer->settings.name_nodes)
         name = pool_printf(&pool, "%s rank %d", node, voice->source);

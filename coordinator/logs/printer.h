@@ -19,6 +19,8 @@ struct printer_settings {
     size_t tail;
 };
 
+#define NO_NODE UINT32_MAX /* for what a platform itself has written */
+
 struct printer;
 
 struct printer *printer_new(struct printer_settings settings);

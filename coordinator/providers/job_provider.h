@@ -42,7 +42,8 @@ struct submission {
     /* Only where there is no image. */
     const Dt__JobSpec *spec;
     const struct bundle *bundle;
-    const Dt__StoredData *data;
+    const Dt__StoredData *data; /* where it `stages_data`; otherwise that is in the arguments */
+    bool is_fresh;              /* an earlier job's checkpoints are to be set aside */
 };
 
 enum remote_state {
@@ -82,6 +83,10 @@ struct log_reading {
     struct pool pool;
 };
 
+/* For a log that is one file: takes its next bytes, and holds back an unfinished line. */
+void log_reading_feed(struct log_reading *reading, const char *data, size_t size);
+void log_reading_free(struct log_reading *reading);
+
 struct job_provider {
     const struct job_provider_ops *ops;
     const char *cluster;
@@ -95,6 +100,7 @@ struct job_provider_ops {
     const char *name;
     const char *flags;   /* which of launch's flags about machines it honours, as " gpu gpus " */
     bool runs_images;    /* which hold the code, at /code, and have dtrain-agent on their PATH */
+    bool stages_data;    /* and runs --setup, once for all nodes */
     int64_t poll_ms;     /* what its quotas allow */
     int64_t log_lag_ms;  /* how long after a job's end its last lines may still arrive */
     const char *console; /* what to use for a shell, where `head` is NULL or finds none */

@@ -3,6 +3,7 @@
 #include <math.h>
 
 #include "common/text.h"
+#include "coordinator/providers/job_provider.h"
 
 extern const struct provider_ops vast_provider, local_provider, ssh_provider, agent_provider;
 
@@ -17,6 +18,15 @@ const struct provider_ops *provider_find(const char *name, struct dt_err *err)
     for (const struct provider_ops *const *ops = all_providers; *ops; ops++) {
         if (text_equal((*ops)->name, name))
             return *ops;
+        nearest_offer(&nearest, (*ops)->name);
+        strings_add(&pool, &names, (*ops)->name);
+    }
+    if (job_provider_find(name)) {
+        dt_err_set(err, DT_EUSAGE, "`dtrain launch`, then status, ps, logs, wait, stop or fetch",
+                   "%s runs jobs itself, and has no machines for this command", name);
+        return NULL;
+    }
+    for (const struct job_provider_ops *const *ops = all_job_providers; *ops; ops++) {
         nearest_offer(&nearest, (*ops)->name);
         strings_add(&pool, &names, (*ops)->name);
     }

@@ -1,50 +1,8 @@
 /* Machines that the user already has. A machine's id is its [USER@]HOST[:PORT], as typed. */
-#include <ctype.h>
-#include <string.h>
-
 #include "common/files.h"
-#include "common/text.h"
-#include "common/units.h"
 #include "coordinator/cluster/bootstrap.h"
 #include "coordinator/providers/roster.h"
-
-/* Nothing that ssh, or a ProxyCommand's shell, could take for anything but a name. */
-static bool is_plain(const char *text, const char *also_allowed)
-{
-    for (const char *at = text; *at; at++)
-        if (!isalnum((unsigned char)*at) && !strchr(also_allowed, *at))
-            return false;
-    return *text && *text != '-';
-}
-
-static int read_address(struct pool *pool, struct machine *machine, struct dt_err *err)
-{
-    const char *without_scheme = text_after(machine->id, "ssh://");
-    char *host = pool_string(pool, without_scheme ? without_scheme : machine->id), *port = NULL;
-    char *at = strrchr(host, '@');
-    if (at) {
-        *at = '\0';
-        machine->ssh_user = host;
-        host = at + 1;
-    }
-    char *bracket = *host == '[' ? strchr(host, ']') : NULL;
-    if (bracket && (!bracket[1] || bracket[1] == ':')) {
-        port = bracket[1] ? bracket + 2 : NULL;
-        *bracket = '\0';
-        host++;
-    } else if (strchr(host, ':') && strchr(host, ':') == strrchr(host, ':')) {
-        port = host;
-        host = text_split(&port, ':');
-    }
-    int64_t number = 0;
-    if (!is_plain(host, "-_.:") || (at && !is_plain(machine->ssh_user, "-_.@")) ||
-        (port && (!parse_count(port, &number) || number < 1 || number > UINT16_MAX)))
-        return dt_fail(err, DT_EUSAGE, "[USER@]HOST[:PORT], such as me@box1:2222",
-                       "'%s' is not an SSH address", machine->id);
-    machine->ssh_routes[0] = (struct ssh_route){host, (int)number};
-    machine->ssh_route_count = 1;
-    return 0;
-}
+#include "coordinator/providers/ssh_address.h"
 
 static int ssh_search(struct provider *provider, const struct want *want, struct offers *out,
                       struct dt_err *err)
@@ -54,7 +12,7 @@ static int ssh_search(struct provider *provider, const struct want *want, struct
                        "the ssh provider needs the machines' addresses");
     for (size_t i = 0; i < want->names.count; i++) {
         struct offer offer = offer_unknown(want->names.items[i]);
-        if (read_address(provider->pool, &(struct machine){.id = offer.id}, err) < 0)
+        if (ssh_address_read(provider->pool, &(struct machine){.id = offer.id}, err) < 0)
             return -1;
         POOL_APPEND(provider->pool, out->items, out->count, offer);
     }
@@ -78,7 +36,7 @@ static int ssh_list(struct provider *provider, struct machines *out, struct dt_e
     if (roster_list(provider, out, err) < 0)
         return -1;
     for (struct machine *machine = out->items; machine < out->items + out->count; machine++) {
-        if (read_address(pool, machine, err) < 0)
+        if (ssh_address_read(pool, machine, err) < 0)
             return -1;
         machine->agent_path = REMOTE_AGENT_PATH;
         /* Named for the host too, since machines in a lab often share one home folder. */

@@ -16,7 +16,6 @@
 #include "coordinator/ui/say.h"
 #include "proto/vault.h"
 
-#define ANSWER_MS SECONDS(20)
 #define TICK_MS 200
 #define SAVE_EVERY_MS SECONDS(5)
 #define REMIND_EVERY_MS SECONDS(60)
@@ -172,20 +171,6 @@ static bool awaits_successor(struct supervisor *supervisor)
            clock_wall_ms() < supervisor->task.run->keep_until_ms;
 }
 
-static char ask_what_to_do(void)
-{
-    char answer[64] = "";
-    fputs("\n[d]etach and let it train, [s]top it and end the bill, or [c]ontinue? [c] ", stderr);
-    /* Nothing is replaced or destroyed meanwhile. */
-    if (io_wait(STDIN_FILENO, POLLIN, clock_after(ANSWER_MS)) < 0) {
-        fputs("continuing\n", stderr);
-        return 'c';
-    }
-    return (char)(fgets(answer, sizeof answer, stdin) ? tolower((unsigned char)*text_trim(answer))
-                                                      : 'd');
-}
-
-/* Returns why the job is to end, or NULL; or sets `end`. */
 static const char *take_interrupt(struct supervisor *supervisor, bool has_started,
                                   enum supervision_end *end)
 {
@@ -199,7 +184,7 @@ static const char *take_interrupt(struct supervisor *supervisor, bool has_starte
     if (number == SIGINT && !has_started)
         return "it was interrupted before it began";
     HOLD(&supervisor->printing);
-    char answer = (char)(number == SIGINT && isatty(STDIN_FILENO) ? ask_what_to_do() : 'd');
+    char answer = interrupt_ask(number);
     *end = answer == 'd' ? SUPERVISION_DETACHED : *end;
     return answer == 's' ? "you stopped it" : NULL;
 }

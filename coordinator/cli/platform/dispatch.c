@@ -1,0 +1,43 @@
+/* Whether a command is for machines or for a platform. */
+#include "coordinator/cli/platform/platform.h"
+
+#include "coordinator/submit/submit.h"
+
+const struct option_spec venue_flags[] = {
+    {"host", 0, OPTION_TEXT, ARG(venue.host), "[USER@]HOST", "slurm, ray: the head, over SSH"},
+    {"shared", 0, OPTION_TEXT, ARG(venue.shared), "DIR", "slurm, ray: a folder that all nodes see"},
+    {"address", 0, OPTION_TEXT, ARG(venue.address), "URL", "ray: its dashboard"},
+    {"project", 0, OPTION_TEXT, ARG(venue.project), "ID", "vertex, oci"},
+    {"compartment", 0, OPTION_TEXT, ARG(venue.compartment), "OCID", "oci"},
+    {0},
+};
+
+const struct option_spec later_venue_flags[] = {
+    {"region", 0, OPTION_TEXT, ARG(want.region), "NAME", "vertex, oci"},
+    {"ssh-key", 0, OPTION_TEXT, ARG(want.ssh_key), "FILE", "slurm, ray: for --host"},
+    {"job", 0, OPTION_TEXT, ARG(job), "ID", "one from `dtrain jobs`; default: the latest"},
+    {0},
+};
+
+int platform_dispatch(const struct command *command, struct args *args, struct dt_err *err)
+{
+    const struct job_provider_ops *ops =
+        args->all || args->backend
+            ? NULL
+            : cluster_find_platform(args->cluster, args->provider,
+                                    command == &launch_command ? TO_RENT : TO_USE);
+    struct venue given = args->venue;
+    /* Or a forgotten --provider would rent machines. */
+    if (!ops && !args->backend && !args->provider &&
+        (given.host || given.address || given.project || given.compartment || args->job))
+        return dt_fail(err, DT_EUSAGE, "--provider slurm|ray|vertex|oci",
+                       "--host, --address, --project, --compartment and --job are for a platform");
+    if (!ops)
+        return command->run(args, err);
+    struct job_provider provider;
+    given.region = args->want.region;
+    given.ssh_key = args->want.ssh_key;
+    if (job_provider_open(&provider, ops, &args->pool, args->cluster, given, err) < 0)
+        return -1;
+    return command->at_platform(args, &provider, err);
+}

@@ -1,0 +1,104 @@
+/* Submit, follow and fetch. */
+#include "coordinator/cli/platform/platform.h"
+
+#include "common/text.h"
+#include "coordinator/cli/report.h"
+#include "coordinator/interrupt.h"
+#include "coordinator/submit/follow.h"
+#include "coordinator/submit/submit.h"
+#include "coordinator/submit/survey.h"
+#include "coordinator/ui/say.h"
+
+const struct option_spec placement_flags[] = {
+    {"partition", 0, OPTION_TEXT, ARG(placement.partition), "NAME", "slurm"},
+    {"account", 0, OPTION_TEXT, ARG(placement.account), "NAME", "slurm"},
+    {"time", 0, OPTION_TEXT, ARG(placement.time), "TIME", "slurm: between requeues, such as 4h"},
+    {"sbatch", 0, OPTION_REPEATED, ARG(placement.sbatch), "OPTIONS", "slurm: such as --mem=64G"},
+    {"cpus", 0, OPTION_DECIMAL, ARG(placement.cpus), "N", "slurm, ray, oci: on each node"},
+    {"memory", 0, OPTION_DECIMAL, ARG(placement.memory_gb), "GB", "slurm, oci: on each node"},
+    {"machine-type", 0, OPTION_TEXT, ARG(placement.machine_type), "NAME", "vertex; oci's shape"},
+    {"service-account", 0, OPTION_TEXT, ARG(placement.service_account), "EMAIL", "vertex"},
+    {"subnet", 0, OPTION_TEXT, ARG(placement.subnet), "OCID", "oci"},
+    {"log-group", 0, OPTION_TEXT, ARG(placement.log_group), "OCID", "oci"},
+    {"log", 0, OPTION_TEXT, ARG(placement.log), "OCID", "oci: one in that group"},
+    {0},
+};
+
+static void say_how_to_go_on(void)
+{
+    say("`dtrain logs -f` follows it, `dtrain stop` ends it, and `dtrain fetch` gets its results");
+}
+
+/* Returns 1 if the user has left it running. */
+static int follow(const struct args *args, struct job_provider *provider, struct remote_job *job,
+                  struct dt_err *err)
+{
+    AUTO(follower_close)
+    struct follower follower = {
+        provider, job,
+        printer_new((struct printer_settings){args->json ? stderr : stdout, .notes = stderr}),
+        EVERY_NODE, .rank = args->quiet ? NO_RANK : -1};
+    interrupt_defer("");
+    while (follower_run(&follower, NEVER, err) < 0) {
+        if (err->code != DT_ECANCELLED) {
+            dt_err_hint(err, "`dtrain status`, as THE JOB MAY STILL BE RUNNING");
+            return -1;
+        }
+        char answer = interrupt_ask(interrupt_take());
+        if (answer == 'd')
+            return 1;
+        if (answer == 's' && provider->ops->cancel(provider, job, err) < 0)
+            return -1;
+    }
+    return !remote_job_is_over(job);
+}
+
+static int conclude(struct args *args, struct job_provider *provider, struct remote_job *job,
+                    struct dt_err *err)
+{
+    struct cluster_job seen = remote_job_survey(provider, job, EVERY_NODE);
+    struct fetched fetched = {0};
+    remote_job_note_end(provider, job);
+    print_jobs(stderr, (struct cluster_jobs){&seen, 1});
+    bool is_fetched = platform_fetch_all(provider, job, args->output, &fetched, err) == 0;
+    if (!is_fetched) {
+        dt_err_hint(err, "`dtrain fetch`");
+        say_error(err);
+    }
+    const char *folder = fetched.folders.count ? fetched.folders.items[0] : NULL;
+    AUTO(json_free) cJSON *json = cJSON_CreateObject();
+    json_add_text(json, "job", job->id);
+    json_add_text(json, "state", job_state_name(seen.state));
+    json_add_text(json, "folder", folder);
+    if (args->json)
+        json_print(json);
+    else if (folder)
+        printf("results: %s\n", folder);
+    return MAX(job_exit_code(&seen), !is_fetched);
+}
+
+int platform_launch(struct args *args, struct job_provider *provider, struct dt_err *err)
+{
+    AUTO(bundle_close) struct bundle bundle = {.folder_fd = -1};
+    struct submission submission;
+    struct remote_job job = {0};
+    const struct job_provider_ops *ops = provider->ops;
+    if (platform_order(args, provider, &bundle, &submission, err) < 0)
+        return -1;
+    if (ops->runs_images && !args->dry_run &&
+        !confirm(args->yes, pool_printf(&args->pool, "Start %lld node%s at %s, which bills?",
+                                        (long long)submission.nodes,
+                                        text_plural((size_t)submission.nodes), ops->name)))
+        return dt_fail(err, DT_ECANCELLED, NULL, "nothing was submitted");
+    if (submit_job(provider, &submission, &job, err) < 0)
+        return -1;
+    if (args->dry_run)
+        return 0;
+    say("submitted job %s to %s%s%s", job.id, ops->name,
+        text_equal(job.id, job.handle) ? "" : ", as ",
+        text_equal(job.id, job.handle) ? "" : job.handle);
+    int is_left = args->detach ? 1 : follow(args, provider, &job, err);
+    if (is_left > 0)
+        say_how_to_go_on();
+    return is_left ? MIN(is_left, 0) : conclude(args, provider, &job, err);
+}

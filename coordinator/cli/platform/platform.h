@@ -1,0 +1,36 @@
+/* The commands, where a job provider is meant. */
+#pragma once
+
+#include "coordinator/cli/command.h"
+#include "coordinator/cluster/fetch.h"
+
+/* dispatch.c. The second has those that `launch` has of its own, or cannot use. */
+extern const struct option_spec venue_flags[], later_venue_flags[];
+int platform_dispatch(const struct command *command, struct args *args, struct dt_err *err);
+
+/* launch.c */
+extern const struct option_spec placement_flags[];
+int platform_launch(struct args *args, struct job_provider *provider, struct dt_err *err);
+/* order.c: from launch's flags to what is submitted. */
+int platform_order(struct args *args, struct job_provider *provider, struct bundle *bundle,
+                   struct submission *submission, struct dt_err *err);
+
+/* show.c */
+int platform_status(struct args *args, struct job_provider *provider, struct dt_err *err);
+
+/* end.c */
+int platform_wait(struct args *args, struct job_provider *provider, struct dt_err *err);
+int platform_stop(struct args *args, struct job_provider *provider, struct dt_err *err);
+int platform_destroy(struct args *args, struct job_provider *provider, struct dt_err *err);
+/* Returns once it has ended. A negative grace means the job's own. */
+int platform_end_job(struct job_provider *provider, struct remote_job *job, int64_t grace_ms,
+                     struct dt_err *err);
+
+/* results.c. In the second, results that cannot be had are only mentioned. */
+int platform_fetch(struct args *args, struct job_provider *provider, struct dt_err *err);
+int platform_fetch_all(struct job_provider *provider, struct remote_job *job, const char *folder,
+                       struct fetched *fetched, struct dt_err *err);
+
+/* head.c */
+int platform_ssh(struct args *args, struct job_provider *provider, struct dt_err *err);
+int platform_run(struct args *args, struct job_provider *provider, struct dt_err *err);

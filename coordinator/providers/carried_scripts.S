@@ -1,0 +1,16 @@
+/* The scripts that run at a platform, as C strings. */
+#ifdef __APPLE__
+#define SYMBOL(name) _##name
+    .const
+#else
+#define SYMBOL(name) name
+    .section .note.GNU-stack, "", %progbits
+    .section .rodata
+#endif
+    .globl SYMBOL(slurm_batch_script), SYMBOL(ray_driver_script)
+SYMBOL(slurm_batch_script):
+    .incbin "coordinator/providers/slurm/batch.sh"
+    .byte 0
+SYMBOL(ray_driver_script):
+    .incbin "coordinator/providers/ray/driver.py"
+    .byte 0

@@ -1,0 +1,113 @@
+/* Running scripts on the login node, which may be this machine. */
+#include "coordinator/providers/slurm/slurm.h"
+
+#include <string.h>
+
+#include "common/clock.h"
+#include "common/env.h"
+#include "common/text.h"
+#include "coordinator/cluster/bootstrap.h"
+#include "coordinator/cluster/shell.h"
+#include "coordinator/providers/http.h"
+#include "coordinator/providers/ssh_address.h"
+
+#define DEFAULT_FOLDER "dtrain-jobs"
+#define PATIENCE_MS MINUTES(3)       /* sbatch itself tries for two */
+#define BEGINNING "\n-- dtrain --\n" /* a profile may print anything before this */
+#define NO_SLURM "dtrain: no squeue"
+/* The script comes on stdin, which keeps its secrets out of command lines. */
+#define AS_AT_LOGIN "exec \"$(command -v bash || echo sh)\" -lc 'exec sh -s'"
+#define AS_IT_IS "exec sh -s"
+
+static const struct provider_ops login_node = {.name = "slurm", .destroy_keeps_files = true};
+
+char *slurm_folder(const struct job_provider *provider, const char *cluster)
+{
+    const char *shared = provider->venue.shared ? provider->venue.shared : "";
+    shared = text_after(shared, "~/") ? text_after(shared, "~/") : shared;
+    char *folder = *shared == '/' ? path_join(provider->pool, shared, DEFAULT_FOLDER)
+                                  : path_join(provider->pool, ".",
+                                              path_join(provider->pool, shared, DEFAULT_FOLDER));
+    return cluster ? path_join(provider->pool, folder, cluster) : folder;
+}
+
+const char *slurm_head(struct job_provider *provider, struct machine *out, struct dt_err *err)
+{
+    struct pool *pool = provider->pool;
+    const char *host = provider->venue.host;
+    const char *workspace = path_join(pool, slurm_folder(provider, provider->cluster), "workspace");
+    *out = (struct machine){&login_node, host ? host : "this machine", provider->cluster,
+                            .ssh_key = provider->venue.ssh_key, .agent_path = REMOTE_AGENT_PATH};
+    out->state_folder = pool_printf(pool, REMOTE_NODES_FOLDER "/%s@slurm", provider->cluster);
+    STRINGS_ADD(pool, &out->agent_flags, "--listen", "127.0.0.1", "--workspace", workspace);
+    if (host)
+        strings_add(pool, &out->agent_flags, "--login-env");
+    return host && ssh_address_read(pool, out, err) < 0 ? NULL : workspace;
+}
+
+int slurm_open(struct job_provider *provider, struct dt_err *err)
+{
+    if (!provider->venue.host)
+        provider->venue.host = env_own("DTRAIN_SLURM_HOST");
+    return slurm_head(provider, &(struct machine){0}, err) ? 0 : -1;
+}
+
+static int explain(const struct job_provider *provider, struct captured *result, struct dt_err *err)
+{
+    static const char *const passing[] = {"Socket timed out", "temporarily", "Unable to contact",
+                                          "Zero Bytes were transmitted", "backup controller"};
+    char *said = text_trim(buf_text(&result->errors));
+    const char *host = provider->venue.host;
+    if (strstr(said, NO_SLURM))
+        return dt_fail(err, DT_EUSAGE, "--host USER@LOGIN_NODE", "%s has no Slurm on its PATH",
+                       host ? host : "this machine");
+    bool will_pass = false;
+    for (size_t i = 0; i < COUNT_OF(passing); i++)
+        will_pass |= strstr(said, passing[i]) != NULL;
+    const char *hint = strstr(said, "node configuration") || strstr(said, "partition")
+                           ? "`dtrain run \"sinfo -o '%P %D %c %m %G'\"` shows what there is"
+                           : NULL;
+    for (char *at = said; (at = strchr(at, '\n'));)
+        *at = ' ';
+    return dt_fail(err, will_pass ? DT_EUNAVAILABLE : DT_EFAILED, hint, "%s",
+                   *said ? said + MAX((int64_t)strlen(said) - 600, 0)
+                         : "the login shell ended without running our command");
+}
+
+static int run_once(struct job_provider *provider, enum slurm_shell shell, const char *script,
+                    struct buf *out, struct dt_err *err)
+{
+    AUTO(captured_free) struct captured result = {0};
+    struct machine head;
+    const char *start = !provider->venue.host  ? AS_IT_IS
+                        : shell == LOGIN_SHELL ? AS_AT_LOGIN
+                                               : "command -v squeue >/dev/null && " AS_IT_IS
+                                                 "; " AS_AT_LOGIN;
+    const char *whole =
+        pool_printf(provider->pool,
+                    "{ cd; PATH=$PATH:/opt/slurm/bin\n"
+                    "command -v squeue >/dev/null || { echo '" NO_SLURM "' >&2; exit 1; }\n"
+                    "printf %%s '" BEGINNING "'\n%s\n} </dev/null\n",
+                    script);
+    if (!slurm_head(provider, &head, err) ||
+        shell_run(&head, &(size_t){0}, start, whole, strlen(whole), PATIENCE_MS, &result, err) < 0)
+        return -1;
+    if (result.exit_code || !result.output.len)
+        return explain(provider, &result, err);
+    const char *text = buf_text(&result.output), *beginning = strstr(text, BEGINNING);
+    if (!beginning)
+        return dt_fail(err, DT_ELIMIT, "deleting old folders of jobs on the login node",
+                       "the reply is over the limit of 1 MiB");
+    size_t skipped = (size_t)(beginning - text) + strlen(BEGINNING);
+    buf_add(out, text + skipped, result.output.len - skipped);
+    return 0;
+}
+
+int slurm_run(struct job_provider *provider, enum slurm_shell shell, const char *script,
+              struct buf *out, struct dt_err *err)
+{
+    for (int tries = 1; run_once(provider, shell, script, out, err) < 0; tries++)
+        if (!http_back_off(&(struct http_reply){0}, tries, true, err))
+            return -1;
+    return 0;
+}

@@ -1,0 +1,158 @@
+/* Jobs, from squeue and from their own records, as sacct may be off and squeue soon forgets. */
+#include "coordinator/providers/slurm/slurm.h"
+
+#include <string.h>
+
+#include "common/text.h"
+#include "common/units.h"
+
+struct entry {
+    struct remote_job job;
+    bool is_queued; /* squeue knows it */
+    bool was_stopped, has_outcome;
+    int64_t outcome;
+};
+
+struct entries {
+    struct entry *items;
+    size_t count;
+};
+
+static enum remote_state state_from(const char *word)
+{
+    static const struct {
+        const char *word;
+        enum remote_state state;
+    } known[] = {
+        {"RUNNING", REMOTE_RUNNING},      {"SIGNALING", REMOTE_RUNNING},
+        {"COMPLETING", REMOTE_STOPPING},  {"STAGE_OUT", REMOTE_STOPPING},
+        {"COMPLETED", REMOTE_SUCCEEDED},  {"CANCELLED", REMOTE_STOPPED},
+        {"FAILED", REMOTE_FAILED},        {"TIMEOUT", REMOTE_FAILED},
+        {"OUT_OF_MEMORY", REMOTE_FAILED}, {"BOOT_FAIL", REMOTE_FAILED},
+        {"DEADLINE", REMOTE_FAILED},      {"NODE_FAIL", REMOTE_FAILED},
+        {"PREEMPTED", REMOTE_FAILED},
+    };
+    for (size_t i = 0; i < COUNT_OF(known); i++)
+        if (text_equal(known[i].word, word))
+            return known[i].state;
+    return REMOTE_QUEUED;
+}
+
+/* CLUSTER/jobs/ID/record:KEY=VALUE */
+static int take_record(struct pool *pool, char *line, struct entries *entries, struct dt_err *err)
+{
+    char *path = text_split(&line, ':'), *key = text_split(&line, '=');
+    const char *cluster = text_split(&path, '/');
+    text_split(&path, '/');
+    const char *id = text_split(&path, '/');
+    if (!id || !line)
+        return 0;
+    if (!entries->count || !text_equal(entries->items[entries->count - 1].job.id, id))
+        POOL_APPEND(pool, entries->items, entries->count,
+                    ((struct entry){.job = {id, cluster, .handle = "?"}}));
+    struct entry *entry = &entries->items[entries->count - 1];
+    if (text_equal(key, "format") && !text_equal(line, "1"))
+        return dt_fail(err, DT_EUNSUPPORTED, "upgrade dtrain",
+                       "job %.64s was made by a newer dtrain", id);
+    if (text_equal(key, "nodes"))
+        parse_count(line, &entry->job.nodes);
+    else if (text_equal(key, "submitted"))
+        parse_count(line, &entry->job.submitted_s);
+    else if (text_equal(key, "store"))
+        entry->job.store = *line ? line : NULL;
+    else if (text_equal(key, "slurm_id"))
+        entry->job.handle = line;
+    else if (text_equal(key, "outcome"))
+        entry->has_outcome = parse_count(line, &entry->outcome);
+    entry->was_stopped |= text_equal(key, "stop");
+    return 0;
+}
+
+/* NAME|ID|STATE|REASON. Of two with one name, the one that lives counts. */
+static void take_queued(char *line, struct entries entries)
+{
+    const char *id = text_after(text_split(&line, '|'), SLURM_NAME_PREFIX);
+    const char *handle = text_split(&line, '|'), *word = text_split(&line, '|');
+    for (size_t i = 0; id && line && i < entries.count; i++) {
+        struct entry *entry = &entries.items[i];
+        if (!text_equal(entry->job.id, id) ||
+            (entry->is_queued && entry->job.state < REMOTE_SUCCEEDED))
+            continue;
+        entry->is_queued = true;
+        entry->job.handle = handle;
+        entry->job.native_state = word;
+        entry->job.state = state_from(word);
+        entry->job.reason = text_equal(line, "None") ? NULL : line;
+    }
+}
+
+static struct remote_job settle(const struct entry *entry)
+{
+    struct remote_job job = entry->job;
+    if (entry->is_queued && job.state < REMOTE_SUCCEEDED) {
+        if (entry->was_stopped)
+            job.state = REMOTE_STOPPING;
+        else if (job.state == REMOTE_STOPPING && !entry->has_outcome) /* it may be requeued */
+            job.state = REMOTE_QUEUED;
+        return job;
+    }
+    if (!entry->is_queued) {
+        job.native_state = "ENDED";
+        job.reason = entry->has_outcome || entry->was_stopped ? NULL : "Slurm has forgotten how";
+        job.state = REMOTE_FAILED;
+    }
+    if (entry->has_outcome)
+        job.state = entry->outcome ? REMOTE_FAILED : REMOTE_SUCCEEDED;
+    if (entry->was_stopped && !(entry->has_outcome && !entry->outcome))
+        job.state = REMOTE_STOPPED;
+    job.exit_code = job.state == REMOTE_FAILED ? (int)(entry->outcome & 0xff) : 0;
+    return job;
+}
+
+/* The queue is read first and printed last: a job that it has lost has then written its outcome. */
+static int list_matching(struct job_provider *provider, const char *cluster, const char *id,
+                         struct remote_jobs *out, struct dt_err *err)
+{
+    struct pool *pool = provider->pool;
+    AUTO(buf_free) struct buf reply = {0};
+    const char *folder = text_shell_quote(pool, slurm_folder(provider, NULL));
+    const char *script = pool_printf(
+        pool,
+        "queue=$(squeue -h -a -t all -u \"$(id -un)\" -o '%%j|%%i|%%T|%%r') || exit\n"
+        "[ -e %s ] || exit 0\n"
+        "cd %s || exit\n"
+        "set -- %s/jobs/%s/record\n"
+        "[ ! -e \"$1\" ] || grep -E '^(format|nodes|submitted|store|slurm_id|outcome|stop)=' "
+        "\"$@\" /dev/null || exit\n"
+        "echo; printf '%%s\\n' \"$queue\" | sed -n '/^" SLURM_NAME_PREFIX "/p'",
+        folder, folder, cluster, id);
+    if (slurm_run(provider, ANY_SHELL, script, &reply, err) < 0)
+        return -1;
+    struct entries entries = {0};
+    char *rest = pool_string(pool, buf_text(&reply));
+    for (char *line; (line = text_split(&rest, '\n')) && *line;)
+        if (take_record(pool, line, &entries, err) < 0)
+            return -1;
+    for (char *line; (line = text_split(&rest, '\n'));)
+        take_queued(line, entries);
+    for (size_t i = 0; i < entries.count; i++)
+        POOL_APPEND(pool, out->items, out->count, settle(&entries.items[i]));
+    return 0;
+}
+
+int slurm_list(struct job_provider *provider, struct remote_jobs *out, struct dt_err *err)
+{
+    return list_matching(provider, "*", "*", out, err);
+}
+
+int slurm_poll(struct job_provider *provider, const struct remote_job *job, struct remote_job *out,
+               struct dt_err *err)
+{
+    struct remote_jobs found = {0};
+    if (list_matching(provider, job->cluster, job->id, &found, err) < 0)
+        return -1;
+    if (!found.count)
+        return dt_fail(err, DT_ENOTFOUND, "`dtrain run squeue`", "its folder has been deleted");
+    *out = found.items[0];
+    return 0;
+}

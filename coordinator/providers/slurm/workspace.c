@@ -1,0 +1,125 @@
+/* The shared workspace is filled and read by an agent on the login node, as any node's is. */
+#include "coordinator/providers/slurm/slurm.h"
+
+#include "common/clock.h"
+#include "common/io.h"
+#include "common/text.h"
+#include "coordinator/cluster/fetch.h"
+#include "coordinator/cluster/members.h"
+#include "coordinator/code/push.h"
+#include "coordinator/data/plan.h"
+#include "coordinator/data/stager.h"
+#include "coordinator/logs/feed.h"
+#include "coordinator/ui/say.h"
+
+struct visit {
+    struct node node, *pointer;
+    struct nodes nodes;
+};
+
+static int visit_begin(struct job_provider *provider, struct visit *visit, struct dt_err *err)
+{
+    struct machine machine;
+    if (!slurm_head(provider, &machine, err))
+        return -1;
+    node_forget_route(&machine);
+    node_init(&visit->node, &machine);
+    visit->node.effort = UPGRADE_IF_IDLE;
+    visit->pointer = &visit->node;
+    visit->nodes = (struct nodes){&visit->pointer, 1};
+    return node_survey(&visit->node, false, err) < 0 ? dt_wrap(err, "%s", machine.id) : 0;
+}
+
+/* Login nodes are shared, and the next login may reach another. */
+static void visit_end(struct visit *visit)
+{
+    struct dt_err err;
+    if (!visit->nodes.count)
+        return;
+    node_disconnect(&visit->node);
+    if (visit->node.route && bootstrap_stop(&visit->node.machine, KEEP_STATE, &err) < 0)
+        say_warning("dtrain-agent may still be running on the login node: %s", err.msg);
+    node_forget_route(&visit->node.machine);
+    node_free(&visit->node);
+}
+
+/* A job of the same id with nothing to run. From its start, what is written counts as a result. */
+static Dt__JobSpec *describe_setup(struct pool *pool, const Dt__JobSpec *job, struct nodes nodes)
+{
+    static char *nothing[] = {"true"};
+    Dt__JobSpec *spec = job_spec_for(pool, job, nodes);
+    spec->name = "setup";
+    spec->script = "";
+    spec->args = nothing;
+    spec->n_args = spec->workers = spec->cluster_size = 1;
+    spec->checkpoints = NULL;
+    spec->policy = NULL;
+    spec->framework = DT__FRAMEWORK__FRAMEWORK_PYTORCH;
+    spec->epoch = next_epoch(pool, nodes);
+    return spec;
+}
+
+static int run_setup(struct pool *pool, const Dt__JobSpec *job, struct visit *visit,
+                     struct dt_err *err)
+{
+    struct node *node = &visit->node;
+    if (!node_call(node, "StartJob", describe_setup(pool, job, visit->nodes), node->patience_ms,
+                   err) ||
+        node_survey(node, false, err) < 0)
+        return -1;
+    Dt__LogRequest request = DT__LOG_REQUEST__INIT;
+    request.selection = DT__LOG_SELECTION__LOG_SETUP;
+    request.until = DT__LOG_UNTIL__UNTIL_ENDED;
+    struct printer *printer = printer_new((struct printer_settings){stderr, .notes = stderr});
+    log_feed_run(jobs_gather(pool, visit->nodes), &request, NEVER, printer, err);
+    printer_close(printer);
+    if (node_survey(node, false, err) < 0)
+        return -1;
+    const Dt__JobStatus *status = node->status->job;
+    if (status && status->state == DT__JOB_STATE__JOB_SUCCEEDED)
+        return 0;
+    return dt_fail(err, DT_EFAILED, NULL, "nothing was submitted: %s",
+                   status && status->cause ? status->cause->summary : "setup was stopped");
+}
+
+int slurm_prepare(struct job_provider *provider, const struct submission *submission,
+                  struct dt_err *err)
+{
+    AUTO(visit_end) struct visit visit = {0};
+    data_plan_show_upload(submission->data, 0);
+    if (visit_begin(provider, &visit, err) < 0)
+        return -1;
+    if (jobs_stop(visit.nodes, 0) > 0) /* the setup of a launch that was interrupted */
+        return nodes_report(visit.nodes, err);
+    if (push_code(visit.nodes, submission->bundle, err) < 0 ||
+        stage_data(submission->data, visit.nodes, err) < 0)
+        return -1;
+    return run_setup(provider->pool, submission->spec, &visit, err);
+}
+
+int slurm_fetch(struct job_provider *provider, const struct remote_job *job, const char *path,
+                const char *folder, size_t *files, uint64_t *bytes, struct dt_err *err)
+{
+    struct job_provider of_the_job = *provider;
+    of_the_job.cluster = job->cluster;
+    AUTO(io_close) int lock = cluster_lock(job->cluster, err);
+    AUTO(visit_end) struct visit visit = {0};
+    if (lock < 0 || visit_begin(&of_the_job, &visit, err) < 0)
+        return -1;
+    const Dt__JobStatus *latest = visit.node.status->job;
+    if (!path && (!latest || !text_equal(latest->id, job->id)))
+        return dt_fail(
+            err, DT_EUNSUPPORTED, "`dtrain fetch PATH`",
+            "a later job has had the workspace, so this one's results cannot be told apart");
+    struct fetch_request request = {{(char **)&path, path != NULL}, .destination = folder};
+    struct fetched fetched = {0};
+    if (fetch_results(provider->pool, visit.nodes, &request, &fetched, err) < 0 ||
+        nodes_report(visit.nodes, err) < 0)
+        return -1;
+    *files += fetched.files;
+    *bytes += fetched.bytes;
+    return path && !fetched.folders.count
+               ? dt_fail(err, DT_ENOTFOUND, "`dtrain run ls` shows the workspace",
+                         "there is no file at %s", path)
+               : 0;
+}
