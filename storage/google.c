@@ -1,7 +1,5 @@
 #include "storage/google.h"
 
-#include <mbedtls/pk.h>
-#include <mbedtls/version.h>
 #include <sodium.h>
 #include <stdlib.h>
 #include <string.h>
@@ -9,9 +7,9 @@
 
 #include "common/clock.h"
 #include "common/env.h"
+#include "common/rsa.h"
 #include "common/spawn.h"
 #include "common/text.h"
-#include "common/web/trust.h"
 #include "storage/json.h"
 #include "storage/store.h"
 
@@ -21,16 +19,18 @@
 #define CLI_TOKEN_MS MINUTES(5) /* the least that gcloud leaves on one */
 #define METADATA_PATIENCE_MS SECONDS(2)
 
+const char *google_config_folder(struct pool *pool)
+{
+    return env_own("CLOUDSDK_CONFIG") ? env_own("CLOUDSDK_CONFIG") : path_join(pool, env_own("HOME") ? env_own("HOME") : "/", ".config/gcloud");
+}
+
 int google_read_file(struct google *google, struct dt_err *err)
 {
     struct pool *pool = google->pool;
     if (google->has_looked)
         return 0;
     const char *named = env_own("GOOGLE_APPLICATION_CREDENTIALS");
-    const char *folder =
-        env_own("CLOUDSDK_CONFIG")
-            ? env_own("CLOUDSDK_CONFIG")
-            : path_join(pool, env_own("HOME") ? env_own("HOME") : "/", ".config/gcloud");
+    const char *folder = google_config_folder(pool);
     const char *path =
         named ? named : path_join(pool, folder, "application_default_credentials.json");
     AUTO(buf_free) struct buf text = {0};
@@ -41,6 +41,8 @@ int google_read_file(struct google *google, struct dt_err *err)
     if (named && !*type)
         return dt_fail(err, DT_EINVAL, NULL, "%s is not a file of Google credentials", path);
     google->token_url = *url ? pool_string(pool, url) : TOKEN_URL;
+    google->project = pool_string(pool, json_field(json, "project_id"));
+    google->quota_project = pool_string(pool, json_field(json, "quota_project_id"));
     if (text_equal(type, "service_account")) {
         google->email = pool_string(pool, json_field(json, "client_email"));
         google->private_key = pool_string(pool, json_field(json, "private_key"));
@@ -58,25 +60,8 @@ int google_read_file(struct google *google, struct dt_err *err)
 int google_sign(const char *private_key, const char *text, struct pool *pool, uint8_t **signature,
                 struct dt_err *err)
 {
-    AUTO(mbedtls_pk_free) mbedtls_pk_context key;
-    mbedtls_pk_init(&key);
-    uint8_t hash[crypto_hash_sha256_BYTES];
-    crypto_hash_sha256(hash, (const uint8_t *)text, strlen(text));
-    const uint8_t *pem = (const uint8_t *)private_key;
-    size_t size = 0;
-    *signature = pool_alloc(pool, MBEDTLS_PK_SIGNATURE_MAX_SIZE);
-#if MBEDTLS_VERSION_MAJOR >= 3
-    bool failed =
-        mbedtls_pk_parse_key(&key, pem, strlen(private_key) + 1, NULL, 0, trust_random, NULL) ||
-        mbedtls_pk_sign(&key, MBEDTLS_MD_SHA256, hash, sizeof hash, *signature,
-                        MBEDTLS_PK_SIGNATURE_MAX_SIZE, &size, trust_random, NULL);
-#else
-    bool failed = mbedtls_pk_parse_key(&key, pem, strlen(private_key) + 1, NULL, 0) ||
-                  mbedtls_pk_sign(&key, MBEDTLS_MD_SHA256, hash, sizeof hash, *signature, &size,
-                                  trust_random, NULL);
-#endif
-    return failed ? dt_fail(err, DT_EINVAL, NULL, "the service account's private key is unusable")
-                  : (int)size;
+    int size = rsa_sign(private_key, text, pool, signature);
+    return size < 0 ? dt_fail(err, DT_EINVAL, NULL, "the service account's private key is unusable") : size;
 }
 
 static char *url_base64(struct pool *pool, const void *data, size_t size)

@@ -15,9 +15,11 @@ struct google {
     bool has_looked;
     const char *token_url, *refresh_form;
     const char *email, *private_key; /* of a service account, or NULL */
+    const char *project, *quota_project; /* as the file has them, or "" */
     struct google_token token;
 };
 
+const char *google_config_folder(struct pool *pool); /* gcloud's */
 int google_read_file(struct google *google, struct dt_err *err);
 /* Renews it if need be. */
 int google_get_token(struct google *google, struct dt_err *err);

@@ -37,5 +37,4 @@ Dt__Object *listing_add(const struct listing *listing, const char *key, struct d
 /* Learns what it can of an object by asking for its first byte. */
 int link_probe(struct web *web, const struct access *access, struct pool *pool, Dt__Object *object,
                struct dt_err *err);
-int64_t time_from_iso(const char *text); /* seconds since 1970, or 0 */
 char *etag_without_quotes(struct pool *pool, const char *etag);

@@ -54,3 +54,4 @@ int store_upload(struct store *store, struct web *web, const char *key, struct s
                  const Dt__Object *present, struct transfer_meter meter, struct dt_err *err);
 /* Fails with what the server said, in the words of any of these services. */
 int store_refusal(const struct web_reply *reply, struct dt_err *err);
+int64_t time_from_iso(const char *text); /* seconds since 1970, or 0 */

@@ -109,6 +109,8 @@ class Laptop:
             "AWS_ENDPOINT_URL": "http://127.0.0.1:1",
             "AWS_EC2_METADATA_DISABLED": "true",
             "STORAGE_EMULATOR_HOST": "http://127.0.0.1:1",
+            "DTRAIN_VERTEX_URL": "http://127.0.0.1:1",
+            "DTRAIN_OCI_URL": "http://127.0.0.1:1",
             "HF_ENDPOINT": "http://127.0.0.1:1",
             "CUDA_VISIBLE_DEVICES": "",
             "PYTHONDONTWRITEBYTECODE": "1",

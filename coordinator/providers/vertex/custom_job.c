@@ -1,0 +1,169 @@
+/* A submission as a CustomJob. */
+#include <ctype.h>
+#include <math.h>
+#include <string.h>
+
+#include "common/env.h"
+#include "common/text.h"
+#include "common/web/url.h"
+#include "coordinator/providers/cloud/machine_type.h"
+#include "coordinator/providers/vertex/vertex.h"
+#include "coordinator/ui/say.h"
+
+#define CPU_MACHINE "n1-standard-4"
+#define TAKES_ANY_GPU "n1-" /* the other families have theirs built in */
+
+enum {
+    VARIABLE_LIMIT = 100,
+    LEAST_DISK_GB = 100
+};
+
+static const struct machine_type machine_types[] = {
+    {"n1-standard-8", "T4", 1, 16, "NVIDIA_TESLA_T4"},
+    {"n1-standard-16", "T4", 2, 16, "NVIDIA_TESLA_T4"},
+    {"n1-standard-32", "T4", 4, 16, "NVIDIA_TESLA_T4"},
+    {"g2-standard-8", "L4", 1, 24, "NVIDIA_L4"},
+    {"g2-standard-4", "L4", 1, 24, "NVIDIA_L4"},
+    {"g2-standard-12", "L4", 1, 24, "NVIDIA_L4"},
+    {"g2-standard-16", "L4", 1, 24, "NVIDIA_L4"},
+    {"g2-standard-32", "L4", 1, 24, "NVIDIA_L4"},
+    {"g2-standard-24", "L4", 2, 24, "NVIDIA_L4"},
+    {"g2-standard-48", "L4", 4, 24, "NVIDIA_L4"},
+    {"g2-standard-96", "L4", 8, 24, "NVIDIA_L4"},
+    {"n1-standard-8", "V100", 1, 16, "NVIDIA_TESLA_V100"},
+    {"n1-standard-16", "V100", 2, 16, "NVIDIA_TESLA_V100"},
+    {"n1-standard-32", "V100", 4, 16, "NVIDIA_TESLA_V100"},
+    {"n1-standard-64", "V100", 8, 16, "NVIDIA_TESLA_V100"},
+    {"a2-highgpu-1g", "A100", 1, 40, "NVIDIA_TESLA_A100"},
+    {"a2-highgpu-2g", "A100", 2, 40, "NVIDIA_TESLA_A100"},
+    {"a2-highgpu-4g", "A100", 4, 40, "NVIDIA_TESLA_A100"},
+    {"a2-highgpu-8g", "A100", 8, 40, "NVIDIA_TESLA_A100"},
+    {"a2-megagpu-16g", "A100", 16, 40, "NVIDIA_TESLA_A100"},
+    {"a2-ultragpu-1g", "A100", 1, 80, "NVIDIA_A100_80GB"},
+    {"a2-ultragpu-2g", "A100", 2, 80, "NVIDIA_A100_80GB"},
+    {"a2-ultragpu-4g", "A100", 4, 80, "NVIDIA_A100_80GB"},
+    {"a2-ultragpu-8g", "A100", 8, 80, "NVIDIA_A100_80GB"},
+    {"a3-highgpu-1g", "H100", 1, 80, "NVIDIA_H100_80GB"},
+    {"a3-highgpu-2g", "H100", 2, 80, "NVIDIA_H100_80GB"},
+    {"a3-highgpu-4g", "H100", 4, 80, "NVIDIA_H100_80GB"},
+    {"a3-highgpu-8g", "H100", 8, 80, "NVIDIA_H100_80GB"},
+    {"a3-megagpu-8g", "H100", 8, 80, "NVIDIA_H100_MEGA_80GB"},
+    {"a3-ultragpu-8g", "H200", 8, 141, "NVIDIA_H200_141GB"},
+    {"a4-highgpu-8g", "B200", 8, 180, "NVIDIA_B200"},
+    {0},
+};
+
+static int choose_machine(const struct submission *submission, struct machine_type *chosen,
+                          struct dt_err *err)
+{
+    const struct want *want = &submission->want;
+    const char *name = submission->placement.machine_type;
+    for (const struct machine_type *type = machine_types; name && type->name; type++) {
+        if (!text_equal(type->name, name) || text_after(name, TAKES_ANY_GPU))
+            continue;
+        *chosen = *type;
+        if (machine_type_choose((struct machine_type[]){*type, {0}}, want, err))
+            return 0;
+        return dt_fail(err, DT_EUSAGE, "leave out either --machine-type or the flags about GPUs",
+                       "%s has %d %s of %d GB", name, type->gpus, type->gpu, type->vram_gb);
+    }
+    if (name && want->gpu_name && text_after(want->gpu_name, "NVIDIA_")) { /* newer than our table */
+        *chosen = (struct machine_type){name, .gpus = (int)MAX(want->gpus, 1), .accelerator = want->gpu_name};
+        return 0;
+    }
+    const struct machine_type *type = &(struct machine_type){.name = CPU_MACHINE};
+    if (want_has_gpus(want) && !(type = machine_type_choose(machine_types, want, err)))
+        return -1;
+    if (!name && !type->gpus)
+        say("no --gpu was asked for, so the job runs on the CPUs of " CPU_MACHINE);
+    *chosen = *type;
+    chosen->name = name ? name : type->name;
+    return 0;
+}
+
+/* The service expands $(NAME) and reads $$ as $, in arguments and variables alike. */
+static const char *escape(struct pool *pool, const char *text)
+{
+    char *escaped = pool_alloc(pool, 2 * strlen(text) + 1);
+    for (char *out = escaped; *text; *out++ = *text++)
+        if (text[0] == '$' && (text[1] == '(' || text[1] == '$'))
+            *out++ = '$';
+    return escaped;
+}
+
+static void add_container(struct pool *pool, cJSON *container, const struct submission *submission,
+                          const struct strings *env)
+{
+    cJSON_AddStringToObject(container, "imageUri", submission->want.image);
+    cJSON_AddItemToObject(container, "command", cJSON_CreateStringArray((const char *[]){"dtrain-agent", "run"}, 2));
+    cJSON *args = cJSON_AddArrayToObject(container, "args");
+    for (size_t i = 0; i < submission->arguments.count; i++)
+        cJSON_AddItemToArray(args, cJSON_CreateString(escape(pool, submission->arguments.items[i])));
+    cJSON *variables = cJSON_AddArrayToObject(container, "env");
+    for (size_t i = 0; i < env->count; i++) {
+        char *value = pool_string(pool, env->items[i]);
+        const char *name = text_split(&value, '=');
+        cJSON *variable = json_add_object(variables, NULL);
+        cJSON_AddStringToObject(variable, "name", name);
+        cJSON_AddStringToObject(variable, "value", escape(pool, value ? value : ""));
+    }
+}
+
+static cJSON *add_pool(struct pool *pool, cJSON *pools, int64_t replicas,
+                       const struct machine_type *type, double disk_gb)
+{
+    cJSON *workers = json_add_object(pools, NULL), *machine = json_add_object(workers, "machineSpec");
+    cJSON_AddStringToObject(machine, "machineType", type->name);
+    if (type->gpus) {
+        cJSON_AddStringToObject(machine, "acceleratorType", type->accelerator);
+        cJSON_AddNumberToObject(machine, "acceleratorCount", type->gpus);
+    }
+    cJSON_AddStringToObject(workers, "replicaCount", pool_printf(pool, "%lld", (long long)replicas));
+    if (disk_gb > 0)
+        cJSON_AddNumberToObject(json_add_object(workers, "diskSpec"), "bootDiskSizeGb", ceil(MAX(disk_gb, LEAST_DISK_GB)));
+    return json_add_object(workers, "containerSpec");
+}
+
+char *vertex_label(struct pool *pool, const char *text)
+{
+    char *label = pool_string(pool, text);
+    for (char *at = label; *at; at++)
+        *at = (char)(*at == '.' ? '_' : tolower((unsigned char)*at));
+    return label;
+}
+
+cJSON *vertex_describe(struct job_provider *provider, const struct submission *submission,
+                       struct dt_err *err)
+{
+    struct pool *pool = provider->pool;
+    struct machine_type type;
+    if (cloud_check_text(submission, err) < 0 || choose_machine(submission, &type, err) < 0)
+        return NULL;
+    struct strings env = cloud_environment(pool, submission);
+    env_set(pool, &env, VERTEX_RECORD, "%s %s%s%s", submission->id, provider->cluster,
+            submission->store ? " " : "", submission->store ? url_escape(pool, submission->store, ":/") : "");
+    if (env.count > VARIABLE_LIMIT) {
+        dt_err_set(err, DT_EUSAGE, "set some in the image", "Vertex AI takes %d variables, and with dtrain's there are %zu", VARIABLE_LIMIT, env.count);
+        return NULL;
+    }
+    cJSON *job = cJSON_CreateObject();
+    cJSON_AddStringToObject(job, "displayName", submission->title);
+    cJSON *labels = json_add_object(job, "labels"), *spec = json_add_object(job, "jobSpec");
+    cJSON_AddStringToObject(labels, VERTEX_LABEL, CLOUD_FORMAT);
+    cJSON_AddStringToObject(labels, "dtrain_cluster", vertex_label(pool, provider->cluster));
+    cJSON_AddStringToObject(labels, VERTEX_JOB_LABEL, vertex_label(pool, submission->id));
+
+    /* The first pool must have one replica. */
+    cJSON *pools = cJSON_AddArrayToObject(spec, "workerPoolSpecs");
+    const int64_t replicas[] = {1, submission->nodes - 1};
+    for (size_t i = 0; i < COUNT_OF(replicas) && replicas[i]; i++)
+        add_container(pool, add_pool(pool, pools, replicas[i], &type, submission->want.disk_gb), submission, &env);
+
+    cJSON *scheduling = json_add_object(spec, "scheduling");
+    cJSON_AddStringToObject(scheduling, "strategy", submission->want.spot ? "SPOT" : "STANDARD");
+    if (submission->time_limit_ms)
+        cJSON_AddStringToObject(scheduling, "timeout", pool_printf(pool, "%llds", (long long)(submission->time_limit_ms + 999) / 1000));
+    if (submission->placement.service_account)
+        cJSON_AddStringToObject(spec, "serviceAccount", submission->placement.service_account);
+    return job;
+}
