@@ -21,7 +21,9 @@
 
 const char *google_config_folder(struct pool *pool)
 {
-    return env_own("CLOUDSDK_CONFIG") ? env_own("CLOUDSDK_CONFIG") : path_join(pool, env_own("HOME") ? env_own("HOME") : "/", ".config/gcloud");
+    return env_own("CLOUDSDK_CONFIG")
+               ? env_own("CLOUDSDK_CONFIG")
+               : path_join(pool, env_own("HOME") ? env_own("HOME") : "/", ".config/gcloud");
 }
 
 int google_read_file(struct google *google, struct dt_err *err)
@@ -61,7 +63,8 @@ int google_sign(const char *private_key, const char *text, struct pool *pool, ui
                 struct dt_err *err)
 {
     int size = rsa_sign(private_key, text, pool, signature);
-    return size < 0 ? dt_fail(err, DT_EINVAL, NULL, "the service account's private key is unusable") : size;
+    return size < 0 ? dt_fail(err, DT_EINVAL, NULL, "the service account's private key is unusable")
+                    : size;
 }
 
 static char *url_base64(struct pool *pool, const void *data, size_t size)

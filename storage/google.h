@@ -14,7 +14,7 @@ struct google {
     struct pool *pool;
     bool has_looked;
     const char *token_url, *refresh_form;
-    const char *email, *private_key; /* of a service account, or NULL */
+    const char *email, *private_key;     /* of a service account, or NULL */
     const char *project, *quota_project; /* as the file has them, or "" */
     struct google_token token;
 };

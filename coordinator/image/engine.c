@@ -1,5 +1,6 @@
 #include "coordinator/image/engine.h"
 
+#include <string.h>
 #include <unistd.h>
 
 #include "common/clock.h"
@@ -34,6 +35,16 @@ const char *engine_find(struct dt_err *err)
 bool engine_has_image(const char *engine, const char *image)
 {
     return run_quietly((char *[]){(char *)engine, "image", "inspect", (char *)image, NULL}) == 0;
+}
+
+bool engine_registry_lacks(const char *engine, const char *image)
+{
+    AUTO(captured_free) struct captured result = {0};
+    if (spawn_capture((char *[]){(char *)engine, "manifest", "inspect", (char *)image, NULL}, "", 0,
+                      PATIENCE_MS, &result, &(struct dt_err){0}) < 0 || !result.exit_code)
+        return false;
+    const char *said = buf_text(&result.errors);
+    return strstr(said, "manifest unknown") || strstr(said, "no such manifest") || strstr(said, "name unknown");
 }
 
 int engine_run(const struct strings *argv, struct dt_err *err)

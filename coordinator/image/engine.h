@@ -6,5 +6,7 @@
 
 const char *engine_find(struct dt_err *err);
 bool engine_has_image(const char *engine, const char *image);
+/* True only if the registry says so, and not if it cannot be asked. */
+bool engine_registry_lacks(const char *engine, const char *image);
 /* Shows its output on stderr, and fails unless it succeeds. */
 int engine_run(const struct strings *argv, struct dt_err *err);

@@ -55,6 +55,22 @@ int image_build(const char *engine, const struct image_choices *image, struct dt
     return image_remember(image, err);
 }
 
+int image_add_agent(const char *engine, const struct image_choices *image, struct dt_err *err)
+{
+    AUTO(pool_free) struct pool pool = {0};
+    AUTO(buf_free) struct buf theirs = {0};
+    if (file_read_text(image->dockerfile, MIB, &theirs, err) < 0)
+        return -1;
+    if (strstr(buf_text(&theirs), path_base(AGENT_FOR_IMAGES)))
+        return 0;
+    const char *context = path_parent(&pool, AGENT_FOR_IMAGES), *path = path_join(&pool, context, "Dockerfile");
+    const char *ours = pool_printf(&pool, "FROM %s\nCOPY %s /usr/local/bin/\nWORKDIR /code\n", image->name, path_base(AGENT_FOR_IMAGES));
+    struct strings argv = {0};
+    STRINGS_ADD(&pool, &argv, engine, "build", "--tag", image->name, context);
+    say("adding dtrain-agent to %s", image->name);
+    return file_replace(path, ours, strlen(ours), 0644, SURVIVES_CRASH, err) < 0 ? -1 : engine_run(&argv, err);
+}
+
 int image_publish(const char *engine, const struct image_choices *image, struct dt_err *err)
 {
     AUTO(pool_free) struct pool pool = {0};

@@ -9,4 +9,6 @@
 int image_write_agent(const char *path, struct dt_err *err);
 /* The context is the current folder, with AGENT_FOR_IMAGES in it. */
 int image_build(const char *engine, const struct image_choices *image, struct dt_err *err);
+/* After a build from a Dockerfile that does not mention the agent, puts it on top. */
+int image_add_agent(const char *engine, const struct image_choices *image, struct dt_err *err);
 int image_publish(const char *engine, const struct image_choices *image, struct dt_err *err);

@@ -177,6 +177,39 @@ static void read_cluster(struct reader *reader, const yaml_node_t *root, struct 
     file->nodes = find(reader, root, "spec.cluster.spec.worker") ? 1 + MAX(workers, 1) : 1;
 }
 
+static const char *text_or_null(struct reader *reader, const yaml_node_t *from, const char *path)
+{
+    const char *value = optional(reader, from, path);
+    return *value ? value : NULL;
+}
+
+static double amount(struct reader *reader, const yaml_node_t *from, const char *path)
+{
+    const char *value = optional(reader, from, path);
+    double number = 0;
+    if (*value && !parse_decimal(value, &number))
+        complain(reader, find(reader, from, path), path, "must be a number, with no unit");
+    return number;
+}
+
+static void read_infrastructure(struct reader *reader, const yaml_node_t *root,
+                                struct train_file *file)
+{
+    const yaml_node_t *spec = find(reader, root, "spec.infrastructure.spec");
+    file->title = text_or_null(reader, root, "spec.cluster.spec.name");
+    if (!file->title)
+        file->title = text_or_null(reader, spec, "displayName");
+    file->shape = text_or_null(reader, spec, "shapeName");
+    file->project = text_or_null(reader, spec, "projectId");
+    file->compartment = text_or_null(reader, spec, "compartmentId");
+    file->subnet = text_or_null(reader, spec, "subnetId");
+    file->log_group = text_or_null(reader, spec, "logGroupId");
+    file->log = text_or_null(reader, spec, "logId");
+    file->disk_gb = amount(reader, spec, find(reader, spec, "blockStorageSize") ? "blockStorageSize" : "blockStorageSizeInGBs");
+    file->cpus = amount(reader, spec, "shapeConfigDetails.ocpus");
+    file->memory_gb = amount(reader, spec, "shapeConfigDetails.memoryInGBs");
+}
+
 int train_file_read(struct pool *pool, const char *path, struct train_file *file,
                     struct dt_err *err)
 {
@@ -196,6 +229,8 @@ int train_file_read(struct pool *pool, const char *path, struct train_file *file
     read_runtime(&reader, root, file);
     read_env(&reader, root, "spec.cluster.spec.config.env", &file->env);
     read_env(&reader, root, "spec.runtime.spec.env", &file->env);
-    read_env(&reader, root, "spec.cluster.spec.main.config.env", &file->env);
+    read_env(&reader, root, "spec.cluster.spec.main.config.env", &file->main_env);
+    read_env(&reader, root, "spec.cluster.spec.worker.config.env", &file->worker_env);
+    read_infrastructure(&reader, root, file);
     return reader.has_failed ? dt_wrap(err, "%s", path) : 0;
 }

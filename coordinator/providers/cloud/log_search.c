@@ -28,7 +28,8 @@ static bool is_before(const struct given *left, const struct given *right)
 static bool remember(struct buf *state, const struct log_entry *entry)
 {
     static const uint8_t key[crypto_shorthash_KEYBYTES];
-    struct given one = {entry->written_s, .found_until_s = MAX(entry->written_s, entry->received_s)};
+    struct given one = {entry->written_s,
+                        .found_until_s = MAX(entry->written_s, entry->received_s)};
     const char *name = *entry->id ? entry->id : entry->text;
     crypto_shorthash((uint8_t *)&one.hash, (const uint8_t *)name, strlen(name), key);
     buf_reserve(state, sizeof one);
@@ -76,7 +77,7 @@ static int read_status(const struct log_search *search, const struct remote_job 
 {
     AUTO(pool_free) struct pool pool = {0};
     size_t wanted = (size_t)MAX(job->nodes, 1) * STATUS_LINES_A_NODE;
-    struct log_page page = {(int64_t)reading->offset, true, MIN(wanted, LOG_PAGE_SIZE), &pool};
+    struct log_page page = {(int64_t)reading->offset, true, MIN(wanted, LOG_PAGE_SIZE), .pool = &pool};
     int64_t began_s = 0;
     while (!page.is_last && page.count < wanted) {
         if (search->turn_page(search->context, &page, err) < 0)
@@ -97,7 +98,7 @@ int log_search_read(const struct log_search *search, const struct remote_job *jo
     int64_t complete_to_s = INT64_MAX;
     for (bool is_done = false; !is_done;) {
         AUTO(pool_free) struct pool pool = {0};
-        struct log_page page = {(int64_t)reading->offset, false, LOG_PAGE_SIZE, &pool};
+        struct log_page page = {(int64_t)reading->offset, false, LOG_PAGE_SIZE, .pool = &pool};
         if (search->turn_page(search->context, &page, err) < 0)
             return -1;
         complete_to_s = MIN(complete_to_s, page.now_s);

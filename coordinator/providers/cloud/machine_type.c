@@ -54,7 +54,8 @@ const struct machine_type *machine_type_choose(const struct machine_type *table,
         dt_err_set(err, DT_EUSAGE, NULL, "dtrain knows of no GPU there%s%.100s%s",
                    want->gpu_name ? " named " : "", want->gpu_name ? want->gpu_name : "",
                    want->vram_gb > 0 ? " with that much memory" : "");
-        dt_err_hint(err, "--gpu with one of %s; or --machine-type", strings_join(&pool, &names, ", "));
+        dt_err_hint(err, "--gpu with one of %s; or --machine-type",
+                    strings_join(&pool, &names, ", "));
     }
     return NULL;
 }

@@ -23,18 +23,12 @@ enum {
 static const char *const entrypoint[] = {"dtrain-agent", "run"};
 
 static const struct machine_type shapes[] = {
-    {"VM.GPU.A10.1", "A10", 1, 24, NULL},
-    {"VM.GPU.A10.2", "A10", 2, 24, NULL},
-    {"BM.GPU.A10.4", "A10", 4, 24, NULL},
-    {"VM.GPU3.1", "V100", 1, 16, NULL},
-    {"VM.GPU3.2", "V100", 2, 16, NULL},
-    {"VM.GPU3.4", "V100", 4, 16, NULL},
-    {"BM.GPU4.8", "A100", 8, 40, NULL},
-    {"BM.GPU.L40S-NC.4", "L40S", 4, 48, NULL},
-    {"BM.GPU.A100-v2.8", "A100", 8, 80, NULL},
-    {"BM.GPU.H100.8", "H100", 8, 80, NULL},
-    {"BM.GPU.H200.8", "H200", 8, 141, NULL},
-    {0},
+    {"VM.GPU.A10.1", "A10", 1, 24, NULL},      {"VM.GPU.A10.2", "A10", 2, 24, NULL},
+    {"BM.GPU.A10.4", "A10", 4, 24, NULL},      {"VM.GPU3.1", "V100", 1, 16, NULL},
+    {"VM.GPU3.2", "V100", 2, 16, NULL},        {"VM.GPU3.4", "V100", 4, 16, NULL},
+    {"BM.GPU4.8", "A100", 8, 40, NULL},        {"BM.GPU.L40S-NC.4", "L40S", 4, 48, NULL},
+    {"BM.GPU.A100-v2.8", "A100", 8, 80, NULL}, {"BM.GPU.H100.8", "H100", 8, 80, NULL},
+    {"BM.GPU.H200.8", "H200", 8, 141, NULL},   {0},
 };
 
 static const char *choose_shape(const struct submission *submission, struct dt_err *err)
@@ -61,18 +55,24 @@ static int check(const struct job_provider *provider, const struct submission *s
                  const struct strings *env, struct dt_err *err)
 {
     const struct placement *placement = &submission->placement;
-    size_t command = strlen(entrypoint[0]) + strlen(entrypoint[1]) + total_length(&submission->arguments);
+    size_t command =
+        strlen(entrypoint[0]) + strlen(entrypoint[1]) + total_length(&submission->arguments);
     if (command > COMMAND_LIMIT)
         return dt_fail(err, DT_EUSAGE, "put the arguments in a file in the image",
                        "the command has %zu bytes, and OCI takes %d", command, COMMAND_LIMIT);
     if (total_length(env) > VARIABLES_LIMIT)
-        return dt_fail(err, DT_EUSAGE, "set some in the image", "the variables have %zu bytes, and OCI takes %d", total_length(env), VARIABLES_LIMIT);
+        return dt_fail(err, DT_EUSAGE, "set some in the image",
+                       "the variables have %zu bytes, and OCI takes %d", total_length(env),
+                       VARIABLES_LIMIT);
     if (submission->store && strlen(submission->store) > TAG_LIMIT)
-        return dt_fail(err, DT_EUSAGE, NULL, "the checkpoint store is kept in a tag, so its address may have %d bytes", TAG_LIMIT);
+        return dt_fail(err, DT_EUSAGE, NULL,
+                       "the checkpoint store is kept in a tag, so its address may have %d bytes",
+                       TAG_LIMIT);
     if ((placement->log || placement->log_group) &&
         cloud_check_name(placement->log_group, "log group", "--log-group OCID", err) < 0)
         return -1;
-    if (cloud_check_name(provider->venue.project, "Data Science project", "--project OCID", err) < 0)
+    if (cloud_check_name(provider->venue.project, "Data Science project", "--project OCID", err) <
+        0)
         return -1;
     return cloud_check_text(submission, err);
 }
@@ -87,7 +87,8 @@ static cJSON *describe_either(struct job_provider *provider, const struct submis
     cJSON_AddStringToObject(tags, OCI_TAG_FORMAT, CLOUD_FORMAT);
     cJSON_AddStringToObject(tags, OCI_TAG_ID, submission->id);
     cJSON_AddStringToObject(tags, OCI_TAG_CLUSTER, provider->cluster);
-    cJSON_AddStringToObject(tags, OCI_TAG_NODES, pool_printf(provider->pool, "%lld", (long long)submission->nodes));
+    cJSON_AddStringToObject(tags, OCI_TAG_NODES,
+                            pool_printf(provider->pool, "%lld", (long long)submission->nodes));
     if (submission->store)
         cJSON_AddStringToObject(tags, OCI_TAG_STORE, submission->store);
     if (submission->placement.log_group)
@@ -108,7 +109,9 @@ static void add_machine(cJSON *group, const struct submission *submission, const
     double cpus = placement->cpus > 0 ? placement->cpus : DEFAULT_CPUS;
     cJSON *size = json_add_object(machine, "jobShapeConfigDetails");
     cJSON_AddNumberToObject(size, "ocpus", cpus);
-    cJSON_AddNumberToObject(size, "memoryInGBs", placement->memory_gb > 0 ? placement->memory_gb : cpus * MEMORY_GB_A_CPU);
+    cJSON_AddNumberToObject(size, "memoryInGBs",
+                            placement->memory_gb > 0 ? placement->memory_gb
+                                                     : cpus * MEMORY_GB_A_CPU);
 }
 
 static void add_container(struct pool *pool, cJSON *group, const struct submission *submission,
@@ -125,14 +128,18 @@ static void add_container(struct pool *pool, cJSON *group, const struct submissi
     cJSON *container = json_add_object(group, "jobEnvironmentConfigurationDetails");
     cJSON_AddStringToObject(container, "jobEnvironmentType", "OCIR_CONTAINER");
     cJSON_AddStringToObject(container, "image", submission->want.image);
-    cJSON_AddItemToObject(container, "entrypoint", cJSON_CreateStringArray(entrypoint, COUNT_OF(entrypoint)));
-    cJSON_AddItemToObject(container, "cmd", cJSON_CreateStringArray((const char *const *)submission->arguments.items, (int)submission->arguments.count));
+    cJSON_AddItemToObject(container, "entrypoint",
+                          cJSON_CreateStringArray(entrypoint, COUNT_OF(entrypoint)));
+    cJSON_AddItemToObject(container, "cmd",
+                          cJSON_CreateStringArray((const char *const *)submission->arguments.items,
+                                                  (int)submission->arguments.count));
 }
 
 static void add_logging(cJSON *job, const struct placement *placement)
 {
     if (!placement->log_group) {
-        say_warning("with no log group, OCI keeps none of the job's output, so `logs` and `ps` will have nothing to show");
+        say_warning("with no log group, OCI keeps none of the job's output, so `logs` and `ps` "
+                    "will have nothing to show");
         return;
     }
     cJSON *logging = json_add_object(job, "jobLogConfigurationDetails");
@@ -156,12 +163,15 @@ cJSON *oci_describe_job(struct job_provider *provider, const struct submission *
     cJSON_AddStringToObject(nodes, "jobNodeType", "MULTI_NODE");
     cJSON_AddStringToObject(nodes, "startupOrder", "IN_PARALLEL");
     if (submission->time_limit_ms)
-        cJSON_AddNumberToObject(nodes, "maximumRuntimeInMinutes", ceil((double)submission->time_limit_ms / MINUTES(1)));
+        cJSON_AddNumberToObject(nodes, "maximumRuntimeInMinutes",
+                                ceil((double)submission->time_limit_ms / MINUTES(1)));
     cJSON *network = json_add_object(nodes, "jobNetworkConfiguration");
-    cJSON_AddStringToObject(network, "jobNetworkType", subnet ? "CUSTOM_NETWORK" : "DEFAULT_NETWORK");
+    cJSON_AddStringToObject(network, "jobNetworkType",
+                            subnet ? "CUSTOM_NETWORK" : "DEFAULT_NETWORK");
     if (subnet)
         cJSON_AddStringToObject(network, "subnetId", subnet);
-    cJSON *group = json_add_object(cJSON_AddArrayToObject(nodes, "jobNodeGroupConfigurationDetailsList"), NULL);
+    cJSON *group = json_add_object(
+        cJSON_AddArrayToObject(nodes, "jobNodeGroupConfigurationDetailsList"), NULL);
     cJSON_AddStringToObject(group, "name", "nodes");
     cJSON_AddNumberToObject(group, "replicas", (double)submission->nodes);
     cJSON_AddNumberToObject(group, "minimumSuccessReplicas", (double)submission->nodes);

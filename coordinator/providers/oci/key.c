@@ -17,8 +17,9 @@
 #if MBEDTLS_VERSION_MAJOR >= 3
 static bool unlock(mbedtls_pk_context *key, const char *pem, const char *pass_phrase)
 {
-    return mbedtls_pk_parse_key(key, (const uint8_t *)pem, strlen(pem) + 1, (const uint8_t *)pass_phrase,
-                                strlen(pass_phrase), trust_random, NULL) == 0;
+    return mbedtls_pk_parse_key(key, (const uint8_t *)pem, strlen(pem) + 1,
+                                (const uint8_t *)pass_phrase, strlen(pass_phrase), trust_random,
+                                NULL) == 0;
 }
 #else
 /* Version 2 cannot open PKCS #8 under AES, which is what Oracle's tools and OpenSSL 3 write. So we
@@ -54,28 +55,35 @@ static bool read_derivation(mbedtls_asn1_buf settings, struct envelope *envelope
 {
     uint8_t *at = settings.p, *end = at + settings.len;
     mbedtls_asn1_buf hash;
-    if (!read_octets(&at, end, &envelope->salt) || mbedtls_asn1_get_int(&at, end, &envelope->rounds) ||
-        envelope->rounds < 1 || envelope->rounds > ROUND_LIMIT)
+    if (!read_octets(&at, end, &envelope->salt) ||
+        mbedtls_asn1_get_int(&at, end, &envelope->rounds) || envelope->rounds < 1 ||
+        envelope->rounds > ROUND_LIMIT)
         return false;
     mbedtls_asn1_get_int(&at, end, &(int){0}); /* the key's size, if it is given */
     envelope->hash = MBEDTLS_MD_SHA1;
-    return at == end || (!mbedtls_asn1_get_alg_null(&at, end, &hash) && !mbedtls_oid_get_md_hmac(&hash, &envelope->hash));
+    return at == end || (!mbedtls_asn1_get_alg_null(&at, end, &hash) &&
+                         !mbedtls_oid_get_md_hmac(&hash, &envelope->hash));
 }
 
 static bool read_envelope(uint8_t *at, const uint8_t *end, struct envelope *envelope)
 {
     mbedtls_asn1_buf name, scheme, derivation;
-    if (mbedtls_asn1_get_tag(&at, end, &(size_t){0}, SEQUENCE) || mbedtls_asn1_get_alg(&at, end, &name, &scheme) ||
-        MBEDTLS_OID_CMP(MBEDTLS_OID_PKCS5_PBES2, &name) || scheme.tag != SEQUENCE || !read_octets(&at, end, &envelope->sealed))
+    if (mbedtls_asn1_get_tag(&at, end, &(size_t){0}, SEQUENCE) ||
+        mbedtls_asn1_get_alg(&at, end, &name, &scheme) ||
+        MBEDTLS_OID_CMP(MBEDTLS_OID_PKCS5_PBES2, &name) || scheme.tag != SEQUENCE ||
+        !read_octets(&at, end, &envelope->sealed))
         return false;
     at = scheme.p;
     end = at + scheme.len;
-    if (mbedtls_asn1_get_alg(&at, end, &name, &derivation) || MBEDTLS_OID_CMP(MBEDTLS_OID_PKCS5_PBKDF2, &name) ||
-        derivation.tag != SEQUENCE || !read_derivation(derivation, envelope) || mbedtls_asn1_get_alg(&at, end, &name, &envelope->iv))
+    if (mbedtls_asn1_get_alg(&at, end, &name, &derivation) ||
+        MBEDTLS_OID_CMP(MBEDTLS_OID_PKCS5_PBKDF2, &name) || derivation.tag != SEQUENCE ||
+        !read_derivation(derivation, envelope) ||
+        mbedtls_asn1_get_alg(&at, end, &name, &envelope->iv))
         return false;
-    envelope->key_size = !MBEDTLS_OID_CMP(OID_AES_128_CBC, &name) ? 16
+    envelope->key_size = !MBEDTLS_OID_CMP(OID_AES_128_CBC, &name)   ? 16
                          : !MBEDTLS_OID_CMP(OID_AES_192_CBC, &name) ? 24
-                         : !MBEDTLS_OID_CMP(OID_AES_256_CBC, &name) ? 32 : 0;
+                         : !MBEDTLS_OID_CMP(OID_AES_256_CBC, &name) ? 32
+                                                                    : 0;
     return envelope->key_size && envelope->iv.len == AES_BLOCK && envelope->sealed.len;
 }
 
@@ -89,23 +97,28 @@ static bool unlock_aes(mbedtls_pk_context *key, const char *text, const char *pa
     mbedtls_md_init(&hash);
     mbedtls_aes_init(&aes);
     struct envelope envelope;
-    if (mbedtls_pem_read_buffer(&pem, "-----BEGIN ENCRYPTED PRIVATE KEY-----", "-----END ENCRYPTED PRIVATE KEY-----",
-                                (const uint8_t *)text, NULL, 0, &(size_t){0}) ||
+    if (mbedtls_pem_read_buffer(&pem, "-----BEGIN ENCRYPTED PRIVATE KEY-----",
+                                "-----END ENCRYPTED PRIVATE KEY-----", (const uint8_t *)text, NULL,
+                                0, &(size_t){0}) ||
         !read_envelope(pem.buf, pem.buf + pem.buflen, &envelope))
         return false;
     size_t size = envelope.sealed.len;
     uint8_t *secret = pool_alloc(&pool, envelope.key_size), *plain = pool_alloc(&pool, size);
     return !mbedtls_md_setup(&hash, mbedtls_md_info_from_type(envelope.hash), true) &&
-           !mbedtls_pkcs5_pbkdf2_hmac(&hash, (const uint8_t *)pass_phrase, strlen(pass_phrase), envelope.salt.p,
-                                      envelope.salt.len, (unsigned)envelope.rounds, envelope.key_size, secret) &&
+           !mbedtls_pkcs5_pbkdf2_hmac(&hash, (const uint8_t *)pass_phrase, strlen(pass_phrase),
+                                      envelope.salt.p, envelope.salt.len, (unsigned)envelope.rounds,
+                                      envelope.key_size, secret) &&
            !mbedtls_aes_setkey_dec(&aes, secret, envelope.key_size * 8) &&
-           !mbedtls_aes_crypt_cbc(&aes, MBEDTLS_AES_DECRYPT, size, envelope.iv.p, envelope.sealed.p, plain) &&
-           plain[size - 1] <= AES_BLOCK && !mbedtls_pk_parse_key(key, plain, size - plain[size - 1], NULL, 0);
+           !mbedtls_aes_crypt_cbc(&aes, MBEDTLS_AES_DECRYPT, size, envelope.iv.p, envelope.sealed.p,
+                                  plain) &&
+           plain[size - 1] <= AES_BLOCK &&
+           !mbedtls_pk_parse_key(key, plain, size - plain[size - 1], NULL, 0);
 }
 
 static bool unlock(mbedtls_pk_context *key, const char *pem, const char *pass_phrase)
 {
-    if (!mbedtls_pk_parse_key(key, (const uint8_t *)pem, strlen(pem) + 1, (const uint8_t *)pass_phrase, strlen(pass_phrase)))
+    if (!mbedtls_pk_parse_key(key, (const uint8_t *)pem, strlen(pem) + 1,
+                              (const uint8_t *)pass_phrase, strlen(pass_phrase)))
         return true;
     mbedtls_pk_free(key);
     mbedtls_pk_init(key);
@@ -125,12 +138,14 @@ const char *oci_read_key(struct pool *pool, const char *path, const char *pass_p
     mbedtls_pk_init(&key);
     uint8_t *plain = pool_alloc(pool, KEY_LIMIT);
     if (unlock(&key, buf_text(&text), pass_phrase ? pass_phrase : "") &&
-        mbedtls_pk_can_do(&key, MBEDTLS_PK_RSA) && !mbedtls_pk_write_key_pem(&key, plain, KEY_LIMIT))
+        mbedtls_pk_can_do(&key, MBEDTLS_PK_RSA) &&
+        !mbedtls_pk_write_key_pem(&key, plain, KEY_LIMIT))
         return (char *)plain;
     if (strstr(buf_text(&text), "ENCRYPTED"))
         dt_err_set(err, DT_EDENIED, "set pass_phrase in OCI's config", "the key %s %s", path,
                    pass_phrase ? "does not open with that pass phrase" : "needs a pass phrase");
     else
-        dt_err_set(err, DT_EDENIED, "check key_file in OCI's config", "%s is not a private RSA key in PEM", path);
+        dt_err_set(err, DT_EDENIED, "check key_file in OCI's config",
+                   "%s is not a private RSA key in PEM", path);
     return NULL;
 }

@@ -15,13 +15,16 @@ static const struct {
     const char *name;
     enum remote_state state;
 } states[] = {
-    {"IN_PROGRESS", REMOTE_RUNNING}, {"NEEDS_ATTENTION", REMOTE_RUNNING}, {"CANCELING", REMOTE_STOPPING},
-    {"CANCELED", REMOTE_STOPPED}, {"DELETED", REMOTE_STOPPED}, {"SUCCEEDED", REMOTE_SUCCEEDED}, {"FAILED", REMOTE_FAILED},
+    {"IN_PROGRESS", REMOTE_RUNNING}, {"NEEDS_ATTENTION", REMOTE_RUNNING},
+    {"CANCELING", REMOTE_STOPPING},  {"CANCELED", REMOTE_STOPPED},
+    {"DELETED", REMOTE_STOPPED},     {"SUCCEEDED", REMOTE_SUCCEEDED},
+    {"FAILED", REMOTE_FAILED},
 };
 
 static const char *name_at(struct pool *pool, const cJSON *object, const char *key, size_t limit)
 {
-    return text_is_name(json_text(object, key, ""), limit) ? json_copy_text(pool, object, key) : NULL;
+    return text_is_name(json_text(object, key, ""), limit) ? json_copy_text(pool, object, key)
+                                                           : NULL;
 }
 
 /* False if it is not one of dtrain's. */
@@ -29,7 +32,8 @@ static bool read_run(struct pool *pool, const cJSON *json, struct remote_job *jo
 {
     const cJSON *tags = json_get(json, "freeformTags");
     struct oci_run *run = POOL_NEW(pool, struct oci_run, 1);
-    *run = (struct oci_run){name_at(pool, json, "jobId", OCID_LIMIT), name_at(pool, tags, OCI_TAG_LOG_GROUP, OCID_LIMIT),
+    *run = (struct oci_run){name_at(pool, json, "jobId", OCID_LIMIT),
+                            name_at(pool, tags, OCI_TAG_LOG_GROUP, OCID_LIMIT),
                             time_from_iso(json_text(json, "timeFinished", ""))};
     *job = (struct remote_job){
         .id = name_at(pool, tags, OCI_TAG_ID, NAME_LIMIT),
@@ -37,7 +41,9 @@ static bool read_run(struct pool *pool, const cJSON *json, struct remote_job *jo
         .handle = name_at(pool, json, "id", OCID_LIMIT),
         .state = REMOTE_QUEUED,
         .native_state = pool_string(pool, json_text(json, "lifecycleState", "")),
-        .reason = *json_text(json, "lifecycleDetails", "") ? json_copy_text(pool, json, "lifecycleDetails") : NULL,
+        .reason = *json_text(json, "lifecycleDetails", "")
+                      ? json_copy_text(pool, json, "lifecycleDetails")
+                      : NULL,
         .nodes = (int64_t)MIN(MAX(json_number(tags, OCI_TAG_NODES, 0), 0), JOB_NODE_LIMIT),
         .submitted_s = time_from_iso(json_text(json, "timeAccepted", "")),
         .store = json_copy_text(pool, tags, OCI_TAG_STORE),
@@ -66,15 +72,16 @@ static int list(struct job_provider *provider, struct remote_jobs *out, struct d
     struct oci_call call = {.method = "GET"};
     *out = (struct remote_jobs){0};
     do {
-        call.url = OCI_JOBS_URL(provider, "jobRuns?compartmentId=%s&limit=100%s%s", provider->venue.compartment,
-                                call.next_page ? "&page=" : "", call.next_page ? http_escape(pool, call.next_page) : "");
+        call.url = OCI_JOBS_URL(provider, "jobRuns?compartmentId=%s&limit=100%s%s",
+                                provider->venue.compartment, call.next_page ? "&page=" : "",
+                                call.next_page ? http_escape(pool, call.next_page) : "");
         AUTO(json_free) cJSON *reply = oci_call(provider, &call, err);
         if (!reply)
             return -1;
         if (!cJSON_IsArray(reply))
             return dt_fail(err, DT_EPROTO, NULL, "OCI's reply is not a list of job runs");
         const cJSON *item;
-        cJSON_ArrayForEach(item, reply) {
+        cJSON_ArrayForEach (item, reply) {
             struct remote_job job;
             if (read_run(pool, item, &job) && !text_equal(job.native_state, "DELETED"))
                 POOL_APPEND(pool, out->items, out->count, job);
@@ -83,8 +90,8 @@ static int list(struct job_provider *provider, struct remote_jobs *out, struct d
     return 0;
 }
 
-static int poll_run(struct job_provider *provider, const struct remote_job *job, struct remote_job *out,
-                    struct dt_err *err)
+static int poll_run(struct job_provider *provider, const struct remote_job *job,
+                    struct remote_job *out, struct dt_err *err)
 {
     struct oci_call call = {"GET", .url = OCI_JOBS_URL(provider, "jobRuns/%s", job->handle)};
     AUTO(json_free) cJSON *reply = oci_call(provider, &call, err);
@@ -93,10 +100,12 @@ static int poll_run(struct job_provider *provider, const struct remote_job *job,
 
 static int cancel(struct job_provider *provider, const struct remote_job *job, struct dt_err *err)
 {
-    struct oci_call call = {"POST", .url = OCI_JOBS_URL(provider, "jobRuns/%s/actions/cancelJobRun", job->handle)};
+    struct oci_call call = {
+        "POST", .url = OCI_JOBS_URL(provider, "jobRuns/%s/actions/cancelJobRun", job->handle)};
     AUTO(json_free) cJSON *reply = oci_call(provider, &call, err);
     struct remote_job now;
-    bool is_over = reply || (err->code != DT_EDENIED && poll_run(provider, job, &now, &(struct dt_err){0}) == 0 &&
+    bool is_over = reply || (err->code != DT_EDENIED &&
+                             poll_run(provider, job, &now, &(struct dt_err){0}) == 0 &&
                              (cloud_has_ended(&now) || now.state == REMOTE_STOPPING));
     return is_over ? 0 : -1;
 }
@@ -110,7 +119,8 @@ static int create(struct job_provider *provider, const struct submission *submis
     if (!ocid)
         return job ? dt_fail(err, DT_EPROTO, NULL, "OCI's reply does not name the job") : -1;
     AUTO(json_free) cJSON *run_details = oci_describe_run(provider, submission, ocid);
-    call = (struct oci_call){"POST", OCI_JOBS_URL(provider, "jobRuns"), run_details, .creates = true};
+    call =
+        (struct oci_call){"POST", OCI_JOBS_URL(provider, "jobRuns"), run_details, .creates = true};
     AUTO(json_free) cJSON *run = oci_call(provider, &call, err);
     if (read_reply(provider, run, out, err) == 0)
         return 0;
@@ -132,7 +142,8 @@ static int submit(struct job_provider *provider, const struct submission *submis
     if (!details)
         return -1;
     if (submission->is_dry) {
-        AUTO(json_free) cJSON *run = oci_describe_run(provider, submission, "(the OCID of that job)");
+        AUTO(json_free)
+        cJSON *run = oci_describe_run(provider, submission, "(the OCID of that job)");
         cloud_print_request(OCI_JOBS_URL(provider, "jobs"), details);
         cloud_print_request(OCI_JOBS_URL(provider, "jobRuns"), run);
         return 0;
@@ -145,7 +156,8 @@ static int submit(struct job_provider *provider, const struct submission *submis
 
 const struct job_provider_ops oci_provider = {
     .name = "oci",
-    .flags = " gpu gpus vram disk image max-hours project region compartment machine-type subnet log-group log ",
+    .flags = " gpu gpus vram disk image max-hours project region compartment machine-type subnet "
+             "log-group log ",
     .runs_images = true,
     .poll_ms = SECONDS(3),
     .log_lag_ms = SECONDS(90),

@@ -20,8 +20,10 @@ static int read_gcloud_settings(struct pool *pool, struct ini *ini, struct dt_er
     AUTO(buf_free) struct buf active = {0};
     if (!name && file_read_text(path_join(pool, folder, "active_config"), KIB, &active, err) == 0)
         name = text_trim(buf_text(&active));
-    return ini_read(pool, pool_printf(pool, "%s/configurations/config_%s", folder,
-                                name && *name ? name : "default"), ini, err);
+    return ini_read(
+        pool,
+        pool_printf(pool, "%s/configurations/config_%s", folder, name && *name ? name : "default"),
+        ini, err);
 }
 
 static void fall_back(const char **value, const char *otherwise)
@@ -32,8 +34,10 @@ static void fall_back(const char **value, const char *otherwise)
 
 int vertex_open(struct job_provider *provider, struct dt_err *err)
 {
-    static const char *const projects[] = {"GOOGLE_CLOUD_PROJECT", "CLOUDSDK_CORE_PROJECT", "GCLOUD_PROJECT", NULL};
-    static const char *const regions[] = {"GOOGLE_CLOUD_REGION", "CLOUD_ML_REGION", "CLOUDSDK_AI_REGION", NULL};
+    static const char *const projects[] = {"GOOGLE_CLOUD_PROJECT", "CLOUDSDK_CORE_PROJECT",
+                                           "GCLOUD_PROJECT", NULL};
+    static const char *const regions[] = {"GOOGLE_CLOUD_REGION", "CLOUD_ML_REGION",
+                                          "CLOUDSDK_AI_REGION", NULL};
     struct pool *pool = provider->kept_pool;
     struct venue *venue = &provider->venue;
     struct google *google = provider->state = POOL_NEW(pool, struct google, 1);
@@ -62,7 +66,8 @@ int vertex_open(struct job_provider *provider, struct dt_err *err)
 static char *service_url(struct pool *pool, const char *service, const char *path)
 {
     const char *origin = cloud_variable(pool, (const char *[]){URL_VARIABLE, NULL});
-    return path_join(pool, origin ? origin : pool_printf(pool, "https://%s.googleapis.com", service), path);
+    return path_join(
+        pool, origin ? origin : pool_printf(pool, "https://%s.googleapis.com", service), path);
 }
 
 char *vertex_jobs_url(const struct job_provider *provider, const char *rest)
@@ -82,20 +87,26 @@ char *vertex_logs_url(struct pool *pool)
 static int judge(struct http_reply *reply, const cJSON *json, struct dt_err *err)
 {
     if (reply->status / 100 == 2)
-        return cJSON_IsObject(json) ? 0 : dt_fail(err, DT_EUNAVAILABLE, NULL, "Google's reply is not JSON");
+        return cJSON_IsObject(json)
+                   ? 0
+                   : dt_fail(err, DT_EUNAVAILABLE, NULL, "Google's reply is not JSON");
     const cJSON *error = json_get(json, "error");
     const char *said = json_text(error, "message", "no reason given");
     /* A lack of GPU quota has the status of too many requests, but no pause cures it. */
     if (reply->status == 429 && strstr(said, "exceed quota limits")) {
         reply->is_throttled = false;
-        return dt_fail(err, DT_ELIMIT, "another --gpu or --region, or ask for more at console.cloud.google.com/iam-admin/quotas",
+        return dt_fail(err, DT_ELIMIT,
+                       "another --gpu or --region, or ask for more at "
+                       "console.cloud.google.com/iam-admin/quotas",
                        "the project's quota is too small: %.600s", said);
     }
     if (reply->status == 401)
         return dt_fail(err, DT_EDENIED, LOGIN_HINT, "Google refused the credentials: %.600s", said);
     if (reply->status == 403)
-        return dt_fail(err, DT_EDENIED, "check --project; its credentials need roles/aiplatform.user and roles/logging.viewer",
-                       "Google refused: %.600s", said);
+        return dt_fail(
+            err, DT_EDENIED,
+            "check --project; its credentials need roles/aiplatform.user and roles/logging.viewer",
+            "Google refused: %.600s", said);
     enum dt_code code = DT_EINVAL;
     if (reply->status == 404)
         code = DT_ENOTFOUND;
@@ -121,7 +132,8 @@ static int authorize(struct google *google, struct pool *pool, struct http_reque
     request->headers = (struct strings){0};
     if (*google->quota_project)
         strings_add(pool, &request->headers,
-                    pool_printf(pool, "X-Goog-User-Project: %s", url_escape(pool, google->quota_project, ":")));
+                    pool_printf(pool, "X-Goog-User-Project: %s",
+                                url_escape(pool, google->quota_project, ":")));
     return 0;
 }
 
@@ -130,7 +142,8 @@ static cJSON *send_once(const struct http_request *request, struct http_reply *r
 {
     if (http_send(request, reply, err) < 0) {
         dt_err_prefix(err, "cannot reach Google Cloud");
-        dt_err_hint(err, "check the network, and %s", env_own(URL_VARIABLE) ? URL_VARIABLE : "--region");
+        dt_err_hint(err, "check the network, and %s",
+                    env_own(URL_VARIABLE) ? URL_VARIABLE : "--region");
         return NULL;
     }
     cJSON *json = cJSON_Parse(buf_text(&reply->body));

@@ -67,8 +67,10 @@ static int choose_machine(const struct submission *submission, struct machine_ty
         return dt_fail(err, DT_EUSAGE, "leave out either --machine-type or the flags about GPUs",
                        "%s has %d %s of %d GB", name, type->gpus, type->gpu, type->vram_gb);
     }
-    if (name && want->gpu_name && text_after(want->gpu_name, "NVIDIA_")) { /* newer than our table */
-        *chosen = (struct machine_type){name, .gpus = (int)MAX(want->gpus, 1), .accelerator = want->gpu_name};
+    if (name && want->gpu_name &&
+        text_after(want->gpu_name, "NVIDIA_")) { /* newer than our table */
+        *chosen = (struct machine_type){name, .gpus = (int)MAX(want->gpus, 1),
+                                        .accelerator = want->gpu_name};
         return 0;
     }
     const struct machine_type *type = &(struct machine_type){.name = CPU_MACHINE};
@@ -95,10 +97,12 @@ static void add_container(struct pool *pool, cJSON *container, const struct subm
                           const struct strings *env)
 {
     cJSON_AddStringToObject(container, "imageUri", submission->want.image);
-    cJSON_AddItemToObject(container, "command", cJSON_CreateStringArray((const char *[]){"dtrain-agent", "run"}, 2));
+    cJSON_AddItemToObject(container, "command",
+                          cJSON_CreateStringArray((const char *[]){"dtrain-agent", "run"}, 2));
     cJSON *args = cJSON_AddArrayToObject(container, "args");
     for (size_t i = 0; i < submission->arguments.count; i++)
-        cJSON_AddItemToArray(args, cJSON_CreateString(escape(pool, submission->arguments.items[i])));
+        cJSON_AddItemToArray(args,
+                             cJSON_CreateString(escape(pool, submission->arguments.items[i])));
     cJSON *variables = cJSON_AddArrayToObject(container, "env");
     for (size_t i = 0; i < env->count; i++) {
         char *value = pool_string(pool, env->items[i]);
@@ -112,16 +116,30 @@ static void add_container(struct pool *pool, cJSON *container, const struct subm
 static cJSON *add_pool(struct pool *pool, cJSON *pools, int64_t replicas,
                        const struct machine_type *type, double disk_gb)
 {
-    cJSON *workers = json_add_object(pools, NULL), *machine = json_add_object(workers, "machineSpec");
+    cJSON *workers = json_add_object(pools, NULL),
+          *machine = json_add_object(workers, "machineSpec");
     cJSON_AddStringToObject(machine, "machineType", type->name);
     if (type->gpus) {
         cJSON_AddStringToObject(machine, "acceleratorType", type->accelerator);
         cJSON_AddNumberToObject(machine, "acceleratorCount", type->gpus);
     }
-    cJSON_AddStringToObject(workers, "replicaCount", pool_printf(pool, "%lld", (long long)replicas));
+    cJSON_AddStringToObject(workers, "replicaCount",
+                            pool_printf(pool, "%lld", (long long)replicas));
     if (disk_gb > 0)
-        cJSON_AddNumberToObject(json_add_object(workers, "diskSpec"), "bootDiskSizeGb", ceil(MAX(disk_gb, LEAST_DISK_GB)));
+        cJSON_AddNumberToObject(json_add_object(workers, "diskSpec"), "bootDiskSizeGb",
+                                ceil(MAX(disk_gb, LEAST_DISK_GB)));
     return json_add_object(workers, "containerSpec");
+}
+
+static int check_variables(const struct strings *env, struct dt_err *err)
+{
+    const char *hint = "ENV in the Dockerfile";
+    if (env->count > VARIABLE_LIMIT)
+        return dt_fail(err, DT_EUSAGE, hint, "Vertex AI takes %d variables, and with dtrain's there are %zu", VARIABLE_LIMIT, env->count);
+    for (size_t i = 0; i < env->count; i++)
+        if (text_equal(env->items[i] + env_name_length(env->items[i]), "="))
+            return dt_fail(err, DT_EUSAGE, hint, "Vertex AI takes no empty variable, such as %s", env->items[i]);
+    return 0;
 }
 
 char *vertex_label(struct pool *pool, const char *text)
@@ -141,11 +159,10 @@ cJSON *vertex_describe(struct job_provider *provider, const struct submission *s
         return NULL;
     struct strings env = cloud_environment(pool, submission);
     env_set(pool, &env, VERTEX_RECORD, "%s %s%s%s", submission->id, provider->cluster,
-            submission->store ? " " : "", submission->store ? url_escape(pool, submission->store, ":/") : "");
-    if (env.count > VARIABLE_LIMIT) {
-        dt_err_set(err, DT_EUSAGE, "set some in the image", "Vertex AI takes %d variables, and with dtrain's there are %zu", VARIABLE_LIMIT, env.count);
+            submission->store ? " " : "",
+            submission->store ? url_escape(pool, submission->store, ":/") : "");
+    if (check_variables(&env, err) < 0)
         return NULL;
-    }
     cJSON *job = cJSON_CreateObject();
     cJSON_AddStringToObject(job, "displayName", submission->title);
     cJSON *labels = json_add_object(job, "labels"), *spec = json_add_object(job, "jobSpec");
@@ -157,12 +174,15 @@ cJSON *vertex_describe(struct job_provider *provider, const struct submission *s
     cJSON *pools = cJSON_AddArrayToObject(spec, "workerPoolSpecs");
     const int64_t replicas[] = {1, submission->nodes - 1};
     for (size_t i = 0; i < COUNT_OF(replicas) && replicas[i]; i++)
-        add_container(pool, add_pool(pool, pools, replicas[i], &type, submission->want.disk_gb), submission, &env);
+        add_container(pool, add_pool(pool, pools, replicas[i], &type, submission->want.disk_gb),
+                      submission, &env);
 
     cJSON *scheduling = json_add_object(spec, "scheduling");
     cJSON_AddStringToObject(scheduling, "strategy", submission->want.spot ? "SPOT" : "STANDARD");
     if (submission->time_limit_ms)
-        cJSON_AddStringToObject(scheduling, "timeout", pool_printf(pool, "%llds", (long long)(submission->time_limit_ms + 999) / 1000));
+        cJSON_AddStringToObject(
+            scheduling, "timeout",
+            pool_printf(pool, "%llds", (long long)(submission->time_limit_ms + 999) / 1000));
     if (submission->placement.service_account)
         cJSON_AddStringToObject(spec, "serviceAccount", submission->placement.service_account);
     return job;

@@ -19,13 +19,18 @@ static char *filter_for(const struct remote_job *job, const struct log_page *pag
 {
     struct pool *pool = page->pool;
     struct strings terms = {0};
-    STRINGS_ADD(pool, &terms, "resource.type=\"ml_job\"", pool_printf(pool, "resource.labels.job_id=\"%s\"", job->handle),
+    STRINGS_ADD(pool, &terms, "resource.type=\"ml_job\"",
+                pool_printf(pool, "resource.labels.job_id=\"%s\"", job->handle),
                 /* Only this time is indexed. */
-                pool_printf(pool, "timestamp>=\"%s\"", cloud_time(pool, MAX(job->submitted_s - CLOCK_SLACK_S, 0))));
+                pool_printf(pool, "timestamp>=\"%s\"",
+                            cloud_time(pool, MAX(job->submitted_s - CLOCK_SLACK_S, 0))));
     if (page->since_s)
-        strings_add(pool, &terms, pool_printf(pool, "receiveTimestamp>=\"%s\"", cloud_time(pool, page->since_s)));
+        strings_add(pool, &terms,
+                    pool_printf(pool, "receiveTimestamp>=\"%s\"", cloud_time(pool, page->since_s)));
     if (page->only_status)
-        strings_add(pool, &terms, "(textPayload:\"" JOURNAL_STATUS_MARK "\" OR jsonPayload.message:\"" JOURNAL_STATUS_MARK "\")");
+        strings_add(pool, &terms,
+                    "(textPayload:\"" JOURNAL_STATUS_MARK
+                    "\" OR jsonPayload.message:\"" JOURNAL_STATUS_MARK "\")");
     return strings_join(pool, &terms, " AND ");
 }
 
@@ -49,9 +54,11 @@ static int turn_page(void *context, struct log_page *page, struct dt_err *err)
     struct search *search = context;
     struct job_provider *provider = search->provider;
     AUTO(json_free) cJSON *body = cJSON_CreateObject();
-    json_add_text(cJSON_AddArrayToObject(body, "resourceNames"), NULL, pool_printf(page->pool, "projects/%s", provider->venue.project));
+    json_add_text(cJSON_AddArrayToObject(body, "resourceNames"), NULL,
+                  pool_printf(page->pool, "projects/%s", provider->venue.project));
     cJSON_AddStringToObject(body, "filter", filter_for(search->job, page));
-    cJSON_AddStringToObject(body, "orderBy", page->only_status ? "timestamp desc" : "timestamp asc");
+    cJSON_AddStringToObject(body, "orderBy",
+                            page->only_status ? "timestamp desc" : "timestamp asc");
     cJSON_AddNumberToObject(body, "pageSize", (double)page->size);
     if (search->page_token)
         cJSON_AddStringToObject(body, "pageToken", search->page_token);
@@ -60,7 +67,7 @@ static int turn_page(void *context, struct log_page *page, struct dt_err *err)
     if (!reply)
         return dt_wrap(err, "reading Cloud Logging");
     const cJSON *entries = json_get(reply, "entries"), *entry;
-    cJSON_ArrayForEach(entry, entries)
+    cJSON_ArrayForEach (entry, entries)
         add_entry(page, entry);
     search->page_token = pool_string(provider->pool, json_text(reply, "nextPageToken", ""));
     page->is_last = !*search->page_token;

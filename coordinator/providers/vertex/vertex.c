@@ -23,17 +23,19 @@ static const struct {
     const char *name;
     enum remote_state state;
 } states[] = {
-    {"RUNNING", REMOTE_RUNNING}, {"UPDATING", REMOTE_RUNNING}, {"CANCELLING", REMOTE_STOPPING},
-    {"CANCELLED", REMOTE_STOPPED}, {"SUCCEEDED", REMOTE_SUCCEEDED}, {"FAILED", REMOTE_FAILED},
-    {"EXPIRED", REMOTE_FAILED}, {"PARTIALLY_SUCCEEDED", REMOTE_FAILED},
+    {"RUNNING", REMOTE_RUNNING},     {"UPDATING", REMOTE_RUNNING},
+    {"CANCELLING", REMOTE_STOPPING}, {"CANCELLED", REMOTE_STOPPED},
+    {"SUCCEEDED", REMOTE_SUCCEEDED}, {"FAILED", REMOTE_FAILED},
+    {"EXPIRED", REMOTE_FAILED},      {"PARTIALLY_SUCCEEDED", REMOTE_FAILED},
 };
 
 static void read_pools(struct pool *pool, const cJSON *pools, struct remote_job *job)
 {
-    const cJSON *env = json_get(json_get(cJSON_GetArrayItem(pools, 0), "containerSpec"), "env"), *item;
-    cJSON_ArrayForEach(item, pools)
+    const cJSON *env = json_get(json_get(cJSON_GetArrayItem(pools, 0), "containerSpec"), "env"),
+                *item;
+    cJSON_ArrayForEach (item, pools)
         job->nodes += (int64_t)MIN(MAX(json_number(item, "replicaCount", 0), 0), JOB_NODE_LIMIT);
-    cJSON_ArrayForEach(item, env) {
+    cJSON_ArrayForEach (item, env) {
         if (!text_equal(json_text(item, "name", ""), VERTEX_RECORD))
             continue;
         char *rest = pool_string(pool, json_text(item, "value", ""));
@@ -71,13 +73,16 @@ static int list_where(struct job_provider *provider, const char *filter, struct 
     const char *token = "";
     *out = (struct remote_jobs){0};
     do {
-        const char *query = pool_printf(pool, "?filter=%s&pageSize=100%s%s", http_escape(pool, filter),
-                                        *token ? "&pageToken=" : "", http_escape(pool, token));
-        AUTO(json_free) cJSON *reply = vertex_call(provider, &(struct vertex_call){.url = vertex_jobs_url(provider, query)}, err);
+        const char *query =
+            pool_printf(pool, "?filter=%s&pageSize=100%s%s", http_escape(pool, filter),
+                        *token ? "&pageToken=" : "", http_escape(pool, token));
+        AUTO(json_free)
+        cJSON *reply = vertex_call(
+            provider, &(struct vertex_call){.url = vertex_jobs_url(provider, query)}, err);
         if (!reply)
             return -1;
         const cJSON *jobs = json_get(reply, "customJobs"), *item;
-        cJSON_ArrayForEach(item, jobs) {
+        cJSON_ArrayForEach (item, jobs) {
             struct remote_job job;
             if (read_job(pool, item, &job))
                 POOL_APPEND(pool, out->items, out->count, job);
@@ -100,8 +105,8 @@ static int read_reply(struct job_provider *provider, const cJSON *reply, struct 
     return reply ? 0 : -1;
 }
 
-static int poll_job(struct job_provider *provider, const struct remote_job *job, struct remote_job *out,
-                struct dt_err *err)
+static int poll_job(struct job_provider *provider, const struct remote_job *job,
+                    struct remote_job *out, struct dt_err *err)
 {
     const char *url = vertex_jobs_url(provider, pool_printf(provider->pool, "/%s", job->handle));
     AUTO(json_free) cJSON *reply = vertex_call(provider, &(struct vertex_call){.url = url}, err);
@@ -110,11 +115,14 @@ static int poll_job(struct job_provider *provider, const struct remote_job *job,
 
 static int cancel(struct job_provider *provider, const struct remote_job *job, struct dt_err *err)
 {
-    const char *url = vertex_jobs_url(provider, pool_printf(provider->pool, "/%s:cancel", job->handle));
+    const char *url =
+        vertex_jobs_url(provider, pool_printf(provider->pool, "/%s:cancel", job->handle));
     AUTO(json_free) cJSON *body = cJSON_CreateObject();
-    AUTO(json_free) cJSON *reply = vertex_call(provider, &(struct vertex_call){url, .body = body}, err);
+    AUTO(json_free)
+    cJSON *reply = vertex_call(provider, &(struct vertex_call){url, .body = body}, err);
     struct remote_job now;
-    bool is_over = reply || (err->code == DT_ESTATE && poll_job(provider, job, &now, &(struct dt_err){0}) == 0 &&
+    bool is_over = reply || (err->code == DT_ESTATE &&
+                             poll_job(provider, job, &now, &(struct dt_err){0}) == 0 &&
                              (cloud_has_ended(&now) || now.state == REMOTE_STOPPING));
     return is_over ? 0 : -1;
 }
@@ -125,7 +133,8 @@ static int find_again(struct job_provider *provider, const struct submission *su
 {
     struct pool *pool = provider->pool;
     struct remote_jobs jobs;
-    const char *filter = pool_printf(pool, "labels." VERTEX_JOB_LABEL "=\"%s\"", vertex_label(pool, submission->id));
+    const char *filter =
+        pool_printf(pool, "labels." VERTEX_JOB_LABEL "=\"%s\"", vertex_label(pool, submission->id));
     if (list_where(provider, filter, &jobs, err) < 0)
         return -1;
     for (size_t i = 0; i < jobs.count; i++) {
@@ -188,7 +197,8 @@ static int submit(struct job_provider *provider, const struct submission *submis
 
 const struct job_provider_ops vertex_provider = {
     .name = "vertex",
-    .flags = " gpu gpus vram spot disk image max-hours project region machine-type service-account ",
+    .flags =
+        " gpu gpus vram spot disk image max-hours project region machine-type service-account ",
     .runs_images = true,
     .poll_ms = SECONDS(3), /* a project may search its logs once a second */
     .log_lag_ms = SECONDS(20),

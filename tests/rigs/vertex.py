@@ -1,0 +1,18 @@
+from doubles.vertex import PROJECT, REGION, Vertex
+from rigs.cloud import CloudRig
+
+
+class Rig(CloudRig):
+    def __init__(self, dtrain):
+        super().__init__(dtrain, Vertex)
+        self.flags = ["--provider", "vertex", "--project", PROJECT, "--region", REGION]
+        self.order = ["--image", f"{REGION}-docker.pkg.dev/{PROJECT}/jobs/song:1", "--gpu", "T4"]
+
+    def crowd(self):
+        """The service filters by label, so only other clusters' jobs can fill a page."""
+        self.cloud.page_size, self.cloud.log_page_size = 2, 7
+        self.cloud.add_foreign_job({"team": "theirs"})
+        self.cloud.add_foreign_job({"dtrain": "unrelated"})
+        for number in range(4):
+            record = {"name": "DTRAIN_SUBMITTED", "value": f"theirs-{number} other-{number}"}
+            self.cloud.add_foreign_job({"dtrain": "1"}, [record])
