@@ -1,5 +1,4 @@
 /* The commands of Oracle's `ads opctl`, as our own. */
-#include <ctype.h>
 #include <string.h>
 
 #include "common/env.h"
@@ -10,7 +9,9 @@
 #include "coordinator/image/engine.h"
 #include "coordinator/image/image.h"
 #include "coordinator/image/project.h"
-#include "coordinator/opctl/train_file.h"
+#include "coordinator/opctl/job.h"
+#include "coordinator/providers/oci/oci.h"
+#include "coordinator/submit/submit.h"
 #include "coordinator/ui/say.h"
 
 static int mount_keys(struct pool *pool, const char *given, struct container_job *job,
@@ -35,27 +36,14 @@ static int translate(struct args *args, const struct train_file *file, struct co
                      struct dt_err *err)
 {
     struct pool *pool = &args->pool;
-    char *kind = pool_copy(pool, file->framework, strcspn(file->framework, "-"));
-    for (char *at = kind; *at; at++)
-        *at = (char)toupper((unsigned char)*at);
     *job = (struct container_job){.image = args->image.name,
                                   .source_folder = path_real(pool, args->image.source_folder),
                                   .nodes = 1};
     if (!job->source_folder)
         return dt_fail(err, DT_ENOTFOUND, "-s DIR", "there is no source folder %s",
                        args->image.source_folder);
-    STRINGS_ADD(pool, &job->env, "OCI_IAM_TYPE=api_key", "OCI__MODE=MAIN", "OCI__WORKER_COUNT=0",
-                pool_printf(pool, "OCI__CODE_DIR=%s", CONTAINER_CODE),
-                pool_printf(pool, "OCI__CLUSTER_TYPE=%s", kind),
-                pool_printf(pool, "OCI__WORK_DIR=%s", file->work_dir));
-    env_put_all(pool, &job->env, file->env.items, file->env.count);
-    strings_add(pool, &job->arguments, pool_printf(pool, "--framework=%s", file->framework));
-    if (text_ends_with(file->entry_point, ".sh"))
-        STRINGS_ADD(pool, &job->arguments, "--no-python", "bash");
-    strings_add(
-        pool, &job->arguments,
-        path_join(pool, *file->entry_point == '/' ? "" : CONTAINER_CODE, file->entry_point));
-    strings_add_all(pool, &job->arguments, file->args.items, file->args.count);
+    STRINGS_ADD(pool, &job->env, "OCI_IAM_TYPE=api_key", "OCI__MODE=MAIN", "OCI__WORKER_COUNT=0");
+    opctl_add_command(pool, file, &job->env, &job->arguments);
     return mount_keys(pool, args->image.key_mount, job, err);
 }
 
@@ -75,36 +63,80 @@ static void print_plan(struct args *args, const struct train_file *file,
             printf("%s: %s\n", lists[i].name, text_printable(pool, lists[i].values->items[k]));
 }
 
-static int run_job(struct args *args, struct dt_err *err)
+static int run_here(struct args *args, const struct train_file *file, struct dt_err *err)
 {
     struct image_choices *image = &args->image;
-    struct train_file file;
     struct container_job job;
-    if (!args->file)
-        return dt_fail(err, DT_EUSAGE, "dtrain opctl run -f train.yaml -b local",
-                       "-f FILE is needed");
-    if (!args->backend || text_equal(args->backend, "job"))
-        return dt_fail(err, DT_EUNSUPPORTED, "-b local",
-                       "this dtrain has no OCI provider, which -b job needs");
-    if (!text_equal(args->backend, "local"))
-        return dt_fail(err, DT_EUSAGE, NULL, "-b takes local or job, not '%s'", args->backend);
-    if (train_file_read(&args->pool, args->file, &file, err) < 0)
-        return -1;
-    image->name = image->name ? image->name : file.image;
-    if (image_settle(&args->pool, image, err) < 0 || translate(args, &file, &job, err) < 0)
+    if (translate(args, file, &job, err) < 0)
         return -1;
     if (args->dry_run) {
-        print_plan(args, &file, &job);
+        print_plan(args, file, &job);
         return 0;
     }
     if (!(job.engine = engine_find(err)) ||
         (image->skips_build ? image_remember(image, err) : image_build(job.engine, image, err)) < 0)
         return -1;
-    if (file.nodes > 1)
+    if (file->nodes > 1)
         say("as with ads, -b local runs one container; `dtrain launch -b local -n %lld` runs them "
             "all",
-            (long long)file.nodes);
+            (long long)file->nodes);
     return containers_run(&job, err);
+}
+
+static int print_ids(const struct args *args, const struct train_file *file,
+                     const struct remote_job *job)
+{
+    const struct oci_run *run = job->detail;
+    const char *const ids[][2] = {{"jobId", run->job_ocid},
+                                  {"mainJobRunId", job->handle},
+                                  {"workDir", file->work_dir},
+                                  {"id", job->id}};
+    AUTO(pool_free) struct pool pool = {0};
+    AUTO(json_free) cJSON *json = cJSON_CreateObject();
+    for (size_t i = 0; i < COUNT_OF(ids); i++) {
+        json_add_text(json, ids[i][0], ids[i][1]);
+        if (!args->json && *ids[i][1])
+            printf("%s: %s\n", ids[i][0], text_printable(&pool, ids[i][1]));
+    }
+    if (args->json)
+        json_print(json);
+    return 0;
+}
+
+static int run_on_oci(struct args *args, const struct train_file *file, struct dt_err *err)
+{
+    struct pool *pool = &args->pool;
+    struct job_provider provider;
+    struct remote_job job;
+    struct venue venue = {.project = file->project, .compartment = file->compartment};
+    struct submission submission = {.id = JOBID, .is_dry = args->dry_run};
+    if (opctl_describe(pool, file, args->image.name, &submission, err) < 0)
+        return dt_wrap(err, "%s", args->file);
+    if (job_provider_open(&provider, &oci_provider, pool, args->cluster, venue, err) < 0 ||
+        (!args->dry_run && opctl_prepare_image(&args->image, err) < 0) ||
+        submit_job(&provider, &submission, &job, err) < 0)
+        return -1;
+    if (args->dry_run)
+        return 0;
+    say("the job is submitted; `dtrain logs -f%s%s` follows it", args->cluster ? " --cluster " : "",
+        args->cluster ? args->cluster : "");
+    return print_ids(args, file, &job);
+}
+
+static int run_job(struct args *args, struct dt_err *err)
+{
+    struct train_file file;
+    bool is_local = args->backend && text_equal(args->backend, "local");
+    if (!args->file)
+        return dt_fail(err, DT_EUSAGE, "dtrain opctl run -f train.yaml", "-f FILE is needed");
+    if (args->backend && !is_local && !text_equal(args->backend, "job"))
+        return dt_fail(err, DT_EUSAGE, NULL, "-b takes local or job, not '%s'", args->backend);
+    if (train_file_read(&args->pool, args->file, &file, err) < 0)
+        return -1;
+    args->image.name = args->image.name ? args->image.name : file.image;
+    if (image_settle(&args->pool, &args->image, err) < 0)
+        return -1;
+    return (is_local ? run_here : run_on_oci)(args, &file, err);
 }
 
 static int opctl(struct args *args, struct dt_err *err)
@@ -129,10 +161,11 @@ static int opctl(struct args *args, struct dt_err *err)
 
 static const struct option_spec flags[] = {
     {"file", 'f', OPTION_TEXT, ARG(file), "FILE", "run: the job's train.yaml"},
-    {"backend", 'b', OPTION_TEXT, ARG(backend), "local", "run: in one container on this machine"},
+    {"backend", 'b', OPTION_TEXT, ARG(backend), "job|local",
+     "run: on OCI, the default, or in one container here"},
     {"nobuild", 0, OPTION_SWITCH, ARG(image.skips_build), NULL, "run: use the image as it is"},
     {"nopush", 0, OPTION_SWITCH, ARG(image.skips_push), NULL,
-     "run: as -b local never pushes anyway"},
+     "run: build, but use the image that the registry has"},
     {"dry-run", 0, OPTION_SWITCH, ARG(dry_run), NULL, "run: show what would be run, and stop"},
     {"framework", 0, OPTION_TEXT, ARG(framework), "NAME", "init: as for `dtrain init`"},
     {"version", 'v', OPTION_TEXT, ARG(params), "v1", "init: of no effect"},
@@ -143,7 +176,7 @@ const struct command opctl_command = {
     .name = "opctl",
     .operands = "(run | distributed-training (init | build-image | publish-image))",
     .summary = "the commands and files of Oracle's `ads opctl`",
-    .example = "dtrain opctl run -f train.yaml -b local",
+    .example = "dtrain opctl run -f train.yaml -i",
     .flags = {flags, image_flags},
     .most_words = 2,
     .spellings = image_spellings,

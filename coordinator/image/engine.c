@@ -41,10 +41,12 @@ bool engine_registry_lacks(const char *engine, const char *image)
 {
     AUTO(captured_free) struct captured result = {0};
     if (spawn_capture((char *[]){(char *)engine, "manifest", "inspect", (char *)image, NULL}, "", 0,
-                      PATIENCE_MS, &result, &(struct dt_err){0}) < 0 || !result.exit_code)
+                      PATIENCE_MS, &result, &(struct dt_err){0}) < 0 ||
+        !result.exit_code)
         return false;
     const char *said = buf_text(&result.errors);
-    return strstr(said, "manifest unknown") || strstr(said, "no such manifest") || strstr(said, "name unknown");
+    return strstr(said, "manifest unknown") || strstr(said, "no such manifest") ||
+           strstr(said, "name unknown");
 }
 
 int engine_run(const struct strings *argv, struct dt_err *err)

@@ -63,12 +63,16 @@ int image_add_agent(const char *engine, const struct image_choices *image, struc
         return -1;
     if (strstr(buf_text(&theirs), path_base(AGENT_FOR_IMAGES)))
         return 0;
-    const char *context = path_parent(&pool, AGENT_FOR_IMAGES), *path = path_join(&pool, context, "Dockerfile");
-    const char *ours = pool_printf(&pool, "FROM %s\nCOPY %s /usr/local/bin/\nWORKDIR /code\n", image->name, path_base(AGENT_FOR_IMAGES));
+    const char *context = path_parent(&pool, AGENT_FOR_IMAGES),
+               *path = path_join(&pool, context, "Dockerfile");
+    const char *ours = pool_printf(&pool, "FROM %s\nCOPY %s /usr/local/bin/\nWORKDIR /code\n",
+                                   image->name, path_base(AGENT_FOR_IMAGES));
     struct strings argv = {0};
     STRINGS_ADD(&pool, &argv, engine, "build", "--tag", image->name, context);
     say("adding dtrain-agent to %s", image->name);
-    return file_replace(path, ours, strlen(ours), 0644, SURVIVES_CRASH, err) < 0 ? -1 : engine_run(&argv, err);
+    return file_replace(path, ours, strlen(ours), 0644, SURVIVES_CRASH, err) < 0
+               ? -1
+               : engine_run(&argv, err);
 }
 
 int image_publish(const char *engine, const struct image_choices *image, struct dt_err *err)

@@ -205,7 +205,9 @@ static void read_infrastructure(struct reader *reader, const yaml_node_t *root,
     file->subnet = text_or_null(reader, spec, "subnetId");
     file->log_group = text_or_null(reader, spec, "logGroupId");
     file->log = text_or_null(reader, spec, "logId");
-    file->disk_gb = amount(reader, spec, find(reader, spec, "blockStorageSize") ? "blockStorageSize" : "blockStorageSizeInGBs");
+    file->disk_gb = amount(reader, spec,
+                           find(reader, spec, "blockStorageSize") ? "blockStorageSize"
+                                                                  : "blockStorageSizeInGBs");
     file->cpus = amount(reader, spec, "shapeConfigDetails.ocpus");
     file->memory_gb = amount(reader, spec, "shapeConfigDetails.memoryInGBs");
 }

@@ -1,7 +1,7 @@
 """A double of OCI Data Science's multi-node jobs and of OCI Logging's search.
 
-Every signature must verify, and be the very one that Oracle's SDK makes. Every body must pass through
-the SDK's models unchanged. The behaviour has not been compared with the live service.
+Every signature must verify, and be the very one that Oracle's SDK makes. Every body must pass
+through the SDK's models unchanged. The behaviour has not been compared with the live service.
 """
 
 import base64
@@ -103,7 +103,7 @@ class Oci(Cloud):
 
     def admit(self, request):
         if not (self.accepts_credentials and self._is_authentic(request)):
-            message = "The required information to complete authentication was not provided or was incorrect."
+            message = "The required information to complete authentication was incorrect."
             raise error(401, "NotAuthenticated", message)
 
     def _is_authentic(self, request):

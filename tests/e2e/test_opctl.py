@@ -106,12 +106,6 @@ def test_a_config_file_that_cannot_be_read_is_explained(dtrain, config, complain
     assert complaint in plan(dtrain, code=1)
 
 
-def test_a_job_on_oci_is_refused_plainly(dtrain):
-    assert (
-        "no OCI provider" in dtrain("opctl", "run", "-f", "train.yaml", "-b", "job", code=1).stderr
-    )
-
-
 @pytest.mark.torch
 def test_the_four_commands_work_in_order(dtrain, podman):
     training = ["opctl", "distributed-training"]

@@ -100,12 +100,6 @@ int64_t cloud_reply_time(const struct http_reply *reply)
     return date && strptime(date, "%a, %d %b %Y %H:%M:%S", &parts) ? timegm(&parts) : 0;
 }
 
-bool cloud_has_ended(const struct remote_job *job)
-{
-    return job->state == REMOTE_SUCCEEDED || job->state == REMOTE_FAILED ||
-           job->state == REMOTE_STOPPED;
-}
-
 char *cloud_time(struct pool *pool, int64_t seconds)
 {
     char text[32] = "";

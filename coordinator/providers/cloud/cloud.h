@@ -25,4 +25,3 @@ int cloud_exit_code(const char *reason, const char *words);
 /* The service's own time, in seconds since 1970, or 0. */
 int64_t cloud_reply_time(const struct http_reply *reply);
 char *cloud_time(struct pool *pool, int64_t seconds); /* as in RFC 3339 */
-bool cloud_has_ended(const struct remote_job *job);

@@ -6,6 +6,7 @@
 #include <string.h>
 
 #include "common/text.h"
+#include "coordinator/submit/submit.h"
 
 enum {
     SETTLE_S = 2, /* an entry waits this long for any that it has overtaken */
@@ -77,7 +78,8 @@ static int read_status(const struct log_search *search, const struct remote_job 
 {
     AUTO(pool_free) struct pool pool = {0};
     size_t wanted = (size_t)MAX(job->nodes, 1) * STATUS_LINES_A_NODE;
-    struct log_page page = {(int64_t)reading->offset, true, MIN(wanted, LOG_PAGE_SIZE), .pool = &pool};
+    struct log_page page = {(int64_t)reading->offset, true, MIN(wanted, LOG_PAGE_SIZE),
+                            .pool = &pool};
     int64_t began_s = 0;
     while (!page.is_last && page.count < wanted) {
         if (search->turn_page(search->context, &page, err) < 0)
@@ -105,7 +107,8 @@ int log_search_read(const struct log_search *search, const struct remote_job *jo
         is_done = page.is_last;
         for (size_t i = 0; i < page.count; i++) {
             const struct log_entry *entry = &page.entries[i];
-            if (!cloud_has_ended(job) && page.now_s && entry->received_s > page.now_s - SETTLE_S) {
+            if (!remote_job_is_over(job) && page.now_s &&
+                entry->received_s > page.now_s - SETTLE_S) {
                 complete_to_s = MIN(complete_to_s, entry->written_s);
                 is_done = true;
                 break;

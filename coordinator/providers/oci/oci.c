@@ -2,6 +2,7 @@
 
 #include "common/clock.h"
 #include "common/text.h"
+#include "coordinator/submit/submit.h"
 #include "coordinator/ui/say.h"
 #include "proto/job_state.h"
 #include "storage/store.h"
@@ -106,7 +107,7 @@ static int cancel(struct job_provider *provider, const struct remote_job *job, s
     struct remote_job now;
     bool is_over = reply || (err->code != DT_EDENIED &&
                              poll_run(provider, job, &now, &(struct dt_err){0}) == 0 &&
-                             (cloud_has_ended(&now) || now.state == REMOTE_STOPPING));
+                             (remote_job_is_over(&now) || now.state == REMOTE_STOPPING));
     return is_over ? 0 : -1;
 }
 

@@ -135,10 +135,13 @@ static int check_variables(const struct strings *env, struct dt_err *err)
 {
     const char *hint = "ENV in the Dockerfile";
     if (env->count > VARIABLE_LIMIT)
-        return dt_fail(err, DT_EUSAGE, hint, "Vertex AI takes %d variables, and with dtrain's there are %zu", VARIABLE_LIMIT, env->count);
+        return dt_fail(err, DT_EUSAGE, hint,
+                       "Vertex AI takes %d variables, and with dtrain's there are %zu",
+                       VARIABLE_LIMIT, env->count);
     for (size_t i = 0; i < env->count; i++)
         if (text_equal(env->items[i] + env_name_length(env->items[i]), "="))
-            return dt_fail(err, DT_EUSAGE, hint, "Vertex AI takes no empty variable, such as %s", env->items[i]);
+            return dt_fail(err, DT_EUSAGE, hint, "Vertex AI takes no empty variable, such as %s",
+                           env->items[i]);
     return 0;
 }
 

@@ -1,0 +1,15 @@
+/* A train.yaml as a job. */
+#pragma once
+
+#include "coordinator/image/settings.h"
+#include "coordinator/opctl/train_file.h"
+#include "coordinator/providers/job_provider.h"
+
+/* Adds the main node's variables, and the arguments of `dtrain-agent run`. */
+void opctl_add_command(struct pool *pool, const struct train_file *file, struct strings *env,
+                       struct strings *arguments);
+/* Fills in all but the id, for OCI. */
+int opctl_describe(struct pool *pool, const struct train_file *file, const char *image,
+                   struct submission *submission, struct dt_err *err);
+/* Builds and pushes, as far as -nobuild and -nopush allow. */
+int opctl_prepare_image(const struct image_choices *image, struct dt_err *err);
