@@ -156,7 +156,7 @@ static char *job_name(struct pool *pool, const char *script, const struct string
     return length ? pool_copy(pool, base, MIN(length, 200)) : "job";
 }
 
-static char *job_id(struct pool *pool, const char *name)
+char *job_spec_new_id(struct pool *pool, const char *name)
 {
     char *plain = pool_copy(pool, name, strnlen(name, NAME_IN_ID_LIMIT)), date[32];
     for (char *at = plain; *at; at++)
@@ -183,7 +183,7 @@ Dt__JobSpec *job_spec_draft(struct args *args, struct bundle *bundle, struct dt_
     if (args->train_data_gcs)
         strings_add(pool, &args->data, pool_printf(pool, "%s:/data", args->train_data_gcs));
     spec->name = job_name(pool, bundle->script, &args->operands.after_break);
-    spec->id = job_id(pool, spec->name);
+    spec->id = job_spec_new_id(pool, spec->name);
     spec->script = (char *)bundle->script;
     spec->args = args->operands.after_break.items;
     spec->n_args = args->operands.after_break.count;

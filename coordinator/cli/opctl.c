@@ -5,6 +5,7 @@
 #include "common/files.h"
 #include "common/text.h"
 #include "coordinator/cli/image.h"
+#include "coordinator/cli/job_spec.h"
 #include "coordinator/image/containers.h"
 #include "coordinator/image/engine.h"
 #include "coordinator/image/image.h"
@@ -109,7 +110,8 @@ static int run_on_oci(struct args *args, const struct train_file *file, struct d
     struct job_provider provider;
     struct remote_job job;
     struct venue venue = {.project = file->project, .compartment = file->compartment};
-    struct submission submission = {.id = JOBID, .is_dry = args->dry_run};
+    struct submission submission = {
+        .id = job_spec_new_id(pool, file->title ? file->title : "opctl"), .is_dry = args->dry_run};
     if (opctl_describe(pool, file, args->image.name, &submission, err) < 0)
         return dt_wrap(err, "%s", args->file);
     if (job_provider_open(&provider, &oci_provider, pool, args->cluster, venue, err) < 0 ||

@@ -7,7 +7,7 @@
 #include "coordinator/interrupt.h"
 #include "coordinator/submit/submit.h"
 #include "coordinator/ui/say.h"
-#include "proto/journal.h"
+#include "proto/job_state.h"
 
 enum {
     QUIET_FOR_EACH_PAUSE = 20, /* the longer nothing has happened, the less often we ask */
@@ -39,6 +39,8 @@ static void take_line(void *context, const char *line, size_t size)
         record = (struct log_record){is_output ? 0 : LOG_SOURCE_NOTE, is_output,
                                      .data = follower->scratch.data, .size = size + 1};
     }
+    follower->has_written = true;
+    reports_take(&follower->reports, node, &record);
     if (record.source == JOURNAL_SOURCE_STATUS)
         return;
     follower->has_news = true;
@@ -60,6 +62,7 @@ int follower_read(struct follower *follower, struct dt_err *err)
         return 0;
     follower->reading.take = take_lines;
     follower->reading.context = follower;
+    follower->reports.count = (size_t)MIN(MAX(follower->job->nodes, 1), JOB_NODE_LIMIT);
     int result = follower->provider->ops->read_log(follower->provider, follower->job,
                                                    &follower->reading, err);
     printer_pause(follower->printer);
@@ -81,6 +84,7 @@ static int poll_once(struct follower *follower, struct dt_err *err)
     const char *condition = remote_job_condition(provider->pool, &now);
     job->state = now.state;
     job->exit_code = now.exit_code;
+    follower->has_run |= now.state == REMOTE_RUNNING;
     if (text_equal(condition, buf_text(&follower->condition)))
         return 0;
     if (!remote_job_is_over(job))
@@ -107,6 +111,20 @@ static int look(struct follower *follower, struct dt_err *err)
     return result;
 }
 
+/* For a job that has ended: whether the lag of its log need not be waited out. */
+static bool has_read_all(const struct follower *follower)
+{
+    AUTO(pool_free) struct pool pool = {0};
+    if (!follower->has_written)
+        return !follower->has_run || follower->job->is_bare;
+    for (uint32_t i = 0; i < follower->reports.count; i++) {
+        const Dt__NodeStatus *status = reports_get(&follower->reports, &pool, i);
+        if (!status || !job_state_is_final(status->job->state))
+            return false;
+    }
+    return !follower->has_news; /* a few lines may follow a node's last status */
+}
+
 int follower_run(struct follower *follower, int64_t deadline, struct dt_err *err)
 {
     const struct job_provider_ops *ops = follower->provider->ops;
@@ -122,7 +140,8 @@ int follower_run(struct follower *follower, int64_t deadline, struct dt_err *err
         has_warned = has_failed;
         news_at = follower->has_news ? clock_ms() : news_at;
         int64_t quiet_ms = clock_ms() - news_at;
-        if ((!has_failed && remote_job_is_over(follower->job) && quiet_ms >= lag_ms) ||
+        if ((!has_failed && remote_job_is_over(follower->job) &&
+             (quiet_ms >= lag_ms || has_read_all(follower))) ||
             (follower->printer && printer_is_broken(follower->printer)))
             return 0;
         if (!clock_left(deadline))
@@ -144,6 +163,7 @@ void follower_close(struct follower *follower)
         printer_close(follower->printer);
     follower->printer = NULL;
     log_reading_free(&follower->reading);
+    reports_free(&follower->reports);
     buf_free(&follower->scratch);
     buf_free(&follower->condition);
 }

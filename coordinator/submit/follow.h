@@ -3,6 +3,7 @@
 
 #include "coordinator/logs/printer.h"
 #include "coordinator/providers/job_provider.h"
+#include "coordinator/submit/reports.h"
 
 #define NO_RANK (-2)
 
@@ -15,7 +16,8 @@ struct follower {
 
     struct log_reading reading;
     struct buf scratch, condition;
-    bool has_news;
+    struct reports reports;
+    bool has_news, has_run, has_written;
 };
 
 /* Shows what the log has gained. */

@@ -2,22 +2,13 @@
 
 #include <math.h>
 
-#include "common/text.h"
 #include "coordinator/submit/follow.h"
 #include "coordinator/submit/submit.h"
 #include "coordinator/ui/say.h"
 #include "proto/journal.h"
 
-#define STATUS_LIMIT MIB
-
-/* The pieces of a node's status, and the last whole one. */
-struct report {
-    struct buf pieces, whole;
-};
-
 struct survey {
-    struct report *reports;
-    size_t count;
+    struct reports reports;
     struct buf scratch;
 };
 
@@ -26,18 +17,8 @@ static void take_line(void *context, const char *line, size_t size)
     struct survey *survey = context;
     struct log_record record;
     uint32_t node;
-    if (!journal_parse(line, size, &node, &record, &survey->scratch) ||
-        record.source != JOURNAL_SOURCE_STATUS || node >= survey->count)
-        return;
-    struct report *report = &survey->reports[node];
-    if (text_after(record.data, JOURNAL_STATUS_START) || report->pieces.len > STATUS_LIMIT)
-        report->pieces.len = 0;
-    buf_add(&report->pieces, record.data, record.size);
-    if (text_ends_with(record.data, "\n") &&
-        text_after(buf_text(&report->pieces), JOURNAL_STATUS_START)) {
-        buf_free(&report->whole);
-        *report = (struct report){.whole = report->pieces};
-    }
+    if (journal_parse(line, size, &node, &record, &survey->scratch))
+        reports_take(&survey->reports, node, &record);
 }
 
 static void take_lines(void *survey, const char *lines, size_t size)
@@ -56,14 +37,13 @@ static void put_to_rest(Dt__NodeStatus *status)
 }
 
 static struct node *make_node(struct job_provider *provider, const struct remote_job *job,
-                              uint32_t index, const struct buf *report)
+                              uint32_t index, const struct reports *reports)
 {
     struct pool *pool = provider->pool;
     struct provider_ops *named = POOL_NEW(pool, struct provider_ops, 1);
     struct node *node = POOL_NEW(pool, struct node, 1);
     named->name = provider->ops->name;
-    Dt__NodeStatus *status = report->len ? journal_read_status(pool, report) : NULL;
-    node->status = status && status->job ? status : NULL;
+    node->status = reports_get(reports, pool, index);
     if (node->status && remote_job_is_over(job))
         put_to_rest(node->status);
     node->machine = (struct machine){
@@ -116,8 +96,7 @@ static Dt__JobStatus *describe(struct job_provider *provider, const struct remot
 struct cluster_job remote_job_survey(struct job_provider *provider, const struct remote_job *job,
                                      int64_t only_node)
 {
-    struct survey survey = {.count = (size_t)MIN(MAX(job->nodes, 1), JOB_NODE_LIMIT)};
-    survey.reports = POOL_NEW(provider->pool, struct report, survey.count);
+    struct survey survey = {.reports.count = (size_t)MIN(MAX(job->nodes, 1), JOB_NODE_LIMIT)};
     AUTO(log_reading_free) struct log_reading reading = {true, take_lines, .context = &survey};
     struct dt_err err;
     if (job->state != REMOTE_QUEUED && !job->is_bare &&
@@ -125,14 +104,13 @@ struct cluster_job remote_job_survey(struct job_provider *provider, const struct
         say_warning("the nodes' state cannot be read: %s", err.msg);
     struct cluster_job seen = {.cluster = job->cluster};
     const Dt__JobStatus *leads = NULL;
-    for (uint32_t i = 0; i < survey.count; i++) {
-        struct node *node = make_node(provider, job, i, &survey.reports[i].whole);
+    for (uint32_t i = 0; i < survey.reports.count; i++) {
+        struct node *node = make_node(provider, job, i, &survey.reports);
         leads = leads || !node->status ? leads : node->status->job;
         if (!job->is_bare && (only_node == EVERY_NODE || only_node == i))
             nodes_add(provider->pool, &seen.nodes, node);
-        buf_free(&survey.reports[i].pieces);
-        buf_free(&survey.reports[i].whole);
     }
+    reports_free(&survey.reports);
     buf_free(&survey.scratch);
     seen.status = describe(provider, job, leads);
     seen.state = seen.status->state;

@@ -30,7 +30,8 @@ def test_each_line_is_shown_once_and_in_its_nodes_order(dtrain, platform):
         for number in range(20):
             job.log(f"[n1 a1 r1] late {number}", node=1, age=100, delay=0.5 * (number % 2 == 0))
         following.wait_to_say("late 19")
-        for said in following.said(), dtrain("logs").stdout:
+        afresh = dtrain("logs")
+        for said in following.said(), afresh.stdout + afresh.stderr:
             assert numbers(said, "early") == list(range(40))
             assert numbers(said, "late") == list(range(20))
             assert said.count('{"loss":0.25}') == 1

@@ -88,6 +88,7 @@ def test_opctl_builds_pushes_and_starts_a_job_that_trains(dtrain, rig):
     assert f"jobId: {job_ocid}\n" in ids and f"mainJobRunId: {started.name}\n" in ids
     assert node_group(definition)["jobEnvironmentConfigurationDetails"]["image"] == image
     dtrain("wait")
+    dtrain.wait_for_log("final weights", 2)
     final_weights(dtrain("logs").stdout, 2)
 
 

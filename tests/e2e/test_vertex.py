@@ -91,7 +91,7 @@ def test_flags_become_worker_pools(dtrain, rig):
         (["--env", "EMPTY="], "no empty variable"),
         (["--env", b"LATIN=\xe9"], "LATIN is not UTF-8"),
     ):
-        assert complaint in dtrain(*LAUNCH, *flags, *SCRIPT, code=2).stderr
+        assert complaint in dtrain(*LAUNCH, "--dry-run", *flags, *SCRIPT, code=2).stderr
     assert not rig.cloud.requests
     with pytest.raises(Mismatch, match="spot"):
         Method(*CREATE).check_request({}, {**body, "jobSpec": {**spec, "spot": True}})

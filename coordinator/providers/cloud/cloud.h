@@ -5,6 +5,7 @@
 #include "coordinator/providers/job_provider.h"
 
 #define CLOUD_FORMAT "1" /* of what dtrain keeps with a job */
+#define NO_SHELL_HINT "`dtrain status` and `logs`; `dtrain launch -b local` runs the image here"
 
 /* The first of these variables that is set, trimmed, or NULL. The list ends with NULL. */
 const char *cloud_variable(struct pool *pool, const char *const *names);

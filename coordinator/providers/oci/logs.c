@@ -5,6 +5,7 @@
 #include "common/text.h"
 #include "coordinator/providers/cloud/log_search.h"
 #include "coordinator/providers/oci/oci.h"
+#include "coordinator/ui/say.h"
 #include "proto/journal.h"
 #include "storage/store.h"
 
@@ -108,8 +109,11 @@ int oci_read_log(struct job_provider *provider, const struct remote_job *job,
                  struct log_reading *reading, struct dt_err *err)
 {
     const struct oci_run *run = job->detail;
-    if (!run->log_group)
+    if (!run->log_group) {
+        if (!reading->offset++)
+            say("job %s has no log group, so OCI keeps none of its output", job->id);
         return 0;
+    }
     const char *compartment = find_compartment(provider, run->log_group, err);
     if (!compartment)
         return -1;

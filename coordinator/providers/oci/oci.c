@@ -157,12 +157,11 @@ static int submit(struct job_provider *provider, const struct submission *submis
 
 const struct job_provider_ops oci_provider = {
     .name = "oci",
-    .flags = " gpu gpus vram disk image max-hours project region compartment machine-type subnet "
-             "log-group log ",
+    .flags = " gpu gpus vram disk machine-type cpus memory subnet log-group log ",
     .runs_images = true,
     .poll_ms = SECONDS(3),
     .log_lag_ms = SECONDS(90),
-    .console = "OCI's console, under Data Science",
+    .console = NO_SHELL_HINT,
     .open = oci_open,
     .submit = submit,
     .list = list,

@@ -198,12 +198,11 @@ static int submit(struct job_provider *provider, const struct submission *submis
 
 const struct job_provider_ops vertex_provider = {
     .name = "vertex",
-    .flags =
-        " gpu gpus vram spot disk image max-hours project region machine-type service-account ",
+    .flags = " gpu gpus vram spot disk machine-type service-account ",
     .runs_images = true,
     .poll_ms = SECONDS(3), /* a project may search its logs once a second */
     .log_lag_ms = SECONDS(20),
-    .console = "Vertex AI's console, under Training",
+    .console = NO_SHELL_HINT,
     .open = vertex_open,
     .submit = submit,
     .list = list,

@@ -28,5 +28,3 @@ cJSON *vertex_describe(struct job_provider *provider, const struct submission *s
                        struct dt_err *err);
 int vertex_read_log(struct job_provider *provider, const struct remote_job *job,
                     struct log_reading *reading, struct dt_err *err);
-
-extern const struct job_provider_ops vertex_provider;
