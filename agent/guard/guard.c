@@ -13,7 +13,7 @@
 #define RELEASE_PROGRAM "release"
 /* Made whenever the owner calls, for a timer that the same set-up may have left running. */
 #define VISITED_FILE "visited"
-#define RELEASE_TIMEOUT_MS SECONDS(60)
+#define RELEASE_TIMEOUT_MS MINUTES(120) /* it may have to upload the results first */
 #define RELEASE_AGAIN_MS SECONDS(20)
 #define FIRST_CALL_MS MINUTES(1) /* for whoever has started it again to get through */
 #define LEASE_MS SECONDS(10)

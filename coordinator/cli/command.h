@@ -23,7 +23,7 @@ struct args {
     struct strings env, secrets, env_files, results;
     int64_t nproc_per_node, max_restarts, barrier_timeout_ms, node_timeout_ms, log_limit;
 
-    const char *framework, *train_data_gcs, *backend;
+    const char *framework, *train_data_gcs, *backend, *bucket;
     struct strings data;
     struct image_choices image;
 
@@ -104,7 +104,7 @@ extern const struct command search_command, rent_command, status_command, deploy
     ps_command, logs_command, run_command, wait_command, stop_command, ssh_command, fetch_command,
     destroy_command, check_command, doctor_command, launch_command, supervise_command,
     events_command, cost_command, jobs_command, data_command, init_command, image_command,
-    opctl_command;
+    opctl_command, aws_command;
 
 /* For a command whose first word is one of these, which end with NULL. Returns which. */
 int command_choose_verb(const struct args *args, const char *const *verbs, struct dt_err *err);

@@ -15,7 +15,7 @@ static int fetch_rescued(struct args *args, struct cluster *cluster,
     struct provider *provider = &cluster->provider;
     struct pool *pool = &args->pool;
     struct dt_err failure;
-    const char *bucket = provider->ops->bucket(provider, &args->want, cluster->name, &failure);
+    const char *bucket = provider->ops->bucket(provider, NULL, cluster->name, &failure);
     const char *all = bucket ? path_join(pool, bucket, "results/") : NULL;
     const char *job = all ? data_find_latest(pool, all, &failure) : NULL;
     if (!job && failure.code != DT_ENOTFOUND)

@@ -14,10 +14,12 @@ const struct option_spec offer_flags[] = {
      "dollars an hour for each, with disk"},
     {"spot", 0, OPTION_SWITCH, ARG(want.spot), NULL, "cheaper, and can be taken away"},
     {"bid", 0, OPTION_DECIMAL, ARG(want.bid), "P", "for --spot; default: 15% over the floor"},
-    {"region", 0, OPTION_TEXT, ARG(want.region), "CODES", "countries, such as US,CA or EU"},
+    {"region", 0, OPTION_TEXT, ARG(want.region), "CODES",
+     "countries, such as US,CA or EU; aws: a region or zones"},
     {"min-reliability", 0, OPTION_DECIMAL, ARG(want.min_reliability), "R", "such as 0.98"},
     {"disk", 0, OPTION_DECIMAL, ARG(want.disk_gb), "GB", "it cannot grow later; default: 100"},
-    {"image", 0, OPTION_TEXT, ARG(want.image), "IMAGE", "default: PyTorch 2.13 with CUDA"},
+    {"image", 0, OPTION_TEXT, ARG(want.image), "IMAGE",
+     "default: PyTorch 2.13 with CUDA; aws: [USER@]AMI"},
     {0},
 };
 

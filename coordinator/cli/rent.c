@@ -3,6 +3,7 @@
 #include "common/io.h"
 #include "common/text.h"
 #include "coordinator/cli/offers.h"
+#include "coordinator/cli/ray_cluster.h"
 #include "coordinator/cli/report.h"
 #include "coordinator/cluster/await.h"
 #include "coordinator/interrupt.h"
@@ -111,6 +112,26 @@ static int bring_up(const struct args *args, struct renter *renter, struct dt_er
     return interrupt_pause(0, err);
 }
 
+static void note_settled(const struct renter *renter)
+{
+    struct cluster *cluster = renter->cluster;
+    cluster->record.renting = renter->unsettled;
+    cluster_record_save(cluster->name, &cluster->record, &(struct dt_err){0});
+}
+
+/* After the failure `err`. Returns -1. */
+static int give_back(struct renter *renter, struct dt_err *err)
+{
+    struct dt_err worse;
+    if (renter_release(renter, &worse) == 0) {
+        note_settled(renter);
+        return -1;
+    }
+    say_error(err);
+    *err = worse;
+    return -1;
+}
+
 int rent_spend(const struct args *args, struct renter *renter, struct dt_err *err)
 {
     struct cluster *cluster = renter->cluster;
@@ -124,16 +145,10 @@ int rent_spend(const struct args *args, struct renter *renter, struct dt_err *er
         return -1;
     interrupt_defer("\ninterrupted: releasing what was rented. If you interrupt again, run `dtrain "
                     "destroy`.\n");
-    int result = bring_up(args, renter, err);
-    struct dt_err worse;
-    if (result < 0 && renter_release(renter, &worse) < 0) {
-        say_error(err);
-        *err = worse;
-        return -1;
-    }
-    record->renting = renter->unsettled;
-    cluster_record_save(cluster->name, record, &worse);
-    return result;
+    if (bring_up(args, renter, err) < 0)
+        return give_back(renter, err);
+    note_settled(renter);
+    return 0;
 }
 
 static void print_outcome(const struct args *args, struct cluster *cluster)
@@ -159,9 +174,26 @@ int rent_open(struct args *args, struct cluster *cluster, struct dt_err *err)
         args->want.ssh_key = cluster->record.ssh_key;
     int lock = cluster_lock(cluster->name, err);
     if (lock >= 0 && (check_provider_is_free(cluster, err) < 0 ||
-                      cluster_list(cluster, UPGRADE_IF_IDLE, err) < 0))
+                      cluster_list(cluster, UPGRADE_IF_IDLE, err) < 0 ||
+                      zones_narrow(cluster, &args->want, err) < 0))
         io_close(&lock);
     return lock;
+}
+
+static int show_requests(const struct renter *renter, struct dt_err *err)
+{
+    struct provider *provider = &renter->cluster->provider;
+    for (size_t i = 0; i < renter->vacancy_count; i++) {
+        const struct offer *offer = &renter->offers.items[i];
+        const char *text =
+            provider->ops->preview(provider, &renter->want, offer,
+                                   renter_slot(renter, renter->vacancies[i].index, offer), err);
+        if (!text)
+            return -1;
+        printf("\nfor node %u:\n", renter->vacancies[i].index);
+        say_quoted(stdout, text);
+    }
+    return 0;
 }
 
 int rent_agree(const struct args *args, struct renter *renter, struct dt_err *err)
@@ -169,6 +201,8 @@ int rent_agree(const struct args *args, struct renter *renter, struct dt_err *er
     struct provider *provider = &renter->cluster->provider;
     if (provider->ops->check_ready && provider->ops->check_ready(provider, &args->want, err) < 0)
         return -1;
+    if (args->dry_run && !args->json && provider->ops->preview)
+        return show_requests(renter, err);
     if (!args->dry_run && provider->ops->bills && !confirm(args->yes, "Rent?"))
         return dt_fail(err, DT_ECANCELLED, NULL, "nothing was rented");
     return !args->dry_run;
@@ -177,7 +211,9 @@ int rent_agree(const struct args *args, struct renter *renter, struct dt_err *er
 static int rent(struct args *args, struct dt_err *err)
 {
     AUTO(cluster_close) struct cluster cluster = {0};
-    if (cluster_open(&cluster, args->cluster, args->provider, TO_RENT, err) < 0)
+    struct ray_file ray = {0};
+    if ((args->file && ray_cluster_adopt(args, &ray, err) < 0) ||
+        cluster_open(&cluster, args->cluster, args->provider, TO_RENT, err) < 0)
         return -1;
     AUTO(io_close) int lock = rent_open(args, &cluster, err);
     struct renter renter = {.cluster = &cluster,
@@ -193,12 +229,15 @@ static int rent(struct args *args, struct dt_err *err)
         return agreed;
     if (rent_spend(args, &renter, err) < 0)
         return -1;
+    if (args->file && ray_cluster_prepare(&ray, &renter, err) < 0)
+        return give_back(&renter, err);
     print_outcome(args, &cluster);
     return 0;
 }
 
 static const struct option_spec flags[] = {
     {"nodes", 'n', OPTION_COUNT, ARG(want.count), "N", "how many; default: 1"},
+    {"file", 'f', OPTION_TEXT, ARG(file), "FILE", "a Ray cluster file for AWS, to rent as it says"},
     {"ssh-key", 'i', OPTION_TEXT, ARG(want.ssh_key), "FILE", "the private key to log in with"},
     {"wait", 0, OPTION_SWITCH, ARG(wait), NULL, "wait for the agents"},
     BOOT_TIMEOUT_FLAG,

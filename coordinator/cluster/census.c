@@ -58,7 +58,7 @@ int census_take(struct pool *pool, const char *only_provider, struct census *cen
         struct provider provider = {.ops = *ops, .pool = pool};
         struct machines machines = {0};
         struct dt_err failure;
-        if (only && *ops != only)
+        if (only ? *ops != only : (*ops)->is_in_use && !(*ops)->is_in_use())
             continue;
         if (!only && !provider_is_set_up(*ops)) {
             say("%s was not asked, as there is no API key for it here", (*ops)->name);

@@ -69,13 +69,18 @@ int renter_plan_some(struct renter *renter, size_t least, size_t count, struct d
     struct cluster *cluster = renter->cluster;
     struct provider *provider = &cluster->provider;
     renter->offers = (struct offers){0};
-    if (provider->ops->search(provider, &renter->want, &renter->offers, err) < 0)
+    struct want want = renter->want;
+    if (zones_narrow(cluster, &want, err) < 0 ||
+        provider->ops->search(provider, &want, &renter->offers, err) < 0)
         return -1;
     if (provider->ops->bills && !want_is_by_name(&renter->want, true)) {
         drop_bad_hosts(renter);
-        offers_rank(&renter->offers, count,
+        offers_rank(&renter->offers, provider->ops->has_zones ? 1 : count,
                     cluster->nodes.count ? &cluster->nodes.items[0]->machine.terms : NULL);
     }
+    if (provider->ops->has_zones)
+        zones_stock(&cluster->pool, &renter->offers, count);
+    renter->zoning.optional = provider->ops->has_zones ? count - least : 0;
     if (renter->offers.count < least)
         return dt_fail(err, DT_ENOTFOUND, "looser filters; `dtrain search` shows what there is",
                        "%zu machine%s wanted, and %zu can be had", least, text_plural(least),
@@ -179,15 +184,28 @@ struct want renter_successor(const struct renter *renter, const struct offer *of
     return want;
 }
 
-static const struct offer *next_offer(struct renter *renter)
+struct slot renter_slot(const struct renter *renter, uint32_t index, const struct offer *offer)
+{
+    struct cluster *cluster = renter->cluster;
+    const char *tag =
+        pool_printf(&cluster->pool, "%s%s", renter->tag_prefix ? renter->tag_prefix : "",
+                    text_random_hex(&cluster->pool, 4));
+    return (struct slot){
+        cluster->name,      index, tag, renter_successor(renter, offer), renter->unvisited_ms,
+        renter->may_be_used};
+}
+
+static const struct offer *next_offer(struct renter *renter, uint32_t index)
 {
     for (struct offers *offers = &renter->offers; offers->count;) {
         const struct offer *offer = offers->items++;
         offers->count--;
-        if (renter->shown) {
-            renter->shown--;
+        bool was_shown = renter->shown;
+        renter->shown -= was_shown;
+        if (!zones_admit(&renter->zoning, renter->cluster, index, offer))
+            continue;
+        if (was_shown)
             return offer;
-        }
         if (offer->price_per_hour > renter->price_limit + 1e-9 ||
             MAX(offer->download_price_per_gb, offer->upload_price_per_gb) > SUBSTITUTE_PRICE_PER_GB)
             continue;
@@ -205,16 +223,11 @@ const struct offer *renter_request(struct renter *renter, struct vacancy *vacanc
 {
     struct cluster *cluster = renter->cluster;
     struct provider *provider = &cluster->provider;
-    for (const struct offer *offer; (offer = next_offer(renter));) {
+    for (const struct offer *offer; (offer = next_offer(renter, vacancy->index));) {
         if (interrupt_pause(0, err) < 0)
             return NULL;
-        vacancy->tag =
-            pool_printf(&cluster->pool, "%s%s", renter->tag_prefix ? renter->tag_prefix : "",
-                        text_random_hex(&cluster->pool, 4));
-        strings_add(&cluster->pool, &renter->tags, vacancy->tag);
-        struct slot slot = {cluster->name,        vacancy->index,
-                            vacancy->tag,         renter_successor(renter, offer),
-                            renter->unvisited_ms, renter->may_be_used};
+        struct slot slot = renter_slot(renter, vacancy->index, offer);
+        strings_add(&cluster->pool, &renter->tags, vacancy->tag = slot.tag);
         vacancy->id = NULL;
         bool made =
             provider->ops->create(provider, &renter->want, offer, slot, &vacancy->id, err) == 0;
@@ -223,6 +236,12 @@ const struct offer *renter_request(struct renter *renter, struct vacancy *vacanc
             if (!made)
                 say("no clear answer about offer %s (%s); looking whether it was rented", offer->id,
                     err->msg);
+            if (provider->ops->has_zones) { /* the next slot may have the same */
+                renter->zoning.zone = offer->region;
+                renter->offers.items--;
+                renter->offers.count++;
+                renter->shown++;
+            }
             return offer;
         }
         if (err->code != DT_ENOTFOUND || want_is_by_name(&renter->want, provider->ops->bills)) {
@@ -230,9 +249,12 @@ const struct offer *renter_request(struct renter *renter, struct vacancy *vacanc
             return NULL;
         }
         say("offer %s: %s", offer->id, err->msg);
+        strings_add(&cluster->pool, &renter->zoning.sold_out, offer->id);
     }
+    const char *zone = zones_current(&renter->zoning, cluster, vacancy->index);
     dt_err_set(err, DT_ENOTFOUND, "again, with looser filters or a higher --max-price",
-               "no offer is left at $%.3f an hour or less", renter->price_limit);
+               "no offer is left%s%s at $%.3f an hour or less", zone ? " in " : "",
+               zone ? zone : "", renter->price_limit);
     return NULL;
 }
 
@@ -312,6 +334,35 @@ static int give_up_on(struct renter *renter, struct vacancy *vacancy, struct dt_
     return dt_wrap(err, "machine %s MAY STILL BE BILLING", vacancy->id);
 }
 
+/* Gives up what it has in a zone that cannot hold the whole cluster, to begin again in the next. */
+static int leave_zone(struct renter *renter, struct dt_err *err)
+{
+    struct zoning *zoning = &renter->zoning;
+    say("%s cannot hold all the nodes; trying the other zones", zoning->zone);
+    if (renter_release(renter, err) < 0)
+        return -1;
+    renter->cluster->record.destroyed = false;
+    for (size_t i = 0; i < renter->vacancy_count; i++)
+        renter->vacancies[i].awaited_until = 0;
+    renter->offers = zoning->elsewhere;
+    renter->shown = 0;
+    zoning->elsewhere = (struct offers){0};
+    zoning->zone = NULL;
+    return 0;
+}
+
+static bool may_leave_zone(const struct renter *renter)
+{
+    const struct nodes *nodes = &renter->cluster->nodes;
+    for (size_t i = 0; i < nodes->count; i++)
+        if (!is_ours(renter, &nodes->items[i]->machine))
+            return false;
+    for (size_t i = 0; renter->zoning.zone && i < renter->zoning.elsewhere.count; i++)
+        if (renter->zoning.elsewhere.items[i].price_per_hour <= renter->price_limit)
+            return true;
+    return false;
+}
+
 static int fill_vacancies(struct renter *renter, bool *changed, struct dt_err *err)
 {
     for (size_t i = 0; i < renter->vacancy_count; i++) {
@@ -323,8 +374,15 @@ static int fill_vacancies(struct renter *renter, bool *changed, struct dt_err *e
             (give_up_on(renter, vacancy, err) < 0 ||
              count_setback(renter, "it never appeared in the list", err) < 0))
             return -1;
-        if (!renter_request(renter, vacancy, err))
+        if (renter_request(renter, vacancy, err))
+            continue;
+        if (err->code != DT_ENOTFOUND)
             return -1;
+        if (renter->vacancy_count - i > renter->zoning.optional)
+            return may_leave_zone(renter) ? leave_zone(renter, err) : -1;
+        say("%s; going on with %zu for now", err->msg, i);
+        renter->zoning.optional -= renter->vacancy_count - i;
+        renter->vacancy_count = i;
     }
     return 0;
 }

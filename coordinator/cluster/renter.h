@@ -6,6 +6,7 @@
 #pragma once
 
 #include "coordinator/cluster/cluster.h"
+#include "coordinator/cluster/zones.h"
 
 struct vacancy {
     uint32_t index;
@@ -29,6 +30,7 @@ struct renter {
     int64_t unvisited_ms;   /* as in a slot, as is the next */
     bool may_be_used;
     bool is_quiet; /* the caller says which offer was taken */
+    struct zoning zoning;
 };
 
 /* Searches, and leaves at least `count` offers with those to be taken first at the front. */
@@ -37,6 +39,8 @@ int renter_plan(struct renter *renter, size_t count, struct dt_err *err);
 int renter_plan_some(struct renter *renter, size_t least, size_t count, struct dt_err *err);
 /* What a replacement must meet. `offer` may be NULL. */
 struct want renter_successor(const struct renter *renter, const struct offer *offer);
+/* For a request about that offer, under a new tag. */
+struct slot renter_slot(const struct renter *renter, uint32_t index, const struct offer *offer);
 /* Asks for one machine, going down the offers. Returns the one that may have been rented. */
 const struct offer *renter_request(struct renter *renter, struct vacancy *vacancy,
                                    struct dt_err *err);

@@ -57,9 +57,7 @@ int bucket_of_provider(struct provider *provider, const struct want *want, const
     if (!provider->ops->bucket)
         return 0;
     const char *folder = provider->ops->bucket(provider, want, cluster, err);
-    if (!folder && err->code == DT_ENOTFOUND)
-        say_warning("%s; try: %s", err->msg, err->hint);
-    if (!folder)
+    if (!folder) /* the provider's own check says what having none means */
         return err->code == DT_ENOTFOUND ? 0 : -1;
     if (!draft->checkpoints || draft->checkpoints->store)
         return 0;

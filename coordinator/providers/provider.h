@@ -97,6 +97,7 @@ struct provider_ops {
     bool bills;               /* machines cost money, take time to boot, and can be replaced */
     bool renews;              /* a lost machine can be given up, and another had */
     bool destroy_keeps_files; /* the machines are the user's own */
+    bool has_zones; /* an offer can be rented many times, and a cluster keeps to one `region` */
 
     /* Offers that meet the want, cheapest first. */
     int (*search)(struct provider *, const struct want *, struct offers *out, struct dt_err *);
@@ -124,15 +125,20 @@ struct provider_ops {
     int (*mark_used)(struct provider *, const struct machine *, struct dt_err *);
     /* Lets the user's SSH key in. */
     int (*authorize)(struct provider *, const struct machine *, struct dt_err *);
+    /* What create() would send, for a person to read. Changes nothing. */
+    const char *(*preview)(struct provider *, const struct want *, const struct offer *,
+                           struct slot, struct dt_err *);
     /* Finds what would make renting fail after money has been spent. */
     int (*check_ready)(struct provider *, const struct want *, struct dt_err *);
     /* Where machines cannot be stopped: a bucket's folder for the cluster's jobs, which its
      * machines reach with credentials of their own. DT_ENOTFOUND, with a hint, if none has been set
-     * up. */
+     * up. With no want, it is where the cluster last was. */
     const char *(*bucket)(struct provider *, const struct want *, const char *cluster,
                           struct dt_err *);
     /* The account's credentials, which must not reach a node. Empty if none are set up. */
     struct strings (*account_keys)(struct pool *);
+    /* Where credentials are no sign of that: whether this laptop may have machines there. */
+    bool (*is_in_use)(void);
     void (*examine)(struct provider *, const char *ssh_key, struct checkup *);
 };
 

@@ -5,10 +5,11 @@
 #include "common/text.h"
 #include "coordinator/providers/job_provider.h"
 
-extern const struct provider_ops vast_provider, local_provider, ssh_provider, agent_provider;
+extern const struct provider_ops vast_provider, aws_provider, local_provider, ssh_provider,
+    agent_provider;
 
-const struct provider_ops *const all_providers[] = {&vast_provider, &local_provider, &ssh_provider,
-                                                    &agent_provider, NULL};
+const struct provider_ops *const all_providers[] = {
+    &vast_provider, &aws_provider, &local_provider, &ssh_provider, &agent_provider, NULL};
 
 const struct provider_ops *provider_find(const char *name, struct dt_err *err)
 {

@@ -75,3 +75,18 @@ bool ssh_key_is_unlocked(const char *chosen, const char *public_key)
     return prints((char *[]){"ssh-keygen", "-y", "-P", "", "-f", path, NULL}, public_key) ||
            prints((char *[]){"ssh-add", "-L", NULL}, public_key);
 }
+
+void ssh_key_examine(const char *chosen, struct checkup *checkup)
+{
+    struct dt_err err;
+    const char *public_key = ssh_key_public(checkup->pool, chosen, &err);
+    const char *path = ssh_key_find(checkup->pool, chosen);
+    if (!public_key)
+        checkup_add(checkup, "ssh key", FINDING_PROBLEM, err.hint, "%s", err.msg);
+    else if (!ssh_key_is_unlocked(chosen, public_key))
+        checkup_add(checkup, "ssh key", FINDING_PROBLEM,
+                    pool_printf(checkup->pool, "ssh-add %s", path),
+                    "%s needs a passphrase, or does not match its .pub file", path);
+    else
+        checkup_add(checkup, "ssh key", FINDING_OK, NULL, "%s", path);
+}

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "common/err.h"
-#include "common/pool.h"
+#include "coordinator/checkup.h"
 
 /* The path of the private key: `chosen`, $DTRAIN_SSH_KEY, or the first of the usual ones in
  * ~/.ssh. NULL if there is none. */
@@ -11,3 +11,4 @@ const char *ssh_key_find(struct pool *pool, const char *chosen);
 const char *ssh_key_public(struct pool *pool, const char *chosen, struct dt_err *err);
 /* Whether ssh can use it without asking for a passphrase. */
 bool ssh_key_is_unlocked(const char *chosen, const char *public_key);
+void ssh_key_examine(const char *chosen, struct checkup *checkup);

@@ -41,6 +41,9 @@ scripts = ""
 class S3:
     access_key = "AKIADTRAINTESTS00001"
     secret_key = "only/for+tests/0123456789abcdefghijklmno"
+    # As an instance's role would be, these are good for objects alone.
+    role_key = "AKIADTRAINTESTSROLE1"
+    role_secret = "only/for+roles/0123456789abcdefghijklmno"
 
     def __init__(self, folder):
         self._folder = Path(folder).absolute()
@@ -96,7 +99,9 @@ class S3:
         data.mkdir()
         keys = {"accessKey": self.access_key, "secretKey": self.secret_key}
         owner = {"name": "tests", "credentials": [keys], "actions": ["Admin"]}
-        (data / "s3.json").write_text(json.dumps({"identities": [owner]}))
+        keys = {"accessKey": self.role_key, "secretKey": self.role_secret}
+        role = {"name": "role", "credentials": [keys], "actions": ["Read", "Write", "List"]}
+        (data / "s3.json").write_text(json.dumps({"identities": [owner, role]}))
         (data / "master.toml").write_text(MASTER_TOML)
         # It puts these in /tmp, whatever it is told.
         sockets = [

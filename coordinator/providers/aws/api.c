@@ -237,6 +237,14 @@ static void *unreadable(struct aws_call *call, struct dt_err *err)
     return NULL;
 }
 
+static char *form_escape(struct pool *pool, const char *text)
+{
+    char *escaped = url_escape(pool, text, " ");
+    for (char *at = escaped; (at = strchr(at, ' '));)
+        *at = '+';
+    return escaped;
+}
+
 static const struct xml *query_page(struct aws_call *call, const char *token, struct dt_err *err)
 {
     struct pool *pool = call->pool;
@@ -245,10 +253,10 @@ static const struct xml *query_page(struct aws_call *call, const char *token, st
     for (size_t i = 0; i < call->fields.count; i++) {
         const char *field = call->fields.items[i];
         int name_length = (int)strcspn(field, "=") + 1;
-        buf_printf(&form, "&%.*s%s", name_length, field, url_escape(pool, field + name_length, ""));
+        buf_printf(&form, "&%.*s%s", name_length, field, form_escape(pool, field + name_length));
     }
     if (*token)
-        buf_printf(&form, "&NextToken=%s", url_escape(pool, token, ""));
+        buf_printf(&form, "&NextToken=%s", form_escape(pool, token));
     AUTO(http_reply_free) struct http_reply reply = {0};
     struct message message = {"POST", endpoint_of(call, err), "",
                               "application/x-www-form-urlencoded; charset=utf-8", buf_text(&form)};

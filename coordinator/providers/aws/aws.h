@@ -77,6 +77,13 @@ int aws_subnets_find(struct pool *pool, const struct aws_place *place, struct st
 
 /* names.c */
 
+struct aws_caller {
+    const char *account, *arn;
+};
+
+int aws_caller_find(struct pool *pool, const char *region, struct aws_caller *caller,
+                    struct dt_err *err);
+
 struct aws_names {
     const char *region;
     const char *key_pair; /* for the user's SSH key; it exists after aws_key_import() */

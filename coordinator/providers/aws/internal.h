@@ -33,3 +33,79 @@ const char *aws_key_name(struct pool *pool, const char *ssh_key, struct dt_err *
 bool aws_is_bucket_name(const char *text);
 /* DT_ENOTFOUND if the region has not been set up, or these credentials may not see that it has. */
 const char *aws_bucket_find(struct pool *pool, const char *region, struct dt_err *err);
+
+/* order.c */
+/* A want, with its words read. */
+struct aws_order {
+    struct aws_place place;
+    struct strings types; /* TYPE or TYPE@ZONE; none: any with NVIDIA GPUs */
+    struct strings subnets, groups;
+    const char *profile; /* or NULL */
+};
+
+int aws_order_read(struct pool *pool, const struct want *want, struct aws_order *order,
+                   struct dt_err *err);
+bool aws_order_allows(const struct aws_order *order, const char *type, const char *zone);
+
+/* image.c */
+struct aws_image {
+    const char *id, *name, *login, *root_device;
+    double least_disk_gb;
+};
+
+/* `chosen` is [USER@]AMI, where AMI is an id or an SSM parameter; or NULL. */
+int aws_image_find(struct pool *pool, const char *region, const char *chosen,
+                   struct aws_image *image, struct dt_err *err);
+
+/* prices.c: dollars an hour */
+struct aws_price {
+    const char *type, *zone; /* the zone is NULL on demand */
+    double dollars;
+};
+
+struct aws_prices {
+    struct aws_price *items;
+    size_t count;
+};
+
+int aws_spot_prices(struct pool *pool, const char *region, struct strings types,
+                    struct aws_prices *out, struct dt_err *err);
+/* With no `types`, those of all that have GPUs. */
+int aws_on_demand_prices(struct pool *pool, const char *region, struct strings types,
+                         struct aws_prices *out, struct dt_err *err);
+int aws_disk_price(struct pool *pool, const char *region, double *per_gb, struct dt_err *err);
+double aws_price_of(const struct aws_prices *prices, const char *type, const char *zone); /* NaN */
+
+/* offers.c */
+int aws_search(struct provider *provider, const struct want *want, struct offers *out,
+               struct dt_err *err);
+
+/* boot.c */
+struct aws_boot {
+    const char *login, *region;
+    const char *folder; /* the cluster's, in the bucket; or NULL */
+    const struct slot *slot;
+};
+
+char *aws_user_data(struct pool *pool, const struct aws_boot *boot);
+void aws_describe_agent(struct pool *pool, struct machine *machine);
+
+/* tags.c */
+#define AWS_FORMAT_TAG "dtrain:format"
+#define AWS_USED_TAG "dtrain:used"
+int aws_tags_write(struct aws_call *call, const struct slot *slot, const struct offer *offer,
+                   const char *login, struct dt_err *err);
+int aws_tags_read(struct pool *pool, const struct xml *instance, struct machine *machine,
+                  struct dt_err *err);
+
+/* launch.c */
+int aws_create(struct provider *provider, const struct want *want, const struct offer *offer,
+               struct slot slot, const char **id, struct dt_err *err);
+const char *aws_preview(struct provider *provider, const struct want *want,
+                        const struct offer *offer, struct slot slot, struct dt_err *err);
+char *aws_cluster_folder(struct pool *pool, const char *bucket, const char *cluster);
+
+/* instances.c */
+int aws_list(struct provider *provider, struct machines *out, struct dt_err *err);
+int aws_list_region(struct provider *provider, const char *region, struct machines *out,
+                    struct dt_err *err);

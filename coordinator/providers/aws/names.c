@@ -81,3 +81,14 @@ int aws_names_find(struct pool *pool, const char *place_text, const char *ssh_ke
     names->bucket = aws_bucket_find(pool, place.region, err);
     return names->bucket || err->code == DT_ENOTFOUND ? 0 : -1;
 }
+
+int aws_caller_find(struct pool *pool, const char *region, struct aws_caller *caller,
+                    struct dt_err *err)
+{
+    struct aws_call call = {pool, AWS_STS, region, .action = "GetCallerIdentity"};
+    const struct xml *reply = aws_query(&call, err);
+    *caller = (struct aws_caller){xml_text(reply, "Account"), xml_text(reply, "Arn")};
+    if (reply && !text_is_name(caller->account, 32))
+        return dt_fail(err, DT_EPROTO, NULL, "AWS's reply names no account");
+    return reply ? 0 : -1;
+}

@@ -157,17 +157,7 @@ static void examine_account(struct provider *provider, struct checkup *checkup)
 static void vast_examine(struct provider *provider, const char *ssh_key, struct checkup *checkup)
 {
     examine_account(provider, checkup);
-    struct dt_err err;
-    const char *public_key = ssh_key_public(checkup->pool, ssh_key, &err);
-    const char *path = ssh_key_find(checkup->pool, ssh_key);
-    if (!public_key)
-        checkup_add(checkup, "ssh key", FINDING_PROBLEM, err.hint, "%s", err.msg);
-    else if (!ssh_key_is_unlocked(ssh_key, public_key))
-        checkup_add(checkup, "ssh key", FINDING_PROBLEM,
-                    pool_printf(checkup->pool, "ssh-add %s", path),
-                    "%s needs a passphrase, or does not match its .pub file", path);
-    else
-        checkup_add(checkup, "ssh key", FINDING_OK, NULL, "%s", path);
+    ssh_key_examine(ssh_key, checkup);
 }
 
 const struct provider_ops vast_provider = {

@@ -1,0 +1,23 @@
+/* Keeping a cluster in one zone, at a provider that has them. Traffic between zones is slower, and
+ * is billed by the gigabyte. */
+#pragma once
+
+#include "coordinator/cluster/cluster.h"
+
+struct zoning {
+    const char *zone;        /* of the machines just asked for, which may not be listed yet */
+    struct offers elsewhere; /* passed over for being in another */
+    struct strings sold_out; /* offers' ids */
+    size_t optional;         /* slots that may stay empty, as only renting shows what there is */
+};
+
+/* Confines the search to the zone that the cluster is in already. */
+int zones_narrow(struct cluster *cluster, struct want *want, struct dt_err *err);
+/* Repeats the best offer, so that it stands `count` times. */
+void zones_stock(struct pool *pool, struct offers *offers, size_t count);
+/* Where that slot's machine must be, or NULL. */
+const char *zones_current(const struct zoning *zoning, const struct cluster *cluster,
+                          uint32_t index);
+/* Whether the offer is worth asking for that slot. */
+bool zones_admit(struct zoning *zoning, struct cluster *cluster, uint32_t index,
+                 const struct offer *offer);

@@ -1,0 +1,216 @@
+/* RunInstances, for one instance at a time, as each has tags of its own. */
+#include "coordinator/providers/aws/internal.h"
+
+#include <math.h>
+#include <string.h>
+
+#include "common/clock.h"
+#include "common/text.h"
+#include "coordinator/interrupt.h"
+#include "coordinator/ui/say.h"
+
+#define SPREAD_MS MINUTES(2) /* EC2 learns of a new profile well after IAM */
+#define FIRST_PAUSE_MS 500
+#define LONGEST_PAUSE_MS SECONDS(8)
+#define LEAST_BID 0.0011
+
+/* What all of one command's requests in a region share. It is the provider's state. */
+struct site {
+    struct aws_order order;
+    struct aws_image image;
+    struct aws_subnets subnets;
+    const char *key_pair, *bucket;
+    const char *vpc, *group; /* dtrain's own group, once it and the key pair are known to exist */
+};
+
+static struct site *survey(struct provider *provider, const struct want *want,
+                           const struct offer *offer, struct dt_err *err)
+{
+    struct pool *pool = provider->pool;
+    struct site *site = provider->state;
+    struct want there = *want;
+    const char *region = there.region = aws_region_of(pool, offer->region);
+    if (site && text_equal(site->order.place.region, region))
+        return site;
+    site = POOL_NEW(pool, struct site, 1);
+    struct aws_order *order = &site->order;
+    if (aws_order_read(pool, &there, order, err) < 0 ||
+        !(site->key_pair = aws_key_name(pool, want->ssh_key, err)) ||
+        aws_image_find(pool, region, want->image, &site->image, err) < 0 ||
+        aws_subnets_find(pool, &order->place, order->subnets, &site->subnets, err) < 0 ||
+        (!(site->bucket = aws_bucket_find(pool, region, err)) && err->code != DT_ENOTFOUND))
+        return NULL;
+    return provider->state = site;
+}
+
+static const struct aws_subnet *subnet_for(const struct site *site, const struct offer *offer,
+                                           struct dt_err *err)
+{
+    for (size_t i = 0; i < site->subnets.count; i++)
+        if (text_equal(site->subnets.items[i].zone, offer->region))
+            return &site->subnets.items[i];
+    dt_err_set(err, DT_ENOTFOUND, NULL, "there is no subnet in %s", offer->region);
+    return NULL;
+}
+
+char *aws_cluster_folder(struct pool *pool, const char *bucket, const char *cluster)
+{
+    return pool_printf(pool, "s3://%s/dtrain/%s", bucket, cluster);
+}
+
+static void set_market(struct aws_call *call, const struct want *want, const struct offer *offer)
+{
+    STRINGS_ADD(call->pool, &call->fields, "InstanceMarketOptions.MarketType=spot",
+                "InstanceMarketOptions.SpotOptions.SpotInstanceType=one-time",
+                "InstanceMarketOptions.SpotOptions.InstanceInterruptionBehavior=terminate");
+    double most = want->bid > 0 ? want->bid : want->max_price - fmax(offer->disk_price_per_hour, 0);
+    if (most > 0)
+        aws_set(call, "InstanceMarketOptions.SpotOptions.MaxPrice=%.6f", fmax(most, LEAST_BID));
+}
+
+static void set_machine(struct aws_call *call, const struct site *site, const struct offer *offer,
+                        const struct aws_subnet *subnet)
+{
+    const struct aws_order *order = &site->order;
+    aws_set(call, "InstanceType=%.*s", (int)strcspn(offer->id, "@"), offer->id);
+    aws_set(call, "ImageId=%s", site->image.id);
+    aws_set(call, "KeyName=%s", site->key_pair);
+    STRINGS_ADD(call->pool, &call->fields, "MinCount=1", "MaxCount=1",
+                "InstanceInitiatedShutdownBehavior=terminate",
+                "MetadataOptions.HttpTokens=required", "MetadataOptions.HttpPutResponseHopLimit=2",
+                "NetworkInterface.1.DeviceIndex=0",
+                "NetworkInterface.1.AssociatePublicIpAddress=true");
+    aws_set(call, "NetworkInterface.1.SubnetId=%s", subnet->id);
+    for (size_t i = 0; i < MAX(order->groups.count, 1); i++)
+        aws_set(call, "NetworkInterface.1.SecurityGroupId.%zu=%s", i + 1,
+                order->groups.count ? order->groups.items[i] : site->group);
+    aws_set(call, "BlockDeviceMapping.1.DeviceName=%s", site->image.root_device);
+    aws_set(call, "BlockDeviceMapping.1.Ebs.VolumeSize=%.0f", offer->disk_gb);
+    aws_set(call, "BlockDeviceMapping.1.Ebs.VolumeType=gp3");
+    aws_set(call, "BlockDeviceMapping.1.Ebs.DeleteOnTermination=true");
+    if (order->profile)
+        aws_set(call, "IamInstanceProfile.%s=%s",
+                text_after(order->profile, "arn:") ? "Arn" : "Name", order->profile);
+    else if (site->bucket)
+        aws_set(call, "IamInstanceProfile.Name=%s", aws_role_name(call->pool, call->region));
+}
+
+/* Sets all but the user data, which it returns. */
+static const char *compose(struct aws_call *call, const struct site *site, const struct want *want,
+                           const struct offer *offer, struct slot slot, struct dt_err *err)
+{
+    struct pool *pool = call->pool;
+    *call = (struct aws_call){pool, AWS_EC2, site->order.place.region, .action = "RunInstances"};
+    aws_set(call, "ClientToken=dtrain-%s", text_random_hex(pool, 16));
+    set_machine(call, site, offer, subnet_for(site, offer, err));
+    if (!isnan(offer->bid))
+        set_market(call, want, offer);
+    slot.successor.region = slot.successor.region ? slot.successor.region : call->region;
+    if (aws_tags_write(call, &slot, offer, site->image.login, err) < 0)
+        return NULL;
+    const char *folder = site->bucket ? aws_cluster_folder(pool, site->bucket, slot.cluster) : NULL;
+    return aws_user_data(pool, &(struct aws_boot){site->image.login, call->region, folder, &slot});
+}
+
+const char *aws_preview(struct provider *provider, const struct want *want,
+                        const struct offer *offer, struct slot slot, struct dt_err *err)
+{
+    struct pool *pool = provider->pool;
+    const struct site *site = survey(provider, want, offer, err);
+    const struct aws_subnet *subnet = site ? subnet_for(site, offer, err) : NULL;
+    struct strings groups = {0};
+    if (!subnet || aws_groups_find(pool, site->order.place.region, subnet->vpc, &groups, err) < 0)
+        return NULL;
+    struct site imagined = *site;
+    imagined.group = groups.count ? groups.items[0] : "(the group '" AWS_GROUP_NAME "', once made)";
+    struct aws_call call = {.pool = pool};
+    const char *user_data = compose(&call, &imagined, want, offer, slot, err);
+    return user_data ? pool_printf(pool, "%s in %s\n%s\nUserData, before base64:\n%s", call.action,
+                                   call.region, strings_join(pool, &call.fields, "\n"), user_data)
+                     : NULL;
+}
+
+static int furnish(struct pool *pool, struct site *site, const char *vpc, const char *ssh_key,
+                   struct dt_err *err)
+{
+    const char *region = site->order.place.region;
+    if (site->vpc && text_equal(site->vpc, vpc))
+        return 0;
+    if (aws_key_import(pool, region, ssh_key, err) < 0 ||
+        (!site->order.groups.count && aws_group_make(pool, region, vpc, &site->group, err) < 0))
+        return -1;
+    site->vpc = vpc;
+    return 0;
+}
+
+static bool is_still_spreading(const struct site *site, const struct aws_call *call,
+                               const struct dt_err *err)
+{
+    if (text_equal(call->refusal, "InvalidParameterValue"))
+        return !site->order.profile && text_contains_any_case(err->msg, "instance profile");
+    return text_equal(call->refusal, "InvalidKeyPair.NotFound") ||
+           (text_equal(call->refusal, "InvalidGroup.NotFound") && !site->order.groups.count);
+}
+
+static int explain_quota(const struct aws_call *call, const struct offer *offer, struct dt_err *err)
+{
+    const char *family = *offer->id == 'g' ? "G and VT" : *offer->id == 'p' ? "P" : "Standard";
+    dt_err_set(err, DT_ELIMIT, NULL,
+               "the account's quota in %s is too low (%s). It counts vCPUs in all zones together, "
+               "and for GPU instances it often starts at 0",
+               call->region, call->refusal);
+    dt_err_hint(err,
+                isnan(offer->bid)
+                    ? "in Service Quotas, raise EC2's \"Running On-Demand %s instances\""
+                    : "in Service Quotas, raise EC2's \"All %s Spot Instance Requests\"",
+                family);
+    return -1;
+}
+
+static int explain(const struct aws_call *call, const struct offer *offer, struct dt_err *err)
+{
+    const char *code = call->refusal;
+    if (text_equal(code, "MaxSpotInstanceCountExceeded") || text_equal(code, "VcpuLimitExceeded") ||
+        text_equal(code, "InstanceLimitExceeded"))
+        return explain_quota(call, offer, err);
+    if (strstr(code, "Capacity") || text_equal(code, "SpotMaxPriceTooLow") ||
+        text_equal(code, "Unsupported") || text_equal(code, "InsufficientFreeAddressesInSubnet"))
+        return dt_fail(err, DT_ENOTFOUND, NULL, "no capacity (%s)", code);
+    if (call->was_unclear) /* whatever stopped the last try, an earlier one may have worked */
+        err->code = DT_EUNAVAILABLE;
+    else if (err->code == DT_ENOTFOUND)
+        err->code = DT_EINVAL;
+    return -1;
+}
+
+int aws_create(struct provider *provider, const struct want *want, const struct offer *offer,
+               struct slot slot, const char **id, struct dt_err *err)
+{
+    struct pool *pool = provider->pool;
+    struct site *site = survey(provider, want, offer, err);
+    const struct aws_subnet *subnet = site ? subnet_for(site, offer, err) : NULL;
+    struct aws_call call = {.pool = pool};
+    const char *user_data = NULL;
+    if (!subnet || furnish(pool, site, subnet->vpc, want->ssh_key, err) < 0 ||
+        !(user_data = compose(&call, site, want, offer, slot, err)) ||
+        aws_remember(call.region, slot.cluster, err) < 0) {
+        err->code = dt_err_is_transient(err) ? DT_EFAILED : err->code; /* nothing was asked for */
+        return -1;
+    }
+    aws_set(&call, "UserData=%s", text_base64(pool, user_data, strlen(user_data)));
+    int64_t deadline = clock_after(SPREAD_MS);
+    const struct xml *reply;
+    for (int64_t pause_ms = FIRST_PAUSE_MS; !(reply = aws_query(&call, err)); pause_ms *= 2) {
+        if (!is_still_spreading(site, &call, err) || !clock_left(deadline))
+            return explain(&call, offer, err);
+        if (pause_ms == FIRST_PAUSE_MS)
+            say("waiting for EC2 to learn of what was just set up");
+        if (interrupt_pause(MIN(pause_ms, LONGEST_PAUSE_MS), err) < 0)
+            return -1;
+    }
+    const char *made = xml_text(xml_first(reply, "instancesSet"), "instanceId");
+    if (!text_is_name(made, 64))
+        return dt_fail(err, DT_EUNAVAILABLE, NULL, "AWS's reply names no instance");
+    *id = made;
+    return 0;
+}

@@ -1,0 +1,201 @@
+"""What stands between dtrain and moto. The faults are attributes, which tests set."""
+
+import base64
+import contextlib
+import threading
+import traceback
+from xml.etree import ElementTree
+
+from doubles.aws import prices
+from doubles.aws.instance import Instance
+from doubles.aws.moto import shared_moto
+from doubles.aws.network import Cloud, Server, Tunnel
+from doubles.aws.wire import Call
+from doubles.s3 import REGION, S3
+from doubles.web import Reply
+
+DEEP_LEARNING = "/aws/service/deeplearning/ami/x86_64/"
+PYTORCH_PARAMETER = f"{DEEP_LEARNING}oss-nvidia-driver-gpu-pytorch-2.12-ubuntu-24.04/latest/ami-id"
+PYTORCH_IMAGE = "ami-0dee91ea12345678a"
+
+
+def parse(reply):
+    root = ElementTree.fromstring(reply.body)
+    for element in root.iter():
+        element.tag = element.tag.rpartition("}")[2]
+    return root
+
+
+class FakeAws:
+    """`s3` is a SeaweedFS, if the test needs one. Instances see the `shared` folders, and have
+    `programs`, shell scripts by name, beside their PyTorch."""
+
+    def __init__(self, folder, s3=None):
+        self.folder, self.s3 = folder, s3
+        self.shared, self.programs = [], {}
+        self.instances, self.keys, self.calls = [], {}, []
+
+        self.throttled = 0  # calls
+        self.lost_replies = 0  # to RunInstances
+        self.room = None  # or how many instances each zone holds; others hold none
+        self.quota = None  # or how many instances the account may have
+        self.refusals = {}  # by action: for each next call a status, a code and a message
+        self.denied = set()  # services
+        self.empty_pages = 0  # before each listing of instances, as filters cause
+        self._tokens, self._pages, self._failures = {}, {}, []
+        self._lock = threading.RLock()
+
+    def __enter__(self):
+        self._moto = shared_moto()
+        self._moto.reset()
+        with contextlib.ExitStack() as cleanup:
+            self.cloud = cleanup.enter_context(contextlib.closing(Cloud()))
+            front = cleanup.enter_context(contextlib.closing(Server(self.cloud, self._respond)))
+            if self.s3:
+                cleanup.enter_context(contextlib.closing(Tunnel(self.cloud, self.s3.port)))
+            self._cleanup = cleanup.pop_all()
+        self.enter = self.cloud.enter
+        self.env = {
+            "AWS_ACCESS_KEY_ID": S3.access_key,
+            "AWS_SECRET_ACCESS_KEY": S3.secret_key,
+            "AWS_REGION": REGION,
+            "AWS_ENDPOINT_URL": front.endpoint,
+            "AWS_ENDPOINT_URL_S3": self.s3.endpoint if self.s3 else "http://127.0.0.1:1",
+        }
+        return self
+
+    def __exit__(self, *exception):
+        with self._lock, self._cleanup:
+            for instance in self.instances:
+                instance.close()
+        assert not self._failures, self._failures[0]
+
+    def client(self, service, region=REGION):
+        """boto3's, which goes straight to moto."""
+        return self._moto.client(service, region)
+
+    def alive(self):
+        return [instance for instance in self.instances if instance.state != "terminated"]
+
+    def terminate(self, instance):
+        with self._lock:
+            if instance.state != "terminated":
+                self.client("ec2", instance.region).terminate_instances(InstanceIds=[instance.id])
+                instance.close()
+
+    def _respond(self, request):
+        with self._lock:
+            try:
+                call = Call(request)
+                reply = self._answer(call)
+            except Exception:
+                self._failures.append(traceback.format_exc())
+                return Reply(400)
+            if call.action == "RunInstances" and reply.status == 200 and self.lost_replies:
+                self.lost_replies -= 1
+                raise ConnectionResetError
+            return reply
+
+    def _answer(self, call):
+        self.calls.append(call)
+        if not call.is_authentic and call.service == "pricing":
+            return call.refusal(400, "InvalidSignatureException", "The signature does not match")
+        if not call.is_authentic:
+            return self._moto.forward(call.request)
+        if self.throttled:
+            self.throttled -= 1
+            if call.service == "ec2":
+                return call.refusal(503, "RequestLimitExceeded", "Request limit exceeded.")
+            code = "ThrottlingException" if call.is_json else "Throttling"
+            return call.refusal(400, code, "Rate exceeded")
+        if call.service in self.denied:
+            code = "AccessDeniedException" if call.is_json else "AccessDenied"
+            return call.refusal(403, code, f"not authorized to perform {call.action}")
+        if self.refusals.get(call.action):
+            return call.refusal(*self.refusals[call.action].pop(0))
+        special = {
+            "DescribeSpotPriceHistory": prices.spot_history,
+            "GetProducts": prices.products,
+            "GetParameter": self._get_parameter,
+            "RunInstances": self._run,
+            "DescribeInstances": self._describe,
+        }
+        return special.get(call.action, self._pass_on)(call)
+
+    def _pass_on(self, call):
+        reply = self._moto.forward(call.request)
+        if reply.status != 200:
+            return reply
+        if call.action == "ImportKeyPair":
+            self.keys[call.fields["KeyName"]] = base64.b64decode(call.fields["PublicKeyMaterial"])
+        for instance in self.alive():
+            if instance.id not in call.values("InstanceId."):
+                continue
+            if call.action == "TerminateInstances":
+                instance.close()
+            elif call.action == "StopInstances":
+                assert not instance.is_spot
+                instance.stop()
+            elif call.action == "StartInstances" and instance.state == "off":
+                instance.start()
+        return reply
+
+    def _get_parameter(self, call):
+        if call.fields["Name"] == PYTORCH_PARAMETER:
+            return Reply(200, {"Parameter": {"Name": PYTORCH_PARAMETER, "Value": PYTORCH_IMAGE}})
+        if call.fields["Name"].startswith(DEEP_LEARNING):
+            return call.refusal(400, "ParameterNotFound", "")
+        return self._pass_on(call)
+
+    def _run(self, call):
+        token = call.fields["ClientToken"]
+        if token in self._tokens:
+            fields, reply = self._tokens[token]
+            assert fields == call.fields, "IdempotentParameterMismatch"
+            return reply
+        assert len(token) <= 64 and max(map(len, call.values("TagSpecification"))) <= 256
+        subnets = self.client("ec2", call.region).describe_subnets(
+            SubnetIds=[call.fields["NetworkInterface.1.SubnetId"]]
+        )
+        zone = subnets["Subnets"][0]["AvailabilityZone"]
+        if self.quota is not None and len(self.alive()) >= self.quota:
+            is_spot = "InstanceMarketOptions.MarketType" in call.fields
+            code = "MaxSpotInstanceCountExceeded" if is_spot else "VcpuLimitExceeded"
+            return call.refusal(400, code, "You have requested more than your limit allows")
+        there = sum(instance.zone == zone for instance in self.alive())
+        if self.room is not None and there >= self.room.get(zone, 0):
+            return call.refusal(500, "InsufficientInstanceCapacity", f"No capacity in {zone}")
+        reply = self._moto.forward(call.request)
+        if reply.status != 200:
+            return reply
+        root = parse(reply)
+        made = root.find("instancesSet/item")
+        self.instances.append(
+            Instance(
+                self, call, made.findtext("instanceId"), zone, made.findtext("privateIpAddress")
+            )
+        )
+        self._tokens[token] = call.fields, self._readdress(root)
+        return self._tokens[token][1]
+
+    def _readdress(self, root):
+        addresses = {one.id: one.address for one in self.instances if one.state == "running"}
+        for item in root.iterfind(".//instancesSet/item"):
+            for name in ("ipAddress", "publicIp", "dnsName", "publicDnsName"):
+                for element in item.iter(name):
+                    element.text = addresses.get(item.findtext("instanceId"))
+        return Reply(200, ElementTree.tostring(root))
+
+    def _describe(self, call):
+        if token := call.fields.get("NextToken"):
+            left, reply = self._pages.pop(token)
+        else:
+            left, reply = self.empty_pages, self._moto.forward(call.request)
+        if reply.status != 200:
+            return reply
+        if not left:
+            return self._readdress(parse(reply))
+        token = f"page+{len(self.calls)}/="
+        self._pages[token] = left - 1, reply
+        page = f"<reservationSet/><nextToken>{token}</nextToken>"
+        return Reply(200, f"<{call.action}Response>{page}</{call.action}Response>".encode())
