@@ -13,6 +13,9 @@
 
 #define JOURNAL_STATUS_MARK " status]"
 #define JOURNAL_STATUS_START "v1:"
+/* With --line-numbers, as in "#17 [n0 ...", for a platform that mixes up lines of the same time.
+ * Its provider takes them off. */
+#define JOURNAL_NUMBER_MARK "#"
 
 enum {
     JOURNAL_SOURCE_STATUS = -3

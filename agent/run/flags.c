@@ -81,6 +81,7 @@ static const struct option_spec own_flags[] = {
     {"mask", 0, OPTION_REPEATED, AT(masks), "NAME", "hide this variable's value in all output"},
     {"spot-warnings", 0, OPTION_SWITCH, AT(spot_warnings), NULL, "take EC2's warning as TERM"},
     {"journal", 0, OPTION_SWITCH, AT(journal), NULL, "tag each line, and add the node's state"},
+    {"line-numbers", 0, OPTION_SWITCH, AT(numbers_lines), NULL, "and start each with #N"},
     {"report-dir", 0, OPTION_TEXT, AT(report_folder), "DIR", "keep that state in a file here"},
     {"list-results", 0, OPTION_SWITCH, AT(lists_results), NULL,
      "and at the end, a list of results"},

@@ -28,7 +28,7 @@ struct run_flags {
     struct checkpoint_choices checkpoints;
     const char *setup, *report_folder;
     struct strings masks, results;
-    bool journal, lists_results, spot_warnings;
+    bool journal, numbers_lines, lists_results, spot_warnings;
     int is_host; /* from --rdzv-conf */
 };
 

@@ -29,6 +29,21 @@ static Dt__NodeStatus *describe(struct reporter *reporter, struct pool *pool, bo
     return status;
 }
 
+/* With the lock held. */
+static void print(struct reporter *reporter, const struct buf *lines)
+{
+    AUTO(buf_free) struct buf numbered = {0};
+    for (size_t at = 0, length; reporter->flags->numbers_lines && at < lines->len; at += length) {
+        const char *end = memchr(lines->data + at, '\n', lines->len - at);
+        length = end ? (size_t)(end + 1 - lines->data) - at : lines->len - at;
+        buf_printf(&numbered, JOURNAL_NUMBER_MARK "%llu ",
+                   (unsigned long long)++reporter->lines_written);
+        buf_add(&numbered, lines->data + at, length);
+    }
+    lines = numbered.len ? &numbered : lines;
+    io_write_all(STDOUT_FILENO, lines->data, lines->len, NEVER);
+}
+
 static void tell(struct reporter *reporter, const Dt__NodeStatus *status)
 {
     AUTO(buf_free) struct buf lines = {0};
@@ -36,7 +51,7 @@ static void tell(struct reporter *reporter, const Dt__NodeStatus *status)
     if (reporter->flags->report_folder)
         save(reporter, "status", &lines);
     else
-        io_write_all(STDOUT_FILENO, lines.data, lines.len, NEVER);
+        print(reporter, &lines);
 }
 
 static void *report_now_and_then(void *argument)
@@ -86,7 +101,7 @@ void reporter_add_record(struct reporter *reporter, const struct log_record *rec
 void reporter_write(struct reporter *reporter, const struct buf *lines)
 {
     HOLD(&reporter->lock);
-    io_write_all(STDOUT_FILENO, lines->data, lines->len, NEVER);
+    print(reporter, lines);
 }
 
 /* Each is its name among the results, then where it is, and both end in a NUL. */

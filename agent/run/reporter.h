@@ -11,6 +11,7 @@ struct reporter {
     uint32_t node;
     uint32_t attempt, first_rank;
     struct monitor lock; /* for writing */
+    uint64_t lines_written;
     bool is_closed;
 };
 

@@ -295,6 +295,8 @@ class Oci(Cloud):
         demand(
             len(results) <= (self.largest_result or len(results)), "The search result is too large"
         )
+        # Entries with the same time come in no particular order.
+        results.sort(key=lambda one: (one["data"]["datetime"], one["data"]["logContent"]["id"]))
         page, headers = self._page(
             request, results[:: 1 if order == "asc" else -1], self.log_page_size
         )

@@ -9,6 +9,9 @@ from rigs import oci, vertex
 
 @pytest.mark.parametrize("platform", [vertex, oci], ids=["vertex", "oci"])
 def test_each_line_is_shown_once_and_in_its_nodes_order(dtrain, platform):
+    def line(node, word, number):
+        return f"#{number + 1} " * (platform is oci) + f"[n{node} a1 r{node}] {word} {number}"
+
     def numbers(said, word):
         return [int(number) for number in re.findall(rf"{word} (\d+)", said)]
 
@@ -19,16 +22,16 @@ def test_each_line_is_shown_once_and_in_its_nodes_order(dtrain, platform):
         (job,) = rig.cloud.own_jobs()
         job.created -= 30 * 24 * 3600  # No one search of OCI's covers that.
         for number in range(20):
-            job.log(f"[n0 a1 r0] early {number}", age=(20 - number) * 24 * 3600, delay=-3600)
+            job.log(line(0, "early", number), age=(20 - number) * 24 * 3600, delay=-3600)
         job.log('{"loss":0.25}', age=5, delay=-5)
         for number in range(20, 40):
-            job.log(f"[n0 a1 r0] early {number}", age=5, delay=-5)
+            job.log(line(0, "early", number), age=5, delay=-5)
         rig.cloud.largest_result = 30
         following = dtrain.start("logs", "-f")
         following.wait_to_say("early 39")
         rig.cloud.largest_result = None
         for number in range(20):
-            job.log(f"[n1 a1 r1] late {number}", node=1, age=100, delay=0.5 * (number % 2 == 0))
+            job.log(line(1, "late", number), node=1, age=100, delay=0.5 * (number % 2 == 0))
         following.wait_to_say("late 19")
         afresh = dtrain("logs")
         for said in following.said(), afresh.stdout + afresh.stderr:

@@ -159,6 +159,24 @@ def test_without_a_log_group_a_job_still_ends_with_its_own_code(dtrain, rig):
     assert not any("search" in request.path for request in rig.cloud.requests)
 
 
+def test_a_burst_of_lines_keeps_its_order_and_the_store_is_found_from_anywhere(dtrain, rig, gcs):
+    rig.crowd()
+    rig.cloud.log_page_size = 100
+    dtrain("launch", *rig.flags, *rig.order, "--detach", "--", "seq", 300)
+    dtrain("wait")
+    assert re.findall(r"\[rank 0\] (\d+)", dtrain("logs").stdout) == [
+        str(n + 1) for n in range(300)
+    ]
+    rig.cloud.starts_jobs = False
+    keeping = ["--checkpoint-dir", "ckpt", "--checkpoint-store", "gs://bucket/song"]
+    dtrain(
+        "launch", *rig.flags, *rig.order, "--cluster", "b", "-n", 3, "--detach", *keeping, *SCRIPT
+    )
+    shutil.rmtree(dtrain.home)
+    assert "gs://bucket/song" in dtrain("fetch", *rig.flags, "--cluster", "b").stderr
+    assert [job["nodes"] for job in dtrain.json("jobs", *rig.flags) if job["cluster"] == "b"] == [3]
+
+
 def test_each_kind_of_profile_signs_as_the_sdk_does(dtrain, rig):
     folder = dtrain.folder / ".oci"
     (folder / "new.pem").write_bytes(key_file(pass_phrase="o#p;en sesame").replace(b"\n", b"\r\n"))

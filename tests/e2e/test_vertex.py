@@ -30,16 +30,22 @@ def plan(dtrain, *flags):
 
 
 @pytest.mark.torch
-def test_the_example_trains_on_three_nodes(dtrain, rig):
+def test_the_example_trains_on_two_nodes_and_another_laptop_fetches_it(dtrain, rig, gcs):
     shutil.copytree(EXAMPLE, dtrain.project, dirs_exist_ok=True)
     dtrain.env["PYTHON_EXEC"] = str(pytorch_python())
     rig.crowd()
     rig.cloud.log_page_size = 20
-    job = [*rig.order, "-n", 3, *SCRIPT, "--", *TINY_MODEL, "--steps", 40]
-    weights = final_weights(dtrain("launch", *rig.flags, *job).stdout, 3)
+    rig.cloud.isolates = False  # The nodes must reach the bucket.
+    gcs.tokens = rig.cloud.tokens
+    dtrain.env.update(rig.cloud.env)
+    keeping = ["--checkpoint-dir", "ckpt", "--checkpoint-store", "gs://bucket/bird song"]
+    job = [*rig.order, "-n", 2, *keeping, *SCRIPT, "--", *TINY_MODEL, "--steps", 40]
+    weights = final_weights(dtrain("launch", *rig.flags, *job).stdout, 2)
     other = dtrain.sibling("other")
-    other.env.update(rig.cloud.env)
-    assert final_weights(other("logs", *rig.flags).stdout, 3) == weights
+    other.env.update(rig.cloud.env, **gcs.env)
+    assert final_weights(other("logs", *rig.flags).stdout, 2) == weights
+    other("fetch", *rig.flags, "-o", "got")
+    assert list((other.project / "got/checkpoint").rglob("*.pt"))
     assert (rig.made(), rig.alive()) == (1, 0)
 
 
@@ -52,9 +58,21 @@ def test_text_arrives_as_typed_and_the_job_ends_with_its_own_code(dtrain, rig):
         print(json.dumps([os.environ["TEXT"], *sys.argv[1:]]))
         sys.exit(7)""",
     )
-    flags = ["--cluster", "Big.One", "--env", "TEXT=$(CLUSTER_SPEC)$$", "--max-restarts", 0]
+    flags = [
+        "--cluster",
+        "Big.One",
+        "--env",
+        "TEXT=$(CLUSTER_SPEC)$$",
+        "--max-restarts",
+        0,
+        "-n",
+        3,
+    ]
     done = dtrain("launch", *rig.flags, *rig.order, *flags, *SCRIPT, "--", *words, code=7)
-    assert json.dumps(["$(CLUSTER_SPEC)$$", *words]) in done.stdout
+    assert (
+        json.dumps(["$(CLUSTER_SPEC)$$", *words]) in done.stdout
+        and "3 workers on 3 nodes" in done.stderr
+    )
     assert "Big.One" in dtrain("jobs", *rig.flags).stdout
 
 

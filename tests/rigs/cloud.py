@@ -4,7 +4,17 @@ import pytest
 
 from doubles import netns
 
-OF_THE_IMAGE = ("PATH", "PYTHON", "CUDA_", "ASAN_", "UBSAN_", "TSAN_", "AWS_", "STORAGE_", "HF_")
+OF_THE_IMAGE = (
+    "PATH",
+    "PYTHON",
+    "CUDA_",
+    "ASAN_",
+    "UBSAN_",
+    "TSAN_",
+    "AWS_",
+    "STORAGE_",
+    "GOOGLE_",
+)
 
 
 class CloudRig:

@@ -20,7 +20,7 @@ enum {
     MEMORY_GB_A_CPU = 16
 };
 
-static const char *const entrypoint[] = {"dtrain-agent", "run"};
+static const char *const entrypoint[] = {"dtrain-agent", "run", "--line-numbers"};
 
 static const struct machine_type shapes[] = {
     {"VM.GPU.A10.1", "A10", 1, 24, NULL},      {"VM.GPU.A10.2", "A10", 2, 24, NULL},
@@ -55,8 +55,8 @@ static int check(const struct job_provider *provider, const struct submission *s
                  const struct strings *env, struct dt_err *err)
 {
     const struct placement *placement = &submission->placement;
-    size_t command =
-        strlen(entrypoint[0]) + strlen(entrypoint[1]) + total_length(&submission->arguments);
+    size_t command = total_length(&(struct strings){(char **)entrypoint, COUNT_OF(entrypoint)}) +
+                     total_length(&submission->arguments);
     if (command > COMMAND_LIMIT)
         return dt_fail(err, DT_EUSAGE, "put the arguments in a file in the image",
                        "the command has %zu bytes, and OCI takes %d", command, COMMAND_LIMIT);

@@ -1,4 +1,6 @@
-/* A job run's output, from OCI Logging's search. */
+/* A job run's output, from OCI Logging's search. That sorts by the millisecond and no further, so
+ * the agent numbers its lines, and we sort those that have the same time. */
+#include <stdlib.h>
 #include <string.h>
 #include <time.h>
 
@@ -15,26 +17,86 @@ enum {
     SPAN_S = 13 * 24 * 60 * 60 /* one search may cover 14 days */
 };
 
+struct line {
+    struct log_entry entry;
+    double written_ms;
+    unsigned long long number; /* 0 if it has none */
+    size_t place;              /* in the reply */
+};
+
+struct lines {
+    struct line *items;
+    size_t count;
+};
+
 struct search {
     struct job_provider *provider;
     const struct remote_job *job;
     const char *scope, *page;
     int64_t from_s, to_s; /* what is left to search */
     int64_t span_s;
+    struct lines held; /* of the last page's last time, of which the next may have more */
 };
 
-static void add_entry(struct log_page *page, const cJSON *result)
+static void add_line(struct pool *pool, struct lines *lines, struct line line)
 {
-    const cJSON *content = json_get(json_get(result, "data"), "logContent"),
-                *data = json_get(content, "data");
+    line.entry.id = pool_string(pool, line.entry.id);
+    line.entry.text = pool_string(pool, line.entry.text);
+    line.place = lines->count;
+    POOL_APPEND(pool, lines->items, lines->count, line);
+}
+
+static struct line read_line(struct pool *pool, const cJSON *found)
+{
+    const cJSON *content = json_get(found, "logContent"), *data = json_get(content, "data");
     const char *text = json_text(data, "message", NULL);
-    struct log_entry entry = {
-        pool_string(page->pool, json_text(content, "id", "")),
-        text ? pool_string(page->pool, text) : cloud_json_text(page->pool, data),
+    struct line line = {.written_ms = json_number(found, "datetime", 0)};
+    line.entry = (struct log_entry){
+        json_text(content, "id", ""),
+        text ? text : cloud_json_text(pool, data),
         time_from_iso(json_text(content, "time", "")),
         time_from_iso(json_text(json_get(content, "oracle"), "ingestedtime", "")),
     };
-    POOL_APPEND(page->pool, page->entries, page->count, entry);
+    const char *digits = text_after(line.entry.text, JOURNAL_NUMBER_MARK);
+    char *rest;
+    unsigned long long number = digits ? strtoull(digits, &rest, 10) : 0;
+    if (number && text_after(rest, " [")) {
+        line.number = number;
+        line.entry.text = rest + 1;
+    }
+    return line;
+}
+
+static int compare_lines(const void *left, const void *right)
+{
+    const struct line *a = left, *b = right;
+    if (a->written_ms != b->written_ms)
+        return a->written_ms > b->written_ms ? 1 : -1;
+    if (a->number != b->number)
+        return a->number > b->number ? 1 : -1;
+    return a->place > b->place ? 1 : -1;
+}
+
+static void add_results(struct search *search, struct log_page *page, const cJSON *results)
+{
+    struct lines lines = {0};
+    const cJSON *result;
+    for (size_t i = 0; i < search->held.count; i++)
+        add_line(page->pool, &lines, search->held.items[i]);
+    cJSON_ArrayForEach (result, results)
+        add_line(page->pool, &lines, read_line(page->pool, json_get(result, "data")));
+    search->held = (struct lines){0};
+    if (!lines.count)
+        return;
+    double last_ms = lines.items[lines.count - 1].written_ms;
+    qsort(lines.items, lines.count, sizeof *lines.items, compare_lines);
+    for (size_t i = 0; i < lines.count; i++) {
+        struct line line = lines.items[page->only_status ? lines.count - 1 - i : i];
+        if (search->page && line.written_ms == last_ms)
+            add_line(search->provider->pool, &search->held, line);
+        else
+            POOL_APPEND(page->pool, page->entries, page->count, line.entry);
+    }
 }
 
 static cJSON *ask(struct search *search, struct log_page *page, struct dt_err *err)
@@ -69,13 +131,12 @@ static int turn_page(void *context, struct log_page *page, struct dt_err *err)
     AUTO(json_free) cJSON *reply = ask(search, page, err);
     if (!reply && strstr(err->msg, "result is too large") && search->span_s > 1) {
         search->span_s /= 2;
+        search->held = (struct lines){0};
         return 0;
     }
     if (!reply)
         return dt_wrap(err, "reading OCI Logging");
-    const cJSON *results = json_get(reply, "results"), *result;
-    cJSON_ArrayForEach (result, results)
-        add_entry(page, result);
+    add_results(search, page, json_get(reply, "results"));
     if (search->page)
         return 0;
     if (page->only_status)
