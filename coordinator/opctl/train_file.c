@@ -86,25 +86,27 @@ static void read_cluster(struct yaml_reader *reader, const yaml_node_t *root,
     file->nodes = yaml_find(reader, root, "spec.cluster.spec.worker") ? 1 + MAX(workers, 1) : 1;
 }
 
-static const char *text_or_null(struct reader *reader, const yaml_node_t *from, const char *path)
+static const char *text_or_null(struct yaml_reader *reader, const yaml_node_t *from,
+                                const char *path)
 {
-    const char *value = optional(reader, from, path);
+    const char *value = yaml_optional(reader, from, path);
     return *value ? value : NULL;
 }
 
-static double amount(struct reader *reader, const yaml_node_t *from, const char *path)
+static double amount(struct yaml_reader *reader, const yaml_node_t *from, const char *path)
 {
-    const char *value = optional(reader, from, path);
+    const char *value = yaml_optional(reader, from, path);
     double number = 0;
     if (*value && !parse_decimal(value, &number))
-        complain(reader, find(reader, from, path), path, "must be a number, with no unit");
+        yaml_complain(reader, yaml_find(reader, from, path), path,
+                      "must be a number, with no unit");
     return number;
 }
 
-static void read_infrastructure(struct reader *reader, const yaml_node_t *root,
+static void read_infrastructure(struct yaml_reader *reader, const yaml_node_t *root,
                                 struct train_file *file)
 {
-    const yaml_node_t *spec = find(reader, root, "spec.infrastructure.spec");
+    const yaml_node_t *spec = yaml_find(reader, root, "spec.infrastructure.spec");
     file->title = text_or_null(reader, root, "spec.cluster.spec.name");
     if (!file->title)
         file->title = text_or_null(reader, spec, "displayName");
@@ -115,8 +117,8 @@ static void read_infrastructure(struct reader *reader, const yaml_node_t *root,
     file->log_group = text_or_null(reader, spec, "logGroupId");
     file->log = text_or_null(reader, spec, "logId");
     file->disk_gb = amount(reader, spec,
-                           find(reader, spec, "blockStorageSize") ? "blockStorageSize"
-                                                                  : "blockStorageSizeInGBs");
+                           yaml_find(reader, spec, "blockStorageSize") ? "blockStorageSize"
+                                                                       : "blockStorageSizeInGBs");
     file->cpus = amount(reader, spec, "shapeConfigDetails.ocpus");
     file->memory_gb = amount(reader, spec, "shapeConfigDetails.memoryInGBs");
 }
