@@ -5,6 +5,7 @@ import os
 import secrets
 import threading
 
+from doubles import nvidia_smi
 from doubles.aws.network import Server, Tunnel
 from doubles.s3 import S3
 from doubles.ssh_host import SYSTEM_PATH, SshHost
@@ -79,6 +80,8 @@ class Instance:
             os.chown(self.home(name), UID, UID)
         self.host.write("/etc/profile", PROFILE)
         self.host.write("/opt/double/sudo", SUDO, 0o755)
+        gpu = {"name": self.tags.get("dtrain:gpu")}
+        nvidia_smi.install(self.host.path("/opt/double"), [gpu] * int(float(self.tags["dtrain:gpus"])))
         for name, script in {"torchrun": "", **self._aws.programs}.items():
             self.host.write(f"/opt/pytorch/bin/{name}", f"#!/bin/sh\n{script}\n", 0o755)
         user_data = base64.b64decode(self.fields["UserData"], validate=True).decode()
