@@ -5,6 +5,7 @@
 #include "common/options.h"
 #include "coordinator/cluster/await.h"
 #include "coordinator/image/settings.h"
+#include "coordinator/pcluster/config.h"
 #include "proto/checkpoint_settings.h"
 
 /* The flags of all commands. Each command's tables say which of them it takes. */
@@ -26,6 +27,7 @@ struct args {
     const char *framework, *train_data_gcs, *backend, *bucket;
     struct strings data;
     struct image_choices image;
+    struct pcluster_choices pcluster;
 
     struct checkpoint_choices checkpoints;
     const char *resume_from;
@@ -104,7 +106,7 @@ extern const struct command search_command, rent_command, status_command, deploy
     ps_command, logs_command, run_command, wait_command, stop_command, ssh_command, fetch_command,
     destroy_command, check_command, doctor_command, launch_command, supervise_command,
     events_command, cost_command, jobs_command, data_command, init_command, image_command,
-    opctl_command, aws_command;
+    opctl_command, aws_command, pcluster_command;
 
 /* For a command whose first word is one of these, which end with NULL. Returns which. */
 int command_choose_verb(const struct args *args, const char *const *verbs, struct dt_err *err);

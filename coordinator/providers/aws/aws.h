@@ -84,15 +84,9 @@ struct aws_caller {
 int aws_caller_find(struct pool *pool, const char *region, struct aws_caller *caller,
                     struct dt_err *err);
 
-struct aws_names {
-    const char *region;
-    const char *key_pair; /* for the user's SSH key; it exists after aws_key_import() */
-    const char *bucket;   /* NULL until `dtrain aws setup` has been run for the region */
-    struct aws_subnets subnets;
-};
-
-/* Changes nothing. `place` is as for aws_place_read(), and `ssh_key` as for ssh_key_find(). */
-int aws_names_find(struct pool *pool, const char *place, const char *ssh_key,
-                   struct aws_names *names, struct dt_err *err);
+/* DT_ENOTFOUND if the region has not been set up, or these credentials may not see that it has. */
+const char *aws_bucket_find(struct pool *pool, const char *region, struct dt_err *err);
+/* For the key that ssh_key_find() finds. The key pair exists after aws_key_import(). */
+const char *aws_key_name(struct pool *pool, const char *ssh_key, struct dt_err *err);
 /* Returns 1 if it made the key pair, and 0 if it was there. */
 int aws_key_import(struct pool *pool, const char *region, const char *ssh_key, struct dt_err *err);

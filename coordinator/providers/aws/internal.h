@@ -29,10 +29,7 @@ int aws_group_make(struct pool *pool, const char *region, const char *vpc, const
 
 /* names.c */
 char *aws_role_name(struct pool *pool, const char *region); /* and the instance profile's */
-const char *aws_key_name(struct pool *pool, const char *ssh_key, struct dt_err *err);
 bool aws_is_bucket_name(const char *text);
-/* DT_ENOTFOUND if the region has not been set up, or these credentials may not see that it has. */
-const char *aws_bucket_find(struct pool *pool, const char *region, struct dt_err *err);
 
 /* order.c */
 /* A want, with its words read. */

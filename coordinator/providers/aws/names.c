@@ -69,19 +69,6 @@ const char *aws_bucket_find(struct pool *pool, const char *region, struct dt_err
     return NULL;
 }
 
-int aws_names_find(struct pool *pool, const char *place_text, const char *ssh_key,
-                   struct aws_names *names, struct dt_err *err)
-{
-    struct aws_place place;
-    if (aws_place_read(pool, place_text, &place, err) < 0 ||
-        !(names->key_pair = aws_key_name(pool, ssh_key, err)) ||
-        aws_subnets_find(pool, &place, (struct strings){0}, &names->subnets, err) < 0)
-        return -1;
-    names->region = place.region;
-    names->bucket = aws_bucket_find(pool, place.region, err);
-    return names->bucket || err->code == DT_ENOTFOUND ? 0 : -1;
-}
-
 int aws_caller_find(struct pool *pool, const char *region, struct aws_caller *caller,
                     struct dt_err *err)
 {
