@@ -129,6 +129,7 @@ test:
 	scripts/find-pytorch
 	scripts/find-nccl
 	scripts/find-transformers
+	scripts/find-ray
 	$(MAKE) -s $(JOBS) test-programs
 	$(MAKE) -s check
 

@@ -82,11 +82,11 @@ const char *stack_pending(const struct pcluster *pcluster)
         if (!resource || strings_contain(&seen, resource))
             continue;
         strings_add(pool, &seen, resource);
-        if (text_ends_with(json_text(event, "status", ""), "_IN_PROGRESS"))
-            strings_add(pool, &pending,
-                        text_after(resource, "HeadNodeWaitCondition")
-                            ? "the head node to set itself up"
-                            : resource);
+        const char *status = json_text(event, "status", "");
+        if (text_after(resource, "HeadNodeWaitCondition") && text_after(status, "CREATE_"))
+            resource = "the head node to set itself up";
+        if (text_ends_with(status, "_IN_PROGRESS"))
+            strings_add(pool, &pending, resource);
     }
     if (pending.count <= 2)
         return pending.count ? strings_join(pool, &pending, " and ") : NULL;

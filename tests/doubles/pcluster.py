@@ -148,6 +148,7 @@ class Call:
             self._note(HEAD_WAIT, "CREATE_IN_PROGRESS")
         else:
             cluster["status"] = "CREATE_COMPLETE"
+            self._note(HEAD_WAIT, "CREATE_COMPLETE")
 
     def _note(self, resource, status, reason=None):
         events = self.cluster["events"]
