@@ -145,7 +145,9 @@ static int prepare_image(struct args *args, struct submission *submission, struc
     if (args->dry_run)
         return 0;
     const char *engine = engine_find(err);
-    return !engine || image_build(engine, image, err) < 0 ? -1 : image_publish(engine, image, err);
+    if (!engine || image_build(engine, image, err) < 0 || image_add_agent(engine, image, err) < 0)
+        return -1;
+    return image_publish(engine, image, err);
 }
 
 int platform_order(struct args *args, struct job_provider *provider, struct bundle *bundle,
