@@ -171,6 +171,12 @@ class Laptop:
         (self.folder / name).mkdir()
         return Laptop(self.folder / name)
 
+    def like(self, other):
+        """With the other's credentials and network, and none of its memory."""
+        self.env = {**other.env, "DTRAIN_HOME": str(self.home)}
+        self.enter = other.enter
+        return self
+
     def use_vast(self, vast):
         (self.folder / ".ssh").mkdir()
         self.public_key = make_key(self.folder / ".ssh/id_ed25519")

@@ -8,7 +8,9 @@ import contextlib
 import functools
 import http.client
 import json
+import os
 import secrets
+import signal
 import subprocess
 import tempfile
 from pathlib import Path
@@ -17,7 +19,7 @@ from doubles.netns import Namespace
 from doubles.portal import Portal
 from doubles.vast.network import socket_in
 from doubles.web import Reply
-from support import REPOSITORY, pytorch_python, wait_for
+from support import REPOSITORY, processes_with, pytorch_python, wait_for
 
 NODES = {"head": "127.0.0.2", "worker": "127.0.0.3"}
 DASHBOARD = ("127.0.0.1", 8265)
@@ -122,6 +124,14 @@ class RayCluster:
 
     def nodes(self):
         return self.call("GET", "/api/v0/nodes")["data"]["result"]["result"]
+
+    def kill_actor_of(self, variable, argument):
+        """The parent of the agent that has this in its environment, and that in its arguments."""
+        for pid in processes_with(f"dtrain-agent run .*{argument}"):
+            if variable.encode() in Path(f"/proc/{pid}/environ").read_bytes().split(b"\0"):
+                parent = Path(f"/proc/{pid}/stat").read_text().rpartition(") ")[2].split()[1]
+                return os.kill(int(parent), signal.SIGKILL)
+        raise AssertionError("there is no such agent")
 
     def logs(self, node="head"):
         """The folder of the node's logs."""

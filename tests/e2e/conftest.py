@@ -13,6 +13,8 @@ from spot import Run
 from standalone import Nodes
 from support import Laptop, pytorch_folders, pytorch_python
 
+pytest.register_assert_rewrite("provider_suite")
+
 
 @pytest.fixture
 def dtrain(tmp_path):
@@ -55,7 +57,7 @@ def seaweed(tmp_path_factory):
         yield server
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture(scope="module")
 def ray_cluster(tmp_path_factory):
     if reason := netns.unavailable():
         pytest.skip(reason)

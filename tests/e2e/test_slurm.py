@@ -1,0 +1,146 @@
+"""A real Slurm of three nodes, reached over a real sshd."""
+
+import re
+import shutil
+import subprocess
+
+import pytest
+
+from rigs.slurm import Rig
+from support import (
+    DTRAIN,
+    EXAMPLE,
+    TINY_MODEL,
+    files_in,
+    final_weights,
+    pytorch_folders,
+    pytorch_python,
+    wait_for,
+)
+
+WORKSPACE = "/home/user/dtrain-jobs/default/workspace"
+PYTHON = ["--env", "PYTHON_EXEC=/usr/bin/python3"]
+
+
+@pytest.fixture
+def rig(dtrain):
+    with Rig(dtrain) as rig:
+        yield rig
+
+
+def nothing_of_ours_runs(slurm):
+    return slurm.host.run("pgrep --uid user --full 'dtrain-agen[t]|counter.p[y]'").returncode == 1
+
+
+@pytest.mark.torch
+def test_the_example_trains_from_s3_through_a_requeue_and_then_writes(dtrain, s3):
+    bucket = s3.new_bucket()
+    s3.put(bucket, "corpus/words.txt", b"the quick brown fox jumps over the lazy dog. " * 200)
+    shutil.copytree(EXAMPLE, dtrain.project, dirs_exist_ok=True)
+    script = ["--text", "corpus/words.txt", "--steps", 400, "--save-every", 20, *TINY_MODEL]
+    with Rig(dtrain, shared=pytorch_folders(), python_bin=pytorch_python().parent) as rig:
+        rig.slurm.forward(s3.port)
+        launch = dtrain.start(
+            *("launch", *rig.flags, "--shared", "/shared", "-n", 3, "--output", "out"),
+            *("--data", f"s3://{bucket}/corpus:corpus", "--setup", "hostname >>set-up-on"),
+            *("--checkpoint-dir", "ckpt", "--settle", "200ms", "--script", "train.py", "--"),
+            *script,
+        )
+        log = rig.slurm.path("/shared/dtrain-jobs/default/jobs")
+        wait_for(
+            lambda: any("committed checkpoint" in path.read_text() for path in log.glob("*/log")),
+            "a checkpoint",
+            180,
+        )
+        rig.slurm.run("scontrol requeue 1")
+        launch.wait_to_say("final weights", 3, patience=240)
+        said = launch.finish()
+        resumed = int(re.search(r"requeued.*resum\w+ \D*(\d+)", said, re.S)[1])
+        assert 20 <= resumed < 400
+        final_weights(said, 3)
+        assert dtrain("run", "cat set-up-on").stdout == "login\n"
+        written = dtrain("run", "python generate.py --prompt 'the quick' --length 30").stdout
+        assert "the quick brown fox" in written
+    assert set(files_in(dtrain.project / "out")) == {"all-ranks.log", "ckpt/latest.pt", "setup.log"}
+
+
+def test_a_job_is_watched_saves_when_its_time_ends_or_it_is_preempted_and_is_stopped(dtrain, rig):
+    slurm = rig.slurm
+    slurm.set_gpus([{"name": "Test GPU", "utilization.gpu": 87}] * 2)
+    job = dtrain.counter("--save-on-term", "--save-every", 10**6)
+    options = ["--gpus", 2, "--time", "2h", "--partition", "batch", "--sbatch", "--comment 'a b'"]
+    dtrain("launch", "-d", *rig.flags, "-n", 3, *PYTHON, *options, *job)
+    shown = slurm.run("scontrol show job 1")
+    assert all(part in shown for part in ("TimeLimit=02:00:00", "Comment=a b", "gpu:2"))
+    assert "has a job already" in dtrain("launch", "--", "true", code=1).stderr
+
+    dtrain.wait_for_log("starts at 0 ", 6)
+    wait_for(lambda: len(dtrain.workers()) == 6, "every node's report")
+    assert [worker["rank"] for worker in dtrain.workers()] == list(range(6))
+    status = dtrain.json("status")
+    assert status["queue"]["provider_state"] == "RUNNING"
+    assert [node["hostname"] for node in status["nodes"]] == ["gpu-1", "gpu-2", "gpu-3"]
+    assert [gpu["utilization"] for gpu in status["nodes"][2]["gpus"]] == [87, 87]
+    assert re.search(r"2 +1 +Test GPU .* 87%", dtrain("status").stdout)
+    assert dtrain("logs", "--rank", 5, "--raw").stdout == "rank 5 of 6 starts at 0 from 0 files\n"
+
+    def starts():
+        return list(map(int, re.findall(r"rank 0 of 6 starts at (\d+)", dtrain("logs").stdout)))
+
+    slurm.run("scancel --batch --signal=USR1 1")  # as Slurm does before the time limit
+    dtrain.wait_for_log("starts at", 12)
+    slurm.preempt()
+    dtrain.wait_for_log("starts at", 18)
+    assert dtrain.json("stop")["job"]["state"] == "stopped"
+    saves = [int(step) for step in re.findall(r"saved (\d+)", dtrain("logs").stdout)]
+    assert starts() == [0, *sorted(set(saves))[:2]] and len(set(saves)) == 3
+    assert dtrain("wait", code=1) and rig.alive() == 0 and nothing_of_ours_runs(slurm)
+    (folder,) = dtrain.json("fetch")["folders"]
+    assert (dtrain.project / folder / "ckpt/last").read_text().startswith(f"{saves[-1]}\n")
+
+
+def test_text_secrets_and_a_failure_come_through_when_slurm_has_forgotten(dtrain):
+    odd = 'it\'s $HOME `id` "x" \\x41 é\nEND\n%j'
+    dtrain.env["API_KEY"] = "hunter2-and-more"
+    script = 'printf %s "$1$ODD" >seen; printf "\\377\\r%02000d \\n" 0; echo "$API_KEY"; exit 7'
+    flags = ["--env", f"ODD={odd}", "--secret", "API_KEY", "--max-restarts", 0, "-o", "out"]
+    command = ["--", "sh", "-c", script, "sh", odd]
+    with Rig(dtrain, settings="MinJobAge=2") as rig:
+        assert "hunter2" not in dtrain("launch", "--dry-run", *rig.flags, *flags, *command).stdout
+        done = dtrain("launch", *rig.flags, *flags, *command, code=7)
+        assert "rank 0 on node 0 exited with code 7" in done.stderr
+        assert (dtrain.project / "out/seen").read_text() == odd * 2
+        assert dtrain("logs", "--raw", text=False).stdout == b"\xff\r" + b"0" * 2000 + b" \n***\n"
+        assert rig.slurm.host.run("grep -r hunter2 /home/user/dtrain-jobs").returncode == 1
+        rig.slurm.install("squeue", "#!/bin/sh\n")
+        assert dtrain.json("wait", code=7)["job"]["cause"]["exit_code"] == 7
+        assert [job["state"] for job in dtrain.json("jobs")] == ["failed"]
+
+
+def test_what_slurm_or_setup_refuses_leaves_no_job(dtrain, rig):
+    said = dtrain("launch", *rig.flags, "--partition", "nope", "--", "true", code=1).stderr
+    assert "Invalid partition" in said and "sinfo" in said
+    said = dtrain("launch", *rig.flags, "--setup", "echo no wheel; exit 3", "--", "true", code=1)
+    assert "no wheel" in said.stderr and "nothing was submitted" in said.stderr
+    assert dtrain.json("jobs", *rig.flags) == [] and nothing_of_ours_runs(rig.slurm)
+    assert "runs jobs itself" in dtrain("rent", "--provider", "slurm", code=2).stderr
+    assert "--provider slurm" in dtrain("launch", "--host", "x", "--", "true", code=2).stderr
+
+
+@pytest.mark.static
+def test_it_runs_on_the_login_node_itself_and_keeps_to_max_hours(dtrain, rig):
+    shutil.copy(DTRAIN, rig.slurm.path("/shared"))
+    there = "mkdir -p p; cd p; /shared/dtrain launch --provider slurm -n 2 --max-hours 0.001 -o out"
+    job = "trap 'echo saved >state-$RANK; exit' TERM; sleep 600 & wait"
+    rig.slurm.host.write("/home/user/p/job.sh", job, owner="user")
+    rig.slurm.run("chown user /home/user/p")
+    ssh = ["ssh", "-F", "none", "-i", rig.key, "-o", "StrictHostKeyChecking=no"]
+    done = subprocess.run(
+        [*dtrain.enter, *ssh, "-o", "UserKnownHostsFile=/dev/null", rig.slurm.address]
+        + [f"{there} --script job.sh"],
+        capture_output=True,
+        text=True,
+        timeout=120,
+    )
+    assert done.returncode == 1 and "the time limit is reached" in done.stderr, done.stderr
+    assert {"state-0", "state-1"} <= set(files_in(rig.slurm.path("/home/user/p/out")))
