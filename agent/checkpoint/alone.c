@@ -2,6 +2,9 @@
  * next, and several may see the same folder. */
 #include "agent/checkpoint/internal.h"
 
+#include <errno.h>
+#include <fcntl.h>
+#include <sys/file.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -47,6 +50,40 @@ void alone_settle_in(struct checkpoints *checkpoints)
     if (!checkpoints->is_passenger && was_cleared_by_hand(checkpoints))
         path_remove(checkpoints->vault, &err);
     folder_make(checkpoints->folder, 0777, &err);
+    checkpoints->writers_lock =
+        open(path_join(pool, home, "writers"), O_RDWR | O_CREAT | O_CLOEXEC, 0600);
+}
+
+/* A passenger shares the lock on `writers` while its workers run, and fills it if one has failed.
+ */
+void alone_tell_of_workers(const struct checkpoints *checkpoints, struct workers_state workers)
+{
+    int fd = checkpoints->writers_lock;
+    if (fd < 0 || !checkpoints->is_passenger)
+        return;
+    if (checkpoints->workers.busy && !workers.busy && workers.any_failed && ftruncate(fd, 1) < 0)
+        spool_note(checkpoints->spool, "cannot write beside %s", checkpoints->settings->folder);
+    flock(fd, workers.busy ? LOCK_SH : LOCK_UN);
+}
+
+struct workers_state alone_all_workers(const struct checkpoints *checkpoints)
+{
+    struct workers_state workers = checkpoints->workers;
+    int fd = checkpoints->writers_lock;
+    struct stat info;
+    if (fd < 0 || checkpoints->is_passenger || workers.busy)
+        return workers;
+    workers.busy = flock(fd, LOCK_EX | LOCK_NB) < 0 && errno == EWOULDBLOCK;
+    workers.any_failed |= fstat(fd, &info) == 0 && info.st_size > 0;
+    flock(fd, LOCK_UN);
+    return workers;
+}
+
+void alone_forget_failures(const struct checkpoints *checkpoints)
+{
+    if (checkpoints->writers_lock >= 0 && !checkpoints->is_passenger &&
+        ftruncate(checkpoints->writers_lock, 0) < 0)
+        spool_note(checkpoints->spool, "cannot write beside %s", checkpoints->settings->folder);
 }
 
 int checkpoints_imitate_lead(struct checkpoints *checkpoints, uint32_t attempt, struct dt_err *err)

@@ -33,7 +33,7 @@ struct checkpoints *checkpoints_new(struct site *site, const Dt__JobSpec *spec, 
                   spec->checkpoints->folder);
     checkpoints->vault = path_join(&checkpoints->pool, site->state_folder, VAULT_FOLDER);
     checkpoints->member_count = confers ? spec->n_members : position == 0;
-    checkpoints->folder_lock = -1;
+    checkpoints->folder_lock = checkpoints->writers_lock = -1;
     checkpoints->order = NEW_MESSAGE(&checkpoints->order_pool, checkpoint_order);
     checkpoints->known = checkpoints->fetching = checkpoints->lent = checkpoints->stored =
         checkpoints->moving = (Dt__Version)DT__VERSION__INIT;
@@ -66,6 +66,7 @@ void checkpoints_free(struct checkpoints *checkpoints)
     registrar_free(checkpoints->registrar);
     store_close(&checkpoints->store);
     io_close(&checkpoints->folder_lock);
+    io_close(&checkpoints->writers_lock);
     pool_free(&checkpoints->base_pool);
     pool_free(&checkpoints->order_pool);
     pool_free(&checkpoints->holdings_pool);
@@ -116,8 +117,10 @@ void checkpoints_follow(struct checkpoints *checkpoints, struct workers_state wo
     HOLD(&checkpoints->lock);
     const struct workers_state *known = &checkpoints->workers;
     if (known->awaited != workers.awaited || known->busy != workers.busy ||
-        known->any_failed != workers.any_failed)
+        known->any_failed != workers.any_failed) {
+        alone_tell_of_workers(checkpoints, workers);
         checkpoints_wake(checkpoints);
+    }
     checkpoints->workers = workers;
 }
 

@@ -38,7 +38,7 @@ struct checkpoints {
     const char *folder, *vault;
     size_t member_count; /* that confer; 0 if this node is not one of them */
     struct store *store; /* the bucket, where this node has credentials of its own */
-    int folder_lock;
+    int folder_lock, writers_lock;
     bool has_settled_in;
     bool is_passenger; /* another agent sees the same folder, and looks after it and the vault */
 
@@ -83,7 +83,12 @@ struct transfer_meter checkpoints_meter(struct checkpoints *checkpoints);
 
 bool checkpoints_is_storing(const struct checkpoints *checkpoints); /* with the lock held */
 
-void alone_settle_in(struct checkpoints *checkpoints); /* alone.c */
+/* alone.c. The last three are called with the lock held. */
+void alone_settle_in(struct checkpoints *checkpoints);
+void alone_tell_of_workers(const struct checkpoints *checkpoints, struct workers_state workers);
+/* With those of the nodes that share the folder, whose saves are this node's to keep. */
+struct workers_state alone_all_workers(const struct checkpoints *checkpoints);
+void alone_forget_failures(const struct checkpoints *checkpoints);
 /* bucket.c. The newest version there that is sound, or NULL. */
 int bucket_bring_back(struct checkpoints *checkpoints, const Dt__Manifest **brought,
                       struct pool *pool, struct dt_err *err);

@@ -37,7 +37,7 @@ struct situation {
 static struct situation look(struct checkpoints *checkpoints)
 {
     HOLD(&checkpoints->lock);
-    return (struct situation){checkpoints->workers, checkpoints->attempt,
+    return (struct situation){alone_all_workers(checkpoints), checkpoints->attempt,
                               checkpoints->order->request, checkpoints->order->hungry};
 }
 
@@ -312,6 +312,8 @@ static void step(struct watcher *watcher)
     }
     if (checkpoints->idle_for != now.workers.awaited &&
         (!is_first || checkpoints->snapshot_count)) {
+        if (now.workers.awaited)
+            alone_forget_failures(checkpoints);
         checkpoints->idle_for = now.workers.awaited;
         checkpoints_wake(checkpoints);
     }

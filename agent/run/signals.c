@@ -40,6 +40,9 @@ int signals_take_over(const struct run_flags *flags, struct dt_err *err)
         else if (*name)
             run_say("%s in --signals-to-handle is not honoured", name);
     }
+    /* As TERM, for a platform that signals the workers too: all else ignores this one. */
+    if (flags->report_folder)
+        sigaddset(&handled, SIGURG);
     return sigprocmask(SIG_BLOCK, &handled, NULL) < 0 ? dt_fail_errno(err, "cannot block signals")
                                                       : 0;
 }
@@ -50,6 +53,7 @@ int signals_await(int64_t deadline)
         int64_t wait_ms = MIN(clock_left(deadline), MINUTES(60));
         int number = sigtimedwait(&handled, NULL,
                                   &(struct timespec){wait_ms / 1000, wait_ms % 1000 * 1000000});
+        number = number == SIGURG ? SIGTERM : number;
         if (number > 0)
             atomic_compare_exchange_strong(&first, &(int){0}, number);
         if (number > 0 || !clock_left(deadline))

@@ -6,6 +6,7 @@
 #include <poll.h>
 #include <signal.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/prctl.h>
 #include <sys/resource.h>
@@ -151,11 +152,22 @@ static void signal_child(void *context, pid_t pid)
     kill(pid, SIGCONT);
 }
 
+/* Without cgroups Slurm signals every process, this one too. A second TERM would cut a save short.
+ */
+static void note_slurms_signal(struct keeper *keeper)
+{
+    sigset_t pending;
+    if (!keeper->warned_count && getenv("SLURM_STEP_ID") && sigpending(&pending) == 0 &&
+        sigismember(&pending, SIGTERM) == 1)
+        POOL_APPEND(keeper->pool, keeper->warned, keeper->warned_count, keeper->program);
+}
+
 /* Only direct children are signalled. A process's own children come to us when it exits, so a
  * worker's data loaders outlive its save, and so does a worker under a wrapper script. */
 static void signal_children(struct keeper *keeper)
 {
     bool past_grace = clock_left(keeper->kill_at) == 0;
+    note_slurms_signal(keeper);
     if (!keeper->program_reaped)
         signal_child(keeper, keeper->program);
     if ((keeper->program_reaped || past_grace) && !proc_each_child(signal_child, keeper))

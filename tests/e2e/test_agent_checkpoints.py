@@ -5,7 +5,7 @@ import shutil
 import pytest
 
 from standalone import TOKEN
-from support import AGENT, COUNTER
+from support import AGENT, COUNTER, files_in, is_alive, wait_for
 
 FAST = ["--pause", 0.01]
 
@@ -73,6 +73,27 @@ def test_nodes_that_see_one_folder_keep_one_copy(dtrain, nodes, token):
     for agent in agents:
         agent.wait_to_say("told to resume from .*ckpt/last\n.*starts at 20 ")
     assert [path.name for path in dtrain.project.glob("ckpt.*")] == ["ckpt.dtrain"]
+
+
+@pytest.mark.parametrize(("token", "code"), [(TOKEN, 0), ("", 0), (TOKEN, 3)])
+def test_a_shared_folder_is_judged_only_when_every_nodes_workers_have_ended(
+    dtrain, nodes, s3, token, code
+):
+    nodes.token = token
+    store = f"s3://{s3.new_bucket()}"
+    keeping = ["--checkpoint-dir", "ckpt", "--checkpoint-store", store, "--settle", "off"]
+    script = f"""[ $RANK = 0 ] && echo "pid $$" && exit
+        until [ -e go ]; do sleep 0.05; done; echo late >ckpt/model; exit {code}"""
+    lead = nodes.start(0, *keeping, "--no-python", "sh", "-c", script)
+    wait_for((dtrain.project / "ckpt.dtrain/writers").exists, "the lead to take the folder")
+    agents = [lead, nodes.start(1, *keeping, "--no-python", "sh", "-c", script)]
+    (pid,) = lead.wait_to_say(r"(?m)^pid (\d+)")
+    wait_for(lambda: not is_alive(pid), "the lead's worker to end")
+    dtrain.write("go", "")
+    for agent in agents:
+        agent.finish(code)
+    dtrain("data", "pull", store, "pulled", code=min(code, 1))
+    assert files_in(dtrain.project / "pulled") == ({} if code else {"model": b"late\n"})
 
 
 @pytest.mark.parametrize("token", [TOKEN, ""])

@@ -134,7 +134,7 @@ def test_it_runs_on_the_login_node_itself_and_keeps_to_max_hours(dtrain, rig):
     job = "trap 'echo saved >state-$RANK; exit' TERM; sleep 600 & wait"
     rig.slurm.host.write("/home/user/p/job.sh", job, owner="user")
     rig.slurm.run("chown user /home/user/p")
-    ssh = ["ssh", "-F", "none", "-i", rig.key, "-o", "StrictHostKeyChecking=no"]
+    ssh = ["ssh", "-F", rig.ssh_config, "-o", "StrictHostKeyChecking=no"]
     done = subprocess.run(
         [*dtrain.enter, *ssh, "-o", "UserKnownHostsFile=/dev/null", rig.slurm.address]
         + [f"{there} --script job.sh"],

@@ -55,6 +55,10 @@ class Rig:
             self.key = self._dtrain.folder / ".ssh/id_ed25519"
             self.key.parent.mkdir(exist_ok=True)
             self.slurm.authorize(make_key(self.key))
+            # ssh looks for keys in the account's home, whatever HOME says.
+            self.ssh_config = self.key.with_name("config")
+            self.ssh_config.write_text(f'IdentityFile "{self.key}"\n')
+            self._dtrain.env["DTRAIN_SSH_CONFIG"] = str(self.ssh_config)
             self._dtrain.enter = self.slurm.enter
             self._cleanup = cleanup.pop_all()
         return self

@@ -19,9 +19,9 @@ record began "$(date +%s)"
 rm -f "$job"/status.* "$job"/signalled.* "$job/code"
 touch "$job/began"
 
-# To the steps alone: srun would answer TERM by killing them. A second TERM would too.
+# The agents take URG as TERM, and pass that to the workers alone. A second one would kill them.
 ask_to_save() {
-    [ -n "$has_asked" ] || scancel --signal=TERM "$SLURM_JOB_ID"
+    [ -n "$has_asked" ] || scancel --signal=URG "$SLURM_JOB_ID"
     has_asked=1
 }
 

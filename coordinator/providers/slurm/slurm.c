@@ -44,7 +44,7 @@ static int slurm_read_log(struct job_provider *provider, const struct remote_job
     return 0;
 }
 
-/* A plain scancel gives the workers only Slurm's KillWait, and a second TERM nothing. */
+/* A plain scancel gives the workers only Slurm's KillWait. See batch.sh for the signal. */
 static int slurm_cancel(struct job_provider *provider, const struct remote_job *job,
                         struct dt_err *err)
 {
@@ -59,7 +59,7 @@ static int slurm_cancel(struct job_provider *provider, const struct remote_job *
         "    set -- status.*[0-9]\n"
         "    if [ \"$state\" != RUNNING ] || [ ! -e \"$1\" ]; then scancel \"$id\" && rm -f env || "
         "exit\n"
-        "    elif [ ! -e asked ]; then scancel --signal=TERM \"$id\" && touch asked || exit; fi\n"
+        "    elif [ ! -e asked ]; then scancel --signal=URG \"$id\" && touch asked || exit; fi\n"
         "done",
         job_folder(provider, job), job->id);
     return slurm_run(provider, ANY_SHELL, script, &ignored, err);
