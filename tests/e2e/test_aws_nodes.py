@@ -171,7 +171,7 @@ def test_a_ray_cluster_file_says_what_to_rent_and_how_to_prepare_it(dtrain, aws)
 def test_a_ray_train_script_runs_there_and_its_results_are_fetched(dtrain, aws):
     ray = subprocess.check_output([REPOSITORY / "scripts/find-ray"], text=True).strip()
     aws.shared = [*pytorch_folders(), ray]
-    aws.programs["python3"] = f'PYTHONPATH={ray} exec {pytorch_python().resolve()} "$@"'
+    aws.programs["python3"] = f'PYTHONPATH={ray} exec {pytorch_python()} "$@"'
     aws.programs["python"] = 'exec python3 "$@"'
     file = """
         provider: {type: aws, region: us-east-1}
