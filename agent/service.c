@@ -166,11 +166,12 @@ static int start_job(struct service *service, const Dt__JobSpec *spec, struct dt
                        known->id);
     if (present)
         job_close(present);
+    /* The new job calls its lead at once, whose probe must not then meet the old job's key. */
+    monitor_lock(&service->lock);
     struct job *job = (is_same ? job_reform : job_start)(&service->site, spec, err);
     bool started = job;
     if (!job && present) /* as it was stored */
         job = job_resume(&service->site, &(struct dt_err){0});
-    monitor_lock(&service->lock);
     job_release(&service->job);
     service->job = job;
     monitor_unlock(&service->lock);

@@ -17,4 +17,4 @@ const char *xml_text(const struct xml *parent, const char *path);        /* or "
 const struct xml *xml_first(const struct xml *parent, const char *path); /* its first child */
 
 #define XML_EACH(child, parent, path)                                                              \
-    for (const struct xml *child = xml_first(parent, path); child; (child) = (child)->next)
+    for (const struct xml *(child) = xml_first(parent, path); child; (child) = (child)->next)

@@ -73,7 +73,9 @@ def test_rent_sends_what_the_dry_run_showed_and_only_once(dtrain, rig):
     fresh = {"ClientToken", "NetworkInterface.1.SecurityGroupId.1", "UserData"}
     for name, value in instance.fields.items():
         assert (
-            f"{name}={value}\n" in shown or name in fresh or value == instance.tags["dtrain:request"]
+            f"{name}={value}\n" in shown
+            or name in fresh
+            or value == instance.tags["dtrain:request"]
         )
     assert instance.fields["ImageId"] == PYTORCH_IMAGE
     assert instance.fields["InstanceMarketOptions.SpotOptions.MaxPrice"] == "0.290000"
@@ -179,9 +181,14 @@ def test_setup_and_teardown_are_safe_to_repeat(dtrain, seaweed):
         removed = states("teardown")
         assert "kept" in removed["bucket"] and list(removed.values()).count("removed") == 5
         assert seaweed.keys(bucket) == ["weights"] and not iam.list_roles()["Roles"]
-        assert [key["KeyName"] for key in ec2.describe_key_pairs()["KeyPairs"]] == ["dtrain-by-hand"]
+        assert [key["KeyName"] for key in ec2.describe_key_pairs()["KeyPairs"]] == [
+            "dtrain-by-hand"
+        ]
 
         dtrain("aws", "setup", "--region", "eu-west-1", "--bucket", "chosen")
         assert states("teardown", "--region", "eu-west-1")["bucket"] == "removed"
-        assert set(states("teardown", "--region", "eu-west-1").values()) == {"eu-west-1", "not there"}
+        assert set(states("teardown", "--region", "eu-west-1").values()) == {
+            "eu-west-1",
+            "not there",
+        }
         assert "chosen" not in [one["Name"] for one in seaweed.client.list_buckets()["Buckets"]]

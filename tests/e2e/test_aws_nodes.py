@@ -5,9 +5,10 @@ import subprocess
 
 import pytest
 
+from doubles.ray_cluster import QUIET
 from doubles.s3 import S3
 from rigs.aws import Rig
-from support import REPOSITORY, files_in, pytorch_folders, pytorch_python, wait_for
+from support import PATIENCE, REPOSITORY, files_in, pytorch_folders, pytorch_python, wait_for
 
 RAY_FILE = """\
 cluster_name: tutorial
@@ -66,7 +67,6 @@ def test_a_spot_warning_leads_to_a_save_a_replacement_and_a_resumed_job(dtrain, 
     counter = dtrain.counter("--save-on-term", "--saves", 0)  # only a warning makes it save
     launch = dtrain.start("launch", "-n", 2, "--spot", "--output", "out", *counter)
     assert launch.wait_to_say(r"starts at (\d+)", 2) == ["0", "0"]
-    assert "network: plain" in launch.said()
     first, second = aws.instances
     first.is_warned = True
     (saved,) = launch.wait_to_say(r"saved (\d+)")
@@ -79,9 +79,12 @@ def test_a_spot_warning_leads_to_a_save_a_replacement_and_a_resumed_job(dtrain, 
     wait_for(lambda: any("checkpoints/" in key for key in aws.s3.keys(bucket)), "the bucket")
 
     for instance in (second, replacement):
-        assert not any(S3.secret_key.encode() in data for data in files_in(instance.home("")).values())
+        assert not any(
+            S3.secret_key.encode() in data for data in files_in(instance.home("")).values()
+        )
         order(instance, "finish")
-    launch.finish()
+    said = launch.finish()
+    assert "1 preemption and 0 other losses" in said and said.count("network: plain") == 2
     assert int((dtrain.project / "out/result.txt").read_text()) >= int(saved)
     assert not aws.alive() and len(aws.instances) == 3
 
@@ -192,9 +195,10 @@ def test_a_ray_train_script_runs_there_and_its_results_are_fetched(dtrain, aws):
         named = ray.train.RunConfig(name="trial")
         ray.train.torch.TorchTrainer(work, scaling_config=spread, run_config=named).fit()
     """
-    flags = ["--framework", "ray", "--max-restarts", 0, "--env", "RAY_DEDUP_LOGS=0"]
-    dtrain.deploy_python(script, *flags)
-    log = dtrain.finished_logs()
+    quiet = [f"--env={name}={value}" for name, value in {**QUIET, "RAY_DEDUP_LOGS": 0}.items()]
+    dtrain.deploy_python(script, "--framework", "ray", "--max-restarts", 0, *quiet)
+    assert dtrain.start("wait").wait(5 * PATIENCE) == 0, dtrain("logs").stdout
+    log = dtrain("logs").stdout
     assert all(f"{instance.id} is one of 2" in log for instance in aws.instances), log
     dtrain("destroy", "--output", "out")
     assert list(dtrain.project.glob("out/**/ray_results/trial/*"))

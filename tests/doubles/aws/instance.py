@@ -81,7 +81,9 @@ class Instance:
         self.host.write("/etc/profile", PROFILE)
         self.host.write("/opt/double/sudo", SUDO, 0o755)
         gpu = {"name": self.tags.get("dtrain:gpu")}
-        nvidia_smi.install(self.host.path("/opt/double"), [gpu] * int(float(self.tags["dtrain:gpus"])))
+        nvidia_smi.install(
+            self.host.path("/opt/double"), [gpu] * int(float(self.tags["dtrain:gpus"]))
+        )
         for name, script in {"torchrun": "", **self._aws.programs}.items():
             self.host.write(f"/opt/pytorch/bin/{name}", f"#!/bin/sh\n{script}\n", 0o755)
         user_data = base64.b64decode(self.fields["UserData"], validate=True).decode()
