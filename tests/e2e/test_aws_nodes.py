@@ -90,12 +90,13 @@ def test_a_spot_warning_leads_to_a_save_a_replacement_and_a_resumed_job(dtrain, 
 
 
 def test_an_abandoned_node_ends_its_billing_once_its_results_are_in_the_bucket(dtrain, aws, bucket):
-    dtrain("rent", "--cluster", "unused", "--spot", "--idle-timeout", 1)
+    dtrain("rent", "--cluster", "unused", "--spot", "--idle-timeout", 8)
     launch = dtrain.start("launch", "--spot", "--idle-timeout", 3, *dtrain.counter("--steps", 40))
     launch.wait_to_say("starts at")
     launch.kill()
     wait_for(lambda: not aws.alive(), "both to shut down")
-    assert not aws.s3.keys(bucket, "dtrain/unused")
+    assert len(aws.instances) == 2 and not aws.s3.keys(bucket, "dtrain/unused")
+    assert "cannot end" not in aws.instances[1].home(".dtrain/nodes/aws/agent.log").read_text()
     dtrain("fetch", "--output", "out")
     assert (dtrain.project / "out/result.txt").read_text() == "40\n"
     assert "is done at 40" in (dtrain.project / "out/counter.log").read_text()
