@@ -106,6 +106,7 @@ int checkpoints_imitate_lead(struct checkpoints *checkpoints, uint32_t attempt, 
     pool_free(&checkpoints->base_pool);
     checkpoints->base = manifest ? message_copy(&checkpoints->base_pool, manifest) : NULL;
     checkpoints->restored_for = attempt;
+    alone_tell_of_workers(checkpoints, checkpoints->workers);
     return 0;
 }
 

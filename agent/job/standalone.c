@@ -41,7 +41,7 @@ void job_pass_signal(struct job *job, int number, bool leaves)
         job->grace_ms = 0;
     job->is_leaving = leaves;
     job_advance(job, (struct member_event){leaves ? MEMBER_LEAVING : MEMBER_STOP,
-                                           .blocked = "its machine is being shut down"});
+                                           .blocked = "it was signalled to save and leave"});
     job->member.stopping = job->member.report.busy; /* even if the lead is not there to say so */
     job->task_grace = job->grace_ms;
     wakeup_raise(&job->task_wakeup);

@@ -117,8 +117,12 @@ static void list_results(struct reporter *reporter, const Dt__JobSpec *spec, boo
         run_say("cannot list the results: %s", err.msg);
         return;
     }
+    if (job_checkpoints(reporter->service->job))
+        checkpoints_sift_results(job_checkpoints(reporter->service->job), &pool, &list);
     for (size_t i = 0; i < list.count; i++) {
         const Dt__File *file = list.files[i];
+        if (file->inherited && reporter->node) /* the lead has restored it too */
+            continue;
         const char *place = *file->origin ? file->origin : file->path;
         buf_add(&names, file->path, strlen(file->path) + 1);
         buf_add(&names, place, strlen(place) + 1);

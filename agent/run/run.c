@@ -119,9 +119,9 @@ static int report_the_end(struct job *job)
         run_say("the job failed: %s", status->cause->summary);
     if (job_state_is_final(status->state) && status->state != DT__JOB_STATE__JOB_STOPPED)
         return status->exit_code;
-    if (is_leaving())
+    if (is_leaving() && !run.flags.journal) /* there, all nodes are most often signalled at once */
         run_say("this node has left on a signal; the others wait for it");
-    else
+    else if (!is_leaving())
         run_say("the job was stopped %s", signals_first() ? "by a signal" : "on another node");
     return signals_first() ? 128 + signals_first() : 1;
 }
@@ -209,7 +209,8 @@ int agent_run(struct agent_args *args, struct dt_err *err)
         (run.place.rank == UNSET && run_enlist(flags, spec, &run.place, listeners, err) < 0) ||
         !(run.service.site.state_folder = make_state_folder(flags, err)))
         return signals_first() ? 128 + signals_first() : -1;
-    run_announce(flags, &run.place, spec);
+    if (!flags->journal || run.place.rank == 0)
+        run_announce(flags, &run.place, spec);
     unsetenv(TOKEN_VARIABLE); /* the workers have no use for it */
     int code = run_job(args->executable, spec, listeners, err);
     carried_clean_up();

@@ -82,8 +82,9 @@ def test_a_shared_folder_is_judged_only_when_every_nodes_workers_have_ended(
     nodes.token = token
     store = f"s3://{s3.new_bucket()}"
     keeping = ["--checkpoint-dir", "ckpt", "--checkpoint-store", store, "--settle", "off"]
-    script = f"""[ $RANK = 0 ] && echo "pid $$" && exit
-        until [ -e go ]; do sleep 0.05; done; echo late >ckpt/model; exit {code}"""
+    script = f"""await() {{ until [ -e $1 ]; do sleep 0.05; done; }}
+        touch rank-$RANK; await rank-1; [ $RANK = 0 ] && echo "pid $$" && exit
+        await go; echo late >ckpt/model; exit {code}"""
     lead = nodes.start(0, *keeping, "--no-python", "sh", "-c", script)
     wait_for((dtrain.project / "ckpt.dtrain/writers").exists, "the lead to take the folder")
     agents = [lead, nodes.start(1, *keeping, "--no-python", "sh", "-c", script)]

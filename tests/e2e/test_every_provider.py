@@ -2,8 +2,8 @@
 
 import pytest
 
-from provider_suite import EveryJobProvider
-from rigs import oci, slurm, vertex
+from provider_suite import EveryJobProvider, EveryMachineProvider
+from rigs import aws, oci, slurm, vast, vertex
 
 
 def rig_of(module):
@@ -13,6 +13,14 @@ def rig_of(module):
             yield rig
 
     return rig
+
+
+class TestVast(EveryMachineProvider):
+    rig = rig_of(vast)
+
+
+class TestAws(EveryMachineProvider):
+    rig = rig_of(aws)
 
 
 class TestSlurm(EveryJobProvider):

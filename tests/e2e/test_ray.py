@@ -52,18 +52,19 @@ def test_the_example_trains_on_two_nodes_and_its_results_come_back(dtrain, rig):
 
 def test_a_lost_actor_is_replaced_and_stop_saves_and_leaves_no_process(dtrain, rig):
     mark = f"--resume={rig.name}"
-    job = dtrain.counter("--save-on-term", "--save-every", 10**6, mark)
+    job = dtrain.counter("--save-on-term", "--saves", 1, mark)
     dtrain("launch", "-d", *rig.flags, "-n", 2, *job)
-    dtrain.wait_for_log("starts at 0 ", 2)
+    wait_for(lambda: "committed checkpoint" in dtrain("logs").stderr, "a checkpoint")
     wait_for(lambda: [worker["state"] for worker in dtrain.workers()] == ["running"] * 2)
     rig.cluster.kill_actor_of("NODE_RANK=1", mark)
     dtrain.wait_for_log("starts at", 4)
     assert dtrain.json("stop")["job"]["state"] == "stopped"
     log = dtrain("logs", "--rank", 0, "--raw").stdout.splitlines()
-    first, last = [line.split()[1] for line in log if line.startswith("saved")]
-    assert f"rank 0 of 2 starts at {first} from 1 files" in log
+    assert "rank 0 of 2 starts at 20 from 1 files" in log
+    last = log[-1].removeprefix("saved ")
     assert not processes_with(mark)
     (folder,) = dtrain.json("fetch")["folders"]
+    assert not (dtrain.project / folder / "node-1").exists()
     assert (dtrain.project / folder / "ckpt/last").read_text().startswith(f"{last}\n")
 
 

@@ -143,6 +143,7 @@ def test_another_laptop_takes_the_job_up_and_one_supervisor_rents(run, dtrain, v
     run.launch(2, "--secret", "HOME")
     other, second = run.supervise_elsewhere()
     second.wait_to_say("another supervisor has this job")
+    second.wait_to_say("starts at", 2)
     vast.preempt(run.machine(1).id)
     run.wait_for_starts(4)
     assert len(vast.instances) == 3

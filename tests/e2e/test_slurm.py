@@ -10,6 +10,7 @@ from rigs.slurm import Rig
 from support import (
     DTRAIN,
     EXAMPLE,
+    REPOSITORY,
     TINY_MODEL,
     files_in,
     final_weights,
@@ -18,7 +19,6 @@ from support import (
     wait_for,
 )
 
-WORKSPACE = "/home/user/dtrain-jobs/default/workspace"
 PYTHON = ["--env", "PYTHON_EXEC=/usr/bin/python3"]
 
 
@@ -37,31 +37,32 @@ def test_the_example_trains_from_s3_through_a_requeue_and_then_writes(dtrain, s3
     bucket = s3.new_bucket()
     s3.put(bucket, "corpus/words.txt", b"the quick brown fox jumps over the lazy dog. " * 200)
     shutil.copytree(EXAMPLE, dtrain.project, dirs_exist_ok=True)
-    script = ["--text", "corpus/words.txt", "--steps", 400, "--save-every", 20, *TINY_MODEL]
+    shutil.copy(REPOSITORY / "tests/doubles/workers/paced.py", dtrain.project)
+    script = ["--text", "corpus/words.txt", "--steps", 80, "--save-every", 10, *TINY_MODEL]
     with Rig(dtrain, shared=pytorch_folders(), python_bin=pytorch_python().parent) as rig:
         rig.slurm.forward(s3.port)
         launch = dtrain.start(
             *("launch", *rig.flags, "--shared", "/shared", "-n", 3, "--output", "out"),
             *("--data", f"s3://{bucket}/corpus:corpus", "--setup", "hostname >>set-up-on"),
-            *("--checkpoint-dir", "ckpt", "--settle", "200ms", "--script", "train.py", "--"),
+            *("--checkpoint-dir", "ckpt", "--settle", "200ms", "--script", "paced.py", "--"),
             *script,
         )
-        log = rig.slurm.path("/shared/dtrain-jobs/default/jobs")
-        wait_for(
-            lambda: any("committed checkpoint" in path.read_text() for path in log.glob("*/log")),
-            "a checkpoint",
-            180,
-        )
+        jobs = rig.slurm.path("/shared/dtrain-jobs/default/jobs")
+        log = wait_for(lambda: next(jobs.glob("*/log"), None), "the job to start")
+        wait_for(lambda: "committed checkpoint" in log.read_text(), "a checkpoint", 180)
         rig.slurm.run("scontrol requeue 1")
+        wait_for(lambda: "requeued" in log.read_text(), "the second allocation")
+        (jobs.parent / "workspace/hurry").touch()
         launch.wait_to_say("final weights", 3, patience=240)
         said = launch.finish()
-        resumed = int(re.search(r"requeued.*resum\w+ \D*(\d+)", said, re.S)[1])
-        assert 20 <= resumed < 400
+        resumed = int(re.search(r"resumed from step (\d+)", said)[1])
+        assert 10 <= resumed < 80
         final_weights(said, 3)
         assert dtrain("run", "cat set-up-on").stdout == "login\n"
         written = dtrain("run", "python generate.py --prompt 'the quick' --length 30").stdout
         assert "the quick brown fox" in written
-    assert set(files_in(dtrain.project / "out")) == {"all-ranks.log", "ckpt/latest.pt", "setup.log"}
+    fetched = {name for name in files_in(dtrain.project / "out") if not name.endswith(".log")}
+    assert fetched == {"ckpt/latest.pt", "hurry"}
 
 
 def test_a_job_is_watched_saves_when_its_time_ends_or_it_is_preempted_and_is_stopped(dtrain, rig):

@@ -12,6 +12,7 @@ import select
 import shutil
 import signal
 import socket
+import stat
 import subprocess
 import sys
 import tarfile
@@ -109,15 +110,14 @@ class Node:
     def ask_to_save(self) -> None:
         self.agent.terminate()
 
-    def results(self) -> list[tuple[tarfile.TarInfo, str]]:
+    def results(self) -> list[tuple[str, str, os.stat_result]]:
+        """The name, the place and the state of each."""
         words = [os.fsdecode(word) for word in self.report("results").split(b"\0")]
         found = []
-        with tarfile.open(os.devnull, "w") as describer:
-            for name, place in zip(words[::2], words[1::2]):  # noqa: B905 - Python 3.9
-                with contextlib.suppress(OSError):
-                    describer.inodes.clear()  # type: ignore[attr-defined]
-                    found.append((describer.gettarinfo(self.workspace / place, name), place))
-        return found
+        for at in range(0, len(words) - 1, 2):
+            with contextlib.suppress(OSError):
+                found.append((words[at], words[at + 1], (self.workspace / words[at + 1]).stat()))
+        return [entry for entry in found if stat.S_ISREG(entry[2].st_mode)]
 
     def read_file(self, place: str, offset: int, size: int) -> bytes:
         with open(self.workspace / place, "rb") as file:
@@ -210,7 +210,7 @@ class Driver:
                 rank = reads.pop(read)
                 try:
                     lines, states[rank], code = ray.get(read)
-                except ray.exceptions.RayError:
+                except ray.exceptions.RayActorError:
                     print(f"Ray has lost node {rank}", flush=True)
                     has_lost = True
                     continue
@@ -236,14 +236,18 @@ class Driver:
             for rank, node in enumerate(self.nodes[:1] if self.job["shared"] else self.nodes):
                 try:
                     entries = ray.get(node.results.remote())
-                except ray.exceptions.RayError:
+                except ray.exceptions.RayActorError:
                     print(f"the results of node {rank} were lost with it", flush=True)
                     continue
-                for entry, place in entries:
-                    if entry.name in names:
-                        entry.name = f"node-{rank}/{entry.name}"
-                    names.add(entry.name)
-                    archive.addfile(entry, RemoteFile(node, place) if entry.isreg() else None)
+                for name, place, state in entries:
+                    entry = tarfile.TarInfo(f"node-{rank}/{name}" if name in names else name)
+                    entry.size, entry.mode, entry.mtime = (
+                        state.st_size,
+                        state.st_mode,
+                        state.st_mtime,
+                    )
+                    names.add(name)
+                    archive.addfile(entry, RemoteFile(node, place))
         draft.replace(self.folder / "results.tar")
 
     def release(self) -> None:
