@@ -136,7 +136,7 @@ test:
 # The tests alone, with nothing installed or built. PYTEST_FLAGS narrows them.
 check:
 	set -e; for program in $(UNIT_TESTS); do $$program; done
-	DTRAIN_BUILD=$(abspath $(BUILD)) $(TOOLS)/pytest -q -n 4 $(PYTEST_FLAGS)
+	DTRAIN_BUILD=$(abspath $(BUILD)) $(TOOLS)/pytest -q -n 4 --dist loadgroup $(PYTEST_FLAGS)
 
 test-frameworks:
 	$(MAKE) test PYTEST_FLAGS="-m frameworks -n 1"
@@ -160,13 +160,15 @@ test-vast-live:
 	$(MAKE) -s $(JOBS) all
 	tests/live/vast
 
+SANITIZED = not (static or torch or gpu or frameworks$(if $(BRIEF), or lengthy))
+
 asan:
 	$(MAKE) test BUILD=build/asan SANITIZE=address,undefined CFLAGS="-O1 -g" \
-		PYTEST_FLAGS="-m 'not (static or torch or gpu or frameworks)' $(PYTEST_FLAGS)"
+		PYTEST_FLAGS="-m '$(SANITIZED)' $(PYTEST_FLAGS)"
 
 tsan:
 	$(MAKE) test BUILD=build/tsan SANITIZE=thread CFLAGS="-O1 -g" \
-		PYTEST_FLAGS="-m 'not (static or torch or gpu or frameworks)' $(PYTEST_FLAGS)"
+		PYTEST_FLAGS="-m '$(SANITIZED)' $(PYTEST_FLAGS)"
 
 C_FILES := $(shell find agent common coordinator proto storage tests examples -name '*.[ch]')
 

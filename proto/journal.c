@@ -39,9 +39,10 @@ void journal_add_record(struct buf *out, uint32_t node, const struct log_record 
         at += add_spelled(&piece, record->data + at, record->size - at);
         bool ends = at < record->size && record->data[at] == '\n';
         at += ends;
-        if (piece.len && piece.data[piece.len - 1] == ' ') { /* which a platform may trim */
-            piece.len--;
-            buf_add_text(&piece, "\\x20");
+        if (piece.len &&
+            isblank((unsigned char)piece.data[piece.len - 1])) { /* it may be trimmed */
+            char blank = piece.data[--piece.len];
+            buf_printf(&piece, "\\x%02x", blank);
         }
         buf_printf(out, "[n%u a%u ", node, record->attempt);
         if (record->source >= 0)

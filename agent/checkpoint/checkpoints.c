@@ -249,7 +249,8 @@ void checkpoints_sift_results(struct checkpoints *checkpoints, struct pool *pool
     size_t kept = 0;
     for (size_t i = 0; i < list->count; i++) {
         Dt__File *file = list->files[i];
-        const char *path = path_below(checkpoints->settings->folder, file->path);
+        const char *path = path_below(
+            checkpoints->folder, path_join(pool, checkpoints->site->workspace.path, file->path));
         file->inherited = is_untouched(&inheritance.restored, path, file);
         if (!file->inherited || !is_untouched(&inheritance.outdated, path, file))
             list->files[kept++] = file;

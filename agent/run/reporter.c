@@ -74,11 +74,25 @@ static void *report_now_and_then(void *argument)
     }
 }
 
+/* What an earlier agent of this job wrote is a result too. */
+static void count_results_from_the_first_start(struct reporter *reporter)
+{
+    AUTO(pool_free) struct pool pool = {0};
+    const char *path = path_join(&pool, reporter->flags->report_folder, "began");
+    struct stat info;
+    if (stat(path, &info) == 0)
+        workspace_count_results_from(&reporter->service->site.workspace, stat_modified_ns(&info));
+    else
+        file_replace(path, "", 0, 0644, SURVIVES_CRASH, &(struct dt_err){0});
+}
+
 void reporter_start(struct reporter *reporter, const struct run_flags *flags,
                     struct service *service, uint32_t node)
 {
     *reporter = (struct reporter){flags, service, .node = node};
     monitor_init(&reporter->lock);
+    if (flags->lists_results && flags->report_folder)
+        count_results_from_the_first_start(reporter);
     if (flags->journal || flags->report_folder)
         pthread_detach(thread_start(report_now_and_then, reporter));
 }

@@ -96,6 +96,12 @@ void workspace_begin_job(struct workspace *workspace)
     save(workspace);
 }
 
+void workspace_count_results_from(struct workspace *workspace, int64_t time)
+{
+    HOLD(&workspace->lock);
+    workspace->record->results_since = MIN(workspace->record->results_since, time);
+}
+
 void workspace_confirm_results(struct workspace *workspace, int64_t listed_at)
 {
     HOLD(&workspace->lock);

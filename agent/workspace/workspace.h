@@ -25,6 +25,7 @@ Dt__StoredWorkspace *workspace_record(struct workspace *workspace, struct pool *
 
 /* Results that the owner already holds do not count as the next job's. */
 void workspace_begin_job(struct workspace *workspace);
+void workspace_count_results_from(struct workspace *workspace, int64_t time);
 void workspace_confirm_results(struct workspace *workspace, int64_t listed_at);
 
 bool workspace_has_setup(struct workspace *workspace, ProtobufCBinaryData hash);

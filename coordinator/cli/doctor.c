@@ -126,8 +126,11 @@ static int doctor(struct args *args, struct dt_err *err)
     struct checkup checkup = {.pool = &args->pool};
     if (home_check(err) < 0)
         return -1;
-    bool opened = cluster_open(&cluster, args->cluster, args->provider, TO_USE, err) == 0;
-    if (!opened && err->code == DT_EUSAGE)
+    const struct job_provider_ops *platform =
+        cluster_find_platform(args->cluster, args->provider, TO_USE);
+    bool opened =
+        !platform && cluster_open(&cluster, args->cluster, args->provider, TO_USE, err) == 0;
+    if (!platform && !opened && err->code == DT_EUSAGE)
         return -1;
     check_home(&checkup);
     check_agent(&checkup);
@@ -138,7 +141,10 @@ static int doctor(struct args *args, struct dt_err *err)
         ops->examine(&cluster.provider, cluster.record.ssh_key, &checkup);
     if (opened && provider_is_set_up(ops))
         check_nodes(&checkup, &cluster);
-    if (!opened)
+    if (platform)
+        checkup_add(&checkup, platform->name, FINDING_NOTE, "`dtrain jobs`",
+                    "its credentials were not tried");
+    else if (!opened)
         checkup_add(&checkup, "cluster", FINDING_PROBLEM, err->hint, "%s", err->msg);
     return print_findings(&checkup, args->json);
 }

@@ -92,3 +92,16 @@ int image_publish(const char *engine, const struct image_choices *image, struct 
                 (int)strcspn(image->registry, "/"), image->registry);
     return -1;
 }
+
+int image_publish_as(const struct image_choices *image, const char *name, struct dt_err *err)
+{
+    AUTO(pool_free) struct pool pool = {0};
+    struct image_choices renamed = *image;
+    struct strings argv = {0};
+    const char *engine = engine_find(err);
+    if (!engine || image_build(engine, image, err) < 0 || image_add_agent(engine, image, err) < 0)
+        return -1;
+    renamed.name = name;
+    STRINGS_ADD(&pool, &argv, engine, "tag", image->name, name);
+    return engine_run(&argv, err) < 0 ? -1 : image_publish(engine, &renamed, err);
+}

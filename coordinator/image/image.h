@@ -12,3 +12,5 @@ int image_build(const char *engine, const struct image_choices *image, struct dt
 /* After a build from a Dockerfile that does not mention the agent, puts it on top. */
 int image_add_agent(const char *engine, const struct image_choices *image, struct dt_err *err);
 int image_publish(const char *engine, const struct image_choices *image, struct dt_err *err);
+/* Builds it, with the agent, and publishes it under this name alone. */
+int image_publish_as(const struct image_choices *image, const char *name, struct dt_err *err);

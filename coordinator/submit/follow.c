@@ -4,6 +4,7 @@
 
 #include "common/clock.h"
 #include "common/text.h"
+#include "common/units.h"
 #include "coordinator/interrupt.h"
 #include "coordinator/submit/submit.h"
 #include "coordinator/ui/say.h"
@@ -116,7 +117,8 @@ static bool has_read_all(const struct follower *follower)
 {
     AUTO(pool_free) struct pool pool = {0};
     if (!follower->has_written)
-        return !follower->has_run || follower->job->is_bare;
+        return follower->job->is_bare ||
+               (!follower->has_run && follower->job->state != REMOTE_SUCCEEDED);
     for (uint32_t i = 0; i < follower->reports.count; i++) {
         const Dt__NodeStatus *status = reports_get(&follower->reports, &pool, i);
         if (!status || !job_state_is_final(status->job->state))
@@ -128,7 +130,7 @@ static bool has_read_all(const struct follower *follower)
 int follower_run(struct follower *follower, int64_t deadline, struct dt_err *err)
 {
     const struct job_provider_ops *ops = follower->provider->ops;
-    int64_t lag_ms = follower->printer && !remote_job_is_over(follower->job) ? ops->log_lag_ms : 0;
+    int64_t lag_ms = follower->printer ? ops->log_lag_ms : 0;
     int64_t news_at = clock_ms();
     for (bool has_warned = false;;) {
         int64_t began_at = clock_ms();
@@ -140,16 +142,21 @@ int follower_run(struct follower *follower, int64_t deadline, struct dt_err *err
         has_warned = has_failed;
         news_at = follower->has_news ? clock_ms() : news_at;
         int64_t quiet_ms = clock_ms() - news_at;
-        if ((!has_failed && remote_job_is_over(follower->job) &&
-             (quiet_ms >= lag_ms || has_read_all(follower))) ||
-            (follower->printer && printer_is_broken(follower->printer)))
+        bool is_over = !has_failed && remote_job_is_over(follower->job);
+        bool has_ended = is_over && (quiet_ms >= lag_ms || has_read_all(follower));
+        if (has_ended && lag_ms && !follower->has_written && !follower->job->is_bare)
+            say("the job's log is empty; %s may take %s to show a line", ops->name,
+                format_duration(lag_ms).text);
+        if (has_ended || (follower->printer && printer_is_broken(follower->printer)))
             return 0;
         if (!clock_left(deadline))
             return dt_fail(err, DT_ETIMEOUT, "`dtrain status` shows what it is doing",
                            "job %s has not ended", follower->job->id);
         int64_t pause_ms = MIN(MAX(quiet_ms / QUIET_FOR_EACH_PAUSE, ops->poll_ms),
                                LONGEST_PAUSE_FACTOR * ops->poll_ms);
-        if (!follower->has_news)
+        if (is_over && follower->has_news)
+            pause_ms = 0;
+        else if (!follower->has_news)
             pause_ms =
                 MAX(pause_ms, MIN(PAUSE_FOR_EACH_CALL * (clock_ms() - began_at), MINUTES(1)));
         if (interrupt_pause(MIN(pause_ms, deadline - clock_ms()), err) < 0)

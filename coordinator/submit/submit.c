@@ -108,6 +108,12 @@ static int check_cluster_is_free(struct job_provider *provider, struct dt_err *e
         return dt_fail(err, DT_ESTATE, "another --cluster NAME, or `dtrain destroy` first",
                        "cluster '%s' is at %s, and a cluster has one provider", provider->cluster,
                        record.provider);
+    const char *other =
+        venue_if_other(provider->pool, provider->cluster, provider->ops->name, &provider->venue);
+    if (record.provider && !record.destroyed && other)
+        return dt_fail(err, DT_ESTATE,
+                       "another --cluster NAME, or `dtrain status` to see that it has ended",
+                       "cluster '%s' may still have a job at %s", provider->cluster, other);
     if (remote_job_find(provider, NULL, &earlier, err) < 0)
         return err->code == DT_ENOTFOUND ? 0 : -1;
     if (remote_job_is_over(&earlier))
@@ -150,6 +156,7 @@ void remote_job_note_end(const struct job_provider *provider, const struct remot
     struct dt_err ignored;
     if (remote_job_is_over(job) && text_equal(job->cluster, provider->cluster) &&
         cluster_record_load(provider->pool, provider->cluster, &record, &ignored) == 0 &&
-        record.provider && !record.destroyed && text_equal(record.provider, provider->ops->name))
+        record.provider && !record.destroyed && text_equal(record.provider, provider->ops->name) &&
+        !venue_if_other(provider->pool, provider->cluster, provider->ops->name, &provider->venue))
         save_record(provider, true, &ignored);
 }

@@ -1,5 +1,6 @@
 #include "coordinator/submit/venue.h"
 
+#include "common/files.h"
 #include "common/text.h"
 #include "coordinator/home.h"
 
@@ -25,12 +26,9 @@ static const char **value_of(const struct venue *venue, const struct field *fiel
     return (const char **)((const char *)venue + field->offset);
 }
 
-int venue_recall(struct pool *pool, const char *cluster, const char *provider, struct venue *venue,
-                 struct dt_err *err)
+static int recall_from(struct pool *pool, const char *path, struct venue *venue, struct dt_err *err)
 {
-    AUTO(json_free) cJSON *json = json_load(home_path(pool, OWN_PATH, cluster, provider), err);
-    if (!json && err->code == DT_ENOTFOUND)
-        json = json_load(home_path(pool, LAST_PATH, provider), err);
+    AUTO(json_free) cJSON *json = json_load(path, err);
     if (!json)
         return err->code == DT_ENOTFOUND ? 0 : -1;
     for (const struct field *field = fields; field < fields + COUNT_OF(fields); field++) {
@@ -42,6 +40,45 @@ int venue_recall(struct pool *pool, const char *cluster, const char *provider, s
         if (!*value_of(venue, field))
             *value_of(venue, field) = json_copy_text(pool, json, field->key);
     return 0;
+}
+
+int venue_recall(struct pool *pool, const char *cluster, const char *provider, struct venue *venue,
+                 struct dt_err *err)
+{
+    return recall_from(pool, home_path(pool, OWN_PATH, cluster, provider), venue, err);
+}
+
+int venue_recall_last(struct pool *pool, const char *provider, struct venue *venue,
+                      struct dt_err *err)
+{
+    return recall_from(pool, home_path(pool, LAST_PATH, provider), venue, err);
+}
+
+bool venue_is_saved(const char *cluster, const char *provider)
+{
+    AUTO(pool_free) struct pool pool = {0};
+    return file_exists(home_path(&pool, OWN_PATH, cluster, provider));
+}
+
+char *venue_describe(struct pool *pool, const struct venue *venue)
+{
+    struct strings words = {0};
+    for (const struct field *field = fields; field < fields + COUNT_OF(fields); field++)
+        if (*value_of(venue, field) && value_of(venue, field) != &venue->ssh_key)
+            strings_add(pool, &words,
+                        pool_printf(pool, "--%s %s", field->key, *value_of(venue, field)));
+    return words.count ? strings_join(pool, &words, " ") : "this machine";
+}
+
+const char *venue_if_other(struct pool *pool, const char *cluster, const char *provider,
+                           const struct venue *venue)
+{
+    struct venue own = {0};
+    if (!venue_is_saved(cluster, provider) ||
+        venue_recall(pool, cluster, provider, &own, &(struct dt_err){0}) < 0)
+        return NULL;
+    const char *described = venue_describe(pool, &own);
+    return text_equal(described, venue_describe(pool, venue)) ? NULL : described;
 }
 
 static int save_at(const char *path, const struct venue *venue, struct dt_err *err)
@@ -58,7 +95,7 @@ int venue_save(const char *cluster, const char *provider, const struct venue *ve
     AUTO(pool_free) struct pool pool = {0};
     if (save_at(home_path(&pool, OWN_PATH, cluster, provider), venue, err) < 0)
         return -1;
-    return save_at(home_path(&pool, LAST_PATH, provider), venue, err);
+    return venue->host ? save_at(home_path(&pool, LAST_PATH, provider), venue, err) : 0;
 }
 
 void venue_forget(const char *cluster, const char *provider)

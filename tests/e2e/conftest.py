@@ -95,6 +95,15 @@ def podman(dtrain):
         dtrain.enter = []
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """The longest test goes first, or it would run on alone at the end."""
+    items.sort(key=lambda item: "ten_faults" not in item.name)
+    for item in items:
+        if {"vast", "namespaces"} <= set(item.fixturenames) and "sanitized" not in item.keywords:
+            item.add_marker("lengthy")
+
+
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_makereport(item):
     """In CI a skip would hide a missing set-up step."""

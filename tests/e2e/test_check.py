@@ -97,6 +97,7 @@ def test_a_bad_node_is_caught_before_a_job(dtrain, gpus):
     assert dtrain.json("check")["nccl"]["not_run_because"] == "a job is using the GPUs"
 
 
+@pytest.mark.sanitized
 def test_it_names_the_bad_and_the_slow_and_prices_a_step(dtrain, vast, fake_libraries):
     prices = {"inet_up_cost": 0.01, "inet_down_cost": 0.02}
     vast.add_offer(dph_base=0.1, num_gpus=2, gpus=[{"pcie.link.width.current": 1}], **prices)

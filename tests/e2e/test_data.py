@@ -39,6 +39,7 @@ def test_a_laptops_folder_leaves_it_once_and_is_neither_code_nor_result(dtrain):
     assert not [name for name in files_in(dtrain.project / "out") if "large" in name]
 
 
+@pytest.mark.sanitized
 def test_a_replacement_takes_the_data_from_a_peer_and_checks_it(dtrain, run):
     write_data(dtrain)
     run.launch(2, "--data", "data-set:/data")

@@ -69,6 +69,7 @@ def test_with_the_mesh_off_the_agents_themselves_say_why(dtrain, vast):
 
 
 @BOTH_MODES
+@pytest.mark.sanitized
 def test_two_closed_nodes_are_relayed(dtrain, vast, encrypt):
     for instance in dtrain.rent_vast(vast, 3)[1:]:
         instance.router.configure(direct=False)

@@ -64,6 +64,7 @@ def test_a_stalled_job_stops_its_nodes(dtrain, vast):
     assert len(vast.live()) == 2
 
 
+@pytest.mark.sanitized
 def test_a_budget_ends_the_job_gracefully_and_is_not_passed(dtrain, vast):
     offer_machines(vast, 2, **DEAR)
     flags = [

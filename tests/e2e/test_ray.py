@@ -56,6 +56,8 @@ def test_a_lost_actor_is_replaced_and_stop_saves_and_leaves_no_process(dtrain, r
     dtrain("launch", "-d", *rig.flags, "-n", 2, *job)
     wait_for(lambda: "committed checkpoint" in dtrain("logs").stderr, "a checkpoint")
     wait_for(lambda: [worker["state"] for worker in dtrain.workers()] == ["running"] * 2)
+    for workspace in (rig.cluster.folder / "dtrain-jobs" / rig.name).iterdir():
+        (workspace / f"early-{workspace.name}").touch()
     rig.cluster.kill_actor_of("NODE_RANK=1", mark)
     dtrain.wait_for_log("starts at", 4)
     assert dtrain.json("stop")["job"]["state"] == "stopped"
@@ -65,6 +67,7 @@ def test_a_lost_actor_is_replaced_and_stop_saves_and_leaves_no_process(dtrain, r
     assert not processes_with(mark)
     (folder,) = dtrain.json("fetch")["folders"]
     assert not (dtrain.project / folder / "node-1").exists()
+    assert len(list((dtrain.project / folder).glob("early-*"))) == 2
     assert (dtrain.project / folder / "ckpt/last").read_text().startswith(f"{last}\n")
 
 

@@ -139,6 +139,7 @@ def test_without_a_supervisor_an_outbid_lead_that_returns_resumes_the_job(run, d
     assert int(re.findall(r"starts at (\d+)", log.read_text())[1]) >= saved
 
 
+@pytest.mark.sanitized
 def test_another_laptop_takes_the_job_up_and_one_supervisor_rents(run, dtrain, vast):
     run.launch(2, "--secret", "HOME")
     other, second = run.supervise_elsewhere()

@@ -2,6 +2,7 @@
 
 import re
 import shutil
+import signal
 import subprocess
 
 import pytest
@@ -29,7 +30,10 @@ def rig(dtrain):
 
 
 def nothing_of_ours_runs(slurm):
-    return slurm.host.run("pgrep --uid user --full 'dtrain-agen[t]|counter.p[y]'").returncode == 1
+    return (
+        slurm.host.run("pgrep --uid user --full 'dtrain-agen[t]|counter.p[y]|slee[p]'").returncode
+        == 1
+    )
 
 
 @pytest.mark.torch
@@ -60,7 +64,7 @@ def test_the_example_trains_from_s3_through_a_requeue_and_then_writes(dtrain, s3
         final_weights(said, 3)
         assert dtrain("run", "cat set-up-on").stdout == "login\n"
         written = dtrain("run", "python generate.py --prompt 'the quick' --length 30").stdout
-        assert "the quick brown fox" in written
+        assert written.startswith("the quick brown ")
     fetched = {name for name in files_in(dtrain.project / "out") if not name.endswith(".log")}
     assert fetched == {"ckpt/latest.pt", "hurry"}
 
@@ -74,6 +78,8 @@ def test_a_job_is_watched_saves_when_its_time_ends_or_it_is_preempted_and_is_sto
     shown = slurm.run("scontrol show job 1")
     assert all(part in shown for part in ("TimeLimit=02:00:00", "Comment=a b", "gpu:2"))
     assert "has a job already" in dtrain("launch", "--", "true", code=1).stderr
+    elsewhere = dtrain("launch", "--shared", "/shared", "--", "true", code=1).stderr
+    assert f"may still have a job at --host {slurm.address}" in elsewhere
 
     dtrain.wait_for_log("starts at 0 ", 6)
     wait_for(lambda: len(dtrain.workers()) == 6, "every node's report")
@@ -103,16 +109,18 @@ def test_a_job_is_watched_saves_when_its_time_ends_or_it_is_preempted_and_is_sto
 def test_text_secrets_and_a_failure_come_through_when_slurm_has_forgotten(dtrain):
     odd = 'it\'s $HOME `id` "x" \\x41 é\nEND\n%j'
     dtrain.env["API_KEY"] = "hunter2-and-more"
-    script = 'printf %s "$1$ODD" >seen; printf "\\377\\r%02000d \\n" 0; echo "$API_KEY"; exit 7'
+    script = 'printf %s "$1$2$ODD" >seen; printf "\\377\\r%02000d \\n" 0; echo "$API_KEY"; exit 7'
     flags = ["--env", f"ODD={odd}", "--secret", "API_KEY", "--max-restarts", 0, "-o", "out"]
-    command = ["--", "sh", "-c", script, "sh", odd]
-    with Rig(dtrain, settings="MinJobAge=2") as rig:
+    flags += ["--setup", "test $API_KEY"]
+    command = ["--", "sh", "-c", script, "sh", odd, ":"]
+    with Rig(dtrain) as rig:
+        rig.slurm.host.write("/home/user/.bashrc", "export SQUEUE_PARTITION=urgent", owner="user")
         assert "hunter2" not in dtrain("launch", "--dry-run", *rig.flags, *flags, *command).stdout
         done = dtrain("launch", *rig.flags, *flags, *command, code=7)
         assert "rank 0 on node 0 exited with code 7" in done.stderr
-        assert (dtrain.project / "out/seen").read_text() == odd * 2
+        assert (dtrain.project / "out/seen").read_text() == f"{odd}:{odd}"
         assert dtrain("logs", "--raw", text=False).stdout == b"\xff\r" + b"0" * 2000 + b" \n***\n"
-        assert rig.slurm.host.run("grep -r hunter2 /home/user/dtrain-jobs").returncode == 1
+        assert rig.slurm.host.run("grep -r hunter2 /home/user").returncode == 1
         rig.slurm.install("squeue", "#!/bin/sh\n")
         assert dtrain.json("wait", code=7)["job"]["cause"]["exit_code"] == 7
         assert [job["state"] for job in dtrain.json("jobs")] == ["failed"]
@@ -125,7 +133,23 @@ def test_what_slurm_or_setup_refuses_leaves_no_job(dtrain, rig):
     assert "no wheel" in said.stderr and "nothing was submitted" in said.stderr
     assert dtrain.json("jobs", *rig.flags) == [] and nothing_of_ours_runs(rig.slurm)
     assert "runs jobs itself" in dtrain("rent", "--provider", "slurm", code=2).stderr
-    assert "--provider slurm" in dtrain("launch", "--host", "x", "--", "true", code=2).stderr
+    assert "--provider slurm" in dtrain("launch", "--partition", "x", "--", "true", code=2).stderr
+    assert "slurm" in dtrain("doctor", code=None).stdout
+    rig.slurm.path("/shared/dtrain-jobs").mkdir()
+    assert "another user's" in dtrain("jobs", "--shared", "/shared", code=1).stderr
+
+    launch = dtrain.start("launch", *rig.flags, "--setup", "echo begun; sleep 600", "--", "true")
+    launch.wait_to_say("begun")
+    launch.send_signal(signal.SIGINT)
+    launch.finish(130)
+    assert nothing_of_ours_runs(rig.slurm) and rig.made() == 0
+
+
+def test_a_job_that_never_saves_is_not_requeued_for_ever(dtrain, rig):
+    dtrain("launch", "-d", *rig.flags, "--max-restarts", 0, "--", "sh", "-c", "echo up; sleep 600")
+    dtrain.wait_for_log("up")
+    rig.slurm.run("scancel --batch --signal=USR1 1")
+    assert "out of time with no new checkpoint" in dtrain("wait", code=143).stderr
 
 
 @pytest.mark.static

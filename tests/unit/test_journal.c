@@ -8,8 +8,7 @@
 /* Appends the data of every line, after trimming it as a platform may. */
 static void read_back(struct buf *lines, int32_t source, struct buf *data)
 {
-    AUTO(buf_free) struct buf scratch = {0};
-    AUTO(pool_free) struct pool pool = {0};
+    AUTO(buf_free) struct buf held = {0};
     char *rest = buf_text(lines);
     assert_int_equal(strlen(rest), lines->len);
     for (char *line; (line = text_split(&rest, '\n')) && *line;) {
@@ -18,7 +17,7 @@ static void read_back(struct buf *lines, int32_t source, struct buf *data)
         assert_true(strlen(line) < 1000);
         assert_string_equal(line, text_printable(&pool, line));
         line = text_trim(line);
-        assert_true(journal_parse(line, strlen(line), &node, &record, &scratch));
+        assert_true(journal_parse(line, strlen(line), &node, &record, &held));
         assert_int_equal(node, 1023);
         assert_int_equal(record.source, source);
         buf_add(data, record.data, record.size);
@@ -46,7 +45,6 @@ TEST(any_bytes_come_back_from_short_printable_lines)
 
 TEST(a_long_status_comes_back_and_a_cut_one_does_not)
 {
-    AUTO(pool_free) struct pool pool = {0};
     AUTO(buf_free) struct buf lines = {0};
     AUTO(buf_free) struct buf data = {0};
     Dt__NodeStatus status = DT__NODE_STATUS__INIT;
@@ -67,10 +65,10 @@ TEST(other_lines_are_not_taken_for_the_journals)
                                          "[n0 a1 other] x",
                                          "[n99999999999 a1 r0] x",
                                          "srun: [n0 a1 r0] x"};
-    AUTO(buf_free) struct buf scratch = {0};
+    AUTO(buf_free) struct buf held = {0};
     for (size_t i = 0; i < COUNT_OF(others); i++)
         assert_false(journal_parse(others[i], strlen(others[i]), &(uint32_t){0},
-                                   &(struct log_record){0}, &scratch));
+                                   &(struct log_record){0}, &held));
 }
 
 RUN_TESTS(CASE(any_bytes_come_back_from_short_printable_lines),

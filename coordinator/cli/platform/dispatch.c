@@ -1,6 +1,7 @@
 /* Whether a command is for machines or for a platform. */
 #include "coordinator/cli/platform/platform.h"
 
+#include "common/env.h"
 #include "coordinator/submit/submit.h"
 
 const struct option_spec venue_flags[] = {
@@ -19,6 +20,16 @@ const struct option_spec later_venue_flags[] = {
     {0},
 };
 
+static bool names_a_platform(const struct args *args)
+{
+    const struct venue *venue = &args->venue;
+    const struct placement *place = &args->placement;
+    return args->job || venue->host || venue->shared || venue->address || venue->project ||
+           venue->compartment || place->partition || place->account || place->time ||
+           place->sbatch.count || place->machine_type || place->service_account || place->subnet ||
+           place->log_group;
+}
+
 int platform_dispatch(const struct command *command, struct args *args, struct dt_err *err)
 {
     const struct job_provider_ops *ops =
@@ -28,10 +39,10 @@ int platform_dispatch(const struct command *command, struct args *args, struct d
                                     command == &launch_command ? TO_RENT : TO_USE);
     struct venue given = args->venue;
     /* Or a forgotten --provider would rent machines. */
-    if (!ops && !args->backend && !args->provider &&
-        (given.host || given.address || given.project || given.compartment || args->job))
+    if (!ops && !args->backend && !args->provider && !env_own("DTRAIN_PROVIDER") &&
+        names_a_platform(args))
         return dt_fail(err, DT_EUSAGE, "--provider slurm|ray|vertex|oci",
-                       "--host, --address, --project, --compartment and --job are for a platform");
+                       "some of these flags are for a platform, and no provider was named");
     if (!ops)
         return command->run(args, err);
     struct job_provider provider;

@@ -3,10 +3,12 @@
 
 #include "common/text.h"
 #include "coordinator/cli/report.h"
+#include "coordinator/image/image.h"
 #include "coordinator/interrupt.h"
 #include "coordinator/submit/follow.h"
 #include "coordinator/submit/submit.h"
 #include "coordinator/submit/survey.h"
+#include "coordinator/submit/venue.h"
 #include "coordinator/ui/say.h"
 
 const struct option_spec placement_flags[] = {
@@ -83,14 +85,16 @@ int platform_launch(struct args *args, struct job_provider *provider, struct dt_
     struct submission submission;
     struct remote_job job = {0};
     const struct job_provider_ops *ops = provider->ops;
+    bool is_built_here = ops->runs_images && !args->want.image;
     if (platform_order(args, provider, &bundle, &submission, err) < 0)
         return -1;
-    if (ops->runs_images && !args->dry_run &&
-        !confirm(args->yes, pool_printf(&args->pool, "Start %lld node%s at %s, which bills?",
-                                        (long long)submission.nodes,
-                                        text_plural((size_t)submission.nodes), ops->name)))
+    say("%lld node%s at %s: %s", (long long)submission.nodes, text_plural((size_t)submission.nodes),
+        ops->name, venue_describe(&args->pool, &provider->venue));
+    if (ops->runs_images && !args->dry_run && !confirm(args->yes, "Start the job, which bills?"))
         return dt_fail(err, DT_ECANCELLED, NULL, "nothing was submitted");
-    if (submit_job(provider, &submission, &job, err) < 0)
+    if ((is_built_here && !args->dry_run &&
+         image_publish_as(&args->image, submission.want.image, err) < 0) ||
+        submit_job(provider, &submission, &job, err) < 0)
         return -1;
     if (args->dry_run)
         return 0;

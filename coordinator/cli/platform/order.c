@@ -11,8 +11,6 @@
 #include "coordinator/cli/keeping.h"
 #include "coordinator/data/plan.h"
 #include "coordinator/image/containers.h"
-#include "coordinator/image/engine.h"
-#include "coordinator/image/image.h"
 #include "coordinator/ui/say.h"
 #include "proto/job_state.h"
 #include "storage/data_set.h"
@@ -129,8 +127,8 @@ static void add_arguments(struct args *args, const struct job_provider_ops *ops,
     agent_arguments_add(args, spec, ops->runs_images ? CONTAINER_CODE : ".", words);
 }
 
-/* The code is in the image, so ours is built afresh. */
-static int prepare_image(struct args *args, struct submission *submission, struct dt_err *err)
+/* A tag of the job's own, or a later build would change the code of a node that starts again. */
+static int name_image(struct args *args, struct submission *submission, struct dt_err *err)
 {
     struct image_choices *image = &args->image;
     if (submission->want.image)
@@ -141,13 +139,8 @@ static int prepare_image(struct args *args, struct submission *submission, struc
         return dt_fail(err, DT_EUSAGE,
                        "--image IMAGE, or `dtrain init` and `dtrain image build --registry REPO`",
                        "the job needs an image that holds its code, in a registry");
-    submission->want.image = image->name;
-    if (args->dry_run)
-        return 0;
-    const char *engine = engine_find(err);
-    if (!engine || image_build(engine, image, err) < 0 || image_add_agent(engine, image, err) < 0)
-        return -1;
-    return image_publish(engine, image, err);
+    submission->want.image = pool_printf(&args->pool, "%s:%s", image->registry, submission->id);
+    return 0;
 }
 
 int platform_order(struct args *args, struct job_provider *provider, struct bundle *bundle,
@@ -182,6 +175,6 @@ int platform_order(struct args *args, struct job_provider *provider, struct bund
         say_warning("without --checkpoint-store, what the script does not itself put in a bucket "
                     "ends with its containers");
     if (ops->runs_images)
-        return prepare_image(args, submission, err);
+        return name_image(args, submission, err);
     return args->dry_run ? 0 : job_check_size(args, &(struct cluster){0}, bundle, err);
 }

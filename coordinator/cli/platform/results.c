@@ -11,6 +11,7 @@
 #include "coordinator/ui/say.h"
 
 #define STORED_CHECKPOINT "checkpoint"
+#define LATE_LINES_MS MINUTES(3)
 
 static int save_log(struct job_provider *provider, struct remote_job *job, const char *folder,
                     struct dt_err *err)
@@ -24,7 +25,8 @@ static int save_log(struct job_provider *provider, struct remote_job *job, const
     struct follower follower = {provider, job,
                                 printer_new((struct printer_settings){file, .notes = file}),
                                 EVERY_NODE, .rank = -1};
-    int result = follower_read(&follower, err);
+    int result = remote_job_is_over(job) ? follower_run(&follower, clock_after(LATE_LINES_MS), err)
+                                         : follower_read(&follower, err);
     follower_close(&follower);
     bool is_written = !ferror(file);
     return fclose(file) == 0 && is_written ? result : dt_fail_errno(err, "cannot write %s", path);

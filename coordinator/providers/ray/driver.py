@@ -8,6 +8,7 @@ import contextlib
 import ctypes
 import json
 import os
+import re
 import select
 import shutil
 import signal
@@ -16,7 +17,6 @@ import stat
 import subprocess
 import sys
 import tarfile
-import tempfile
 import time
 from pathlib import Path
 from typing import Any
@@ -28,6 +28,7 @@ from ray.util.scheduling_strategies import PlacementGroupSchedulingStrategy
 OWN = Path(".dtrain")
 PIECE = 4 << 20
 PR_SET_PDEATHSIG = 1
+COMMITTED = re.compile(rb"^\[n0 a[1-9]\d* dtrain] committed checkpoint", re.MULTILINE)
 
 
 def read_job() -> Any:
@@ -46,18 +47,19 @@ class Node:
     def __init__(self, rank: int) -> None:
         self.rank = rank
         self.job = read_job()
-        self.reports = tempfile.TemporaryDirectory(prefix="dtrain-")
-        self.folder = Path(self.reports.name)
         self.unfinished = b""
         shared = self.job["shared"]
         name = "workspace" if shared else ray.get_runtime_context().get_node_id()[:12]
         self.workspace = Path.home() / shared / "dtrain-jobs" / self.job["cluster"] / name
+        self.folder = self.workspace / OWN / self.job["id"]
 
-    def prepare(self, is_first_round: bool) -> tuple[str, int]:
+    def prepare(self) -> tuple[str, int]:
         """Returns where this node could lead. Ray's zip keeps no modes and no links."""
         job = self.job
-        if self.rank == 0 or not job["shared"]:
-            if job["set_aside"] and is_first_round:
+        agent = self.folder / "dtrain-agent"
+        if (self.rank == 0 or not job["shared"]) and not agent.exists():
+            shutil.rmtree(self.folder.parent, ignore_errors=True)
+            if job["set_aside"]:
                 kept = self.workspace / job["set_aside"]
                 if kept.exists():
                     kept.rename(f"{kept}.before-{job['id']}")
@@ -71,13 +73,15 @@ class Node:
                 link.parent.mkdir(parents=True, exist_ok=True)
                 link.unlink(missing_ok=True)
                 link.symlink_to(target)
+            self.folder.mkdir(parents=True)
+            shutil.copy(OWN / agent.name, agent)
+            agent.chmod(0o700)
         with socket.socket() as probe:
             probe.bind(("", 0))
             return ray.util.get_node_ip_address(), probe.getsockname()[1]
 
     def start(self, address: str, port: int) -> None:
-        agent = Path(shutil.copy(OWN / "dtrain-agent", self.folder))
-        agent.chmod(0o700)
+        agent = self.folder / "dtrain-agent"
         place = {"MASTER_ADDR": address, "MASTER_PORT": port, "NNODES": self.job["nodes"]}
         env = {"PYTHON_EXEC": sys.executable, **os.environ, **place, "NODE_RANK": self.rank}
         # Ray sets this to the CPUs that the actor has reserved, which are not the workers'.
@@ -124,9 +128,6 @@ class Node:
             file.seek(offset)
             return file.read(size)
 
-    def tidy(self) -> None:
-        self.reports.cleanup()
-
 
 class RemoteFile:
     def __init__(self, node: Any, place: str) -> None:
@@ -142,6 +143,7 @@ class Driver:
     def __init__(self) -> None:
         self.job = job = read_job()
         self.is_stopped = False
+        self.losses = 0  # since the last checkpoint
         limit = job["time_limit_s"]
         self.deadline = time.monotonic() + limit if limit else float("inf")
         self.nodes: list[Any] = []
@@ -169,7 +171,7 @@ class Driver:
         draft.write_bytes(data)
         draft.replace(self.folder / name)
 
-    def gather(self, is_first_round: bool) -> bool:
+    def gather(self) -> bool:
         """Returns whether the agents have started. An impossible group would wait for ever."""
         actor = ray.remote(num_cpus=0, num_gpus=self.gpus)(Node)
         self.nodes = [
@@ -178,7 +180,7 @@ class Driver:
             ).remote(rank)
             for rank in range(self.job["nodes"])
         ]
-        places = [node.prepare.remote(is_first_round) for node in self.nodes]
+        places = [node.prepare.remote() for node in self.nodes]
         began, has_said = time.monotonic(), False
         while ray.wait(places, num_returns=len(places), timeout=1)[1]:
             is_placed = ray.util.placement_group_table(self.group)["state"] == "CREATED"
@@ -214,6 +216,8 @@ class Driver:
                     print(f"Ray has lost node {rank}", flush=True)
                     has_lost = True
                     continue
+                if COMMITTED.search(lines):
+                    self.losses = 0
                 sys.stdout.buffer.write(lines)
                 sys.stdout.flush()
                 if code is None:
@@ -250,24 +254,21 @@ class Driver:
                     archive.addfile(entry, RemoteFile(node, place))
         draft.replace(self.folder / "results.tar")
 
-    def release(self) -> None:
-        for node in self.nodes:
-            with contextlib.suppress(ray.exceptions.RayError):
-                ray.get(node.tidy.remote(), timeout=10)
-            ray.kill(node)
-
     def run(self) -> int:
-        is_first_round = True
-        while self.gather(is_first_round):
+        while self.gather():
             code = self.relay()
+            self.keep_results()
+            for node in self.nodes:
+                ray.kill(node)
+            if time.monotonic() > self.deadline:
+                print("the job was ended at its time limit", flush=True)
             if code is not None:
-                if time.monotonic() > self.deadline:
-                    print("the job was ended at its time limit", flush=True)
-                self.keep_results()
-                self.release()
                 return code
-            self.release()
-            is_first_round = False
+            # The script itself may be the cause, as when Ray kills an actor for want of memory.
+            self.losses += 1
+            if self.losses > self.job["max_restarts"]:
+                print(f"giving up after {self.losses} losses with no new checkpoint", flush=True)
+                break
         return 1
 
 

@@ -43,6 +43,7 @@ static cJSON *describe_for_driver(struct job_provider *provider, const struct su
     json_add_number(json, "nodes", (double)job->nodes);
     json_add_number(json, "gpus", (double)job->want.gpus);
     json_add_number(json, "cpus", job->placement.cpus > 0 ? job->placement.cpus : 1);
+    json_add_number(json, "max_restarts", spec->max_restarts);
     json_add_number(json, "patience_s", (double)spec->barrier_timeout_ms / 1000);
     json_add_number(json, "time_limit_s", (double)job->time_limit_ms / 1000);
     json_add_text(json, "set_aside", job->is_fresh ? spec->checkpoints->folder : NULL);

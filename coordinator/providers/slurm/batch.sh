@@ -1,10 +1,10 @@
 #!/bin/sh
-# usage: batch.sh JOB_FOLDER SECONDS FLAGS...
-# Runs `dtrain-agent run FLAGS` on every node, for at most SECONDS unless that is 0. When Slurm wants
-# the nodes back, the workers get to save and the job is requeued.
+# usage: batch.sh JOB_FOLDER SECONDS RESTARTS
+# Runs `dtrain-agent run` on every node, for at most SECONDS unless that is 0. When Slurm wants the
+# nodes back, the workers get to save and the job is requeued. JOB_FOLDER/env has its arguments.
 # shellcheck disable=SC2317 # functions that only traps call
-job=$SLURM_SUBMIT_DIR/$1 limit=$2
-shift 2
+job=$SLURM_SUBMIT_DIR/$1 limit=$2 restarts=$3
+shift 3
 cd "$SLURM_SUBMIT_DIR/workspace" || exit
 
 recorded() { sed -n "s/^$1=//p" "$job/record" | head -n 1; }
@@ -17,7 +17,7 @@ record runner "$SLURM_JOB_ID"
 [ -z "$SLURM_RESTART_COUNT" ] || echo "requeued, and running again on $SLURM_JOB_NODELIST"
 record began "$(date +%s)"
 rm -f "$job"/status.* "$job"/signalled.* "$job/code"
-touch "$job/began"
+earlier_log=$(wc -c <"$job/log")
 
 # The agents take URG as TERM, and pass that to the workers alone. A second one would kill them.
 ask_to_save() {
@@ -57,10 +57,19 @@ code=$(cat "$job/code") || code=1
 # Slurm is cancelling it, or requeues it itself.
 [ -z "$is_ended_by_slurm" ] || exit "$code"
 
+# A script that starts afresh each time would never end.
+is_stuck() {
+    [ -n "$is_near_the_limit" ] || return 1
+    tail -c +"$((earlier_log + 1))" "$job/log" |
+        grep -aq '^\[n0 a[1-9][0-9]* dtrain] committed checkpoint' && return 1
+    record fruitless 1
+    [ "$(grep -c ^fruitless= "$job/record")" -gt "$restarts" ]
+}
+
 if [ "$code" != 0 ] && [ -z "$(recorded stop)" ] && ls "$job"/signalled.* >/dev/null 2>&1; then
-    if [ -n "$is_near_the_limit" ] &&
-        [ -z "$(find . -name '*.dtrain' -prune -o -type f -newer "$job/began" -print | head -n 1)" ]; then
-        echo "it wrote nothing in this allocation, so it is not requeued; give it a longer --time"
+    if is_stuck; then
+        record reason "it has run out of time with no new checkpoint more than --max-restarts times"
+        echo "not requeued: $(recorded reason); see --checkpoint-dir and --time"
     else
         scontrol requeue "$SLURM_JOB_ID"
         # A requeue signals scontrol too.

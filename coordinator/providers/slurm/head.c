@@ -10,6 +10,7 @@
 #include "coordinator/cluster/shell.h"
 #include "coordinator/providers/http.h"
 #include "coordinator/providers/ssh_address.h"
+#include "coordinator/submit/venue.h"
 
 #define DEFAULT_FOLDER "dtrain-jobs"
 #define PATIENCE_MS MINUTES(3)       /* sbatch itself tries for two */
@@ -18,6 +19,14 @@
 /* The script comes on stdin, which keeps its secrets out of command lines. */
 #define AS_AT_LOGIN "exec \"$(command -v bash || echo sh)\" -lc 'exec sh -s'"
 #define AS_IT_IS "exec sh -s"
+#define NOT_OURS "dtrain: not ours"
+/* A profile's filters would hide our jobs. Another user's jobs would look as if they had ended. */
+#define PREAMBLE                                                                                   \
+    "cd; PATH=$PATH:/opt/slurm/bin\n"                                                              \
+    "unset IFS $(env | grep -Eo '^(SQUEUE|SCANCEL)_[A-Z_]*')\n"                                    \
+    "command -v squeue >/dev/null || { echo '" NO_SLURM "' >&2; exit 1; }\n"                       \
+    "[ ! -e \"$folder\" ] || [ -O \"$folder\" ] || { echo '" NOT_OURS "' >&2; exit 1; }\n"         \
+    "printf %s '" BEGINNING "'\n"
 
 static const struct provider_ops login_node = {.name = "slurm", .destroy_keeps_files = true};
 
@@ -47,8 +56,11 @@ const char *slurm_head(struct job_provider *provider, struct machine *out, struc
 
 int slurm_open(struct job_provider *provider, struct dt_err *err)
 {
-    if (!provider->venue.host)
-        provider->venue.host = env_own("DTRAIN_SLURM_HOST");
+    struct venue *venue = &provider->venue;
+    bool is_known = venue->host || venue_is_saved(provider->cluster, provider->ops->name);
+    if (!is_known && !(venue->host = env_own("DTRAIN_SLURM_HOST")) &&
+        venue_recall_last(provider->kept_pool, provider->ops->name, venue, err) < 0)
+        return -1;
     return slurm_head(provider, &(struct machine){0}, err) ? 0 : -1;
 }
 
@@ -61,6 +73,9 @@ static int explain(const struct job_provider *provider, struct captured *result,
     if (strstr(said, NO_SLURM))
         return dt_fail(err, DT_EUSAGE, "--host USER@LOGIN_NODE", "%s has no Slurm on its PATH",
                        host ? host : "this machine");
+    if (strstr(said, NOT_OURS))
+        return dt_fail(err, DT_EDENIED, "--shared with a folder of your own",
+                       "%s is another user's", slurm_folder(provider, NULL));
     bool will_pass = false;
     for (size_t i = 0; i < COUNT_OF(passing); i++)
         will_pass |= strstr(said, passing[i]) != NULL;
@@ -83,12 +98,9 @@ static int run_once(struct job_provider *provider, enum slurm_shell shell, const
                         : shell == LOGIN_SHELL ? AS_AT_LOGIN
                                                : "command -v squeue >/dev/null && " AS_IT_IS
                                                  "; " AS_AT_LOGIN;
+    const char *folder = text_shell_quote(provider->pool, slurm_folder(provider, NULL));
     const char *whole =
-        pool_printf(provider->pool,
-                    "{ cd; PATH=$PATH:/opt/slurm/bin\n"
-                    "command -v squeue >/dev/null || { echo '" NO_SLURM "' >&2; exit 1; }\n"
-                    "printf %%s '" BEGINNING "'\n%s\n} </dev/null\n",
-                    script);
+        pool_printf(provider->pool, "{ folder=%s\n%s%s\n} </dev/null\n", folder, PREAMBLE, script);
     if (!slurm_head(provider, &head, err) ||
         shell_run(&head, &(size_t){0}, start, whole, strlen(whole), PATIENCE_MS, &result, err) < 0)
         return -1;

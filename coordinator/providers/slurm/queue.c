@@ -11,6 +11,7 @@ struct entry {
     bool is_queued; /* squeue knows it */
     bool was_stopped, has_outcome;
     int64_t outcome;
+    const char *reason; /* for that */
 };
 
 struct entries {
@@ -62,6 +63,8 @@ static int take_record(struct pool *pool, char *line, struct entries *entries, s
         entry->job.store = *line ? line : NULL;
     else if (text_equal(key, "slurm_id"))
         entry->job.handle = line;
+    else if (text_equal(key, "reason"))
+        entry->reason = line;
     else if (text_equal(key, "outcome"))
         entry->has_outcome = parse_count(line, &entry->outcome);
     entry->was_stopped |= text_equal(key, "stop");
@@ -105,6 +108,7 @@ static struct remote_job settle(const struct entry *entry)
         job.state = entry->outcome ? REMOTE_FAILED : REMOTE_SUCCEEDED;
     if (entry->was_stopped && !(entry->has_outcome && !entry->outcome))
         job.state = REMOTE_STOPPED;
+    job.reason = entry->reason ? entry->reason : job.reason;
     job.exit_code = job.state == REMOTE_FAILED ? (int)(entry->outcome & 0xff) : 0;
     return job;
 }
@@ -116,16 +120,17 @@ static int list_matching(struct job_provider *provider, const char *cluster, con
     struct pool *pool = provider->pool;
     AUTO(buf_free) struct buf reply = {0};
     const char *folder = text_shell_quote(pool, slurm_folder(provider, NULL));
-    const char *script = pool_printf(
-        pool,
-        "queue=$(squeue -h -a -t all -u \"$(id -un)\" -o '%%j|%%i|%%T|%%r') || exit\n"
-        "[ -e %s ] || exit 0\n"
-        "cd %s || exit\n"
-        "set -- %s/jobs/%s/record\n"
-        "[ ! -e \"$1\" ] || grep -E '^(format|nodes|submitted|store|slurm_id|outcome|stop)=' "
-        "\"$@\" /dev/null || exit\n"
-        "echo; printf '%%s\\n' \"$queue\" | sed -n '/^" SLURM_NAME_PREFIX "/p'",
-        folder, folder, cluster, id);
+    const char *script =
+        pool_printf(pool,
+                    "queue=$(squeue -h -a -t all -u \"$(id -un)\" -o '%%j|%%i|%%T|%%r') || exit\n"
+                    "[ -e %s ] || exit 0\n"
+                    "cd %s || exit\n"
+                    "set -- %s/jobs/%s/record\n"
+                    "[ ! -e \"$1\" ] || grep -E "
+                    "'^(format|nodes|submitted|store|slurm_id|outcome|reason|stop)=' "
+                    "\"$@\" /dev/null || exit\n"
+                    "echo; printf '%%s\\n' \"$queue\" | sed -n '/^" SLURM_NAME_PREFIX "/p'",
+                    folder, folder, cluster, id);
     if (slurm_run(provider, ANY_SHELL, script, &reply, err) < 0)
         return -1;
     struct entries entries = {0};

@@ -53,6 +53,25 @@ static void add_resources(struct pool *pool, const struct submission *job, struc
         strings_add(pool, words, pool_printf(pool, "--mem=%.0fM", ceil(place->memory_gb * 1024)));
 }
 
+static int add_users_options(struct pool *pool, const struct strings *given, struct strings *words,
+                             struct dt_err *err)
+{
+    size_t first = words->count;
+    for (size_t i = 0; i < given->count; i++)
+        if (text_split_words(pool, given->items[i], words, err) < 0)
+            return dt_wrap(err, "--sbatch");
+    if (first < words->count && *words->items[first] != '-')
+        return dt_fail(err, DT_EUSAGE, "--sbatch=--mem=64G", "--sbatch takes options, not '%s'",
+                       words->items[first]);
+    static const char *const unusable[] = {"-M", "--clusters", "-a", "--array", "-W", "--wrap"};
+    for (size_t i = first; i < words->count; i++)
+        for (size_t k = 0; k < COUNT_OF(unusable); k++)
+            if (text_after(words->items[i], unusable[k]))
+                return dt_fail(err, DT_EUSAGE, NULL,
+                               "with %s, dtrain could not keep track of the job", unusable[k]);
+    return 0;
+}
+
 /* The user's options may overrule ours, but for those by which the job is found again. */
 static const char *sbatch_command(struct pool *pool, const struct submission *job,
                                   struct dt_err *err)
@@ -63,25 +82,15 @@ static const char *sbatch_command(struct pool *pool, const struct submission *jo
                 "--ntasks-per-node=1", "--requeue",
                 pool_printf(pool, "--signal=B:USR1@%lld", (long long)notice_s));
     add_resources(pool, job, &words);
-    for (size_t i = 0; i < job->placement.sbatch.count; i++) {
-        size_t first = words.count;
-        if (text_split_words(pool, job->placement.sbatch.items[i], &words, err) < 0) {
-            dt_err_prefix(err, "--sbatch");
-            return NULL;
-        }
-        if (first < words.count && *words.items[first] != '-') {
-            dt_err_set(err, DT_EUSAGE, "--sbatch=--mem=64G", "--sbatch takes options, not '%s'",
-                       words.items[first]);
-            return NULL;
-        }
-    }
+    if (add_users_options(pool, &job->placement.sbatch, &words, err) < 0)
+        return NULL;
     const char *folder = path_join(pool, "jobs", job->id);
     STRINGS_ADD(pool, &words, "--parsable",
                 pool_printf(pool, "--job-name=" SLURM_NAME_PREFIX "%s", job->id),
                 pool_printf(pool, "--output=%s/log", folder), "--open-mode=append",
                 path_join(pool, folder, "batch.sh"), folder,
                 pool_printf(pool, "%lld", (long long)(job->time_limit_ms + 999) / 1000));
-    strings_add_all(pool, &words, job->arguments.items, job->arguments.count);
+    strings_add(pool, &words, pool_printf(pool, "%u", job->spec->max_restarts));
     for (size_t i = 0; i < words.count; i++)
         words.items[i] = text_shell_quote(pool, words.items[i]);
     return strings_join(pool, &words, " ");
@@ -102,6 +111,9 @@ static void add_files(struct pool *pool, const struct submission *job, struct bu
     for (size_t i = 0; i < job->spec->n_secrets; i++)
         add_export(pool, &env, job->spec->secrets[i], job->is_dry);
     add_export(pool, &env, pool_printf(pool, TOKEN_VARIABLE "=%s", job->token), false);
+    buf_add_text(&env, "set -- \"$@\""); /* not by way of srun, which would take a ':' as its own */
+    for (size_t i = 0; i < job->arguments.count; i++)
+        buf_printf(&env, " %s", text_shell_quote(pool, job->arguments.items[i]));
     buf_printf(script,
                "    rm -f jobs/*/env jobs/*/dtrain-agent\n"
                "    mkdir -p $job && cp ~/" REMOTE_AGENT_PATH " $job || exit\n"
@@ -120,6 +132,16 @@ static void add_files(struct pool *pool, const struct submission *job, struct bu
         "    printf '%%s\\n' format=1 nodes=%lld submitted=$(date +%%s) %s >$job/record || exit\n",
         (long long)job->nodes,
         text_shell_quote(pool, pool_printf(pool, "store=%s", job->store ? job->store : "")));
+}
+
+static void mention_defaults(const struct submission *job)
+{
+    if (job->placement.sbatch.count)
+        return;
+    if (!job->want.gpus && !job->want.gpu_name)
+        say("no GPU is asked of Slurm; --gpus N does that");
+    else if (job->placement.cpus <= 0)
+        say("a node's workers may get only one CPU among them; --cpus N asks for more");
 }
 
 int slurm_submit(struct job_provider *provider, const struct submission *submission,
@@ -141,8 +163,7 @@ int slurm_submit(struct job_provider *provider, const struct submission *submiss
                "[ -n \"$id\" ] || id=$(%s) || exit\n"
                "echo \"slurm_id=${id%%%%[!0-9]*}\" | tee -a $job/record",
                id, sbatch);
-    if (!submission->want.gpus && !submission->want.gpu_name && !submission->placement.sbatch.count)
-        say("no GPU is asked of Slurm; --gpus N does that");
+    mention_defaults(submission);
     if (submission->is_dry) {
         say("would copy %zu file%s to %s/workspace on %s, stage any data and run any setup, and "
             "then run:",

@@ -1,45 +1,82 @@
 /* The shared workspace is filled and read by an agent on the login node, as any node's is. */
 #include "coordinator/providers/slurm/slurm.h"
 
+#include <stdatomic.h>
+#include <unistd.h>
+
 #include "common/clock.h"
 #include "common/io.h"
 #include "common/text.h"
+#include "common/thread.h"
 #include "coordinator/cluster/fetch.h"
 #include "coordinator/cluster/members.h"
 #include "coordinator/code/push.h"
 #include "coordinator/data/plan.h"
 #include "coordinator/data/stager.h"
+#include "coordinator/interrupt.h"
 #include "coordinator/logs/feed.h"
+#include "coordinator/submit/submit.h"
 #include "coordinator/ui/say.h"
 
+#define LOOK_MS 50
+
 struct visit {
+    struct machine machine;
     struct node node, *pointer;
     struct nodes nodes;
+    pthread_t watcher;
+    atomic_bool is_over;
 };
+
+static void stop_agent(const struct machine *machine)
+{
+    struct dt_err err;
+    if (bootstrap_stop(machine, KEEP_STATE, &err) < 0)
+        say_warning("dtrain-agent may still be running on the login node: %s", err.msg);
+}
+
+/* The copying and the setup cannot be interrupted from here, but they end with their agent. */
+static void *watch_for_interrupt(void *argument)
+{
+    struct visit *visit = argument;
+    while (!visit->is_over) {
+        if (interrupt_pause(LOOK_MS, &(struct dt_err){0}) < 0) {
+            stop_agent(&visit->machine);
+            _exit(128 + interrupt_take());
+        }
+    }
+    return NULL;
+}
 
 static int visit_begin(struct job_provider *provider, struct visit *visit, struct dt_err *err)
 {
-    struct machine machine;
-    if (!slurm_head(provider, &machine, err))
+    if (!slurm_head(provider, &visit->machine, err))
         return -1;
-    node_forget_route(&machine);
-    node_init(&visit->node, &machine);
+    node_forget_route(&visit->machine);
+    node_init(&visit->node, &visit->machine);
     visit->node.effort = UPGRADE_IF_IDLE;
     visit->pointer = &visit->node;
     visit->nodes = (struct nodes){&visit->pointer, 1};
-    return node_survey(&visit->node, false, err) < 0 ? dt_wrap(err, "%s", machine.id) : 0;
+    interrupt_defer("");
+    visit->watcher = thread_start(watch_for_interrupt, visit);
+    if (node_survey(&visit->node, false, err) < 0)
+        return dt_wrap(err, "%s", visit->machine.id);
+    visit->node.effort = ONLY_LOOK;
+    jobs_stop(visit->nodes, 0); /* the setup of a launch that was interrupted */
+    return nodes_report(visit->nodes, err);
 }
 
 /* Login nodes are shared, and the next login may reach another. */
 static void visit_end(struct visit *visit)
 {
-    struct dt_err err;
     if (!visit->nodes.count)
         return;
     node_disconnect(&visit->node);
-    if (visit->node.route && bootstrap_stop(&visit->node.machine, KEEP_STATE, &err) < 0)
-        say_warning("dtrain-agent may still be running on the login node: %s", err.msg);
-    node_forget_route(&visit->node.machine);
+    if (visit->node.route)
+        stop_agent(&visit->machine);
+    visit->is_over = true;
+    pthread_join(visit->watcher, NULL);
+    node_forget_route(&visit->machine);
     node_free(&visit->node);
 }
 
@@ -89,12 +126,18 @@ int slurm_prepare(struct job_provider *provider, const struct submission *submis
     data_plan_show_upload(submission->data, 0);
     if (visit_begin(provider, &visit, err) < 0)
         return -1;
-    if (jobs_stop(visit.nodes, 0) > 0) /* the setup of a launch that was interrupted */
-        return nodes_report(visit.nodes, err);
     if (push_code(visit.nodes, submission->bundle, err) < 0 ||
         stage_data(submission->data, visit.nodes, err) < 0)
         return -1;
-    return run_setup(provider->pool, submission->spec, &visit, err);
+    /* The agent stores its latest job, so the one that stays has no secrets. */
+    Dt__JobSpec first = *submission->spec, last = first;
+    first.id = pool_printf(provider->pool, "setup-%s", first.id);
+    last.setup = "";
+    last.n_secrets = last.n_masked = 0;
+    int result = *first.setup ? run_setup(provider->pool, &first, &visit, err) : 0;
+    return run_setup(provider->pool, &last, &visit, result < 0 ? &(struct dt_err){0} : err) < 0
+               ? -1
+               : result;
 }
 
 int slurm_fetch(struct job_provider *provider, const struct remote_job *job, const char *path,
@@ -102,15 +145,18 @@ int slurm_fetch(struct job_provider *provider, const struct remote_job *job, con
 {
     struct job_provider of_the_job = *provider;
     of_the_job.cluster = job->cluster;
+    struct remote_job latest;
+    if (!path && remote_job_find(&of_the_job, NULL, &latest, err) < 0)
+        return -1;
+    if (!path && !text_equal(latest.id, job->id))
+        return dt_fail(
+            err, DT_EUNSUPPORTED, "`dtrain fetch PATH`",
+            "job %s has had the workspace since, so this one's results cannot be told apart",
+            latest.id);
     AUTO(io_close) int lock = cluster_lock(job->cluster, err);
     AUTO(visit_end) struct visit visit = {0};
     if (lock < 0 || visit_begin(&of_the_job, &visit, err) < 0)
         return -1;
-    const Dt__JobStatus *latest = visit.node.status->job;
-    if (!path && (!latest || !text_equal(latest->id, job->id)))
-        return dt_fail(
-            err, DT_EUNSUPPORTED, "`dtrain fetch PATH`",
-            "a later job has had the workspace, so this one's results cannot be told apart");
     struct fetch_request request = {{(char **)&path, path != NULL}, .destination = folder};
     struct fetched fetched = {0};
     if (fetch_results(provider->pool, visit.nodes, &request, &fetched, err) < 0 ||
