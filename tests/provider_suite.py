@@ -50,8 +50,12 @@ class EveryJobProvider(EveryProvider):
     def test_with_no_capacity_it_says_why_and_can_be_stopped(self, dtrain, rig):
         rig.exhaust()
         self.create(dtrain, rig)
-        reason = wait_for(lambda: dtrain.json("status")["queue"]["reason"], "a reason")
-        assert reason in dtrain("status").stdout
+
+        def shows_the_reason():  # a queue may reword it between two looks
+            reason = dtrain.json("status")["queue"]["reason"]
+            return reason and reason in dtrain("status").stdout
+
+        wait_for(shows_the_reason, "the queue's reason in status")
         assert dtrain.json("status")["job"]["state"] in ("waiting", "failed")
         dtrain("stop")
         assert rig.alive() == 0

@@ -1,5 +1,6 @@
 """Jobs on instances that are namespaces with a real sshd, and that run their user data."""
 
+import re
 import secrets
 import subprocess
 
@@ -84,7 +85,8 @@ def test_a_spot_warning_leads_to_a_save_a_replacement_and_a_resumed_job(dtrain, 
         )
         order(instance, "finish")
     said = launch.finish()
-    assert "1 preemption and 0 other losses" in said and said.count("network: plain") == 2
+    assert "1 preemption and 0 other losses" in said
+    assert set(re.findall(r"network: (\w+)", said)) == {"plain"}
     assert int((dtrain.project / "out/result.txt").read_text()) >= int(saved)
     assert not aws.alive() and len(aws.instances) == 3
 

@@ -168,6 +168,8 @@ def test_a_hugging_face_trainer_goes_on_from_its_saved_step(dtrain, vast, run):
         f"PYTHONPATH={transformers_folder()}",
         "--env",
         "HF_HUB_OFFLINE=1",
+        "--env",
+        "OMP_NUM_THREADS=1",
     ]
     keeping = [
         "--checkpoint-dir",

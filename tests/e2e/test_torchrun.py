@@ -90,10 +90,9 @@ def test_every_flag_of_torchrun_is_known(torchrun):
 
 
 def test_output_goes_where_torchrun_puts_it(dtrain, torchrun):
-    dtrain.write(
-        "say.py",
-        "import os, sys\nr = os.environ['RANK']\nprint('out', r)\nprint('err', r, file=sys.stderr)",
-    )
+    # One write for each line: torchrun puts its prefix on every piece that it reads.
+    say = "os.write({}, f\"{} {{os.environ['RANK']}}\\n\".encode())\n"
+    dtrain.write("say.py", "import os\n" + say.format(1, "out") + say.format(2, "err"))
     flags = ["--nproc-per-node", "4", "-r", "1:1", "-t", "2:3,3:1", "--local-ranks-filter", "0,1,2"]
 
     def outputs(launcher):
