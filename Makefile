@@ -22,7 +22,10 @@ LIBS := -lnng -lmbedtls -lmbedx509 -lmbedcrypto -lprotobuf-c -lsodium -lzstd -lj
 # Mozilla's alone where the system keeps them apart, and not those that its owner has added.
 ROOTS ?= $(or $(wildcard /usr/share/ca-certificates/mozilla),$(firstword $(wildcard \
 	/etc/ssl/certs/ca-certificates.crt /etc/pki/tls/certs/ca-bundle.crt /etc/ssl/cert.pem)))
-COORDINATOR_LIBS := -larchive -lcurl -lcjson -lyaml $(LIBS)
+CURSES ?= -lncursesw -ltinfo
+# The folder of Chart.js 3, which has chart.min.js.
+CHART_JS ?= /usr/share/javascript/chart.js
+COORDINATOR_LIBS := $(CURSES) -larchive -lcurl -lcjson -lyaml $(LIBS)
 STATIC_FLAGS := -static -Wl,--gc-sections -Wl,--wrap=nni_plat_ncpu
 
 objects = $(patsubst %.c,$(BUILD)/obj/%.o,$(sort $(shell find $(1) -name '*.c')))
@@ -33,7 +36,8 @@ CARRIED := $(patsubst agent/carried/%.c,$(BUILD)/carried/%,$(wildcard agent/carr
 AGENT := $(filter-out $(STATIC_ONLY) $(call objects,agent/carried),$(call objects,agent)) \
 	$(BUILD)/obj/agent/carried_images.o
 COORDINATOR := $(call objects,coordinator) $(BUILD)/obj/coordinator/agent_image.o \
-	$(BUILD)/obj/coordinator/image/templates.o $(BUILD)/obj/coordinator/providers/carried_scripts.o
+	$(BUILD)/obj/coordinator/image/templates.o $(BUILD)/obj/coordinator/providers/carried_scripts.o \
+	$(BUILD)/obj/coordinator/web/page.o
 UNIT_TESTS := $(patsubst tests/unit/%.c,$(BUILD)/tests/%,$(wildcard tests/unit/test_*.c))
 TEST_TOOLS := $(patsubst tests/doubles/%.c,$(BUILD)/tests/%,$(wildcard tests/doubles/*.c))
 
@@ -95,6 +99,10 @@ SCRIPTS := coordinator/providers/slurm/batch.sh coordinator/providers/ray/driver
 $(BUILD)/obj/coordinator/providers/carried_scripts.o: coordinator/providers/carried_scripts.S $(SCRIPTS)
 	@mkdir -p $(@D)
 	$(CC) -c -o $@ $<
+
+$(BUILD)/obj/coordinator/web/page.o: coordinator/web/page.S $(wildcard coordinator/web/page/*)
+	@mkdir -p $(@D)
+	$(CC) -Wa,-Icoordinator/web/page,-I$(CHART_JS) -c -o $@ $<
 
 $(BUILD)/bin/dtrain: $(COORDINATOR) $(SHARED)
 	$(LINK) -o $@ $^ $(COORDINATOR_LIBS)
@@ -185,6 +193,7 @@ lint:
 	$(MAKE) -s $(GENERATED).h
 	@clang-format --dry-run --Werror $(C_FILES)
 	@$(MAKE) -s $(JOBS) $(patsubst %.c,$(BUILD)/tidy/%.ok,$(filter %.c,$(C_FILES)))
+	NODE_PATH=/usr/share/nodejs eslint --format unix coordinator/web/page
 	$(TOOLS)/ruff check .
 	$(TOOLS)/ruff format --check .
 	$(TOOLS)/mypy --python-executable "$$(scripts/find-pytorch)" examples

@@ -23,11 +23,12 @@ static void log_refusal(const struct dt_err *why)
 }
 
 /* Merely looking does not keep a node from ending its billing. */
+/* Looking is not using: a dashboard that is left open must not keep a machine billing. */
 static void count_use(const struct rpc_request *request, int change)
 {
-    const char *method = request->method;
-    if (request->call->link->role & (ROLE_OWNER | ROLE_READER) && !text_equal(method, "Status") &&
-        !text_equal(method, "Logs") && !text_equal(method, "Steer"))
+    static char *looks[] = {"Status", "Logs", "Steer", "ReadHistory", "Forward"};
+    if (request->call->link->role & (ROLE_OWNER | ROLE_READER) &&
+        !strings_contain(&(struct strings){looks, COUNT_OF(looks)}, request->method))
         guard_count_use(((struct service *)request->context)->site.guard, change);
 }
 

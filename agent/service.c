@@ -12,12 +12,15 @@
 #include "agent/workspace/results.h"
 #include "common/clock.h"
 #include "common/io.h"
+#include "common/net.h"
 #include "common/text.h"
 #include "proto/file_send.h"
+#include "proto/forwarding.h"
 #include "proto/job_state.h"
 
 #define GPU_MAX_AGE_MS SECONDS(1)
 #define HEALTH_MAX_AGE_MS SECONDS(15)
+#define LOOPBACK_MS SECONDS(5)
 #define GPU_WAIT_MS SECONDS(3)
 #define ANY_MEMBER (ROLE_MEMBER | ROLE_CHECKER)
 
@@ -131,6 +134,27 @@ static int handle_describe_job(const struct rpc_request *request, struct dt_err 
     AUTO(job_release) struct job *job = service_job(request->context);
     return job ? rpc_send(request->call, job_spec(job), err)
                : dt_fail(err, DT_ENOTFOUND, NULL, "has no job");
+}
+
+static int handle_read_history(const struct rpc_request *request, struct dt_err *err)
+{
+    AUTO(job_release) struct job *job = service_job(request->context);
+    return rpc_send(request->call,
+                    job ? job_history(job, request->pool) : NEW_MESSAGE(request->pool, history),
+                    err);
+}
+
+static int handle_forward(const struct rpc_request *request, struct dt_err *err)
+{
+    const Dt__Forwarded *asked = rpc_expect(request->call, request->pool, err);
+    int port = asked ? (int)MIN(asked->port, UINT16_MAX) : 0;
+    AUTO(io_close) int fd = asked ? net_dial("127.0.0.1", port, clock_after(LOOPBACK_MS), err) : -1;
+    if (asked && fd < 0 && (fd = net_dial("::1", port, clock_after(LOOPBACK_MS), err)) < 0)
+        return dt_fail(err, DT_ENOTFOUND, NULL, "nothing listens on its port %d", port);
+    if (fd < 0 || rpc_send(request->call, NEW_MESSAGE(request->pool, forwarded), err) < 0)
+        return -1;
+    forwarding_run(request->call, fd);
+    return RPC_TAKEN;
 }
 
 static int handle_list_code(const struct rpc_request *request, struct dt_err *err)
@@ -359,6 +383,8 @@ const struct rpc_method service_methods[] = {
     {"Stage", ROLE_OWNER, true, handle_data},
     {"ListData", ROLE_OWNER, false, handle_data},
     {"ReadData", ROLE_READER, true, handle_data},
+    {"ReadHistory", ROLE_OWNER, false, handle_read_history},
+    {"Forward", ROLE_OWNER, true, handle_forward},
     {"Enrol", ROLE_ENROLLER, false, handle_enrol},
     {"Check", ROLE_OWNER, true, handle_check},
     {"Attend", ROLE_MEMBER, true, handle_attend},

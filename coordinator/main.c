@@ -11,11 +11,12 @@
 #define JOB_FILE "dtrain.yaml"
 
 static const struct command *const commands[] = {
-    &launch_command, &supervise_command, &events_command, &cost_command,   &search_command,
-    &rent_command,   &status_command,    &check_command,  &deploy_command, &ps_command,
-    &logs_command,   &run_command,       &wait_command,   &stop_command,   &ssh_command,
-    &fetch_command,  &destroy_command,   &jobs_command,   &doctor_command, &data_command,
-    &init_command,   &image_command,     &opctl_command,  &aws_command,    &pcluster_command,
+    &launch_command, &supervise_command, &events_command,   &cost_command,   &search_command,
+    &rent_command,   &status_command,    &check_command,    &deploy_command, &ps_command,
+    &logs_command,   &run_command,       &wait_command,     &stop_command,   &ssh_command,
+    &fetch_command,  &destroy_command,   &top_command,      &serve_command,  &forward_command,
+    &jobs_command,   &doctor_command,    &data_command,     &init_command,   &image_command,
+    &opctl_command,  &aws_command,       &pcluster_command,
 };
 
 static const struct option_spec common_flags[] = {

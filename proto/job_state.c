@@ -1,6 +1,9 @@
 #include "proto/job_state.h"
 
+#include "common/env.h"
 #include "common/text.h"
+#include "common/web/webhook.h"
+#include "proto/metric.h"
 
 const char *job_state_name(Dt__JobState state)
 {
@@ -13,6 +16,20 @@ bool job_state_is_final(Dt__JobState state)
 {
     return state == DT__JOB_STATE__JOB_SUCCEEDED || state == DT__JOB_STATE__JOB_FAILED ||
            state == DT__JOB_STATE__JOB_STOPPED;
+}
+
+int job_spec_set_watching(struct pool *pool, Dt__JobSpec *spec, const struct strings *metrics,
+                          const char *notify, struct dt_err *err)
+{
+    notify = notify ? notify : env_own(WEBHOOK_VARIABLE);
+    spec->notify = text_trim(pool_string(pool, notify ? notify : ""));
+    spec->metrics = metrics->items;
+    spec->n_metrics = metrics->count;
+    if (*spec->notify && webhook_check(spec->notify, err) < 0)
+        return -1;
+    if (*spec->notify)
+        POOL_APPEND(pool, spec->masked, spec->n_masked, spec->notify);
+    return metrics_check(metrics->items, metrics->count, err);
 }
 
 int epoch_compare(const Dt__Epoch *left, const Dt__Epoch *right)

@@ -17,5 +17,8 @@ int job_spec_set_mesh(Dt__JobSpec *spec, const char *mode, const char *encrypt, 
 bool job_spec_is_barrier_only(const Dt__JobSpec *spec);
 /* From the value of --framework, which may be NULL. */
 int job_spec_set_framework(Dt__JobSpec *spec, const char *name, struct dt_err *err);
+/* From the values of --metric and --notify. The latter may be NULL, and is then $DTRAIN_NOTIFY. */
+int job_spec_set_watching(struct pool *pool, Dt__JobSpec *spec, const struct strings *metrics,
+                          const char *notify, struct dt_err *err);
 /* Negative, zero or positive, as strcmp. An absent epoch is the lowest. */
 int epoch_compare(const Dt__Epoch *left, const Dt__Epoch *right);

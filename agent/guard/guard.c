@@ -113,6 +113,33 @@ void guard_note(struct guard *guard, Dt__EventKind kind, const Dt__Event *detail
     guard->saved_at = 0;
 }
 
+bool guard_has_noted(struct guard *guard, const char *text)
+{
+    HOLD(&guard->lock);
+    for (size_t i = 0; i < guard->book.pages->n_events; i++)
+        if (text_equal(guard->book.pages->events[i]->text, text))
+            return true;
+    return false;
+}
+
+bool guard_is_supervised(struct guard *guard)
+{
+    HOLD(&guard->lock);
+    return clock_left(guard->lease_until);
+}
+
+double guard_budget_used(struct guard *guard, double budget)
+{
+    HOLD(&guard->lock);
+    const Dt__Allowance *own = guard->allowance;
+    if (budget <= 0 || !own || own->limit <= own->reserve)
+        return 0;
+    /* Only a supervisor brings the other nodes' bills up to date. */
+    double own_share =
+        clock_left(guard->lease_until) ? 0 : bill_total(own_bill(guard)) / own->limit;
+    return fmax(book_total(&guard->book) / budget, own_share) / (1 - own->reserve / own->limit);
+}
+
 void guard_count_checkpoint_bytes(struct guard *guard, uint64_t bytes)
 {
     HOLD(&guard->lock);

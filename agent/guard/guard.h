@@ -34,3 +34,8 @@ struct job_condition {
  * date. With STOP_JOB, sets `why`; the machine it stops or destroys itself. */
 enum remedy guard_tick(struct guard *guard, const struct job_condition *job,
                        const Dt__Traffic *traffic, const char **why);
+
+bool guard_is_supervised(struct guard *guard);
+bool guard_has_noted(struct guard *guard, const char *text);
+/* How near the job is to being stopped for money, from 0 to 1. */
+double guard_budget_used(struct guard *guard, double budget);

@@ -54,6 +54,7 @@ static void begin_attempt(struct job *job)
         mesh_stand_by(job->mesh, 0);
     job->worked_at = clock_ms();
     job->member.report.idle_ms = 0;
+    job_begin_vitals(job);
     job->run_order = *order;
     job->worker_count = job->member.report.workers;
     job->workers = xrealloc(job->workers, job->worker_count * sizeof *job->workers);
@@ -103,10 +104,15 @@ static void note_outcome(struct job *job)
     Dt__EventKind kind = DT__EVENT_KIND__EVENT_INTERRUPTED;
     if (lead->order.kind == DT__ORDER_KIND__ORDER_END) {
         bool failed = lead->order.outcome == DT__JOB_STATE__JOB_FAILED;
-        job_record(job, DT__EVENT_KIND__EVENT_ENDED, NULL, "job %s %s%s%s", job->spec->id,
-                   job_state_name(lead->order.outcome), failed ? ": " : "", failed ? cause : "");
+        const char *outcome = job_state_name(lead->order.outcome);
+        const char *text = pool_printf(&pool, "job %s %s%s%s", job->spec->id, outcome,
+                                       failed ? ": " : "", failed ? cause : "");
+        job_record(job, DT__EVENT_KIND__EVENT_ENDED, NULL, "%s", text);
+        job_notify(job, outcome, text);
     } else if (lead->cause.kind == DT__FAILURE_KIND__FAILURE_INTERRUPTED) {
         job_record(job, kind, &details, "%s; the job starts again when every node is back", cause);
+        if (!guard_is_supervised(job->site->guard)) /* which knows better, and tells */
+            job_notify(job, "lost", cause);
     } else if (lead->cause.kind == DT__FAILURE_KIND__FAILURE_PAUSED) {
         job_record(job, kind, &details, "pausing the job: %s", cause);
     } else if (lead->cause.kind) {

@@ -54,6 +54,13 @@ static void on_output(void *context, size_t index, bool is_errors, const char *d
     show_last_line(attempt, index, true);
 }
 
+static void on_text(struct tap *tap, const char *text, size_t size)
+{
+    struct attempt *attempt = tap->context;
+    HOLD(&attempt->job->lock);
+    job_read_figures(attempt->job, (size_t)(tap - attempt->taps) / 2, text, size);
+}
+
 static struct failure describe(const struct attempt *attempt, size_t index, struct ending ending)
 {
     struct failure failure = {
@@ -192,6 +199,8 @@ static void run_workers(struct attempt *attempt, struct pool *pool)
             .file = job->log_path ? &attempt->file : NULL,
             .source = (int32_t)(job->spec->standalone ? i : attempt->place.first_rank + i / 2),
             .mask = {.secrets = job->spec->masked, .secret_count = job->spec->n_masked},
+            .on_text = on_text,
+            .context = attempt,
         };
     }
     struct crew_hooks hooks = {attempt,  on_started, on_output,

@@ -1,6 +1,8 @@
 /* Both ends of the Attend call, which joins each member to the lead. */
 #include "agent/job/internal.h"
 
+#include <math.h>
+
 #include "agent/group/wire.h"
 #include "common/text.h"
 
@@ -30,6 +32,8 @@ void job_send_report(struct job *job)
     report->node_id = (char *)job->site->node_id;
     report->epoch = job->spec->epoch;
     report->free_port = job->free_port;
+    report->progress = job_own_progress(job, &pool);
+    report->gpu_load = isnan(job->vitals.gpu_load) ? 0 : job->vitals.gpu_load + 1;
     if (job->spec->standalone) {
         report->life = job->life;
         report->endpoints = job->spec->members[job->position]->endpoints;
@@ -48,6 +52,7 @@ void job_send_order(struct job *job, size_t position)
     wire->epoch = job->spec->epoch;
     wire->master_address = job->master_address.text;
     wire->master_port = job->master_port;
+    wire->progress = job_progress(job, &pool);
     if (order.kind == DT__ORDER_KIND__ORDER_RUN)
         wire->cause = NULL; /* it would ride on every heartbeat */
     if (order.kind == DT__ORDER_KIND__ORDER_RUN &&
@@ -99,6 +104,9 @@ static int hear_member(struct job *job, struct rpc_call *call, const Dt__Report 
         job_send_order(job, *position);
     }
     job->whereabouts[*position].free_port = wire->free_port;
+    job->vitals.standings[*position] = (struct standing){
+        wire->progress ? wire->progress->step : NAN, wire->gpu_load > 0 ? wire->gpu_load - 1 : NAN};
+    job_hear_progress(job, *position, wire->progress);
     struct report report = report_from_wire(wire);
     struct failure failure;
     failure_from_wire(wire->failure, &failure, clock_ms());
@@ -137,6 +145,7 @@ static int hear_lead(struct job *job, const Dt__Order *wire, struct dt_err *err)
     if (check_epoch(job, wire->epoch, err) < 0)
         return -1;
     job->has_heard_lead = true;
+    job_hear_progress(job, 0, wire->progress);
     struct order order = order_from_wire(wire);
     struct failure cause = job->member.cause;
     if (order.kind != DT__ORDER_KIND__ORDER_RUN)

@@ -8,6 +8,7 @@
 #include "agent/group/lead.h"
 #include "agent/group/member.h"
 #include "agent/job/job.h"
+#include "agent/job/vitals.h"
 #include "agent/logs/spool.h"
 #include "common/net.h"
 
@@ -28,6 +29,15 @@ struct worker_state {
 struct whereabouts {
     struct address address;
     uint32_t free_port;
+};
+
+enum {
+    NEWS_LIMIT = 8
+};
+
+struct news {
+    const char *event;
+    char text[512];
 };
 
 struct job {
@@ -71,6 +81,9 @@ struct job {
     size_t worker_count;
     int64_t worked_at; /* by other signs than the workers' output */
     int64_t checkpoint_news_at;
+    struct vitals vitals;
+    struct news news[NEWS_LIMIT]; /* a ring */
+    size_t news_count, news_sent;
 };
 
 /* With the lock held. */

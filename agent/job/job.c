@@ -43,6 +43,7 @@ void job_release(struct job **reference)
         checkpoints_free(job->checkpoints);
     if (job->spool)
         spool_close(job->spool);
+    job_free_vitals(job);
     wakeup_destroy(&job->task_wakeup);
     wakeup_destroy(&job->closed_wakeup);
     monitor_destroy(&job->lock);
@@ -140,6 +141,7 @@ static struct job *job_new(struct site *site, const Dt__JobSpec *given, struct d
     monitor_init(&job->lock);
     wakeup_init(&job->task_wakeup);
     wakeup_init(&job->closed_wakeup);
+    job_open_vitals(job);
 
     struct group_limits limits = {spec->max_restarts,
                                   spec->barrier_timeout_ms,
@@ -180,6 +182,8 @@ static void set_going(struct job *job)
     job_advance(job, (struct member_event){.kind = MEMBER_TICK});
     job_spawn(job, run_tasks);
     job_spawn(job, beat);
+    if (!job->spec->standby)
+        job_spawn(job, job_watch_vitals);
     if (job->position != 0)
         job_spawn(job, job_attend_lead);
 }
@@ -322,6 +326,8 @@ void job_close(struct job *job)
     if (job->checkpoints)
         checkpoints_close(job->checkpoints);
     HOLD(&job->lock);
+    if (!job->closed)
+        job_save_history(job);
     job->closed = true;
     job->task_grace = job->grace_ms;
     wakeup_raise(&job->task_wakeup);

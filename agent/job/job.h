@@ -59,3 +59,6 @@ bool job_has_left(struct job *job);
 void job_give_notice(struct job *job, const char *why);
 /* As it was stored. DT_ENOTFOUND if the node has had no job. */
 Dt__JobSpec *job_load_spec(struct pool *pool, const char *state_folder, struct dt_err *err);
+Dt__History *job_history(struct job *job, struct pool *pool);
+/* Waits a while for news that has yet to reach the webhook. */
+void job_finish_notifying(struct job *job);

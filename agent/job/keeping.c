@@ -13,6 +13,7 @@ static void on_committed(void *context, const Dt__Manifest *manifest, bool is_pr
     struct file_list files = manifest_files(manifest);
     HOLD(&job->lock);
     if (is_progress) {
+        job->vitals.committed_at = clock_ms();
         lead_forgive(&job->lead);
         job_save_progress(job);
     }

@@ -110,6 +110,11 @@ Dt__JobStatus *job_status(struct job *job, struct pool *pool)
     status->restarts = job->member.order.restarts;
     status->network = (char *)job_network_name(job);
     job_describe_workers(job, pool, &status->workers, &status->n_workers);
+    status->progress = job_progress(job, pool);
+    status->committed_age_ms =
+        job->vitals.committed_at ? MAX(clock_ms() - job->vitals.committed_at, 1) : 0;
+    status->budget = spec->policy ? spec->policy->budget : 0;
+    status->is_notifying = job->news_sent < job->news_count;
     describe_cause(job, pool, status);
     describe_standing(job, pool, status);
     if (job->position == 0 && job->lead.order.kind == DT__ORDER_KIND__ORDER_GATHER) {

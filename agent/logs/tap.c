@@ -23,6 +23,8 @@ static void pass_on(struct tap *tap, size_t size)
     if (size == 0)
         return;
     spool_write(tap->spool, tap->source, tap->unfinished.data, size);
+    if (tap->on_text)
+        tap->on_text(tap, tap->unfinished.data, size);
     if (tap->file)
         log_file_write(tap->file, tap->unfinished.data, size);
     buf_drop_front(&tap->unfinished, size);

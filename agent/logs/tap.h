@@ -11,6 +11,9 @@ struct tap {
     struct log_file *file; /* may be NULL */
     int32_t source;
     struct mask mask;
+    void (*on_text)(struct tap *, const char *text,
+                    size_t size); /* as it is passed on; may be NULL */
+    void *context;
 
     struct buf unfinished;
     int64_t unfinished_since;

@@ -176,6 +176,7 @@ Dt__JobSpec *run_describe_job(const struct run_flags *flags, const struct place 
         set_checkpoints(flags, spec, err) < 0 || set_workers(flags, place, spec, err) < 0 ||
         set_command(flags, spec, err) < 0 ||
         job_spec_set_mesh(spec, flags->mesh, flags->mesh_encrypt, err) < 0 ||
+        job_spec_set_watching(pool, spec, &flags->metrics, flags->notify, err) < 0 ||
         set_key(pool, spec, err) < 0)
         return NULL;
     spec->id = spec->name = text_is_name(launcher->run_id, 64) ? launcher->run_id : "job";

@@ -77,6 +77,8 @@ static const struct option_spec own_flags[] = {
     {"mesh", 0, OPTION_TEXT, AT(mesh), "auto|on|off", "carry workers' traffic; needs DTRAIN_TOKEN"},
     {"mesh-encrypt", 0, OPTION_TEXT, AT(mesh_encrypt), "on|off", "default: on"},
     {"state", 0, OPTION_TEXT, AT(state), "DIR", "for its own files; default: $TMPDIR"},
+    {"metric", 0, OPTION_REPEATED, AT(metrics), "NAME=REGEX", "a figure to pick out of the output"},
+    {"notify", 0, OPTION_TEXT, AT(notify), "URL", "a webhook; default: $DTRAIN_NOTIFY"},
     {"setup", 0, OPTION_TEXT, AT(setup), "COMMAND", "run before the barrier"},
     {"mask", 0, OPTION_REPEATED, AT(masks), "NAME", "hide this variable's value in all output"},
     {"spot-warnings", 0, OPTION_SWITCH, AT(spot_warnings), NULL, "take EC2's warning as TERM"},

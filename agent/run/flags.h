@@ -27,7 +27,8 @@ struct run_flags {
     struct strings data;
     struct checkpoint_choices checkpoints;
     const char *setup, *report_folder;
-    struct strings masks, results;
+    const char *notify;
+    struct strings masks, results, metrics;
     bool journal, numbers_lines, lists_results, spot_warnings;
     int is_host; /* from --rdzv-conf */
 };

@@ -173,6 +173,7 @@ static int run_job(const char *executable, Dt__JobSpec *spec, int listeners[2], 
     follow_to_the_end(job);
     if (!job_has_left(job))
         job_linger(job, clock_after(LINGER_MS));
+    job_finish_notifying(job);
     job_close(job);
     reporter_finish(&run.reporter, signals_first());
     return report_the_end(job);

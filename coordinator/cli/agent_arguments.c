@@ -1,6 +1,7 @@
 #include "coordinator/cli/agent_arguments.h"
 
 #include "common/text.h"
+#include "common/web/webhook.h"
 
 static void add_flag(struct pool *pool, struct strings *words, const char *name, const char *value)
 {
@@ -12,6 +13,14 @@ static void add_number(struct pool *pool, struct strings *words, const char *nam
                        const char *unit)
 {
     add_flag(pool, words, name, pool_printf(pool, "%lld%s", (long long)value, unit));
+}
+
+void agent_secrets_add(struct pool *pool, Dt__JobSpec *spec)
+{
+    if (*spec->notify)
+        POOL_APPEND(pool, spec->secrets, spec->n_secrets,
+                    pool_printf(pool, WEBHOOK_VARIABLE "=%s", spec->notify));
+    spec->notify = "";
 }
 
 void agent_arguments_add(struct args *args, const Dt__JobSpec *spec, const char *code_folder,
@@ -27,6 +36,8 @@ void agent_arguments_add(struct args *args, const Dt__JobSpec *spec, const char 
     add_number(pool, words, "hang-timeout", spec->hang_timeout_ms, "ms");
     add_number(pool, words, "node-timeout", spec->node_timeout_ms, "ms");
     add_number(pool, words, "barrier-timeout", spec->barrier_timeout_ms, "ms");
+    for (size_t i = 0; i < spec->n_metrics; i++)
+        add_flag(pool, words, "metric", spec->metrics[i]);
     if (spec->checkpoints) {
         add_flag(pool, words, "checkpoint-dir", spec->checkpoints->folder);
         add_flag(pool, words, "checkpoint-store", args->checkpoints.store);

@@ -3,6 +3,8 @@
 
 #include "coordinator/cli/command.h"
 
+/* The webhook is a secret, and so reaches the agents as one. */
+void agent_secrets_add(struct pool *pool, Dt__JobSpec *spec);
 /* Ends with the script or the command, so other flags go in first. */
 void agent_arguments_add(struct args *args, const Dt__JobSpec *spec, const char *code_folder,
                          struct strings *words);

@@ -3,8 +3,7 @@
 
 #include "common/text.h"
 #include "coordinator/cli/command.h"
-#include "coordinator/cluster/jobs.h"
-#include "coordinator/json.h"
+#include "coordinator/cli/report.h"
 #include "coordinator/supervise/receipt.h"
 #include "coordinator/supervise/run.h"
 #include "coordinator/ui/say.h"
@@ -46,14 +45,6 @@ static int open_book(struct args *args, struct book *book, struct receipt *recei
     return 0;
 }
 
-static const char *kind_name(Dt__EventKind kind)
-{
-    static const char *const names[] = {"note",     "rented",     "started", "interrupted",
-                                        "ended",    "checkpoint", "lost",    "preempted",
-                                        "released", "limit"};
-    return names[(size_t)kind < COUNT_OF(names) ? kind : 0];
-}
-
 static int show_events(struct args *args, struct dt_err *err)
 {
     AUTO(book_close) struct book book = {0};
@@ -67,10 +58,7 @@ static int show_events(struct args *args, struct dt_err *err)
         char when[32] = "";
         if (localtime_r(&seconds, &local))
             strftime(when, sizeof when, "%b %e %H:%M:%S", &local);
-        cJSON *entry = json_add_object(json, NULL);
-        json_add_number(entry, "time", (double)events[i]->time_ms / 1000);
-        json_add_text(entry, "kind", kind_name(events[i]->kind));
-        json_add_text(entry, "text", events[i]->text);
+        add_event_json(json, events[i]);
         if (!args->json)
             printf("%s  %s\n", when, text_printable(&args->pool, events[i]->text));
     }

@@ -24,6 +24,7 @@ struct args args_defaults(void)
         .log_limit = 256 * MIB,
         .rank = -1,
         .tail = -1,
+        .port = -1,
         .want = {.count = -1, .max_price = -1},
         .boot_timeout_ms = MINUTES(45),
     };

@@ -21,7 +21,9 @@ struct args {
     int64_t boot_timeout_ms;
 
     const char *script, *workdir, *setup, *mesh, *mesh_encrypt, *check, *params;
-    struct strings env, secrets, env_files, results;
+    const char *notify, *listen;
+    int64_t port;
+    struct strings env, secrets, env_files, results, metrics;
     int64_t nproc_per_node, max_restarts, barrier_timeout_ms, node_timeout_ms, log_limit;
 
     const char *framework, *train_data_gcs, *backend, *bucket;
@@ -105,8 +107,8 @@ struct command {
 extern const struct command search_command, rent_command, status_command, deploy_command,
     ps_command, logs_command, run_command, wait_command, stop_command, ssh_command, fetch_command,
     destroy_command, check_command, doctor_command, launch_command, supervise_command,
-    events_command, cost_command, jobs_command, data_command, init_command, image_command,
-    opctl_command, aws_command, pcluster_command;
+    events_command, cost_command, jobs_command, top_command, serve_command, forward_command,
+    data_command, init_command, image_command, opctl_command, aws_command, pcluster_command;
 
 /* For a command whose first word is one of these, which end with NULL. Returns which. */
 int command_choose_verb(const struct args *args, const char *const *verbs, struct dt_err *err);

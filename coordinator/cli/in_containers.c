@@ -114,6 +114,7 @@ int launch_in_containers(struct args *args, struct dt_err *err)
     if (!spec || keeping_apply(args, true, spec, &bundle, err) < 0)
         return -1;
     job.source_folder = bundle.folder;
+    agent_secrets_add(pool, spec);
     strings_add_all(pool, &job.env, spec->env, spec->n_env);
     strings_add_all(pool, &job.secrets, spec->secrets, spec->n_secrets);
     if (add_data(args, &job, err) < 0 || !(job.engine = engine_find(err)) ||

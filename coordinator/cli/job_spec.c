@@ -40,6 +40,9 @@ const struct option_spec job_flags[] = {
     {"secret", 0, OPTION_REPEATED, ARG(secrets), "NAME", "pass on this variable, and mask it"},
     {"env-file", 0, OPTION_REPEATED, ARG(env_files), "FILE", "secrets, as NAME=VALUE lines"},
     {"results", 0, OPTION_WORDS, ARG(results), "PATH...", "default: what the job wrote"},
+    {"metric", 0, OPTION_REPEATED, ARG(metrics), "NAME=REGEX",
+     "a figure to pick out of the output"},
+    {"notify", 0, OPTION_TEXT, ARG(notify), "URL", "a webhook; default: $DTRAIN_NOTIFY"},
     {"nproc-per-node", 0, OPTION_COUNT, ARG(nproc_per_node), "N",
      "default: one for each GPU, or 1"},
     {"max-restarts", 0, OPTION_COUNT, ARG(max_restarts), "N", "after a worker fails; default: 3"},
@@ -175,6 +178,7 @@ Dt__JobSpec *job_spec_draft(struct args *args, struct bundle *bundle, struct dt_
     if (check_flags(args, err) < 0 || read_variables(args, spec, err) < 0 ||
         job_spec_set_mesh(spec, args->mesh, args->mesh_encrypt, err) < 0 ||
         job_spec_set_framework(spec, args->framework, err) < 0 ||
+        job_spec_set_watching(pool, spec, &args->metrics, args->notify, err) < 0 ||
         bundle_gather(pool, args->workdir, args->script, bundle, err) < 0 ||
         (args->setup && bundle_setup_hash(pool, bundle, args->setup, &spec->setup_hash, err) < 0))
         return NULL;

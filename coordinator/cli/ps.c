@@ -72,7 +72,9 @@ static int ps(struct args *args, struct dt_err *err)
     nodes_hurry(nodes);
     if (nodes_survey(nodes, false) == nodes.count)
         return nodes_report(nodes, err);
-    show(args, jobs_gather(&cluster.pool, nodes));
+    struct cluster_jobs jobs = jobs_gather(&cluster.pool, nodes);
+    jobs_count_spending(jobs);
+    show(args, jobs);
     warn_of_silent_nodes(nodes);
     return 0;
 }

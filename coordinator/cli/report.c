@@ -3,6 +3,7 @@
 #include <math.h>
 
 #include "common/text.h"
+#include "coordinator/cli/outlook.h"
 #include "coordinator/cluster/shell.h"
 #include "coordinator/cluster/traffic.h"
 #include "coordinator/ui/say.h"
@@ -123,6 +124,7 @@ static cJSON *job_to_json(const struct cluster_job *job)
     json_add_text(json, "waiting_for", status->waiting_for);
     json_add_text(json, "network", status->network);
     add_cause(json, status->cause);
+    add_outlook_json(json, job);
     cJSON *nodes = cJSON_AddArrayToObject(json, "nodes");
     for (size_t i = 0; i < job->nodes.count; i++)
         json_add_number(nodes, NULL, job->nodes.items[i]->machine.index);
@@ -181,6 +183,9 @@ static void print_job(FILE *out, const struct cluster_job *job, bool name_node)
     if (*status->waiting_for)
         fprintf(out, "; %s", text_printable(&pool, status->waiting_for));
     fputc('\n', out);
+    const char *outlook = describe_outlook(&pool, job);
+    if (*outlook)
+        fprintf(out, "%s\n", outlook);
     if (!status->cause)
         return;
     bool failed = status->state == DT__JOB_STATE__JOB_FAILED;
@@ -225,4 +230,20 @@ void fetched_print(const struct fetched *fetched, bool as_json)
     json_add_number(json, "files", (double)fetched->files);
     json_add_number(json, "bytes", (double)fetched->bytes);
     json_print(json);
+}
+
+static const char *kind_name(Dt__EventKind kind)
+{
+    static const char *const names[] = {"note",     "rented",     "started", "interrupted",
+                                        "ended",    "checkpoint", "lost",    "preempted",
+                                        "released", "limit",      "alert"};
+    return names[(size_t)kind < COUNT_OF(names) ? kind : 0];
+}
+
+void add_event_json(cJSON *events, const Dt__Event *event)
+{
+    cJSON *entry = json_add_object(events, NULL);
+    json_add_number(entry, "time", (double)event->time_ms / 1000);
+    json_add_text(entry, "kind", kind_name(event->kind));
+    json_add_text(entry, "text", event->text);
 }

@@ -22,3 +22,4 @@ void print_jobs(FILE *out, struct cluster_jobs jobs);
 /* Warns of each node that did not answer. */
 void warn_of_silent_nodes(struct nodes nodes);
 void fetched_print(const struct fetched *fetched, bool as_json);
+void add_event_json(cJSON *events, const Dt__Event *event);

@@ -33,7 +33,7 @@ static void print_nodes(struct pool *pool, struct nodes nodes)
     table_print(&table);
 }
 
-static void print_cluster(struct cluster *cluster)
+static void print_cluster(struct cluster *cluster, struct cluster_jobs jobs)
 {
     struct pool *pool = &cluster->pool;
     struct nodes nodes = cluster->nodes;
@@ -49,7 +49,6 @@ static void print_cluster(struct cluster *cluster)
            traffic >= 0.0005 ? pool_printf(pool, " and $%.3f for traffic", traffic) : "");
     print_nodes(pool, nodes);
     print_hardware(pool, nodes);
-    struct cluster_jobs jobs = jobs_gather(pool, nodes);
     fputs(jobs.count ? "\n" : "", stdout);
     print_jobs(stdout, jobs);
     for (size_t i = 0; i < nodes.count; i++)
@@ -91,12 +90,14 @@ static int show_one(const struct args *args, struct dt_err *err)
         return -1;
     nodes_hurry(cluster.nodes);
     nodes_survey(cluster.nodes, true);
+    struct cluster_jobs jobs = jobs_gather(&cluster.pool, cluster.nodes);
+    jobs_count_spending(jobs);
     if (args->json) {
-        AUTO(json_free) cJSON *json = cluster_to_json(&cluster);
+        AUTO(json_free) cJSON *json = nodes_to_json(cluster.name, cluster.nodes, jobs);
         json_print(json);
     } else {
         fputs(args->watch && is_terminal(stdout) ? "\033[H\033[J" : "", stdout);
-        print_cluster(&cluster);
+        print_cluster(&cluster, jobs);
     }
     warn_of_dear_traffic(cluster.nodes);
     mention_the_rest(&cluster);

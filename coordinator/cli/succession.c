@@ -49,6 +49,12 @@ static void inherit_surroundings(Dt__JobSpec *draft, const Dt__JobSpec *earlier)
         draft->data = earlier->data;
         draft->n_data = earlier->n_data;
     }
+    if (!*draft->notify)
+        draft->notify = earlier->notify;
+    if (!draft->n_metrics) {
+        draft->metrics = earlier->metrics;
+        draft->n_metrics = earlier->n_metrics;
+    }
     if (!draft->n_env) {
         draft->env = earlier->env;
         draft->n_env = earlier->n_env;

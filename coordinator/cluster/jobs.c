@@ -4,8 +4,10 @@
 
 #include "common/clock.h"
 #include "common/text.h"
+#include "common/thread.h"
 #include "common/units.h"
 #include "coordinator/ui/say.h"
+#include "proto/book.h"
 
 #define STOP_MARGIN_MS SECONDS(20)
 
@@ -82,6 +84,32 @@ int jobs_find(struct cluster *cluster, struct nodes nodes, struct cluster_jobs *
     return dt_fail(err, DT_ENOTFOUND, "dtrain deploy --script train.py",
                    "nothing has been deployed to %s",
                    nodes.count == 1 ? "that node" : "this cluster");
+}
+
+static void read_bills(void *context, size_t index)
+{
+    struct node *node = ((struct nodes *)context)->items[index];
+    Dt__Steering steering = DT__STEERING__INIT;
+    if (!job_of(node) || !node->machine.provider->bills)
+        return;
+    steering.run_id = job_of(node)->run_id;
+    steering.events_known = UINT32_MAX;
+    const Dt__Standing *standing =
+        node_call(node, "Steer", &steering, node->patience_ms, &(struct dt_err){0});
+    node->book = standing ? standing->book : NULL;
+}
+
+void jobs_count_spending(struct cluster_jobs jobs)
+{
+    for (size_t i = 0; i < jobs.count; i++) {
+        struct cluster_job *job = &jobs.items[i];
+        AUTO(book_close) struct book book;
+        book_open(&book, "", job->status->run_id);
+        thread_each(job->nodes.count, read_bills, &job->nodes);
+        for (size_t n = 0; n < job->nodes.count; n++)
+            book_merge(&book, job->nodes.items[n]->book);
+        job->spent = book_total(&book);
+    }
 }
 
 static int urgency(Dt__JobState state)

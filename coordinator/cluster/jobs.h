@@ -9,6 +9,7 @@ struct cluster_job {
     Dt__JobState state;          /* final only when it is on every node that answered */
     struct nodes nodes;          /* those that did not answer too */
     const char *cluster;
+    double spent; /* 0 until jobs_count_spending() */
 };
 
 struct cluster_jobs {
@@ -21,6 +22,8 @@ struct cluster_jobs jobs_gather(struct pool *pool, struct nodes surveyed);
 /* Surveys, then gathers. Fails if there is no job to be seen. */
 int jobs_find(struct cluster *cluster, struct nodes nodes, struct cluster_jobs *jobs,
               struct dt_err *err);
+/* Asks the nodes of jobs that bill. */
+void jobs_count_spending(struct cluster_jobs jobs);
 /* The job that stands for several: the busiest, or else the one that ended worst. */
 const struct cluster_job *jobs_foremost(struct cluster_jobs jobs);
 int job_exit_code(const struct cluster_job *ended);

@@ -289,6 +289,7 @@ int supervisor_finish(struct supervisor *supervisor, const char *reason, bool *i
     await_last_logs(supervisor);
     int code = show_outcome(&ending);
     run_save_outcome(task->run, ending.status);
+    supervisor_notify_of_end(supervisor, ending.members, ending.status);
     fetch_all(&ending);
     supervisor_close(supervisor);
     bool is_saved = save_laptops_copy(&ending);

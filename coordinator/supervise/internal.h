@@ -129,3 +129,9 @@ void supervisor_close(struct supervisor *supervisor);
  */
 int supervisor_finish(struct supervisor *supervisor, const char *reason, bool *is_kept,
                       struct dt_err *err);
+
+/* news.c. What the lead cannot tell the webhook itself. The first is called with the lock held. */
+void supervisor_notify(struct supervisor *supervisor, const char *event, const char *text);
+/* Waits for the lead, or tells it instead if the job never had one or has lost it. */
+void supervisor_notify_of_end(struct supervisor *supervisor, struct nodes members,
+                              const Dt__JobStatus *status);

@@ -49,6 +49,9 @@ Dt__Event *supervisor_tell(struct supervisor *supervisor, Dt__EventKind kind, co
     const char *text = pool_vprintf(&pool, format, args);
     va_end(args);
     say("%s", text);
+    if ((kind == DT__EVENT_KIND__EVENT_LOST || kind == DT__EVENT_KIND__EVENT_PREEMPTED) &&
+        supervisor->plan.leads)
+        supervisor_notify(supervisor, "lost", text);
     Dt__Event *event = book_note(&supervisor->book, kind, text);
     book_save(&supervisor->book, run_path(&pool, supervisor->task.run, RUN_BOOK),
               &(struct dt_err){0});

@@ -124,6 +124,9 @@ static Dt__JobSpec *learn_from(struct cluster *cluster, struct node *node, struc
     if (spec->standby)
         spec->n_members = 0;
     spec->standby = false;
+    if (!text_after(spec->notify,
+                    "https://")) /* a node must not point us at the laptop's own ports */
+        spec->notify = "";
     if ((!has_run || !text_equal(run->id, spec->policy->run_id)) &&
         run_begin(pool, run->cluster, spec->policy->run_id, run, err) < 0)
         return NULL;

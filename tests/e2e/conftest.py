@@ -24,6 +24,16 @@ def dtrain(tmp_path):
 
 
 @pytest.fixture
+def tools(dtrain):
+    """A folder at the head of PATH, for a stand-in nvidia-smi."""
+    folder = dtrain.folder / "tools"
+    folder.mkdir()
+    dtrain.env["PATH"] = f"{folder}:{dtrain.env['PATH']}"
+    del dtrain.env["CUDA_VISIBLE_DEVICES"]
+    return folder
+
+
+@pytest.fixture
 def namespaces():
     if reason := netns.unavailable():
         pytest.skip(reason)

@@ -10,15 +10,6 @@ from doubles import nvidia_smi
 from support import EXAMPLE, final_weights, pytorch_python
 
 
-@pytest.fixture
-def tools(dtrain):
-    folder = dtrain.folder / "tools"
-    folder.mkdir()
-    dtrain.env["PATH"] = f"{folder}:{dtrain.env['PATH']}"
-    del dtrain.env["CUDA_VISIBLE_DEVICES"]
-    return folder
-
-
 def replace_nvidia_smi(tools, script):
     (tools / "new").write_text(f"#!/bin/sh\n{script}\n")
     (tools / "new").chmod(0o755)

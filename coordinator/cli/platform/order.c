@@ -16,7 +16,8 @@
 #include "storage/data_set.h"
 
 /* One job file can serve every provider, so a flag that means nothing here is no error. */
-static void name_idle_flags(struct args *args, const struct job_provider_ops *ops)
+static void name_idle_flags(struct args *args, const struct job_provider_ops *ops,
+                            const Dt__JobSpec *spec)
 {
     const struct want *want = &args->want;
     const struct placement *place = &args->placement;
@@ -36,6 +37,7 @@ static void name_idle_flags(struct args *args, const struct job_provider_ops *op
         {"region", want->region && !ops->runs_images},
         {"setup", args->setup && ops->runs_images},
         {"budget", args->budget > 0},
+        {"notify", *spec->notify},
         {"spare", args->spares},
         {"on-demand-after", args->on_demand_after_ms >= 0},
         {"partition", place->partition},
@@ -151,6 +153,8 @@ int platform_order(struct args *args, struct job_provider *provider, struct bund
     if (!spec || keeping_apply(args, true, spec, bundle, err) < 0 ||
         refuse_the_impossible(args, ops, spec, err) < 0)
         return -1;
+    if (!ops->runs_images && spec->framework != DT__FRAMEWORK__FRAMEWORK_RAY)
+        agent_secrets_add(&args->pool, spec);
     *submission = (struct submission){
         spec->id,
         .want = args->want,
@@ -170,7 +174,7 @@ int platform_order(struct args *args, struct job_provider *provider, struct bund
             : leave_data_to_nodes(args, ops, &submission->arguments, err) < 0)
         return -1;
     add_arguments(args, ops, spec, &submission->arguments);
-    name_idle_flags(args, ops);
+    name_idle_flags(args, ops, spec);
     if (ops->runs_images && !submission->store)
         say_warning("without --checkpoint-store, what the script does not itself put in a bucket "
                     "ends with its containers");

@@ -91,6 +91,7 @@ static Dt__JobSpec *describe_setup(struct pool *pool, const Dt__JobSpec *job, st
     spec->n_args = spec->workers = spec->cluster_size = 1;
     spec->checkpoints = NULL;
     spec->policy = NULL;
+    spec->notify = "";
     spec->framework = DT__FRAMEWORK__FRAMEWORK_PYTORCH;
     spec->epoch = next_epoch(pool, nodes);
     return spec;

@@ -1,0 +1,31 @@
+/* Step, loss and rate, picked out of what a script prints anyway. No I/O. */
+#pragma once
+
+#include "proto/metric.h"
+
+enum {
+    FIGURES_LINE_LIMIT = 1024 /* the rest of a line is not looked at */
+};
+
+/* Unknown numbers are NaN. */
+struct figures {
+    double step, total, loss, rate;
+    bool has_loss;      /* which may itself be NaN */
+    char rate_unit[16]; /* "it", "samples" or "tokens" */
+    double values[METRIC_LIMIT];
+};
+
+struct figure_reader {
+    struct figures figures;
+    struct metric metrics[METRIC_LIMIT];
+    size_t metric_count;
+    bool counts_steps, names_loss; /* so bars, and averages such as train_loss, are passed over */
+    double bar_done, bar_total;
+};
+
+struct figures figures_unknown(void);
+/* `metrics` are as given to --metric. Those named step, total and loss replace the usual ways. */
+void figure_reader_open(struct figure_reader *reader, char *const *metrics, size_t count);
+void figure_reader_close(struct figure_reader *reader);
+/* Lines end in \n or \r. Returns whether they held any figure. */
+bool figure_reader_take(struct figure_reader *reader, const char *text, size_t size);

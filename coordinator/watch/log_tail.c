@@ -1,0 +1,136 @@
+/* The end of the job's log, from a `dtrain logs -f` of our own, which knows how to merge nodes, to
+ * follow replacements and to read a platform. */
+#include "coordinator/watch/internal.h"
+
+#include <fcntl.h>
+#include <signal.h>
+#include <stdatomic.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "common/io.h"
+#include "common/spawn.h"
+#include "common/text.h"
+#include "coordinator/ui/say.h"
+
+#define RETRY_MS SECONDS(5)
+#define FIRST_LINES "1000"
+
+enum {
+    LINE_SHOWN = 2000
+};
+
+static atomic_int reader;
+
+void observer_stop(void)
+{
+    int pid = atomic_exchange(&reader, -1);
+    if (pid > 0)
+        kill(-pid, SIGTERM);
+}
+
+void observer_exit(const struct dt_err *failure)
+{
+    observer_stop();
+    if (failure)
+        say_error(failure);
+    fflush(stdout);
+    _exit(failure != NULL);
+}
+
+static char **command(struct pool *pool, struct observer *observer)
+{
+    struct strings argv = {0};
+    const struct job_provider *platform = observer->platform;
+    STRINGS_ADD(pool, &argv, observer->args->program, "logs", "--follow", "--json", "--tail",
+                FIRST_LINES, "--cluster", observer->cluster, "--provider", observer->provider);
+    if (!platform)
+        return argv.items;
+    const struct venue *venue = &platform->venue;
+    const char *flags[][2] = {{"job", observer->job_id},   {"host", venue->host},
+                              {"ssh-key", venue->ssh_key}, {"shared", venue->shared},
+                              {"address", venue->address}, {"project", venue->project},
+                              {"region", venue->region},   {"compartment", venue->compartment}};
+    for (size_t i = 0; i < COUNT_OF(flags); i++)
+        if (flags[i][1])
+            strings_add(pool, &argv, pool_printf(pool, "--%s=%s", flags[i][0], flags[i][1]));
+    return argv.items;
+}
+
+/* The last reader's lines stay until this one has some. */
+static void keep_line(struct observer *observer, const char *text, bool is_first)
+{
+    AUTO(pool_free) struct pool pool = {0};
+    cJSON *line = cJSON_Parse(text);
+    if (!line)
+        return;
+    cJSON_ReplaceItemInObjectCaseSensitive(
+        line, "line",
+        cJSON_CreateString(text_shorten(&pool, json_text(line, "line", ""), LINE_SHOWN)));
+    HOLD(&observer->lock);
+    observer->generation += is_first;
+    observer->line_count = is_first ? 0 : observer->line_count;
+    cJSON **slot = &observer->lines[observer->line_count++ % LOG_LINES];
+    json_free(slot);
+    *slot = line;
+}
+
+/* Returns whether the log was read to its end. */
+static bool read_log(struct observer *observer, char **argv)
+{
+    int ends[2], none = 0;
+    AUTO(io_close) int nothing = open("/dev/null", O_RDWR | O_CLOEXEC);
+    if (nothing < 0 || io_pipe(ends) < 0)
+        return false;
+    pid_t pid = spawn(&(struct spawn_spec){argv, .fds = (int[]){nothing, ends[1], nothing},
+                                           .fd_count = 3, .new_session = true},
+                      &(struct dt_err){0});
+    io_close(&ends[1]);
+    if (pid > 0 && !atomic_compare_exchange_strong(&reader, &none, pid))
+        kill(pid, SIGTERM);
+    FILE *lines = fdopen(ends[0], "r");
+    char *text = NULL;
+    size_t room = 0;
+    for (bool is_first = true; lines && getline(&text, &room, lines) > 0; is_first = false)
+        keep_line(observer, text, is_first);
+    free(text);
+    if (lines)
+        fclose(lines);
+    else
+        io_close(&ends[0]);
+    atomic_compare_exchange_strong(&reader, &(int){pid}, 0);
+    return pid > 0 && spawn_wait(pid, clock_after(RETRY_MS)) == 0;
+}
+
+void *log_tail_run(void *argument)
+{
+    struct observer *observer = argument;
+    char finished[sizeof observer->job_id] = "", job_id[sizeof finished];
+    for (;;) {
+        AUTO(pool_free) struct pool pool = {0};
+        monitor_lock(&observer->lock);
+        while (text_equal(observer->job_id, finished))
+            monitor_wait(&observer->lock, NEVER);
+        text_copy(job_id, sizeof job_id, observer->job_id);
+        char **argv = command(&pool, observer);
+        monitor_unlock(&observer->lock);
+        if (read_log(observer, argv))
+            text_copy(finished, sizeof finished, job_id);
+        else
+            clock_sleep(RETRY_MS);
+    }
+    return NULL;
+}
+
+cJSON *observer_log(struct observer *observer, uint64_t from, size_t most)
+{
+    HOLD(&observer->lock);
+    uint64_t count = observer->line_count;
+    cJSON *json = cJSON_CreateObject(), *lines = cJSON_AddArrayToObject(json, "lines");
+    for (uint64_t at = MAX(from, count - MIN(count, MIN(most, LOG_LINES))); at < count; at++)
+        cJSON_AddItemToArray(lines, cJSON_Duplicate(observer->lines[at % LOG_LINES], true));
+    json_add_number(json, "next", (double)count);
+    json_add_number(json, "generation", (double)observer->generation);
+    return json;
+}

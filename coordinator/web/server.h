@@ -1,0 +1,13 @@
+/* The dashboard, its JSON and its metrics, on nng's HTTP server. It changes nothing. */
+#pragma once
+
+#include "coordinator/watch/observer.h"
+
+struct site_settings {
+    const char *address; /* numeric */
+    int port;            /* 0: a free one */
+    const char *token;   /* NULL: none is needed, and Host must name loopback */
+};
+
+/* Serves from threads of its own until the process ends. Returns the port. */
+int server_start(struct observer *observer, struct site_settings settings, struct dt_err *err);
