@@ -180,9 +180,12 @@ tsan:
 
 C_FILES := $(shell find agent common coordinator proto storage tests examples -name '*.[ch]')
 
+# Every check runs either way. The analyser gives up on a function after so many states.
+ANALYSIS := $(if $(BRIEF),-Xclang -analyzer-config -Xclang max-nodes=75000)
+
 $(BUILD)/tidy/%.ok: %.c .clang-tidy $(filter %.h,$(C_FILES))
 	@mkdir -p $(@D)
-	clang-tidy --quiet $< -- $(LANGUAGE) -isystem build/nccl/include \
+	clang-tidy --quiet $< -- $(LANGUAGE) $(ANALYSIS) -isystem build/nccl/include \
 		$(if $(filter agent/carried/%,$<),-D_GNU_SOURCE) >$@.log 2>&1 || { cat $@.log; exit 1; }
 	@touch $@
 

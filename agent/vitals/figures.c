@@ -210,7 +210,7 @@ static bool take_line(struct figure_reader *reader, char *line)
 
 bool figure_reader_take(struct figure_reader *reader, const char *text, size_t size)
 {
-    char line[FIGURES_LINE_LIMIT + 1];
+    char line[FIGURES_LINE_LIMIT + 1] = "";
     size_t length = 0;
     bool has_any = false;
     for (size_t at = 0; at <= size; at++) {

@@ -8,6 +8,7 @@
 
 #define PATIENCE_MS SECONDS(15)
 #define AFTER_FAILURE_MS SECONDS(5) /* each try may be an SSH login */
+#define HEARSAY_MS SECONDS(3)       /* how far one node's curve may trail another's */
 #define GAP_MS SECONDS(10)          /* after a longer one, the node's own curves are read */
 
 struct visit {
@@ -51,6 +52,8 @@ static bool is_news(const struct history *losses, const struct sample *sample)
         return false;
     if (!last || sample->attempt != last->attempt)
         return !last || sample->time_ms > last->time_ms;
+    if (sample->step < last->step && sample->time_ms - last->time_ms < HEARSAY_MS)
+        return false;
     return isnan(sample->step) || sample->step == last->step || isnan(last->step)
                ? sample->loss != last->loss && sample->time_ms > last->time_ms
                : sample->time_ms > last->time_ms;

@@ -1,5 +1,6 @@
 """A real Slurm of three nodes, reached over a real sshd."""
 
+import contextlib
 import re
 import shutil
 import signal
@@ -7,6 +8,7 @@ import subprocess
 
 import pytest
 
+from doubles.terminal import Terminal
 from rigs.slurm import Rig
 from support import (
     DTRAIN,
@@ -90,6 +92,9 @@ def test_a_job_is_watched_saves_when_its_time_ends_or_it_is_preempted_and_is_sto
     assert [gpu["utilization"] for gpu in status["nodes"][2]["gpus"]] == [87, 87]
     assert re.search(r"2 +1 +Test GPU .* 87%", dtrain("status").stdout)
     assert dtrain("logs", "--rank", 5, "--raw").stdout == "rank 5 of 6 starts at 0 from 0 files\n"
+    with contextlib.closing(Terminal(dtrain, rows=40)) as terminal:
+        terminal.run(f"{DTRAIN} top")
+        terminal.wait_to_show("running  3 slurm nodes", r"2 +1 Test GPU .* 87%", r"\[rank 5\] rank")
 
     def starts():
         return list(map(int, re.findall(r"rank 0 of 6 starts at (\d+)", dtrain("logs").stdout)))

@@ -44,7 +44,10 @@ function duration(seconds) {
         return `${whole} s`;
     }
     const minutes = Math.floor(whole / 60);
-    return minutes < 60 ? `${minutes} min ${whole % 60} s` : `${Math.floor(minutes / 60)} h ${minutes % 60} min`;
+    if (minutes < 10) {
+        return `${minutes} min ${whole % 60} s`;
+    }
+    return minutes < 60 ? `${minutes} min` : `${Math.floor(minutes / 60)} h ${minutes % 60} min`;
 }
 
 function setTile(id, value, notes, {share, tone = ""} = {}) {
