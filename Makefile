@@ -42,7 +42,7 @@ UNIT_TESTS := $(patsubst tests/unit/%.c,$(BUILD)/tests/%,$(wildcard tests/unit/t
 TEST_TOOLS := $(patsubst tests/doubles/%.c,$(BUILD)/tests/%,$(wildcard tests/doubles/*.c))
 
 .PHONY: all demo test test-frameworks test-gpu test-vast-live bench bench-mesh bench-recovery asan tsan check \
-	test-programs lint fmt install clean
+	test-programs lint fmt install deb clean FORCE
 .SECONDARY:
 .DELETE_ON_ERROR:
 
@@ -51,6 +51,15 @@ all: $(BUILD)/bin/dtrain $(BUILD)/bin/dtrain-agent
 $(GENERATED).c $(GENERATED).h &: proto/dtrain.proto
 	@mkdir -p $(@D)
 	protoc-c -Iproto --c_out=$(@D) $<
+
+# Rewritten only when it changes. The agent names no commit, so that it changes only with its code.
+COMMIT = $(shell git --git-dir=.git describe --always --dirty --abbrev=12 --exclude='*' 2>/dev/null)
+$(BUILD)/gen/commit.h: FORCE
+	@mkdir -p $(@D)
+	@echo '#define DTRAIN_COMMIT "$(COMMIT)"' >$@.new
+	@if cmp -s $@.new $@; then $(RM) $@.new; else mv $@.new $@; fi
+
+$(BUILD)/obj/coordinator/main.o $(BUILD)/tidy/coordinator/main.ok: $(BUILD)/gen/commit.h
 
 $(GENERATED).o: $(GENERATED).c
 	$(COMPILE) -w -c -o $@ $<
@@ -202,18 +211,30 @@ lint:
 	$(TOOLS)/mypy --python-executable "$$(scripts/find-pytorch)" examples
 	$(TOOLS)/mypy --python-executable "$$(scripts/find-pytorch)" --ignore-missing-imports docker \
 		$(filter %.py,$(SCRIPTS))
-	shellcheck .ci/run scripts/* tests/live/* $(filter %.sh,$(SCRIPTS))
-	mandoc -T lint -W warning docs/dtrain.1
+	shellcheck .ci/run scripts/* tests/live/* packaging/make-deb packaging/dtrain.bash \
+		$(filter %.sh,$(SCRIPTS))
+	mandoc -T lint -W warning docs/*.1
 
 fmt:
 	scripts/install-tools
 	@clang-format -i $(C_FILES)
 	$(TOOLS)/ruff format -q .
 
+SHARE = $(DESTDIR)$(PREFIX)/share
+
 install: all
-	install -d "$(DESTDIR)$(PREFIX)/bin" "$(DESTDIR)$(PREFIX)/share/man/man1"
+	install -d "$(DESTDIR)$(PREFIX)/bin" "$(SHARE)/man/man1" "$(SHARE)/zsh/site-functions" \
+		"$(SHARE)/bash-completion/completions"
 	install -m 755 $(BUILD)/bin/dtrain $(BUILD)/bin/dtrain-agent "$(DESTDIR)$(PREFIX)/bin"
-	install -m 644 docs/dtrain.1 "$(DESTDIR)$(PREFIX)/share/man/man1"
+	install -m 644 docs/*.1 "$(SHARE)/man/man1"
+	install -m 644 packaging/dtrain.bash "$(SHARE)/bash-completion/completions/dtrain"
+	install -m 644 packaging/dtrain.zsh "$(SHARE)/zsh/site-functions/_dtrain"
+
+deb: all
+	scripts/install-packages package
+	$(RM) -r $(BUILD)/deb
+	$(MAKE) -s --old-file=all install DESTDIR=$(BUILD)/deb/debian/dtrain PREFIX=/usr
+	packaging/make-deb $(BUILD)
 
 clean:
 	$(RM) -r build

@@ -1,6 +1,7 @@
 #include <signal.h>
 #include <sodium.h>
 
+#include "commit.h"
 #include "common/io.h"
 #include "common/text.h"
 #include "coordinator/cli/command.h"
@@ -125,7 +126,8 @@ static int dispatch(char **argv, struct args *args, struct dt_err *err)
         argv = ask_for_help;
     }
     if (!name && *argv && text_equal(*argv, "--version"))
-        return puts("dtrain " DTRAIN_VERSION) < 0;
+        return puts(*DTRAIN_COMMIT ? "dtrain " DTRAIN_VERSION " (" DTRAIN_COMMIT ")"
+                                   : "dtrain " DTRAIN_VERSION) < 0;
     if (!name) {
         bool asked = *argv && (text_equal(*argv, "--help") || text_equal(*argv, "-h"));
         print_overview(asked ? stdout : stderr);
