@@ -35,7 +35,10 @@ def test_install_puts_everything_under_the_prefix(prefix):
         "share/zsh/site-functions/_dtrain",
     ]
     version = subprocess.check_output([prefix / "bin/dtrain", "--version"], text=True)
-    in_git = subprocess.run(["git", "--git-dir=.git", "rev-parse", "HEAD"], cwd=REPOSITORY).returncode == 0
+    in_git = (
+        subprocess.run(["git", "--git-dir=.git", "rev-parse", "HEAD"], cwd=REPOSITORY).returncode
+        == 0
+    )
     commit = r" \([0-9a-f]{12}(-dirty)?\)" if in_git else ""
     assert re.fullmatch(rf"dtrain [\d.]+{commit}\n", version)
 
