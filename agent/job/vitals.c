@@ -79,11 +79,11 @@ void job_read_figures(struct job *job, size_t local_rank, const char *text, size
         return;
     vitals->speaker = local_rank;
     pace_note(&vitals->pace, figures->step, now);
-    if (alarm_step(&vitals->bad_loss, figures->has_loss && !isfinite(figures->loss), 0, now))
+    struct bad_loss bad = vitals->reader.bad;
+    if (alarm_step(&vitals->bad_loss, bad.is_seen, 0, now))
         job_record(job, DT__EVENT_KIND__EVENT_ALERT, NULL, "rank %u's loss is %s%s",
-                   job->workers[local_rank].rank, isnan(figures->loss) ? "NaN" : "infinite",
-                   isnan(figures->step) ? ""
-                                        : pool_printf(&job->pool, " at step %.0f", figures->step));
+                   job->workers[local_rank].rank, isnan(bad.loss) ? "NaN" : "infinite",
+                   isnan(bad.step) ? "" : pool_printf(&job->pool, " at step %.0f", bad.step));
 }
 
 Dt__Progress *job_own_progress(const struct job *job, struct pool *pool)

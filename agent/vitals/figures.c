@@ -205,6 +205,8 @@ static bool take_line(struct figure_reader *reader, char *line)
             figures->loss = figures->values[i];
         }
     }
+    if (figures->has_loss && !isfinite(figures->loss) && !reader->bad.is_seen)
+        reader->bad = (struct bad_loss){true, figures->loss, figures->step};
     return has_any;
 }
 
@@ -213,6 +215,7 @@ bool figure_reader_take(struct figure_reader *reader, const char *text, size_t s
     char line[FIGURES_LINE_LIMIT + 1] = "";
     size_t length = 0;
     bool has_any = false;
+    reader->bad.is_seen = false;
     for (size_t at = 0; at <= size; at++) {
         if (at == size || text[at] == '\n' || text[at] == '\r') {
             line[length] = '\0';

@@ -21,6 +21,10 @@ struct figure_reader {
     size_t metric_count;
     bool counts_steps, names_loss; /* so bars, and averages such as train_loss, are passed over */
     double bar_done, bar_total;
+    struct bad_loss {
+        bool is_seen;
+        double loss, step;
+    } bad; /* the first that was not finite in the last text, whatever followed it */
 };
 
 struct figures figures_unknown(void);

@@ -1,4 +1,5 @@
 import contextlib
+import fcntl
 import os
 
 import pytest
@@ -14,6 +15,16 @@ from standalone import Nodes
 from support import Laptop, pytorch_folders, pytorch_python
 
 pytest.register_assert_rewrite("provider_suite")
+
+
+@pytest.fixture(autouse=True)
+def turn(request, tmp_path_factory, worker_id):
+    """A test marked `alone` waits until no other worker is in a test."""
+    own = tmp_path_factory.getbasetemp()
+    with (own if worker_id == "master" else own.parent).joinpath("turn").open("w") as lock:
+        is_alone = request.node.get_closest_marker("alone")
+        fcntl.flock(lock, fcntl.LOCK_EX if is_alone else fcntl.LOCK_SH)
+        yield
 
 
 @pytest.fixture
@@ -108,7 +119,7 @@ def podman(dtrain):
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
     """The longest test goes first, or it would run on alone at the end."""
-    items.sort(key=lambda item: "ten_faults" not in item.name)
+    items.sort(key=lambda item: ("ten_faults" not in item.name, "alone" in item.keywords))
     for item in items:
         if {"vast", "namespaces"} <= set(item.fixturenames) and "sanitized" not in item.keywords:
             item.add_marker("lengthy")

@@ -61,7 +61,7 @@ def test_a_nan_loss_and_a_throttled_gpu_raise_events(dtrain, tools):
     nvidia_smi.install(tools, [{"clocks_event_reasons.active": "0x20"}])
     dtrain.rent_local(1)
     dtrain("deploy", *learner(dtrain))
-    make_it_say(dtrain.workspace(0), "{'loss': nan, 'epoch': 1.5}")
+    make_it_say(dtrain.workspace(0), "{'loss': nan, 'epoch': 1.5}\n{'loss': 0.5}")
     wait_for(lambda: len(dtrain.events("alert")) == 2, "two alerts")
     throttled, diverged = sorted(dtrain.events("alert"))
     assert throttled == "node 0: GPU 0 is throttled: too hot"

@@ -77,6 +77,7 @@ def test_the_terminal_is_left_as_it_was(dtrain, terminal, ending):
     terminal.wait_to_show("same0")
 
 
+@pytest.mark.alone
 @pytest.mark.lengthy
 def test_it_scrolls_through_256_nodes(dtrain, terminal):
     dtrain.rent_local(256)
