@@ -177,7 +177,7 @@ test-vast-live:
 	$(MAKE) -s $(JOBS) all
 	tests/live/vast
 
-SANITIZED = not (static or torch or gpu or frameworks$(if $(BRIEF), or lengthy))
+SANITIZED = $(if $(BRIEF),sanitized,not (static or torch or gpu or frameworks))
 
 asan:
 	$(MAKE) test BUILD=build/asan SANITIZE=address,undefined CFLAGS="-O1 -g" \

@@ -120,9 +120,6 @@ def podman(dtrain):
 def pytest_collection_modifyitems(items):
     """The longest test goes first, or it would run on alone at the end."""
     items.sort(key=lambda item: ("ten_faults" not in item.name, "alone" in item.keywords))
-    for item in items:
-        if {"vast", "namespaces"} <= set(item.fixturenames) and "sanitized" not in item.keywords:
-            item.add_marker("lengthy")
 
 
 @pytest.hookimpl(wrapper=True)

@@ -6,6 +6,8 @@ import pytest
 
 from rigs import oci, vertex
 
+pytestmark = pytest.mark.sanitized
+
 
 @pytest.mark.parametrize("platform", [vertex, oci], ids=["vertex", "oci"])
 def test_each_line_is_shown_once_and_in_its_nodes_order(dtrain, platform):

@@ -3,7 +3,11 @@ import re
 import signal
 import subprocess
 
+import pytest
+
 from support import wait_for
+
+pytestmark = pytest.mark.sanitized
 
 
 def numbers_by_rank(text):

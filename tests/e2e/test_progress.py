@@ -68,6 +68,7 @@ def test_a_nan_loss_and_a_throttled_gpu_raise_events(dtrain, tools):
     assert diverged.startswith("rank 0's loss is NaN")
 
 
+@pytest.mark.sanitized
 def test_with_no_laptop_the_lead_tells_of_the_end(dtrain, webhook):
     dtrain.rent_local(2)
     script = "until [ -e go ]; do sleep 0.1; done; echo '<!channel>'; exit 3"
@@ -106,6 +107,7 @@ def test_the_lead_tells_when_the_budget_nears_its_end(dtrain, vast, webhook):
     assert webhook.events()[0] == "budget" and "80% of" in webhook.posts[0]["text"]
 
 
+@pytest.mark.sanitized
 def test_forward_reaches_a_port_on_a_nodes_own_loopback(dtrain, vast):
     dtrain.rent_vast(vast, 1)
     content = dtrain.write("big", bytes(range(256)) * 20_000).read_bytes()

@@ -71,6 +71,7 @@ def test_a_lost_actor_is_replaced_and_stop_saves_and_leaves_no_process(dtrain, r
     assert (dtrain.project / folder / "ckpt/last").read_text().startswith(f"{last}\n")
 
 
+@pytest.mark.frameworks
 def test_a_ray_train_script_is_the_driver(dtrain, rig):
     shutil.copy(REPOSITORY / "tests/doubles/workers/ray_train_script.py", dtrain.project / "t.py")
     (dtrain.folder / ".ray").mkdir()

@@ -74,6 +74,7 @@ def keys_of(value):
     return [keys_of(inner) for inner in value] if isinstance(value, list) else None
 
 
+@pytest.mark.sanitized
 def test_json_and_metrics_tell_of_the_job_and_of_what_came_before(dtrain, tools):
     nvidia_smi.install(tools, [{"name": HOSTILE, "utilization.gpu": 50}])
     dtrain.rent_local(1)
@@ -92,6 +93,7 @@ def test_json_and_metrics_tell_of_the_job_and_of_what_came_before(dtrain, tools)
     assert re.search(r"^dtrain_job_planned_steps{.*} 100000$", metrics, re.M)
 
 
+@pytest.mark.sanitized
 def test_on_loopback_it_only_reads_and_only_for_its_own_name(dtrain):
     dtrain.rent_local(1)
     dashboard = Dashboard(dtrain)

@@ -111,6 +111,7 @@ def test_a_job_is_watched_saves_when_its_time_ends_or_it_is_preempted_and_is_sto
     assert (dtrain.project / folder / "ckpt/last").read_text().startswith(f"{saves[-1]}\n")
 
 
+@pytest.mark.sanitized
 def test_text_secrets_and_a_failure_come_through_when_slurm_has_forgotten(dtrain):
     odd = 'it\'s $HOME `id` "x" \\x41 é\nEND\n%j'
     dtrain.env["API_KEY"] = "hunter2-and-more"

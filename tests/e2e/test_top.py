@@ -22,6 +22,7 @@ def terminal(dtrain):
         yield terminal
 
 
+@pytest.mark.sanitized
 def test_it_shows_a_job_at_any_size_and_a_silent_node_as_stale(dtrain, tools, terminal):
     busy = {"utilization.gpu": 97, "memory.used": 12288, "temperature.gpu": 71, "power.draw": 402}
     nvidia_smi.install(tools, [busy, {"name": "\x1b]0;retitled\x07<b>"}])
@@ -78,7 +79,6 @@ def test_the_terminal_is_left_as_it_was(dtrain, terminal, ending):
 
 
 @pytest.mark.alone
-@pytest.mark.lengthy
 def test_it_scrolls_through_256_nodes(dtrain, terminal):
     dtrain.rent_local(256)
     terminal.run(TOP)

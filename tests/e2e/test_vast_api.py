@@ -321,7 +321,6 @@ FAILURES = {
 }
 
 
-@pytest.mark.lengthy
 @pytest.mark.parametrize("command", ["rent", "destroy"])
 @pytest.mark.parametrize("when", ["before", "after"])
 @pytest.mark.parametrize("failure", FAILURES)

@@ -20,8 +20,6 @@ PUBLIC_KEY = "ssh-ed25519 AAAAC3Nza test"
 # Only a connection that is meant to fail waits this briefly.
 SILENCE = 0.3
 
-pytestmark = pytest.mark.lengthy
-
 
 @pytest.fixture
 def records(tmp_path):
