@@ -27,11 +27,10 @@ PATIENCE = 60
 
 def wait_for(condition, what="the condition", patience=PATIENCE):
     """Return the condition's first true value."""
-    began = time.monotonic()
+    deadline = time.monotonic() + patience
     while not (value := condition()):
-        waited = time.monotonic() - began
-        assert waited < patience, f"gave up waiting for {what}"
-        time.sleep(min(0.05 + waited / 10, 0.5))  # asking often costs the other tests their cores
+        assert time.monotonic() < deadline, f"gave up waiting for {what}"
+        time.sleep(0.05)
     return value
 
 
