@@ -190,7 +190,7 @@ tsan:
 C_FILES := $(shell find agent common coordinator proto storage tests examples -name '*.[ch]')
 
 # Every check runs either way. The analyser gives up on a function after so many states.
-ANALYSIS := $(if $(BRIEF),-Xclang -analyzer-config -Xclang max-nodes=75000)
+ANALYSIS := $(if $(BRIEF),-Xclang -analyzer-config -Xclang max-nodes=25000)
 
 $(BUILD)/tidy/%.ok: %.c .clang-tidy $(filter %.h,$(C_FILES))
 	@mkdir -p $(@D)

@@ -1,5 +1,6 @@
 """`launch` and `supervise` from start to receipt, on local nodes."""
 
+import json
 import os
 import pty
 import signal
@@ -13,7 +14,10 @@ COMMITTED = "committed checkpoint"
 
 
 def is_gone(dtrain):
-    return not dtrain.json("status")["nodes"] and not processes_with(str(dtrain.home))
+    if processes_with(str(dtrain.home)):
+        return False
+    status = dtrain("status", "--json", code=None)  # it fails on a node that is half destroyed
+    return status.returncode == 0 and not json.loads(status.stdout)["nodes"]
 
 
 def test_one_command_trains_fetches_and_destroys(dtrain):
