@@ -27,6 +27,7 @@ void lead_init(struct lead *lead, struct group_limits limits, struct seat *seats
 void lead_resume(struct lead *lead, const struct order *stored, const struct failure *cause)
 {
     lead->order = *stored;
+    lead->order.probe = false; /* not before it has heard from every member again */
     lead->cause = *cause;
     if (stored->kind != DT__ORDER_KIND__ORDER_RUN)
         return;
