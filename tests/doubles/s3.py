@@ -10,6 +10,7 @@ from pathlib import Path
 import boto3
 import botocore.config
 import botocore.exceptions
+import pytest
 
 from doubles.middlebox import free_ports
 from support import REPOSITORY, wait_for
@@ -50,7 +51,11 @@ class S3:
         self._numbers = itertools.count()
         self._log = self._folder / "weed.log"
         self._folder.mkdir(parents=True, exist_ok=True)
-        weed = subprocess.check_output([REPOSITORY / "scripts/find-seaweedfs"], text=True).strip()
+        finder = REPOSITORY / "scripts/find-seaweedfs"
+        found = subprocess.run([finder], stdout=subprocess.PIPE, text=True)
+        if found.returncode != 0:
+            pytest.skip(found.stdout.strip() or "SeaweedFS could not be installed")
+        weed = found.stdout.strip()
         # Another process can take a free port before SeaweedFS binds it.
         for _ in range(3):
             if self._start(weed):
