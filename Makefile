@@ -26,7 +26,7 @@ CURSES ?= -lncursesw -ltinfo
 # The folder of Chart.js 3, which has chart.min.js.
 CHART_JS ?= /usr/share/javascript/chart.js
 COORDINATOR_LIBS := $(CURSES) -larchive -lcurl -lcjson -lyaml $(LIBS)
-STATIC_FLAGS := -static -Wl,--gc-sections -Wl,--wrap=nni_plat_ncpu
+STATIC_FLAGS := -static -Wl,--gc-sections -Wl,--wrap=nni_plat_ncpu,--wrap=mbedtls_ssl_config_defaults
 
 objects = $(patsubst %.c,$(BUILD)/obj/%.o,$(sort $(shell find $(1) -name '*.c')))
 GENERATED := $(BUILD)/gen/dtrain.pb-c

@@ -153,13 +153,27 @@ static bool sets_colour(const char *sequence, size_t length)
     return sequence[length - 1] == 'm' && strspn(sequence + 2, "0123456789;:") == length - 3;
 }
 
+/* The length of the run of printable ASCII and tabs. All log output passes here, so it goes eight
+ * bytes at a time: a byte's top bit ends up set if it is below 0x20 or above 0x7e. */
+static size_t plain_length(const uint8_t *bytes, size_t size)
+{
+    const uint64_t ones = UINT64_MAX / 0xff;
+    size_t length = 0;
+    for (uint64_t word; size - length >= sizeof word; length += sizeof word) {
+        memcpy(&word, bytes + length, sizeof word);
+        if ((word | (word - 0x20 * ones) | (word + ones)) & 0x80 * ones)
+            break;
+    }
+    while (length < size && ((uint8_t)(bytes[length] - 0x20) < 0x5f || bytes[length] == '\t'))
+        length++;
+    return length;
+}
+
 void text_add_printable(struct buf *out, const char *data, size_t size, enum colours colours)
 {
     const uint8_t *bytes = (const uint8_t *)data;
     for (size_t at = 0, length; at < size; at += length) {
-        for (length = 0; at + length < size; length++)
-            if ((uint8_t)(bytes[at + length] - 0x20) >= 0x5f && bytes[at + length] != '\t')
-                break;
+        length = plain_length(bytes + at, size - at);
         if (length || (length = text_character_length(data + at, size - at))) {
             buf_add(out, data + at, length);
         } else if ((length = sequence_length(bytes + at, size - at))) {

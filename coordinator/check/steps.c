@@ -55,7 +55,7 @@ static int exchange(struct session *session, struct part *part, struct node *nod
                     struct dt_err *err)
 {
     if (part->step.kind == DT__CHECK_KIND__CHECK_JOIN) {
-        struct link *link = node_link(node, CALL_PORT, err);
+        struct link *link = node_link(node, err);
         if (!link || rpc_begin(&part->call, link, "Check", NULL, NEVER, err) < 0)
             return -1;
         part->call.patience_ms = SILENCE_MS;
@@ -75,7 +75,7 @@ static void take_part(void *context, size_t index)
         return;
     part->gone = true;
     node->failed = node->err.code != DT_ECANCELLED;
-    connection_close(&node->connections[CALL_PORT]);
+    node_disconnect(node);
 }
 
 /* The caller may then adjust each part. */

@@ -103,7 +103,7 @@ static int send_seed(struct nodes nodes, bool all_lead, const char *vault, const
     struct seed seed = {vault, draft->checkpoints->awaited};
     say("sending the checkpoint");
     for (size_t i = 0; i < (all_lead ? nodes.count : 1); i++)
-        if (node_try(nodes.items[i], STREAM_PORT, push_seed, &seed, err) < 0)
+        if (node_try(nodes.items[i], push_seed, &seed, err) < 0)
             return dt_wrap(err, "sending the checkpoint");
     return 0;
 }

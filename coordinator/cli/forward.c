@@ -38,7 +38,7 @@ static void *serve_caller(void *argument)
 {
     struct caller *caller = argument;
     struct dt_err err;
-    if (node_try(&caller->node, STREAM_PORT, carry, caller, &err) < 0) {
+    if (node_try(&caller->node, carry, caller, &err) < 0) {
         say_warning("node %u: %s", caller->node.machine.index, err.msg);
         net_reset_on_close(caller->fd);
     }

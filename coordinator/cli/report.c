@@ -78,8 +78,8 @@ static void add_node(struct pool *pool, cJSON *nodes, const struct node *node)
     cJSON *agent = json_add_object(json, "agent");
     const Dt__Enrolment *enrolment = status && node->route ? node->route->enrolment : NULL;
     json_add_number(agent, "pid", status ? (double)status->pid : NAN);
-    json_add_text(agent, "version", node->connections[CALL_PORT].version);
-    json_add_text(agent, "route", !enrolment ? NULL : node->route->calls ? "direct" : "tunnel");
+    json_add_text(agent, "version", node->connection.version);
+    json_add_text(agent, "route", !enrolment ? NULL : node->route->stream ? "direct" : "tunnel");
     json_add_number(agent, "port", enrolment ? (double)enrolment->port : NAN);
     json_add_number(agent, "stream_port", enrolment ? (double)enrolment->stream_port : NAN);
 

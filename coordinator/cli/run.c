@@ -86,7 +86,7 @@ static int run_once(struct node *node, struct link *link, void *context, struct 
 
 static int run_on_node(struct node *node, void *context, struct dt_err *err)
 {
-    return node_try(node, CALL_PORT, run_once, context, err);
+    return node_try(node, run_once, context, err);
 }
 
 static void print_as_json(struct remote *remotes, size_t count)

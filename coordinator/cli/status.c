@@ -18,7 +18,7 @@ static void print_nodes(struct pool *pool, struct nodes nodes)
     for (size_t i = 0; i < nodes.count; i++) {
         const struct node *node = nodes.items[i];
         const char *ssh = shell_suggested_command(pool, &node->machine, node_ssh_route(node));
-        bool tunnelled = node->status && !node->route->calls;
+        bool tunnelled = node->status && !node->route->stream;
         table_add(&table, "%u", node->machine.index);
         table_add(&table, "%s", node->machine.id);
         table_add(&table, "%s%s", node_state_name(node), tunnelled ? " (tunnel)" : "");

@@ -1,20 +1,16 @@
 #include "coordinator/cluster/connection.h"
 
-#include <poll.h>
 #include <signal.h>
-#include <sys/socket.h>
 #include <unistd.h>
 
 #include "common/clock.h"
 #include "common/io.h"
 #include "common/net.h"
 #include "common/text.h"
-#include "common/thread.h"
 #include "coordinator/cluster/bootstrap.h"
 #include "coordinator/cluster/shell.h"
 #include "proto/enrolment.h"
 #include "proto/stream_link.h"
-#include "proto/tls_link.h"
 
 #define DIRECT_CONNECT_MS SECONDS(3)
 #define CHATTER_LIMIT MIB
@@ -55,7 +51,7 @@ static int open_tunnel(struct connection *connection, const struct destination *
 {
     AUTO(pool_free) struct pool pool = {0};
     struct strings port = {0};
-    strings_add(&pool, &port, to->port == CALL_PORT ? "calls" : "stream");
+    strings_add(&pool, &port, "stream");
     const char *script = bootstrap_script(&pool, to->machine, "relay", &port);
     int pair[2], errors[2] = {-1, -1};
     if (io_socket_pair(pair) < 0)
@@ -78,51 +74,16 @@ static int open_tunnel(struct connection *connection, const struct destination *
     return fd;
 }
 
-static void *relay(void *argument)
-{
-    struct connection *connection = argument;
-    struct pollfd either[] = {{connection->listener_fd, POLLIN, 0},
-                              {connection->tunnel_fd, POLLIN, 0}};
-    poll(either, 2, -1);
-    AUTO(io_close) int caller = net_accept(connection->listener_fd, clock_after(100));
-    if (caller >= 0)
-        io_relay(caller, caller, connection->tunnel_fd);
-    return NULL;
-}
-
-/* nng opens its own sockets, so the tunnel is offered to it on a loopback port. */
-static int offer_to_nng(struct connection *connection, int tunnel_fd, struct dt_err *err)
-{
-    connection->listener_fd = net_listen("127.0.0.1", 0, err);
-    if (connection->listener_fd < 0) {
-        io_close(&tunnel_fd);
-        return -1;
-    }
-    connection->tunnel_fd = tunnel_fd;
-    connection->relaying = true;
-    connection->relay = thread_start(relay, connection);
-    return net_local_port(connection->listener_fd);
-}
-
 static struct link *open_link(struct connection *connection, const struct destination *to,
                               int64_t deadline, struct dt_err *err)
 {
     const Dt__Enrolment *enrolment = to->enrolment;
     int64_t soon = clock_after(DIRECT_CONNECT_MS), connect_by = MIN(soon, deadline);
-    if (to->port == STREAM_PORT || to->machine->token) { /* such an agent has one port open */
-        int fd = to->direct ? net_dial(to->direct->host, (int)to->direct->port, connect_by, err)
-                            : open_tunnel(connection, to, deadline, err);
-        return fd < 0 ? NULL
-                      : stream_link_open(fd, ROLE_OWNER, enrolment->owner_stream_key.data,
-                                         enrolment->node_id, deadline, err);
-    }
-    struct tls_identity owner = {enrolment->owner_certificate, enrolment->owner_private_key,
-                                 enrolment->server_certificate};
-    if (to->direct)
-        return tls_link_dial(to->direct->host, (int)to->direct->port, &owner, connect_by, err);
-    int fd = open_tunnel(connection, to, deadline, err);
-    int port = fd < 0 ? -1 : offer_to_nng(connection, fd, err);
-    return port < 0 ? NULL : tls_link_dial("127.0.0.1", port, &owner, deadline, err);
+    int fd = to->direct ? net_dial(to->direct->host, (int)to->direct->port, connect_by, err)
+                        : open_tunnel(connection, to, deadline, err);
+    return fd < 0 ? NULL
+                  : stream_link_open(fd, ROLE_OWNER, enrolment->owner_stream_key.data,
+                                     enrolment->node_id, deadline, err);
 }
 
 int connection_open(struct connection *connection, const struct destination *to, int64_t deadline,
@@ -144,12 +105,6 @@ int connection_open(struct connection *connection, const struct destination *to,
 void connection_close(struct connection *connection)
 {
     link_free(&connection->link);
-    if (connection->relaying) {
-        shutdown(connection->tunnel_fd, SHUT_RDWR);
-        pthread_join(connection->relay, NULL);
-        io_close(&connection->tunnel_fd);
-        io_close(&connection->listener_fd);
-    }
     if (connection->ssh > 0) {
         kill(connection->ssh, SIGTERM);
         spawn_wait(connection->ssh, clock_after(SECONDS(1)));

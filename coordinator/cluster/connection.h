@@ -1,32 +1,21 @@
-/* One greeted link to an agent's port: direct, or through a tunnel in the user's ssh. */
+/* One greeted link to an agent's stream port: direct, or through a tunnel in the user's ssh. */
 #pragma once
 
-#include <pthread.h>
 #include <sys/types.h>
 
 #include "coordinator/providers/provider.h"
 #include "proto/rpc.h"
 
-enum port {
-    CALL_PORT,
-    STREAM_PORT
-};
-
-/* Start from {0}, and do not move one that is open. */
+/* Start from {0}. */
 struct connection {
     struct link *link; /* NULL while closed */
     char version[32], build[64];
-
     pid_t ssh;
-    int tunnel_fd, listener_fd;
-    bool relaying;
-    pthread_t relay;
 };
 
 struct destination {
     const struct machine *machine;
     const Dt__Enrolment *enrolment;
-    enum port port;
     const Dt__Endpoint *direct; /* NULL to tunnel */
     size_t ssh_route;
 };

@@ -63,7 +63,7 @@ static int list_once(struct node *node, struct link *link, void *context, struct
 
 static int list_node(struct node *node, void *context, struct dt_err *err)
 {
-    return node_try(node, STREAM_PORT, list_once, context, err) < 0
+    return node_try(node, list_once, context, err) < 0
                ? dt_wrap(err, "listing results")
                : 0;
 }
@@ -166,7 +166,7 @@ static int read_node(struct node *node, void *context, struct dt_err *err)
 {
     if (node->failed)
         return -1;
-    return node_try(node, STREAM_PORT, read_once, context, err) < 0 ? dt_wrap(err, "fetching") : 0;
+    return node_try(node, read_once, context, err) < 0 ? dt_wrap(err, "fetching") : 0;
 }
 
 static int confirm_node(struct node *node, void *context, struct dt_err *err)

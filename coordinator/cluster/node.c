@@ -12,6 +12,7 @@
 #include "proto/endpoint.h"
 #include "proto/enrolment.h"
 #include "proto/stream_link.h"
+#include "proto/tls_link.h"
 
 #define DEFAULT_PATIENCE_MS SECONDS(30)
 #define PROBE_MS SECONDS(4)
@@ -40,8 +41,7 @@ void node_init(struct node *node, const struct machine *machine)
 
 void node_disconnect(struct node *node)
 {
-    connection_close(&node->connections[CALL_PORT]);
-    connection_close(&node->connections[STREAM_PORT]);
+    connection_close(&node->connection);
 }
 
 void node_free(struct node *node)
@@ -68,13 +68,19 @@ size_t node_ssh_route(const struct node *node)
     return route < node->machine.ssh_route_count ? route : 0;
 }
 
-static int open_port(struct node *node, enum port port, int64_t deadline, struct dt_err *err)
+static int connect_by_route(struct node *node, int64_t deadline, struct dt_err *err)
 {
     const Dt__StoredRoute *route = node->route;
-    struct destination to = {&node->machine, route->enrolment, port,
-                             port == CALL_PORT ? route->calls : route->stream,
-                             node_ssh_route(node)};
-    return connection_open(&node->connections[port], &to, deadline, err);
+    struct destination to = {&node->machine, route->enrolment, route->stream, node_ssh_route(node)};
+    return connection_open(&node->connection, &to, deadline, err);
+}
+
+static void save_route(struct node *node)
+{
+    const char *path = route_path(&node->pool, &node->machine);
+    struct dt_err only_a_cache;
+    if (folder_make(path_parent(&node->pool, path), 0700, &only_a_cache) == 0)
+        message_save(path, node->route, SURVIVES_CRASH, &only_a_cache);
 }
 
 /* Direct only if the agent itself answers there: the ports may be closed, or someone else's. */
@@ -93,14 +99,12 @@ static void choose_route(struct node *node)
     struct dt_err ignored;
     if (node->machine.ssh_route_count == 0)
         return;
-    if (open_port(node, STREAM_PORT, clock_after(PROBE_MS), &ignored) < 0) {
+    if (connect_by_route(node, clock_after(PROBE_MS), &ignored) < 0) {
         route->stream = route->calls = NULL;
         return;
     }
-    struct address reached = net_peer_address(node->connections[STREAM_PORT].link->fd);
+    struct address reached = net_peer_address(node->connection.link->fd);
     route->stream->host = route->calls->host = pool_string(&node->pool, reached.text);
-    if (open_port(node, CALL_PORT, clock_after(PROBE_MS), &ignored) < 0)
-        route->calls = NULL;
 }
 
 static int enrol_within(struct node *node, int64_t patience_ms, struct dt_err *err)
@@ -115,10 +119,7 @@ static int enrol_within(struct node *node, int64_t patience_ms, struct dt_err *e
     node->route->enrolment = enrolment;
     node->route->ssh_route = (uint32_t)ssh_route;
     choose_route(node);
-    const char *path = route_path(&node->pool, &node->machine);
-    struct dt_err only_a_cache;
-    if (folder_make(path_parent(&node->pool, path), 0700, &only_a_cache) == 0)
-        message_save(path, node->route, SURVIVES_CRASH, &only_a_cache);
+    save_route(node);
     return 0;
 }
 
@@ -138,9 +139,9 @@ int node_enrol(struct node *node, struct dt_err *err)
     return 0;
 }
 
-struct link *node_link(struct node *node, enum port port, struct dt_err *err)
+struct link *node_link(struct node *node, struct dt_err *err)
 {
-    struct connection *connection = &node->connections[port];
+    struct connection *connection = &node->connection;
     int64_t deadline = clock_after(node->patience_ms);
     if (node->machine.state != MACHINE_RUNNING) {
         const char *detail = node->machine.detail;
@@ -148,25 +149,47 @@ struct link *node_link(struct node *node, enum port port, struct dt_err *err)
                    detail ? ": " : "", detail ? detail : "");
         return NULL;
     }
-    if (connection->link || (node->route && open_port(node, port, deadline, err) == 0))
+    if (connection->link || (node->route && connect_by_route(node, deadline, err) == 0))
         return connection->link;
     if (clock_left(deadline) == 0)
         return NULL;
     /* The agent may have stopped or moved, or the laptop may be on another network. */
     if (enrol_within(node, clock_left(deadline), err) == 0 && !connection->link)
-        open_port(node, port, clock_after(node->patience_ms), err);
+        connect_by_route(node, clock_after(node->patience_ms), err);
     return connection->link;
 }
 
-int node_try(struct node *node, enum port port,
+struct link *node_dial_nng(struct node *node)
+{
+    Dt__StoredRoute *route = node->route;
+    if (!route->calls || node->machine.token) /* such an agent has one port open */
+        return NULL;
+    const Dt__Enrolment *enrolment = route->enrolment;
+    struct tls_identity owner = {enrolment->owner_certificate, enrolment->owner_private_key,
+                                 enrolment->server_certificate};
+    AUTO(pool_free) struct pool pool = {0};
+    struct dt_err err;
+    int64_t deadline = clock_after(PROBE_MS);
+    struct link *link =
+        tls_link_dial(route->calls->host, (int)route->calls->port, &owner, deadline, &err);
+    if (!link && node->machine.cluster) { /* a firewall would cost every command this wait */
+        route->calls = NULL;
+        save_route(node);
+    }
+    if (link && !rpc_greet(link, &pool, deadline, &err))
+        link_free(&link);
+    return link;
+}
+
+int node_try(struct node *node,
              int (*work)(struct node *, struct link *, void *context, struct dt_err *),
              void *context, struct dt_err *err)
 {
     for (int tries = 1;; tries++) {
-        struct link *link = node_link(node, port, err);
+        struct link *link = node_link(node, err);
         if (link && work(node, link, context, err) == 0)
             return 0;
-        connection_close(&node->connections[port]);
+        connection_close(&node->connection);
         bool worth_retrying = link ? dt_err_is_transient(err) : err->code == DT_EUNAVAILABLE;
         if (!worth_retrying || !pause_before_retry(node, tries))
             return -1;
@@ -192,7 +215,7 @@ void *node_call(struct node *node, const char *method, const void *request, int6
                 struct dt_err *err)
 {
     struct unary call = {method, request, timeout_ms, NULL};
-    node_try(node, CALL_PORT, call_unary, &call, err);
+    node_try(node, call_unary, &call, err);
     return call.reply;
 }
 
@@ -206,5 +229,5 @@ int node_survey(struct node *node, bool hardware, struct dt_err *err)
 
 bool node_is_outdated(const struct node *node)
 {
-    return !text_equal(node->connections[CALL_PORT].build, agent_binary_build());
+    return !text_equal(node->connection.build, agent_binary_build());
 }

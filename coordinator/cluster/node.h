@@ -12,7 +12,7 @@ struct node {
 
     struct pool pool;
     Dt__StoredRoute *route; /* NULL until the agent is known */
-    struct connection connections[2];
+    struct connection connection;
 
     Dt__NodeStatus *status; /* from the last node_survey(), or NULL if that failed */
     const Dt__Book *book;   /* from nodes_read_books() */
@@ -30,13 +30,16 @@ bool node_is_outdated(const struct node *node);
 
 /* Goes through SSH even if the cached route works. */
 int node_enrol(struct node *node, struct dt_err *err);
-/* The open link to a port, made if need be: by the cached route, or else by enrolling again. */
-struct link *node_link(struct node *node, enum port port, struct dt_err *err);
+/* The open link, made if need be: by the cached route, or else by enrolling again. */
+struct link *node_link(struct node *node, struct dt_err *err);
+/* After node_link(): a new link to the nng port, for the caller to free. NULL if only a tunnel or
+ * the stream port reaches the agent. */
+struct link *node_dial_nng(struct node *node);
 void node_disconnect(struct node *node);
 void node_forget_route(const struct machine *machine);
 
 /* Runs `work`, and again on a new connection if the old one breaks. It must be safe to repeat. */
-int node_try(struct node *node, enum port port,
+int node_try(struct node *node,
              int (*work)(struct node *, struct link *, void *context, struct dt_err *),
              void *context, struct dt_err *err);
 /* A unary call by way of node_try(). The reply lives as long as the node. */

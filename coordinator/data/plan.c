@@ -232,7 +232,7 @@ int data_plan_learn(const char *cluster, struct node *node, const Dt__JobSpec *s
                     struct dt_err *err)
 {
     Dt__StoredData *own = data_plan_load(&node->pool, cluster), theirs = DT__STORED_DATA__INIT;
-    if (spec->n_data && node_try(node, STREAM_PORT, list_nodes_data, &theirs, err) < 0)
+    if (spec->n_data && node_try(node, list_nodes_data, &theirs, err) < 0)
         return -1;
     if (theirs.key.len && theirs.key.len == own->key.len &&
         !memcmp(theirs.key.data, own->key.data, own->key.len))

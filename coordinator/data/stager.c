@@ -225,7 +225,7 @@ static int stage_all(struct stager *stager, struct node *node, bool offers, stru
         uint64_t gained, limit = 2 * data_set_bytes(set);
         do {
             gained = errand.gained;
-            result = node_try(node, STREAM_PORT, stage_counting, &errand, err);
+            result = node_try(node, stage_counting, &errand, err);
         } while (errand.gained > gained && errand.gained < limit &&
                  (result < 0 ? dt_err_is_transient(err) : errand.left && offers));
         web_close(&errand.web);

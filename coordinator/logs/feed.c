@@ -13,6 +13,7 @@
 #define MERGE_WAIT_MS SECONDS(2) /* how long the others wait for a node that is behind */
 #define AFTER_END_MS SECONDS(15) /* the same, once the job has ended elsewhere */
 #define LONGEST_PAUSE_MS SECONDS(2)
+#define FLOOD_BYTES (64 * KIB) /* in one batch, with more behind it */
 
 /* Waits for the previous batch to be used up, which is what slows a node down to our pace. */
 static int hand_over(struct source *source, const Dt__LogBatch *batch, struct pool *pool,
@@ -33,9 +34,9 @@ static int hand_over(struct source *source, const Dt__LogBatch *batch, struct po
     return 0;
 }
 
-static int read_logs(struct node *node, struct link *link, void *context, struct dt_err *err)
+/* Returns 0 at the end of the log, and 1 if it has given way to a flood. */
+static int read_batches(struct source *source, struct link *link, bool gives_way, struct dt_err *err)
 {
-    struct source *source = context;
     AUTO(rpc_call_free) struct rpc_call call = {0};
     if (rpc_begin(&call, link, "Logs", &source->request, NEVER, err) < 0)
         return -1;
@@ -47,14 +48,30 @@ static int read_logs(struct node *node, struct link *link, void *context, struct
         if (got <= 0)
             return got;
         if (source->reported_lost)
-            say("node %u is answering again", node->machine.index);
+            say("node %u is answering again", source->index);
         source->reported_lost = false;
         source->request.offset = batch->next_offset;
         source->request.tail_lines = 0;
+        bool is_flood = batch->records.len >= FLOOD_BYTES && !batch->caught_up;
         if (hand_over(source, batch, &pool, err) < 0)
             return -1;
         source->heard_at = clock_ms();
+        if (is_flood && gives_way)
+            return 1;
     }
+}
+
+/* The workers' output is followed over nng. A backlog is bulk data, and so takes the stream port,
+ * as do the few notes that would not repay a TLS handshake. */
+static int read_logs(struct node *node, struct link *link, void *context, struct dt_err *err)
+{
+    struct source *source = context;
+    bool follows_output = source->request.selection <= DT__LOG_SELECTION__LOG_ONE_RANK &&
+                          source->request.until == DT__LOG_UNTIL__UNTIL_ENDED;
+    struct link *nng = follows_output ? node_dial_nng(node) : NULL;
+    int result = nng ? read_batches(source, nng, true, err) : 1;
+    link_free(&nng);
+    return result > 0 ? read_batches(source, link, false, err) : result;
 }
 
 static bool pause_and_persist(struct source *source, int64_t pause_ms)
@@ -82,7 +99,7 @@ static int read_to_the_end(struct source *source, struct dt_err *err)
         return -1; /* `err` still says why the survey failed */
     node->hurried = following;
     node->effort = MIN(node->effort, RESTART_ONLY);
-    for (int64_t pause_ms = 100; node_try(node, CALL_PORT, read_logs, source, err) < 0;) {
+    for (int64_t pause_ms = 100; node_try(node, read_logs, source, err) < 0;) {
         if (!following || !dt_err_is_transient(err))
             return -1;
         if (!source->reported_lost) {

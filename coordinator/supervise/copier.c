@@ -34,7 +34,7 @@ static int pull(struct station *source, const char *vault, const Dt__Version *ve
     AUTO(node_free) struct node node;
     AUTO(pool_free) struct pool pool = {0};
     station_open(source, &node);
-    struct link *link = node_link(&node, STREAM_PORT, err);
+    struct link *link = node_link(&node, err);
     int result =
         link ? vault_pull(link, vault, version, doubts, (struct transfer_meter){0}, err) : -1;
     const Dt__Manifest *newest = vault_newest_whole(&pool, vault);
@@ -99,7 +99,7 @@ void push_checkpoint(void *argument)
     monitor_unlock(&supervisor->lock);
     const char *vault = run_path(&pool, supervisor->task.run, RUN_VAULT);
     say("sending this laptop's checkpoint to node %u", node.machine.index);
-    struct link *link = node_link(&node, STREAM_PORT, &err);
+    struct link *link = node_link(&node, &err);
     bool has_failed =
         !link || vault_push(link, vault, &version, (struct transfer_meter){0}, &err) < 0;
     if (has_failed)

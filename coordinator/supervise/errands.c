@@ -103,7 +103,7 @@ struct forming {
 static int start_member(struct node *node, void *context, struct dt_err *err)
 {
     const Dt__JobSpec *spec = context;
-    struct link *link = node_link(node, STREAM_PORT, err);
+    struct link *link = node_link(node, err);
     int64_t deadline = clock_after(spec->grace_ms + STOPPING_MS);
     return link && rpc_unary(link, "StartJob", spec, &node->pool, deadline, err) ? 0 : -1;
 }

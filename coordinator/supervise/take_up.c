@@ -139,7 +139,7 @@ static Dt__JobSpec *learn_from(struct cluster *cluster, struct node *node, struc
         !spec->checkpoints || (spec->checkpoints->fresh && !text_equal(earlier_id, spec->id));
     if ((starts_afresh && path_remove(run_path(pool, run, RUN_VAULT), err) < 0) ||
         path_remove(code, err) < 0 || folder_make(code, 0700, err) < 0 ||
-        node_try(node, STREAM_PORT, fetch_code, (char *)code, err) < 0 ||
+        node_try(node, fetch_code, (char *)code, err) < 0 ||
         data_plan_learn(run->cluster, node, spec, err) < 0 || run_save(run, err) < 0 ||
         run_save_spec(run, spec, err) < 0)
         return NULL;

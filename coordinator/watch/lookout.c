@@ -110,8 +110,8 @@ void lookout_hear(struct lookout *lookout, const struct node *node)
     shown->status = node->status ? message_copy(&pool, node->status) : NULL;
     shown->route = node->route ? message_copy(&pool, node->route) : NULL;
     shown->failed = false;
-    text_copy(shown->connections[CALL_PORT].version, sizeof shown->connections[CALL_PORT].version,
-              node->connections[CALL_PORT].version);
+    text_copy(shown->connection.version, sizeof shown->connection.version,
+              node->connection.version);
     pool_free(&lookout->heard_pool);
     lookout->heard_pool = pool;
     lookout->heard_wall_ms = clock_wall_ms();
@@ -211,7 +211,7 @@ void *lookout_run(void *argument)
     for (bool has_failed = true; prepare(&visit, has_failed);) {
         struct dt_err err;
         int64_t next_at = clock_after(LOOK_MS);
-        if ((has_failed = node_try(&visit.node, CALL_PORT, ask, &visit, &err) < 0)) {
+        if ((has_failed = node_try(&visit.node, ask, &visit, &err) < 0)) {
             node_free(&visit.node);
             next_at = clock_after(visit.node.machine.state == MACHINE_RUNNING ? AFTER_FAILURE_MS
                                                                               : LOOK_MS);

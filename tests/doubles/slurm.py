@@ -1,4 +1,4 @@
-"""A real Slurm of three nodes, behind a login node with a real sshd.
+"""A real Slurm, of three nodes by default, behind a login node with a real sshd.
 
 The nodes have their own host names and networks. They share the login node's files (/tmp too) and
 its process table, so stopping that host ends everything. There is no accounting.
@@ -20,7 +20,6 @@ from support import wait_for
 
 LOGIN = "10.7.0.2"
 LAPTOP = "10.7.0.100"
-NODES = {f"gpu-{number}": f"10.7.0.{10 + number}" for number in (1, 2, 3)}
 GPUS = 2
 SITE_BIN = "/opt/site/bin"
 
@@ -47,7 +46,7 @@ SchedulerParameters=batch_sched_delay=0,sched_interval=1,sched_min_interval=0,bf
 PreemptType=preempt/partition_prio
 PreemptMode=REQUEUE
 KillWait={kill_wait}
-NodeName=gpu-[1-3] CPUs=4 RealMemory=16000 Gres=gpu:{gpus}
+NodeName=gpu-[1-{count}] CPUs=4 RealMemory=16000 Gres=gpu:{gpus}
 PartitionName=batch Nodes=ALL Default=YES PriorityTier=1 GraceTime={grace}
 PartitionName=urgent Nodes=ALL PriorityTier=2 PreemptMode=OFF
 {settings}
@@ -72,9 +71,14 @@ class Slurm:
 
     address = f"user@{LOGIN}"
 
-    def __init__(self, folder, shared=(), python_bin=None, grace=5, kill_wait=10, settings=""):
+    def __init__(
+        self, folder, shared=(), python_bin=None, grace=5, kill_wait=10, settings="", count=3
+    ):
         self._folder, self._shared, self._python_bin = folder, shared, python_bin
-        self._config = CONFIG.format(gpus=GPUS, grace=grace, kill_wait=kill_wait, settings=settings)
+        self._config = CONFIG.format(
+            gpus=GPUS, grace=grace, kill_wait=kill_wait, settings=settings, count=count
+        )
+        self._addresses = {f"gpu-{n}": f"10.7.0.{10 + n}" for n in range(1, count + 1)}
 
     def __enter__(self):
         with contextlib.ExitStack() as cleanup:
@@ -82,11 +86,11 @@ class Slurm:
             switch = self._own(netns.Switch())
             self.laptop = self._own(netns.Namespace())
             self.enter = self.laptop.enter
-            self.nodes = {name: self._own(netns.Namespace()) for name in NODES}
+            self.nodes = {name: self._own(netns.Namespace()) for name in self._addresses}
             self.host = self._own(SshHost(self._folder, "login", shared=self._shared))
             switch.plug(self.laptop, f"{LAPTOP}/24")
             switch.plug(self.host.network, f"{LOGIN}/24")
-            for name, address in NODES.items():
+            for name, address in self._addresses.items():
                 switch.plug(self.nodes[name], f"{address}/24")
             self._furnish()
             self._boot()
@@ -129,7 +133,7 @@ class Slurm:
 
     def preempt(self, command="true"):
         """Queue an urgent job that needs every node to itself."""
-        flags = f"-p urgent -J urgent -N {len(NODES)} --exclusive -o /dev/null"
+        flags = f"-p urgent -J urgent -N {len(self._addresses)} --exclusive -o /dev/null"
         self.run(f"sbatch {flags} --wrap {shlex.quote(command)}")
 
     def log(self, daemon="slurmctld"):
@@ -146,7 +150,7 @@ class Slurm:
             self.path(folder).mkdir(parents=True)
         os.chown(self.path("/shared"), USERS["user"][0], USERS["user"][0])
         (self.path("/var") / "run").symlink_to("/run")
-        names = {"localhost": "127.0.0.1", "login": LOGIN, **NODES}
+        names = {"localhost": "127.0.0.1", "login": LOGIN, **self._addresses}
         host.write("/etc/hosts", "".join(f"{address} {name}\n" for name, address in names.items()))
         host.write("/etc/munge/munge.key", os.urandom(32).hex(), 0o600)
         host.write("/etc/slurm/slurm.conf", self._config)
@@ -167,8 +171,8 @@ class Slurm:
         self.run("slurmctld")
         # A node that finds no controller waits a second before it tries again.
         wait_for(lambda: "Running as primary" in self.log(), "slurmctld")
-        for name in NODES:
+        for name in self._addresses:
             self.path(f"/var/spool/slurmd-{name}").mkdir()
             self.run(f"unshare --uts sh -c 'hostname {name} && slurmd -N {name}'", name)
-        idle = f"idle {len(NODES)}\n"
+        idle = f"idle {len(self._addresses)}\n"
         wait_for(lambda: self.run("sinfo -h -p batch -o '%T %D'") == idle, "Slurm's nodes")

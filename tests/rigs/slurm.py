@@ -78,7 +78,7 @@ class Rig:
 
     def exhaust(self):
         self.slurm.run(
-            f"scontrol update NodeName={','.join(slurm.NODES)} State=DRAIN Reason=repair"
+            f"scontrol update NodeName={','.join(self.slurm.nodes)} State=DRAIN Reason=repair"
         )
 
     def lose_next_create_reply(self):
