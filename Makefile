@@ -9,7 +9,7 @@ SANITIZE ?=
 WERROR ?=
 
 WARNINGS := -Wall -Wextra -Wshadow -Wformat=2 -Wmissing-prototypes $(if $(WERROR),-Werror)
-LANGUAGE := -std=c11 -D_XOPEN_SOURCE=700 -D_DEFAULT_SOURCE -D_DARWIN_C_SOURCE \
+LANGUAGE := -std=c11 -D_XOPEN_SOURCE=700 -D_DEFAULT_SOURCE -D_DARWIN_C_SOURCE -fsigned-char \
 	-I. -isystem $(BUILD)/gen
 SANITIZER_FLAGS := $(if $(SANITIZE),-fsanitize=$(SANITIZE) -fno-sanitize-recover=all \
 	-fno-omit-frame-pointer)
@@ -41,8 +41,9 @@ COORDINATOR := $(call objects,coordinator) $(BUILD)/obj/coordinator/agent_image.
 UNIT_TESTS := $(patsubst tests/unit/%.c,$(BUILD)/tests/%,$(wildcard tests/unit/test_*.c))
 TEST_TOOLS := $(patsubst tests/doubles/%.c,$(BUILD)/tests/%,$(wildcard tests/doubles/*.c))
 
-.PHONY: all demo test test-frameworks test-gpu test-vast-live bench bench-mesh bench-recovery asan tsan check \
-	test-programs lint fmt install deb clean FORCE
+.PHONY: all cross demo test test-frameworks test-cross test-gpu test-vast-live soak bench \
+	bench-peers bench-scale bench-mesh bench-recovery asan tsan check test-programs lint fmt \
+	install deb package clean FORCE
 .SECONDARY:
 .DELETE_ON_ERROR:
 
@@ -72,7 +73,8 @@ $(BUILD)/obj/%.o: %.c | $(GENERATED).h
 $(BUILD)/obj/agent/carried/%.o: agent/carried/%.c
 	@mkdir -p $(@D)
 	$(CC) -std=c11 -D_GNU_SOURCE -I. $(WARNINGS) -MD -MP -O2 -fPIC -fvisibility=hidden \
-		-fno-stack-protector -U_FORTIFY_SOURCE -c -o $@ $<
+		-fno-stack-protector -U_FORTIFY_SOURCE \
+		$(if $(filter aarch64-%,$(shell $(CC) -dumpmachine)),-mno-outline-atomics) -c -o $@ $<
 
 $(BUILD)/carried/%: $(BUILD)/obj/agent/carried/%.o scripts/link-portable
 	scripts/link-portable "$(CC)" $@ $< $(if $(filter shim,$*),-shared,-pie)
@@ -95,9 +97,26 @@ $(BUILD)/bin/dtrain-agent: $(BUILD)/obj/dtrain-agent
 	@mkdir -p $(@D)
 	$(if $(SANITIZE),cp -f $< $@,$(STRIP) -o $@ $<)
 
-$(BUILD)/obj/coordinator/agent_image.o: coordinator/agent_image.S $(BUILD)/bin/dtrain-agent
+# Once `make cross` has made its folder, every build carries the other processor's agent too.
+OTHER := $(if $(filter aarch64,$(shell uname -m)),x86_64,aarch64)
+CROSS_AGENT := $(if $(wildcard $(BUILD)/$(OTHER)),$(BUILD)/$(OTHER)/bin/dtrain-agent)
+
+cross:
+	scripts/install-packages build cross-$(OTHER)
+	mkdir -p $(BUILD)/$(OTHER)
+	$(MAKE) -s $(JOBS) all
+
+$(BUILD)/$(OTHER)/bin/dtrain-agent: FORCE
+	+root=$$(scripts/find-sysroot $(if $(filter aarch64,$(OTHER)),arm64,amd64)) && \
+		triplet=$(OTHER)-linux-gnu && NM=$$triplet-nm $(MAKE) -s $@ BUILD=$(BUILD)/$(OTHER) \
+		CC=$$triplet-gcc STRIP=$$triplet-strip LDFLAGS="-L$$root/usr/lib/$$triplet" \
+		CPPFLAGS="-isystem $$root/usr/include -isystem $$root/usr/include/$$triplet"
+
+$(BUILD)/obj/coordinator/agent_image.o: coordinator/agent_image.S $(BUILD)/bin/dtrain-agent \
+		$(CROSS_AGENT)
 	@mkdir -p $(@D)
-	$(CC) -DAGENT_PATH='"$(BUILD)/bin/dtrain-agent"' -c -o $@ $<
+	$(CC) -DAGENT_PATH='"$(BUILD)/bin/dtrain-agent"' \
+		$(if $(CROSS_AGENT),-DCROSS_AGENT_PATH='"$(CROSS_AGENT)"') -c -o $@ $<
 
 $(BUILD)/obj/coordinator/image/templates.o: coordinator/image/templates.S $(wildcard docker/templates/*)
 	@mkdir -p $(@D)
@@ -158,18 +177,21 @@ check:
 test-frameworks:
 	$(MAKE) test PYTEST_FLAGS="-m frameworks -n 1"
 
+test-cross: cross
+	scripts/install-packages emulate
+	$(MAKE) test PYTEST_FLAGS="-m cross"
+
 test-gpu:
 	$(MAKE) test PYTEST_FLAGS="-m gpu"
 
 bench:
-	$(MAKE) bench-mesh
-	$(MAKE) bench-recovery
+	for part in peers scale mesh recovery; do $(MAKE) -s bench-$$part || exit; done
 
-# These need root, for their network namespaces.
-bench-mesh bench-recovery:
-	scripts/install-packages build test
+# These need root, for their network namespaces. ONLY names some of the comparisons with peers.
+bench-peers bench-scale bench-mesh bench-recovery:
+	scripts/install-packages build test bench
 	$(MAKE) -s $(JOBS) all
-	PYTHONPATH=tests python3 tests/bench/$(@:bench-%=%).py
+	PYTHONPATH=tests python3 -m bench.$(@:bench-%=%) $(ONLY)
 
 # Spends real money: see the script.
 test-vast-live:
@@ -177,7 +199,7 @@ test-vast-live:
 	$(MAKE) -s $(JOBS) all
 	tests/live/vast
 
-SANITIZED = $(if $(BRIEF),sanitized,not (static or torch or gpu or frameworks))
+SANITIZED = $(if $(BRIEF),sanitized,not (static or torch or gpu or frameworks or cross))
 
 asan:
 	$(MAKE) test BUILD=build/asan SANITIZE=address,undefined CFLAGS="-O1 -g" \
@@ -230,7 +252,10 @@ install: all
 	install -m 644 packaging/dtrain.bash "$(SHARE)/bash-completion/completions/dtrain"
 	install -m 644 packaging/dtrain.zsh "$(SHARE)/zsh/site-functions/_dtrain"
 
-deb: all
+deb: cross
+	$(MAKE) -s package
+
+package: all
 	scripts/install-packages package
 	$(RM) -r $(BUILD)/deb
 	$(MAKE) -s --old-file=all install DESTDIR=$(BUILD)/deb/debian/dtrain PREFIX=/usr

@@ -123,13 +123,14 @@ static int retire_if_outdated(const struct agent_args *args, struct dt_err *err)
     if (!pid || job_stored_is_active(args->state))
         return 0;
     const char *running = presence_build(args->pool, pool_printf(args->pool, "/proc/%d/exe", pid));
-    return *running && !text_equal(running, args->expect_build) ? end_agent(args->state, err) : 0;
+    return *running && !build_is_among(running, args->expect_build) ? end_agent(args->state, err)
+                                                                    : 0;
 }
 
 int agent_start(struct agent_args *args, struct dt_err *err)
 {
     if (args->expect_build &&
-        !text_equal(args->expect_build, presence_build(args->pool, args->executable))) {
+        !build_is_among(presence_build(args->pool, args->executable), args->expect_build)) {
         reply_print(REPLY_OUTDATED);
         return 0;
     }

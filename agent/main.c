@@ -1,3 +1,4 @@
+#include <fcntl.h>
 #include <signal.h>
 #include <sodium.h>
 #include <string.h>
@@ -28,7 +29,7 @@ static const struct option_spec serve_flags[] = {
     {"spot-warnings", 0, OPTION_SWITCH, AT(spot_warnings), NULL, "save and leave when EC2 warns"},
     {"gpu-share", 0, OPTION_TEXT, AT(gpu_share), "I/N", "start: use part I of N of the GPUs"},
     {"if-known", 0, OPTION_SWITCH, AT(if_known), NULL, "start: only a node that exists"},
-    {"expect-build", 0, OPTION_TEXT, AT(expect_build), "HASH", "start: insist on this build"},
+    {"expect-build", 0, OPTION_TEXT, AT(expect_build), "HASHES", "start: insist on one of these"},
     {0},
 };
 
@@ -74,6 +75,10 @@ static void print_overview(FILE *out)
 static const char *find_executable(struct pool *pool, const char *invoked_as)
 {
     const char *process = path_real(pool, "/proc/self");
+    /* Not by `exe` itself, which to other processes is the emulator where there is one. */
+    int fd = process ? open("/proc/self/exe", O_RDONLY | O_CLOEXEC) : -1;
+    if (fd >= 0)
+        return pool_printf(pool, "%s/fd/%d", process, fd);
     return process ? path_join(pool, process, "exe") : path_absolute(pool, invoked_as);
 }
 

@@ -12,8 +12,10 @@ int nng_core_count(void)
 }
 
 /* Left alone, mbedTLS agrees keys on P-521, its slowest curve, and nng has no option for that. */
-int real_tls_defaults(mbedtls_ssl_config *config, int endpoint, int transport, int preset) __asm__("__real_mbedtls_ssl_config_defaults");
-int tls_defaults(mbedtls_ssl_config *config, int endpoint, int transport, int preset) __asm__("__wrap_mbedtls_ssl_config_defaults");
+int real_tls_defaults(mbedtls_ssl_config *config, int endpoint, int transport,
+                      int preset) __asm__("__real_mbedtls_ssl_config_defaults");
+int tls_defaults(mbedtls_ssl_config *config, int endpoint, int transport,
+                 int preset) __asm__("__wrap_mbedtls_ssl_config_defaults");
 int tls_defaults(mbedtls_ssl_config *config, int endpoint, int transport, int preset)
 {
     static const mbedtls_ecp_group_id curves[] = {MBEDTLS_ECP_DP_SECP256R1, MBEDTLS_ECP_DP_NONE};

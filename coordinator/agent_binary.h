@@ -1,9 +1,20 @@
-/* The agent that this coordinator carries. */
+/* The agents that this coordinator carries. */
 #pragma once
 
-#include "common/base.h"
+#include "common/err.h"
 
-const void *agent_binary(size_t *size);
-const char *agent_binary_build(void);
-/* As `uname -sm` prints it on a machine that can run the agent. */
-const char *agent_binary_platform(void);
+/* As `uname -sm` prints them. */
+#define PLATFORM_X86 "Linux x86_64"
+#define PLATFORM_ARM "Linux aarch64"
+
+struct agent_binary {
+    const char *platform;
+    const void *data;
+    size_t size;
+};
+
+/* For the processor that dtrain was built on. */
+const struct agent_binary *agent_binary_own(void);
+const struct agent_binary *agent_binary_for(const char *platform, struct dt_err *err);
+/* Of all that are carried, with commas between. */
+const char *agent_binary_builds(void);

@@ -1,4 +1,4 @@
-/* The agent's executable, carried inside the coordinator so that one file is an install. */
+/* The agent's executables, carried inside the coordinator so that one file is an install. */
 #ifdef __APPLE__
 #define SYMBOL(name) _##name
     .const
@@ -7,7 +7,11 @@
     .section .note.GNU-stack, "", %progbits
     .section .rodata
 #endif
-    .globl SYMBOL(agent_image_start), SYMBOL(agent_image_end)
+    .globl SYMBOL(agent_image_start), SYMBOL(agent_image_end), SYMBOL(cross_agent_image_end)
 SYMBOL(agent_image_start):
     .incbin AGENT_PATH
 SYMBOL(agent_image_end):
+#ifdef CROSS_AGENT_PATH
+    .incbin CROSS_AGENT_PATH
+#endif
+SYMBOL(cross_agent_image_end):

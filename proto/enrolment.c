@@ -17,6 +17,12 @@ char *build_id(struct pool *pool, const void *executable, size_t size)
     return sodium_bin2hex(pool_alloc(pool, room), room, hash, sizeof hash);
 }
 
+bool build_is_among(const char *build, const char *builds)
+{
+    AUTO(pool_free) struct pool pool = {0};
+    return strstr(pool_printf(&pool, ",%s,", builds), pool_printf(&pool, ",%s,", build));
+}
+
 void reply_print(const char *text)
 {
     printf(REPLY_MARKER "%s\n", text);

@@ -15,6 +15,8 @@
 
 /* Names a build of the agent. */
 char *build_id(struct pool *pool, const void *executable, size_t size);
+/* `builds` has commas between them. */
+bool build_is_among(const char *build, const char *builds);
 
 void reply_print(const char *text);
 void enrolment_print(const Dt__Enrolment *enrolment);

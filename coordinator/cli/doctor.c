@@ -28,13 +28,18 @@ static void check_agent(struct checkup *checkup)
 {
     struct utsname here;
     uname(&here);
-    size_t size;
-    agent_binary(&size);
-    bool runs_here = text_equal(pool_printf(checkup->pool, "%s %s", here.sysname, here.machine),
-                                agent_binary_platform());
+    struct dt_err ignored;
+    struct strings carried = {0};
+    const char *const platforms[] = {PLATFORM_X86, PLATFORM_ARM};
+    for (size_t i = 0; i < COUNT_OF(platforms); i++)
+        if (agent_binary_for(platforms[i], &ignored))
+            strings_add(checkup->pool, &carried, platforms[i]);
+    bool runs_here =
+        strings_contain(&carried, pool_printf(checkup->pool, "%s %s", here.sysname, here.machine));
     checkup_add(checkup, "agent", runs_here ? FINDING_OK : FINDING_NOTE,
                 runs_here ? NULL : "it cannot run here, so use any provider but local",
-                DTRAIN_VERSION " for %s, %s", agent_binary_platform(), format_size(size).text);
+                DTRAIN_VERSION " for %s, %s", strings_join(checkup->pool, &carried, " and "),
+                format_size(agent_binary_own()->size).text);
 }
 
 /* The program's last words, or NULL if it failed. */

@@ -14,6 +14,7 @@
 
 /* Printed by the script itself, with `uname -sm`, when the agent is absent or cannot run. */
 #define REPLY_MISSING "missing"
+#define SAY_MISSING "echo \"" REPLY_MARKER REPLY_MISSING " $(uname -sm)\""
 #define UPLOAD_PATIENCE_MS MINUTES(5) /* ssh buffers the whole agent, then seems to do nothing */
 #define STOP_PATIENCE_MS SECONDS(60)
 
@@ -34,7 +35,7 @@ char *bootstrap_script(struct pool *pool, const struct machine *machine, const c
     /* Exit code 1 is the agent's own refusal. Any other failure says that it is unusable. */
     return pool_printf(pool,
                        "cd 2>/dev/null; %s; case $? in 0) ;; 1) exit 1;; "
-                       "*) echo \"" REPLY_MARKER REPLY_MISSING " $(uname -sm)\";; esac",
+                       "*) " SAY_MISSING ";; esac",
                        agent_command(pool, machine, command, words));
 }
 
@@ -80,20 +81,20 @@ static const char *ask(struct conversation *talk, const char *script, const void
     return reply;
 }
 
+static const struct agent_binary *fitting_agent(const char *reply, struct dt_err *err)
+{
+    const char *platform = text_after(reply, REPLY_MISSING " ");
+    return agent_binary_for(platform ? platform : "an unknown system", err);
+}
+
 static const char *install(struct conversation *talk, const char *reply, const char *then,
                            struct dt_err *err)
 {
-    const char *platform = text_after(reply, REPLY_MISSING " ");
-    if (platform && !text_equal(platform, agent_binary_platform())) {
-        dt_err_set(err, DT_EUNSUPPORTED, NULL,
-                   "it is %.40s, and this dtrain has an agent for %s only", platform,
-                   agent_binary_platform());
+    const struct agent_binary *agent = fitting_agent(reply, err);
+    if (!agent)
         return NULL;
-    }
-    size_t size;
-    const void *binary = agent_binary(&size);
-    reply = ask(talk, install_script(talk->pool, talk->machine, size, then), binary, size,
-                UPLOAD_PATIENCE_MS, err);
+    reply = ask(talk, install_script(talk->pool, talk->machine, agent->size, then), agent->data,
+                agent->size, UPLOAD_PATIENCE_MS, err);
     if (!reply || !text_after(reply, REPLY_MISSING))
         return reply;
     shell_explain(&talk->result.errors, err);
@@ -133,7 +134,7 @@ Dt__Enrolment *bootstrap_enrol(struct pool *pool, const struct machine *machine,
     if (effort == RESTART_ONLY)
         strings_add(pool, &flags, "--if-known");
     if (effort == UPGRADE_IF_IDLE)
-        STRINGS_ADD(pool, &flags, "--expect-build", agent_binary_build());
+        STRINGS_ADD(pool, &flags, "--expect-build", agent_binary_builds());
     const char *script =
         bootstrap_script(pool, machine, effort == ONLY_LOOK ? "enrol" : "start", &flags);
 
@@ -148,6 +149,12 @@ Dt__Enrolment *bootstrap_enrol(struct pool *pool, const struct machine *machine,
         dt_err_set(err, DT_ENOTFOUND, NULL, "its agent %s",
                    effort == ONLY_LOOK ? "is not running" : "has been removed");
         return NULL;
+    }
+    if (text_equal(reply, REPLY_OUTDATED)) {
+        if (!(reply = ask(&talk, SAY_MISSING, NULL, 0, patience_ms, err)))
+            return NULL;
+        if (effort == UPGRADE_IF_IDLE && !fitting_agent(reply, err)) /* the one there will do */
+            return bootstrap_enrol(pool, machine, route, START_IF_STOPPED, patience_ms, err);
     }
     if (unusable && !(reply = install(&talk, reply, script, err)))
         return NULL;

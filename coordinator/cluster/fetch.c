@@ -63,9 +63,7 @@ static int list_once(struct node *node, struct link *link, void *context, struct
 
 static int list_node(struct node *node, void *context, struct dt_err *err)
 {
-    return node_try(node, list_once, context, err) < 0
-               ? dt_wrap(err, "listing results")
-               : 0;
+    return node_try(node, list_once, context, err) < 0 ? dt_wrap(err, "listing results") : 0;
 }
 
 /* A restored copy is wanted only if no node has written that file, and then once. */

@@ -229,5 +229,5 @@ int node_survey(struct node *node, bool hardware, struct dt_err *err)
 
 bool node_is_outdated(const struct node *node)
 {
-    return !text_equal(node->connection.build, agent_binary_build());
+    return !build_is_among(node->connection.build, agent_binary_builds());
 }

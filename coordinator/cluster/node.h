@@ -25,7 +25,7 @@ void node_free(struct node *node);
 /* The agent's permanent id, or "" if it has never been reached. */
 const char *node_id(const struct node *node);
 size_t node_ssh_route(const struct node *node);
-/* After a call: whether the agent is another build than the one that we carry. */
+/* After a call: whether the agent is another build than those that we carry. */
 bool node_is_outdated(const struct node *node);
 
 /* Goes through SSH even if the cached route works. */

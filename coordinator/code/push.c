@@ -52,9 +52,7 @@ static int push_once(struct node *node, struct link *link, void *context, struct
 
 static int push_to_node(struct node *node, void *context, struct dt_err *err)
 {
-    return node_try(node, push_once, context, err) < 0
-               ? dt_wrap(err, "copying the code")
-               : 0;
+    return node_try(node, push_once, context, err) < 0 ? dt_wrap(err, "copying the code") : 0;
 }
 
 int push_code_quietly(struct node *node, const struct bundle *bundle, struct dt_err *err)

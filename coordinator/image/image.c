@@ -12,8 +12,8 @@ int image_write_agent(const char *path, struct dt_err *err)
 {
     AUTO(pool_free) struct pool pool = {0};
     AUTO(buf_free) struct buf present = {0};
-    size_t size;
-    const void *agent = agent_binary(&size);
+    const void *agent = agent_binary_own()->data;
+    size_t size = agent_binary_own()->size;
     if (file_read(path, size, &present, err) == 0 && present.len == size &&
         !memcmp(present.data, agent, size))
         return 0;

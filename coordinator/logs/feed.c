@@ -35,7 +35,8 @@ static int hand_over(struct source *source, const Dt__LogBatch *batch, struct po
 }
 
 /* Returns 0 at the end of the log, and 1 if it has given way to a flood. */
-static int read_batches(struct source *source, struct link *link, bool gives_way, struct dt_err *err)
+static int read_batches(struct source *source, struct link *link, bool gives_way,
+                        struct dt_err *err)
 {
     AUTO(rpc_call_free) struct rpc_call call = {0};
     if (rpc_begin(&call, link, "Logs", &source->request, NEVER, err) < 0)

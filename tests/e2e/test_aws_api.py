@@ -45,7 +45,8 @@ def test_search_prices_each_type_in_each_zone(dtrain, rig):
         (["--region", "us-east-1a,us-west-2a"], 2, "one region"),
         (["--image", "pytorch/pytorch"], 2, "not a machine image"),
         (["--image", "ami-00000000000000000"], 1, "one region only"),
-        (["g5g.xlarge"], 1, "no x86_64 instance type"),
+        (["g5g.xlarge"], 1, "g5g.xlarge is arm64"),
+        (["g99.xlarge"], 1, "no instance type g99.xlarge"),
         (["gpu_ram>=24"], 2, "g5.xlarge"),
     ]:
         assert complaint in dtrain("search", *flags, code=code).stderr

@@ -44,7 +44,7 @@ def test_install_puts_everything_under_the_prefix(prefix):
 
 
 def test_the_package_names_its_libraries_and_its_program_runs_a_job(dtrain):
-    package = REPOSITORY / BUILD / re.search(r"dtrain_\S+\.deb", make("deb"))[0]
+    package = REPOSITORY / BUILD / re.search(r"dtrain_\S+\.deb", make("package"))[0]
     assert "libcurl4" in subprocess.check_output(["dpkg-deb", "-f", package, "Depends"], text=True)
     subprocess.run(["dpkg-deb", "-x", package, dtrain.folder / "root"], check=True)
     launch = ["launch", "--provider", "local", "-n", "2", "--", "printenv", "RANK"]

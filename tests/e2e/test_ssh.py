@@ -163,6 +163,22 @@ def test_a_coordinator_that_is_cut_off_has_no_gap_or_repeat_in_its_log(dtrain, l
     assert dtrain.json("wait")["job"]["attempt"] == 1
 
 
+def test_a_processor_that_no_agent_fits_is_named_and_its_own_agent_is_kept(dtrain, lab):
+    (host,) = lab.add_hosts(1)
+    host.write("/opt/odd/uname", "#!/bin/sh\necho Linux riscv64\n", 0o755)
+    host.write("/root/.bashrc", "PATH=/opt/odd:$PATH\n")
+    refusal = dtrain("rent", "--provider", "ssh", host.login, code=1).stderr
+    assert "has no agent for Linux riscv64, only for Linux" in refusal
+
+    installed = host.path("/root/.dtrain/bin/dtrain-agent")
+    installed.parent.mkdir(parents=True, exist_ok=True)
+    installed.write_bytes(theirs := AGENT.read_bytes() + b"built elsewhere")
+    installed.chmod(0o700)
+    lab.rent()
+    dtrain.deploy_shell("echo trained")
+    assert "trained" in dtrain.finished_logs() and installed.read_bytes() == theirs
+
+
 def test_the_agent_is_pushed_only_when_missing_or_outdated(dtrain, lab):
     (host,) = lab.add_hosts(1)
     installed = host.path("/root/.dtrain/bin/dtrain-agent")
@@ -181,6 +197,12 @@ def test_the_agent_is_pushed_only_when_missing_or_outdated(dtrain, lab):
     old_pid = dtrain.json("status")["nodes"][0]["agent"]["pid"]
     assert lab.rent()[0]["agent"]["pid"] == old_pid
     assert installed.read_bytes() == AGENT.read_bytes()
+    workers = dtrain.workers()
+    assert "still running" in dtrain.deploy_shell("true", code=1).stderr
+    assert dtrain("run", "echo alive").stdout == "alive\n"
+    assert [(one["pid"], one["state"]) for one in dtrain.workers()] == [
+        (workers[0]["pid"], "running")
+    ]
 
     dtrain("stop")
     dtrain.deploy_shell("true")

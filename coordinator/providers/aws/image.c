@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "common/text.h"
+#include "coordinator/agent_binary.h"
 
 #define PYTORCH_IMAGE                                                                              \
     "/aws/service/deeplearning/ami/x86_64/oss-nvidia-driver-gpu-pytorch-%s/latest/ami-id"
@@ -43,9 +44,11 @@ static int describe(struct pool *pool, const char *region, struct aws_image *ima
     const struct xml *reply = aws_query(&call, err), *found = xml_first(reply, "imagesSet");
     if (!found)
         return reply ? dt_fail(err, DT_ENOTFOUND, NULL, "it is not there") : -1;
-    if (!text_equal(xml_text(found, "architecture"), "x86_64"))
-        return dt_fail(err, DT_EINVAL, CHOOSE, "it is for %s, not x86_64",
-                       xml_text(found, "architecture"));
+    const char *processor = xml_text(found, "architecture");
+    if (!agent_binary_for(text_equal(processor, "arm64") ? PLATFORM_ARM
+                                                         : pool_printf(pool, "Linux %s", processor),
+                          err))
+        return -1;
     image->name = xml_text(found, "name");
     image->root_device = xml_text(found, "rootDeviceName");
     XML_EACH (disk, found, "blockDeviceMapping")

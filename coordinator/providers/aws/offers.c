@@ -8,6 +8,7 @@
 #include <strings.h>
 
 #include "common/text.h"
+#include "coordinator/agent_binary.h"
 #include "coordinator/ui/say.h"
 
 #define DEFAULT_DISK_GB 100
@@ -24,12 +25,26 @@ struct search {
     struct offer common;
 };
 
-static bool is_x86(const struct xml *type)
+static bool runs(const struct xml *type, const char *wanted)
 {
     XML_EACH (architecture, type, "processorInfo/supportedArchitectures")
-        if (text_equal(architecture->text, "x86_64"))
+        if (text_equal(architecture->text, wanted))
             return true;
     return false;
+}
+
+/* A Graviton type must be named, and be given an image of its own. */
+static int check_processor(const struct search *search, const struct xml *type, struct dt_err *err)
+{
+    if (runs(type, "x86_64") || !runs(type, "arm64"))
+        return 0;
+    if (!agent_binary_for(PLATFORM_ARM, err))
+        return dt_wrap(err, "%s is arm64", xml_text(type, "instanceType"));
+    if (!search->want->image)
+        return dt_fail(err, DT_EINVAL, "--image with an arm64 AMI",
+                       "%s is arm64, and the default image is for x86_64",
+                       xml_text(type, "instanceType"));
+    return 0;
 }
 
 static struct offer read_type(const struct xml *type)
@@ -86,13 +101,15 @@ static int describe_types(struct search *search, struct xml_list *rows, struct d
         STRINGS_ADD(pool, &call.fields, "Filter.1.Value.1=g*", "Filter.1.Value.2=p*");
     if (aws_query_all(&call, "instanceTypeSet", rows, err) < 0)
         return -1;
-    for (size_t i = 0; i < rows->count; i++)
-        if (is_x86(rows->items[i]))
-            strings_add(pool, &found, xml_text(rows->items[i], "instanceType"));
+    for (size_t i = 0; i < rows->count && named.count; i++) {
+        if (check_processor(search, rows->items[i], err) < 0)
+            return -1;
+        strings_add(pool, &found, xml_text(rows->items[i], "instanceType"));
+    }
     for (size_t i = 0; i < named.count; i++)
         if (!strings_contain(&found, named.items[i]))
             return dt_fail(err, DT_EINVAL, "a type that `dtrain search --provider aws` shows",
-                           "%s has no x86_64 instance type %s", call.region, named.items[i]);
+                           "%s has no instance type %s", call.region, named.items[i]);
     return 0;
 }
 
@@ -107,7 +124,8 @@ static int choose_types(struct search *search, struct dt_err *err)
         return -1;
     for (size_t i = 0; i < rows.count; i++) {
         struct offer kind = read_type(rows.items[i]);
-        if (!is_x86(rows.items[i]) || (!search->order.types.count && !suits_the_image(&kind)))
+        if (!search->order.types.count &&
+            !(runs(rows.items[i], "x86_64") && suits_the_image(&kind)))
             continue;
         if (want->gpu_name && !has_name(pool, &kind, want->gpu_name)) {
             if (kind.gpu_name && !strings_contain(&other_gpus, kind.gpu_name))

@@ -140,8 +140,8 @@ static int pack(struct job_provider *provider, const struct submission *job, con
         return refuse_what_needs_agents(job, err) < 0 ? -1
                                                       : ray_pack(job->bundle, NULL, 0, zip, err);
     AUTO(json_free) cJSON *json = describe_for_driver(provider, job);
-    size_t agent_size;
-    const void *agent = agent_binary(&agent_size);
+    const void *agent = agent_binary_own()->data;
+    size_t agent_size = agent_binary_own()->size;
     *settings = print_json(provider->pool, json);
     const struct ray_extra extras[] = {
         {RAY_OWN_FOLDER "/driver.py", ray_driver_script, strlen(ray_driver_script)},

@@ -156,11 +156,19 @@ static int filter_gpu_names(struct provider *provider, const char *typed, cJSON 
     return 0;
 }
 
+/* Another processor than dtrain's own must be asked for, as the image has to suit it too. */
+static int filter_processor(cJSON *filters, struct dt_err *err)
+{
+    const char *asked = json_text(json_get(filters, "cpu_arch"), "eq", NULL);
+    bool on_arm =
+        asked ? text_equal(asked, "arm64") : text_equal(agent_binary_own()->platform, PLATFORM_ARM);
+    query_set(filters, "cpu_arch", "eq", cJSON_CreateString(on_arm ? "arm64" : "amd64"));
+    return agent_binary_for(on_arm ? PLATFORM_ARM : PLATFORM_X86, err) ? 0 : -1;
+}
+
 /* What a machine must have for dtrain to work on it, whatever else is asked. */
 static void filter_necessities(const struct want *want, cJSON *filters)
 {
-    bool on_arm = text_ends_with(agent_binary_platform(), "aarch64");
-    query_set(filters, "cpu_arch", "eq", cJSON_CreateString(on_arm ? "arm64" : "amd64"));
     at_least(filters, "num_gpus", 1);
     at_least(filters, "direct_port_count", PORTS_NEEDED);
     at_least(filters, "disk_space", disk_wanted(want));
@@ -177,6 +185,8 @@ static int build_filters(struct provider *provider, const struct want *want, cJS
         if (query_parse(strings_join(provider->pool, &want->names, " "), filters, err) < 0)
             return -1;
     }
+    if (filter_processor(filters, err) < 0)
+        return -1;
     filter_necessities(want, filters);
     at_least(filters, "gpu_ram", want->vram_gb * MB_PER_ADVERTISED_GB);
     at_least(filters, "reliability", want->min_reliability);
@@ -261,7 +271,7 @@ static const char *in_plain_words(const char *field)
         {"disk_space", "it has less disk than --disk"},
         {"dph_total", "its price is unknown or above --max-price"},
         {"min_bid", "its lowest bid is above --bid"},
-        {"cpu_arch", "this dtrain has no agent for its processor"},
+        {"cpu_arch", "its processor is another, which only a query such as cpu_arch=arm64 admits"},
     };
     for (size_t i = 0; i < COUNT_OF(reasons); i++)
         if (text_equal(field, reasons[i][0]))
