@@ -22,7 +22,6 @@ static void log_refusal(const struct dt_err *why)
     }
 }
 
-/* Merely looking does not keep a node from ending its billing. */
 /* Looking is not using: a dashboard that is left open must not keep a machine billing. */
 static void count_use(const struct rpc_request *request, int change)
 {
@@ -38,6 +37,11 @@ static void take_stream(void *context, int fd)
     rpc_server_take(service->server, stream_link_accept(fd, &service->keys));
 }
 
+static void expect_callers(void *service, size_t count)
+{
+    rpc_server_expect(((struct service *)service)->server, count);
+}
+
 void service_open(struct service *service, const char *build)
 {
     const char *node_id = service->site.node_id;
@@ -48,6 +52,7 @@ void service_open(struct service *service, const char *build)
     service->server = rpc_server_new(
         &(struct rpc_service){service_methods, service, node_id, build, log_refusal, count_use});
     service->site.door.take = take_stream;
+    service->site.door.expect = expect_callers;
     service->site.door.context = service;
 }
 

@@ -12,6 +12,7 @@ struct door {
     const char *host; /* NULL for every address */
     int port;
     void (*take)(void *context, int fd); /* serves a connection as if it had come in there */
+    void (*expect)(void *context, size_t callers); /* so many may come at once */
     void *context;
 };
 

@@ -13,7 +13,7 @@
 #define DRAIN_MS SECONDS(10)
 
 enum {
-    STRANGER_LIMIT = 128
+    USUAL_STRANGERS = 128
 };
 
 struct rpc_server {
@@ -21,8 +21,8 @@ struct rpc_server {
     struct monitor lock;
     /* Links that have proved nothing yet. A new one evicts the oldest, so that a crowd of idle
      * connections costs bounded memory and cannot keep the owner out. */
-    struct link *strangers[STRANGER_LIMIT];
-    size_t next_stranger;
+    struct link **strangers;
+    size_t stranger_limit, next_stranger;
 };
 
 struct session {
@@ -37,7 +37,17 @@ struct rpc_server *rpc_server_new(const struct rpc_service *service)
     struct rpc_server *server = xcalloc(1, sizeof *server);
     server->service = *service;
     monitor_init(&server->lock);
+    rpc_server_expect(server, 0);
     return server;
+}
+
+void rpc_server_expect(struct rpc_server *server, size_t callers)
+{
+    HOLD(&server->lock);
+    size_t limit = MAX(server->stranger_limit, USUAL_STRANGERS + callers);
+    server->strangers = xrealloc(server->strangers, limit * sizeof(struct link *));
+    while (server->stranger_limit < limit)
+        server->strangers[server->stranger_limit++] = NULL;
 }
 
 static void leave_strangers(struct session *session)
@@ -162,12 +172,12 @@ void rpc_server_take(struct rpc_server *server, struct link *link)
 
     HOLD(&server->lock);
     size_t slot = server->next_stranger;
-    for (size_t tried = 0; tried < STRANGER_LIMIT && server->strangers[slot]; tried++)
-        slot = (slot + 1) % STRANGER_LIMIT;
+    for (size_t tried = 0; tried < server->stranger_limit && server->strangers[slot]; tried++)
+        slot = (slot + 1) % server->stranger_limit;
     if (server->strangers[slot])
         server->strangers[slot]->ops->abort(server->strangers[slot]);
     server->strangers[slot] = link;
-    server->next_stranger = (slot + 1) % STRANGER_LIMIT;
+    server->next_stranger = (slot + 1) % server->stranger_limit;
     session->stranger_slot = slot;
     if (!thread_try_detached(serve_session, session)) {
         server->strangers[slot] = NULL;

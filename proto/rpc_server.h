@@ -34,5 +34,7 @@ struct rpc_server;
 
 /* Lasts as long as the process. */
 struct rpc_server *rpc_server_new(const struct rpc_service *service);
+/* Makes room for so many more callers to be in their handshakes at once. */
+void rpc_server_expect(struct rpc_server *server, size_t callers);
 /* Takes a link that was just accepted, and returns at once. */
 void rpc_server_take(struct rpc_server *server, struct link *link);

@@ -15,6 +15,7 @@
 
 #define NOTE_AGAIN_MS MINUTES(1)
 #define LONGEST_KEEPALIVE_S 15
+#define DIALS_AT_ONCE 3 /* by one member: to attend, to probe, and to open a line */
 
 struct mesh *mesh_new(struct site *site, const Dt__JobSpec *spec, size_t position, enum role role,
                       struct spool *spool)
@@ -35,6 +36,7 @@ struct mesh *mesh_new(struct site *site, const Dt__JobSpec *spec, size_t positio
     }
     monitor_init(&mesh->lock);
     wakeup_init(&mesh->closed_wakeup);
+    site->door.expect(site->door.context, DIALS_AT_ONCE * (mesh->count - 1));
     return mesh;
 }
 
