@@ -8,7 +8,7 @@
 
 #include "common/text.h"
 
-#define PAGE_BYTES (256 * KIB)
+#define PAGE_BYTES (64 * KIB)
 #define LIST_MEMORY_LIMIT GIB
 
 void file_list_add(struct pool *pool, struct file_list *list, Dt__File *file)
@@ -158,22 +158,35 @@ int file_list_send(struct rpc_call *call, const struct file_list *list, Dt__Resu
     return 0;
 }
 
+Dt__Transfer *file_list_receive_page(struct rpc_call *call, struct pool *pool, size_t count_so_far,
+                                     struct dt_err *err)
+{
+    Dt__Transfer *page = rpc_expect(call, pool, err);
+    if (page &&
+        (count_so_far + page->n_files > FILE_COUNT_LIMIT || pool->total > LIST_MEMORY_LIMIT)) {
+        dt_err_set(err, DT_ELIMIT, NULL, "the list of files is over the limit of %d",
+                   FILE_COUNT_LIMIT);
+        return NULL;
+    }
+    for (size_t i = 0; page && i < page->n_files; i++) {
+        if (!file_path_is_safe(page->files[i]->path)) {
+            dt_err_set(err, DT_EPROTO, NULL, "refusing the unsafe file name '%.200s'",
+                       page->files[i]->path);
+            return NULL;
+        }
+    }
+    return page;
+}
+
 int file_list_receive(struct rpc_call *call, struct pool *pool, struct file_list *list,
                       Dt__ResultsSummary **summary, struct dt_err *err)
 {
     for (;;) {
-        Dt__Transfer *page = rpc_expect(call, pool, err);
+        Dt__Transfer *page = file_list_receive_page(call, pool, list->count, err);
         if (!page)
             return -1;
-        if (list->count + page->n_files > FILE_COUNT_LIMIT || pool->total > LIST_MEMORY_LIMIT)
-            return dt_fail(err, DT_ELIMIT, NULL, "the list of files is over the limit of %d",
-                           FILE_COUNT_LIMIT);
-        for (size_t i = 0; i < page->n_files; i++) {
-            if (!file_path_is_safe(page->files[i]->path))
-                return dt_fail(err, DT_EPROTO, NULL, "refusing the unsafe file name '%.200s'",
-                               page->files[i]->path);
+        for (size_t i = 0; i < page->n_files; i++)
             file_list_add(pool, list, page->files[i]);
-        }
         if (page->last && summary)
             *summary = page->summary ? page->summary : NEW_MESSAGE(pool, results_summary);
         if (page->last)

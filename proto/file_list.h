@@ -52,3 +52,6 @@ int file_list_send(struct rpc_call *call, const struct file_list *list, Dt__Resu
                    struct dt_err *err);
 int file_list_receive(struct rpc_call *call, struct pool *pool, struct file_list *list,
                       Dt__ResultsSummary **summary, struct dt_err *err);
+/* For a reader that need not keep the whole list. */
+Dt__Transfer *file_list_receive_page(struct rpc_call *call, struct pool *pool, size_t count_so_far,
+                                     struct dt_err *err);
