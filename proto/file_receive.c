@@ -4,15 +4,21 @@
 #include <fcntl.h>
 #include <stdio.h>
 #include <string.h>
+#include <sys/statvfs.h>
 #include <unistd.h>
 #include <zstd.h>
 
 #include "common/clock.h"
 #include "common/io.h"
 #include "common/text.h"
+#include "common/units.h"
 
 #define BATCH_LIMIT MIB
 #define GROWTH_ALLOWANCE (256 * MIB) /* a file may have grown since it was listed */
+
+enum {
+    IDLE_BATCH_ALLOWANCE = 720 /* an hour of life signs; one more is allowed for each MiB */
+};
 
 struct receiver {
     struct file_sink *sink;
@@ -22,7 +28,7 @@ struct receiver {
     struct buf folder_path; /* which folder `folder_fd` is */
     int folder_fd, draft_fd;
     Dt__File described;
-    uint64_t room;
+    uint64_t room, idle_batches_left;
     struct buf expanded;
     ZSTD_DCtx *decompressor;
 };
@@ -162,9 +168,22 @@ static void note(const struct receiver *receiver, const char *what)
                 pool_printf(sink->pool, "%s %s", current_path(receiver), what));
 }
 
+/* Some file systems give no figures. */
+static bool exceeds_the_disk(const struct file_sink *sink, uint64_t size)
+{
+    struct statvfs disk;
+    return sink->untrusted && size > GROWTH_ALLOWANCE && fstatvfs(sink->root_fd, &disk) == 0 &&
+           disk.f_blocks && size > (uint64_t)disk.f_bavail * disk.f_frsize;
+}
+
 static int write_piece(struct receiver *receiver, const Dt__Piece *piece, const uint8_t *data,
                        struct dt_err *err)
 {
+    uint64_t listed = receiver->wanted->files[receiver->index]->size;
+    if (receiver->draft_fd < 0 && exceeds_the_disk(receiver->sink, listed))
+        return dt_fail(err, DT_ELIMIT, "a folder on another disk",
+                       "%s is %s, which is more than the disk has free", current_path(receiver),
+                       format_size(listed).text);
     if (receiver->draft_fd < 0 && begin_file(receiver, piece->file) < 0)
         return dt_fail_errno(err, "cannot write %s", current_path(receiver));
     if (piece->length > receiver->room)
@@ -206,13 +225,15 @@ static int take_batch(struct receiver *receiver, const Dt__Transfer *batch, stru
         if (ZSTD_isError(data.len))
             return dt_fail(err, DT_EPROTO, NULL, "received data that does not decompress");
     }
-    size_t used = 0;
+    size_t used = 0, index_before = receiver->index;
     for (size_t i = 0; i < batch->n_pieces; used += batch->pieces[i++]->length) {
         if (batch->pieces[i]->length > data.len - used)
             return dt_fail(err, DT_EPROTO, NULL, "received a piece of a file without its data");
         if (take_piece(receiver, batch->pieces[i], data.len ? data.data + used : NULL, err) < 0)
             return -1;
     }
+    if (used == 0 && receiver->index == index_before && receiver->idle_batches_left-- == 0)
+        return dt_fail(err, DT_EPROTO, NULL, "the transfer gets no further");
     if (receiver->sink->meter.advance)
         receiver->sink->meter.advance(receiver->sink->meter.context, used);
     return 0;
@@ -240,6 +261,7 @@ int file_receive_all(struct rpc_call *call, struct file_sink *sink, const struct
             pool_printf(sink->pool, PARTIAL_FILE_PREFIX "%s", text_random_hex(sink->pool, 8)),
         .folder_fd = -1,
         .draft_fd = -1,
+        .idle_batches_left = IDLE_BATCH_ALLOWANCE + file_list_bytes(wanted) / MIB,
         .decompressor = ZSTD_createDCtx(),
     };
     for (bool last = false; !last;) {

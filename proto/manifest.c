@@ -5,7 +5,8 @@
 #include "common/text.h"
 #include "proto/file_receive.h"
 
-#define MANIFEST_BYTE_LIMIT (3 * MIB) /* it travels in one frame */
+#define MANIFEST_BYTE_LIMIT (3 * MIB)                      /* it travels in one frame */
+#define LARGEST_FILE (INT64_MAX / 2 / MANIFEST_FILE_LIMIT) /* so that no sum of sizes overflows */
 
 int version_compare(const Dt__Version *left, const Dt__Version *right)
 {
@@ -72,7 +73,7 @@ int manifest_check(const Dt__Manifest *manifest, struct dt_err *err)
         bool sound = file->kind == DT__FILE_KIND__FILE_LINK
                          ? file_link_stays_inside(file)
                          : file->kind == DT__FILE_KIND__FILE_REGULAR &&
-                               file->hash.len == CONTENT_HASH_BYTES && file->size < INT64_MAX / 2;
+                               file->hash.len == CONTENT_HASH_BYTES && file->size < LARGEST_FILE;
         if (!file_path_is_safe(file->path) || !sound ||
             (i && strcmp(files.files[i - 1]->path, file->path) >= 0) ||
             lies_below_an_entry(&files, file->path))

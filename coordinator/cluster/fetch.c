@@ -1,6 +1,7 @@
 #include "coordinator/cluster/fetch.h"
 
 #include <fcntl.h>
+#include <fnmatch.h>
 #include <unistd.h>
 
 #include "common/clock.h"
@@ -44,6 +45,39 @@ static struct haul *haul_of(const struct fetch *fetch, const struct node *node)
     return haul;
 }
 
+/* Only the node knows what an absolute path, or one with "..", comes to be called. */
+static bool answers_to(const char *path, const char *asked)
+{
+    AUTO(pool_free) struct pool pool = {0};
+    char *patterns = pool_string(&pool, asked), *names = pool_string(&pool, path);
+    bool matches = true;
+    for (char *pattern; (pattern = text_split(&patterns, '/'));) {
+        if (*asked == '/' || text_equal(pattern, ".."))
+            return true;
+        if (!*pattern || text_equal(pattern, "."))
+            continue;
+        const char *name = text_split(&names, '/');
+        matches = matches && name &&
+                  (text_equal(pattern, name) || fnmatch(pattern, name, FNM_PERIOD) == 0);
+    }
+    return matches;
+}
+
+/* A named path is often fetched into the project, whose other files a node must not replace. */
+static int check_listed(const struct strings *asked, const struct file_list *listed,
+                        struct dt_err *err)
+{
+    for (size_t f = 0; f < listed->count; f++) {
+        bool is_wanted = asked->count == 0;
+        for (size_t i = 0; i < asked->count && !is_wanted; i++)
+            is_wanted = answers_to(listed->files[f]->path, asked->items[i]);
+        if (!is_wanted)
+            return dt_fail(err, DT_EPROTO, NULL, "it offered %.200s, which was not asked for",
+                           listed->files[f]->path);
+    }
+    return 0;
+}
+
 static int list_once(struct node *node, struct link *link, void *context, struct dt_err *err)
 {
     const struct fetch *fetch = context;
@@ -53,11 +87,13 @@ static int list_once(struct node *node, struct link *link, void *context, struct
     request.n_paths = fetch->request->paths.count;
     request.all_written = fetch->all_written;
     AUTO(rpc_call_free) struct rpc_call call = {0};
-    haul->listed = (struct file_list){0};
+    struct file_list listed = haul->listed = (struct file_list){0};
     if (rpc_begin(&call, link, "ListResults", &request, clock_after(MINUTES(10)), err) < 0 ||
-        file_list_receive(&call, &node->pool, &haul->listed, &haul->summary, err) < 0)
+        file_list_receive(&call, &node->pool, &listed, &haul->summary, err) < 0 ||
+        check_listed(&fetch->request->paths, &listed, err) < 0)
         return -1;
-    file_list_sort(&haul->listed);
+    file_list_sort(&listed);
+    haul->listed = listed; /* a refused list must not claim names from the other nodes */
     return rpc_finish(&call, err);
 }
 

@@ -46,7 +46,7 @@ static int pull(struct station *source, const char *vault, const Dt__Version *ve
         vault_prune(vault, &(struct vault_keep){.newest = 1});
     version_set(&source->supervisor->world.on_laptop, newest ? newest->version : NULL);
     supervisor_wake(source->supervisor);
-    return result;
+    return result < 0 ? dt_wrap(err, "node %u", node.machine.index) : 0;
 }
 
 static bool pause_copying(struct supervisor *supervisor, int64_t pause_ms)
@@ -79,7 +79,7 @@ void copy_checkpoints(void *argument)
             continue;
         }
         pause_ms = RETRY_MS;
-        if (!has_warned && (err.code == DT_ELIMIT || err.code == DT_EFAILED)) {
+        if (!has_warned && (doubts || err.code == DT_ELIMIT || err.code == DT_EFAILED)) {
             say_warning("this laptop has no copy of the newest checkpoint: %s", err.msg);
             has_warned = true;
         }
