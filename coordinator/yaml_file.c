@@ -10,6 +10,10 @@
 
 #define FILE_LIMIT (256 * KIB)
 
+enum {
+    ALIAS_LIMIT = 256 /* a reader copies the value for each */
+};
+
 static size_t line_at(const char *text, size_t offset)
 {
     size_t line = 1;
@@ -108,7 +112,7 @@ static int check_events(const char *text, struct yaml_rules rules, struct dt_err
     AUTO(yaml_parser_delete) yaml_parser_t parser = {0};
     if (start_parser(&parser, text, err) < 0)
         return -1;
-    for (int depth = 0, documents = 0;;) {
+    for (int depth = 0, documents = 0, aliases = 0;;) {
         AUTO(yaml_event_delete) yaml_event_t event = {0};
         if (!yaml_parser_parse(&parser, &event))
             return fail_syntax(&parser, text, err);
@@ -116,6 +120,9 @@ static int check_events(const char *text, struct yaml_rules rules, struct dt_err
             return 0;
         if (check_event(&event, rules, &depth, &documents, err) < 0)
             return dt_wrap(err, "line %zu", event.start_mark.line + 1);
+        if (event.type == YAML_ALIAS_EVENT && ++aliases > ALIAS_LIMIT)
+            return dt_fail(err, DT_EUSAGE, NULL, "line %zu: there are more than %d aliases",
+                           event.start_mark.line + 1, ALIAS_LIMIT);
     }
 }
 

@@ -11,6 +11,7 @@
 #define USUAL_PATIENCE_MS SECONDS(60)
 #define CHUNK_BYTES (128 * KIB)
 #define BODY_LIMIT (32 * MIB)
+#define HEADER_LIMIT MIB /* the parser's own starts afresh with each interim reply */
 #define FIRST_PAUSE_MS 100
 
 enum {
@@ -37,6 +38,10 @@ static int gather(http_parser *parser, bool is_value, const char *data, size_t s
     }
     reading->in_value = is_value;
     buf_add(&reading->part, data, size);
+    reading->has_failed = reply->pool.total > HEADER_LIMIT;
+    if (reading->has_failed)
+        return dt_fail(reading->err, DT_ELIMIT, NULL,
+                       "the reply's headers are over the limit of 1 MiB");
     return 0;
 }
 
