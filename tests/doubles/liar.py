@@ -60,8 +60,8 @@ class Call(socketserver.StreamRequestHandler):
 
 
 class Liar(socketserver.ThreadingTCPServer):
-    """`lies` has, for each method, the replies that follow the request, or a function that takes the
-    Call and gives them. `heard` has the frames that each has received."""
+    """`lies` has, for each method, the replies that follow the request, or a function that takes
+    the Call and gives them. `heard` has the frames that each has received."""
 
     daemon_threads = True
 

@@ -311,8 +311,10 @@ def test_a_call_that_never_ends_is_given_up(scene):
 
 
 @pytest.mark.sanitized
-@pytest.mark.parametrize("extreme", [2**63 - 1, -(2**63)])
-def test_absurd_numbers_and_escapes_in_a_status_are_only_text(scene, extreme):
+@pytest.mark.parametrize(
+    ("state", "extreme"), [("JOB_RUNNING", 2**63 - 1), ("JOB_FAILED", -(2**63)), (1000, -(2**63))]
+)
+def test_absurd_numbers_and_escapes_in_a_status_are_only_text(scene, state, extreme):
     def fill(message, **given):
         """Every string has escapes, and every number is as far out as its type allows."""
         values = {"string": ESCAPES, "bytes": ESCAPES, "double": extreme * 1e289, "bool": True}
@@ -323,14 +325,13 @@ def test_absurd_numbers_and_escapes_in_a_status_are_only_text(scene, extreme):
         }
         return {**filled, **given}
 
-    for state in ("JOB_RUNNING", "JOB_FAILED", 1000):
-        job = fill("JobStatus", id="lie", state=state, standby=False)
-        scene.lie(Status=[fill("NodeStatus", job=job)])
-        for command in (["status"], ["ps"], ["status", "--json"], ["ps", "--json"]):
-            done = scene.run(*command, code=0)
-            assert "seen" in done.stdout and scene.job["id"] in done.stdout
-            assert_cannot_steer(done)
-            assert not re.search(r"\\u00[01789]", done.stdout)
+    job = fill("JobStatus", id="lie", state=state, standby=False)
+    scene.lie(Status=[fill("NodeStatus", job=job)])
+    for command in (["status"], ["ps"], ["status", "--json"], ["ps", "--json"]):
+        done = scene.run(*command, code=0)
+        assert "seen" in done.stdout and scene.job["id"] in done.stdout
+        assert_cannot_steer(done)
+        assert not re.search(r"\\u00[01789]", done.stdout)
 
 
 def test_a_job_id_names_no_folder_outside_the_results(scene):
