@@ -36,8 +36,8 @@ const char *cluster_choose_name(const char *given, struct dt_err *err)
     if (text_is_name(name, CLUSTER_NAME_LIMIT))
         return home_check(err) < 0 ? NULL : name;
     dt_err_set(err, DT_EUSAGE, NULL,
-               "'%s' cannot name a cluster: use up to %d letters, digits, '-', '_' and '.'", name,
-               CLUSTER_NAME_LIMIT);
+               "'%.64s' cannot name a cluster: use up to %d letters, digits, '-', '_' and '.'",
+               name, CLUSTER_NAME_LIMIT);
     return NULL;
 }
 

@@ -11,6 +11,7 @@
 #include "coordinator/home.h"
 #include "proto/endpoint.h"
 #include "proto/enrolment.h"
+#include "proto/job_state.h"
 #include "proto/stream_link.h"
 #include "proto/tls_link.h"
 
@@ -18,7 +19,8 @@
 #define PROBE_MS SECONDS(4)
 
 enum {
-    TRIES = 4
+    TRIES = 4,
+    GPU_LIMIT = 64
 };
 
 static char *route_path(struct pool *pool, const struct machine *machine)
@@ -224,7 +226,14 @@ int node_survey(struct node *node, bool hardware, struct dt_err *err)
     Dt__StatusRequest request = DT__STATUS_REQUEST__INIT;
     request.hardware = hardware;
     node->status = node_call(node, "Status", &request, node->patience_ms, err);
-    return node->status ? 0 : -1;
+    const Dt__NodeStatus *status = node->status;
+    if (status && (status->n_gpus > GPU_LIMIT ||
+                   (status->job && status->job->n_workers > JOB_WORKER_LIMIT))) {
+        node->status = NULL;
+        return dt_fail(err, DT_EPROTO, NULL, "it claims more than %d GPUs or %d workers", GPU_LIMIT,
+                       JOB_WORKER_LIMIT);
+    }
+    return status ? 0 : -1;
 }
 
 bool node_is_outdated(const struct node *node)

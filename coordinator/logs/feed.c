@@ -48,6 +48,8 @@ static int read_batches(struct source *source, struct link *link, bool gives_way
         int got = rpc_receive(&call, &pool, &batch, err);
         if (got <= 0)
             return got;
+        if (batch->records.len && batch->next_offset <= source->request.offset)
+            return dt_fail(err, DT_EPROTO, NULL, "its log does not advance");
         if (source->reported_lost)
             say("node %u is answering again", source->index);
         source->reported_lost = false;

@@ -13,6 +13,7 @@
 
 #define BAR_INTERVAL_MS SECONDS(5)
 #define WRITE_BYTES (64 * KIB)
+#define UNFINISHED_LIMIT (16 * MIB) /* of all voices together */
 
 enum {
     VOICE_LIMIT = 8192 /* far more ranks than a real job has; a node could invent any number */
@@ -34,7 +35,7 @@ struct printer {
     bool colours;
     struct pool pool;
     struct voice **voices;
-    size_t voice_count;
+    size_t voice_count, unfinished_bytes;
     struct buf pending;
     struct buf *tail; /* a ring, until the first pause */
     size_t tail_size, tail_lines;
@@ -179,6 +180,24 @@ static void finish_lines(struct printer *printer, const uint32_t *only_node)
     }
 }
 
+static size_t bytes_held(const struct voice *voice)
+{
+    return voice->lines.unfinished.cap + voice->raw_unfinished.cap;
+}
+
+static void limit_unfinished(struct printer *printer)
+{
+    printer->unfinished_bytes = 0;
+    for (size_t i = 0; i < printer->voice_count; i++)
+        printer->unfinished_bytes += bytes_held(printer->voices[i]);
+    if (printer->unfinished_bytes <= UNFINISHED_LIMIT)
+        return;
+    finish_lines(printer, NULL);
+    for (size_t i = 0; i < printer->voice_count; i++)
+        end_raw_line(printer->voices[i]);
+    printer->unfinished_bytes = 0;
+}
+
 void printer_take(struct printer *printer, uint32_t node, const struct log_record *record)
 {
     struct voice *voice = find_voice(printer, node, record->source, record->attempt);
@@ -189,10 +208,14 @@ void printer_take(struct printer *printer, uint32_t node, const struct log_recor
             if (printer->voices[i]->node == node)
                 printer->voices[i]->attempt = record->attempt;
     }
+    size_t held = bytes_held(voice);
     if (printer->settings.style != LOG_RAW || record->source == LOG_SOURCE_NOTE)
         lines_feed(&voice->lines, record->data, record->size, sink);
     else if (record->source >= 0)
         take_raw(voice, record->data, record->size);
+    printer->unfinished_bytes += bytes_held(voice) - held;
+    if (printer->unfinished_bytes > UNFINISHED_LIMIT)
+        limit_unfinished(printer);
 }
 
 void printer_note_loss(struct printer *printer, uint32_t node, uint64_t bytes)

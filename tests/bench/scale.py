@@ -89,14 +89,17 @@ def keep_checkpoint(dtrain, megabytes):
     return peak_of(dtrain, "fetch")
 
 
-def measure_volume(name, work, usual):
-    for amount in (usual, 10 * usual):
-        peaks = []
-        for _ in range(3):
-            with laptop() as dtrain:
-                agents = [node["agent"]["pid"] for node in dtrain.rent_local(2)]
-                own = work(dtrain, amount)
-                peaks.append((own, max(memory_of(pid, "VmHWM") for pid in agents)))
+def peaks_under(work, amount):
+    """Of the command that `work` names, and of the larger of two agents."""
+    with laptop() as dtrain:
+        agents = [node["agent"]["pid"] for node in dtrain.rent_local(2)]
+        own = work(dtrain, amount)
+        return own, max(memory_of(pid, "VmHWM") for pid in agents)
+
+
+def measure_volume(name, work, *amounts):
+    for amount in amounts:
+        peaks = [peaks_under(work, amount) for _ in range(3)]
         medians = map(statistics.median, zip(*peaks, strict=True))
         print_row(name.format(amount), *(f"{size / 2**20:.1f} MiB" for size in medians))
 
@@ -107,7 +110,6 @@ if __name__ == "__main__":
     for nodes in (16, 64, 256):
         measure_nodes(nodes)
     print_head("Load", "Peak of `dtrain`", "Of an agent")
-    measure_volume("`logs -f` of {:,} lines", flood_logs, 400_000)
-    measure_volume("`deploy` of {:,} files", send_files, 1000)
-    measure_volume("`deploy` of {:,} files", send_files, 10_000)
-    measure_volume("A checkpoint of {:,} MiB, copied and fetched", keep_checkpoint, 100)
+    measure_volume("`logs -f` of {:,} lines from each", flood_logs, 400_000, 4_000_000)
+    measure_volume("`deploy` of {:,} files", send_files, 1000, 10_000, 100_000)
+    measure_volume("A checkpoint of {:,} MiB, copied and fetched", keep_checkpoint, 100, 1000)

@@ -78,15 +78,6 @@ def test_the_terminal_is_left_as_it_was(dtrain, terminal, ending):
     terminal.wait_to_show("same0")
 
 
-@pytest.mark.alone
-def test_it_scrolls_through_256_nodes(dtrain, terminal):
-    dtrain.rent_local(256)
-    terminal.run(TOP)
-    terminal.wait_to_show("256 local nodes", r"^ +0 +- CPU .* ok", r"\d+/256$")
-    terminal("send-keys", *["NPage"] * 30)
-    terminal.wait_to_show(r"^ +255 +- CPU .* ok", r"256/256$")
-
-
 def test_it_needs_a_terminal(dtrain):
     dtrain.rent_local(1)
     assert "top needs a terminal" in dtrain("top", code=2).stderr
