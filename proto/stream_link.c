@@ -1,5 +1,6 @@
 #include "proto/stream_link.h"
 
+#include <errno.h>
 #include <poll.h>
 #include <sodium.h>
 #include <stdlib.h>
@@ -50,6 +51,13 @@ static void wipe(struct secrets *secrets)
     sodium_memzero(secrets, sizeof *secrets);
 }
 
+static int fail_io(struct dt_err *err, const char *doing)
+{
+    if (errno == ETIMEDOUT)
+        return dt_fail(err, DT_ETIMEOUT, NULL, "%s: no answer in time", doing);
+    return dt_fail_errno(err, "%s", doing);
+}
+
 /* Binds both session keys to the shared key, the role, the two public keys and the node. */
 static void bind_keys(struct secrets *secrets, const struct opening *opening,
                       const struct answer *answer, const char *node_id)
@@ -78,7 +86,7 @@ static int stream_admit(struct link *link, int64_t deadline, struct dt_err *err)
     if (io_wait(link->fd, POLLIN, deadline) == 0 && recv(link->fd, &opening, 1, MSG_PEEK) <= 0)
         return dt_fail(err, DT_ECANCELLED, NULL, "the caller left without a word");
     if (io_read_all(link->fd, &opening, sizeof opening, deadline) < 0)
-        return dt_fail_errno(err, "in the handshake");
+        return fail_io(err, "in the handshake");
     if (memcmp(opening.magic, MAGIC, sizeof opening.magic) != 0 || !opening.role ||
         opening.role & (opening.role - 1) || opening.role > ROLE_ENROLLER)
         return dt_fail(err, DT_EPROTO, NULL, "the caller does not speak this protocol");
@@ -97,7 +105,7 @@ static int stream_admit(struct link *link, int64_t deadline, struct dt_err *err)
     sealer_seal(&stream->sealing, CIPHER_CHACHA, "", 0, answer.proof);
     if (io_write_all(link->fd, &answer, sizeof answer, deadline) < 0 ||
         io_read_all(link->fd, header, sizeof header, deadline) < 0)
-        return dt_fail_errno(err, "in the handshake, so the caller may hold another key");
+        return fail_io(err, "in the handshake, so the caller may hold another key");
     sealer_begin_opening(&stream->unsealing, secrets.receive, header);
     return 0;
 }
@@ -114,7 +122,7 @@ static int call_handshake(struct stream_link *stream, enum role role, const uint
     crypto_kx_keypair(opening.public_key, secrets.private_key);
     if (io_write_all(stream->link.fd, &opening, sizeof opening, deadline) < 0 ||
         io_read_all(stream->link.fd, &answer, sizeof answer, deadline) < 0)
-        return dt_fail_errno(err, "in the handshake");
+        return fail_io(err, "in the handshake");
 
     if (crypto_kx_client_session_keys(secrets.receive, secrets.send, opening.public_key,
                                       secrets.private_key, answer.public_key) != 0)
@@ -125,7 +133,7 @@ static int call_handshake(struct stream_link *stream, enum role role, const uint
         return dt_fail(err, DT_EDENIED, NULL, "the other end is another node, or has another key");
     sealer_begin(&stream->sealing, secrets.send, header);
     if (io_write_all(stream->link.fd, header, sizeof header, deadline) < 0)
-        return dt_fail_errno(err, "in the handshake");
+        return fail_io(err, "in the handshake");
     return 0;
 }
 
@@ -138,7 +146,7 @@ static int stream_send(struct link *link, const void *frame, size_t size, int64_
     uint8_t *sealed = (uint8_t *)buf_reserve(&stream->outgoing, total);
     le_put(sealed, size | (cipher == CIPHER_AES ? AES_FLAG : 0), LENGTH_BYTES);
     sealer_seal(&stream->sealing, cipher, frame, size, sealed + LENGTH_BYTES);
-    return io_write_all(link->fd, sealed, total, deadline) < 0 ? dt_fail_errno(err, "sending") : 0;
+    return io_write_all(link->fd, sealed, total, deadline) < 0 ? fail_io(err, "sending") : 0;
 }
 
 static int stream_receive(struct link *link, struct buf *frame, int64_t deadline,
@@ -147,14 +155,14 @@ static int stream_receive(struct link *link, struct buf *frame, int64_t deadline
     struct stream_link *stream = (struct stream_link *)link;
     uint8_t length[LENGTH_BYTES];
     if (io_read_all(link->fd, length, sizeof length, deadline) < 0)
-        return dt_fail_errno(err, "receiving");
+        return fail_io(err, "receiving");
     size_t size = le_get(length, sizeof length) & ~AES_FLAG;
     enum cipher cipher = le_get(length, sizeof length) & AES_FLAG ? CIPHER_AES : CIPHER_CHACHA;
     if (link_check_size(link, size, err) < 0)
         return -1;
     uint8_t *sealed = (uint8_t *)buf_reserve(&stream->incoming, size + TAG_BYTES);
     if (io_read_all(link->fd, sealed, size + cipher_overhead(cipher), deadline) < 0)
-        return dt_fail_errno(err, "receiving");
+        return fail_io(err, "receiving");
     frame->len = 0;
     if (!sealer_open(&stream->unsealing, cipher, sealed, size, buf_reserve(frame, size)))
         return dt_fail(err, DT_EDENIED, NULL, "a frame was altered, or sealed with another key");
