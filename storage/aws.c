@@ -35,7 +35,7 @@ int aws_profile_read(struct pool *pool, struct aws_profile *profile, struct dt_e
                     &profile->config, err);
 }
 
-const char *aws_setting(const struct aws_profile *profile, const char *name)
+static const char *aws_setting(const struct aws_profile *profile, const char *name)
 {
     const char *value = ini_get(&profile->credentials, profile->name, name);
     return value ? value : ini_get(&profile->config, profile->section, name);

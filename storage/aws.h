@@ -15,7 +15,6 @@ struct aws_profile {
 };
 
 int aws_profile_read(struct pool *pool, struct aws_profile *profile, struct dt_err *err);
-const char *aws_setting(const struct aws_profile *profile, const char *name); /* or NULL */
 const char *aws_region(const struct aws_profile *profile);
 /* `service` is as in AWS_ENDPOINT_URL_S3. NULL unless it is overridden. */
 const char *aws_endpoint(struct pool *pool, const struct aws_profile *profile, const char *service);

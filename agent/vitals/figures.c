@@ -231,7 +231,7 @@ bool figure_reader_take(struct figure_reader *reader, const char *text, size_t s
     return has_any;
 }
 
-struct figures figures_unknown(void)
+static struct figures figures_unknown(void)
 {
     struct figures figures = {NAN, NAN, NAN, .rate = NAN};
     for (size_t i = 0; i < METRIC_LIMIT; i++)

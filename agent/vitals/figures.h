@@ -27,7 +27,6 @@ struct figure_reader {
     } bad; /* the first that was not finite in the last text, whatever followed it */
 };
 
-struct figures figures_unknown(void);
 /* `metrics` are as given to --metric. Those named step, total and loss replace the usual ways. */
 void figure_reader_open(struct figure_reader *reader, char *const *metrics, size_t count);
 void figure_reader_close(struct figure_reader *reader);

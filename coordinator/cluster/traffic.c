@@ -2,7 +2,7 @@
 
 #include <math.h>
 
-double traffic_price(const struct offer *terms, const Dt__Traffic *traffic)
+static double traffic_price(const struct offer *terms, const Dt__Traffic *traffic)
 {
     return (traffic->received_bytes_per_s * terms->download_price_per_gb +
             traffic->sent_bytes_per_s * terms->upload_price_per_gb) *

@@ -7,4 +7,3 @@
  */
 double node_traffic_price(const struct node *node);
 double nodes_traffic_price(struct nodes nodes); /* of those for which it is known */
-double traffic_price(const struct offer *terms, const Dt__Traffic *traffic);

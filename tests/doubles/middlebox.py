@@ -5,6 +5,8 @@ import socket
 import struct
 import threading
 
+from doubles.forwarder import Forwarder
+
 
 def free_ports(count):
     with contextlib.ExitStack() as cleanup:
@@ -12,7 +14,7 @@ def free_ports(count):
         return [server.getsockname()[1] for server in held]
 
 
-class Middlebox:
+class Middlebox(Forwarder):
     """`flip_at` is the offset, in each direction of each connection, of a byte to alter.
 
     The first `cuts` connections to carry `cut_at` bytes one way are broken there. Once `stall_at`
@@ -25,9 +27,8 @@ class Middlebox:
         self.streams = []
         self._target_port = target_port
         self._flip_at = flip_at
-        self._listener = socket.create_server(("127.0.0.1", 0))
+        super().__init__(socket.create_server(("127.0.0.1", 0)))
         self.endpoint = f"127.0.0.1:{self._listener.getsockname()[1]}"
-        threading.Thread(target=self._accept, daemon=True).start()
 
     def saw(self, text):
         return any(text in stream for stream in self.streams)
@@ -37,22 +38,10 @@ class Middlebox:
 
     def close(self):
         self.flowing.set()
-        self._listener.shutdown(socket.SHUT_RDWR)
-        self._listener.close()
+        super().close()
 
-    def _accept(self):
-        with contextlib.suppress(OSError):
-            while True:
-                near, _ = self._listener.accept()
-                threading.Thread(target=self.join, args=(near,), daemon=True).start()
-
-    def join(self, near):
-        address = ("127.0.0.1", self._target_port)
-        with near, contextlib.suppress(OSError), socket.create_connection(address) as far:
-            back = threading.Thread(target=self._copy, args=(far, near), daemon=True)
-            back.start()
-            self._copy(near, far)
-            back.join()
+    def _connect(self):
+        return socket.create_connection(("127.0.0.1", self._target_port))
 
     def _copy(self, source, sink):
         seen = bytearray()

@@ -47,8 +47,9 @@ int platform_wait(struct args *args, struct job_provider *provider, struct dt_er
                : show_end(args, provider, &job, true);
 }
 
-int platform_end_job(struct job_provider *provider, struct remote_job *job, int64_t grace_ms,
-                     struct dt_err *err)
+/* Returns once it has ended. A negative grace means the job's own. */
+static int platform_end_job(struct job_provider *provider, struct remote_job *job, int64_t grace_ms,
+                            struct dt_err *err)
 {
     const struct job_provider_ops *ops = provider->ops;
     if (remote_job_is_over(job))

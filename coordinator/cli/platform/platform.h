@@ -22,9 +22,6 @@ int platform_status(struct args *args, struct job_provider *provider, struct dt_
 int platform_wait(struct args *args, struct job_provider *provider, struct dt_err *err);
 int platform_stop(struct args *args, struct job_provider *provider, struct dt_err *err);
 int platform_destroy(struct args *args, struct job_provider *provider, struct dt_err *err);
-/* Returns once it has ended. A negative grace means the job's own. */
-int platform_end_job(struct job_provider *provider, struct remote_job *job, int64_t grace_ms,
-                     struct dt_err *err);
 
 /* results.c. In the second, results that cannot be had are only mentioned. */
 int platform_fetch(struct args *args, struct job_provider *provider, struct dt_err *err);
