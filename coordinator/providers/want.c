@@ -23,7 +23,7 @@ static struct want read_want(struct pool *pool, const cJSON *json)
         .gpu_name = json_copy_text(pool, json, "gpu"),
         .region = json_copy_text(pool, json, "region"),
         .image = json_copy_text(pool, json, "image"),
-        .gpus = (int64_t)MIN(json_number(json, "gpus", 0), 1024),
+        .gpus = (int64_t)MAX(MIN(json_number(json, "gpus", 0), 1024), 0),
         .vram_gb = json_number(json, "vram", 0),
         .max_price = json_number(json, "max_price", 0),
         .min_reliability = json_number(json, "min_reliability", 0),
