@@ -101,7 +101,8 @@ static int check_file(const struct ini *ini, struct dt_err *err)
     if (format && (!parse_count(format, &number) || number > FORMAT))
         return dt_fail(err, DT_EUNSUPPORTED, "upgrade dtrain",
                        "it has format %s, and this version reads up to %d", format, FORMAT);
-    for (const struct ini_entry *entry = ini->entries; entry < ini->entries + ini->count; entry++) {
+    for (size_t i = 0; i < ini->count; i++) {
+        const struct ini_entry *entry = &ini->entries[i];
         for (const struct key *key = keys; key < keys + COUNT_OF(keys); key++) {
             if (strcasecmp(entry->name, key->name) != 0)
                 continue;
