@@ -239,4 +239,5 @@ deb: all
 clean:
 	$(RM) -r build
 
+include tests/fuzz/rules.mk
 -include $(shell find $(BUILD)/obj -name '*.d' 2>/dev/null)

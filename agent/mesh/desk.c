@@ -155,7 +155,7 @@ static int obey(struct mesh *mesh, int fd, struct dt_err *err)
     return dt_fail(err, DT_EINVAL, NULL, "a request is `put NAME SIZE` or `get NAME`");
 }
 
-static void serve_worker(struct mesh *mesh, size_t descriptor)
+void desk_serve_worker(struct mesh *mesh, size_t descriptor)
 {
     AUTO(io_close) int fd = (int)descriptor;
     AUTO(pool_free) struct pool pool = {0};
@@ -176,7 +176,7 @@ static void accept_workers(struct mesh *mesh, size_t listener)
         int fd = accept4((int)listener, NULL, NULL, SOCK_CLOEXEC | SOCK_NONBLOCK);
         if (fd < 0 && errno != EAGAIN)
             clock_sleep(RETRY_MS);
-        else if (fd >= 0 && !mesh_spawn(mesh, serve_worker, (size_t)fd))
+        else if (fd >= 0 && !mesh_spawn(mesh, desk_serve_worker, (size_t)fd))
             close(fd);
     }
 }

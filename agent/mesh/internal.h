@@ -118,6 +118,8 @@ Dt__SharedValue *board_ask(struct mesh *mesh, const Dt__SharedValue *request, st
 
 /* desk.c */
 int desk_open(struct mesh *mesh, struct dt_err *err);
+/* Answers the one request on a worker's connection, and closes it. */
+void desk_serve_worker(struct mesh *mesh, size_t descriptor);
 int desk_hand_over(int desk_fd, int fd, struct dt_err *err);
 
 typedef int mesh_handler(struct mesh *, const struct rpc_request *, struct dt_err *);

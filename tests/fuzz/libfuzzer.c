@@ -1,0 +1,33 @@
+/* libFuzzer's way in, for `make fuzz`. Paths on the command line must be absolute. */
+#include <stdint.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "common/env.h"
+#include "tests/fuzz/targets.h"
+
+int LLVMFuzzerInitialize(int *argc, char ***argv);
+int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);
+
+static const struct target *target;
+
+int LLVMFuzzerInitialize(int *argc, char ***argv)
+{
+    (void)argc, (void)argv;
+    const char *name = env_own("DTRAIN_FUZZ_TARGET"), *folder = env_own("DTRAIN_FUZZ_SCRATCH");
+    if (!name || !(target = target_find(name)) || !folder) {
+        fputs("set DTRAIN_FUZZ_TARGET to a name in tests/fuzz/seeds, and DTRAIN_FUZZ_SCRATCH to "
+              "the absolute path of an empty folder\n",
+              stderr);
+        exit(2);
+    }
+    targets_settle_in(folder);
+    return 0;
+}
+
+int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
+{
+    if (size <= INPUT_LIMIT)
+        target_try(target, data, size);
+    return 0;
+}

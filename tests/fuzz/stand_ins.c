@@ -1,0 +1,259 @@
+#include "tests/fuzz/stand_ins.h"
+
+#include <netdb.h>
+#include <stdarg.h>
+#include <unistd.h>
+
+#include "agent/carried.h"
+#include "agent/gpu/watch.h"
+#include "agent/mesh/mesh.h"
+#include "agent/worker/crew.h"
+#include "common/clock.h"
+#include "common/io.h"
+#include "common/net.h"
+#include "common/spawn.h"
+#include "common/thread.h"
+#include "common/web/client.h"
+#include "coordinator/providers/http.h"
+#include "coordinator/providers/oci/oci.h"
+#include "coordinator/ui/say.h"
+#include "tests/fuzz/scripted_link.h"
+
+/* Declares `stand_in_NAME` with the type of the real one, and under the linker's name for it. */
+#define STAND_IN(name) __typeof__(name) stand_in_##name __asm__("__wrap_" #name)
+
+STAND_IN(getaddrinfo);
+STAND_IN(net_listen);
+STAND_IN(net_accept);
+STAND_IN(mesh_dial);
+STAND_IN(channel_open);
+STAND_IN(channel_write);
+STAND_IN(channel_read);
+STAND_IN(channel_has_input);
+STAND_IN(channel_close);
+STAND_IN(http_send);
+STAND_IN(oci_sign);
+STAND_IN(spawn);
+STAND_IN(spawn_capture);
+STAND_IN(crew_run);
+STAND_IN(carried_path);
+STAND_IN(gpu_watch_note_xid);
+STAND_IN(thread_try_detached);
+STAND_IN(clock_sleep);
+STAND_IN(fsync);
+STAND_IN(say);
+STAND_IN(say_warning);
+
+enum {
+    READ_BYTES = 97 /* so that headers and lines arrive in pieces */
+};
+
+static struct trial *script;
+static int listener_feed = -1;
+static struct {
+    void *(*body)(void *);
+    void *argument;
+} detached;
+
+void stand_ins_answer_from(struct trial *trial)
+{
+    io_close(&listener_feed);
+    script = trial;
+}
+
+/* Every TCP socket of the product's starts here, so none can be made. */
+int stand_in_getaddrinfo(const char *host, const char *service, const struct addrinfo *hints,
+                         struct addrinfo **found)
+{
+    (void)host, (void)service, (void)hints, (void)found;
+    requirement_failed("that no target reaches for the network", __FILE__, __LINE__);
+}
+
+int stand_in_net_listen(const char *host, int port, struct dt_err *err)
+{
+    (void)host, (void)port, (void)err;
+    int ends[2];
+    REQUIRE(listener_feed < 0 && io_socket_pair(ends) == 0);
+    listener_feed = ends[1];
+    return ends[0];
+}
+
+void stand_ins_connect(int fd)
+{
+    REQUIRE(io_write_all(listener_feed, &fd, sizeof fd, NEVER) == 0);
+}
+
+int stand_in_net_accept(int listener, int64_t deadline)
+{
+    int fd;
+    return io_read_all(listener, &fd, sizeof fd, deadline) < 0 ? -1 : fd;
+}
+
+struct link *stand_in_mesh_dial(struct mesh *mesh, size_t position, enum dialling dialling,
+                                struct dt_err *err)
+{
+    (void)mesh, (void)position, (void)dialling, (void)err;
+    return scripted_link_new(script);
+}
+
+struct channel {
+    struct part unread;
+};
+
+struct channel *stand_in_channel_open(const struct url *url, int64_t patience_ms,
+                                      struct cancellation cancellation, struct dt_err *err)
+{
+    (void)url, (void)patience_ms, (void)cancellation;
+    if (!has_part(script)) {
+        dt_err_set(err, DT_ECANCELLED, NULL, "the input has no more replies");
+        return NULL;
+    }
+    struct part part = next_part(script);
+    AUTO(buf_free) struct buf reply = {0};
+    if (!same_bytes(part.data, MIN(part.size, strlen("HTTP/")), "HTTP/", strlen("HTTP/")))
+        buf_add_text(&reply, "HTTP/1.1 200 OK\r\n\r\n");
+    buf_add(&reply, part.data, part.size);
+    struct channel *channel = POOL_NEW(script->pool, struct channel, 1);
+    channel->unread = (struct part){pool_copy(script->pool, reply.data, reply.len), reply.len};
+    return channel;
+}
+
+int stand_in_channel_write(struct channel *channel, const void *data, size_t size,
+                           struct dt_err *err)
+{
+    (void)channel, (void)data, (void)size, (void)err;
+    return 0;
+}
+
+ssize_t stand_in_channel_read(struct channel *channel, void *data, size_t size, struct dt_err *err)
+{
+    (void)err;
+    size = MIN(MIN(size, READ_BYTES), channel->unread.size);
+    memcpy(data, channel->unread.data, size);
+    channel->unread = (struct part){channel->unread.data + size, channel->unread.size - size};
+    return (ssize_t)size;
+}
+
+/* So that no connection is used twice. */
+bool stand_in_channel_has_input(const struct channel *channel)
+{
+    return channel;
+}
+
+void stand_in_channel_close(struct channel **channel)
+{
+    *channel = NULL;
+}
+
+int stand_in_http_send(const struct http_request *request, struct http_reply *reply,
+                       struct dt_err *err)
+{
+    AUTO(web_close) struct web web = {0};
+    AUTO(web_reply_free) struct web_reply got = {0};
+    REQUIRE(!strpbrk(request->url, "\r\n"));
+    http_reply_free(reply);
+    if (web_send(&web, &(struct web_request){.url = "http://api.invalid/"}, &got, err) < 0)
+        return -1;
+    reply->status = got.status;
+    reply->is_throttled = got.status == 429;
+    buf_add(&reply->body, buf_text(&got.body), got.body.len);
+    for (size_t i = 0; i + 1 < got.headers.count; i += 2)
+        strings_add(
+            &reply->pool, &reply->headers,
+            pool_printf(&reply->pool, "%s: %s", got.headers.items[i], got.headers.items[i + 1]));
+    return 0;
+}
+
+/* RSA would take most of a trial's time. */
+int stand_in_oci_sign(struct job_provider *provider, struct pool *pool,
+                      struct http_request *request, struct dt_err *err)
+{
+    (void)provider, (void)pool, (void)request, (void)err;
+    return 0;
+}
+
+pid_t stand_in_spawn(const struct spawn_spec *spec, struct dt_err *err)
+{
+    (void)spec, (void)err;
+    requirement_failed("that no target runs a program", __FILE__, __LINE__);
+}
+
+int stand_in_spawn_capture(char *const *argv, const void *input, size_t input_size,
+                           int64_t patience_ms, struct captured *result, struct dt_err *err)
+{
+    (void)argv, (void)input, (void)input_size, (void)patience_ms;
+    if (!has_part(script))
+        return dt_fail(err, DT_ECANCELLED, NULL, "the input has no more output");
+    struct part part = next_part(script);
+    result->exit_code = part.size && *part.data == '!';
+    buf_add(result->exit_code ? &result->errors : &result->output, part.data, part.size);
+    return 0;
+}
+
+void stand_in_crew_run(const struct process_spec *specs, size_t count,
+                       const struct crew_hooks *hooks)
+{
+    (void)specs, (void)count;
+    while (has_part(script)) {
+        struct part part = next_part(script);
+        hooks->output(hooks->context, 0, false, part.data, part.size);
+    }
+}
+
+const char *stand_in_carried_path(struct pool *pool, const char *state_folder, enum carried which,
+                                  struct dt_err *err)
+{
+    (void)pool, (void)state_folder, (void)which, (void)err;
+    return "never-run";
+}
+
+/* The real one remembers, for as long as the process runs. */
+enum xid_action stand_in_gpu_watch_note_xid(struct gpu_watch *watch, const char *uuid, uint32_t xid)
+{
+    (void)watch, (void)uuid;
+    return xid_action(xid) == XID_RESTART_ONCE ? XID_RESTART : xid_action(xid);
+}
+
+bool stand_in_thread_try_detached(void *(*body)(void *), void *argument)
+{
+    REQUIRE(!detached.body);
+    detached.body = body;
+    detached.argument = argument;
+    return true;
+}
+
+void stand_ins_run_detached(void)
+{
+    void *(*body)(void *) = detached.body;
+    REQUIRE(body);
+    detached.body = NULL;
+    body(detached.argument);
+}
+
+void stand_in_clock_sleep(int64_t duration_ms)
+{
+    REQUIRE(duration_ms >= 0);
+}
+
+int stand_in_fsync(int fd)
+{
+    (void)fd;
+    return 0;
+}
+
+/* These two are silent, but format their text so that ASan sees its arguments. */
+void stand_in_say(const char *format, ...)
+{
+    va_list args;
+    va_start(args, format);
+    pool_vprintf(script->pool, format, args);
+    va_end(args);
+}
+
+void stand_in_say_warning(const char *format, ...)
+{
+    va_list args;
+    va_start(args, format);
+    pool_vprintf(script->pool, format, args);
+    va_end(args);
+}

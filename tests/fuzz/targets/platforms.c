@@ -1,0 +1,78 @@
+/* The replies of platforms that run jobs, a reply a part: a listing, its first job, and that job's
+ * log and status lines. */
+#include "common/clock.h"
+#include "coordinator/providers/job_provider.h"
+#include "coordinator/providers/oci/oci.h"
+#include "storage/google.h"
+#include "tests/fuzz/targets.h"
+
+static void count_bytes(void *total, const char *lines, size_t size)
+{
+    *(size_t *)total += strnlen(lines, size);
+}
+
+static void check_job(const struct remote_job *job)
+{
+    REQUIRE(job->id && job->native_state && job->state <= REMOTE_STOPPED);
+    REQUIRE(job->nodes >= 0 && job->nodes <= INT32_MAX);
+    REQUIRE(job->exit_code >= 0 && job->exit_code <= 255);
+}
+
+static size_t read_log(struct trial *trial, struct job_provider *provider,
+                       const struct remote_job *job, bool only_status)
+{
+    size_t total = 0;
+    AUTO(log_reading_free)
+    struct log_reading reading = {only_status, count_bytes, .context = &total};
+    judged(trial, provider->ops->read_log(provider, job, &reading, trial->err) == 0);
+    return total;
+}
+
+static bool follow_first_job(struct trial *trial, const char *name, void *state)
+{
+    struct job_provider provider = {
+        job_provider_find(name),
+        "default",
+        {.address = "http://ray.invalid", .project = "p", .region = "r", .compartment = "c"},
+        trial->pool,
+        trial->pool,
+        state,
+    };
+    struct remote_jobs jobs = {0};
+    struct remote_job now;
+    if (!judged(trial, provider.ops->list(&provider, &jobs, trial->err) == 0) || !jobs.count)
+        return false;
+    for (size_t i = 0; i < jobs.count; i++)
+        check_job(&jobs.items[i]);
+    if (!judged(trial, provider.ops->poll(&provider, jobs.items, &now, trial->err) == 0))
+        return false;
+    check_job(&now);
+    size_t log_bytes = read_log(trial, &provider, &now, false);
+    return read_log(trial, &provider, &now, true) && log_bytes;
+}
+
+static bool fuzz_slurm_replies(struct trial *trial)
+{
+    return follow_first_job(trial, "slurm", NULL);
+}
+
+static bool fuzz_ray_replies(struct trial *trial)
+{
+    return follow_first_job(trial, "ray", NULL);
+}
+
+static bool fuzz_vertex_replies(struct trial *trial)
+{
+    struct google google = {trial->pool, .has_looked = true, .project = "", .quota_project = "",
+                            .token = {"made-up", NEVER}};
+    return follow_first_job(trial, "vertex", &google);
+}
+
+static bool fuzz_oci_replies(struct trial *trial)
+{
+    return follow_first_job(trial, "oci", &(struct oci_account){0});
+}
+
+const struct target platform_targets[] = {
+    TARGET(slurm_replies), TARGET(ray_replies), TARGET(vertex_replies), TARGET(oci_replies), {0},
+};
