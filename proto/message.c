@@ -39,10 +39,34 @@ static void *unpack_within(struct budget budget, message_type *type, const void 
     return protobuf_c_message_unpack(type, &allocator, size, size ? data : "");
 }
 
+/* protobuf-c takes a field numbered 0 if the number is spelled with padding. It packs that without
+ * the padding, and then refuses it, so such a message could not be copied or stored. */
+static bool has_field_zero(const ProtobufCMessage *message)
+{
+    for (unsigned i = 0; i < message->n_unknown_fields; i++)
+        if (message->unknown_fields[i].tag == 0)
+            return true;
+    for (unsigned i = 0; i < message->descriptor->n_fields; i++) {
+        const ProtobufCFieldDescriptor *field = &message->descriptor->fields[i];
+        if (field->type != PROTOBUF_C_TYPE_MESSAGE)
+            continue;
+        const void *member = (const char *)message + field->offset;
+        bool repeats = field->label == PROTOBUF_C_LABEL_REPEATED;
+        ProtobufCMessage *const *inner = repeats ? *(ProtobufCMessage * *const *)member : member;
+        size_t count =
+            repeats ? *(const size_t *)((const char *)message + field->quantifier_offset) : 1;
+        for (size_t k = 0; k < count; k++)
+            if (inner[k] && has_field_zero(inner[k]))
+                return true;
+    }
+    return false;
+}
+
 void *message_unpack(struct pool *pool, message_type *type, const void *data, size_t size)
 {
     /* Two bytes on the wire can ask for a whole struct, millions of times over. */
-    return unpack_within((struct budget){pool, 16 * MIB + 8 * size}, type, data, size);
+    void *message = unpack_within((struct budget){pool, 16 * MIB + 8 * size}, type, data, size);
+    return message && !has_field_zero(message) ? message : NULL;
 }
 
 void *message_copy(struct pool *pool, const void *message)
