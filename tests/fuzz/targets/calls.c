@@ -154,6 +154,26 @@ static bool fuzz_rpc_client(struct trial *trial)
     return false;
 }
 
+/* The first byte chooses a call's request or reply. What is accepted must survive being copied. */
+static bool fuzz_messages(struct trial *trial)
+{
+    AUTO(buf_free) struct buf packed = {0}, again = {0};
+    struct part bytes = next_part(trial);
+    if (!bytes.size)
+        return false;
+    size_t choice = (uint8_t)*bytes.data;
+    const ProtobufCMethodDescriptor *method =
+        &dt__agent__descriptor.methods[choice / 2 % dt__agent__descriptor.n_methods];
+    const void *message = message_unpack(trial->pool, choice % 2 ? method->output : method->input,
+                                         bytes.data + 1, bytes.size - 1);
+    if (!message)
+        return false;
+    message_pack(message, &packed);
+    message_pack(message_copy(trial->pool, message), &again);
+    REQUIRE(same_bytes(again.data, again.len, packed.data, packed.len));
+    return true;
+}
+
 static bool fuzz_ssh_reply(struct trial *trial)
 {
     struct buf output = next_buf(trial);
@@ -168,11 +188,6 @@ static bool fuzz_ssh_reply(struct trial *trial)
 }
 
 const struct target call_targets[] = {
-    TARGET(stream_caller),
-    TARGET(stream_answer),
-    TARGET(stream_frames),
-    TARGET(rpc_server),
-    TARGET(rpc_client),
-    TARGET(ssh_reply),
-    {0},
+    TARGET(stream_caller), TARGET(stream_answer), TARGET(stream_frames), TARGET(rpc_server),
+    TARGET(rpc_client),    TARGET(messages),      TARGET(ssh_reply),     {0},
 };

@@ -110,7 +110,7 @@ static bool fuzz_google_credentials(struct trial *trial)
 static bool fuzz_aws_credentials(struct trial *trial)
 {
     struct aws_profile profile = {0};
-    struct aws_credentials found;
+    struct aws_credentials found = {0};
     const char *key_id = pool_string(trial->pool, getenv("AWS_ACCESS_KEY_ID"));
     REQUIRE(folder_make(".aws", 0700, trial->err) == 0 && unsetenv("AWS_ACCESS_KEY_ID") == 0);
     const char *path = next_as_file(trial, ".aws/config");
