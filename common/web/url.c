@@ -60,7 +60,8 @@ char *url_resolve(struct pool *pool, const struct url *base, const char *referen
 
 char *url_redact(struct pool *pool, const char *text)
 {
-    if (!text_after(text, "http://") && !text_after(text, "https://"))
+    if (strncasecmp(text, "http://", strlen("http://")) != 0 &&
+        strncasecmp(text, "https://", strlen("https://")) != 0)
         return pool_string(pool, text);
     const char *authority = strstr(text, "://") + 3, *host = authority;
     for (const char *at = authority; *at && *at != '/'; at++)
