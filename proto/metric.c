@@ -11,8 +11,18 @@
 #define EXAMPLE "--metric 'accuracy=acc: ([0-9.]+)'"
 
 enum {
-    PATTERN_LIMIT = 256
+    PATTERN_LIMIT = 256,
+    DOUBLING_LIMIT = 6
 };
+
+/* regcomp() copies what a + repeats, so each one on a group or a repetition may double its size. */
+static size_t count_doublings(const char *pattern)
+{
+    size_t count = 0;
+    for (const char *at = pattern; *at; at++)
+        count += at[1] == '+' && strchr(")+*?", *at);
+    return count;
+}
 
 /* Refuses what would make matching slow, as every line of output is tried. */
 static int translate(const char *pattern, struct buf *out, struct dt_err *err)
@@ -46,6 +56,9 @@ int metric_compile(const char *given, struct metric *metric, struct dt_err *err)
     text_copy(metric->name, length + 1, given);
     if (translate(given + length + 1, &pattern, err) < 0)
         return dt_wrap(err, "--metric %s", metric->name);
+    if (count_doublings(buf_text(&pattern)) > DOUBLING_LIMIT)
+        return dt_fail(err, DT_EUSAGE, NULL, "--metric %s: at most %d groups may be followed by +",
+                       metric->name, DOUBLING_LIMIT);
     int problem = regcomp(&metric->pattern, buf_text(&pattern), REG_EXTENDED);
     char why[100] = "it needs a group in parentheses, around the number";
     if (!problem && metric->pattern.re_nsub)
