@@ -96,7 +96,8 @@ static int ray_list(struct job_provider *provider, struct remote_jobs *out, stru
     const cJSON *item;
     cJSON_ArrayForEach (item, json) {
         struct remote_job job = read_job(provider->pool, item);
-        if (!job.id || !job.cluster)
+        /* Whoever can submit may choose the id, and it names the folder of the results. */
+        if (!job.id || !job.cluster || !text_is_name(job.id, 64))
             continue;
         look_for_waiting(provider, &job);
         POOL_APPEND(provider->pool, out->items, out->count, job);

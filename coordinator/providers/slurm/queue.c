@@ -5,6 +5,7 @@
 
 #include "common/text.h"
 #include "common/units.h"
+#include "proto/job_state.h"
 
 struct entry {
     struct remote_job job;
@@ -46,7 +47,8 @@ static int take_record(struct pool *pool, char *line, struct entries *entries, s
     const char *cluster = text_split(&path, '/');
     text_split(&path, '/');
     const char *id = text_split(&path, '/');
-    if (!id || !line)
+    /* Both names go into scripts unquoted. */
+    if (!id || !line || !text_is_name(id, 64) || !text_is_name(cluster, 64))
         return 0;
     if (!entries->count || !text_equal(entries->items[entries->count - 1].job.id, id))
         POOL_APPEND(pool, entries->items, entries->count,
@@ -92,6 +94,7 @@ static void take_queued(char *line, struct entries entries)
 static struct remote_job settle(const struct entry *entry)
 {
     struct remote_job job = entry->job;
+    job.nodes = MIN(job.nodes, JOB_NODE_LIMIT);
     if (entry->is_queued && job.state < REMOTE_SUCCEEDED) {
         if (entry->was_stopped)
             job.state = REMOTE_STOPPING;
