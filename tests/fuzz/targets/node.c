@@ -25,10 +25,17 @@ static bool fuzz_nvidia_smi(struct trial *trial)
     if (has_part(trial) && !gpu_share_parse(next_text(trial), &share))
         return found;
     REQUIRE(share.index < share.count);
-    if (has_part(trial))
-        env_set(trial->pool, &env, "CUDA_VISIBLE_DEVICES", "%s", next_text(trial));
+    size_t most = found;
+    if (has_part(trial)) {
+        const char *visible = next_text(trial);
+        env_set(trial->pool, &env, "CUDA_VISIBLE_DEVICES", "%s", visible);
+        for (most = 1; (visible = strchr(visible, ',')); visible++)
+            most++; /* MIG slices are named only here */
+    }
     gpu_share_apply(trial->pool, share, &list, &env);
-    REQUIRE(list.count <= found);
+    REQUIRE(list.count <= (most + share.count - 1) / share.count);
+    for (size_t i = 0; i < list.count; i++)
+        REQUIRE(*list.gpus[i]->health);
     return found;
 }
 

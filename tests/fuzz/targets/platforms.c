@@ -1,6 +1,7 @@
 /* The replies of platforms that run jobs, a reply a part: a listing, its first job, and that job's
  * log and status lines. */
 #include "common/clock.h"
+#include "common/text.h"
 #include "coordinator/providers/job_provider.h"
 #include "coordinator/providers/oci/oci.h"
 #include "storage/google.h"
@@ -13,7 +14,8 @@ static void count_bytes(void *total, const char *lines, size_t size)
 
 static void check_job(const struct remote_job *job)
 {
-    REQUIRE(job->id && job->native_state && job->state <= REMOTE_STOPPED);
+    REQUIRE(text_is_name(job->id, 64)); /* it names the folder of the results */
+    REQUIRE(job->native_state && job->state <= REMOTE_STOPPED);
     REQUIRE(job->nodes >= 0 && job->nodes <= INT32_MAX);
     REQUIRE(job->exit_code >= 0 && job->exit_code <= 255);
 }
