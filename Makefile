@@ -264,4 +264,5 @@ package: all
 clean:
 	$(RM) -r build
 
+include tests/fuzz/rules.mk
 -include $(shell find $(BUILD)/obj -name '*.d' 2>/dev/null)
