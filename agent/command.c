@@ -5,6 +5,7 @@
 #include "agent/logs/mask.h"
 #include "agent/worker/contract.h"
 #include "agent/worker/crew.h"
+#include "agent/worker/shell.h"
 #include "common/clock.h"
 #include "common/env.h"
 #include "common/io.h"

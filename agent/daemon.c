@@ -96,8 +96,7 @@ static int print_enrolment(const struct agent_args *args, struct dt_err *err)
     if (!identity)
         return -1;
     /* "CLIENT_ADDRESS CLIENT_PORT SERVER_ADDRESS SERVER_PORT" */
-    char *rest =
-        pool_string(args->pool, env_own("SSH_CONNECTION") ? env_own("SSH_CONNECTION") : "");
+    char *rest = pool_string(args->pool, env_own_or("SSH_CONNECTION", ""));
     text_split(&rest, ' ');
     text_split(&rest, ' ');
     if (rest)

@@ -22,8 +22,8 @@ static const struct option_spec common_flags[] = {
 static const struct option_spec serve_flags[] = {
     {"workspace", 0, OPTION_TEXT, AT(workspace), "DIR", "default: /workspace, else ~/workspace"},
     {"listen", 0, OPTION_TEXT, AT(listen), "ADDRESS", "default: every address"},
-    {"port", 0, OPTION_COUNT, AT(port), "PORT", "for calls and logs; default: a free one"},
-    {"stream-port", 0, OPTION_COUNT, AT(stream_port), "PORT", "for files and other agents"},
+    {"port", 0, OPTION_COUNT, AT(port), "PORT", "for following output; default: a free one"},
+    {"stream-port", 0, OPTION_COUNT, AT(stream_port), "PORT", "for calls, files and other agents"},
     {"login-env", 0, OPTION_SWITCH, AT(login_env), NULL, "run programs as a login shell would"},
     {"token", 0, OPTION_SWITCH, AT(token), NULL, "serve whoever has $DTRAIN_TOKEN, on port 7071"},
     {"spot-warnings", 0, OPTION_SWITCH, AT(spot_warnings), NULL, "save and leave when EC2 warns"},

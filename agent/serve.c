@@ -120,8 +120,8 @@ static int claim_state_folder(struct agent_args *args, struct dt_err *err)
     if (args->state)
         return presence_claim(args->state, err);
     for (int number = 0;; number++) {
-        args->state = pool_printf(args->pool, "%s/.dtrain/nodes/agent-%d",
-                                  env_own("HOME") ? env_own("HOME") : "", number);
+        args->state =
+            pool_printf(args->pool, "%s/.dtrain/nodes/agent-%d", env_own_or("HOME", ""), number);
         int fd = presence_claim(args->state, err);
         if (fd >= 0 || err->code != DT_EEXISTS)
             return fd;

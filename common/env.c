@@ -64,3 +64,8 @@ size_t env_name_length(const char *text)
         length++;
     return isdigit((unsigned char)*text) ? 0 : length;
 }
+
+const char *env_own_or(const char *name, const char *otherwise)
+{
+    return env_own(name) ? env_own(name) : otherwise;
+}

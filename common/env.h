@@ -5,6 +5,7 @@
 
 /* This process's value, or NULL if it is unset or empty. */
 const char *env_own(const char *name);
+const char *env_own_or(const char *name, const char *otherwise);
 struct strings env_own_list(struct pool *pool);
 
 const char *env_get(const struct strings *env, const char *name);

@@ -11,6 +11,7 @@
 #include <unistd.h>
 
 #include "common/clock.h"
+#include "common/env.h"
 #include "common/io.h"
 #include "common/text.h"
 #include "common/units.h"
@@ -206,4 +207,21 @@ int64_t stat_modified_ns(const struct stat *info)
 int64_t stat_changed_ns(const struct stat *info)
 {
     return to_ns(info->st_ctim);
+}
+
+char *path_tidy(struct pool *pool, const char *path)
+{
+    struct strings parts = {0};
+    char *rest = pool_string(pool, path);
+    for (char *part; (part = text_split(&rest, '/'));)
+        if (*part && !text_equal(part, "."))
+            strings_add(pool, &parts, part);
+    return strings_join(pool, &parts, "/");
+}
+
+const char *path_with_home(struct pool *pool, const char *path)
+{
+    bool is_at_home = text_equal(path, "~") || text_after(path, "~/");
+    return is_at_home && env_own("HOME") ? pool_printf(pool, "%s%s", env_own("HOME"), path + 1)
+                                         : path;
 }

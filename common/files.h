@@ -34,6 +34,10 @@ int folder_list(struct pool *pool, int parent_fd, const char *path, struct strin
 int path_remove(const char *path, struct dt_err *err);
 
 char *path_join(struct pool *pool, const char *folder, const char *name);
+/* Without empty and "." parts, and so relative. */
+char *path_tidy(struct pool *pool, const char *path);
+/* With a leading "~" replaced, if HOME is set. */
+const char *path_with_home(struct pool *pool, const char *path);
 char *path_parent(struct pool *pool, const char *path);
 const char *path_base(const char *path);
 /* Absolute, with links resolved. NULL and errno if the path does not exist. */

@@ -289,3 +289,10 @@ char *text_with_plain_spaces(char *text)
     *out = '\0';
     return text;
 }
+
+bool text_is_among(const char *word, const char *const *names)
+{
+    while (*names && !text_equal(*names, word))
+        names++;
+    return *names;
+}

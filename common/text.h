@@ -5,6 +5,7 @@
 #include "common/pool.h"
 
 bool text_equal(const char *left, const char *right);
+bool text_is_among(const char *word, const char *const *names); /* which end with NULL */
 /* What follows `prefix`, or NULL if the text does not start with it. */
 const char *text_after(const char *text, const char *prefix);
 bool text_ends_with(const char *text, const char *suffix);

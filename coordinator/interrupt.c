@@ -67,5 +67,3 @@ char interrupt_ask(int number)
     return (char)(fgets(answer, sizeof answer, stdin) ? tolower((unsigned char)*text_trim(answer))
                                                       : 'd');
 }
-
-/* Returns why the job is to end, or NULL; or sets `end`. */

@@ -234,8 +234,7 @@ static int take_batch(struct receiver *receiver, const Dt__Transfer *batch, stru
     }
     if (used == 0 && receiver->index == index_before && receiver->idle_batches_left-- == 0)
         return dt_fail(err, DT_EPROTO, NULL, "the transfer gets no further");
-    if (receiver->sink->meter.advance)
-        receiver->sink->meter.advance(receiver->sink->meter.context, used);
+    meter_add(receiver->sink->meter, used);
     return 0;
 }
 

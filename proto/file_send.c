@@ -96,8 +96,7 @@ static int flush(struct sender *sender, struct dt_err *err)
     if (rpc_check(sender->sign.call, err) < 0 ||
         rpc_send(sender->sign.call, &sender->batch, err) < 0)
         return -1;
-    if (sender->meter.advance)
-        sender->meter.advance(sender->meter.context, sender->data.len);
+    meter_add(sender->meter, sender->data.len);
     sender->data.len = 0;
     sender->batch = (Dt__Transfer)DT__TRANSFER__INIT;
     pool_free(&sender->pool);

@@ -24,3 +24,9 @@ int life_sign_show(struct life_sign *sign, struct dt_err *err);
 /* Sets `hash` (in `pool`) from a regular file's contents, or leaves it if there is no such file. */
 int file_hash(struct pool *pool, int root_fd, const char *path, struct life_sign *sign,
               ProtobufCBinaryData *hash, struct dt_err *err);
+
+static inline void meter_add(struct transfer_meter meter, uint64_t bytes)
+{
+    if (meter.advance)
+        meter.advance(meter.context, bytes);
+}

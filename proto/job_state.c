@@ -84,3 +84,8 @@ bool job_spec_is_barrier_only(const Dt__JobSpec *spec)
 {
     return spec->standalone && spec->mesh == DT__MESH_MODE__MESH_UNASKED;
 }
+
+const char *job_run_id(const Dt__JobSpec *spec)
+{
+    return spec->policy ? spec->policy->run_id : spec->id;
+}

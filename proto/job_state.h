@@ -3,6 +3,7 @@
 #include "proto/message.h"
 
 enum {
+    SHORTEST_MASKED = 4, /* a shorter secret would blot out ordinary output */
     JOB_NODE_LIMIT = 1024,
     JOB_WORKER_LIMIT = 256 /* on one node */
 };
@@ -22,3 +23,4 @@ int job_spec_set_watching(struct pool *pool, Dt__JobSpec *spec, const struct str
                           const char *notify, struct dt_err *err);
 /* Negative, zero or positive, as strcmp. An absent epoch is the lowest. */
 int epoch_compare(const Dt__Epoch *left, const Dt__Epoch *right);
+const char *job_run_id(const Dt__JobSpec *spec);

@@ -43,3 +43,10 @@ bool log_is_selected(const Dt__LogRequest *request, int32_t source)
         return true;
     }
 }
+
+int log_batch_check(const Dt__LogBatch *batch, uint64_t offset, struct dt_err *err)
+{
+    if (batch->records.len && batch->next_offset <= offset)
+        return dt_fail(err, DT_EPROTO, NULL, "its log does not advance");
+    return 0;
+}

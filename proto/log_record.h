@@ -25,3 +25,5 @@ void log_record_add(struct buf *out, const struct log_record *record);
 /* Returns the bytes that the record at `data` takes up, or 0 if it is cut short or damaged. */
 size_t log_record_parse(const char *data, size_t size, struct log_record *record);
 bool log_is_selected(const Dt__LogRequest *request, int32_t source);
+/* Refuses records that do not lead past `offset`, which could come for ever. */
+int log_batch_check(const Dt__LogBatch *batch, uint64_t offset, struct dt_err *err);

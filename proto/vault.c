@@ -165,7 +165,7 @@ int vault_check_room(const char *vault, uint64_t bytes, uint64_t checkpoint_byte
     struct statvfs disk;
     if (make_folders(vault, err) < 0)
         return -1;
-    if (bytes == 0 || statvfs(vault, &disk) < 0)
+    if (bytes == 0 || statvfs(vault, &disk) < 0 || !disk.f_blocks) /* some mounts give no size */
         return 0;
     uint64_t free_bytes = (uint64_t)disk.f_bavail * disk.f_frsize;
     uint64_t spare = MIN((uint64_t)disk.f_blocks * disk.f_frsize / SPARE_SHARE, MOST_SPARE_BYTES);

@@ -11,12 +11,6 @@
 #define PATIENCE_MS MINUTES(3) /* the taker may first have to hash what it has of a large file */
 #define FIRST_REPLY_MS SECONDS(15)
 
-static void tell(struct transfer_meter meter, uint64_t bytes)
-{
-    if (meter.advance)
-        meter.advance(meter.context, bytes);
-}
-
 static int give_file(struct rpc_call *call, const char *vault, const Dt__File *file,
                      uint64_t offset, struct transfer_meter meter, struct dt_err *err)
 {
@@ -33,7 +27,7 @@ static int give_file(struct rpc_call *call, const char *vault, const Dt__File *f
         offset += step.data.len;
         if (rpc_check(call, err) < 0 || rpc_send(call, &step, err) < 0)
             return -1;
-        tell(meter, step.data.len);
+        meter_add(meter, step.data.len);
     }
     return 0;
 }
@@ -89,7 +83,7 @@ static int take_file(struct rpc_call *call, const char *vault, const Dt__File *f
             return dt_fail_errno(err, "cannot keep a copy of %s", file->path);
         crypto_generichash_update(&hash, step->data.data, step->data.len);
         bytes += step->data.len;
-        tell(meter, step->data.len);
+        meter_add(meter, step->data.len);
     }
     if (!vault_hash_matches(&hash, file)) {
         unlink(partial);

@@ -15,23 +15,18 @@
 #define HELPER_PATIENCE_MS MINUTES(2)
 #define METADATA_PATIENCE_MS SECONDS(1)
 
-static const char *variable_or(const char *name, const char *otherwise)
-{
-    return env_own(name) ? env_own(name) : otherwise;
-}
-
 int aws_profile_read(struct pool *pool, struct aws_profile *profile, struct dt_err *err)
 {
-    const char *folder = path_join(pool, variable_or("HOME", "/"), ".aws");
-    profile->name = variable_or("AWS_PROFILE", variable_or("AWS_DEFAULT_PROFILE", "default"));
+    const char *folder = path_join(pool, env_own_or("HOME", "/"), ".aws");
+    profile->name = env_own_or("AWS_PROFILE", env_own_or("AWS_DEFAULT_PROFILE", "default"));
     profile->section = text_equal(profile->name, "default")
                            ? profile->name
                            : pool_printf(pool, "profile %s", profile->name);
     if (ini_read(pool,
-                 variable_or("AWS_SHARED_CREDENTIALS_FILE", path_join(pool, folder, "credentials")),
+                 env_own_or("AWS_SHARED_CREDENTIALS_FILE", path_join(pool, folder, "credentials")),
                  &profile->credentials, err) < 0)
         return -1;
-    return ini_read(pool, variable_or("AWS_CONFIG_FILE", path_join(pool, folder, "config")),
+    return ini_read(pool, env_own_or("AWS_CONFIG_FILE", path_join(pool, folder, "config")),
                     &profile->config, err);
 }
 
@@ -44,13 +39,13 @@ static const char *aws_setting(const struct aws_profile *profile, const char *na
 const char *aws_region(const struct aws_profile *profile)
 {
     const char *own = aws_setting(profile, "region");
-    return variable_or("AWS_REGION", variable_or("AWS_DEFAULT_REGION", own ? own : "us-east-1"));
+    return env_own_or("AWS_REGION", env_own_or("AWS_DEFAULT_REGION", own ? own : "us-east-1"));
 }
 
 const char *aws_endpoint(struct pool *pool, const struct aws_profile *profile, const char *service)
 {
-    return variable_or(pool_printf(pool, "AWS_ENDPOINT_URL_%s", service),
-                       variable_or("AWS_ENDPOINT_URL", aws_setting(profile, "endpoint_url")));
+    return env_own_or(pool_printf(pool, "AWS_ENDPOINT_URL_%s", service),
+                      env_own_or("AWS_ENDPOINT_URL", aws_setting(profile, "endpoint_url")));
 }
 
 static int adopt(struct pool *pool, const char *key_id, const char *secret, const char *token,
@@ -120,9 +115,9 @@ bool aws_read_metadata(const char *path, struct buf *out)
     AUTO(web_close) struct web web = {.patience_ms = METADATA_PATIENCE_MS};
     AUTO(web_reply_free) struct web_reply reply = {0};
     struct dt_err ignored;
-    if (strcasecmp(variable_or("AWS_EC2_METADATA_DISABLED", ""), "true") == 0)
+    if (strcasecmp(env_own_or("AWS_EC2_METADATA_DISABLED", ""), "true") == 0)
         return false;
-    const char *base = variable_or("AWS_EC2_METADATA_SERVICE_ENDPOINT", "http://169.254.169.254");
+    const char *base = env_own_or("AWS_EC2_METADATA_SERVICE_ENDPOINT", "http://169.254.169.254");
     base = pool_copy(&pool, base, strlen(base) - text_ends_with(base, "/"));
     struct web_request request = {"PUT", .url = path_join(&pool, base, "latest/api/token")};
     strings_add(&pool, &request.headers, "X-aws-ec2-metadata-token-ttl-seconds: 60");

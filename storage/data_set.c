@@ -107,14 +107,7 @@ Dt__Object *data_set_find(const Dt__DataSet *sorted, const char *path)
 
 static char *without_empty_parts(struct pool *pool, char *path)
 {
-    if (file_path_is_safe(path))
-        return path;
-    struct strings parts = {0};
-    char *rest = pool_string(pool, path);
-    for (char *part; (part = text_split(&rest, '/'));)
-        if (*part && !text_equal(part, "."))
-            strings_add(pool, &parts, part);
-    return strings_join(pool, &parts, "/");
+    return file_path_is_safe(path) ? path : path_tidy(pool, path);
 }
 
 static bool is_also_a_folder(const Dt__DataSet *set, size_t index)

@@ -113,8 +113,7 @@ int digest_slice(Dt__HashKind kind, struct slice slice, struct transfer_meter me
         if (slice_read(&slice, at, chunk, size, err) < 0)
             return -1;
         hasher_add(&hasher, chunk, size);
-        if (meter.advance)
-            meter.advance(meter.context, size);
+        meter_add(meter, size);
     }
     hasher_end(&hasher, digest);
     return 0;

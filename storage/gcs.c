@@ -12,6 +12,7 @@
 #include "storage/json.h"
 #include "storage/presign.h"
 
+#define STORAGE_URL "https://storage.googleapis.com"
 #define CHUNK_BYTES (8 * MIB)
 
 enum {
@@ -40,28 +41,20 @@ static const char *own_token(struct store *store, struct dt_err *err)
     return google_get_token(google, err) < 0 ? NULL : google->token.text;
 }
 
-static const char *endpoint(struct pool *pool)
-{
-    const char *host = env_own("STORAGE_EMULATOR_HOST");
-    if (!host)
-        return "https://storage.googleapis.com";
-    return pool_printf(pool, "%s%.*s", strstr(host, "://") ? "" : "http://",
-                       (int)(strlen(host) - text_ends_with(host, "/")), host);
-}
-
 static char *upload_url(struct pool *pool, const struct store *store, const char *kind,
                         const char *key)
 {
-    return pool_printf(pool, "%s/upload/storage/v1/b/%s/o?uploadType=%s&name=%s", endpoint(pool),
-                       store->bucket, kind, url_escape(pool, key, ""));
+    return pool_printf(pool, "%s/upload/storage/v1/b/%s/o?uploadType=%s&name=%s",
+                       google_endpoint(pool, STORAGE_URL), store->bucket, kind,
+                       url_escape(pool, key, ""));
 }
 
 static int sign(const struct store *store, const struct google *google, const Dt__Object *object,
                 struct pool *pool, struct access *access, struct dt_err *err)
 {
     struct presigning request = {access->method ? access->method : "GET",
-                                 pool_printf(pool, "%s/%s/%s", endpoint(pool), store->bucket,
-                                             url_escape(pool, object->key, "/")),
+                                 pool_printf(pool, "%s/%s/%s", google_endpoint(pool, STORAGE_URL),
+                                             store->bucket, url_escape(pool, object->key, "/")),
                                  .brand = "Goog",
                                  "GOOG4-RSA-SHA256",
                                  google->email,
@@ -111,12 +104,12 @@ static int locate(struct store *store, enum purpose purpose, enum holder holder,
                   struct dt_err *err)
 {
     access->method = purpose == TO_WRITE ? "POST" : NULL;
-    access->url =
-        purpose == TO_WRITE
-            ? upload_url(pool, store, "media", object->key)
-            : pool_printf(pool, "%s/download/storage/v1/b/%s/o/%s?alt=media%s%s", endpoint(pool),
-                          store->bucket, url_escape(pool, object->key, ""),
-                          *object->revision ? "&generation=" : "", object->revision);
+    access->url = purpose == TO_WRITE
+                      ? upload_url(pool, store, "media", object->key)
+                      : pool_printf(pool, "%s/download/storage/v1/b/%s/o/%s?alt=media%s%s",
+                                    google_endpoint(pool, STORAGE_URL), store->bucket,
+                                    url_escape(pool, object->key, ""),
+                                    *object->revision ? "&generation=" : "", object->revision);
     if (holder == FOR_A_NODE)
         return authorize_node(store, purpose, object, pool, access, err);
     return (access->bearer = own_token(store, err)) ? 0 : -1;
@@ -159,7 +152,8 @@ static int list(struct store *store, const struct listing *listing, struct dt_er
     AUTO(web_reply_free) struct web_reply reply = {0};
     for (const char *token = "";;) {
         const char *url =
-            pool_printf(pool, "%s/storage/v1/b/%s/o?prefix=%s%s%s", endpoint(pool), store->bucket,
+            pool_printf(pool, "%s/storage/v1/b/%s/o?prefix=%s%s%s",
+                        google_endpoint(pool, STORAGE_URL), store->bucket,
                         url_escape(pool, listing->prefix, ""), *token ? "&pageToken=" : "", token);
         if (call(store, listing->web, (struct web_request){.url = url}, &reply, err) < 0)
             return -1;
@@ -205,7 +199,7 @@ static int send_chunks(const struct upload *upload, const char *session, struct 
             if (dash && !parse_count(dash + 1, &last))
                 return dt_fail(err, DT_EPROTO, NULL, "the server's count of bytes is malformed");
             uint64_t now = web_succeeded(reply) ? total : MIN((uint64_t)last + 1, total);
-            upload->meter.advance(upload->meter.context, now > kept ? now - kept : 0);
+            meter_add(upload->meter, now > kept ? now - kept : 0);
             if (web_succeeded(reply))
                 return 0;
             failures = now > kept ? 0 : failures;
@@ -242,7 +236,7 @@ static int upload_file(struct store *store, const struct upload *upload, struct 
          send_chunks(upload, url_resolve(&pool, &reply.url, web_header(&reply, "Location")), &reply,
                      err) < 0))
         return -1;
-    upload->meter.advance(upload->meter.context, is_large ? 0 : file.size);
+    meter_add(upload->meter, is_large ? 0 : file.size);
     AUTO(json_release) json_t *made = json_from(&reply.body);
     const char *theirs = json_field(made, "md5Hash");
     return !*theirs || text_equal(theirs, md5)

@@ -21,9 +21,8 @@
 
 const char *google_config_folder(struct pool *pool)
 {
-    return env_own("CLOUDSDK_CONFIG")
-               ? env_own("CLOUDSDK_CONFIG")
-               : path_join(pool, env_own("HOME") ? env_own("HOME") : "/", ".config/gcloud");
+    return env_own("CLOUDSDK_CONFIG") ? env_own("CLOUDSDK_CONFIG")
+                                      : path_join(pool, env_own_or("HOME", "/"), ".config/gcloud");
 }
 
 int google_read_file(struct google *google, struct dt_err *err)
@@ -137,8 +136,7 @@ static bool ask_metadata(struct google *google)
     struct web_request request = {
         .url = pool_printf(pool,
                            "http://%s/computeMetadata/v1/instance/service-accounts/default/token",
-                           env_own("GCE_METADATA_HOST") ? env_own("GCE_METADATA_HOST")
-                                                        : "metadata.google.internal")};
+                           env_own_or("GCE_METADATA_HOST", "metadata.google.internal"))};
     strings_add(pool, &request.headers, "Metadata-Flavor: Google");
     return web_send(&web, &request, &reply, &ignored) == 0 &&
            read_token(pool, &reply, &google->token, &ignored) == 0;
@@ -206,12 +204,20 @@ int google_narrow_token(struct google *google, const char *role, const char *buc
         "grant_type=urn%3Aietf%3Aparams%3Aoauth%3Agrant-type%3Atoken-exchange"
         "&subject_token_type=" ACCESS_TOKEN "&requested_token_type=" ACCESS_TOKEN,
         url_escape(pool, narrow.text, ""), url_escape(pool, url_escape(pool, options, "/"), ""));
-    const char *emulator = env_own("STORAGE_EMULATOR_HOST");
     if (*narrow.text &&
         exchange(pool,
-                 path_join(pool, emulator ? emulator : "https://sts.googleapis.com", "v1/token"),
+                 path_join(pool, google_endpoint(pool, "https://sts.googleapis.com"), "v1/token"),
                  form, &narrow, err) < 0)
         return -1;
     *token = narrow;
     return 0;
+}
+
+const char *google_endpoint(struct pool *pool, const char *real)
+{
+    const char *host = env_own("STORAGE_EMULATOR_HOST");
+    if (!host)
+        return real;
+    return pool_printf(pool, "%s%.*s", strstr(host, "://") ? "" : "http://",
+                       (int)(strlen(host) - text_ends_with(host, "/")), host);
 }

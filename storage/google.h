@@ -30,3 +30,5 @@ bool google_token_is_fresh(const struct google_token *token);
 /* RSA over SHA-256, with the service account's key. Returns the signature's size. */
 int google_sign(const char *private_key, const char *text, struct pool *pool, uint8_t **signature,
                 struct dt_err *err);
+/* `real`, unless STORAGE_EMULATOR_HOST is set. */
+const char *google_endpoint(struct pool *pool, const char *real);

@@ -23,16 +23,14 @@ static const char *find_token(struct pool *pool)
 {
     const char *cache = env_own("XDG_CACHE_HOME")
                             ? env_own("XDG_CACHE_HOME")
-                            : path_join(pool, env_own("HOME") ? env_own("HOME") : "/", ".cache");
-    const char *home =
-        env_own("HF_HOME") ? env_own("HF_HOME") : path_join(pool, cache, "huggingface");
+                            : path_join(pool, env_own_or("HOME", "/"), ".cache");
+    const char *home = env_own_or("HF_HOME", path_join(pool, cache, "huggingface"));
     AUTO(buf_free) struct buf text = {0};
     if (env_own("HF_TOKEN"))
         buf_add_text(&text, env_own("HF_TOKEN"));
     else
-        file_read_text(env_own("HF_TOKEN_PATH") ? env_own("HF_TOKEN_PATH")
-                                                : path_join(pool, home, "token"),
-                       4 * KIB, &text, &(struct dt_err){0});
+        file_read_text(env_own_or("HF_TOKEN_PATH", path_join(pool, home, "token")), 4 * KIB, &text,
+                       &(struct dt_err){0});
     return pool_string(pool, text_trim(buf_text(&text)));
 }
 
@@ -57,8 +55,7 @@ static struct hub *open_hub(struct store *store, struct dt_err *err)
     hub->repository = path_join(pool, owner, name);
     hub->path =
         pool_copy(pool, rest ? rest : "", rest ? strlen(rest) - text_ends_with(rest, "/") : 0);
-    const char *endpoint =
-        env_own("HF_ENDPOINT") ? env_own("HF_ENDPOINT") : "https://huggingface.co";
+    const char *endpoint = env_own_or("HF_ENDPOINT", "https://huggingface.co");
     hub->endpoint = pool_copy(pool, endpoint, strlen(endpoint) - text_ends_with(endpoint, "/"));
     hub->token = find_token(pool);
     return store->state = hub;

@@ -33,8 +33,8 @@ static int push_one(void *context, struct web *web, size_t index, struct dt_err 
     int was_there =
         store_upload(pushing->store, web, key, (struct slice){fd, 0, file->size},
                      present && text_equal(present->key, key) ? present : NULL, push->meter, err);
-    if (was_there > 0 && push->meter.advance)
-        push->meter.advance(push->meter.context, file->size);
+    if (was_there > 0)
+        meter_add(push->meter, file->size);
     push->sent_bytes += was_there ? 0 : file->size;
     return was_there < 0 ? dt_wrap(err, "%s", file->path) : 0;
 }

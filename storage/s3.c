@@ -250,7 +250,7 @@ static int put(struct store *store, const struct upload *upload, struct strings 
                 pool_printf(&pool, "Content-MD5: %s", text_base64(&pool, md5.bytes, MD5_BYTES)));
     if (call(store, what, reply, err) < 0)
         return -1;
-    upload->meter.advance(upload->meter.context, part.size);
+    meter_add(upload->meter, part.size);
     return 0;
 }
 

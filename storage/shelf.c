@@ -166,8 +166,7 @@ static int arrive(void *context, const char *data, size_t size, struct dt_err *e
     if (io_write_all(arrival->fd, data, size, NEVER) < 0)
         return dt_fail_errno(err, "cannot keep a copy");
     crypto_generichash_update(arrival->hash, (const uint8_t *)data, size);
-    if (arrival->meter.advance)
-        arrival->meter.advance(arrival->meter.context, size);
+    meter_add(arrival->meter, size);
     return 0;
 }
 

@@ -166,7 +166,7 @@ static int read_packed(void *context, uint64_t offset, void *data, size_t size, 
                        (char *)data + (start - from), end - start, err) < 0)
             return dt_wrap(err, "this node's copy");
     }
-    packing->shelf->meter.advance(packing->shelf->meter.context, size);
+    meter_add(packing->shelf->meter, size);
     return 0;
 }
 

@@ -86,8 +86,7 @@ static int send_data(void *context, const char *data, size_t size, struct dt_err
     step.data = (ProtobufCBinaryData){size, (uint8_t *)data};
     if (rpc_send(giving->call, &step, err) < 0)
         return -1;
-    if (giving->meter.advance)
-        giving->meter.advance(giving->meter.context, size);
+    meter_add(giving->meter, size);
     return 0;
 }
 

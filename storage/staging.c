@@ -116,7 +116,7 @@ static int examine(void *context, struct web *unused, size_t index, struct dt_er
     const char *path = path_join(&pool, staging->folder, object->path);
     struct stat info;
     bool exists = stat(path, &info) == 0;
-    staging->watch.meter.advance(staging->watch.meter.context, 1);
+    meter_add(staging->watch.meter, 1);
     if (exists && staging_has(object, &info))
         return 0;
     bool may_be_it = exists && S_ISREG(info.st_mode) && object->hash_kind &&
@@ -246,7 +246,7 @@ int piece_write(void *context, const char *data, size_t size, struct dt_err *err
         return dt_fail_errno(err, "cannot write in %s", staging->folder);
     piece->written += size;
     staging->done += size;
-    staging->watch.meter.advance(staging->watch.meter.context, size);
+    meter_add(staging->watch.meter, size);
     return 0;
 }
 

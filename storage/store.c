@@ -147,15 +147,9 @@ static bool is_there_already(const struct store *store, const struct upload *upl
            digest_matches(&digest, present->hash);
 }
 
-static void count_nothing(void *context, uint64_t bytes)
-{
-    (void)context, (void)bytes;
-}
-
 int store_upload(struct store *store, struct web *web, const char *key, struct slice file,
                  const Dt__Object *present, struct transfer_meter meter, struct dt_err *err)
 {
-    meter.advance = meter.advance ? meter.advance : count_nothing;
     struct upload upload = {web, key, file, .meter = meter};
     if (digest_slice(DT__HASH_KIND__HASH_MD5, file, (struct transfer_meter){0}, &upload.md5, err) <
         0)

@@ -20,7 +20,9 @@
 static double free_mib(const char *path)
 {
     struct statvfs disk;
-    return statvfs(path, &disk) == 0 ? (double)disk.f_bavail * (double)disk.f_frsize / MIB : NAN;
+    return statvfs(path, &disk) == 0 && disk.f_blocks
+               ? (double)disk.f_bavail * (double)disk.f_frsize / MIB
+               : NAN;
 }
 
 /* As a checkpoint is written: in order, and all the way to the disk. */

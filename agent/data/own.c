@@ -24,7 +24,7 @@ struct work {
 static void note_work(void *context, uint64_t bytes)
 {
     struct work *work = context;
-    work->meter.advance(work->meter.context, bytes);
+    meter_add(work->meter, bytes);
     int64_t due = work->news_at;
     if (work->staging && !clock_left(due) &&
         atomic_compare_exchange_strong(&work->news_at, &due, clock_after(NEWS_MS)))

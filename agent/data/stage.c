@@ -29,11 +29,6 @@ static bool has_owner_gone(void *visit)
     return ((struct visit *)visit)->owner_has_gone;
 }
 
-static void ignore_work(void *context, uint64_t bytes)
-{
-    (void)context, (void)bytes;
-}
-
 static Dt__StageStep progress_of(const struct visit *visit)
 {
     Dt__StageStep step = DT__STAGE_STEP__INIT;
@@ -91,7 +86,7 @@ static int take_from_peer(struct visit *visit, const Dt__Member *peer, struct dt
 
 static int gather(struct visit *visit, const char *folder, struct dt_err *err)
 {
-    struct staging_watch watch = {{has_owner_gone, visit}, {ignore_work, NULL}};
+    struct staging_watch watch = {{has_owner_gone, visit}, {0}};
     struct staging *staging = staging_open(visit->asked->set, folder, watch, err);
     visit->staging = staging;
     if (!staging)

@@ -1,6 +1,7 @@
 #include "agent/gpu/watch.h"
 
 #include "agent/worker/crew.h"
+#include "agent/worker/shell.h"
 #include "common/clock.h"
 #include "common/text.h"
 #include "common/thread.h"

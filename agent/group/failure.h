@@ -6,7 +6,7 @@
 
 /* Sets `secondary` and `out_of_memory` from the output in `detail`. */
 void failure_classify(struct failure *failure);
-/* One line, without the output: "rank 1 on node 1 was killed by SIGKILL". */
+/* One line, without the output: "rank 1 on node 1 was killed by signal 9 (SIGKILL)". */
 char *failure_summary(struct pool *pool, const struct failure *failure);
 bool failure_has_output(const struct failure *failure);
 /* The job's exit code, as a shell would give it. */

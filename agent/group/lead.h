@@ -57,5 +57,5 @@ struct order lead_order_for(const struct lead *lead, size_t seat);
 bool lead_is_at_rest(const struct lead *lead); /* gathering, and no member has workers */
 /* One that found the plain network closed, or NULL. */
 const struct seat *lead_blocked_seat(const struct lead *lead);
-/* Appends who keeps the barrier shut, and why: "node 2 (still in setup)". */
+/* Appends who keeps the barrier shut, and why: "node 2 is still setting up". */
 void lead_name_missing(const struct lead *lead, int64_t now, struct buf *out);

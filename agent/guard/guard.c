@@ -8,6 +8,7 @@
 #include "common/env.h"
 #include "common/text.h"
 #include "common/thread.h"
+#include "proto/job_state.h"
 
 /* A program that the provider's set-up leaves here. It takes `stop` or `destroy`. */
 #define RELEASE_PROGRAM "release"
@@ -83,11 +84,6 @@ struct guard *guard_new(const char *state_folder)
             bill_total(bill) >= guard->allowance->limit - guard->allowance->reserve;
     }
     return guard;
-}
-
-const char *job_run_id(const Dt__JobSpec *spec)
-{
-    return spec->policy ? spec->policy->run_id : spec->id;
 }
 
 void guard_begin(struct guard *guard, const Dt__JobSpec *spec, bool is_new)
@@ -262,9 +258,9 @@ static enum remedy judge(struct guard *guard, const struct job_condition *job,
     };
     enum remedy remedy = allowance_judge(job->policy, guard->allowance, &now, why);
     if (remedy > STOP_JOB && (!file_exists(guard->release_path) || clock_left(guard->release_at))) {
-        bool out_of_time =
-            job->policy->time_limit_ms && now.elapsed_ms >= job->policy->time_limit_ms;
-        remedy = !job->over && out_of_time ? STOP_JOB : CARRY_ON;
+        Dt__Policy without_release = *job->policy;
+        without_release.idle_timeout_ms = 0;
+        remedy = allowance_judge(&without_release, guard->allowance, &now, why);
     }
     if (remedy > STOP_JOB && !guard->release_at)
         book_note(&guard->book, DT__EVENT_KIND__EVENT_RELEASED,

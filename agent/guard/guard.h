@@ -10,7 +10,6 @@ struct guard;
 struct guard *guard_new(const char *state_folder);
 /* A job has come or been taken up. The book starts afresh if it is of another run. */
 void guard_begin(struct guard *guard, const Dt__JobSpec *spec, bool is_new);
-const char *job_run_id(const Dt__JobSpec *spec);
 
 /* `details` may be NULL; its durations are copied. */
 void guard_note(struct guard *guard, Dt__EventKind kind, const Dt__Event *details,

@@ -66,7 +66,7 @@ static struct failure describe(const struct attempt *attempt, size_t index, stru
     struct failure failure = {
         .kind = DT__FAILURE_KIND__FAILURE_EXEC,
         .attempt = attempt->place.attempt,
-        .node = attempt->job->spec->members[attempt->place.position]->index,
+        .node = attempt->job->member.node,
         .rank = attempt->place.first_rank + (uint32_t)index,
         .code = ending_exit_code(ending),
         .out_of_memory = ending.out_of_memory,
@@ -124,9 +124,8 @@ static void on_ended(void *context, size_t index, struct ending ending)
 static void look_for_trouble(struct attempt *attempt)
 {
     struct job *job = attempt->job;
-    struct failure failure = {.attempt = attempt->place.attempt,
-                              .node = job->spec->members[job->position]->index,
-                              .at = clock_ms()};
+    struct failure failure = {
+        .attempt = attempt->place.attempt, .node = job->member.node, .at = clock_ms()};
     uint32_t lost;
     enum xid_action action =
         xid_watch_trouble(attempt->xids, failure.detail, sizeof failure.detail);
@@ -247,7 +246,7 @@ void job_run_attempt(struct job *job)
     if (is_fit && job->checkpoints &&
         !checkpoints_begin(job->checkpoints, place->attempt, &pool, &shared->env, &resume_args)) {
         struct failure failure = {DT__FAILURE_KIND__FAILURE_INTERRUPTED, place->attempt,
-                                  job->spec->members[job->position]->index, .at = clock_ms(),
+                                  job->member.node, .at = clock_ms(),
                                   .detail = "its checkpoint was not ready"};
         job_post(job, (struct member_event){.kind = MEMBER_FAILED, .failure = &failure});
     } else if (is_fit &&

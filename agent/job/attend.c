@@ -11,8 +11,8 @@
 #define FIRST_RETRY_MS 5
 #define LONGEST_RETRY_MS 500
 #define COMPLAIN_AFTER_MS SECONDS(10)
-#define FIRST_SEARCH_MS                                                                            \
-    700 /* until then a lead that does not answer is more likely late than cut off */
+/* Until then a lead that does not answer is more likely late than cut off. */
+#define FIRST_SEARCH_MS 700
 #define LONGEST_SEARCH_PAUSE_MS SECONDS(8)
 
 static void send_or_drop(struct rpc_call *call, const void *message)

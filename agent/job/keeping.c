@@ -37,9 +37,8 @@ static void on_restored(void *context, uint32_t attempt)
 static void on_failed(void *context, const char *why)
 {
     struct job *job = context;
-    struct failure failure = {.kind = DT__FAILURE_KIND__FAILURE_EXEC,
-                              .node = job->spec->members[job->position]->index,
-                              .at = clock_ms()};
+    struct failure failure = {
+        .kind = DT__FAILURE_KIND__FAILURE_EXEC, .node = job->member.node, .at = clock_ms()};
     text_copy(failure.detail, sizeof failure.detail, why);
     HOLD(&job->lock);
     failure.attempt = job->member.report.attempt;

@@ -7,6 +7,7 @@
 #include "agent/logs/tap.h"
 #include "agent/worker/contract.h"
 #include "agent/worker/crew.h"
+#include "agent/worker/shell.h"
 #include "common/env.h"
 #include "common/text.h"
 
@@ -146,7 +147,7 @@ static uint32_t count_workers(struct job *job, const struct site_view *view, str
 void job_prepare(struct job *job)
 {
     AUTO(pool_free) struct pool pool = {0};
-    struct failure failure = {.node = job->spec->members[job->position]->index};
+    struct failure failure = {.node = job->member.node};
     struct site_view view = look_at_site(job, &pool);
     uint32_t workers = framework_count_processes(job->spec->framework, job->position,
                                                  count_workers(job, &view, &pool, &failure));

@@ -4,9 +4,8 @@
 #include <signal.h>
 
 #define RESERVED_MS SECONDS(10)
-#define RETURNING_MS                                                                               \
-    SECONDS(1) /* if this lead was started again, its members come back by then                    \
-                */
+/* If this lead was started again, its members come back by then. */
+#define RETURNING_MS SECONDS(1)
 
 static bool is_vacant(const struct job *job, size_t position)
 {

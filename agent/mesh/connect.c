@@ -15,9 +15,8 @@
 #include "common/io.h"
 #include "common/text.h"
 
-#define CONNECT_MS                                                                                 \
-    SECONDS(15) /* no new try begins after this; NCCL cannot interrupt a connect()                 \
-                 */
+/* No new try begins after this, as NCCL cannot interrupt a connect(). */
+#define CONNECT_MS SECONDS(15)
 #define RETRY_MS 100
 #define UNCLAIMED_MS SECONDS(30)
 

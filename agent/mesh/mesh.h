@@ -41,7 +41,7 @@ enum dialling {
     ANY_ROUTE     /* also asks other members for help, which is slow and costs them work */
 };
 
-/* The one way in which an agent reaches another. Returns a greeted link. */
+/* Reaches another member. Returns a greeted link. */
 struct link *mesh_dial(struct mesh *mesh, size_t position, enum dialling dialling,
                        struct dt_err *err);
 /* Keeps lines open until then, by which members that cannot dial this node can be called back. */

@@ -71,9 +71,7 @@ int console_open(struct console *console, const struct run_flags *flags, const c
     console->role = flags->role ? flags->role : "default";
     if (!has_files)
         return 0;
-    const char *parent = flags->log_dir      ? flags->log_dir
-                         : env_own("TMPDIR") ? env_own("TMPDIR")
-                                             : "/tmp";
+    const char *parent = flags->log_dir ? flags->log_dir : env_own_or("TMPDIR", "/tmp");
     console->folder = pool_printf(pool, "%s/%s_%s", parent, job_id, text_random_hex(pool, 4));
     if (folder_make(parent, 0777, err) < 0 || folder_make(console->folder, 0700, err) < 0)
         return -1;

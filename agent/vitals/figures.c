@@ -8,7 +8,7 @@
 #include "common/text.h"
 
 #define LARGEST_STEP 1e15
-#define AMONG(word, ...) is_among(word, (const char *[]){__VA_ARGS__, NULL})
+#define AMONG(word, ...) text_is_among(word, (const char *[]){__VA_ARGS__, NULL})
 
 /* What one line says. */
 struct findings {
@@ -16,13 +16,6 @@ struct findings {
     bool has_loss, names_loss;
     const char *rate_unit;
 };
-
-static bool is_among(const char *word, const char *const *names)
-{
-    while (*names && !text_equal(*names, word))
-        names++;
-    return *names;
-}
 
 static bool is_in_word(char c)
 {

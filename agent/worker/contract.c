@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include "agent/worker/login_env.h"
+#include "agent/worker/shell.h"
 #include "common/env.h"
 #include "common/text.h"
 

@@ -49,7 +49,7 @@ static uint64_t stamp_start_up_files(void)
         "/etc/profile", "/etc/profile.d", "/etc/bash.bashrc", ".config/fish/config.fish",
     };
     AUTO(pool_free) struct pool pool = {0};
-    const char *home = env_own("HOME") ? env_own("HOME") : "/";
+    const char *home = env_own_or("HOME", "/");
     uint64_t stamp = 0;
     for (size_t i = 0; i < COUNT_OF(names); i++) {
         struct stat info;
@@ -65,8 +65,7 @@ static bool ask(struct login_env *login, const char *shell_flags)
     struct process_spec spec = {.env = env_own_list(&pool), .folder = "/", .separate_errors = true};
     const char *command =
         pool_printf(&pool, "%s " PRINT_ENV_COMMAND, text_shell_quote(&pool, process_agent_path()));
-    STRINGS_ADD(&pool, &spec.argv, env_own("SHELL") ? env_own("SHELL") : "/bin/sh", shell_flags,
-                command);
+    STRINGS_ADD(&pool, &spec.argv, env_own_or("SHELL", "/bin/sh"), shell_flags, command);
     AUTO(buf_free) struct buf output = {0};
     struct ending ending;
     crew_capture(&spec, SHELL_TIMEOUT_MS, &output, &ending);
@@ -104,31 +103,4 @@ void login_env_forget(struct login_env *login)
 {
     HOLD(&login->lock);
     login->env.count = 0;
-}
-
-char *path_search(struct pool *pool, const struct strings *env, const char *const *names)
-{
-    const char *path = env_get(env, "PATH");
-    char *rest = pool_string(pool, path ? path : "/usr/local/bin:/usr/bin:/bin");
-    for (char *folder; (folder = text_split(&rest, ':'));) {
-        for (const char *const *name = names; *name; name++) {
-            char *candidate = path_join(pool, folder, *name);
-            struct stat info;
-            if (stat(candidate, &info) == 0 && S_ISREG(info.st_mode) && !access(candidate, X_OK))
-                return candidate;
-        }
-    }
-    return NULL;
-}
-
-struct strings shell_argv(struct pool *pool, const struct strings *env, const char *command)
-{
-    struct strings argv = {0};
-    const char *bash = path_search(pool, env, (const char *[]){"bash", NULL});
-    /* bash reads ~/.bashrc when it believes that sshd started it, which has been done already. */
-    if (bash)
-        STRINGS_ADD(pool, &argv, bash, "--norc", "-c", command);
-    else
-        STRINGS_ADD(pool, &argv, "/bin/sh", "-c", command);
-    return argv;
 }

@@ -29,13 +29,6 @@ struct chooser {
     bool taking_named;
 };
 
-static bool is_among(const char *name, const char *const *names)
-{
-    while (*names && !text_equal(*names, name))
-        names++;
-    return *names;
-}
-
 static bool is_job_time(const Dt__StoredWorkspace *record, int64_t time)
 {
     for (size_t i = 0; i + 1 < record->n_setup_spans; i += 2)
@@ -90,10 +83,10 @@ static int choose_folder(const struct chooser *chooser, const char *path, const 
     static const char *const caches[] = {".cache", "__pycache__", ".git", "node_modules",
                                          ".nv",    ".triton",     NULL};
     AUTO(pool_free) struct pool pool = {0};
-    if (is_among(path_base(path), caches) || text_ends_with(path, ".dtrain") ||
+    if (text_is_among(path_base(path), caches) || text_ends_with(path, ".dtrain") ||
         faccessat(chooser->root_fd, path_join(&pool, path, "pyvenv.cfg"), F_OK, 0) == 0)
         return WALK_SKIP;
-    const char *why = is_among(path, (const char *[]){"data", "datasets", NULL}) ? "data"
+    const char *why = text_is_among(path, (const char *[]){"data", "datasets", NULL}) ? "data"
                       : is_older_checkpoint(chooser, path, info) ? "an older checkpoint"
                                                                  : NULL;
     if (!why && text_ends_with(path, TORN_SUFFIX))
@@ -135,17 +128,6 @@ static int choose(void *context, const char *path, const struct stat *info, stru
     return choice;
 }
 
-/* Drops "./", doubled and final slashes. */
-static char *tidy_path(struct pool *pool, const char *path)
-{
-    struct strings parts = {0};
-    char *rest = pool_string(pool, path);
-    for (char *part; (part = text_split(&rest, '/'));)
-        if (*part && !text_equal(part, "."))
-            strings_add(pool, &parts, part);
-    return strings_join(pool, &parts, "/");
-}
-
 /* What lies outside the workspace is listed under its own last name. */
 static int list_outside(struct chooser *chooser, const char *path, struct file_list *list,
                         struct dt_err *err)
@@ -170,7 +152,7 @@ static int list_path(struct chooser *chooser, const char *workspace, const char 
                      struct file_list *list, struct dt_err *err)
 {
     const char *below = text_equal(path, workspace) ? "" : path_below(workspace, path);
-    const char *relative = below ? tidy_path(chooser->pool, below) : NULL;
+    const char *relative = below ? path_tidy(chooser->pool, below) : NULL;
     if (!relative || (*relative && !file_path_is_safe(relative)))
         return list_outside(chooser, path, list, err);
     struct walk walk = {chooser->root_fd, choose, chooser};
@@ -229,7 +211,7 @@ int results_list(struct workspace *workspace, const struct results_query *query,
     if (query->others != NO_OTHERS &&
         list_path(&chooser, workspace->path, workspace->path, list, err) < 0)
         return -1;
-    const char *of_ray = path_join(pool, env_own("HOME") ? env_own("HOME") : "/", "ray_results");
+    const char *of_ray = path_join(pool, env_own_or("HOME", "/"), "ray_results");
     if (query->others != NO_OTHERS && query->takes_ray_results && file_exists(of_ray) &&
         list_path(&chooser, workspace->path, of_ray, list, err) < 0)
         return -1;

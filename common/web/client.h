@@ -39,7 +39,7 @@ struct web_request {
 };
 
 /* Both succeed if a reply came, whatever its status. The second tries again, for some time, after a
- * broken connection or a status that may pass; it is not for a request that has `take`. */
+ * broken connection or a status that may pass, so `take` may be given the body again. */
 int web_send(struct web *web, const struct web_request *request, struct web_reply *reply,
              struct dt_err *err);
 int web_call(struct web *web, const struct web_request *request, struct web_reply *reply,

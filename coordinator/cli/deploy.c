@@ -128,9 +128,7 @@ static int start(struct args *args, Dt__JobSpec *draft, struct nodes nodes, cons
         else
             launch.specs[i] = i ? launch.specs[0] : job_spec_for(pool, draft, nodes);
     }
-    /* The lead goes first, or a crowd of members would knock, and look for other ways in. */
-    if (nodes_each((struct nodes){nodes.items, 1}, start_node, &launch) == 0)
-        nodes_each((struct nodes){nodes.items + 1, nodes.count - 1}, start_node, &launch);
+    nodes_each_lead_first(nodes, start_node, &launch);
     bool has_bill = draft->policy || nodes.items[0]->machine.provider->bills;
     if (nodes_report(nodes, err) == 0 &&
         (!has_bill || allowances_hand_out(draft, nodes, err) == 0) &&

@@ -22,7 +22,6 @@
 
 enum {
     LARGEST_SHOWN = 5,
-    SHORTEST_MASKED = 4,
     NAME_IN_ID_LIMIT = 32
 };
 

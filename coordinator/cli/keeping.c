@@ -25,15 +25,8 @@ const struct option_spec keeping_flags[] = {
 
 static char *tidy_folder(struct pool *pool, const char *given)
 {
-    struct strings parts = {0};
-    char *rest =
-        pool_string(pool, text_after(given, WORKSPACE) ? text_after(given, WORKSPACE) : given);
-    if (*rest == '/' || *rest == '~')
-        return "";
-    for (char *part; (part = text_split(&rest, '/'));)
-        if (*part && !text_equal(part, "."))
-            strings_add(pool, &parts, part);
-    return strings_join(pool, &parts, "/");
+    const char *rest = text_after(given, WORKSPACE) ? text_after(given, WORKSPACE) : given;
+    return *rest == '/' || *rest == '~' ? "" : path_tidy(pool, rest);
 }
 
 static int apply_checkpoints(struct args *args, Dt__JobSpec *draft, struct bundle *bundle,

@@ -22,9 +22,7 @@ static int mount_keys(struct pool *pool, const char *given, struct container_job
     if (!colon || colon[1] != '/')
         return dt_fail(err, DT_EUSAGE, NULL,
                        IMAGE_SETTINGS_FILE ": oci_key_mnt must be HERE:/THERE, not '%s'", given);
-    const char *here = pool_copy(pool, given, (size_t)(colon - given));
-    if (text_after(here, "~/") && env_own("HOME"))
-        here = path_join(pool, env_own("HOME"), text_after(here, "~/"));
+    const char *here = path_with_home(pool, pool_copy(pool, given, (size_t)(colon - given)));
     const char *real = path_real(pool, here);
     if (real)
         strings_add(pool, &job->mounts, pool_printf(pool, "%s%s", real, colon));

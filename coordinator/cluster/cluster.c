@@ -176,6 +176,15 @@ size_t nodes_each(struct nodes nodes, int (*work)(struct node *, void *context, 
     return failures;
 }
 
+size_t nodes_each_lead_first(struct nodes nodes,
+                             int (*work)(struct node *, void *context, struct dt_err *),
+                             void *context)
+{
+    if (nodes_each((struct nodes){nodes.items, 1}, work, context))
+        return 1;
+    return nodes_each((struct nodes){nodes.items + 1, nodes.count - 1}, work, context);
+}
+
 double nodes_price(struct nodes nodes)
 {
     double price = 0;
@@ -213,6 +222,8 @@ static int read_book(struct node *node, void *context, struct dt_err *err)
     (void)context;
     const Dt__Standing *standing =
         node_call(node, "Steer", &(Dt__Steering)DT__STEERING__INIT, node->patience_ms, err);
+    if (standing && node_check_status(standing->status, err) < 0)
+        standing = NULL;
     node->status = standing ? standing->status : NULL;
     node->book = standing ? standing->book : NULL;
     return standing ? 0 : -1;

@@ -54,6 +54,11 @@ void nodes_add(struct pool *pool, struct nodes *nodes, struct node *node);
  * failed. */
 size_t nodes_each(struct nodes nodes, int (*work)(struct node *, void *context, struct dt_err *),
                   void *context);
+/* For starting a job: members that knock before their lead is there look for other ways in. The
+ * rest are left alone if the lead fails. */
+size_t nodes_each_lead_first(struct nodes nodes,
+                             int (*work)(struct node *, void *context, struct dt_err *),
+                             void *context);
 double nodes_price(struct nodes nodes); /* an hour */
 size_t nodes_survey(struct nodes nodes, bool hardware);
 /* For commands that only look, and should not wait long for a dead node. The second surveys. */

@@ -1,9 +1,11 @@
 #include "coordinator/cluster/node.h"
 
+#include <poll.h>
 #include <string.h>
 #include <unistd.h>
 
 #include "common/clock.h"
+#include "common/io.h"
 #include "common/net.h"
 #include "common/text.h"
 #include "coordinator/agent_binary.h"
@@ -151,6 +153,8 @@ struct link *node_link(struct node *node, struct dt_err *err)
                    detail ? ": " : "", detail ? detail : "");
         return NULL;
     }
+    if (connection->link && io_wait(connection->link->fd, POLLIN, 0) == 0)
+        node_disconnect(node); /* the agent has closed a link that was idle */
     if (connection->link || (node->route && connect_by_route(node, deadline, err) == 0))
         return connection->link;
     if (clock_left(deadline) == 0)
@@ -174,12 +178,12 @@ struct link *node_dial_nng(struct node *node)
     int64_t deadline = clock_after(PROBE_MS);
     struct link *link =
         tls_link_dial(route->calls->host, (int)route->calls->port, &owner, deadline, &err);
+    if (link && !rpc_greet(link, &pool, deadline, &err))
+        link_free(&link);
     if (!link && node->machine.cluster) { /* a firewall would cost every command this wait */
         route->calls = NULL;
         save_route(node);
     }
-    if (link && !rpc_greet(link, &pool, deadline, &err))
-        link_free(&link);
     return link;
 }
 
@@ -221,19 +225,24 @@ void *node_call(struct node *node, const char *method, const void *request, int6
     return call.reply;
 }
 
+int node_check_status(const Dt__NodeStatus *status, struct dt_err *err)
+{
+    if (!status)
+        return dt_fail(err, DT_EPROTO, NULL, "its reply is incomplete");
+    if (status->n_gpus > GPU_LIMIT || (status->job && status->job->n_workers > JOB_WORKER_LIMIT))
+        return dt_fail(err, DT_EPROTO, NULL, "it claims more than %d GPUs or %d workers", GPU_LIMIT,
+                       JOB_WORKER_LIMIT);
+    return 0;
+}
+
 int node_survey(struct node *node, bool hardware, struct dt_err *err)
 {
     Dt__StatusRequest request = DT__STATUS_REQUEST__INIT;
     request.hardware = hardware;
     node->status = node_call(node, "Status", &request, node->patience_ms, err);
-    const Dt__NodeStatus *status = node->status;
-    if (status && (status->n_gpus > GPU_LIMIT ||
-                   (status->job && status->job->n_workers > JOB_WORKER_LIMIT))) {
+    if (node->status && node_check_status(node->status, err) < 0)
         node->status = NULL;
-        return dt_fail(err, DT_EPROTO, NULL, "it claims more than %d GPUs or %d workers", GPU_LIMIT,
-                       JOB_WORKER_LIMIT);
-    }
-    return status ? 0 : -1;
+    return node->status ? 0 : -1;
 }
 
 bool node_is_outdated(const struct node *node)

@@ -46,3 +46,5 @@ int node_try(struct node *node,
 void *node_call(struct node *node, const char *method, const void *request, int64_t timeout_ms,
                 struct dt_err *err);
 int node_survey(struct node *node, bool hardware, struct dt_err *err);
+/* Refuses one that is absent or absurd. */
+int node_check_status(const Dt__NodeStatus *status, struct dt_err *err);

@@ -2,10 +2,10 @@
 
 #include <stdlib.h>
 #include <string.h>
-#include <time.h>
 
 #include "common/clock.h"
 #include "common/text.h"
+#include "coordinator/cluster/bad_hosts.h"
 #include "coordinator/cluster/ranking.h"
 #include "coordinator/cluster/teardown.h"
 #include "coordinator/interrupt.h"
@@ -17,47 +17,10 @@
 /* Without --max-price, how much dearer than those shown a substitute may be. */
 #define SUBSTITUTE_PRICE_FACTOR 1.5
 #define SUBSTITUTE_PRICE_PER_GB 0.05
-#define BAD_HOSTS "bad-hosts"
-#define BAN_SECONDS (14L * 24 * 3600)
 
 enum {
     SPARE_SETBACKS = 4 /* beyond one for each node */
 };
-
-/* An entry is this, then when the host was found bad. */
-static const char *host_prefix(struct cluster *cluster, const char *host)
-{
-    return pool_printf(&cluster->pool, "%s:%s ", cluster->provider.ops->name, host ? host : "");
-}
-
-static bool is_banned(const struct strings *entries, const char *prefix)
-{
-    for (size_t i = 0; i < entries->count; i++) {
-        const char *when = text_after(entries->items[i], prefix);
-        if (when && time(NULL) - BAN_SECONDS < strtoll(when, NULL, 10))
-            return true;
-    }
-    return false;
-}
-
-static void drop_bad_hosts(struct renter *renter)
-{
-    struct strings bad = home_list_load(&renter->cluster->pool, BAD_HOSTS);
-    struct offers *offers = &renter->offers;
-    size_t kept = 0;
-    for (size_t i = 0; i < offers->count; i++)
-        if (!is_banned(&bad, host_prefix(renter->cluster, offers->items[i].host)))
-            offers->items[kept++] = offers->items[i];
-    offers->count = kept;
-}
-
-void renter_ban(struct cluster *cluster, const struct machine *machine)
-{
-    if (machine->terms.host)
-        home_list_add(BAD_HOSTS, pool_printf(&cluster->pool, "%s%lld",
-                                             host_prefix(cluster, machine->terms.host),
-                                             (long long)time(NULL)));
-}
 
 int renter_plan(struct renter *renter, size_t count, struct dt_err *err)
 {
@@ -74,7 +37,7 @@ int renter_plan_some(struct renter *renter, size_t least, size_t count, struct d
         provider->ops->search(provider, &want, &renter->offers, err) < 0)
         return -1;
     if (provider->ops->bills && !want_is_by_name(&renter->want, true)) {
-        drop_bad_hosts(renter);
+        bad_hosts_drop(renter->cluster, &renter->offers);
         offers_rank(&renter->offers, provider->ops->has_zones ? 1 : count,
                     cluster->nodes.count ? &cluster->nodes.items[0]->machine.terms : NULL);
     }
@@ -116,11 +79,8 @@ bool node_is_duplicate(const struct cluster *cluster, const struct node *node)
     const struct machine *own = &node->machine;
     for (size_t i = 0; i < cluster->nodes.count && !own->used; i++) {
         const struct machine *other = &cluster->nodes.items[i]->machine;
-        size_t digits = strlen(own->id), other_digits = strlen(other->id);
-        bool older =
-            digits != other_digits ? other_digits < digits : strcmp(other->id, own->id) < 0;
         if (other->index == own->index && !node_is_dud(cluster->nodes.items[i]) &&
-            (other->used || older))
+            (other->used || machine_id_is_lower(other->id, own->id)))
             return true;
     }
     return false;
@@ -145,7 +105,7 @@ int renter_discard(struct renter *renter, struct node *node, struct dt_err *err)
                                         : machine_state_name(machine->state);
     say("destroying %s, which is of no use: %s", node_name(&cluster->pool, node), why);
     if (machine->state == MACHINE_BAD_HOST)
-        renter_ban(cluster, machine);
+        bad_hosts_add(cluster, machine);
     struct nodes alone = {&node, 1};
     if (teardown_destroy(&cluster->provider, alone) > 0)
         return nodes_report(alone, err);

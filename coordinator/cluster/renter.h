@@ -44,8 +44,6 @@ struct slot renter_slot(const struct renter *renter, uint32_t index, const struc
 /* Asks for one machine, going down the offers. Returns the one that may have been rented. */
 const struct offer *renter_request(struct renter *renter, struct vacancy *vacancy,
                                    struct dt_err *err);
-/* Keeps its host from being rented again for a while. */
-void renter_ban(struct cluster *cluster, const struct machine *machine);
 void renter_add_vacancy(struct renter *renter, uint32_t index);
 /* Returns once the listing, which it leaves in the cluster, shows one sound machine in each slot.
  */

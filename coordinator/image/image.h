@@ -5,7 +5,7 @@
 
 #define AGENT_FOR_IMAGES ".dtrain/dtrain-agent"
 
-/* Writes the agent that this dtrain carries, unless the file is that already. */
+/* Writes the agent for dtrain's own processor, unless the file is that already. */
 int image_write_agent(const char *path, struct dt_err *err);
 /* The context is the current folder, with AGENT_FOR_IMAGES in it. */
 int image_build(const char *engine, const struct image_choices *image, struct dt_err *err);

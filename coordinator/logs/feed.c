@@ -48,8 +48,8 @@ static int read_batches(struct source *source, struct link *link, bool gives_way
         int got = rpc_receive(&call, &pool, &batch, err);
         if (got <= 0)
             return got;
-        if (batch->records.len && batch->next_offset <= source->request.offset)
-            return dt_fail(err, DT_EPROTO, NULL, "its log does not advance");
+        if (log_batch_check(batch, source->request.offset, err) < 0)
+            return -1;
         if (source->reported_lost)
             say("node %u is answering again", source->index);
         source->reported_lost = false;
@@ -74,7 +74,10 @@ static int read_logs(struct node *node, struct link *link, void *context, struct
     struct link *nng = follows_output ? node_dial_nng(node) : NULL;
     int result = nng ? read_batches(source, nng, true, err) : 1;
     link_free(&nng);
-    return result > 0 ? read_batches(source, link, false, err) : result;
+    if (result <= 0)
+        return result;
+    link = node_link(node, err); /* it may have been idle for long */
+    return link ? read_batches(source, link, false, err) : -1;
 }
 
 static bool pause_and_persist(struct source *source, int64_t pause_ms)

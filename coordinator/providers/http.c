@@ -141,11 +141,3 @@ void http_reply_free(struct http_reply *reply)
     pool_free(&reply->pool);
     *reply = (struct http_reply){0};
 }
-
-char *http_escape(struct pool *pool, const char *text)
-{
-    char *escaped = curl_easy_escape(NULL, text, 0),
-         *copy = pool_string(pool, escaped ? escaped : "");
-    curl_free(escaped);
-    return copy;
-}

@@ -33,4 +33,3 @@ bool http_back_off(const struct http_reply *reply, int tries_made, bool is_repea
 const char *http_header(const struct http_reply *reply, const char *name); /* or NULL */
 void http_reply_free(struct http_reply *reply);
 /* For a URL's query. */
-char *http_escape(struct pool *pool, const char *text);

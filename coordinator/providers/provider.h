@@ -119,7 +119,8 @@ struct provider_ops {
      * listing shows whether that worked. */
     int (*start)(struct provider *, const struct machine *, double max_price, struct dt_err *);
     int (*credit)(struct provider *, double *dollars, struct dt_err *);
-    /* Drops a machine that could not be destroyed. Never where that would hide a bill. */
+    /* Drops a machine that could not be destroyed. Needed without `bills`, and never given with it.
+     */
     int (*abandon)(struct provider *, const struct machine *, struct dt_err *);
     /* Makes `used` true in later listings, on any laptop. */
     int (*mark_used)(struct provider *, const struct machine *, struct dt_err *);
@@ -130,7 +131,7 @@ struct provider_ops {
                            struct slot, struct dt_err *);
     /* Finds what would make renting fail after money has been spent. */
     int (*check_ready)(struct provider *, const struct want *, struct dt_err *);
-    /* Where machines cannot be stopped: a bucket's folder for the cluster's jobs, which its
+    /* Where some machines cannot be stopped: a bucket's folder for the cluster's jobs, which its
      * machines reach with credentials of their own. DT_ENOTFOUND, with a hint, if none has been set
      * up. With no want, it is where the cluster last was. */
     const char *(*bucket)(struct provider *, const struct want *, const char *cluster,
@@ -150,5 +151,8 @@ const struct provider_ops *provider_find(const char *name, struct dt_err *err);
 bool provider_is_set_up(const struct provider_ops *ops);
 const char *machine_state_name(enum machine_state state);
 struct offer offer_unknown(const char *id);
+void offers_sort_by_price(struct offers *offers);
+/* As numbers, so that the lower is the older where a provider counts up. */
+bool machine_id_is_lower(const char *left, const char *right);
 /* One that owes nothing to the pool that the original is in. */
 struct machine machine_copy(struct pool *pool, const struct machine *machine);

@@ -1,6 +1,8 @@
 #include "coordinator/providers/provider.h"
 
 #include <math.h>
+#include <stdlib.h>
+#include <string.h>
 
 #include "common/text.h"
 #include "coordinator/providers/job_provider.h"
@@ -102,4 +104,22 @@ struct machine machine_copy(struct pool *pool, const struct machine *machine)
     copy.successor.names = copy_strings(pool, machine->successor.names);
     copy.agent_flags = copy_strings(pool, machine->agent_flags);
     return copy;
+}
+
+static int compare_prices(const void *left, const void *right)
+{
+    const struct offer *a = left, *b = right;
+    int order = (a->price_per_hour > b->price_per_hour) - (a->price_per_hour < b->price_per_hour);
+    return order ? order : strcmp(a->id, b->id);
+}
+
+void offers_sort_by_price(struct offers *offers)
+{
+    if (offers->count)
+        qsort(offers->items, offers->count, sizeof *offers->items, compare_prices);
+}
+
+bool machine_id_is_lower(const char *left, const char *right)
+{
+    return strlen(left) != strlen(right) ? strlen(left) < strlen(right) : strcmp(left, right) < 0;
 }

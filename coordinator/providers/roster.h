@@ -3,7 +3,7 @@
 
 #include "coordinator/providers/provider.h"
 
-/* Keeps the machine's provider, id, cluster, index and SSH key. */
+/* Keeps the machine's provider, id, cluster, index, SSH key and token. */
 int roster_add(const struct machine *machine, struct dt_err *err);
 /* In order of cluster and index. */
 int roster_list(struct provider *provider, struct machines *out, struct dt_err *err);

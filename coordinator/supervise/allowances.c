@@ -3,6 +3,7 @@
 #include <math.h>
 
 #include "coordinator/ui/say.h"
+#include "proto/job_state.h"
 
 struct handout {
     const Dt__JobSpec *spec;
@@ -18,7 +19,7 @@ static int steer_node(struct node *node, void *context, struct dt_err *err)
         at++;
     Dt__Allowance allowance = allowance_for(&node->machine, &handout->posts[at]);
     Dt__Steering steering = DT__STEERING__INIT;
-    steering.run_id = handout->spec->policy ? handout->spec->policy->run_id : handout->spec->id;
+    steering.run_id = (char *)job_run_id(handout->spec);
     steering.allowance = &allowance;
     const Dt__Standing *standing = node_call(node, "Steer", &steering, node->patience_ms, err);
     if (!standing)

@@ -173,7 +173,9 @@ static void form(void *argument)
         is_ready = passes_together(forming);
     if (is_ready) {
         describe_job(forming);
-        nodes_each(forming->nodes, start_member, forming->spec);
+        /* Later on, each node may first wait out its workers' grace. */
+        (forming->is_first ? nodes_each_lead_first : nodes_each)(forming->nodes, start_member,
+                                                                 forming->spec);
     }
     for (size_t i = 0; i < forming->nodes.count; i++)
         node_free(forming->nodes.items[i]);

@@ -10,11 +10,6 @@
 #define LONGEST_AWAKE_MS MINUTES(2) /* a longer gap was sleep */
 #define UNSEEN_MS SECONDS(15)
 
-static bool has_lower_id(const char *left, const char *right)
-{
-    return strlen(left) != strlen(right) ? strlen(left) < strlen(right) : strcmp(left, right) < 0;
-}
-
 static void add_station(struct supervisor *supervisor, const struct machine *machine)
 {
     struct world *world = &supervisor->world;
@@ -25,7 +20,7 @@ static void add_station(struct supervisor *supervisor, const struct machine *mac
         world->posts = xrealloc(world->posts, room * sizeof(struct post *));
     }
     size_t at = world->post_count++;
-    for (; at > 0 && has_lower_id(station->id, supervisor->stations[at - 1]->id); at--)
+    for (; at > 0 && machine_id_is_lower(station->id, supervisor->stations[at - 1]->id); at--)
         supervisor->stations[at] = supervisor->stations[at - 1];
     supervisor->stations[at] = station;
     for (struct berth *berth = world->berths; berth < world->berths + world->berth_count; berth++) {

@@ -3,6 +3,7 @@
 
 #include "common/text.h"
 #include "common/units.h"
+#include "coordinator/cluster/bad_hosts.h"
 #include "coordinator/cluster/renter.h"
 #include "coordinator/ui/say.h"
 
@@ -52,7 +53,7 @@ static void count_setback(struct supervisor *supervisor, struct cluster *cluster
 {
     const struct machine *machine = &station->machine;
     if (machine->state == MACHINE_BAD_HOST || station->post.unfit == station->unfit)
-        renter_ban(cluster, machine);
+        bad_hosts_add(cluster, machine);
     HOLD(&supervisor->lock);
     const char *why =
         machine->detail && machine->state >= MACHINE_BAD_HOST ? machine->detail : station->post.why;

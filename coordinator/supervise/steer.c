@@ -93,10 +93,8 @@ static int steer_once(struct station *station, struct node *node, bool *changed,
         link ? rpc_unary(link, "Steer", make_steering(station, &pool, &events), &pool,
                          clock_after(STEER_TIMEOUT_MS), err)
              : NULL;
-    if (!standing)
+    if (!standing || node_check_status(standing->status, err) < 0)
         return -1;
-    if (!standing->status)
-        return dt_fail(err, DT_EPROTO, NULL, "its reply is incomplete");
     *changed = take_standing(station, node, standing, events);
     return 0;
 }
@@ -188,6 +186,9 @@ static int read_log(struct station *station, struct archive *archive, struct dt_
         int got = rpc_receive(&call, &pool, &batch, err);
         if (got <= 0 || !station_pause(station, 0))
             return MIN(got, 0);
+        if (log_batch_check(batch, request.offset, err) < 0)
+            return -1;
+        request.offset = batch->next_offset;
         if (batch->records.len || batch->lost_bytes)
             archive_add(archive, batch, task->spec->log_limit);
         show(station, node.machine.index, batch);

@@ -59,7 +59,7 @@ int screen_open(void (*on_death)(void), struct dt_err *err)
 {
     if (!newterm(NULL, stdout, stdin))
         return dt_fail(err, DT_EFAILED, "TERM=xterm", "the terminal '%s' is unknown",
-                       env_own("TERM") ? env_own("TERM") : "");
+                       env_own_or("TERM", ""));
     before.on_death = on_death;
     prepare_for_death();
     AUTO(io_close) int nothing = open("/dev/null", O_WRONLY | O_CLOEXEC);

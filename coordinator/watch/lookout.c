@@ -170,7 +170,7 @@ static int ask(struct node *node, struct link *link, void *context, struct dt_er
     request.hardware = true;
     Dt__NodeStatus *status =
         rpc_unary(link, "Status", &request, &pool, clock_after(PATIENCE_MS), err);
-    if (!status)
+    if (!status || node_check_status(status, err) < 0)
         return -1;
     const Dt__JobStatus *job = status->job;
     int result =

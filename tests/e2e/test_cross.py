@@ -110,7 +110,9 @@ def test_the_carried_programs_load_and_act_as_the_native_ones(dtrain, emulating,
 def test_arm_offers_are_shown_only_when_asked_for(dtrain, vast):
     usual, arm = vast.add_offer().id, vast.add_offer(cpu_arch="arm64").id
     assert [int(offer["id"]) for offer in dtrain.json("search")] == [usual]
-    assert [int(offer["id"]) for offer in dtrain.json("search", "cpu_arch=arm64")] == [arm]
+    assert "--image" in dtrain("search", "cpu_arch=arm64", code=1).stderr
+    offers = dtrain.json("search", "cpu_arch=arm64", "--image", "me/for-arm")
+    assert [int(offer["id"]) for offer in offers] == [arm]
 
 
 def test_a_graviton_type_needs_an_image_of_its_own(dtrain):
@@ -119,3 +121,5 @@ def test_a_graviton_type_needs_an_image_of_its_own(dtrain):
         assert "--image with an arm64 AMI" in dtrain("search", *search, code=1).stderr
         offers = dtrain.json("search", *search, "--image", "ami-0a7a7a712345678ab")
         assert {offer["id"].partition("@")[0] for offer in offers} == {"g5g.xlarge"}
+        refusal = dtrain("search", *search, "--image", "ami-0a1202312345678ab", code=1).stderr
+        assert "g5g.xlarge cannot run" in refusal

@@ -45,8 +45,8 @@ static int describe(struct pool *pool, const char *region, struct aws_image *ima
     if (!found)
         return reply ? dt_fail(err, DT_ENOTFOUND, NULL, "it is not there") : -1;
     const char *processor = xml_text(found, "architecture");
-    if (!agent_binary_for(text_equal(processor, "arm64") ? PLATFORM_ARM
-                                                         : pool_printf(pool, "Linux %s", processor),
+    image->is_arm = text_equal(processor, "arm64");
+    if (!agent_binary_for(image->is_arm ? PLATFORM_ARM : pool_printf(pool, "Linux %s", processor),
                           err))
         return -1;
     image->name = xml_text(found, "name");

@@ -48,6 +48,7 @@ bool aws_order_allows(const struct aws_order *order, const char *type, const cha
 struct aws_image {
     const char *id, *name, *login, *root_device;
     double least_disk_gb;
+    bool is_arm;
 };
 
 /* `chosen` is [USER@]AMI, where AMI is an id or an SSM parameter; or NULL. */

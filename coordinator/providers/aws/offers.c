@@ -20,7 +20,7 @@ struct search {
     struct aws_order order;
     struct aws_subnets subnets;
     struct offers kinds; /* one for each type that will do, with the type as its id */
-    struct strings types;
+    struct strings types, arm_types;
     struct aws_prices prices;
     struct offer common;
 };
@@ -138,6 +138,8 @@ static int choose_types(struct search *search, struct dt_err *err)
             continue;
         POOL_APPEND(pool, search->kinds.items, search->kinds.count, kind);
         strings_add(pool, &search->types, kind.id);
+        if (!runs(rows.items[i], "x86_64"))
+            strings_add(pool, &search->arm_types, kind.id);
     }
     if (is_gpu_known)
         return 0;
@@ -161,6 +163,10 @@ static int find_terms(struct search *search, struct dt_err *err)
              ? aws_spot_prices(pool, region, search->types, &search->prices, err)
              : aws_on_demand_prices(pool, region, named_types(search), &search->prices, err)) < 0)
         return -1;
+    for (size_t i = 0; i < search->types.count; i++)
+        if (strings_contain(&search->arm_types, search->types.items[i]) != image.is_arm)
+            return dt_fail(err, DT_EINVAL, "a type and an --image of one processor",
+                           "%s cannot run %s", search->types.items[i], image.id);
     double per_gb = NAN;
     if (aws_disk_price(pool, region, &per_gb, err) < 0 && !atomic_flag_test_and_set(&has_warned))
         say_warning("prices leave out the disk: %s", err->msg);
@@ -202,13 +208,6 @@ static void add_offer(const struct search *search, struct offer offer, const cha
         POOL_APPEND(search->pool, out->items, out->count, offer);
 }
 
-static int compare_prices(const void *left, const void *right)
-{
-    const struct offer *a = left, *b = right;
-    int order = (a->price_per_hour > b->price_per_hour) - (a->price_per_hour < b->price_per_hour);
-    return order ? order : strcmp(a->id, b->id);
-}
-
 int aws_search(struct provider *provider, const struct want *want, struct offers *out,
                struct dt_err *err)
 {
@@ -235,7 +234,6 @@ int aws_search(struct provider *provider, const struct want *want, struct offers
         for (size_t k = 0; k < search.kinds.count; k++)
             if (text_equal(search.kinds.items[k].id, xml_text(sold.items[i], "instanceType")))
                 add_offer(&search, search.kinds.items[k], xml_text(sold.items[i], "location"), out);
-    if (out->count)
-        qsort(out->items, out->count, sizeof *out->items, compare_prices);
+    offers_sort_by_price(out);
     return 0;
 }

@@ -204,13 +204,6 @@ static void read_config(struct yaml_reader *reader, const yaml_node_t *config, c
     read_list(reader, config, "SecurityGroupIds", "group=", &want->names);
 }
 
-static const char *with_home(struct pool *pool, const char *path)
-{
-    bool is_at_home = text_equal(path, "~") || text_after(path, "~/");
-    return is_at_home && env_own("HOME") ? pool_printf(pool, "%s%s", env_own("HOME"), path + 1)
-                                         : path;
-}
-
 static void read_preparation(struct yaml_reader *reader, const yaml_node_t *root,
                              struct node_type type, struct ray_file *file)
 {
@@ -218,7 +211,7 @@ static void read_preparation(struct yaml_reader *reader, const yaml_node_t *root
     for (size_t i = 0; i < count_pairs(reader, mounts, "file_mounts"); i++) {
         const char *local = yaml_scalar(reader, value_at(reader, mounts, i), "file_mounts");
         struct ray_mount mount = {key_at(reader, mounts, i),
-                                  with_home(reader->pool, local ? local : "")};
+                                  path_with_home(reader->pool, local ? local : "")};
         POOL_APPEND(reader->pool, file->mounts, file->mount_count, mount);
     }
     read_list(reader, root, "rsync_exclude", "", &file->excluded);
@@ -255,7 +248,7 @@ int ray_file_read(struct pool *pool, const char *path, struct ray_file *file, st
     const char *zones = yaml_optional(&reader, root, "provider.availability_zone");
     const char *key = yaml_optional(&reader, root, "auth.ssh_private_key");
     file->want.region = *zones ? zones : yaml_required(&reader, root, "provider.region");
-    file->want.ssh_key = *key ? with_home(pool, key) : NULL;
+    file->want.ssh_key = *key ? path_with_home(pool, key) : NULL;
     struct node_type type = count_nodes(&reader, root, file);
     read_config(&reader, type.config, yaml_optional(&reader, root, "auth.ssh_user"), file);
     if (!reader.has_failed)

@@ -13,12 +13,6 @@
 #define DEFAULT_PROFILE "DEFAULT"
 #define SETUP_HINT "`oci setup config`, or choose with OCI_CLI_CONFIG_FILE and OCI_CLI_PROFILE"
 
-static const char *expand_home(struct pool *pool, const char *path)
-{
-    const char *rest = text_after(path, "~/");
-    return rest && env_own("HOME") ? path_join(pool, env_own("HOME"), rest) : path;
-}
-
 static const char *setting(const struct oci_account *account, const char *name)
 {
     const char *value = ini_get(&account->config, account->profile, name);
@@ -64,7 +58,7 @@ int oci_open(struct job_provider *provider, struct dt_err *err)
         cloud_variable(pool, (const char *[]){"OCI_CLI_CONFIG_FILE", "OCI_CONFIG_FILE", NULL});
     const char *profile =
         cloud_variable(pool, (const char *[]){"OCI_CLI_PROFILE", "OCI_CONFIG_PROFILE", NULL});
-    account->path = expand_home(pool, path ? path : "~/.oci/config");
+    account->path = path_with_home(pool, path ? path : "~/.oci/config");
     account->profile = profile ? profile : DEFAULT_PROFILE;
     if (ini_read(pool, account->path, &account->config, err) < 0 || check_profile(account, err) < 0)
         return -1;
@@ -93,7 +87,7 @@ static const char *key_id(const struct oci_account *account, struct pool *pool, 
         token_file = setting(account, "security_token_file");
     if (token_file) {
         AUTO(buf_free) struct buf token = {0};
-        if (file_read_text(expand_home(pool, token_file), 64 * KIB, &token, err) < 0) {
+        if (file_read_text(path_with_home(pool, token_file), 64 * KIB, &token, err) < 0) {
             dt_err_hint(err, "`oci session authenticate`");
             return NULL;
         }
@@ -124,7 +118,7 @@ static const char *private_key(struct job_provider *provider, struct dt_err *err
     const char *path = account->key ? NULL : required(account, "key_file", err);
     if (path)
         account->key =
-            oci_read_key(pool, expand_home(pool, path), setting(account, "pass_phrase"), err);
+            oci_read_key(pool, path_with_home(pool, path), setting(account, "pass_phrase"), err);
     return account->key;
 }
 

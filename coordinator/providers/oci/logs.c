@@ -5,6 +5,7 @@
 #include <time.h>
 
 #include "common/text.h"
+#include "common/web/url.h"
 #include "coordinator/providers/cloud/log_search.h"
 #include "coordinator/providers/oci/oci.h"
 #include "coordinator/ui/say.h"
@@ -115,9 +116,9 @@ static cJSON *ask(struct search *search, struct log_page *page, struct dt_err *e
                     page->only_status ? " and data.message = '*" JOURNAL_STATUS_MARK "*'" : "",
                     page->only_status ? "desc" : "asc"));
     struct oci_call call = {"POST", .body = body};
-    call.url =
-        oci_url(search->provider, "logging", "20190909/search?limit=%zu%s%s", page->size,
-                search->page ? "&page=" : "", search->page ? http_escape(pool, search->page) : "");
+    call.url = oci_url(search->provider, "logging", "20190909/search?limit=%zu%s%s", page->size,
+                       search->page ? "&page=" : "",
+                       search->page ? url_escape(pool, search->page, "") : "");
     cJSON *reply = oci_call(search->provider, &call, err);
     search->page = call.next_page;
     search->span_s = span_s;

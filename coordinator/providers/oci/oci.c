@@ -2,6 +2,7 @@
 
 #include "common/clock.h"
 #include "common/text.h"
+#include "common/web/url.h"
 #include "coordinator/submit/submit.h"
 #include "coordinator/ui/say.h"
 #include "proto/job_state.h"
@@ -75,7 +76,7 @@ static int list(struct job_provider *provider, struct remote_jobs *out, struct d
     do {
         call.url = OCI_JOBS_URL(provider, "jobRuns?compartmentId=%s&limit=100%s%s",
                                 provider->venue.compartment, call.next_page ? "&page=" : "",
-                                call.next_page ? http_escape(pool, call.next_page) : "");
+                                call.next_page ? url_escape(pool, call.next_page, "") : "");
         AUTO(json_free) cJSON *reply = oci_call(provider, &call, err);
         if (!reply)
             return -1;

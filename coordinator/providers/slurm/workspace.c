@@ -124,7 +124,6 @@ int slurm_prepare(struct job_provider *provider, const struct submission *submis
                   struct dt_err *err)
 {
     AUTO(visit_end) struct visit visit = {0};
-    data_plan_show_upload(submission->data, 0);
     if (visit_begin(provider, &visit, err) < 0)
         return -1;
     if (push_code(visit.nodes, submission->bundle, err) < 0 ||

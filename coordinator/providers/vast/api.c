@@ -156,8 +156,7 @@ static cJSON *send_once(struct exchange *exchange, struct dt_err *err)
 
 char *vast_url(struct pool *pool, const char *path)
 {
-    char *origin =
-        text_trim(pool_string(pool, env_own("VAST_URL") ? env_own("VAST_URL") : DEFAULT_URL));
+    char *origin = text_trim(pool_string(pool, env_own_or("VAST_URL", DEFAULT_URL)));
     return path_join(pool, origin, path + 1);
 }
 

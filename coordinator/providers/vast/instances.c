@@ -4,6 +4,7 @@
 
 #include "common/text.h"
 #include "common/units.h"
+#include "common/web/url.h"
 #include "coordinator/home.h"
 #include "coordinator/providers/http.h"
 #include "coordinator/providers/vast/vast.h"
@@ -173,8 +174,8 @@ static int list_page(struct provider *provider, const char **token, struct machi
     struct pool *pool = provider->pool;
     const char *path = pool_printf(
         pool, "/api/v1/instances/?select_filters=%s&order_by=%s&limit=25%s%s",
-        http_escape(pool, "{}"), http_escape(pool, "[{\"col\": \"id\", \"dir\": \"asc\"}]"),
-        *token ? "&after_token=" : "", *token ? http_escape(pool, *token) : "");
+        url_escape(pool, "{}", ""), url_escape(pool, "[{\"col\": \"id\", \"dir\": \"asc\"}]", ""),
+        *token ? "&after_token=" : "", *token ? url_escape(pool, *token, "") : "");
     AUTO(json_free) cJSON *page = vast_call(provider, VAST_REPEATABLE, "GET", path, NULL, err);
     if (!page) {
         err->code = err->code == DT_ENOTFOUND ? DT_EUNAVAILABLE : err->code;

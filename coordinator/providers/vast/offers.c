@@ -157,11 +157,16 @@ static int filter_gpu_names(struct provider *provider, const char *typed, cJSON 
 }
 
 /* Another processor than dtrain's own must be asked for, as the image has to suit it too. */
-static int filter_processor(cJSON *filters, struct dt_err *err)
+static int filter_processor(const struct want *want, cJSON *filters, struct dt_err *err)
 {
     const char *asked = json_text(json_get(filters, "cpu_arch"), "eq", NULL);
     bool on_arm =
         asked ? text_equal(asked, "arm64") : text_equal(agent_binary_own()->platform, PLATFORM_ARM);
+    if (asked && !on_arm && !text_equal(asked, "amd64"))
+        return dt_fail(err, DT_EUSAGE, NULL, "cpu_arch is amd64 or arm64, not '%.40s'", asked);
+    if (asked && on_arm && !want->image)
+        return dt_fail(err, DT_EINVAL, "--image with an arm64 image",
+                       "the default image is for x86_64");
     query_set(filters, "cpu_arch", "eq", cJSON_CreateString(on_arm ? "arm64" : "amd64"));
     return agent_binary_for(on_arm ? PLATFORM_ARM : PLATFORM_X86, err) ? 0 : -1;
 }
@@ -185,7 +190,7 @@ static int build_filters(struct provider *provider, const struct want *want, cJS
         if (query_parse(strings_join(provider->pool, &want->names, " "), filters, err) < 0)
             return -1;
     }
-    if (filter_processor(filters, err) < 0)
+    if (filter_processor(want, filters, err) < 0)
         return -1;
     filter_necessities(want, filters);
     at_least(filters, "gpu_ram", want->vram_gb * MB_PER_ADVERTISED_GB);
@@ -306,13 +311,6 @@ static int look_up_ids(struct provider *provider, const struct want *want, const
     return reply ? 0 : -1;
 }
 
-static int compare_prices(const void *left, const void *right)
-{
-    const struct offer *a = left, *b = right;
-    int order = (a->price_per_hour > b->price_per_hour) - (a->price_per_hour < b->price_per_hour);
-    return order ? order : strcmp(a->id, b->id);
-}
-
 int vast_search(struct provider *provider, const struct want *want, struct offers *out,
                 struct dt_err *err)
 {
@@ -334,7 +332,6 @@ int vast_search(struct provider *provider, const struct want *want, struct offer
         if (!read_offer(provider->pool, want, filters, row, &offer))
             POOL_APPEND(provider->pool, out->items, out->count, offer);
     }
-    if (out->count)
-        qsort(out->items, out->count, sizeof *out->items, compare_prices);
+    offers_sort_by_price(out);
     return reply ? 0 : -1;
 }

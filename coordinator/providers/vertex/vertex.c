@@ -75,8 +75,8 @@ static int list_where(struct job_provider *provider, const char *filter, struct 
     *out = (struct remote_jobs){0};
     do {
         const char *query =
-            pool_printf(pool, "?filter=%s&pageSize=100%s%s", http_escape(pool, filter),
-                        *token ? "&pageToken=" : "", http_escape(pool, token));
+            pool_printf(pool, "?filter=%s&pageSize=100%s%s", url_escape(pool, filter, ""),
+                        *token ? "&pageToken=" : "", url_escape(pool, token, ""));
         AUTO(json_free)
         cJSON *reply = vertex_call(
             provider, &(struct vertex_call){.url = vertex_jobs_url(provider, query)}, err);
