@@ -138,6 +138,10 @@ static void print_nccl(const struct check *check)
 static void print_estimate(const struct check *check, const struct estimate *estimate)
 {
     struct pool *pool = check->pool;
+    if (check->count == 1) {
+        puts("gradients: on one node, none cross the network");
+        return;
+    }
     printf("gradients: each node sends and receives %.0f MB a step", estimate->bytes_each / 1e6);
     if (estimate->seconds > 0)
         printf(", which takes %.*f s", estimate->seconds < 1 ? 2 : 1, estimate->seconds);

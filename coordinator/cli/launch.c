@@ -18,6 +18,8 @@
 #include "coordinator/data/plan.h"
 #include "coordinator/ui/say.h"
 
+#define LEAVING_MS SECONDS(15) /* for the supervisor of a run that has just been destroyed */
+
 #define DEFAULT_KEEP_MS MINUTES(15)
 #define NO_BARRIER_TIMEOUT_MS                                                                      \
     (MINUTES(60) * 24 * 365) /* the supervisor and --idle-timeout do its work */
@@ -152,7 +154,7 @@ static void show_limits(const struct renter *renter, const Dt__JobSpec *spec,
             format_duration(policy->on_demand_after_ms).text, policy->on_demand_limit);
     if (renter->cluster->provider.ops->bills)
         say("lost nodes are replaced only while a supervisor is awake; if this laptop sleeps, the "
-            "job goes on, and its nodes stop themselves when it ends or stalls");
+            "job goes on, and its nodes end their own billing when it ends or stalls");
 }
 
 static int prepare_run(struct args *args, const char *cluster, Dt__JobSpec *spec,
@@ -220,7 +222,7 @@ static int set_out(struct args *args, struct supervision *supervision, int *lock
         guard_account_keys(provider->ops, spec, &bundle, err) < 0 ||
         job_check_size(args, &cluster, &bundle, err) < 0)
         return -1;
-    *lock = run_lock(cluster.name, 0, err);
+    *lock = run_lock(cluster.name, run_is_over(cluster.name) ? LEAVING_MS : 0, err);
     if (*lock < 0 && err->code != DT_EEXISTS)
         return -1;
     struct renter renter = {.cluster = &cluster, .setbacks = &(int){0}};

@@ -28,7 +28,9 @@ static void print_nodes(struct pool *pool, struct nodes nodes)
         table_add(&table, "%s", describe_gpus(pool, &terms));
         table_add(&table, "%s", figure(pool, node->machine.price_per_hour, 3, ""));
         table_add(&table, "%s",
-                  ssh ? ssh : pool_printf(pool, "dtrain ssh %u", node->machine.index));
+                  ssh                   ? ssh
+                  : node->machine.token ? "-"
+                                        : pool_printf(pool, "dtrain ssh %u", node->machine.index));
     }
     table_print(&table);
 }

@@ -31,7 +31,11 @@ static int detach(struct args *args, const struct supervision *supervision, int 
         return dt_wrap(err, "THE JOB HAS NO SUPERVISOR");
     }
     say("process %d supervises in the background, and writes to %s", (int)pid, log_path);
-    say("`dtrain logs -f` follows the job, and `dtrain stop` ends it and its bill");
+    const Dt__Policy *policy = supervision->spec->policy;
+    if (!supervision->run->keep_until_ms)
+        say("`dtrain logs -f` follows the job, and `dtrain stop` ends it%s",
+            policy->n_borrowed || !policy->n_slots ? "; `dtrain destroy` ends the bill"
+                                                   : " and its bill");
     return 0;
 }
 

@@ -1,13 +1,13 @@
 #include "coordinator/cluster/fetch.h"
 
 #include <fcntl.h>
-#include <fnmatch.h>
 #include <unistd.h>
 
 #include "common/clock.h"
 #include "common/io.h"
 #include "common/text.h"
 #include "common/units.h"
+#include "coordinator/cluster/fetch_names.h"
 #include "coordinator/logs/feed.h"
 #include "coordinator/ui/progress.h"
 #include "coordinator/ui/say.h"
@@ -15,67 +15,12 @@
 
 #define COMPLETE_FETCHES "fetched-jobs"
 
-/* One node's part. */
-struct haul {
-    struct node *node;
-    struct file_list listed;
-    Dt__ResultsSummary *summary;
-    struct file_list firsts;  /* it is the lowest node with these names */
-    struct file_list repeats; /* these go under `own_folder`, if they differ */
-    const char *own_folder;
-    bool apart; /* all of its files go under `own_folder` */
-    struct strings notes;
-};
-
-struct fetch {
-    struct pool *pool;
-    const struct fetch_request *request;
-    struct nodes nodes; /* of one job */
-    struct haul *hauls;
-    int root_fd;
-    bool all_written, repeats_now;
-    struct progress progress;
-};
-
 static struct haul *haul_of(const struct fetch *fetch, const struct node *node)
 {
     struct haul *haul = fetch->hauls;
     while (haul->node != node)
         haul++;
     return haul;
-}
-
-/* Only the node knows what an absolute path, or one with "..", comes to be called. */
-static bool answers_to(const char *path, const char *asked)
-{
-    AUTO(pool_free) struct pool pool = {0};
-    char *patterns = pool_string(&pool, asked), *names = pool_string(&pool, path);
-    bool matches = true;
-    for (char *pattern; (pattern = text_split(&patterns, '/'));) {
-        if (*asked == '/' || text_equal(pattern, ".."))
-            return true;
-        if (!*pattern || text_equal(pattern, "."))
-            continue;
-        const char *name = text_split(&names, '/');
-        matches = matches && name &&
-                  (text_equal(pattern, name) || fnmatch(pattern, name, FNM_PERIOD) == 0);
-    }
-    return matches;
-}
-
-/* A named path is often fetched into the project, whose other files a node must not replace. */
-static int check_listed(const struct strings *asked, const struct file_list *listed,
-                        struct dt_err *err)
-{
-    for (size_t f = 0; f < listed->count; f++) {
-        bool is_wanted = asked->count == 0;
-        for (size_t i = 0; i < asked->count && !is_wanted; i++)
-            is_wanted = answers_to(listed->files[f]->path, asked->items[i]);
-        if (!is_wanted)
-            return dt_fail(err, DT_EPROTO, NULL, "it offered %.200s, which was not asked for",
-                           listed->files[f]->path);
-    }
-    return 0;
 }
 
 static int list_once(struct node *node, struct link *link, void *context, struct dt_err *err)
@@ -90,7 +35,7 @@ static int list_once(struct node *node, struct link *link, void *context, struct
     struct file_list listed = haul->listed = (struct file_list){0};
     if (rpc_begin(&call, link, "ListResults", &request, clock_after(MINUTES(10)), err) < 0 ||
         file_list_receive(&call, &node->pool, &listed, &haul->summary, err) < 0 ||
-        check_listed(&fetch->request->paths, &listed, err) < 0)
+        fetch_check_listed(&fetch->request->paths, &listed, err) < 0)
         return -1;
     file_list_sort(&listed);
     haul->listed = listed; /* a refused list must not claim names from the other nodes */
@@ -100,48 +45,6 @@ static int list_once(struct node *node, struct link *link, void *context, struct
 static int list_node(struct node *node, void *context, struct dt_err *err)
 {
     return node_try(node, list_once, context, err) < 0 ? dt_wrap(err, "listing results") : 0;
-}
-
-/* A restored copy is wanted only if no node has written that file, and then once. */
-static void drop_spare_copies(struct fetch *fetch)
-{
-    for (size_t i = fetch->nodes.count; i-- > 0;) {
-        struct haul *haul = &fetch->hauls[i];
-        size_t kept = 0;
-        for (size_t f = 0; f < haul->listed.count && !haul->node->failed; f++) {
-            Dt__File *file = haul->listed.files[f];
-            bool is_spare = false;
-            for (size_t other = 0; other < fetch->nodes.count && file->inherited && !haul->apart;
-                 other++)
-                is_spare |= other != i && !fetch->hauls[other].node->failed &&
-                            file_list_find(&fetch->hauls[other].listed, file->path);
-            if (!is_spare)
-                haul->listed.files[kept++] = file;
-        }
-        haul->listed.count = kept;
-    }
-}
-
-/* Returns how many bytes there are, counting a name that several nodes have once for each. */
-static uint64_t divide_names(struct fetch *fetch, size_t *files)
-{
-    uint64_t bytes = 0;
-    for (size_t i = 0; i < fetch->nodes.count; i++) {
-        struct haul *haul = &fetch->hauls[i];
-        for (size_t f = 0; f < haul->listed.count; f++) {
-            Dt__File *file = haul->listed.files[f];
-            const Dt__File *lower = NULL;
-            for (size_t other = 0; other < i && !haul->apart && !lower; other++)
-                lower = file_list_find(&fetch->hauls[other].listed, file->path);
-            if (lower && lower->kind == file->kind && file->kind != DT__FILE_KIND__FILE_REGULAR &&
-                text_equal(lower->target, file->target))
-                continue;
-            file_list_add(fetch->pool, lower ? &haul->repeats : &haul->firsts, file);
-            *files += file->kind != DT__FILE_KIND__FILE_FOLDER;
-            bytes += file->size;
-        }
-    }
-    return bytes;
 }
 
 /* Makes folders and links, and picks the files that are not here already. */
@@ -353,19 +256,6 @@ static void remember_if_complete(const struct fetch *fetch, const char *run, con
                       pool_printf(fetch->pool, "%s %s", run, path_absolute(fetch->pool, folder)));
 }
 
-/* A node shares the folder only if every lower member is here too, to claim its names first. */
-static bool goes_apart(const struct fetch *fetch, size_t position, bool several_nodes)
-{
-    const Dt__JobStatus *job = fetch->nodes.items[position]->status->job;
-    if (!job || job->n_member_ids == 1)
-        return job ? job->cluster_size > 1 : several_nodes;
-    for (size_t i = 0; i <= position; i++)
-        if (i >= job->n_member_ids || fetch->nodes.items[i]->failed ||
-            !text_equal(node_id(fetch->nodes.items[i]), job->member_ids[i]))
-            return true;
-    return false;
-}
-
 /* Returns whether any node answered. */
 static bool list_all(struct fetch *fetch, bool several_nodes)
 {
@@ -382,7 +272,7 @@ static bool list_all(struct fetch *fetch, bool several_nodes)
     for (size_t i = 0; i < fetch->nodes.count; i++) {
         struct haul *haul = &fetch->hauls[i];
         haul->own_folder = pool_printf(fetch->pool, "node-%u", haul->node->machine.index);
-        haul->apart = goes_apart(fetch, i, several_nodes);
+        haul->apart = fetch_goes_apart(fetch, i, several_nodes);
     }
     return failures < fetch->nodes.count;
 }
@@ -400,8 +290,7 @@ static int fetch_one_job(struct fetch *fetch, const char *run, struct fetched *f
         return 0;
     }
     size_t files = 0;
-    drop_spare_copies(fetch);
-    uint64_t bytes = divide_names(fetch, &files);
+    uint64_t bytes = fetch_divide_names(fetch, &files);
     if (files == 0 && (request->paths.count || !fetch->nodes.items[0]->status->job))
         return 0;
 
@@ -418,36 +307,6 @@ static int fetch_one_job(struct fetch *fetch, const char *run, struct fetched *f
     return 0;
 }
 
-static size_t position_in_job(const struct node *node)
-{
-    const Dt__JobStatus *job = node->status->job;
-    size_t at = 0;
-    while (at < job->n_member_ids && !text_equal(job->member_ids[at], node_id(node)))
-        at++;
-    return at;
-}
-
-/* Names go to the job's latest members, in the order of their ranks. */
-static bool has_precedence(const struct node *left, const struct node *right)
-{
-    const Dt__JobStatus *one = left->status->job, *other = right->status->job;
-    if (!one || !other || one->standby != other->standby)
-        return one && other && other->standby;
-    int order = epoch_compare(one->epoch, other->epoch);
-    return order ? order > 0 : position_in_job(left) < position_in_job(right);
-}
-
-static void sort_by_precedence(struct nodes nodes)
-{
-    for (size_t i = 1; i < nodes.count; i++) {
-        struct node *node = nodes.items[i];
-        size_t at = i;
-        for (; at > 0 && has_precedence(node, nodes.items[at - 1]); at--)
-            nodes.items[at] = nodes.items[at - 1];
-        nodes.items[at] = node;
-    }
-}
-
 int fetch_results(struct pool *pool, struct nodes nodes, const struct fetch_request *request,
                   struct fetched *fetched, struct dt_err *err)
 {
@@ -461,7 +320,7 @@ int fetch_results(struct pool *pool, struct nodes nodes, const struct fetch_requ
         for (size_t i = first; i < nodes.count; i++)
             if (nodes.items[i]->status && text_equal(run_name(pool, nodes.items[i]), run))
                 nodes_add(pool, &fetch.nodes, nodes.items[i]);
-        sort_by_precedence(fetch.nodes);
+        fetch_sort_by_precedence(fetch.nodes);
         if (list_all(&fetch, nodes.count > 1) && fetch_one_job(&fetch, run, fetched, err) < 0)
             return -1;
     }

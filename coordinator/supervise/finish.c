@@ -250,8 +250,9 @@ static bool keep_for_a_mend(struct ending *ending)
     task->run->keep_until_ms = clock_wall_ms() + keep_ms;
     if (run_save(task->run, &(struct dt_err){0}) < 0)
         return false;
-    say("the nodes are kept for %s: mend the script and `dtrain deploy --replace`, or `dtrain "
-        "destroy` now",
+    say("the nodes are kept for %s: mend the script and `dtrain deploy --replace --script FILE`, "
+        "or "
+        "`dtrain destroy` now",
         format_duration(keep_ms).text);
     return true;
 }

@@ -68,7 +68,8 @@ struct supervisor {
     uint32_t attempt, restarts, forgiven;
     uint64_t highest_counter;
 
-    const char *fatal; /* why the job cannot go on */
+    const char *fatal;     /* why the job cannot go on */
+    int64_t waiting_since; /* for the lease */
     bool is_succeeded, is_displaced, is_pushing, is_forming, is_finishing, has_deferred,
         wants_listing;
     int64_t formed_at, successor_by;

@@ -75,6 +75,13 @@ void run_cancel(const char *cluster)
     run_tidy(&run, true);
 }
 
+bool run_is_over(const char *cluster)
+{
+    AUTO(pool_free) struct pool pool = {0};
+    struct run run;
+    return run_load(&pool, cluster, &run, &(struct dt_err){0}) == 0 && run.is_finished;
+}
+
 bool run_is_cancelled(const struct run *run)
 {
     AUTO(pool_free) struct pool pool = {0};

@@ -21,6 +21,7 @@ int run_save(const struct run *run, struct dt_err *err);
 /* Tells a supervisor on this laptop that the cluster is being destroyed. */
 void run_cancel(const char *cluster);
 bool run_is_cancelled(const struct run *run);
+bool run_is_over(const char *cluster);
 /* Keeps other supervisors on this laptop out. Returns a descriptor to close. */
 int run_lock(const char *cluster, int64_t patience_ms, struct dt_err *err);
 

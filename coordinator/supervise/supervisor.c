@@ -20,6 +20,7 @@
 #define SAVE_EVERY_MS SECONDS(5)
 #define REMIND_EVERY_MS SECONDS(60)
 #define SETTLE_FORM_MS SECONDS(2) /* for the members to say that they have it */
+#define FIRST_LEASE_MS SECONDS(2) /* until then it may only be that the lead has yet to answer */
 #define SUCCESSOR_MS MINUTES(15)  /* for `deploy --replace` to bring the next job */
 #define CLOSING_MS SECONDS(1)
 #define LOCAL_CLOSING_MS SECONDS(15)
@@ -133,10 +134,13 @@ static bool make_plan(struct supervisor *supervisor)
     *plan = plan_step(world);
     if (plan->hold != before.hold || plan->leads != before.leads)
         supervisor->directives++;
-    if (!plan->leads && world->listed_at && !supervisor->has_deferred)
+    if (plan->leads || !world->listed_at || !supervisor->waiting_since)
+        supervisor->waiting_since = world->now;
+    bool defers = world->now - supervisor->waiting_since >= FIRST_LEASE_MS;
+    if (defers && !supervisor->has_deferred)
         say("another supervisor has this job, or had it until a moment ago; following until it "
             "lets go");
-    supervisor->has_deferred |= !plan->leads && world->listed_at;
+    supervisor->has_deferred |= defers;
     bool needs_provider = plan->form;
     for (size_t i = 0; i < world->post_count; i++) {
         struct station *station = supervisor->stations[i];

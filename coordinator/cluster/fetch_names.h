@@ -1,0 +1,37 @@
+/* Which node's file gets which name in a fetch. No I/O. */
+#pragma once
+
+#include "coordinator/cluster/fetch.h"
+#include "coordinator/ui/progress.h"
+#include "proto/file_list.h"
+
+/* One node's part. */
+struct haul {
+    struct node *node;
+    struct file_list listed;
+    Dt__ResultsSummary *summary;
+    struct file_list firsts;  /* it is the lowest node with these names */
+    struct file_list repeats; /* these go under `own_folder`, if they differ */
+    const char *own_folder;
+    bool apart; /* all of its files go under `own_folder` */
+    struct strings notes;
+};
+
+struct fetch {
+    struct pool *pool;
+    const struct fetch_request *request;
+    struct nodes nodes; /* of one job */
+    struct haul *hauls;
+    int root_fd;
+    bool all_written, repeats_now;
+    struct progress progress;
+};
+
+/* A named path is often fetched into the project, whose other files a node must not replace. */
+int fetch_check_listed(const struct strings *asked, const struct file_list *listed,
+                       struct dt_err *err);
+/* Returns how many bytes there are, counting a name that several nodes have once for each. */
+uint64_t fetch_divide_names(struct fetch *fetch, size_t *files);
+/* A node shares the folder only if every lower member is here too, to claim its names first. */
+bool fetch_goes_apart(const struct fetch *fetch, size_t position, bool several_nodes);
+void fetch_sort_by_precedence(struct nodes nodes);
