@@ -181,6 +181,11 @@ test-cross: cross
 	scripts/install-packages emulate
 	$(MAKE) test PYTEST_FLAGS="-m cross"
 
+ROUNDS ?= 10
+
+soak:
+	DTRAIN_SOAK_ROUNDS=$(ROUNDS) $(MAKE) test PYTEST_FLAGS="-n 0 tests/e2e/test_soak.py"
+
 test-gpu:
 	$(MAKE) test PYTEST_FLAGS="-m gpu"
 

@@ -19,10 +19,9 @@
 #include "coordinator/ui/say.h"
 
 #define LEAVING_MS SECONDS(15) /* for the supervisor of a run that has just been destroyed */
-
 #define DEFAULT_KEEP_MS MINUTES(15)
-#define NO_BARRIER_TIMEOUT_MS                                                                      \
-    (MINUTES(60) * 24 * 365) /* the supervisor and --idle-timeout do its work */
+/* The supervisor and --idle-timeout do its work. */
+#define NO_BARRIER_TIMEOUT_MS (MINUTES(60) * 24 * 365)
 #define ON_DEMAND_FACTOR 1.5
 #define LEAST_USEFUL_MS SECONDS(1)
 

@@ -66,6 +66,13 @@ def test_a_typo_costs_a_deploy_and_not_a_new_setup(dtrain):
     assert (dtrain.project / "out/mended").exists()
 
 
+def test_kept_nodes_can_be_destroyed_and_another_job_launched_at_once(dtrain):
+    said = dtrain(*LOCAL, "--keep", "10m", "--max-restarts", 0, "--", "false", code=1).stderr
+    assert "and its bill" not in said
+    dtrain("destroy")
+    assert "another supervisor" not in dtrain(*LOCAL, "--", "true").stderr
+
+
 def test_kept_nodes_go_when_the_time_is_up(dtrain):
     dtrain(*LOCAL, "--keep", 2, "--max-restarts", 0, "--", "false", code=1)
     wait_for(lambda: is_gone(dtrain))

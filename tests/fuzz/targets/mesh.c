@@ -13,6 +13,12 @@ enum {
     MOST_WRITES = 64 /* a socket that nobody reads holds only so many, however small */
 };
 
+static void expect_nobody(void *context, size_t callers)
+{
+    (void)context;
+    (void)callers;
+}
+
 /* As the second of three members. */
 static struct mesh *make_mesh(struct pool *pool)
 {
@@ -20,7 +26,8 @@ static struct mesh *make_mesh(struct pool *pool)
     while (spec->n_members < 3)
         POOL_APPEND(pool, spec->members, spec->n_members, NEW_MESSAGE(pool, member));
     spec->mesh_in_clear = true;
-    return mesh_new(NULL, spec, 1, ROLE_MEMBER, NULL);
+    static struct site site = {.door.expect = expect_nobody};
+    return mesh_new(&site, spec, 1, ROLE_MEMBER, NULL);
 }
 
 /* The worker must get the bytes of the data frames, up to the first frame of another kind. */
