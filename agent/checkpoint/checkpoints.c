@@ -11,6 +11,8 @@
 #include "proto/job_state.h"
 
 #define COMMIT_TIMEOUT_MS MINUTES(30)
+#define LOOK_FOR_TAKERS_MS 100
+#define REDIAL_MS SECONDS(1) /* for a link to the lead that has only broken */
 
 struct checkpoints *checkpoints_new(struct site *site, const Dt__JobSpec *spec, size_t position,
                                     struct mesh *mesh, struct spool *spool,
@@ -191,14 +193,25 @@ int checkpoints_commit(struct checkpoints *checkpoints, struct dt_err *err)
     return 0;
 }
 
+static bool is_handed_over(const struct checkpoints *checkpoints)
+{
+    const Dt__CheckpointOrder *order = checkpoints->order;
+    return order->restore_for &&
+           (order->held_elsewhere || !order->fetch || checkpoints->member_count == 1);
+}
+
 void checkpoints_hand_over(struct checkpoints *checkpoints, int64_t deadline)
 {
     HOLD(&checkpoints->lock);
-    for (bool waiting = true; waiting; waiting = monitor_wait(&checkpoints->lock, deadline)) {
-        const Dt__CheckpointOrder *order = checkpoints->order;
-        if (order->restore_for &&
-            (order->held_elsewhere || !order->fetch || checkpoints->member_count == 1))
+    int64_t lead_awaited_until = clock_after(REDIAL_MS);
+    while (!is_handed_over(checkpoints) && clock_left(deadline)) {
+        if (!checkpoints->lead_has_gone)
+            lead_awaited_until = clock_after(REDIAL_MS);
+        /* Members take a version only at the lead's word. */
+        if (checkpoints->registrar ? registrar_is_deserted(checkpoints->registrar, clock_ms())
+                                   : !clock_left(lead_awaited_until))
             return;
+        monitor_wait(&checkpoints->lock, MIN(deadline, clock_after(LOOK_FOR_TAKERS_MS)));
     }
 }
 

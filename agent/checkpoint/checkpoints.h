@@ -44,7 +44,8 @@ bool checkpoints_begin(struct checkpoints *checkpoints, uint32_t attempt, struct
                        struct strings *env, struct strings *argv);
 /* For a script that says its checkpoint is whole now. Returns once that is committed. */
 int checkpoints_commit(struct checkpoints *checkpoints, struct dt_err *err);
-/* Waits until the last save is committed and another node has it, or the deadline. */
+/* Waits until the last save is committed and another node has it, no node is left to take it, or
+ * the deadline. */
 void checkpoints_hand_over(struct checkpoints *checkpoints, int64_t deadline);
 
 /* Before the agent exits: waits until the last save is committed, and the lead and any bucket have

@@ -103,6 +103,14 @@ bool registrar_is_at_rest(const struct registrar *registrar)
     return resting_for(registrar);
 }
 
+bool registrar_is_deserted(const struct registrar *registrar, int64_t now)
+{
+    for (size_t i = 1; i < registrar->count; i++)
+        if (now - registrar->seats[i].heard_at < GONE_MS)
+            return false;
+    return registrar->count > 1;
+}
+
 bool registrar_awaits_version(const struct registrar *registrar)
 {
     return version_compare(newest_complete(registrar), registrar->settings->awaited) < 0;

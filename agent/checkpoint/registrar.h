@@ -29,6 +29,8 @@ Dt__CheckpointOrder *registrar_order(const struct registrar *registrar, size_t p
 
 /* No member has workers, and all that could be committed has been. */
 bool registrar_is_at_rest(const struct registrar *registrar);
+/* It had other members, and hears none of them any more. */
+bool registrar_is_deserted(const struct registrar *registrar, int64_t now);
 bool registrar_awaits_version(const struct registrar *registrar);
 
 /* With a bucket, nothing is committed or restored until it has been told the newest version there,

@@ -6,7 +6,7 @@ import signal
 
 import pytest
 
-from support import wait_for
+from support import is_alive, wait_for
 
 
 def versions(dtrain, node):
@@ -102,6 +102,17 @@ def test_a_worker_that_saves_when_its_machine_is_warned_loses_nothing(dtrain):
     step = wait_for_start(dtrain, 2, rank=1)
     assert f"saved {step}" in dtrain("logs").stdout
     assert dtrain.json("status")["job"]["restarts"] == 0
+
+
+@pytest.mark.parametrize("first", [0, 1], ids=["lead", "member"])
+def test_the_last_agent_to_go_waits_for_nobody_to_take_its_checkpoint(dtrain, first):
+    agents = [node["agent"]["pid"] for node in dtrain.rent_local(2)]
+    patient = ["--grace", "1h", "--node-timeout", "1h"]
+    dtrain("deploy", *patient, *dtrain.counter("--save-on-term"))
+    wait_for_commit(dtrain)
+    os.kill(agents.pop(first), signal.SIGKILL)
+    os.kill(agents[0], signal.SIGTERM)
+    wait_for(lambda: not is_alive(agents[0]), "the other agent to leave")
 
 
 def test_resume_args_are_added_only_after_a_restore(dtrain):
