@@ -84,10 +84,18 @@ static void take_failure(struct station *station, const struct dt_err *err)
     supervisor_wake(station->supervisor);
 }
 
+/* Enrolling tries the call port too, which would then stay open for the rest of the job. */
+static struct link *lasting_link(struct node *node, struct dt_err *err)
+{
+    struct link *link = node_link(node, STREAM_PORT, err);
+    connection_close(&node->connections[CALL_PORT]);
+    return link;
+}
+
 static int steer_once(struct station *station, struct node *node, bool *changed, struct dt_err *err)
 {
     AUTO(pool_free) struct pool pool = {0};
-    struct link *link = node_link(node, STREAM_PORT, err);
+    struct link *link = lasting_link(node, err);
     size_t events;
     const Dt__Standing *standing =
         link ? rpc_unary(link, "Steer", make_steering(station, &pool, &events), &pool,
@@ -167,7 +175,7 @@ static int read_log(struct station *station, struct archive *archive, struct dt_
     AUTO(node_free) struct node node;
     AUTO(pool_free) struct pool names = {0};
     station_open(station, &node);
-    struct link *link = node_link(&node, STREAM_PORT, err);
+    struct link *link = lasting_link(&node, err);
     if (!link)
         return -1;
     const char *path = archive_path(&names, run_path(&names, task->run, RUN_LOGS), task->spec->id,
