@@ -2,7 +2,14 @@
 
 #include <limits.h>
 #include <poll.h>
+#include <pthread.h>
 #include <time.h>
+
+#ifndef CLOCK_BOOTTIME
+#define CLOCK_BOOTTIME CLOCK_MONOTONIC /* which counts sleep on macOS */
+#endif
+
+static int64_t booted_at_wall_ms;
 
 int64_t clock_ms(void)
 {
@@ -23,6 +30,30 @@ int64_t clock_wall_ms(void)
     struct timespec now;
     clock_gettime(CLOCK_REALTIME, &now);
     return SECONDS(now.tv_sec) + now.tv_nsec / 1000000;
+}
+
+static int64_t since_boot_ms(void)
+{
+    struct timespec now;
+    clock_gettime(CLOCK_BOOTTIME, &now);
+    return SECONDS(now.tv_sec) + now.tv_nsec / 1000000;
+}
+
+static void date_the_boot(void)
+{
+    booted_at_wall_ms = clock_wall_ms() - since_boot_ms();
+}
+
+int64_t clock_steady_ms(void)
+{
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    pthread_once(&once, date_the_boot);
+    return booted_at_wall_ms + since_boot_ms();
+}
+
+int64_t clock_set_ahead_ms(void)
+{
+    return clock_wall_ms() - clock_steady_ms();
 }
 
 int64_t clock_after(int64_t duration_ms)

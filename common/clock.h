@@ -10,6 +10,9 @@
 int64_t clock_ms(void);
 int64_t clock_us(void);      /* for measuring */
 int64_t clock_wall_ms(void); /* never compared with another machine's */
+/* The wall clock as it would be had nobody set it while this process ran. It counts sleep. */
+int64_t clock_steady_ms(void);
+int64_t clock_set_ahead_ms(void); /* the wall clock less the steady one */
 int64_t clock_after(int64_t duration_ms);
 /* The time left as a timeout for poll(): never negative, and -1 for NEVER. */
 int clock_left(int64_t deadline);

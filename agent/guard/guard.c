@@ -30,6 +30,7 @@ struct guard {
     bool results_held, was_spent_at_boot, is_over;
     bool is_wanted; /* since it booted; an outbid machine comes back unasked */
     int64_t awaits_call_until, ticked_at, saved_at, used_at, release_at;
+    int64_t saved_set_ahead_ms;
     double received, sent;
     int uses;
     uint64_t supervisor;
@@ -52,6 +53,7 @@ static void save(struct guard *guard)
     book_save(&guard->book, guard->book_path, &ignored);
     message_save(guard->record_path, &record, SURVIVES_CRASH, &ignored);
     guard->saved_at = clock_ms();
+    guard->saved_set_ahead_ms = clock_set_ahead_ms();
 }
 
 struct guard *guard_new(const char *state_folder)
@@ -181,7 +183,7 @@ static void count_time(struct guard *guard)
     Dt__Bill *bill = own_bill(guard);
     if (!bill)
         return;
-    bill->counted_at_ms = clock_wall_ms();
+    bill->counted_at_ms = clock_steady_ms();
     bill->doubt = 0;
     bill->retired = false;
     bill->granted = guard->allowance->limit;
@@ -274,8 +276,10 @@ static enum remedy judge(struct guard *guard, const struct job_condition *job,
     if (remedy > STOP_JOB)
         guard->release_at = clock_after(RELEASE_AGAIN_MS);
     bool is_counting = guard->allowance || (job->policy && !job->over);
-    if (remedy > STOP_JOB || !guard->saved_at ||
-        (is_counting && clock_ms() - guard->saved_at >= SAVE_EVERY_MS))
+    /* The next agent would take a jump of the clock for time that the machine was stopped. */
+    bool is_stale = clock_ms() - guard->saved_at >= SAVE_EVERY_MS ||
+                    clock_set_ahead_ms() - guard->saved_set_ahead_ms >= SAVE_EVERY_MS;
+    if (remedy > STOP_JOB || !guard->saved_at || (is_counting && is_stale))
         save(guard);
     return remedy;
 }

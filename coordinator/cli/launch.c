@@ -184,7 +184,7 @@ static void open_book(struct cluster *cluster, const Dt__JobSpec *spec, const st
         if (!policy_covers(spec->policy, machine, &(uint32_t){0}))
             continue;
         Dt__Bill *bill = book_bill(&book, machine->id);
-        bill->counted_at_ms = clock_wall_ms();
+        bill->counted_at_ms = clock_steady_ms();
         bill->rent_price = fmax(machine->terms.price_per_hour, 0);
     }
     book_save(&book, run_path(pool, run, RUN_BOOK), &(struct dt_err){0});

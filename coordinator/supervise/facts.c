@@ -169,7 +169,8 @@ static void take_leads_view(struct supervisor *supervisor, struct station *lead)
 static int64_t find_most_trained(const struct supervisor *supervisor)
 {
     const Dt__Book *pages = supervisor->book.pages;
-    int64_t most_ms = 0, now = clock_wall_ms();
+    /* A jump ahead may have been sleep, and too high a stake loses no work. */
+    int64_t most_ms = 0, now = MAX(clock_steady_ms(), clock_wall_ms());
     for (size_t i = 0; i < pages->n_events; i++)
         if (pages->events[i]->kind == DT__EVENT_KIND__EVENT_STARTED)
             most_ms = MAX(most_ms, pages->events[i]->trained_ms + now - pages->events[i]->time_ms);

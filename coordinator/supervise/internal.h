@@ -76,7 +76,7 @@ struct supervisor {
     int setbacks; /* new machines in a row that were of no use */
     size_t breakdowns;
     int64_t broke_down_at; /* in trained time */
-    int64_t billed_at;
+    int64_t billed_at, set_ahead_ms;
 };
 
 /* station.c. All but the last two need the lock. */

@@ -32,7 +32,7 @@ static void add_station(struct supervisor *supervisor, const struct machine *mac
         if (berth->slot == machine->index && station->post.generation >= berth->generation &&
             berth->awaited_until) {
             berth->awaited_until = 0;
-            book_bill(&supervisor->book, machine->id)->counted_at_ms = clock_wall_ms();
+            book_bill(&supervisor->book, machine->id)->counted_at_ms = clock_steady_ms();
         }
     }
 }
@@ -143,9 +143,12 @@ int market_list(struct supervisor *supervisor, struct dt_err *err)
 
 void market_accrue(struct supervisor *supervisor)
 {
-    int64_t passed_ms = clock_wall_ms() - supervisor->billed_at;
+    int64_t passed_ms = clock_steady_ms() - supervisor->billed_at;
     supervisor->billed_at += passed_ms;
-    bool has_slept = passed_ms > LONGEST_AWAKE_MS;
+    /* In a virtual machine the host's sleep shows only as a jump of the wall clock. */
+    int64_t jump_ms = clock_set_ahead_ms() - supervisor->set_ahead_ms;
+    supervisor->set_ahead_ms += jump_ms;
+    bool has_slept = passed_ms + MAX(jump_ms, 0) > LONGEST_AWAKE_MS;
     struct world *world = &supervisor->world;
     if (has_slept) { /* nothing that was heard before says anything now */
         world->listed_at = world->tried_listing_at = world->short_since = 0;

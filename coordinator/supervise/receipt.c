@@ -46,9 +46,9 @@ static void divide_time(const struct book *book, struct sums *sums)
         if (started &&
             (is_loss || kind == DT__EVENT_KIND__EVENT_STARTED ||
              kind == DT__EVENT_KIND__EVENT_INTERRUPTED || kind == DT__EVENT_KIND__EVENT_ENDED)) {
-            int64_t length_ms = MAX((event ? event->time_ms - event->earlier_ms : clock_wall_ms()) -
-                                        started->time_ms,
-                                    0);
+            int64_t length_ms = MAX(
+                (event ? event->time_ms - event->earlier_ms : clock_steady_ms()) - started->time_ms,
+                0);
             running_ms += length_ms;
             useful_ms = started->trained_ms - inherited_ms + length_ms;
             started = NULL;

@@ -47,7 +47,7 @@ static struct supervisor *supervisor_new(const struct supervision *task,
     struct supervisor *supervisor = xcalloc(1, sizeof *supervisor);
     struct pool *pool = &supervisor->pool;
     *supervisor = (struct supervisor){
-        .task = *task, .ops = ops, .billed_at = clock_wall_ms(), .earlier = latest};
+        .task = *task, .ops = ops, .billed_at = clock_steady_ms(), .earlier = latest};
     latest = supervisor;
     struct run *run = supervisor->task.run = pool_copy(pool, task->run, sizeof *run);
     *run = (struct run){pool,
