@@ -47,6 +47,11 @@ class SshHost:
         self._init = None
         self._lay_out_files()
 
+    @property
+    def pid(self):
+        """Every process inside descends from this one."""
+        return self._init.pid
+
     def path(self, inside):
         return self.root / str(inside).lstrip("/")
 

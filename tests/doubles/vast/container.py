@@ -40,7 +40,6 @@ class Container:
     def furnish(self, onstart, gpus, python_bin):
         self.host.path("/workspace").mkdir()
         self.host.write("/etc/banner", BANNER)
-        self.host.write("/etc/environment", "")
         self.host.write("/root/onstart.sh", onstart or "", 0o755)
         self.host.write("/root/.profile", ". ~/.bashrc\n")
         self.host.write("/root/.bashrc", BASHRC)
@@ -51,6 +50,10 @@ class Container:
 
     def set_gpus(self, gpus):
         nvidia_smi.install(self.host.path(NVIDIA_BIN), gpus)
+
+    def set_login_variables(self, variables):
+        lines = (f"{name}={value}\n" for name, value in variables.items())
+        self.host.write("/etc/environment", "".join(lines))
 
     def add_key(self, public_key):
         self._append(AUTHORIZED_KEYS, public_key)

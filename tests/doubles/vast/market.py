@@ -3,6 +3,7 @@
 import itertools
 import threading
 
+from doubles import mounts
 from doubles.vast.container import Container
 from doubles.vast.instance import Instance
 from doubles.vast.ledger import Ledger
@@ -72,8 +73,11 @@ class Market:
 
     def _give_container(self, instance):
         behaviour = instance.offer.behaviour
+        root = self._folder / str(instance.id)
+        if behaviour.real_disk_mib:
+            mounts.add_disk(root, behaviour.real_disk_mib)
         container = instance.container = Container(
-            self._folder / str(instance.id),
+            root,
             f"c{instance.id}",
             self.network,
             instance.placement,
@@ -81,6 +85,7 @@ class Market:
             self._shared,
         )
         container.furnish(instance.rental.onstart, instance.offer.gpus(), self._python_bin)
+        container.set_login_variables(behaviour.login_variables or {})
         container.replace_keys([])
         container.router.configure(
             direct=not behaviour.dead_direct,

@@ -39,7 +39,7 @@ table ip router {{
     chain through {{
         type filter hook forward priority 0; policy drop
         {drops}
-        iifname "bridge0" accept
+        iifname != "eth0" accept
         ct state established,related accept
         ct status dnat accept
     }}
@@ -65,18 +65,22 @@ class Placement(NamedTuple):
     proxy_port: int
 
 
-def socket_in(namespace):
-    """A TCP socket of that namespace. Only a throwaway thread ever enters it."""
+def open_in(namespace, opener):
+    """What `opener` returns in that namespace. Only a throwaway thread ever enters it."""
 
     def enter_and_open():
         libc = ctypes.CDLL(None, use_errno=True)
         with open(f"/proc/{namespace.pid}/ns/net") as handle:
             if libc.setns(handle.fileno(), CLONE_NEWNET):
                 raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
-        return socket.socket()
+        return opener()
 
     with ThreadPoolExecutor(1) as thread:
         return thread.submit(enter_and_open).result()
+
+
+def socket_in(namespace):
+    return open_in(namespace, socket.socket)
 
 
 def _enable_forwarding(namespace):

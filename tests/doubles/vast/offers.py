@@ -73,6 +73,8 @@ class Behaviour:
     no_instance_key: bool = False  # CONTAINER_API_KEY is unset.
     gpus: list | None = None  # For nvidia_smi.install(), in place of the advertised ones.
     country_code: str | None = None  # For search, where geolocation does not end in one.
+    real_disk_mib: int | None = None  # A disk that can fill up. It needs mounts.private().
+    login_variables: dict | None = None  # For /etc/environment.
 
 
 class Offer:

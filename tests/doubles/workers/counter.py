@@ -6,6 +6,7 @@ deleted when it has been obeyed. No rank talks to another.
 
 import argparse
 import os
+import select
 import shutil
 import signal
 import subprocess
@@ -37,6 +38,8 @@ def write(path, step):
             print("stuck in a save")
             signal.pause()
         file.write(f"\n{step}\n")
+    if options.stamp:
+        os.utime(path, (time.time(), time.time()))
 
 
 def read(path):
@@ -99,6 +102,8 @@ parser.add_argument("--size", type=int, default=1000)
 parser.add_argument("--commit", action="store_true")
 parser.add_argument("--save-on-term", action="store_true")
 parser.add_argument("--leave-on-term", action="store_true")
+parser.add_argument("--narrate", action="store_true", help="print every step")
+parser.add_argument("--stamp", action="store_true", help="date saves by this process's clock")
 parser.add_argument("--resume")
 options = parser.parse_args()
 if options.resume:
@@ -113,8 +118,10 @@ while step < options.steps and not obeys("finish"):
         signal.pause()
     if obeys("crash"):
         raise RuntimeError("a bug in the script")
-    time.sleep(options.pause)
+    select.select([], [], [], options.pause)  # libfaketime breaks time.sleep
     step += 1
+    if options.narrate:
+        sys.stdout.write(f"attempt {os.environ['DTRAIN_ATTEMPT']} counts {step} after {first}\n")
     is_due = step % options.save_every == 0 and step - first <= options.saves * options.save_every
     if is_due or step == options.steps:
         save(step)
