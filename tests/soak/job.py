@@ -39,6 +39,8 @@ class Job:
         pace = ["--pause", 0.03, "--save-every", SAVE_EVERY]
         counter = dtrain.counter("--narrate", "--stamp", *pace, settle="100ms")
         dtrain.env.update(wall_clock.variables(self.laptop_clock))
+        # Each of glibc's many arenas would creep up to a peak of its own, which looks like a leak.
+        dtrain.env["MALLOC_ARENA_MAX"] = "1"
         self.run.process = dtrain.start(
             "launch", "-n", NODES, "--spot", "--output", "out", *limits, *failures, *counter
         )
