@@ -10,7 +10,7 @@ from doubles.vast import bad_link
 from doubles.wall_clock import HOUR, YEAR
 from soak.job import NODE_CLOCK
 
-LINES_IN_A_PAGE = 90  # a file on a full disk can still grow to the end of its last page
+PAGE_BYTES = 4096  # a file on a full disk can still grow to the end of its last page
 
 
 class Faults:
@@ -87,9 +87,10 @@ class Faults:
         self.job.await_progress(after_attempt=attempt)
 
     def _fill(self, disk, rank):
-        enough = self.job.lines[rank] + LINES_IN_A_PAGE
+        printed = self.job.bytes_printed
+        enough = printed[rank] + PAGE_BYTES
         with mounts.full(disk) as top_up:
-            self.job.wait_for(lambda: top_up() or self.job.lines[rank] > enough, "more output")
+            self.job.wait_for(lambda: top_up() or printed[rank] > enough, "more output")
         self.job.await_progress()
 
     def _jumps(self):

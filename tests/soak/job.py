@@ -20,7 +20,7 @@ class Job:
         self.laptop_clock = run.dtrain.folder / "clock-offset"
         self.attempt = 0
         self.steps = {}  # by rank, the latest of that attempt
-        self.lines = dict.fromkeys(range(NODES), 0)
+        self.bytes_printed = dict.fromkeys(range(NODES), 0)
         self._bytes_read = 0
 
         disk_mib = 32 + 2 * AGENT.stat().st_size // 2**20
@@ -96,9 +96,10 @@ class Job:
             output.seek(self._bytes_read)
             whole, newline, _ = output.read().rpartition(b"\n")
         self._bytes_read += len(whole + newline)
+        for line in re.finditer(rb"\[rank (\d+)\].*", whole):
+            self.bytes_printed[int(line[1])] += len(line[0])
         for found in COUNT.findall(whole.decode()):
             rank, attempt, step, _ = map(int, found)
-            self.lines[rank] += 1
             if attempt > self.attempt:
                 self.attempt, self.steps = attempt, {}
             if attempt == self.attempt:
