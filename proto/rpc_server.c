@@ -172,8 +172,11 @@ void rpc_server_take(struct rpc_server *server, struct link *link)
 
     HOLD(&server->lock);
     size_t slot = server->next_stranger;
-    for (size_t tried = 0; tried < server->stranger_limit && server->strangers[slot]; tried++)
+    while (server->strangers[slot]) {
         slot = (slot + 1) % server->stranger_limit;
+        if (slot == server->next_stranger)
+            break;
+    }
     if (server->strangers[slot])
         server->strangers[slot]->ops->abort(server->strangers[slot]);
     server->strangers[slot] = link;

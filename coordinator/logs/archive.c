@@ -58,14 +58,17 @@ void archive_add(struct archive *archive, const Dt__LogBatch *batch, uint64_t li
     Dt__LogBatch kept = *batch;
     kept.caught_up = false;
     if (archive->size > limit && ftruncate(archive->fd, 0) == 0) {
-        kept.lost_bytes += archive->next_offset;
+        archive->unstated_loss = archive->next_offset;
         archive->size = 0;
     }
+    kept.lost_bytes += archive->unstated_loss;
     archive->next_offset = batch->next_offset;
     buf_add(&packed, (uint8_t[LENGTH_BYTES]){0}, LENGTH_BYTES);
     message_pack(&kept, &packed);
     le_put(packed.data, packed.len - LENGTH_BYTES, LENGTH_BYTES);
-    if (io_write_all(archive->fd, packed.data, packed.len, NEVER) == 0)
+    bool is_written = io_write_all(archive->fd, packed.data, packed.len, NEVER) == 0;
+    archive->unstated_loss = is_written ? 0 : kept.lost_bytes + kept.records.len;
+    if (is_written)
         archive->size += packed.len;
     else if (ftruncate(archive->fd, (off_t)archive->size) < 0)
         io_close(&archive->fd);
@@ -73,6 +76,10 @@ void archive_add(struct archive *archive, const Dt__LogBatch *batch, uint64_t li
 
 void archive_close(struct archive *archive)
 {
+    Dt__LogBatch nothing = DT__LOG_BATCH__INIT;
+    nothing.next_offset = archive->next_offset;
+    if (archive->unstated_loss)
+        archive_add(archive, &nothing, UINT64_MAX);
     io_close(&archive->fd);
 }
 

@@ -6,6 +6,7 @@
 struct archive {
     int fd;
     uint64_t size, next_offset;
+    uint64_t unstated_loss; /* bytes, for the next batch that can be written to tell of */
 };
 
 /* "JOB.INDEX.NODE_ID.v1" in `folder`. */
@@ -13,7 +14,7 @@ char *archive_path(struct pool *pool, const char *folder, const char *job_id, ui
                    const char *node_id);
 /* Goes on after the last whole batch. */
 int archive_open(struct archive *archive, const char *path, struct dt_err *err);
-/* Past the limit it starts afresh, and notes the loss. A full disk loses the batch. */
+/* Past the limit it starts afresh, and a full disk loses the batch. Either loss is noted. */
 void archive_add(struct archive *archive, const Dt__LogBatch *batch, uint64_t limit);
 void archive_close(struct archive *archive);
 /* The next batch of a file that is open for reading, or NULL. */

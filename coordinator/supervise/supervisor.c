@@ -278,5 +278,6 @@ int supervise(const struct supervision *supervision, enum supervision_end *end, 
     bool is_kept = false;
     int code = supervisor_finish(supervisor, reason, &is_kept, err);
     *end = is_kept ? SUPERVISION_DETACHED : *end;
+    supervision->run->keep_until_ms = supervisor->task.run->keep_until_ms;
     return code;
 }
