@@ -118,6 +118,7 @@ static bool steer_while_it_answers(struct station *station)
             take_failure(station, &err);
             return answered;
         }
+        node.effort = RESTART_ONLY; /* or dialling again would bring a destroyed node back */
         if (changed || directives != directives_of(station->supervisor))
             changed_at = clock_ms();
         directives = directives_of(station->supervisor);

@@ -29,7 +29,7 @@ def describe_machine():
 
 
 def seconds_of(dtrain, script, enter=None):
-    """How long a shell script takes in the project. Bash times it, to leave our own spawning out."""
+    """How long a shell script takes in the project. Bash times it, so our spawning is left out."""
     timed = f"set -eo pipefail; began=$EPOCHREALTIME\n{script}\necho $began $EPOCHREALTIME"
     done = subprocess.run(
         [*(dtrain.enter if enter is None else enter), "bash", "-c", timed],

@@ -156,6 +156,16 @@ def test_destroy_ends_the_supervisor_too(dtrain):
     assert is_gone(dtrain)
 
 
+def test_a_supervisor_that_wakes_after_destroy_starts_no_agent(dtrain):
+    launch = dtrain.start(*LOCAL, "-n", 2, *dtrain.counter())
+    launch.wait_to_say(COMMITTED)
+    launch.send_signal(signal.SIGSTOP)
+    dtrain("destroy", "--discard")
+    launch.send_signal(signal.SIGCONT)
+    launch.finish(code=1)
+    assert is_gone(dtrain)
+
+
 def test_logs_and_wait_may_follow_a_detached_launch_at_once_or_long_after(dtrain):
     dtrain(
         *LOCAL, "--detach", "--output", "out", "--", "sh", "-c", "echo hi >made; echo hello; exit 5"
