@@ -24,7 +24,7 @@ from standalone import Nodes
 from support import AGENT, is_alive, pytorch_python, wait_for
 
 ROUNDS = 7
-ANNOUNCE = "echo began $$ $EPOCHREALTIME; exec sleep 1000"
+ANNOUNCE = "echo began $BASHPID $EPOCHREALTIME; exec sleep 1000"
 TRAINER = """
 import os, statistics, time, torch, torch.distributed as dist
 from torch import nn
