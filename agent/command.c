@@ -79,7 +79,7 @@ int command_run(struct rpc_call *call, const Dt__RunRequest *request, struct sit
     for (size_t i = 0; job && i < 2; i++)
         command.masks[i] = (struct mask){.secrets = job->masked, .secret_count = job->n_masked};
     call->patience_ms = MINUTES(60); /* the output may be going to a pager */
-    crew_run(&spec, 1, &(struct crew_hooks){&command, NULL, on_output, on_ended, on_tick, 0});
+    crew_run(&spec, 1, &(struct crew_hooks){&command, NULL, on_output, on_ended, .tick = on_tick});
     for (size_t i = 0; i < 2; i++)
         mask_finish(&command.masks[i], &command.pending[i]);
     send_pending(&command, true);

@@ -159,7 +159,8 @@ static int64_t run_on_every_gpu(struct check *check, struct strings env, size_t 
         env_set(pool, &spec->env, "LOCAL_RANK", "%zu", i);
         env_set(pool, &spec->env, "WORLD_SIZE", "%u", step->world_size);
     }
-    crew_run(specs, count, &(struct crew_hooks){&trial, NULL, on_output, on_ended, on_tick, 0});
+    crew_run(specs, count,
+             &(struct crew_hooks){&trial, NULL, on_output, on_ended, .tick = on_tick});
     for (size_t i = 0; i < count; i++)
         buf_free(&trial.ranks[i].unfinished);
     return *check->result->problem ? 0 : trial.slowest_us;

@@ -202,8 +202,13 @@ static void run_workers(struct attempt *attempt, struct pool *pool)
             .context = attempt,
         };
     }
-    struct crew_hooks hooks = {attempt,  on_started, on_output,
-                               on_ended, on_tick,    job->task_wakeup.read_fd};
+    struct crew_hooks hooks = {attempt,
+                               on_started,
+                               on_output,
+                               on_ended,
+                               on_tick,
+                               job->task_wakeup.read_fd,
+                               .output_may_wait = !job->spec->standalone};
     attempt->file.fd = -1;
     if (job->log_path)
         log_file_open(&attempt->file, job->log_path, job->spec->log_limit);

@@ -60,7 +60,8 @@ static void run_setup(struct job *job, struct strings env, struct pool *pool,
     };
     struct process_spec process = {shell_argv(pool, &env, spec->setup), env, workspace->path,
                                    false};
-    struct crew_hooks hooks = {&run, NULL, on_output, on_ended, on_tick, job->task_wakeup.read_fd};
+    struct crew_hooks hooks = {&run,     NULL,    on_output,
+                               on_ended, on_tick, .wake_fd = job->task_wakeup.read_fd};
     workspace_begin_setup(workspace);
     int64_t began_at = workspace_now(workspace);
     crew_run(&process, 1, &hooks);

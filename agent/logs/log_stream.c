@@ -5,8 +5,9 @@
 #include "common/clock.h"
 
 #define LIFE_SIGN_MS SECONDS(2)
-/* A message costs far more than a line, so a follower that has caught up lets a few gather. */
-#define GATHER_MS 5
+#define SHORTEST_GATHER_MS 5
+#define LONGEST_GATHER_MS 250
+#define FLOOD_BYTES (16 * KIB)
 
 /* Drops the other records in place. Returns how many line ends the workers wrote in the rest, if
  * `count_lines`. */
@@ -58,6 +59,25 @@ static uint64_t find_tail(const Dt__LogRequest *request, struct spool *spool, st
     return 0;
 }
 
+struct gathering {
+    int64_t pause_ms, ended_at;
+    uint64_t urges;
+};
+
+/* A message costs far more than a line, so a follower that has caught up lets some gather, and for
+ * longer as long as they keep coming. */
+static void gather(struct gathering *gathering, struct spool *spool, size_t bytes_sent)
+{
+    bool is_steady = clock_ms() - gathering->ended_at < LONGEST_GATHER_MS;
+    gathering->pause_ms =
+        is_steady ? MIN(gathering->pause_ms * 3 / 2, LONGEST_GATHER_MS) : SHORTEST_GATHER_MS;
+    if (bytes_sent >= FLOOD_BYTES)
+        clock_sleep(SHORTEST_GATHER_MS);
+    else
+        spool_gather(spool, &gathering->urges, clock_after(gathering->pause_ms));
+    gathering->ended_at = clock_ms();
+}
+
 int log_stream_serve(struct rpc_call *call, const Dt__LogRequest *request, struct spool *spool,
                      int (*is_over)(void *context, Dt__LogUntil until), void *context,
                      struct dt_err *err)
@@ -68,6 +88,7 @@ int log_stream_serve(struct rpc_call *call, const Dt__LogRequest *request, struc
         reader.offset = find_tail(request, spool, &records);
     uint64_t end = request->until == DT__LOG_UNTIL__UNTIL_NOW ? spool_end(spool) : UINT64_MAX;
     bool told_caught_up = false;
+    struct gathering gathering = {.pause_ms = SHORTEST_GATHER_MS};
     for (int64_t life_sign_at = clock_after(LIFE_SIGN_MS);;) {
         uint64_t version = spool_version(spool);
         int over = end == UINT64_MAX ? is_over(context, request->until) : 0;
@@ -91,7 +112,7 @@ int log_stream_serve(struct rpc_call *call, const Dt__LogRequest *request, struc
         if (reader.offset >= end)
             return 0;
         if (reader.caught_up && records.len)
-            clock_sleep(GATHER_MS);
+            gather(&gathering, spool, records.len);
         if (reader.caught_up)
             spool_wait(spool, version, life_sign_at);
     }

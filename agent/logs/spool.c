@@ -18,6 +18,7 @@
 #define SEGMENT_SUFFIX ".v1"
 #define READ_BYTES (256 * KIB)
 #define MEMORY_SEGMENT_BYTES MIB
+#define URGENT_BYTES (16 * KIB)
 
 /* A restarted agent cannot know how far readers had got in what it held only in memory. So it
  * starts a new era of offsets, and none is ever used twice. */
@@ -46,7 +47,17 @@ struct spool {
     uint32_t attempt;
     int64_t attempt_began;
     struct buf record;
+
+    struct monitor urgency; /* apart from the lock, so that a mere line wakes no gatherer */
+    uint64_t urges;
 };
+
+static void urge(struct spool *spool)
+{
+    HOLD(&spool->urgency);
+    spool->urges++;
+    monitor_notify(&spool->urgency);
+}
 
 static char *segment_path(struct pool *pool, const struct spool *spool, uint64_t start)
 {
@@ -137,11 +148,14 @@ void spool_write(struct spool *spool, int32_t source, const char *data, size_t s
 {
     static const char full[] = "the disk is full: only the newest output is kept, in memory\n";
     HOLD(&spool->lock);
+    uint64_t began = spool->end;
     for (size_t at = 0; at < size; at += LOG_DATA_LIMIT)
         if (write_record(spool, source, data + at, MIN(size - at, LOG_DATA_LIMIT)))
             write_record(spool, LOG_SOURCE_NOTE, full, strlen(full));
     spool->version++;
     monitor_notify(&spool->lock);
+    if (source == LOG_SOURCE_NOTE || began / URGENT_BYTES != spool->end / URGENT_BYTES)
+        urge(spool);
 }
 
 void spool_note(struct spool *spool, const char *format, ...)
@@ -238,6 +252,7 @@ struct spool *spool_open(const char *folder, uint64_t limit)
 {
     struct spool *spool = xcalloc(1, sizeof *spool);
     monitor_init(&spool->lock);
+    monitor_init(&spool->urgency);
     spool->folder = pool_string(&spool->pool, folder);
     spool->limit = limit;
     spool->attempt_began = clock_ms();
@@ -254,6 +269,7 @@ void spool_close(struct spool *spool)
     buf_free(&spool->record);
     pool_free(&spool->pool);
     monitor_destroy(&spool->lock);
+    monitor_destroy(&spool->urgency);
     free(spool);
 }
 
@@ -270,9 +286,18 @@ void spool_wait(struct spool *spool, uint64_t seen_version, int64_t deadline)
     }
 }
 
+void spool_gather(struct spool *spool, uint64_t *seen_urges, int64_t deadline)
+{
+    HOLD(&spool->urgency);
+    while (spool->urges == *seen_urges && monitor_wait(&spool->urgency, deadline)) {
+    }
+    *seen_urges = spool->urges;
+}
+
 void spool_wake(struct spool *spool)
 {
     HOLD(&spool->lock);
     spool->version++;
     monitor_notify(&spool->lock);
+    urge(spool);
 }

@@ -35,4 +35,6 @@ void spool_list_starts(struct spool *spool, struct buf *starts);
 /* A number that changes with every write and every spool_wake(). */
 uint64_t spool_version(struct spool *spool);
 void spool_wait(struct spool *spool, uint64_t seen_version, int64_t deadline);
+/* Sleeps through a few lines, but not a note, a flood or spool_wake(). `seen_urges` starts at 0. */
+void spool_gather(struct spool *spool, uint64_t *seen_urges, int64_t deadline);
 void spool_wake(struct spool *spool);

@@ -9,6 +9,7 @@
 
 #include "agent/worker/keeper.h"
 #include "agent/worker/proc.h"
+#include "agent/worker/trickle.h"
 #include "common/clock.h"
 #include "common/io.h"
 
@@ -30,6 +31,8 @@ struct crew {
     struct hand *hands;
     size_t count, alive;
     int64_t grace_given;
+    struct trickle trickle;
+    bool naps;
     /* Two samples, so that the older always predates a kill that has just been reported. */
     int64_t oom_kills[2], oom_sampled_at;
 };
@@ -114,24 +117,37 @@ static void tick(struct crew *crew)
         process_stop(&crew->hands[i].process, grace);
 }
 
-static void watch(struct crew *crew, struct pollfd *entries)
+static void await(const struct crew *crew, struct pollfd *entries, bool output_too, int timeout_ms)
 {
     size_t watched = crew->count * FDS_EACH;
     for (size_t i = 0; i < crew->count; i++) {
         const struct process *process = &crew->hands[i].process;
-        entries[i * FDS_EACH] = (struct pollfd){process->outputs[0], POLLIN, 0};
-        entries[i * FDS_EACH + 1] = (struct pollfd){process->outputs[1], POLLIN, 0};
+        for (size_t stream = 0; stream < 2; stream++)
+            entries[i * FDS_EACH + stream] =
+                (struct pollfd){output_too ? process->outputs[stream] : -1, POLLIN, 0};
         entries[i * FDS_EACH + 2] = (struct pollfd){process->socket, POLLIN, 0};
     }
     bool may_be_woken = crew->hooks->wake_fd && crew->grace_given > 0;
     entries[watched] = (struct pollfd){may_be_woken ? crew->hooks->wake_fd : -1, POLLIN, 0};
-    poll(entries, watched + 1, TICK_MS);
-    for (size_t at = 0; at < watched; at++) {
+    poll(entries, watched + 1, timeout_ms);
+}
+
+static void watch(struct crew *crew, struct pollfd *entries)
+{
+    if (crew->naps)
+        await(crew, entries, false, TRICKLE_NAP_MS);
+    int64_t began_at = clock_ms();
+    await(crew, entries, true, TICK_MS);
+    int64_t now = clock_ms();
+    size_t bytes = 0;
+    for (size_t at = 0; at < crew->count * FDS_EACH; at++) {
         if (entries[at].revents && at % FDS_EACH == 2)
             read_news(crew, at / FDS_EACH);
         else if (entries[at].revents)
-            read_output(crew, at / FDS_EACH, at % FDS_EACH);
+            bytes += read_output(crew, at / FDS_EACH, at % FDS_EACH);
     }
+    crew->naps =
+        crew->hooks->output_may_wait && trickle_step(&crew->trickle, bytes, now - began_at, now);
 }
 
 void crew_run(const struct process_spec *specs, size_t count, const struct crew_hooks *hooks)

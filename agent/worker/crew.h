@@ -30,7 +30,8 @@ struct crew_hooks {
     /* Several times a second, and whenever `wake_fd` is readable. Returns KEEP_GOING, or the
      * milliseconds that everything gets between TERM and KILL. */
     int64_t (*tick)(void *context);
-    int wake_fd; /* 0 for none */
+    int wake_fd;          /* 0 for none */
+    bool output_may_wait; /* for a tenth of a second, which loses the order between streams */
 };
 
 void crew_run(const struct process_spec *specs, size_t count, const struct crew_hooks *hooks);

@@ -33,7 +33,7 @@ dist.init_process_group("gloo")
 layers = nn.Sequential(nn.Linear(512, 1024), nn.ReLU(), nn.Linear(1024, 512))
 model = nn.parallel.DistributedDataParallel(layers)
 optimizer, batch, times = torch.optim.SGD(model.parameters(), 0.01), torch.randn(256, 512), []
-for step in range(500):
+for step in range(600):
     began = time.perf_counter()
     loss = (model(batch) - batch).square().mean()
     loss.backward()
@@ -41,9 +41,9 @@ for step in range(500):
     optimizer.zero_grad()
     print(f"step {step} loss {loss.item():.4f}", flush=True)
     times.append(time.perf_counter() - began)
-    if step in (50, 490):
+    if step in (150, 590):
         open(f"reached-{step}-{dist.get_rank()}", "w").write(str(os.getpid()))
-print("median step", statistics.median(times[50:]))
+print("median step", statistics.median(times[150:]))
 dist.destroy_process_group()
 """
 
@@ -115,7 +115,7 @@ def restart():
 
 
 def observe(folder, generations):
-    """The memory and share of a core of rank 0's ancestors, over most of the training."""
+    """The memory and share of a core of rank 0's ancestors, once training has settled."""
 
     def reach(step):
         mark = folder / f"reached-{step}-0"
@@ -124,7 +124,7 @@ def observe(folder, generations):
         family = [pid := parent_of(pid) for _ in range(generations)]
         return time.monotonic(), sum(map(cpu_seconds_of, family)), sum(map(memory_of, family))
 
-    (began, cpu_before, _), (ended, cpu_after, memory) = reach(50), reach(490)
+    (began, cpu_before, _), (ended, cpu_after, memory) = reach(150), reach(590)
     return memory, (cpu_after - cpu_before) / (ended - began)
 
 
