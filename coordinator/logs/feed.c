@@ -275,13 +275,23 @@ static void add_archives(struct feed *feed, const struct cluster_job *job)
     }
 }
 
+/* A node that the job has lost is no failure, unless no node's log was read to its end. */
 static void close_sources(struct feed *feed)
 {
+    bool has_ended = false;
     for (size_t i = 0; i < feed->count; i++) {
         pthread_join(feed->sources[i]->thread, NULL);
-        pool_free(&feed->sources[i]->pool);
-        if (feed->sources[i]->owns_node)
-            node_free(feed->sources[i]->node);
+        has_ended = has_ended || feed->sources[i]->completed_at;
+    }
+    for (size_t i = 0; i < feed->count; i++) {
+        struct source *source = feed->sources[i];
+        if (source->is_abandoned && !has_ended) {
+            source->node->failed = true;
+            dt_err_set(&source->node->err, DT_ENOTFOUND, NULL, "it has been removed");
+        }
+        pool_free(&source->pool);
+        if (source->owns_node)
+            node_free(source->node);
     }
 }
 

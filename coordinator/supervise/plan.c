@@ -292,8 +292,12 @@ static const char *why_end(const struct world *world, const struct plan *plan)
 struct plan plan_step(struct world *world)
 {
     const Dt__Policy *policy = world->spec->policy;
-    struct plan plan = {.leads = holds_lease(world) && world->listed_at,
-                        .list = wants_listing(world)};
+    bool has_lease = holds_lease(world);
+    world->followed_at = has_lease ? world->followed_at : world->now;
+    /* The other supervisor may have rented since this one last looked. */
+    bool is_behind = has_lease && world->tried_listing_at < world->followed_at;
+    struct plan plan = {.leads = has_lease && !is_behind && world->listed_at,
+                        .list = is_behind || wants_listing(world)};
     for (size_t i = 0; i < world->post_count; i++) {
         world->posts[i]->errand = NO_ERRAND;
         world->posts[i]->next_position = NOT_A_MEMBER;

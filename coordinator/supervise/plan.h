@@ -84,6 +84,7 @@ struct world {
     size_t berth_count;
     int64_t listed_at; /* when the latest good listing was asked for */
     int64_t tried_listing_at;
+    int64_t followed_at; /* when another supervisor last had the lease */
 
     size_t member_count; /* 0 until the job has been formed */
     bool is_deserted;    /* every machine went while this supervisor was not watching */

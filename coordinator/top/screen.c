@@ -1,6 +1,7 @@
 #include "coordinator/top/screen.h"
 
 #include <curses.h>
+#include <errno.h>
 #include <fcntl.h>
 #include <langinfo.h>
 #include <locale.h>
@@ -26,10 +27,12 @@ static struct {
 
 static void die(int number)
 {
+    int saved = errno;
     io_write_all(STDOUT_FILENO, before.leaving, strlen(before.leaving), 0);
     tcsetattr(STDIN_FILENO, TCSANOW, &before.modes);
     before.on_death();
     raise(number);
+    errno = saved;
 }
 
 static void prepare_for_death(void)

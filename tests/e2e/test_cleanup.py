@@ -121,7 +121,7 @@ def test_a_follower_does_not_bring_destroyed_agents_back(dtrain):
     wait_for(lambda: reader.out.read_text().count("up") == 2)
     dtrain("destroy", "--discard")
     assert reader.wait() == 1
-    assert "its agent has been removed" in reader.err.read_text()
+    assert "has been removed" in reader.err.read_text()
     assert not processes_with(f"serve --state {dtrain.home}")
 
 

@@ -128,7 +128,7 @@ def test_an_unreachable_node_that_has_run_a_job_is_stopped_unless_discarded(dtra
     dtrain("rent")
     dtrain.deploy_shell("touch result")
     (instance,) = vast.live()
-    instance.host.run("pkill sshd; pkill dtrain-agent")
+    instance.host.run("pkill -KILL sshd; pkill -KILL dtrain-agent")
     assert "stopped but not destroyed (its disk STILL BILLS)" in dtrain("destroy", code=1).stderr
     (charge,) = vast.ledger.open()
     assert charge.gpu == 0 and charge.disk > 0
