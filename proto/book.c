@@ -81,7 +81,7 @@ double book_doubt(const struct book *book)
 
 int64_t book_age_ms(const struct book *book)
 {
-    int64_t now = clock_wall_ms(), first = now;
+    int64_t now = clock_steady_ms(), first = now;
     for (size_t i = 0; i < book->pages->n_events; i++)
         first = MIN(first, book->pages->events[i]->time_ms);
     return now - first;
@@ -102,7 +102,7 @@ Dt__Event *book_note(struct book *book, Dt__EventKind kind, const char *text)
     randombytes_buf(&event->id, sizeof event->id);
     event->kind = kind;
     event->text = pool_printf(&book->pool, "%.*s", TEXT_LIMIT, text);
-    event->time_ms = clock_wall_ms();
+    event->time_ms = clock_steady_ms();
     POOL_APPEND(&book->pool, book->pages->events, book->pages->n_events, event);
     return event;
 }
@@ -115,9 +115,9 @@ Dt__Book *book_extract(const struct book *book, size_t first_event, struct pool 
     part.events = part.n_events ? part.events + first_event : NULL;
     Dt__Book *copy = message_copy(pool, &part);
     for (size_t i = 0; i < copy->n_events; i++)
-        copy->events[i]->time_ms = clock_wall_ms() - copy->events[i]->time_ms;
+        copy->events[i]->time_ms = clock_steady_ms() - copy->events[i]->time_ms;
     for (size_t i = 0; i < copy->n_bills; i++)
-        copy->bills[i]->counted_at_ms = clock_wall_ms() - copy->bills[i]->counted_at_ms;
+        copy->bills[i]->counted_at_ms = clock_steady_ms() - copy->bills[i]->counted_at_ms;
     return copy;
 }
 
@@ -171,14 +171,14 @@ size_t book_merge(struct book *book, const Dt__Book *sent)
     for (size_t i = 0; i < sent->n_bills && pages->n_bills < BILL_LIMIT; i++)
         if (*sent->bills[i]->machine && strlen(sent->bills[i]->machine) <= TEXT_LIMIT)
             bill_merge(book_bill(book, sent->bills[i]->machine), sent->bills[i],
-                       clock_wall_ms() - as_duration(sent->bills[i]->counted_at_ms));
+                       clock_steady_ms() - as_duration(sent->bills[i]->counted_at_ms));
     for (size_t i = 0; i < MIN(sent->n_events, EVENT_LIMIT); i++) {
         const Dt__Event *theirs = sent->events[i];
         if (is_known(book, theirs))
             continue;
         Dt__Event *event = book_note(book, theirs->kind, theirs->text);
         event->id = theirs->id;
-        event->time_ms = clock_wall_ms() - as_duration(theirs->time_ms);
+        event->time_ms = clock_steady_ms() - as_duration(theirs->time_ms);
         event->trained_ms = as_duration(theirs->trained_ms);
         event->earlier_ms = as_duration(theirs->earlier_ms);
     }

@@ -6,6 +6,7 @@
 
 #include "agent/guard/guard.h"
 #include "common/clock.h"
+#include "proto/book.h"
 
 #define YEAR_S (365L * 24 * 3600)
 
@@ -41,4 +42,17 @@ TEST(a_restarted_agent_takes_no_jump_for_time_spent)
     assert_int_equal(tick(guards[2] = guard_new(scratch), &policy), STOP_JOB);
 }
 
-RUN_TESTS(CASE(a_restarted_agent_takes_no_jump_for_time_spent))
+TEST(a_book_grows_older_by_sleep_and_not_by_a_jump)
+{
+    struct book book;
+    book_open(&book, "/nonexistent", "run");
+    book_note(&book, DT__EVENT_KIND__EVENT_STARTED, "started");
+    set_ahead_s += YEAR_S;
+    slept_s += 7200;
+    assert_in_range(book_age_ms(&book), MINUTES(120), MINUTES(180));
+    assert_in_range(book_extract(&book, 0, &pool)->events[0]->time_ms, MINUTES(120), MINUTES(180));
+    book_close(&book);
+}
+
+RUN_TESTS(CASE(a_restarted_agent_takes_no_jump_for_time_spent),
+          CASE(a_book_grows_older_by_sleep_and_not_by_a_jump))
