@@ -28,7 +28,9 @@ int url_parse(struct pool *pool, const char *text, struct url *url, struct dt_er
         strlen(text) < URL_LIMIT && !http_parser_parse_url(text, strlen(text), 0, &parts);
     const char *scheme = is_sound ? field(pool, text, &parts, UF_SCHEMA) : NULL;
     const char *host = is_sound ? field(pool, text, &parts, UF_HOST) : NULL;
-    if (!scheme || !host || (strcasecmp(scheme, "https") != 0 && strcasecmp(scheme, "http") != 0))
+    /* Only an IPv6 address has a zone, but the library allows one in any brackets. */
+    if (!scheme || !host || (strchr(host, '%') && !strchr(host, ':')) ||
+        (strcasecmp(scheme, "https") != 0 && strcasecmp(scheme, "http") != 0))
         return dt_fail(err, DT_EINVAL, NULL, "not a usable http:// or https:// address");
     bool is_secure = strcasecmp(scheme, "https") == 0;
     int usual_port = is_secure ? 443 : 80;

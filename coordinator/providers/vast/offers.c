@@ -30,7 +30,7 @@ static const char european_union[] =
 const char *vast_read_id(struct pool *pool, const cJSON *row, const char *key)
 {
     double id = json_number(row, key, -1);
-    return id >= 0 && id < 1e15 ? pool_printf(pool, "%.0f", id) : NULL;
+    return id >= 0 && id < 1e15 ? pool_printf(pool, "%.0f", fabs(id)) : NULL;
 }
 
 static const char *read_text(struct pool *pool, const cJSON *row, const char *key)

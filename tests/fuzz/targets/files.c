@@ -7,6 +7,7 @@
 #include "proto/checkpoint_names.h"
 #include "proto/file_receive.h"
 #include "proto/manifest.h"
+#include "proto/vault_transfer.h"
 #include "storage/stage_steps.h"
 #include "tests/fuzz/scripted_link.h"
 #include "tests/fuzz/targets.h"
@@ -67,6 +68,24 @@ static bool fuzz_manifest(struct trial *trial)
     return true;
 }
 
+/* An offer and its contents, then a taker's request for them. */
+static bool fuzz_vault_transfer(struct trial *trial)
+{
+    AUTO(rpc_call_free) struct rpc_call call = scripted_call(trial, &dt__version_step__descriptor);
+    const char *folder = fenced_folder_make(trial), *vault = path_join(trial->pool, folder, "v");
+    struct transfer_meter unmetered = {0};
+    judged(trial, vault_take(&call, vault, NULL, unmetered, trial->err) == 0);
+    const Dt__Manifest *whole = vault_newest_whole(trial->pool, vault);
+    if (whole) {
+        vault_verify(vault, whole);
+        REQUIRE(vault_newest_whole(trial->pool, vault));
+        judged(trial, vault_give(&call, vault, whole->version, unmetered, trial->err) == 0);
+        judged(trial, vault_export(vault, path_join(trial->pool, folder, "out"), trial->err) == 0);
+    }
+    fenced_folder_remove(trial);
+    return whole;
+}
+
 /* A path a part. */
 static bool fuzz_checkpoint_names(struct trial *trial)
 {
@@ -110,6 +129,11 @@ static bool fuzz_ray_results(struct trial *trial)
 }
 
 const struct target file_targets[] = {
-    TARGET(file_transfer), TARGET(manifest),    TARGET(checkpoint_names),
-    TARGET(data_list),     TARGET(ray_results), {0},
+    TARGET(file_transfer),
+    TARGET(manifest),
+    TARGET(vault_transfer),
+    TARGET(checkpoint_names),
+    TARGET(data_list),
+    TARGET(ray_results),
+    {0},
 };
