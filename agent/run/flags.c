@@ -52,6 +52,9 @@ static const struct option_spec torchrun_flags[] = {
     {"numa-binding", 0, OPTION_TEXT, AT(numa_binding), "MODE", "not honoured"},
     {"duplicate-stdout-filters", 0, OPTION_TEXT, AT(stdout_filters), "TEXTS", "not honoured"},
     {"duplicate-stderr-filters", 0, OPTION_TEXT, AT(stderr_filters), "TEXTS", "not honoured"},
+    {"log-line-prefix-template", 0, OPTION_TEXT, AT(prefix_template), "TEXT", "not honoured"},
+    {"exit-barrier-timeout", 0, OPTION_TEXT, AT(exit_barrier_timeout), "SECONDS", "not honoured"},
+    {"print-completion", 0, OPTION_TEXT, AT(completion), "SHELL", "refused: it is torchrun's own"},
     {0},
 };
 
@@ -173,6 +176,8 @@ static void warn_of_the_unhonoured(const struct run_flags *flags)
         {"numa-binding", flags->numa_binding, ""},
         {"duplicate-stdout-filters", flags->stdout_filters, ""},
         {"duplicate-stderr-filters", flags->stderr_filters, ""},
+        {"log-line-prefix-template", flags->prefix_template, ""},
+        {"exit-barrier-timeout", flags->exit_barrier_timeout, ""},
     };
     for (size_t i = 0; i < COUNT_OF(all); i++)
         if (all[i].value && !text_equal(all[i].value, all[i].usual))
@@ -200,6 +205,9 @@ int run_flags_read(struct pool *pool, char **argv, struct run_flags *flags, stru
         return dt_fail(
             err, DT_EUSAGE, NULL,
             "--node-timeout and --hang-timeout are at least 3s, and --barrier-timeout 1s");
+    if (flags->completion)
+        return dt_fail(err, DT_EUSAGE, "torchrun --print-completion",
+                       "there is no completion of torchrun here");
     if (!flags->help && flags->command.count == 0)
         return dt_fail(err, DT_EUSAGE, "dtrain-agent run train.py", "there is nothing to run");
     warn_of_the_unhonoured(flags);

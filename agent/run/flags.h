@@ -17,7 +17,7 @@ struct run_flags {
     const char *master_addr, *local_addr, *role, *signals;
     const char *log_dir, *redirects, *tee, *ranks_filter;
     const char *event_log_handler, *logs_specs, *numa_binding, *stdout_filters, *stderr_filters,
-        *of_no_effect;
+        *prefix_template, *exit_barrier_timeout, *completion, *of_no_effect;
     int64_t node_rank, master_port, max_restarts, grace_ms;
     bool standalone, module, no_python, run_path, virtual_local_rank;
 
