@@ -15,6 +15,8 @@
 #include "agent/worker/crew.h"
 #include "common/text.h"
 
+#define SLURMS_SIGNAL_MS SECONDS(1)
+
 struct attempt {
     struct job *job;
     struct placement place;
@@ -23,6 +25,8 @@ struct attempt {
     struct tap *taps; /* for each worker stdout, and stderr if that is kept apart */
     struct xid_watch *xids;
     bool is_failing, is_stopping;
+    size_t signalled_by_slurm; /* workers */
+    int64_t slurm_awaited_until;
 };
 
 static void on_started(void *context, size_t index, pid_t pid)
@@ -145,6 +149,35 @@ static void look_for_trouble(struct attempt *attempt)
         job_post(job, (struct member_event){.kind = MEMBER_FAILED, .failure = &failure});
 }
 
+static void note_stopping(struct attempt *attempt)
+{
+    if (!attempt->is_stopping && attempt->job->checkpoints)
+        checkpoints_note_signal(attempt->job->checkpoints);
+    attempt->is_stopping = true;
+}
+
+static void on_signalled(void *context)
+{
+    struct attempt *attempt = context;
+    attempt->signalled_by_slurm++;
+    note_stopping(attempt);
+}
+
+/* Slurm signals one process after another, so word of it can outrun a worker's own TERM. Ours
+ * would then be the first of two. */
+static bool awaits_slurms_signal(struct attempt *attempt)
+{
+    if (!process_is_under_slurm() || attempt->signalled_by_slurm == attempt->place.workers)
+        return false;
+    if (!attempt->slurm_awaited_until)
+        attempt->slurm_awaited_until = clock_after(SLURMS_SIGNAL_MS);
+    HOLD(&attempt->job->lock);
+    const struct failure *cause = &attempt->job->member.cause;
+    bool has_failed = cause->attempt == attempt->place.attempt && cause->kind &&
+                      cause->kind != DT__FAILURE_KIND__FAILURE_INTERRUPTED;
+    return !has_failed && clock_left(attempt->slurm_awaited_until);
+}
+
 static int64_t on_tick(void *context)
 {
     struct attempt *attempt = context;
@@ -153,9 +186,9 @@ static int64_t on_tick(void *context)
     for (size_t i = 0; i < (size_t)2 * attempt->place.workers; i++)
         tap_tick(&attempt->taps[i]);
     int64_t grace_ms = job_task_grace(attempt->job);
-    if (grace_ms != KEEP_GOING && !attempt->is_stopping && attempt->job->checkpoints)
-        checkpoints_note_signal(attempt->job->checkpoints);
-    attempt->is_stopping = grace_ms != KEEP_GOING;
+    if (grace_ms == KEEP_GOING || (grace_ms && awaits_slurms_signal(attempt)))
+        return KEEP_GOING;
+    note_stopping(attempt);
     return grace_ms;
 }
 
@@ -208,7 +241,8 @@ static void run_workers(struct attempt *attempt, struct pool *pool)
                                on_ended,
                                on_tick,
                                job->task_wakeup.read_fd,
-                               .output_may_wait = !job->spec->standalone};
+                               .output_may_wait = !job->spec->standalone,
+                               .signalled = on_signalled};
     attempt->file.fd = -1;
     if (job->log_path)
         log_file_open(&attempt->file, job->log_path, job->spec->log_limit);

@@ -87,6 +87,11 @@ static void read_news(struct crew *crew, size_t index)
             crew->hooks->started(crew->hooks->context, index, news.value);
         return;
     }
+    if (!keeper_gone && news.kind == KEEPER_SIGNALLED) {
+        if (crew->hooks->signalled)
+            crew->hooks->signalled(crew->hooks->context);
+        return;
+    }
     drain(crew, index);
     if (keeper_gone) {
         process_finish(&hand->process);

@@ -32,6 +32,8 @@ struct crew_hooks {
     int64_t (*tick)(void *context);
     int wake_fd;          /* 0 for none */
     bool output_may_wait; /* for a tenth of a second, which loses the order between streams */
+    /* Once for each program that Slurm itself has sent TERM. */
+    void (*signalled)(void *context);
 };
 
 void crew_run(const struct process_spec *specs, size_t count, const struct crew_hooks *hooks);

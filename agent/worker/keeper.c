@@ -6,7 +6,6 @@
 #include <poll.h>
 #include <signal.h>
 #include <stdio.h>
-#include <stdlib.h>
 #include <string.h>
 #include <sys/prctl.h>
 #include <sys/resource.h>
@@ -16,6 +15,7 @@
 #include <unistd.h>
 
 #include "agent/worker/proc.h"
+#include "agent/worker/process.h"
 #include "common/clock.h"
 #include "common/io.h"
 #include "common/pool.h"
@@ -154,12 +154,14 @@ static void signal_child(void *context, pid_t pid)
 
 /* Without cgroups Slurm signals every process, this one too. A second TERM would cut a save short.
  */
-static void note_slurms_signal(struct keeper *keeper)
+static void read_signals(struct keeper *keeper, int signals)
 {
-    sigset_t pending;
-    if (!keeper->warned_count && getenv("SLURM_STEP_ID") && sigpending(&pending) == 0 &&
-        sigismember(&pending, SIGTERM) == 1)
+    for (struct signalfd_siginfo info; read(signals, &info, sizeof info) > 0;) {
+        if (info.ssi_signo != SIGTERM || keeper->warned_count || !process_is_under_slurm())
+            continue;
         POOL_APPEND(keeper->pool, keeper->warned, keeper->warned_count, keeper->program);
+        tell(KEEPER_SIGNALLED, SIGTERM);
+    }
 }
 
 /* Only direct children are signalled. A process's own children come to us when it exits, so a
@@ -167,23 +169,20 @@ static void note_slurms_signal(struct keeper *keeper)
 static void signal_children(struct keeper *keeper)
 {
     bool past_grace = clock_left(keeper->kill_at) == 0;
-    note_slurms_signal(keeper);
     if (!keeper->program_reaped)
         signal_child(keeper, keeper->program);
     if ((keeper->program_reaped || past_grace) && !proc_each_child(signal_child, keeper))
         kill(-keeper->program, past_grace ? SIGKILL : SIGTERM); /* there is no /proc */
 }
 
-static void keep(struct keeper *keeper, int child_signals)
+static void keep(struct keeper *keeper, int signals)
 {
-    struct pollfd watched[] = {{KEEPER_SOCKET_FD, POLLIN, 0}, {child_signals, POLLIN, 0}};
+    struct pollfd watched[] = {{KEEPER_SOCKET_FD, POLLIN, 0}, {signals, POLLIN, 0}};
     while (reap(keeper)) {
         if (keeper->kill_at != NEVER)
             signal_children(keeper);
         poll(watched, 2, keeper->kill_at == NEVER ? -1 : ORPHAN_CHECK_MS);
-        struct signalfd_siginfo ignored;
-        if (watched[1].revents)
-            io_read_all(child_signals, &ignored, sizeof ignored, NEVER);
+        read_signals(keeper, signals);
         if (!watched[0].revents)
             continue;
         int64_t grace_ms;
@@ -203,7 +202,8 @@ int keeper_main(void)
     sigprocmask(SIG_SETMASK, &signals, NULL);
     sigemptyset(&signals);
     sigaddset(&signals, SIGCHLD);
-    AUTO(io_close) int child_signals = signalfd(-1, &signals, SFD_CLOEXEC);
+    sigaddset(&signals, SIGTERM);
+    AUTO(io_close) int signal_fd = signalfd(-1, &signals, SFD_CLOEXEC | SFD_NONBLOCK);
     prctl(PR_SET_NAME, "dtrain-keeper");
     prctl(PR_SET_CHILD_SUBREAPER, 1);
 
@@ -218,6 +218,6 @@ int keeper_main(void)
         return 0;
     }
     tell(KEEPER_STARTED, keeper.program);
-    keep(&keeper, child_signals);
+    keep(&keeper, signal_fd);
     return 0;
 }

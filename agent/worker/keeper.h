@@ -26,6 +26,7 @@ enum keeper_news_kind {
     KEEPER_STARTED,     /* value: the pid */
     KEEPER_CANNOT_EXEC, /* value: errno */
     KEEPER_EXITED,      /* value: the wait status */
+    KEEPER_SIGNALLED,   /* value: what Slurm has sent to the keeper and the program alike */
 };
 
 struct keeper_news {

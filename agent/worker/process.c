@@ -180,6 +180,11 @@ static void reap_unless_keeper(void *unused, pid_t pid)
         waitpid(pid, NULL, WNOHANG);
 }
 
+bool process_is_under_slurm(void)
+{
+    return env_own("SLURM_STEP_ID");
+}
+
 void process_reap_orphans(void)
 {
     if (getpid() == 1)

@@ -30,5 +30,7 @@ int process_start(const struct process_spec *spec, struct process *process, stru
 void process_stop(const struct process *process, int64_t grace_ms);
 /* Call once the keeper has closed its socket. If it was killed, this ends what it kept. */
 void process_finish(struct process *process);
+/* Whether Slurm may send its own TERM to all that the agent runs. */
+bool process_is_under_slurm(void);
 /* As PID 1 it inherits the orphans of whatever else enters the container. */
 void process_reap_orphans(void);

@@ -2,8 +2,10 @@
 
 import json
 import os
+import re
 import signal
 import subprocess
+import sys
 
 import pytest
 
@@ -216,6 +218,37 @@ def test_the_workers_get_the_very_signal_and_their_grace(dtrain, nodes):
     agent.wait_to_say("ready")
     agent.send_signal(signal.SIGUSR1)
     assert "saved on USR1" in agent.finish(code=128 + signal.SIGUSR1)
+
+
+NAMES_THE_SENDER = """
+import os, signal
+signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM])
+print("ready as", os.getpid(), "under", os.getppid())
+print("TERM from", signal.sigwaitinfo([signal.SIGTERM]).si_pid)
+"""
+
+
+@pytest.mark.sanitized
+@pytest.mark.parametrize("reaches_workers", [True, False], ids=["linuxproc", "cgroup"])
+def test_news_of_slurms_term_does_not_outrun_it(dtrain, nodes, reaches_workers):
+    (port,) = free_ports(1)
+    script = dtrain.write("w.py", NAMES_THE_SENDER)
+    agents = [
+        nodes.start_alone(script, PYTHON_EXEC=sys.executable, **slurm(rank, port))
+        for rank in range(3)
+    ]
+    trees = []
+    for agent in agents:
+        agent.wait_to_say(r"under \d+")
+        worker, keeper = map(int, re.search(r"as (\d+) under (\d+)", agent.said()).groups())
+        trees.append([keeper, worker, agent.pid] if reaches_workers else [agent.pid])
+    for tree in trees:
+        for pid in tree:
+            os.kill(pid, signal.SIGTERM)
+        agents[0].wait_to_say("dropped out")
+    for agent in agents:
+        sender = int(re.search(r"TERM from (\d+)", agent.finish(code=143))[1])
+        assert (sender == os.getpid()) == reaches_workers
 
 
 def test_a_hang_is_restarted(nodes):
