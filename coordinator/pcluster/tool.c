@@ -8,7 +8,9 @@
 #include "coordinator/ui/say.h"
 
 #define PATIENCE_MS MINUTES(10) /* create-cluster first compiles and uploads its templates */
-#define INSTALL_IT "`pipx install aws-parallelcluster`; it also needs Node.js"
+/* Its package imports six without asking for it. */
+#define ADD_SIX "`pipx inject aws-parallelcluster six`"
+#define INSTALL_IT "`pipx install aws-parallelcluster`, then " ADD_SIX "; it also needs Node.js"
 
 static const struct cause {
     const char *sign;
@@ -21,6 +23,7 @@ static const struct cause {
     {"security token", DT_EDENIED, "log in again, or set AWS_PROFILE"},
     {"not authorized", DT_EDENIED, "ask for ParallelCluster's user policies, which include IAM"},
     {"Node.js", DT_EUNSUPPORTED, "install Node.js"},
+    {"No module named 'six'", DT_EUNSUPPORTED, ADD_SIX},
     {"invalid choice", DT_EUNSUPPORTED, "version 3 of pcluster: " INSTALL_IT},
     {"", DT_EFAILED, "its log is ~/.parallelcluster/pcluster-cli.log"},
 };

@@ -4,6 +4,7 @@ import json
 import os
 import pty
 import subprocess
+import sys
 
 import pytest
 
@@ -171,3 +172,13 @@ def test_bad_input_is_refused_before_anything_is_sent(dtrain, pcluster):
 
     dtrain.env["PATH"] = str(dtrain.project)
     assert "pipx install" in dtrain("pcluster", "create", *CHOICES, code=1).stderr
+
+
+def test_a_pcluster_that_lacks_six_is_given_its_remedy(dtrain):
+    # Without site-packages, Python fails as it does in a fresh pipx install.
+    dtrain.write("pcluster", f"#!{sys.executable} -IS\nimport six\n")
+    (dtrain.project / "pcluster").chmod(0o755)
+    dtrain.env["PATH"] = f"{dtrain.project}:{dtrain.env['PATH']}"
+    said = dtrain("pcluster", "create", *CHOICES, code=1).stderr
+    assert "No module named 'six'" in said
+    assert "pipx inject aws-parallelcluster six" in said
