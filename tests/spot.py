@@ -57,6 +57,17 @@ class Run:
 
         return min(wait_for(held, "a checkpoint on the laptop"))
 
+    def wait_for_whole_copy(self):
+        """Of any script's checkpoint. The laptop begins a second copy once the first is done."""
+        folder = self.dtrain.home / "clusters/default/run/checkpoints/versions"
+        seen = set()
+
+        def has_begun_two():
+            seen.update(folder.glob("[0-9]*-??????????"))
+            return len(seen) > 1
+
+        wait_for(has_begun_two, "a whole checkpoint on the laptop")
+
     def wait_for_starts(self, times):
         """Return the steps at which workers have started."""
         return [int(step) for step in self.process.wait_to_say(r"starts at (\d+)", times)]

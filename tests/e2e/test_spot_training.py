@@ -194,6 +194,7 @@ def test_a_hugging_face_trainer_goes_on_from_its_saved_step(dtrain, vast, run):
     )
     run.process.wait_to_say("committed checkpoint", patience=180)
     run.process.wait_to_say(r"step 201\n")  # older checkpoints have been deleted by now
+    run.wait_for_whole_copy()
     vast.preempt(run.machine(0).id)
 
     first, second = map(int, run.process.wait_to_say(r"starting at step (\d+)", 2, patience=180))
