@@ -85,6 +85,7 @@ static int logs(struct args *args, struct dt_err *err)
         nodes_hurry(nodes);
         if (jobs_find(&cluster, nodes, &jobs, err) < 0 || check_rank(nodes, args->rank, err) < 0)
             return -1;
+        jobs_excuse_replaced(jobs, nodes);
     } else if (err->code != DT_ENOTFOUND || !cluster.name || !find_archived_job(&cluster, &jobs)) {
         return -1;
     }

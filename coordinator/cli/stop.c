@@ -10,6 +10,7 @@ static int stop(struct args *args, struct dt_err *err)
         return -1;
     jobs_stop(nodes, args->grace_ms);
     struct cluster_jobs jobs = jobs_gather(&cluster.pool, nodes);
+    jobs_excuse_replaced(jobs, nodes);
     if (args->json)
         print_jobs_json(jobs);
     else

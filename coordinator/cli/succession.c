@@ -7,7 +7,7 @@
 
 static bool can_be_followed(const struct args *args, const Dt__JobStatus *job)
 {
-    if (!*job->run_id || text_equal(job->run_id, job->id))
+    if (!job_was_launched(job))
         return false;
     if (!job_state_is_final(job->state))
         return args->replace;

@@ -109,12 +109,11 @@ static int wait_for_jobs(struct args *args, struct dt_err *err)
         return -1;
     const Dt__JobStatus *awaited = message_copy(&args->pool, jobs_foremost(jobs)->status);
     bool is_running = !job_state_is_final(jobs_foremost(jobs)->state);
-    bool has_policy = *awaited->run_id && !text_equal(awaited->run_id, awaited->id);
     if (is_running && follow_to_the_end(args, &cluster, jobs, deadline, err) < 0)
         return -1;
     if (args->node == EVERY_NODE && recall_end(&cluster, awaited->id, deadline, &jobs))
         return show_end(args, jobs);
-    if (is_running && survey_again(args, &cluster, has_policy, &nodes, err) < 0)
+    if (is_running && survey_again(args, &cluster, job_was_launched(awaited), &nodes, err) < 0)
         return dt_wrap(err, "job %s is over, and only its supervisor knows how it ended",
                        awaited->id);
     jobs = jobs_gather(&cluster.pool, nodes);
@@ -124,6 +123,7 @@ static int wait_for_jobs(struct args *args, struct dt_err *err)
     if (!job_state_is_final(foremost->state))
         return dt_fail(err, DT_ESTATE, "`dtrain wait` again", "job %s was replaced by %s",
                        awaited->id, foremost->status->id);
+    jobs_excuse_replaced(jobs, nodes);
     int code = show_end(args, jobs);
     return check_all_accounted_for(nodes, jobs, err) < 0 ? -1 : code;
 }

@@ -143,6 +143,42 @@ int job_exit_code(const struct cluster_job *ended)
     return ended->status->state == DT__JOB_STATE__JOB_SUCCEEDED ? 0 : MAX(code, 1);
 }
 
+bool job_was_launched(const Dt__JobStatus *status)
+{
+    return *status->run_id && !text_equal(status->run_id, status->id);
+}
+
+bool job_goes_on_without(const struct cluster_job *job, const char *machine_id)
+{
+    struct strings members = {job->status->member_machines, job->status->n_member_machines};
+    return members.count && *members.items[0] && !job->status->standby &&
+           !strings_contain(&members, machine_id);
+}
+
+/* Beside a deployed job, a machine whose place nobody has taken may have had a job of its own. */
+static bool has_replaced(const struct cluster_job *job, const struct machine *machine)
+{
+    bool has_successor = false;
+    for (size_t i = 0; i < job->nodes.count; i++)
+        has_successor |=
+            job->nodes.items[i]->status && job->nodes.items[i]->machine.index == machine->index;
+    return (has_successor || job_was_launched(job->status)) &&
+           job_goes_on_without(job, machine->id);
+}
+
+void jobs_excuse_replaced(struct cluster_jobs jobs, struct nodes surveyed)
+{
+    for (size_t i = 0; jobs.count == 1 && i < surveyed.count; i++) {
+        struct node *node = surveyed.items[i];
+        if (!node->failed || node->machine.state != MACHINE_STOPPED ||
+            !has_replaced(jobs.items, &node->machine))
+            continue;
+        say("node %u (%s) is no longer part of the job, and is stopped", node->machine.index,
+            node->machine.id);
+        node->failed = false;
+    }
+}
+
 static int64_t grace_for(const struct node *node, int64_t asked)
 {
     return asked >= 0 ? asked : MIN(MAX(job_of(node)->grace_ms, 0), MINUTES(24 * 60));

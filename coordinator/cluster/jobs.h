@@ -27,6 +27,11 @@ void jobs_count_spending(struct cluster_jobs jobs);
 /* The job that stands for several: the busiest, or else the one that ended worst. */
 const struct cluster_job *jobs_foremost(struct cluster_jobs jobs);
 int job_exit_code(const struct cluster_job *ended);
+bool job_was_launched(const Dt__JobStatus *status); /* and not deployed */
+/* Whether its members are known, and the machine is not among them. */
+bool job_goes_on_without(const struct cluster_job *job, const char *machine_id);
+/* A supervisor may keep a lost machine stopped for its disk. Its silence is no failure. */
+void jobs_excuse_replaced(struct cluster_jobs jobs, struct nodes surveyed);
 
 /* Stops whatever runs on these nodes, and waits. A negative grace means the job's own.
  * Returns how many nodes failed. */

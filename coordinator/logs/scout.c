@@ -43,12 +43,7 @@ static bool let_go(struct feed *feed, const struct cluster *cluster, const struc
         if (!source->node || !source->is_lost || source->is_abandoned)
             continue;
         const char *id = source->node->machine.id;
-        bool is_replaced = job && job->status->n_member_machines &&
-                           *job->status->member_machines[0] && !job->status->standby &&
-                           !strings_contain(&(struct strings){job->status->member_machines,
-                                                              job->status->n_member_machines},
-                                            id);
-        source->is_abandoned = is_replaced || !cluster_find(cluster, id);
+        source->is_abandoned = (job && job_goes_on_without(job, id)) || !cluster_find(cluster, id);
         if (source->is_abandoned)
             say("node %u (%s) is no longer part of the job", source->index, id);
     }
@@ -73,7 +68,7 @@ static bool look(struct feed *feed, int64_t troubled_ms)
     struct run run;
     bool is_ours = run_load(&cluster.pool, cluster.name, &run, &err) == 0 &&
                    text_equal(run.id, followed->run_id);
-    bool may_be_supervised = *followed->run_id && !text_equal(followed->run_id, followed->id);
+    bool may_be_supervised = job_was_launched(followed);
     bool may_go_on = is_ours
                          ? !run.is_finished
                          : may_be_supervised && (cluster.nodes.count || troubled_ms < REPLACING_MS);

@@ -5,7 +5,7 @@ import signal
 
 import pytest
 
-from spot import offer_machines
+from spot import offer_machines, order
 from support import wait_for
 
 
@@ -71,6 +71,24 @@ def test_too_dear_to_win_back_it_stays_stopped_until_the_job_has_passed_it(run, 
     assert "sending this laptop's checkpoint" in run.process.said()
     vast.wait_until(lambda: machine.destroyed, 60)
     run.finish()
+
+
+def test_a_replaced_node_that_is_kept_stopped_fails_no_command(run, dtrain, vast):
+    # With one save in each attempt, the job never passes what the lost node may hold.
+    run.launch(1, "--max-price", 0.3, "--node-timeout", 3, script=["--saves", 1])
+    run.wait_for_copy()
+    lost = run.machine(0)
+    vast.preempt(lost.id, min_bid=5)
+    run.wait_for_starts(2)
+
+    logs = dtrain("logs")
+    assert len(re.findall("starts at", logs.stdout)) == 2
+    assert f"node 0 ({lost.id}) is no longer part of the job" in logs.stderr
+    run.process.kill()  # so that the nodes alone say how it ended
+    order(run.machine(0), "finish")
+    assert "succeeded" in dtrain("wait").stdout
+    assert "succeeded" in dtrain("stop").stdout
+    assert not lost.destroyed
 
 
 def test_the_laptops_copy_restores_a_job_that_lost_every_node(run, vast):
