@@ -53,9 +53,12 @@ static int fetch(struct args *args, struct dt_err *err)
     struct strings woken = {0};
     nodes_survey(nodes, false);
     /* While the job runs, a stopped node is a supervisor's business. */
-    const struct cluster_job *job = jobs_foremost(jobs_gather(&cluster.pool, nodes));
+    struct cluster_jobs jobs = jobs_gather(&cluster.pool, nodes);
+    const struct cluster_job *job = jobs_foremost(jobs);
     bool may_wake = !job || job_state_is_final(job->state);
-    if (may_wake && cluster_wake(&cluster, &nodes, &woken, err) < 0)
+    if (!may_wake)
+        jobs_excuse_replaced(jobs, nodes);
+    else if (cluster_wake(&cluster, &nodes, &woken, err) < 0)
         return -1;
     int result = fetch_results(&args->pool, nodes, &request, &fetched, err);
     cluster_put_back(&cluster, &woken);

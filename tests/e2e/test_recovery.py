@@ -73,7 +73,7 @@ def test_too_dear_to_win_back_it_stays_stopped_until_the_job_has_passed_it(run, 
     run.finish()
 
 
-def test_a_replaced_node_that_is_kept_stopped_fails_no_command(run, dtrain, vast):
+def test_logs_fetch_wait_and_stop_pass_over_a_replaced_node_that_is_kept(run, dtrain, vast):
     # With one save in each attempt, the job never passes what the lost node may hold.
     run.launch(1, "--max-price", 0.3, "--node-timeout", 3, script=["--saves", 1])
     run.wait_for_copy()
@@ -84,6 +84,8 @@ def test_a_replaced_node_that_is_kept_stopped_fails_no_command(run, dtrain, vast
     logs = dtrain("logs")
     assert len(re.findall("starts at", logs.stdout)) == 2
     assert f"node 0 ({lost.id}) is no longer part of the job" in logs.stderr
+    dtrain("fetch", "ckpt/last", "early")
+    assert list((dtrain.project / "early").rglob("last"))
     run.process.kill()  # so that the nodes alone say how it ended
     order(run.machine(0), "finish")
     assert "succeeded" in dtrain("wait").stdout
