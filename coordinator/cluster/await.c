@@ -81,6 +81,9 @@ static int replace(struct vigil *vigil, struct node *node, struct dt_err *err)
         strings_add_all(&cluster->pool, &vigil->renter->tags, renter.tags.items, renter.tags.count);
         POOL_APPEND(&cluster->pool, vigil->renter->vacancies, vigil->renter->vacancy_count,
                     renter.vacancies[0]);
+    } else if (result < 0 && err->code == DT_ENOTFOUND) {
+        /* The same command again would find no machine to replace, and it takes no filters. */
+        dt_err_hint(err, "`dtrain rent` another, with looser filters or a higher --max-price");
     }
     return result < 0 ? dt_wrap(err, "replacing node %u", index) : 0;
 }

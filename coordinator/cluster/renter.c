@@ -22,12 +22,7 @@ enum {
     SPARE_SETBACKS = 4 /* beyond one for each node */
 };
 
-int renter_plan(struct renter *renter, size_t count, struct dt_err *err)
-{
-    return renter_plan_some(renter, count, count, err);
-}
-
-int renter_plan_some(struct renter *renter, size_t least, size_t count, struct dt_err *err)
+static int find_offers(struct renter *renter, size_t count, struct dt_err *err)
 {
     struct cluster *cluster = renter->cluster;
     struct provider *provider = &cluster->provider;
@@ -43,7 +38,19 @@ int renter_plan_some(struct renter *renter, size_t least, size_t count, struct d
     }
     if (provider->ops->has_zones)
         zones_stock(&cluster->pool, &renter->offers, count);
-    renter->zoning.optional = provider->ops->has_zones ? count - least : 0;
+    return 0;
+}
+
+int renter_plan(struct renter *renter, size_t count, struct dt_err *err)
+{
+    return renter_plan_some(renter, count, count, err);
+}
+
+int renter_plan_some(struct renter *renter, size_t least, size_t count, struct dt_err *err)
+{
+    if (find_offers(renter, count, err) < 0)
+        return -1;
+    renter->zoning.optional = renter->cluster->provider.ops->has_zones ? count - least : 0;
     if (renter->offers.count < least)
         return dt_fail(err, DT_ENOTFOUND, "looser filters; `dtrain search` shows what there is",
                        "%zu machine%s wanted, and %zu can be had", least, text_plural(least),
@@ -123,9 +130,9 @@ int renter_succeed(struct renter *renter, const struct machine *machine, struct 
                        "its price limit is not known, so it was not replaced");
     renter->want = machine->successor;
     renter->want.ssh_key = renter->cluster->record.ssh_key;
-    int result = renter_plan(renter, 1, err);
-    renter->shown = 0;
-    return result;
+    renter->price_limit = renter->want.max_price;
+    renter->shown = renter->zoning.optional = 0;
+    return find_offers(renter, 1, err);
 }
 
 /* The limit stays as it is, however many times the machine is replaced. */

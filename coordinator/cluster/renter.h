@@ -59,5 +59,6 @@ bool node_is_new(const struct node *node);
 bool node_is_duplicate(const struct cluster *cluster, const struct node *node);
 /* Destroys an unused machine, remembering a bad host. Fails if the image is at fault. */
 int renter_discard(struct renter *renter, struct node *node, struct dt_err *err);
-/* Asks from now on for what a replacement of this machine must meet. */
+/* Asks from now on for what a replacement of this machine must meet. If nothing does, it is the
+ * next request that says so. */
 int renter_succeed(struct renter *renter, const struct machine *machine, struct dt_err *err);

@@ -264,16 +264,26 @@ def fail_to_boot(vast, instance):
     wait_for(lambda: "OCI" in instance.status_msg)
 
 
-def test_replacements_keep_to_the_first_rents_terms_without_local_state(dtrain, vast):
+@pytest.mark.parametrize("second_fails", ["before it is listed", "while it is awaited"])
+def test_replacements_keep_to_the_first_rents_terms_without_local_state(dtrain, vast, second_fails):
     first, second, _ = add_offers(vast, 0.10, 0.14, 0.20, held=True, geolocation=", DE")
     add_offers(vast, 0.11, geolocation="Texas, US")
-    second.behaviour.held = False
-    second.behaviour.fatal_message = "no space left on device"
     dtrain("rent", "--region", "EU")
     fail_to_boot(vast, vast.live()[0])
     shutil.rmtree(dtrain.home)
-    done = dtrain.deploy_shell("true", code=1)
-    assert "no offer is left at $0.188 an hour or less" in done.stderr
+    rule = vast.faults.add(faults.HANG, endpoint="create", when="after")
+    deploy = dtrain.start("deploy", "--", "true")
+    rule.wait()
+    if second_fails == "while it is awaited":
+        rule.release()
+        wait_for(lambda: "Downloading" in deploy.err.read_text())
+    fail_to_boot(vast, vast.live()[0])
+    rule.release()
+    assert deploy.wait() == 1
+    assert deploy.err.read_text().endswith(
+        "replacing node 0: no offer is left at $0.188 an hour or less\n"
+        "  try: `dtrain rent` another, with looser filters or a higher --max-price\n"
+    )
     assert [instance.offer for instance in vast.instances.values()] == [first, second]
     assert vast.ledger.open() == []
 
