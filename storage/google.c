@@ -101,7 +101,14 @@ static const char *assertion_form(const struct google *google, struct pool *pool
                                   url_base64(pool, signature, (size_t)size));
 }
 
-/* Leaves `expires_at` as it is if the reply does not say. */
+/* One that comes with little life left still serves a while, or each use would fetch another. */
+static void set_life(struct google_token *token, int64_t life_ms)
+{
+    token->expires_at = clock_after(life_ms);
+    token->renew_at = clock_after(MAX(life_ms - RENEW_EARLY_MS, life_ms / 5));
+}
+
+/* Leaves the token's life as it is if the reply does not say. */
 static int read_token(struct pool *pool, const struct web_reply *reply, struct google_token *token,
                       struct dt_err *err)
 {
@@ -111,7 +118,7 @@ static int read_token(struct pool *pool, const struct web_reply *reply, struct g
     json_int_t seconds = json_integer_value(json_object_get(json, "expires_in"));
     token->text = pool_string(pool, json_field(json, "access_token"));
     if (seconds > 0)
-        token->expires_at = clock_after(SECONDS(MIN(seconds, INT32_MAX)));
+        set_life(token, SECONDS(MIN(seconds, INT32_MAX)));
     return 0;
 }
 
@@ -149,14 +156,14 @@ static bool ask_gcloud(struct google *google)
                       &result, &(struct dt_err){0}) < 0 ||
         result.exit_code)
         return false;
-    google->token = (struct google_token){
-        pool_string(google->pool, text_trim(buf_text(&result.output))), clock_after(CLI_TOKEN_MS)};
+    google->token.text = pool_string(google->pool, text_trim(buf_text(&result.output)));
+    set_life(&google->token, CLI_TOKEN_MS);
     return true;
 }
 
 bool google_token_is_fresh(const struct google_token *token)
 {
-    return token->text && token->expires_at - clock_ms() > RENEW_EARLY_MS;
+    return token->text && clock_ms() < token->renew_at;
 }
 
 int google_get_token(struct google *google, struct dt_err *err)
@@ -175,7 +182,7 @@ int google_get_token(struct google *google, struct dt_err *err)
         return 0;
     if (google->token.text && *google->token.text)
         return dt_fail(err, DT_EUNAVAILABLE, NULL, "cannot renew the token for Google");
-    google->token = (struct google_token){"", NEVER};
+    google->token = (struct google_token){"", NEVER, NEVER};
     return 0;
 }
 
@@ -183,8 +190,9 @@ int google_narrow_token(struct google *google, const char *role, const char *buc
                         const char *prefix, struct google_token *token, struct dt_err *err)
 {
     struct pool *pool = google->pool;
-    google->token.expires_at =
-        google->token.text && !*google->token.text ? NEVER : 0; /* it lasts no longer */
+    /* It lasts no longer than the token that it is made from, so that one must be new. */
+    if (google->token.text && *google->token.text)
+        google->token.renew_at = 0;
     if (google_get_token(google, err) < 0)
         return -1;
     struct google_token narrow = google->token;

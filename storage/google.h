@@ -6,7 +6,7 @@
 
 struct google_token {
     const char *text; /* "" where there are no credentials */
-    int64_t expires_at;
+    int64_t expires_at, renew_at;
 };
 
 /* Start with only the pool, which keeps all that is found. */

@@ -196,6 +196,14 @@ def test_a_supervisor_renews_a_token_that_runs_out(dtrain, gcs):
     assert re.search(r"ends in [\d.]+s, unless a supervisor is awake", launch.finish())
 
 
+def test_a_short_lived_token_is_not_fetched_anew_for_every_url(dtrain, gcs):
+    dtrain.env["GOOGLE_APPLICATION_CREDENTIALS"] = str(gcs.authorized_user_file)
+    gcs.tokens.lifetime = 230  # less than the margin by which a long-lived one is renewed
+    dtrain.rent_local(1)
+    dtrain.deploy_shell("true", "--checkpoint-dir", "ckpt", "--checkpoint-store", "gs://bucket/run")
+    assert [path for _, path, _ in gcs.requests].count("/v1/token") == 1
+
+
 def test_a_bucket_that_cannot_be_written_is_found_before_renting(dtrain, s3):
     dtrain.env["AWS_SECRET_ACCESS_KEY"] = "wrong"
     assert "HTTP 403" in launch_counter(dtrain, f"s3://{s3.new_bucket()}", 1, code=1)

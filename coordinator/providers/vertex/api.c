@@ -166,7 +166,7 @@ cJSON *vertex_call(struct job_provider *provider, struct vertex_call *call, stru
         if (json)
             return json;
         if (reply.status == 401 && tries == 1) /* the token may have run out while we slept */
-            google->token.expires_at = 0;
+            google->token.renew_at = 0;
         else if (!http_back_off(&reply, tries, !call->is_once, err))
             break;
     }
