@@ -6,7 +6,6 @@
 
 #include "common/clock.h"
 
-#define UNKNOWN_STAKE_MS (MINUTES(60) * 24 * 365)
 #define REFORMING_MS SECONDS(10)
 #define LEAST_BOOT_SILENCE_MS MINUTES(2)
 

@@ -35,7 +35,7 @@ static void announce_release(struct supervisor *supervisor, const struct station
                         post->slot, name,
                         station->was_parked ? "the job has passed all that it held" : post->why);
     else if (post->borrowed || !supervisor->task.spec->checkpoints || !post->stake_ms ||
-             stake_ms > supervisor->book.pages->elapsed_ms)
+             post->stake_ms >= UNKNOWN_STAKE_MS)
         supervisor_tell(supervisor, DT__EVENT_KIND__EVENT_RELEASED,
                         "leaving node %u (%s) stopped, at $%.2f a day: %s", post->slot, name,
                         post->disk_price * 24,

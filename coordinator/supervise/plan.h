@@ -7,6 +7,7 @@
 
 #define SUSPECT_MS SECONDS(3)
 #define NOT_A_MEMBER (-1)
+#define UNKNOWN_STAKE_MS (MINUTES(60) * 24 * 365)
 
 enum standing_in_job {
     HAS_NO_JOB,
