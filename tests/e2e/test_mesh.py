@@ -115,7 +115,10 @@ def test_a_pair_cut_in_mid_run_starts_again_through_a_relay(dtrain, vast, encryp
 
 
 def test_status_counts_traffic_and_warns_when_it_passes_the_rent(dtrain, vast):
-    dtrain.rent_vast(vast, 2, dph_base=0.01, storage_cost=0, inet_up_cost=0.04, inet_down_cost=0)
+    # Just under what the sender's bytes cost if spread over the whole minute, so that neither a
+    # slow run nor the receiver's acknowledgements in a fast one can cross it.
+    rent = 0.04
+    dtrain.rent_vast(vast, 2, dph_base=rent, storage_cost=0, inet_up_cost=0.04, inet_down_cost=0)
     before = dtrain.json("status")["nodes"][1]["host"]["sent_bytes"]
     script = "for i in 1 2 3 4; do python3 talker.py echo; done"
     dtrain.deploy_shell(script, "--workdir", TALKER.parent, "--mesh-encrypt", "off")
@@ -123,7 +126,7 @@ def test_status_counts_traffic_and_warns_when_it_passes_the_rent(dtrain, vast):
     receiver, sender = dtrain.json("status")["nodes"]
     assert 21.6e6 < sender["host"]["sent_bytes"] - before < 25e6
     assert receiver["host"]["received_bytes"] > 21.6e6
-    assert sender["traffic_price_per_hour"] > 0.01 > receiver["traffic_price_per_hour"]
+    assert sender["traffic_price_per_hour"] > rent > receiver["traffic_price_per_hour"]
     status = dtrain("status")
     assert "for traffic" in status.stdout
     assert re.findall(r"node (\d).*traffic costs more than the rent", status.stderr) == ["1"]
