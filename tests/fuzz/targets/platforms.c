@@ -66,7 +66,7 @@ static bool fuzz_ray_replies(struct trial *trial)
 static bool fuzz_vertex_replies(struct trial *trial)
 {
     struct google google = {trial->pool, .has_looked = true, .project = "", .quota_project = "",
-                            .token = {"made-up", NEVER}};
+                            .token = {"made-up", .expires_at = NEVER, .renew_at = NEVER}};
     return follow_first_job(trial, "vertex", &google);
 }
 
