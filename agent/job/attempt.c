@@ -135,7 +135,8 @@ static void look_for_trouble(struct attempt *attempt)
         xid_watch_trouble(attempt->xids, failure.detail, sizeof failure.detail);
     if (action == XID_REPLACE && job->spec->policy && job->spec->policy->n_slots) {
         attempt->is_failing = true;
-        job_post(job, (struct member_event){.kind = MEMBER_LEAVING, .blocked = failure.detail});
+        HOLD(&job->lock);
+        job_ask_to_be_replaced(job, failure.detail);
         return;
     }
     if (action != XID_LOG) {

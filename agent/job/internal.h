@@ -57,6 +57,7 @@ struct job {
     struct monitor lock;
     int references;
     bool closed, has_heard_lead, awaits_successor, is_leaving;
+    char own_fault[300]; /* for which it has asked to be replaced */
     struct member member;
     struct address master_address;
     uint32_t master_port, free_port;
@@ -88,6 +89,7 @@ struct job {
 
 /* With the lock held. */
 void job_advance(struct job *job, struct member_event event);
+void job_ask_to_be_replaced(struct job *job, const char *fault);
 void job_send_report(struct job *job);                 /* attend.c */
 void job_send_order(struct job *job, size_t position); /* attend.c */
 void job_list_colleagues(struct job *job);             /* colleagues.c, as the next */

@@ -307,6 +307,13 @@ void job_give_notice(struct job *job, const char *why)
         job_advance(job, (struct member_event){.kind = MEMBER_LEAVING, .blocked = why});
 }
 
+void job_ask_to_be_replaced(struct job *job, const char *fault)
+{
+    if (!job->member.report.leaving)
+        text_copy(job->own_fault, sizeof job->own_fault, fault);
+    job_advance(job, (struct member_event){.kind = MEMBER_LEAVING, .blocked = fault});
+}
+
 void job_take_leave(struct job *job)
 {
     monitor_lock(&job->lock);

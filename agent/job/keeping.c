@@ -44,7 +44,7 @@ static void on_failed(void *context, const char *why)
     failure.attempt = job->member.report.attempt;
     /* A supervisor can rent a better node. */
     if (job->spec->policy && job->spec->policy->n_slots && failure.attempt > 1)
-        job_advance(job, (struct member_event){.kind = MEMBER_LEAVING, .blocked = why});
+        job_ask_to_be_replaced(job, why);
     else
         job_advance(job, (struct member_event){.kind = MEMBER_UNFIT, .failure = &failure});
 }

@@ -60,6 +60,7 @@ static void describe_standing(const struct job *job, struct pool *pool, Dt__JobS
     status->standby = job->spec->standby;
     status->prepared = member->report.prepared;
     status->leaving = member->report.leaving;
+    status->own_fault = pool_string(pool, job->own_fault);
     status->forgiven = job->position ? member->order.forgiven : job->lead.order.forgiven;
     status->highest_attempt = member->report.attempt;
     status->lead_silent_ms =

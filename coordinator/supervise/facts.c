@@ -98,7 +98,7 @@ static void judge_fitness(struct station *station, const Dt__JobStatus *job)
     }
     /* A machine of the user's own may come back from its shutdown. */
     if (job->leaving && station->supervisor->world.renews && station->supervisor->ops->bills)
-        station_set_unfit(station, "it cannot go on");
+        station_set_unfit(station, *job->own_fault ? job->own_fault : "it cannot go on");
     if (job->standby && job->state == DT__JOB_STATE__JOB_FAILED &&
         station->supervisor->members.count)
         station_set_unfit(station, job->cause ? job->cause->summary : "its setup failed");
@@ -115,6 +115,7 @@ static void describe(struct supervisor *supervisor, struct station *station)
         post->standing == HAS_JOINED && epoch_compare(job->epoch, supervisor->epoch) == 0;
     post->prepared = job && job->prepared;
     post->is_leaving = job && job->leaving;
+    post->is_at_fault = post->is_leaving && *job->own_fault;
     post->state_of_job = job ? job->state : DT__JOB_STATE__JOB_UNKNOWN;
     post->lead_silent_ms = job ? job->lead_silent_ms : 0;
     post->silent_to_lead_ms = 0;

@@ -84,6 +84,7 @@ struct supervisor {
 struct station *station_new(struct supervisor *supervisor, const struct machine *machine);
 void station_update(struct station *station, const struct machine *machine);
 void station_set_unfit(struct station *station, const char *why);
+bool station_is_being_taken_back(const struct station *station);
 const Dt__JobStatus *station_job(const struct station *station); /* if it is ours, or else NULL */
 void supervisor_spawn(struct supervisor *supervisor, void (*work)(void *), void *argument);
 void supervisor_wake(struct supervisor *supervisor);

@@ -39,7 +39,7 @@ static void note_departure(struct supervisor *supervisor, struct station *statio
     stager_drop_holder(supervisor->stager, station->id);
     book_bill(&supervisor->book, station->id)->retired =
         post->released_at || post->lost_at || clock_ms() - post->heard_at < UNSEEN_MS;
-    bool was_warned = post->is_leaving && station->machine.terms.bid > 0;
+    bool was_warned = station_is_being_taken_back(station);
     if (!post->released_at)
         supervisor_tell(supervisor,
                         post->position == NOT_A_MEMBER ? DT__EVENT_KIND__EVENT_NOTE

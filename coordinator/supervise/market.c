@@ -26,10 +26,12 @@ static void announce_release(struct supervisor *supervisor, const struct station
         supervisor_tell(supervisor, DT__EVENT_KIND__EVENT_NOTE,
                         "node %u (%s) may hold the newest checkpoint; asking for it back",
                         post->slot, name);
-    else if (post->errand == DISCARD && post->is_leaving && !post->lost_at &&
-             station->machine.terms.bid > 0)
+    else if (post->errand == DISCARD && !post->lost_at && station_is_being_taken_back(station))
         supervisor_tell(supervisor, DT__EVENT_KIND__EVENT_PREEMPTED,
                         "destroying node %u (%s), which is being taken back", post->slot, name);
+    else if (post->errand == DISCARD && !post->lost_at && post->is_at_fault)
+        supervisor_tell(supervisor, DT__EVENT_KIND__EVENT_LOST, "destroying node %u (%s): %s",
+                        post->slot, name, post->why);
     else if (post->errand == DISCARD)
         supervisor_tell(supervisor, DT__EVENT_KIND__EVENT_RELEASED, "destroying node %u (%s): %s",
                         post->slot, name,

@@ -38,6 +38,7 @@ struct post {
     double known_limit;              /* that it had when it last answered */
     bool has_lease, prepared, is_current, moved;
     bool is_leaving;   /* it has been warned, or cannot go on */
+    bool is_at_fault;  /* the latter */
     const char *unfit; /* why it should be replaced, or NULL */
     enum standing_in_job standing;
     Dt__JobState state_of_job;

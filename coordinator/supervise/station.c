@@ -116,6 +116,11 @@ void station_set_unfit(struct station *station, const char *why)
     station->post.unfit = station->unfit;
 }
 
+bool station_is_being_taken_back(const struct station *station)
+{
+    return station->post.is_leaving && !station->post.is_at_fault && station->machine.terms.bid > 0;
+}
+
 const Dt__JobStatus *station_job(const struct station *station)
 {
     const Dt__JobStatus *job = station->status ? station->status->job : NULL;

@@ -91,8 +91,8 @@ static struct supervisor *supervisor_new(const struct supervision *task,
 static void announce_loss(struct supervisor *supervisor, const struct station *station)
 {
     const struct post *post = &station->post;
-    bool is_preempted =
-        (post->state == MACHINE_STOPPED || post->is_leaving) && station->machine.terms.bid > 0;
+    bool is_preempted = (post->state == MACHINE_STOPPED && station->machine.terms.bid > 0) ||
+                        station_is_being_taken_back(station);
     if (post->position == NOT_A_MEMBER && (!post->heard_at || !supervisor->plan.leads))
         return;
     Dt__EventKind kind =

@@ -147,6 +147,17 @@ def test_an_unhealthy_gpu_replaces_its_node(run, vast):
     run.finish()
 
 
+def test_a_node_with_no_room_to_restore_is_replaced_and_is_no_preemption(run, vast):
+    run.launch(2, "--max-restarts", 1)
+    full = run.machine(1)
+    full.host.run("mount -t tmpfs -o nr_inodes=1 full /workspace/ckpt")
+    order(run.machine(0), "crash")
+    assert min(run.wait_for_starts(4)[2:]) > 0
+    said = run.finish()
+    assert re.search(rf"destroying node 1 \({full.id}\): cannot restore .* No space left", said)
+    assert "0 preemptions and 1 other loss" in said
+
+
 def test_without_a_supervisor_an_outbid_lead_that_returns_resumes_the_job(run, dtrain, vast):
     run.launch(2, "--node-timeout", 3)
     saved = run.wait_for_copy()
