@@ -48,14 +48,17 @@ def test_a_job_outlasts_every_fault_and_leaks_nothing(job, run, dtrain, vast):
     job.launch()
     faults, leaks = Faults(job, random.Random(seed)), Leaks(job)
     for number in range(ROUNDS):
-        if number % ROUNDS_FOR_AN_ELDER == 0:
+        if number % ROUNDS_FOR_AN_ELDER == 0 or faults.elder not in job.machines():
             # The last rank, which one preemption cannot make the lead, and the lead by turns.
             faults.elder = job.machines()[0 if number // ROUNDS_FOR_AN_ELDER % 2 else -1]
             elders_agent = job.agent(faults.elder)
         for fault in faults.shuffled():
             print(f"{time.monotonic() - began:.0f} s, round {number + 1}: {fault.__name__}")
             fault()
-        assert job.agent(faults.elder) == elders_agent
+        if faults.elder in job.machines():
+            assert job.agent(faults.elder) == elders_agent
+        else:  # a worker failed on its full disk, which had no room to restore to
+            run.process.wait_to_say(rf"\({faults.elder.id}\): cannot restore the checkpoint")
         leaks.check()
 
     run.finish()
