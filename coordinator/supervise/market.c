@@ -16,20 +16,27 @@ int market_open(const struct supervisor *supervisor, struct cluster *cluster, st
                         err);
 }
 
+/* And not merely superseded, for which the plan gives a reason of its own. */
+static bool was_found_unfit(const struct station *station)
+{
+    return station->post.unfit == station->unfit;
+}
+
 static void announce_release(struct supervisor *supervisor, const struct station *station)
 {
     const struct post *post = &station->post;
     HOLD(&supervisor->lock);
     int64_t stake_ms = post->stake_ms - world_safe_version(&supervisor->world, post)->trained_ms;
     const char *name = station->id;
+    bool ends_unannounced = post->errand == DISCARD && !post->lost_at;
     if (post->errand == WIN_BACK)
         supervisor_tell(supervisor, DT__EVENT_KIND__EVENT_NOTE,
                         "node %u (%s) may hold the newest checkpoint; asking for it back",
                         post->slot, name);
-    else if (post->errand == DISCARD && !post->lost_at && station_is_being_taken_back(station))
+    else if (ends_unannounced && station_is_being_taken_back(station))
         supervisor_tell(supervisor, DT__EVENT_KIND__EVENT_PREEMPTED,
                         "destroying node %u (%s), which is being taken back", post->slot, name);
-    else if (post->errand == DISCARD && !post->lost_at && post->is_at_fault)
+    else if (ends_unannounced && post->ran && was_found_unfit(station) && !station->was_parked)
         supervisor_tell(supervisor, DT__EVENT_KIND__EVENT_LOST, "destroying node %u (%s): %s",
                         post->slot, name, post->why);
     else if (post->errand == DISCARD)
@@ -54,7 +61,7 @@ static void count_setback(struct supervisor *supervisor, struct cluster *cluster
                           const struct station *station)
 {
     const struct machine *machine = &station->machine;
-    if (machine->state == MACHINE_BAD_HOST || station->post.unfit == station->unfit)
+    if (machine->state == MACHINE_BAD_HOST || was_found_unfit(station))
         bad_hosts_add(cluster, machine);
     HOLD(&supervisor->lock);
     const char *why =

@@ -144,7 +144,7 @@ def test_an_unhealthy_gpu_replaces_its_node(run, vast):
     sick.container.set_gpus([{"remapped_rows.failure": "Yes"}])
     run.wait_for_starts(4)
     assert sick.destroyed and "GPU 0 is unhealthy" in run.process.said()
-    run.finish()
+    assert "0 preemptions and 1 other loss" in run.finish()
 
 
 def test_a_node_with_no_room_to_restore_is_replaced_and_is_no_preemption(run, vast):
