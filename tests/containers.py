@@ -76,11 +76,18 @@ def unavailable():
     return netns.unavailable()
 
 
+def links_from(path):
+    """Every name on the way to the file, such as /usr/bin/python3 behind a venv's Python."""
+    yield path
+    if path.is_symlink():
+        yield from links_from(Path(os.path.normpath(path.parent.resolve() / path.readlink())))
+
+
 def paths_of(python):
     """What a container must be shown to run that Python. /usr itself is left to the image."""
     ask = "import sys; print(sys.prefix, sys.base_prefix, *sys.path, sep='\\n')"
     lines = subprocess.check_output([python, "-I", "-c", ask], text=True).splitlines()
-    paths = {Path(path) for path in [*lines, LIBRARIES, python, os.path.realpath(python)]}
+    paths = {Path(path) for path in [*lines, LIBRARIES, *links_from(Path(python))]}
     paths = {path for path in paths - {Path("/usr"), Path("/usr/local")} if path.exists()}
     return {path for path in paths if not paths.intersection(path.parents)}
 
