@@ -52,9 +52,9 @@ class S3:
         self._log = self._folder / "weed.log"
         self._folder.mkdir(parents=True, exist_ok=True)
         finder = REPOSITORY / "scripts/find-seaweedfs"
-        found = subprocess.run([finder], stdout=subprocess.PIPE, text=True)
+        found = subprocess.run([finder], capture_output=True, text=True)
         if found.returncode != 0:
-            pytest.skip(found.stdout.strip() or "SeaweedFS could not be installed")
+            pytest.skip(found.stderr.strip() or "SeaweedFS could not be installed")
         weed = found.stdout.strip()
         # Another process can take a free port before SeaweedFS binds it.
         for _ in range(3):
