@@ -4,14 +4,18 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <string.h>
 #include <sys/file.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "agent/run/flags.h"
+#include "common/io.h"
 #include "common/text.h"
 
 #define STALL_MS SECONDS(90)
 #define LOOK_MS 100
+#define PREDECESSOR_MS SECONDS(10)
 
 /* Beside the folder, unless only the folder itself is sure to last or can be written. */
 static const char *choose_home(struct pool *pool, const char *folder)
@@ -36,6 +40,40 @@ static bool was_cleared_by_hand(struct checkpoints *checkpoints)
             record_compare(checkpoints, scan.fingerprint, true) == DT__FOUND__FOUND_EDITED);
 }
 
+static bool is_held_by_sibling(const char *path, const char *own_rank)
+{
+    char rank[32] = "";
+    int fd = open(path, O_RDONLY | O_CLOEXEC);
+    bool is_named = fd >= 0 && read(fd, rank, sizeof rank - 1) > 0;
+    io_close(&fd);
+    return is_named && !text_equal(rank, own_rank);
+}
+
+/* The holder writes its rank in the lock. One of this node's rank is no sibling but a predecessor,
+ * which keeps the lock for a moment after it is killed, and will restore nothing. */
+static int lock_folder(struct checkpoints *checkpoints, const char *path, struct dt_err *err)
+{
+    const char *rank = pool_printf(&checkpoints->pool, "%010zu\n", checkpoints->position);
+    int64_t deadline = clock_after(PREDECESSOR_MS);
+    int fd = file_lock(path, 0, err);
+    for (int looks = 1; fd < 0 && err->code == DT_ETIMEOUT; looks++) {
+        if (checkpoints->spec->n_members > 1 && is_held_by_sibling(path, rank))
+            return -1;
+        if (!clock_left(deadline)) {
+            spool_note(checkpoints->spool,
+                       "another agent still holds %s, so this one will not commit or restore there",
+                       checkpoints->folder);
+            return -1;
+        }
+        if (looks == SECONDS(1) / LOOK_MS) /* nothing shows the job's log yet */
+            run_say("waiting for an earlier agent to let go of %s", checkpoints->folder);
+        fd = file_lock(path, clock_after(LOOK_MS), err);
+    }
+    if (fd >= 0 && (write(fd, rank, strlen(rank)) < 0 || fsync(fd) < 0))
+        spool_note(checkpoints->spool, "cannot write beside %s", checkpoints->settings->folder);
+    return fd;
+}
+
 void alone_settle_in(struct checkpoints *checkpoints)
 {
     struct pool *pool = &checkpoints->pool;
@@ -43,7 +81,7 @@ void alone_settle_in(struct checkpoints *checkpoints)
     struct dt_err err;
     checkpoints->vault = path_join(pool, home, VAULT_FOLDER);
     folder_make(home, 0777, &err);
-    checkpoints->folder_lock = file_lock(path_join(pool, home, "lock"), 0, &err);
+    checkpoints->folder_lock = lock_folder(checkpoints, path_join(pool, home, "lock"), &err);
     /* Where locks do not work, the file system is most likely a shared one. */
     checkpoints->is_passenger =
         checkpoints->folder_lock < 0 && (err.code == DT_ETIMEOUT || checkpoints->position);

@@ -1,6 +1,7 @@
 """Checkpoints under `dtrain-agent run`."""
 
 import shutil
+import signal
 
 import pytest
 
@@ -14,7 +15,8 @@ def counter(folder, *arguments, flags=()):
     return ["--checkpoint-dir", folder, "--settle", "200ms", *flags, COUNTER, *FAST, *arguments]
 
 
-def test_a_torn_save_is_undone_even_after_the_agent_was_killed(dtrain, nodes):
+@pytest.mark.parametrize("is_slow_to_die", [False, True])
+def test_a_torn_save_is_undone_even_after_the_agent_was_killed(dtrain, nodes, is_slow_to_die):
     flags = ["--resume-args", "--resume {checkpoint}"]
     agent = nodes.start_alone(
         *counter("ckpt", "--style", "in-place", "--save-every", 40, flags=flags)
@@ -22,12 +24,22 @@ def test_a_torn_save_is_undone_even_after_the_agent_was_killed(dtrain, nodes):
     agent.wait_to_say("committed checkpoint")
     dtrain.write("tear", "")
     agent.wait_to_say("stuck in a save")
-    agent.kill()
-    said = nodes.start_alone(
+    agent.send_signal(signal.SIGSTOP if is_slow_to_die else signal.SIGKILL)
+    successor = nodes.start_alone(
         *counter("ckpt", "--style", "in-place", "--steps", 1, flags=flags)
-    ).finish()
+    )
+    if is_slow_to_die:
+        successor.wait_to_say("waiting for an earlier agent")
+        agent.kill()
+    said = successor.finish()
     assert "moved 1 file" in said and "starts at 0" not in said
     assert f"told to resume from {dtrain.project}/ckpt/last" in said
+
+
+def test_a_folder_that_another_job_holds_is_said_to_be_unguarded(dtrain, nodes):
+    nodes.start_alone(*counter("ckpt")).wait_to_say("committed checkpoint")
+    said = nodes.start_alone(*counter("ckpt", "--steps", 1)).finish()
+    assert f"another agent still holds {dtrain.project}/ckpt" in said
 
 
 def test_runs_follow_on_until_the_folder_is_deleted(dtrain, nodes):
