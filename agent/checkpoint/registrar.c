@@ -147,6 +147,15 @@ static uint32_t restoring_for(const struct registrar *registrar)
     return waits || registrar_awaits_version(registrar) ? 0 : resting_for(registrar);
 }
 
+/* A short attempt can end before a member's first report of it, and the one before says "done". */
+static bool is_done(const struct registrar *registrar, const Dt__CheckpointReport *report,
+                    int64_t now)
+{
+    bool is_outdated = report->attempt < registrar->attempt && now - registrar->began_at < GONE_MS;
+    bool is_ahead_of_lead = report->attempt && !registrar->attempt;
+    return report->is_done && !is_outdated && !is_ahead_of_lead;
+}
+
 static bool is_settled(const struct registrar *registrar, int64_t now)
 {
     const Dt__Version *newest = registrar->newest ? registrar->newest->version : NULL;
@@ -156,8 +165,8 @@ static bool is_settled(const struct registrar *registrar, int64_t now)
         bool is_there =
             seat->report && (seat == registrar->seats || now - seat->heard_at < GONE_MS);
         all_there = all_there && is_there;
-        if (is_there &&
-            (!seat->report->is_done || version_compare(seat->report->known, newest) < 0))
+        if (is_there && (!is_done(registrar, seat->report, now) ||
+                         version_compare(seat->report->known, newest) < 0))
             return false;
     }
     const Dt__Version *complete = newest_complete(registrar);
