@@ -38,10 +38,13 @@ int life_sign_show(struct life_sign *sign, struct dt_err *err)
     return rpc_send(sign->call, &(Dt__Transfer)DT__TRANSFER__INIT, err);
 }
 
-/* Never blocks on a pipe that has taken the file's place. */
+/* Never blocks on a pipe that has taken the file's place. Only a regular file can be leased, as
+ * the agent's log is for each write, and that is waited out. */
 static int open_regular(int root_fd, const char *path, struct stat *info)
 {
     int fd = openat(root_fd, path, O_RDONLY | O_NONBLOCK | O_CLOEXEC);
+    if (fd < 0 && errno == EWOULDBLOCK)
+        fd = openat(root_fd, path, O_RDONLY | O_CLOEXEC);
     if (fd >= 0 && (fstat(fd, info) < 0 || !S_ISREG(info->st_mode))) {
         io_close(&fd);
         errno = ENOENT;

@@ -186,6 +186,8 @@ static int64_t on_tick(void *context)
         look_for_trouble(attempt);
     for (size_t i = 0; i < (size_t)2 * attempt->place.workers; i++)
         tap_tick(&attempt->taps[i]);
+    if (attempt->job->log_place.stem)
+        log_file_tick(&attempt->file);
     int64_t grace_ms = job_task_grace(attempt->job);
     if (grace_ms == KEEP_GOING || (grace_ms && awaits_slurms_signal(attempt)))
         return KEEP_GOING;
@@ -229,7 +231,7 @@ static void run_workers(struct attempt *attempt, struct pool *pool)
     for (uint32_t i = 0; i < 2 * count; i++) {
         attempt->taps[i] = (struct tap){
             .spool = job->spool,
-            .file = job->log_path ? &attempt->file : NULL,
+            .file = job->log_place.stem ? &attempt->file : NULL,
             .source = (int32_t)(job->spec->standalone ? i : attempt->place.first_rank + i / 2),
             .mask = {.secrets = job->spec->masked, .secret_count = job->spec->n_masked},
             .on_text = on_text,
@@ -244,13 +246,13 @@ static void run_workers(struct attempt *attempt, struct pool *pool)
                                job->task_wakeup.read_fd,
                                .output_may_wait = !job->spec->standalone,
                                .signalled = on_signalled};
-    attempt->file.fd = -1;
-    if (job->log_path)
-        log_file_open(&attempt->file, job->log_path, job->spec->log_limit);
+    if (job->log_place.stem)
+        log_file_open(&attempt->file, job->log_place, job->spec->log_limit, job->spool);
     crew_run(specs, count, &hooks);
     for (size_t i = 0; i < 2 * count; i++)
         tap_close(&attempt->taps[i]);
-    log_file_close(&attempt->file);
+    if (job->log_place.stem)
+        log_file_close(&attempt->file);
 }
 
 static int open_store(const struct attempt *attempt, struct horovod_store **store,

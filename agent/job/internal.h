@@ -9,6 +9,7 @@
 #include "agent/group/member.h"
 #include "agent/job/job.h"
 #include "agent/job/vitals.h"
+#include "agent/logs/log_file.h"
 #include "agent/logs/spool.h"
 #include "common/net.h"
 
@@ -45,8 +46,9 @@ struct job {
     struct site *site;
     struct pool pool;
     Dt__JobSpec *spec;
-    const char *folder, *log_path; /* the latter is NULL with no coordinator */
-    size_t position;               /* among the members; 0 leads */
+    const char *folder;
+    struct log_place log_place; /* its `stem` is NULL with no coordinator */
+    size_t position;            /* among the members; 0 leads */
     struct spool *spool;
     struct mesh *mesh;
     struct checkpoints *checkpoints; /* or NULL */

@@ -136,7 +136,8 @@ static struct job *job_new(struct site *site, const Dt__JobSpec *given, struct d
     job->free_port = spec->framework ? interfaces_free_port() : 0;
     job->folder = job_folder(pool, site->state_folder, spec->id);
     if (!spec->standalone)
-        job->log_path = pool_printf(pool, "%s/%s.log", site->workspace.path, spec->name);
+        job->log_place = (struct log_place){path_join(pool, site->workspace.path, spec->name),
+                                            site->state_folder};
     job->master_address = (struct address){"127.0.0.1"};
     monitor_init(&job->lock);
     wakeup_init(&job->task_wakeup);
@@ -223,7 +224,7 @@ struct job *job_start(struct site *site, const Dt__JobSpec *spec, struct dt_err 
     }
     if (!spec->standalone) {
         workspace_begin_job(&site->workspace);
-        log_file_set_aside(job->log_path);
+        log_file_set_aside(job->log_place);
     }
     guard_begin(site->guard, spec, true);
     carry_counts_over(job);
