@@ -3,10 +3,22 @@
 #include "coordinator/cli/platform/platform.h"
 #include "coordinator/cli/report.h"
 #include "coordinator/cluster/jobs.h"
+#include "coordinator/cluster/output_folder.h"
 #include "coordinator/cluster/wake.h"
 #include "coordinator/data/pull.h"
 #include "coordinator/json.h"
 #include "coordinator/ui/say.h"
+
+static int pull_results(struct pool *pool, const char *from, const char *to, const char *job_id,
+                        struct pulled *pulled, struct dt_err *err)
+{
+    AUTO(output_folder_flush) struct output_folder output = {0};
+    const char *draft = pool_printf(pool, "%s/" OUTPUT_FOLDER_DRAFT "-%s", to, job_id);
+    if (output_folder_open(&output, pool, to, job_id, err) < 0 ||
+        data_pull(from, draft, pulled, err) < 0)
+        return -1;
+    return output_folder_take(&output, draft, err);
+}
 
 /* What machines that ended their own billing have left in the provider's bucket. */
 static int fetch_rescued(struct args *args, struct cluster *cluster,
@@ -28,7 +40,9 @@ static int fetch_rescued(struct args *args, struct cluster *cluster,
         request->destination ? request->destination : path_join(pool, RESULTS_FOLDER, job);
     struct pulled pulled;
     say("the machines have gone; fetching %s", from);
-    if (fetch_make_folder(to, err) < 0 || data_pull(from, to, &pulled, err) < 0)
+    if (output_folder_make(to, err) < 0 ||
+        (request->paths.count ? data_pull(from, to, &pulled, err)
+                              : pull_results(pool, from, to, job, &pulled, err)) < 0)
         return -1;
     fetched_print(&(struct fetched){{(char **)&to, 1}, pulled.files, pulled.bytes}, args->json);
     return 0;

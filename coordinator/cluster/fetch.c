@@ -138,8 +138,10 @@ static int save_merged_log(struct fetch *fetch, struct dt_err *err)
     if (answering.count == 0 || jobs.count == 0)
         return 0;
     const char *name = merged_log_name(fetch->pool, answering);
-    /* A node may have sent a link of this name. */
-    unlinkat(fetch->root_fd, name, 0);
+    if (fetch_brings_file(fetch, name))
+        name = pool_printf(fetch->pool, "dtrain-%s", name);
+    if (output_folder_vacate(&fetch->output, name, err) < 0)
+        return -1;
     int fd = openat(fetch->root_fd, name, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
     FILE *file = fd < 0 ? NULL : fdopen(fd, "w");
     if (!file)
@@ -148,7 +150,9 @@ static int save_merged_log(struct fetch *fetch, struct dt_err *err)
         (struct printer_settings){.output = file, .notes = file, .name_nodes = jobs.count > 1});
     log_feed_run(jobs, &(Dt__LogRequest)DT__LOG_REQUEST__INIT, NEVER, printer, err);
     bool written = printer_close(printer);
-    return fclose(file) == 0 && written ? 0 : dt_fail_errno(err, "cannot write %s", name);
+    int result = fclose(file) == 0 && written ? 0 : dt_fail_errno(err, "cannot write %s", name);
+    output_folder_claim(&fetch->output, name);
+    return result;
 }
 
 static void tell_what_stays(const struct fetch *fetch)
@@ -183,31 +187,34 @@ static const char *find_missing(const struct fetch *fetch)
     return NULL;
 }
 
-int fetch_make_folder(const char *folder, struct dt_err *err)
+/* Readies the name of each file that may come, or with `has_come` records what is there now. */
+static int place_files(struct fetch *fetch, bool has_come, struct dt_err *err)
 {
-    AUTO(pool_free) struct pool pool = {0};
-    bool is_new = !file_exists(folder);
-    if (folder_make(folder, 0777, err) < 0)
-        return -1;
-    const char *real = path_real(&pool, folder);
-    if (is_new && real) /* so that the next deploy does not send it back as code */
-        home_list_add("fetched", real);
+    for (const struct haul *haul = fetch->hauls; haul < fetch->hauls + fetch->nodes.count; haul++) {
+        for (size_t i = 0; i < haul_count(haul); i++) {
+            AUTO(pool_free) struct pool pool = {0};
+            const char *path;
+            const Dt__File *file = haul_file(haul, i, &pool, &path);
+            if (!has_come && output_folder_expect(&fetch->output, path, file, err) < 0)
+                return -1;
+            if (has_come && file->kind != DT__FILE_KIND__FILE_FOLDER)
+                output_folder_claim(&fetch->output, path);
+        }
+    }
+    output_folder_flush(&fetch->output);
     return 0;
 }
 
-static int open_destination(const char *folder, struct dt_err *err)
+static int open_root(const char *folder, struct dt_err *err)
 {
-    if (fetch_make_folder(folder, err) < 0)
+    if (output_folder_make(folder, err) < 0)
         return -1;
     int fd = open(folder, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
     return fd < 0 ? dt_fail_errno(err, "cannot open %s", folder) : fd;
 }
 
-static int copy_all(struct fetch *fetch, const char *folder, uint64_t bytes, struct dt_err *err)
+static void copy_files(struct fetch *fetch, uint64_t bytes)
 {
-    AUTO(io_close) int root_fd = fetch->root_fd = open_destination(folder, err);
-    if (root_fd < 0)
-        return -1;
     progress_begin(&fetch->progress, "fetching");
     progress_expect(&fetch->progress, bytes);
     nodes_each(fetch->nodes, read_node, fetch);
@@ -215,12 +222,28 @@ static int copy_all(struct fetch *fetch, const char *folder, uint64_t bytes, str
     nodes_each(fetch->nodes, read_node, fetch);
     progress_end(&fetch->progress);
     tell_what_stays(fetch);
-    if (fetch->request->paths.count)
-        return 0;
-    if (save_merged_log(fetch, err) < 0)
-        return -1;
-    nodes_each(fetch->nodes, confirm_node, fetch);
-    return 0;
+}
+
+/* A job that replaced another shares its run, and so its files. */
+static const char *owner_of_files(const struct fetch *fetch, const char *run)
+{
+    const Dt__JobStatus *job = fetch->nodes.items[0]->status->job;
+    return job && *job->run_id ? job->run_id : run;
+}
+
+static int copy_results(struct fetch *fetch, const char *run, const char *folder, uint64_t bytes,
+                        struct dt_err *err)
+{
+    struct output_folder *output = &fetch->output;
+    int result = output_folder_open(output, fetch->pool, folder, owner_of_files(fetch, run), err);
+    if (result == 0 && (result = place_files(fetch, false, err)) == 0) {
+        copy_files(fetch, bytes);
+        result = place_files(fetch, true, err) < 0 ? -1 : save_merged_log(fetch, err);
+    }
+    output_folder_flush(output);
+    if (result == 0)
+        nodes_each(fetch->nodes, confirm_node, fetch);
+    return result;
 }
 
 static const char *run_name(struct pool *pool, const struct node *node)
@@ -295,13 +318,18 @@ static int fetch_one_job(struct fetch *fetch, const char *run, struct fetched *f
         return 0;
 
     folder = request->destination ? request->destination : path_join(pool, RESULTS_FOLDER, run);
+    AUTO(io_close) int root_fd = fetch->root_fd = open_root(folder, err);
+    if (root_fd < 0)
+        return -1;
     say("fetching %zu file%s, %s, into %s", files, text_plural(files), format_size(bytes).text,
         folder);
     if (!strings_contain(&fetched->folders, folder))
         strings_add(pool, &fetched->folders, folder);
     fetched->files += files;
     fetched->bytes += bytes;
-    if (copy_all(fetch, folder, bytes, err) < 0)
+    if (request->paths.count) /* the user has said what is to be replaced */
+        copy_files(fetch, bytes);
+    else if (copy_results(fetch, run, folder, bytes, err) < 0)
         return -1;
     remember_if_complete(fetch, run, folder);
     return 0;

@@ -3,7 +3,8 @@
  * The nodes of one job share a folder, so that shards written by different nodes come together.
  * Where two hold different files of one name, the lower node's keeps the name and the other's goes
  * under node-N/. A node goes there whole if it ran a job alone, or is fetched without the lower
- * nodes. */
+ * nodes. Unless paths are named, nothing but the run's own files is replaced: see output_folder.h.
+ */
 #pragma once
 
 #include "coordinator/cluster/cluster.h"
@@ -27,5 +28,3 @@ struct fetched {
  * fails outright only for what concerns no one node. */
 int fetch_results(struct pool *pool, struct nodes nodes, const struct fetch_request *request,
                   struct fetched *fetched, struct dt_err *err);
-/* Makes a folder for results, which no later job then takes for code. */
-int fetch_make_folder(const char *folder, struct dt_err *err);

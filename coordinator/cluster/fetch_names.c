@@ -79,6 +79,31 @@ uint64_t fetch_divide_names(struct fetch *fetch, size_t *files)
     return bytes;
 }
 
+size_t haul_count(const struct haul *haul)
+{
+    return haul->firsts.count + haul->repeats.count;
+}
+
+const Dt__File *haul_file(const struct haul *haul, size_t index, struct pool *pool,
+                          const char **path)
+{
+    bool is_repeat = index >= haul->firsts.count;
+    const Dt__File *file =
+        is_repeat ? haul->repeats.files[index - haul->firsts.count] : haul->firsts.files[index];
+    *path = path_join(pool, is_repeat || haul->apart ? haul->own_folder : "", file->path);
+    return file;
+}
+
+bool fetch_brings_file(const struct fetch *fetch, const char *path)
+{
+    for (const struct haul *haul = fetch->hauls; haul < fetch->hauls + fetch->nodes.count; haul++) {
+        const Dt__File *file = haul->apart ? NULL : file_list_find(&haul->firsts, path);
+        if (file && file->kind != DT__FILE_KIND__FILE_LINK)
+            return true;
+    }
+    return false;
+}
+
 bool fetch_goes_apart(const struct fetch *fetch, size_t position, bool several_nodes)
 {
     const Dt__JobStatus *job = fetch->nodes.items[position]->status->job;

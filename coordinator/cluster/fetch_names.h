@@ -2,6 +2,7 @@
 #pragma once
 
 #include "coordinator/cluster/fetch.h"
+#include "coordinator/cluster/output_folder.h"
 #include "coordinator/ui/progress.h"
 #include "proto/file_list.h"
 
@@ -23,6 +24,7 @@ struct fetch {
     struct nodes nodes; /* of one job */
     struct haul *hauls;
     int root_fd;
+    struct output_folder output;
     bool all_written, repeats_now;
     struct progress progress;
 };
@@ -32,6 +34,11 @@ int fetch_check_listed(const struct strings *asked, const struct file_list *list
                        struct dt_err *err);
 /* Returns how many bytes there are, counting a name that several nodes have once for each. */
 uint64_t fetch_divide_names(struct fetch *fetch, size_t *files);
+/* Once the names are divided: the node's files, firsts before repeats, and where each would go. */
+size_t haul_count(const struct haul *haul);
+const Dt__File *haul_file(const struct haul *haul, size_t index, struct pool *pool,
+                          const char **path);
+bool fetch_brings_file(const struct fetch *fetch, const char *path);
 /* A node shares the folder only if every lower member is here too, to claim its names first. */
 bool fetch_goes_apart(const struct fetch *fetch, size_t position, bool several_nodes);
 void fetch_sort_by_precedence(struct nodes nodes);

@@ -6,6 +6,7 @@
 #include "common/units.h"
 #include "coordinator/cli/report.h"
 #include "coordinator/cluster/fetch.h"
+#include "coordinator/cluster/output_folder.h"
 #include "coordinator/cluster/teardown.h"
 #include "coordinator/cluster/wake.h"
 #include "coordinator/data/bucket.h"
@@ -173,13 +174,16 @@ static bool save_laptops_copy(struct ending *ending)
     if (!ending->folder)
         ending->folder =
             task->run->output ? task->run->output : path_join(pool, RESULTS_FOLDER, task->spec->id);
-    const char *folder = pool_printf(pool, "%s/%s" COMMITTED_SUFFIX, ending->folder,
-                                     task->spec->checkpoints->folder);
+    const char *name = pool_printf(pool, "%s" COMMITTED_SUFFIX, task->spec->checkpoints->folder),
+               *folder = path_join(pool, ending->folder, name);
     struct dt_err err;
-    if (vault_export(vault, folder, &err) < 0) {
+    AUTO(output_folder_flush) struct output_folder output = {0};
+    if (output_folder_open(&output, pool, ending->folder, task->run->id, &err) < 0 ||
+        output_folder_vacate(&output, name, &err) < 0 || vault_export(vault, folder, &err) < 0) {
         say_warning("the last checkpoint stays in %s: %s", vault, err.msg);
         return false;
     }
+    output_folder_claim(&output, name);
     say("the last whole checkpoint is in %s", folder);
     return true;
 }

@@ -130,3 +130,78 @@ def test_a_restarted_agent_knows_which_log_is_its_own(dtrain, own):
     kill_agent(dtrain)
     dtrain("wait")
     assert logs_in(dtrain) == {**own, name: "attempt 1\nattempt 2\n"}
+
+
+def launch_shell(dtrain, script, *flags, code=0):
+    flags = ["--provider", "local", "-o", "out", *flags]
+    return dtrain("launch", *flags, "--", "sh", "-c", script, code=code)
+
+
+def moved_aside(folder):
+    return {name: text for one in folder.glob("earlier-*") for name, text in files_in(one).items()}
+
+
+def test_a_second_run_into_a_folder_keeps_the_firsts_results(dtrain):
+    out = dtrain.project / "out"
+    launch_shell(dtrain, "mkdir m; echo 1 >m/model; echo 1 >only; echo first")
+    said = launch_shell(dtrain, "mkdir m; echo 2 >m/model; echo second").stderr
+    (aside,) = out.glob("earlier-*")
+    assert str(aside) in said
+    assert (out / "m/model").read_text() == "2\n" and (out / "only").exists()
+    assert "second" in (out / "all-ranks.log").read_text()
+    assert (aside / "m/model").read_text() == "1\n"
+    assert "first" in (aside / "all-ranks.log").read_text()
+
+
+@pytest.mark.parametrize("command", ["fetch", "destroy"])
+def test_the_users_files_are_moved_out_of_the_results_way(dtrain, command):
+    dtrain.rent_local(1)
+    dtrain.deploy_shell("mkdir folder; for f in file folder/in was-folder; do echo new >$f; done")
+    dtrain("wait")
+    own = ["file", "folder", "was-folder/in", "all-ranks.log"]
+    for name in [*own, "apart"]:
+        dtrain.write(f"out/{name}", "own")
+    dtrain(command, "-o", "out")
+    out = dtrain.project / "out"
+    assert moved_aside(out) == dict.fromkeys(own, b"own")
+    assert {name for name in files_in(out) if not name.startswith("earlier-")} == {
+        "file", "folder/in", "was-folder", "apart", "all-ranks.log", "job.log"
+    }  # fmt: skip
+
+
+def test_a_run_updates_its_own_files_but_not_one_that_the_user_has_edited(dtrain):
+    dtrain.rent_local(2)
+    dtrain.deploy_shell("echo $RANK | tee rows notes; ln -s rows last")
+    dtrain("wait")
+    out = dtrain.project / "out"
+    dtrain("fetch", "-o", "out")
+    dtrain("run", "echo more >>rows; ln -sf notes last")
+    for flags in [["--node", 0], ["--node", 1], ["--node", 0], []]:
+        dtrain("fetch", "-o", "out", *flags)
+    assert (out / "node-1/rows").read_text() == "1\nmore\n" and not moved_aside(out)
+    (out / "notes").write_text("edited")
+    dtrain("fetch", "-o", "out")
+    assert moved_aside(out) == {"notes": b"edited"}
+
+
+def test_a_job_that_replaces_another_updates_the_runs_results(dtrain):
+    launch_shell(dtrain, "echo 1 >model; exit 1", "--max-restarts", 0, "--keep", "5m", code=1)
+    dtrain("deploy", "--replace", "--", "sh", "-c", "echo 22 >model")
+    wait_for(lambda: dtrain.json("cost")["state"] == "succeeded" and dtrain.events("released"))
+    assert (dtrain.project / "out/model").read_text() == "22\n"
+    assert not moved_aside(dtrain.project / "out")
+
+
+def test_a_named_path_replaces_what_is_there(dtrain):
+    dtrain.rent_local(1)
+    dtrain.deploy_shell("echo new >model")
+    dtrain("wait")
+    dtrain.write("out/model", "old")
+    dtrain("fetch", "model", "out")
+    assert files_in(dtrain.project / "out") == {"model": b"new\n"}
+
+
+def test_a_result_keeps_the_name_of_the_merged_log(dtrain):
+    launch_shell(dtrain, "echo own >all-ranks.log; echo said")
+    assert (dtrain.project / "out/all-ranks.log").read_text() == "own\n"
+    assert "said" in (dtrain.project / "out/dtrain-all-ranks.log").read_text()

@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include "coordinator/cli/report.h"
+#include "coordinator/cluster/output_folder.h"
 #include "coordinator/data/pull.h"
 #include "coordinator/submit/follow.h"
 #include "coordinator/submit/submit.h"
@@ -17,7 +18,10 @@ static int save_log(struct job_provider *provider, struct remote_job *job, const
                     struct dt_err *err)
 {
     const char *path = path_join(provider->pool, folder, MERGED_LOG);
-    unlink(path); /* a node may have sent a link of this name */
+    AUTO(output_folder_flush) struct output_folder output = {0};
+    if (output_folder_open(&output, provider->pool, folder, job->id, err) < 0 ||
+        output_folder_vacate(&output, MERGED_LOG, err) < 0)
+        return -1;
     int fd = open(path, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
     FILE *file = fd < 0 ? NULL : fdopen(fd, "w");
     if (!file)
@@ -29,23 +33,31 @@ static int save_log(struct job_provider *provider, struct remote_job *job, const
                                          : follower_read(&follower, err);
     follower_close(&follower);
     bool is_written = !ferror(file);
-    return fclose(file) == 0 && is_written ? result : dt_fail_errno(err, "cannot write %s", path);
+    if (fclose(file) != 0 || !is_written)
+        result = dt_fail_errno(err, "cannot write %s", path);
+    output_folder_claim(&output, MERGED_LOG);
+    return result;
 }
 
 /* An earlier fetch's copy stays until the new one is whole. */
-static int pull_checkpoint(struct pool *pool, const char *store, const char *folder,
+static int pull_checkpoint(struct pool *pool, const struct remote_job *job, const char *folder,
                            struct fetched *fetched, struct dt_err *err)
 {
     const char *to = path_join(pool, folder, STORED_CHECKPOINT),
-               *draft = pool_printf(pool, "%s.new", to);
+               *draft = path_join(pool, folder, OUTPUT_FOLDER_DRAFT);
     struct pulled pulled;
-    say("fetching the newest checkpoint from %s", store);
-    if (path_remove(draft, err) < 0 || data_pull(store, draft, &pulled, err) < 0 ||
-        path_remove(to, err) < 0)
+    AUTO(output_folder_flush) struct output_folder output = {0};
+    say("fetching the newest checkpoint from %s", job->store);
+    if (output_folder_open(&output, pool, folder, job->id, err) < 0 ||
+        path_remove(draft, err) < 0 || data_pull(job->store, draft, &pulled, err) < 0 ||
+        output_folder_vacate(&output, STORED_CHECKPOINT, err) < 0)
         return -1;
     fetched->files += pulled.files;
     fetched->bytes += pulled.bytes;
-    return rename(draft, to) < 0 ? dt_fail_errno(err, "cannot write %s", to) : 0;
+    if (rename(draft, to) < 0)
+        return dt_fail_errno(err, "cannot write %s", to);
+    output_folder_claim(&output, STORED_CHECKPOINT);
+    return 0;
 }
 
 static int copy_results(struct job_provider *provider, const struct remote_job *job,
@@ -59,7 +71,7 @@ static int copy_results(struct job_provider *provider, const struct remote_job *
                              "--checkpoint-store, or have the script write to a bucket",
                              "%s keeps none of a job's files", ops->name);
     if (result < 0 && err->code == DT_EUNSUPPORTED && job->store && !path)
-        return pull_checkpoint(provider->pool, job->store, folder, fetched, err);
+        return pull_checkpoint(provider->pool, job, folder, fetched, err);
     return result;
 }
 
@@ -67,7 +79,7 @@ int platform_fetch_all(struct job_provider *provider, struct remote_job *job, co
                        struct fetched *fetched, struct dt_err *err)
 {
     folder = folder ? folder : path_join(provider->pool, RESULTS_FOLDER, job->id);
-    if (fetch_make_folder(folder, err) < 0)
+    if (output_folder_make(folder, err) < 0)
         return -1;
     strings_add(provider->pool, &fetched->folders, folder);
     int result = copy_results(provider, job, NULL, folder, fetched, err);

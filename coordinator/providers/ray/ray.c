@@ -8,7 +8,7 @@
 #include "common/clock.h"
 #include "common/io.h"
 #include "common/text.h"
-#include "coordinator/cluster/fetch.h"
+#include "coordinator/cluster/output_folder.h"
 #include "coordinator/providers/ssh_address.h"
 
 #define NOTE_LIMIT (16 * MIB)
@@ -172,6 +172,19 @@ static int write_piece(void *fd, const char *data, size_t size, struct dt_err *e
                : 0;
 }
 
+static int unpack_results(const char *download, const char *folder, const char *job_id,
+                          size_t *files, uint64_t *bytes, struct dt_err *err)
+{
+    AUTO(pool_free) struct pool pool = {0};
+    AUTO(output_folder_flush) struct output_folder output = {0};
+    const char *draft = path_join(&pool, folder, OUTPUT_FOLDER_DRAFT);
+    if (output_folder_open(&output, &pool, folder, job_id, err) < 0 ||
+        path_remove(draft, err) < 0 || folder_make(draft, 0777, err) < 0 ||
+        ray_unpack(download, NULL, draft, files, bytes, err) < 0)
+        return -1;
+    return output_folder_take(&output, draft, err);
+}
+
 static int ray_fetch(struct job_provider *provider, const struct remote_job *job, const char *path,
                      const char *folder, size_t *files, uint64_t *bytes, struct dt_err *err)
 {
@@ -187,7 +200,7 @@ static int ray_fetch(struct job_provider *provider, const struct remote_job *job
         return dt_fail(err, DT_EUNSUPPORTED, "`dtrain wait` or `dtrain stop` first",
                        "at Ray the results are gathered only when the job ends");
     const char *download = path_join(pool, folder, ".results.tar.download");
-    if (fetch_make_folder(folder, err) < 0)
+    if (output_folder_make(folder, err) < 0)
         return -1;
     AUTO(io_close)
     int fd = open(download, O_WRONLY | O_CREAT | O_TRUNC | O_NOFOLLOW | O_CLOEXEC, 0600);
@@ -200,7 +213,9 @@ static int ray_fetch(struct job_provider *provider, const struct remote_job *job
                                (struct ray_sink){write_piece, .context = &fd}, err);
     if (result < 0 && err->code == DT_ENOTFOUND)
         dt_err_set(err, DT_EUNSUPPORTED, NULL, "the job's driver ended without gathering results");
-    result = result < 0 ? -1 : ray_unpack(download, only, folder, files, bytes, err);
+    if (result == 0)
+        result = only ? ray_unpack(download, only, folder, files, bytes, err)
+                      : unpack_results(download, folder, job->id, files, bytes, err);
     unlink(download);
     if (result == 0 && path && !*files)
         return dt_fail(err, DT_ENOTFOUND, NULL, "the results have no file at %s", path);
