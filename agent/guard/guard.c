@@ -17,6 +17,7 @@
 #define RELEASE_TIMEOUT_MS MINUTES(120) /* it may have to upload the results first */
 #define RELEASE_AGAIN_MS SECONDS(20)
 #define FIRST_CALL_MS MINUTES(1) /* for whoever has started it again to get through */
+#define BETWEEN_CALLS_MS SECONDS(10)
 #define LEASE_MS SECONDS(10)
 #define SAVE_EVERY_MS SECONDS(5)
 
@@ -29,7 +30,8 @@ struct guard {
     struct pool allowance_pool;
     Dt__Allowance *allowance;
     bool results_held, was_spent_at_boot, is_over;
-    bool is_wanted; /* since it booted; an outbid machine comes back unasked */
+    bool has_seen_job_run; /* since it booted */
+    bool is_wanted;        /* since it booted; an outbid machine comes back unasked */
     int64_t awaits_call_until, ticked_at, saved_at, used_at, release_at;
     int64_t saved_set_ahead_ms;
     double received, sent;
@@ -237,6 +239,14 @@ static void count_traffic(struct guard *guard, const Dt__Traffic *traffic)
             (received * prices->price_per_gb_in + sent * prices->price_per_gb_out) / 1e9;
 }
 
+/* Whoever starts a machine for the results of an ended job has chosen to pay for them. */
+static bool is_being_fetched(const struct guard *guard)
+{
+    bool is_in_use = clock_ms() - guard->used_at < BETWEEN_CALLS_MS;
+    return guard->is_wanted &&
+           (guard->was_spent_at_boot || (!guard->has_seen_job_run && is_in_use));
+}
+
 static enum remedy judge(struct guard *guard, const struct job_condition *job,
                          const Dt__Traffic *traffic, const char **why)
 {
@@ -245,6 +255,7 @@ static enum remedy judge(struct guard *guard, const struct job_condition *job,
     count_time(guard);
     count_traffic(guard, traffic);
     guard->is_over = job->over;
+    guard->has_seen_job_run |= !job->over;
     if (guard->uses) /* one call may stage data for hours */
         note_visit(guard);
     struct circumstances now = {
@@ -255,7 +266,7 @@ static enum remedy judge(struct guard *guard, const struct job_condition *job,
         .quiet_ms = guard->uses || clock_left(guard->awaits_call_until)
                         ? 0
                         : clock_ms() - MAX(guard->used_at, job->active_at),
-        .is_being_fetched = guard->was_spent_at_boot && guard->is_wanted,
+        .is_being_fetched = is_being_fetched(guard),
         .holds_nothing = !job->has_run || (job->over && guard->results_held),
     };
     enum remedy remedy = allowance_judge(job->policy, guard->allowance, &now, why);

@@ -45,15 +45,19 @@ static int save_results(const struct args *args, struct cluster *cluster, struct
             args->yes || args->all,
             pool_printf(pool, "Job %s is still running. Stop it and destroy?", job->status->id)))
         return dt_fail(err, DT_ECANCELLED, NULL, "nothing was destroyed");
-    teardown_save_results(outcome->pool, holders, args->output, &outcome->folders);
+    struct fetch_request request = {.destination = args->output};
+    struct fetched fetched = {0};
+    teardown_save_results(outcome->pool, holders, request, &fetched);
+    strings_add_all(outcome->pool, &outcome->folders, fetched.folders.items, fetched.folders.count);
     bucket_await(holders);
     for (size_t i = 0; i < holders.count; i++) {
         struct node *node = holders.items[i];
-        bool stays_anyway = node->machine.provider->destroy_keeps_files;
+        bool stays_anyway = node->machine.provider->destroy_keeps_files && !fetched.is_too_large;
         if (node->failed && stays_anyway && node->status)
             say_warning("%s keeps results that could not be fetched: %s", node_name(pool, node),
                         node->err.msg);
-        nodes_add(pool, node->failed && node->machine.used && !stays_anyway ? &kept : doomed, node);
+        bool has_results = node->machine.used || fetched.is_too_large;
+        nodes_add(pool, node->failed && has_results && !stays_anyway ? &kept : doomed, node);
     }
     teardown_stop(&cluster->provider, kept);
     return 0;

@@ -44,7 +44,9 @@ static int fetch_rescued(struct args *args, struct cluster *cluster,
         (request->paths.count ? data_pull(from, to, &pulled, err)
                               : pull_results(pool, from, to, job, &pulled, err)) < 0)
         return -1;
-    fetched_print(&(struct fetched){{(char **)&to, 1}, pulled.files, pulled.bytes}, args->json);
+    fetched_print(
+        &(struct fetched){{(char **)&to, 1}, .files = pulled.files, .bytes = pulled.bytes},
+        args->json);
     return 0;
 }
 
@@ -56,6 +58,7 @@ static int fetch(struct args *args, struct dt_err *err)
     struct fetch_request request = {
         .paths = {words->items, MIN(words->count, 1)},
         .destination = words->count == 2 ? words->items[1] : args->output,
+        .takes_any_node = true,
     };
     AUTO(cluster_close) struct cluster cluster = {0};
     struct nodes nodes;

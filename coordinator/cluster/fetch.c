@@ -8,6 +8,7 @@
 #include "common/text.h"
 #include "common/units.h"
 #include "coordinator/cluster/fetch_names.h"
+#include "coordinator/cluster/fetch_room.h"
 #include "coordinator/logs/feed.h"
 #include "coordinator/ui/progress.h"
 #include "coordinator/ui/say.h"
@@ -190,8 +191,9 @@ static const char *find_missing(const struct fetch *fetch)
 /* Readies the name of each file that may come, or with `has_come` records what is there now. */
 static int place_files(struct fetch *fetch, bool has_come, struct dt_err *err)
 {
-    for (const struct haul *haul = fetch->hauls; haul < fetch->hauls + fetch->nodes.count; haul++) {
-        for (size_t i = 0; i < haul_count(haul); i++) {
+    for (struct haul *haul = fetch->hauls; haul < fetch->hauls + fetch->nodes.count; haul++) {
+        haul->has_places |= !haul->node->failed;
+        for (size_t i = 0; i < haul_count(haul) && haul->has_places; i++) {
             AUTO(pool_free) struct pool pool = {0};
             const char *path;
             const Dt__File *file = haul_file(haul, i, &pool, &path);
@@ -231,16 +233,14 @@ static const char *owner_of_files(const struct fetch *fetch, const char *run)
     return job && *job->run_id ? job->run_id : run;
 }
 
-static int copy_results(struct fetch *fetch, const char *run, const char *folder, uint64_t bytes,
-                        struct dt_err *err)
+static int copy_results(struct fetch *fetch, uint64_t bytes, struct dt_err *err)
 {
-    struct output_folder *output = &fetch->output;
-    int result = output_folder_open(output, fetch->pool, folder, owner_of_files(fetch, run), err);
-    if (result == 0 && (result = place_files(fetch, false, err)) == 0) {
+    int result = place_files(fetch, false, err);
+    if (result == 0) {
         copy_files(fetch, bytes);
         result = place_files(fetch, true, err) < 0 ? -1 : save_merged_log(fetch, err);
     }
-    output_folder_flush(output);
+    output_folder_flush(&fetch->output);
     if (result == 0)
         nodes_each(fetch->nodes, confirm_node, fetch);
     return result;
@@ -319,17 +319,23 @@ static int fetch_one_job(struct fetch *fetch, const char *run, struct fetched *f
 
     folder = request->destination ? request->destination : path_join(pool, RESULTS_FOLDER, run);
     AUTO(io_close) int root_fd = fetch->root_fd = open_root(folder, err);
-    if (root_fd < 0)
+    bool is_named = request->paths.count; /* then the user has said what is to be replaced */
+    if (root_fd < 0 || (!is_named && output_folder_open(&fetch->output, pool, folder,
+                                                        owner_of_files(fetch, run), err) < 0))
         return -1;
+    if (!is_named && fetch_check_room(fetch, err) < 0) {
+        fetched->is_too_large = true;
+        return -1;
+    }
     say("fetching %zu file%s, %s, into %s", files, text_plural(files), format_size(bytes).text,
         folder);
     if (!strings_contain(&fetched->folders, folder))
         strings_add(pool, &fetched->folders, folder);
     fetched->files += files;
     fetched->bytes += bytes;
-    if (request->paths.count) /* the user has said what is to be replaced */
+    if (is_named)
         copy_files(fetch, bytes);
-    else if (copy_results(fetch, run, folder, bytes, err) < 0)
+    else if (copy_results(fetch, bytes, err) < 0)
         return -1;
     remember_if_complete(fetch, run, folder);
     return 0;

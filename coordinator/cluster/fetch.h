@@ -12,16 +12,28 @@
 #define RESULTS_FOLDER "dtrain-results"
 #define MERGED_LOG "all-ranks.log"
 
+/* In dollars. */
+struct fetch_budget {
+    double left;
+    double leeway; /* so that small results still come when nothing is left */
+    /* Called before a fetch that fits, with what each node's traffic will cost. */
+    void (*grant)(void *context, const struct node *node, double cost);
+    void *context;
+};
+
 struct fetch_request {
     struct strings paths;    /* none: the job's results, and its merged log */
     const char *destination; /* NULL: a folder for each job under ./dtrain-results */
     bool unless_held;        /* skip a job whose results have been fetched and not changed since */
+    bool takes_any_node;     /* one whose results are too large fails alone, and the others' come */
+    const struct fetch_budget *budget; /* or NULL */
 };
 
 struct fetched {
     struct strings folders;
     size_t files;
     uint64_t bytes;
+    bool is_too_large; /* the fetch failed for want of room or money, and was never begun */
 };
 
 /* The nodes must have been surveyed. Sets `failed` on those whose files did not all arrive, and

@@ -14,7 +14,8 @@ struct haul {
     struct file_list firsts;  /* it is the lowest node with these names */
     struct file_list repeats; /* these go under `own_folder`, if they differ */
     const char *own_folder;
-    bool apart; /* all of its files go under `own_folder` */
+    bool apart;      /* all of its files go under `own_folder` */
+    bool has_places; /* nothing of the user's is left under its files' names */
     struct strings notes;
 };
 

@@ -90,6 +90,14 @@ int output_folder_open(struct output_folder *output, struct pool *pool, const ch
     return 0;
 }
 
+bool output_folder_owns(const struct output_folder *output, const char *path,
+                        const struct stat *info)
+{
+    Dt__File file;
+    file_describe(&file, info);
+    return is_known(output, stamp_of(path, &file));
+}
+
 static int make_aside(struct output_folder *output, struct dt_err *err)
 {
     struct pool *pool = output->pool;

@@ -23,6 +23,9 @@ int output_folder_make(const char *folder, struct dt_err *err);
 /* Makes it if need be. The last call must be output_folder_flush(). */
 int output_folder_open(struct output_folder *output, struct pool *pool, const char *folder,
                        const char *run_id, struct dt_err *err);
+/* Whether the file that is at `path` is as the run left it. */
+bool output_folder_owns(const struct output_folder *output, const char *path,
+                        const struct stat *info);
 /* Readies `path` for the file, link or folder that is described, which then counts as the run's. */
 int output_folder_expect(struct output_folder *output, const char *path, const Dt__File *file,
                          struct dt_err *err);

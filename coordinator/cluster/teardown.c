@@ -2,7 +2,6 @@
 
 #include "common/clock.h"
 #include "common/text.h"
-#include "coordinator/cluster/fetch.h"
 #include "coordinator/cluster/jobs.h"
 #include "coordinator/ui/say.h"
 
@@ -121,27 +120,27 @@ void teardown_stop(struct provider *provider, struct nodes nodes)
                       node->failed ? "not destroyed, and MAY STILL BE RUNNING"
                       : bills      ? "stopped but not destroyed (its disk STILL BILLS)"
                                    : "stopped but not destroyed");
-        dt_err_hint(&node->err, "`dtrain destroy` again when it runs, or with --discard to give up "
-                                "its results");
+        bool says_how_to_fetch = node->err.code == DT_ELIMIT && *node->err.hint;
+        if (!says_how_to_fetch)
+            dt_err_hint(&node->err, "`dtrain destroy` again when it runs, or with --discard to "
+                                    "give up its results");
         node->failed = true;
     }
 }
 
-void teardown_save_results(struct pool *pool, struct nodes nodes, const char *destination,
-                           struct strings *folders)
+void teardown_save_results(struct pool *pool, struct nodes nodes, struct fetch_request request,
+                           struct fetched *fetched)
 {
     jobs_stop(nodes, -1);
-    struct fetch_request request = {.destination = destination, .unless_held = true};
-    struct fetched fetched = {0};
+    request.unless_held = true;
     struct dt_err err;
     struct nodes stopped = {0};
     for (size_t i = 0; i < nodes.count; i++)
         if (!nodes.items[i]->failed)
             nodes_add(pool, &stopped, nodes.items[i]);
-    bool complete = fetch_results(pool, stopped, &request, &fetched, &err) == 0;
+    bool complete = fetch_results(pool, stopped, &request, fetched, &err) == 0;
     for (size_t i = 0; i < stopped.count && !complete; i++) {
         stopped.items[i]->failed = true;
         stopped.items[i]->err = err;
     }
-    strings_add_all(pool, folders, fetched.folders.items, fetched.folders.count);
 }

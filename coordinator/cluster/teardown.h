@@ -1,7 +1,7 @@
 /* Giving machines back, and making sure that they are gone. */
 #pragma once
 
-#include "coordinator/cluster/cluster.h"
+#include "coordinator/cluster/fetch.h"
 
 /* Destroys the nodes' machines, then lists until the provider no longer shows them. Sets `failed`
  * on each one that may still be there, and returns how many those are. */
@@ -12,6 +12,6 @@ size_t teardown_destroy(struct provider *provider, struct nodes nodes);
 void teardown_stop(struct provider *provider, struct nodes nodes);
 
 /* Stops the jobs and fetches what has not been fetched. Sets `failed` on each node that may still
- * hold the only copy of a result. `destination` is as in fetch_request. */
-void teardown_save_results(struct pool *pool, struct nodes nodes, const char *destination,
-                           struct strings *folders);
+ * hold the only copy of a result. */
+void teardown_save_results(struct pool *pool, struct nodes nodes, struct fetch_request request,
+                           struct fetched *fetched);

@@ -18,6 +18,8 @@
 #define LAST_LOGS_MS SECONDS(10)
 #define LISTING_PATIENCE_MS MINUTES(10)
 #define LISTING_PAUSE_MS SECONDS(5)
+#define LEEWAY_SHARE 0.01 /* of the budget, by which fetching the results may pass it */
+#define LEAST_LEEWAY 0.01 /* dollars */
 
 struct ending {
     struct supervisor *supervisor;
@@ -26,6 +28,7 @@ struct ending {
     const Dt__JobStatus *status; /* that says best how it ended, or NULL */
     const char *folder;
     bool has_all_results, has_leads_results;
+    bool has_failed_to_fetch, is_too_large; /* the results, for the disk or the budget */
 };
 
 static void ending_free(struct ending *ending)
@@ -125,6 +128,30 @@ static bool has_succeeded(const struct ending *ending)
     return ending->status && ending->status->state == DT__JOB_STATE__JOB_SUCCEEDED;
 }
 
+/* The budget was shared out by rent, so a node could stop itself partway through its results. */
+static void grant_traffic(void *context, const struct node *node, double cost)
+{
+    struct supervisor *supervisor = context;
+    HOLD(&supervisor->lock);
+    struct station *station = station_of(supervisor, node);
+    if (!station || station->post.limit <= 0)
+        return;
+    struct post *post = &station->post;
+    double spent = bill_total(book_bill(&supervisor->book, station->id));
+    post->limit = MAX(post->limit, spent + cost + post->reserve);
+    supervisor->directives++;
+    monitor_notify(&supervisor->lock);
+}
+
+static struct fetch_budget budget_for_fetch(struct supervisor *supervisor)
+{
+    HOLD(&supervisor->lock);
+    double budget = supervisor->task.spec->policy->budget;
+    return (struct fetch_budget){MAX(budget - book_total(&supervisor->book), 0),
+                                 MAX(budget * LEEWAY_SHARE, LEAST_LEEWAY), grant_traffic,
+                                 supervisor};
+}
+
 static void fetch_all(struct ending *ending)
 {
     const struct supervision *task = &ending->supervisor->task;
@@ -137,8 +164,10 @@ static void fetch_all(struct ending *ending)
     sort_nodes(ending);
     nodes_survey(ending->members, false);
     bucket_await(ending->members);
+    struct fetch_budget budget = budget_for_fetch(ending->supervisor);
     struct fetch_request request = {.destination = task->run->output,
-                                    .unless_held = task->run->keep_until_ms};
+                                    .unless_held = task->run->keep_until_ms,
+                                    .budget = task->spec->policy->budget > 0 ? &budget : NULL};
     struct fetched fetched = {0};
     bool is_whole = fetch_results(pool, ending->members, &request, &fetched, &err) == 0;
     if (!is_whole)
@@ -151,7 +180,10 @@ static void fetch_all(struct ending *ending)
             node->err = err;
         node->failed |= !is_whole;
         ending->has_all_results &= !node->failed;
+        ending->has_failed_to_fetch |= node->failed && has_succeeded(ending);
     }
+    ending->is_too_large = fetched.is_too_large;
+    ending->has_failed_to_fetch |= !is_whole;
     ending->has_leads_results = ending->members.count && !ending->members.items[0]->failed &&
                                 ending->members.items[0]->status;
     ending->folder = fetched.folders.count ? fetched.folders.items[0] : NULL;
@@ -216,7 +248,8 @@ static int give_back(struct ending *ending, struct receipt *receipt, struct dt_e
             borrowed++;
             continue;
         }
-        bool stays = must_stay(ending, node) && !supervisor->ops->destroy_keeps_files;
+        bool is_still_needed = ending->is_too_large || !supervisor->ops->destroy_keeps_files;
+        bool stays = must_stay(ending, node) && is_still_needed;
         if (stays && !node->failed)
             dt_err_set(&node->err, DT_ESTATE, NULL, "it may hold work that is nowhere else");
         nodes_add(&cluster->pool, stays ? &kept : &doomed, node);
@@ -298,6 +331,8 @@ int supervisor_finish(struct supervisor *supervisor, const char *reason, bool *i
     fetch_all(&ending);
     supervisor_close(supervisor);
     bool is_saved = save_laptops_copy(&ending);
+    if (ending.has_failed_to_fetch) /* a machine that is not ours reports nothing below */
+        code = MAX(code, 1);
     if ((*is_kept = !*reason && keep_for_a_mend(&ending)))
         return code;
 

@@ -1,10 +1,14 @@
 """The user's files, and the record of what was spent and lost, survive what dtrain does."""
 
 import os
+import re
+import shlex
 import signal
 
 import pytest
 
+from doubles import mounts
+from spot import offer_machines
 from support import files_in, processes_with, wait_for
 
 SCRIPT = """
@@ -205,3 +209,52 @@ def test_a_result_keeps_the_name_of_the_merged_log(dtrain):
     launch_shell(dtrain, "echo own >all-ranks.log; echo said")
     assert (dtrain.project / "out/all-ranks.log").read_text() == "own\n"
     assert "said" in (dtrain.project / "out/dtrain-all-ranks.log").read_text()
+
+
+def paste(dtrain, said):
+    """Run the commands of the last hint."""
+    hint = re.findall(r"try: (.*)", said)[-1]
+    for command in re.findall(r"`dtrain (.*?)`", hint):
+        dtrain(*shlex.split(command))
+
+
+@pytest.fixture
+def small_out(dtrain, namespaces):
+    with mounts.private():
+        mounts.add_disk(dtrain.project / "out", 8)
+        yield dtrain.project / "out"
+
+
+def write_mebibytes(count, *names):
+    return "; ".join(f"head -c {count * 2**20} /dev/urandom >{name}" for name in names)
+
+
+def test_results_that_do_not_fit_the_disk_stay_on_a_stopped_machine(dtrain, small_out):
+    (small_out / "filler").write_bytes(bytes(4 * 2**20))
+    said = launch_shell(dtrain, write_mebibytes(3, "a", "b"), code=1).stderr
+    assert re.search(r"stopped but not destroyed.* need 6\.\d M", said)
+    assert "more than the disk has free" in dtrain("destroy", "-o", "out", code=1).stderr
+    assert os.listdir(small_out) == ["filler"]
+    (small_out / "filler").unlink()
+    paste(dtrain, said)
+    assert (small_out / "b").stat().st_size == 3 * 2**20 and not dtrain.workspace(0).exists()
+
+
+def test_what_is_already_in_the_folder_needs_no_room(dtrain, small_out):
+    dtrain.rent_local(2)
+    dtrain.deploy_shell("for f in a b c; do head -c 2000000 /dev/zero >$f; done")
+    dtrain("wait")
+    dtrain("fetch", "-o", "out")
+    dtrain("run", "touch a b")
+    dtrain("destroy", "-o", "out")
+
+
+def test_results_that_the_budget_cannot_pay_for_stay_on_a_stopped_machine(dtrain, vast):
+    offer_machines(vast, 1, inet_up_cost=100)
+    script = write_mebibytes(40, "model")
+    said = dtrain("launch", "--budget", 2, "-o", "out", "--", "sh", "-c", script, code=1).stderr
+    assert re.search(r"the results are 4\d M.*would cost \$4\.\d\d", said)
+    (machine,) = vast.live()
+    assert machine.intended_status == "stopped" and not (dtrain.project / "out/model").exists()
+    paste(dtrain, said)
+    assert (dtrain.project / "out/model").stat().st_size == 40 * 2**20 and not vast.ledger.open()
