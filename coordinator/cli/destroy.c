@@ -45,7 +45,8 @@ static int save_results(const struct args *args, struct cluster *cluster, struct
             args->yes || args->all,
             pool_printf(pool, "Job %s is still running. Stop it and destroy?", job->status->id)))
         return dt_fail(err, DT_ECANCELLED, NULL, "nothing was destroyed");
-    struct fetch_request request = {.destination = args->output};
+    struct fetch_request request = {.destination = args->output,
+                                    .is_partial = targets.count < cluster->nodes.count};
     struct fetched fetched = {0};
     teardown_save_results(outcome->pool, holders, request, &fetched);
     strings_add_all(outcome->pool, &outcome->folders, fetched.folders.items, fetched.folders.count);

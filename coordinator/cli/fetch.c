@@ -67,6 +67,7 @@ static int fetch(struct args *args, struct dt_err *err)
         return err->code == DT_ENOTFOUND && cluster.provider.ops && cluster.provider.ops->bucket
                    ? fetch_rescued(args, &cluster, &request, err)
                    : -1;
+    request.is_partial = nodes.count < cluster.nodes.count;
     struct strings woken = {0};
     nodes_survey(nodes, false);
     /* While the job runs, a stopped node is a supervisor's business. */

@@ -185,6 +185,7 @@ static void open_book(struct cluster *cluster, const Dt__JobSpec *spec, const st
         if (!policy_covers(spec->policy, machine, &(uint32_t){0}))
             continue;
         Dt__Bill *bill = book_bill(&book, machine->id);
+        bill->index = machine->index;
         bill->counted_at_ms = clock_steady_ms();
         bill->rent_price = fmax(machine->terms.price_per_hour, 0);
     }

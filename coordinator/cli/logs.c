@@ -86,6 +86,8 @@ static int logs(struct args *args, struct dt_err *err)
         if (jobs_find(&cluster, nodes, &jobs, err) < 0 || check_rank(nodes, args->rank, err) < 0)
             return -1;
         jobs_excuse_replaced(jobs, nodes);
+        for (size_t i = 0; i < jobs.count; i++)
+            jobs.items[i].is_partial = nodes.count < cluster.nodes.count;
     } else if (err->code != DT_ENOTFOUND || !cluster.name || !find_archived_job(&cluster, &jobs)) {
         return -1;
     }

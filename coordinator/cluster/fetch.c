@@ -138,6 +138,8 @@ static int save_merged_log(struct fetch *fetch, struct dt_err *err)
     struct cluster_jobs jobs = jobs_gather(fetch->pool, answering);
     if (answering.count == 0 || jobs.count == 0)
         return 0;
+    for (size_t i = 0; i < jobs.count; i++)
+        jobs.items[i].is_partial = fetch->request->is_partial;
     const char *name = merged_log_name(fetch->pool, answering);
     if (fetch_brings_file(fetch, name))
         name = pool_printf(fetch->pool, "dtrain-%s", name);

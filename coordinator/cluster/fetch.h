@@ -25,6 +25,7 @@ struct fetch_request {
     struct strings paths;    /* none: the job's results, and its merged log */
     const char *destination; /* NULL: a folder for each job under ./dtrain-results */
     bool unless_held;        /* skip a job whose results have been fetched and not changed since */
+    bool is_partial;         /* the user chose only some of the nodes */
     bool takes_any_node;     /* one whose results are too large fails alone, and the others' come */
     const struct fetch_budget *budget; /* or NULL */
 };

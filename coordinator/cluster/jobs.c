@@ -86,17 +86,23 @@ int jobs_find(struct cluster *cluster, struct nodes nodes, struct cluster_jobs *
                    nodes.count == 1 ? "that node" : "this cluster");
 }
 
-static void read_bills(void *context, size_t index)
+const Dt__Book *node_read_bills(struct node *node)
 {
-    struct node *node = ((struct nodes *)context)->items[index];
     Dt__Steering steering = DT__STEERING__INIT;
-    if (!job_of(node) || !node->machine.provider->bills)
-        return;
+    if (!job_of(node))
+        return NULL;
     steering.run_id = job_of(node)->run_id;
     steering.events_known = UINT32_MAX;
     const Dt__Standing *standing =
         node_call(node, "Steer", &steering, node->patience_ms, &(struct dt_err){0});
-    node->book = standing ? standing->book : NULL;
+    return standing ? standing->book : NULL;
+}
+
+static void read_bills(void *context, size_t index)
+{
+    struct node *node = ((struct nodes *)context)->items[index];
+    if (node->machine.provider->bills)
+        node->book = node_read_bills(node);
 }
 
 void jobs_count_spending(struct cluster_jobs jobs)

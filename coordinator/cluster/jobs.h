@@ -9,7 +9,8 @@ struct cluster_job {
     Dt__JobState state;          /* final only when it is on every node that answered */
     struct nodes nodes;          /* those that did not answer too */
     const char *cluster;
-    double spent; /* 0 until jobs_count_spending() */
+    bool is_partial; /* the caller sets it if the user chose only some of the nodes */
+    double spent;    /* 0 until jobs_count_spending() */
 };
 
 struct cluster_jobs {
@@ -22,6 +23,8 @@ struct cluster_jobs jobs_gather(struct pool *pool, struct nodes surveyed);
 /* Surveys, then gathers. Fails if there is no job to be seen. */
 int jobs_find(struct cluster *cluster, struct nodes nodes, struct cluster_jobs *jobs,
               struct dt_err *err);
+/* A surveyed node's book, without its events. NULL if it has no job, or does not answer. */
+const Dt__Book *node_read_bills(struct node *node);
 /* Asks the nodes of jobs that bill. */
 void jobs_count_spending(struct cluster_jobs jobs);
 /* The job that stands for several: the busiest, or else the one that ended worst. */

@@ -1,6 +1,8 @@
 #include "coordinator/logs/archive.h"
 
 #include <fcntl.h>
+#include <stdio.h>
+#include <string.h>
 #include <unistd.h>
 
 #include "common/clock.h"
@@ -10,7 +12,8 @@
 #include "coordinator/supervise/run.h"
 #include "proto/link.h"
 
-#define SUFFIX "v1"
+#define SUFFIX "v2"
+#define UNMARKED_SUFFIX "v1"
 
 enum {
     LENGTH_BYTES = 4
@@ -41,6 +44,10 @@ int archive_open(struct archive *archive, const char *path, struct dt_err *err)
     *archive = (struct archive){.fd = -1};
     if (folder_make(path_parent(&pool, path), 0700, err) < 0)
         return -1;
+    if (text_ends_with(path, SUFFIX) && !file_exists(path)) { /* it may have begun in version 1 */
+        int stem = (int)(strlen(path) - strlen(SUFFIX));
+        rename(pool_printf(&pool, "%.*s" UNMARKED_SUFFIX, stem, path), path);
+    }
     if ((archive->fd = open(path, O_RDWR | O_CREAT | O_APPEND | O_CLOEXEC, 0600)) < 0)
         return dt_fail_errno(err, "cannot open %s", path);
     for (const Dt__LogBatch *batch; (batch = archive_read(archive->fd, &pool)); pool_free(&pool)) {
@@ -52,11 +59,11 @@ int archive_open(struct archive *archive, const char *path, struct dt_err *err)
                : 0;
 }
 
-void archive_add(struct archive *archive, const Dt__LogBatch *batch, uint64_t limit)
+static void append(struct archive *archive, const Dt__LogBatch *batch, uint64_t limit, bool is_last)
 {
     AUTO(buf_free) struct buf packed = {0};
     Dt__LogBatch kept = *batch;
-    kept.caught_up = false;
+    kept.caught_up = is_last;
     if (archive->size > limit && ftruncate(archive->fd, 0) == 0) {
         archive->unstated_loss = archive->next_offset;
         archive->size = 0;
@@ -72,6 +79,18 @@ void archive_add(struct archive *archive, const Dt__LogBatch *batch, uint64_t li
         archive->size += packed.len;
     else if (ftruncate(archive->fd, (off_t)archive->size) < 0)
         io_close(&archive->fd);
+}
+
+void archive_add(struct archive *archive, const Dt__LogBatch *batch, uint64_t limit)
+{
+    append(archive, batch, limit, false);
+}
+
+void archive_end(struct archive *archive)
+{
+    Dt__LogBatch nothing = DT__LOG_BATCH__INIT;
+    nothing.next_offset = archive->next_offset;
+    append(archive, &nothing, UINT64_MAX, true);
 }
 
 void archive_close(struct archive *archive)
@@ -96,11 +115,13 @@ struct archives archives_find(struct pool *pool, const char *cluster)
         const char *job_id = text_split(&rest, '.'), *index = text_split(&rest, '.'),
                    *node_id = text_split(&rest, '.');
         int64_t number;
-        if (!rest || !text_equal(rest, SUFFIX) || !parse_count(index, &number))
+        bool is_archive = rest && (text_equal(rest, SUFFIX) || text_equal(rest, UNMARKED_SUFFIX));
+        if (!is_archive || !parse_count(index, &number))
             continue;
         const char *path = path_join(pool, run_path(pool, &run, RUN_LOGS), names.items[i]);
-        POOL_APPEND(pool, found.items, found.count,
-                    ((struct archived){path, job_id, node_id, (uint32_t)number}));
+        POOL_APPEND(
+            pool, found.items, found.count,
+            ((struct archived){path, job_id, node_id, (uint32_t)number, text_equal(rest, SUFFIX)}));
     }
     return found;
 }

@@ -6,7 +6,7 @@
 #include "common/io.h"
 #include "common/text.h"
 #include "common/units.h"
-#include "coordinator/logs/archive.h"
+#include "coordinator/logs/gaps.h"
 #include "coordinator/ui/say.h"
 
 #define SILENCE_MS SECONDS(8)    /* the agent sends something every two seconds */
@@ -14,6 +14,11 @@
 #define AFTER_END_MS SECONDS(15) /* the same, once the job has ended elsewhere */
 #define LONGEST_PAUSE_MS SECONDS(2)
 #define FLOOD_BYTES (64 * KIB) /* in one batch, with more behind it */
+
+static bool shows_workers(const Dt__LogRequest *request)
+{
+    return request->selection <= DT__LOG_SELECTION__LOG_ONE_RANK;
+}
 
 /* Waits for the previous batch to be used up, which is what slows a node down to our pace. */
 static int hand_over(struct source *source, const Dt__LogBatch *batch, struct pool *pool,
@@ -69,8 +74,8 @@ static int read_batches(struct source *source, struct link *link, bool gives_way
 static int read_logs(struct node *node, struct link *link, void *context, struct dt_err *err)
 {
     struct source *source = context;
-    bool follows_output = source->request.selection <= DT__LOG_SELECTION__LOG_ONE_RANK &&
-                          source->request.until == DT__LOG_UNTIL__UNTIL_ENDED;
+    bool follows_output =
+        shows_workers(&source->request) && source->request.until == DT__LOG_UNTIL__UNTIL_ENDED;
     struct link *nng = follows_output ? node_dial_nng(node) : NULL;
     int result = nng ? read_batches(source, nng, true, err) : 1;
     link_free(&nng);
@@ -124,14 +129,18 @@ static int read_to_the_end(struct source *source, struct dt_err *err)
 static void *replay_archive(void *argument)
 {
     struct source *source = argument;
-    AUTO(io_close) int fd = open(source->archive_path, O_RDONLY | O_CLOEXEC);
+    AUTO(io_close)
+    int fd = source->archive_path ? open(source->archive_path, O_RDONLY | O_CLOEXEC) : -1;
+    bool is_whole = false;
     for (bool going = fd >= 0; going;) {
         AUTO(pool_free) struct pool pool = {0};
         const Dt__LogBatch *batch = archive_read(fd, &pool);
+        is_whole = batch ? batch->caught_up : is_whole;
         going = batch && hand_over(source, batch, &pool, &(struct dt_err){0}) == 0;
     }
     HOLD(&source->feed->lock);
     source->done = true;
+    source->has_untold_gap = source->may_be_cut_short && !is_whole;
     monitor_notify(&source->feed->lock);
     return NULL;
 }
@@ -146,6 +155,8 @@ static void *run_source(void *argument)
     HOLD(&source->feed->lock);
     source->done = true;
     source->completed_at = node->failed ? 0 : clock_ms();
+    source->has_untold_gap =
+        node->failed && source->is_abandoned && shows_workers(&source->request);
     node->failed = node->failed && !source->is_abandoned;
     monitor_notify(&source->feed->lock);
     return NULL;
@@ -195,6 +206,10 @@ static struct survey survey_sources(struct feed *feed, struct printer *printer)
     for (size_t i = 0; i < feed->count; i++) {
         struct source *source = feed->sources[i];
         peek(source, printer);
+        if (source->has_untold_gap && !source->batch) {
+            printer_note_gap(printer, source->index);
+            source->has_untold_gap = false;
+        }
         has_ended = has_ended || source->completed_at;
         if (source->next.size && source->next.attempt > feed->attempt) {
             feed->attempt = source->next.attempt;
@@ -258,10 +273,27 @@ struct source *feed_add_node(struct feed *feed, const struct cluster_job *job, s
     return add_source(feed, source, run_source);
 }
 
-/* What a supervisor on this laptop has kept of the nodes that the job no longer has. */
+/* A member that is not being read may have been left out, or be about to join or come back. */
+static bool has_lost_unread_members(const struct feed *feed, const struct cluster_job *job)
+{
+    bool is_settled =
+        feed->request.until == DT__LOG_UNTIL__UNTIL_NOW || job_state_is_final(job->state);
+    return is_settled && !job->is_partial;
+}
+
+/* What a supervisor on this laptop has kept of the nodes that the job no longer has, and a mark
+ * for what it has not. */
 static void add_archives(struct feed *feed, const struct cluster_job *job)
 {
     struct archives archives = archives_find(&feed->pool, job->cluster);
+    struct strings members = {job->status->member_ids, job->status->n_member_ids};
+    bool counts_members = has_lost_unread_members(feed, job);
+    struct gaps gaps = gaps_find(&feed->pool, job, archives, counts_members);
+    for (size_t i = 0; i < gaps.count; i++) {
+        struct source source = {.index = gaps.indexes[i], .job = job, .may_be_cut_short = true};
+        source.awaited_until = clock_after(MERGE_WAIT_MS);
+        add_source(feed, source, replay_archive);
+    }
     for (const struct archived *kept = archives.items; kept < archives.items + archives.count;
          kept++) {
         bool is_needed = text_equal(kept->job_id, job->status->id);
@@ -270,6 +302,8 @@ static void add_archives(struct feed *feed, const struct cluster_job *job)
                                        text_equal(node_id(job->nodes.items[i]), kept->node_id));
         struct source source = {.archive_path = kept->path, .index = kept->index, .job = job};
         source.awaited_until = clock_after(MERGE_WAIT_MS);
+        source.may_be_cut_short =
+            kept->marks_its_end && (counts_members || !strings_contain(&members, kept->node_id));
         if (is_needed)
             add_source(feed, source, replay_archive);
     }
@@ -304,7 +338,7 @@ int log_feed_follow(const struct cluster *cluster, struct cluster_jobs jobs,
     monitor_init(&feed.lock);
     monitor_lock(&feed.lock);
     for (const struct cluster_job *job = jobs.items; job < jobs.items + jobs.count; job++) {
-        if (job->cluster && request->selection <= DT__LOG_SELECTION__LOG_ONE_RANK)
+        if (job->cluster && shows_workers(request))
             add_archives(&feed, job);
         for (size_t i = 0; i < job->nodes.count; i++)
             feed_add_node(&feed, job, job->nodes.items[i]);

@@ -218,18 +218,30 @@ void printer_take(struct printer *printer, uint32_t node, const struct log_recor
         limit_unfinished(printer);
 }
 
-void printer_note_loss(struct printer *printer, uint32_t node, uint64_t bytes)
+static void tell_of_loss(struct printer *printer, uint32_t node, const char *text)
 {
-    char text[160];
-    snprintf(text, sizeof text,
-             "about %s of output is lost here: it passed --log-limit, or the disk was full\n",
-             format_size(bytes).text);
     finish_lines(printer, &node);
     struct voice *voice = find_voice(printer, node, LOG_SOURCE_NOTE, 0);
     bool only_tail = printer->settings.only_tail;
     printer->settings.only_tail = false; /* a loss is told even where other notes are not */
     lines_feed(&voice->lines, text, strlen(text), (struct line_sink){show_line, voice});
     printer->settings.only_tail = only_tail;
+}
+
+void printer_note_loss(struct printer *printer, uint32_t node, uint64_t bytes)
+{
+    char text[160];
+    snprintf(text, sizeof text,
+             "about %s of output is lost here: it passed --log-limit, or the disk was full\n",
+             format_size(bytes).text);
+    tell_of_loss(printer, node, text);
+}
+
+void printer_note_gap(struct printer *printer, uint32_t node)
+{
+    tell_of_loss(
+        printer, node,
+        "any further output is lost here: the machine went before its log was read to the end\n");
 }
 
 static void release_tail(struct printer *printer)

@@ -26,6 +26,8 @@ struct printer;
 struct printer *printer_new(struct printer_settings settings);
 void printer_take(struct printer *printer, uint32_t node, const struct log_record *record);
 void printer_note_loss(struct printer *printer, uint32_t node, uint64_t bytes);
+/* The node has gone before its log was read to the end. */
+void printer_note_gap(struct printer *printer, uint32_t node);
 /* Nothing more is waiting: shows what is held back. */
 void printer_pause(struct printer *printer);
 bool printer_is_broken(const struct printer *printer); /* as when `| head` has had enough */

@@ -8,14 +8,15 @@
 
 struct source {
     struct feed *feed;
-    struct node *node; /* NULL for one that is gone, whose log is in `archive_path` */
-    const char *archive_path;
+    struct node *node;        /* NULL for one that is gone, whose log is in `archive_path` */
+    const char *archive_path; /* NULL too if it has left none */
     uint32_t index;
     const struct cluster_job *job;
     pthread_t thread;
     Dt__LogRequest request; /* its offset moves on with each batch */
     int64_t heard_at;
     bool reported_lost, owns_node;
+    bool may_be_cut_short; /* its node has gone, and its archive would say if it were whole */
 
     /* Under the feed's lock. The merging thread alone touches a batch once it is here. */
     struct pool pool;
@@ -24,6 +25,7 @@ struct source {
     struct log_record next;
     int64_t awaited_until; /* 0 if nothing earlier than the others' records can be expected */
     bool done, is_lost, is_abandoned;
+    bool has_untold_gap; /* after its last batch */
     int64_t completed_at;
 };
 

@@ -185,6 +185,8 @@ static int read_log(struct station *station, struct archive *archive, struct dt_
         AUTO(pool_free) struct pool pool = {0};
         Dt__LogBatch *batch;
         int got = rpc_receive(&call, &pool, &batch, err);
+        if (got == 0)
+            archive_end(archive);
         if (got <= 0 || !station_pause(station, 0))
             return MIN(got, 0);
         if (log_batch_check(batch, request.offset, err) < 0)

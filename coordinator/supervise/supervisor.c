@@ -13,6 +13,7 @@
 #include "coordinator/data/bucket.h"
 #include "coordinator/data/plan.h"
 #include "coordinator/interrupt.h"
+#include "coordinator/logs/archive.h"
 #include "coordinator/ui/say.h"
 #include "proto/vault.h"
 
@@ -27,6 +28,19 @@
 
 static struct supervisor *latest; /* see internal.h for why none is freed */
 
+/* If the member has gone already, its empty archive shows that its output is missing. */
+static void expect_log(struct supervisor *supervisor, const Dt__Member *member)
+{
+    struct pool *pool = &supervisor->pool;
+    const struct supervision *task = &supervisor->task;
+    const char *path = archive_path(pool, run_path(pool, task->run, RUN_LOGS), task->spec->id,
+                                    member->index, member->node_id);
+    AUTO(archive_close) struct archive archive = {.fd = -1};
+    struct dt_err ignored; /* the book has the member too */
+    if (!file_exists(path))
+        archive_open(&archive, path, &ignored);
+}
+
 static void take_over_members(struct supervisor *supervisor)
 {
     const Dt__JobSpec *spec = supervisor->task.spec;
@@ -35,6 +49,7 @@ static void take_over_members(struct supervisor *supervisor)
         strings_add(&supervisor->pool, &machines, spec->members[i]->machine);
         /* The book may have been saved last before the job was formed. */
         book_bill(&supervisor->book, spec->members[i]->machine)->ran = true;
+        expect_log(supervisor, spec->members[i]);
     }
     facts_set_members(supervisor, spec->epoch, machines);
     stager_add_holders(supervisor->stager, spec->members, spec->n_members);

@@ -3,12 +3,13 @@
 import os
 import re
 import shlex
+import shutil
 import signal
 
 import pytest
 
 from doubles import mounts
-from spot import offer_machines
+from spot import offer_machines, order
 from support import files_in, processes_with, wait_for
 
 SCRIPT = """
@@ -258,3 +259,84 @@ def test_results_that_the_budget_cannot_pay_for_stay_on_a_stopped_machine(dtrain
     assert machine.intended_status == "stopped" and not (dtrain.project / "out/model").exists()
     paste(dtrain, said)
     assert (dtrain.project / "out/model").stat().st_size == 40 * 2**20 and not vast.ledger.open()
+
+
+GAP = "any further output is lost here"
+TALKS_UNTIL_REPLACED = """
+    [ $DTRAIN_ATTEMPT = 1 ] || exit 0
+    echo heard; until [ -e more ]; do sleep .05; done; echo unheard; sleep 600
+"""
+
+
+def launch_talkers(dtrain, vast):
+    offer_machines(vast, 4)
+    flags = ["-n", 2, "--node-timeout", 3, "--grace", 1, "-o", "out"]
+    launch = dtrain.start("launch", *flags, "--", "sh", "-c", TALKS_UNTIL_REPLACED)
+    launch.wait_to_say(r"\] heard", 2)
+    return launch
+
+
+def gaps_in(log):
+    return re.findall(rf"\[node (\d+)\] {GAP}", log)
+
+
+def assert_only_node_1_has_a_gap(dtrain):
+    log = (dtrain.project / "out/all-ranks.log").read_text()
+    assert gaps_in(log) == gaps_in(dtrain("logs").stderr) == ["1"], log
+    return log
+
+
+def test_the_log_of_a_node_that_is_lost_before_a_supervisors_eyes_is_marked(dtrain, vast, run):
+    launch = launch_talkers(dtrain, vast)
+    assert not gaps_in(dtrain("logs", "--node", 0).stderr)
+    follower = dtrain.start("logs", "-f")
+    follower.wait_to_say(r"\] heard", 2)
+    run.delete(run.machine(1))
+    launch.finish()
+    log = assert_only_node_1_has_a_gap(dtrain)
+    assert log.index("[rank 1] heard") < log.index(GAP)
+    follower.wait_to_say(rf"\[node 1\] {GAP}")
+
+
+@pytest.mark.parametrize("archive", ["kept", "none", "of-version-1"])
+def test_lines_that_no_supervisor_heard_are_marked_as_lost(dtrain, vast, run, archive):
+    launch = launch_talkers(dtrain, vast)
+    launch.kill()
+    launch.wait()
+    order(run.machine(1), "more")
+    dtrain.wait_for_log("unheard")
+    run.delete(run.machine(1))
+    logs = dtrain.home / "clusters/default/run/logs"
+    if archive == "none":
+        shutil.rmtree(logs)
+    if archive == "of-version-1":
+        for path in list(logs.iterdir()):
+            path.rename(path.with_suffix(".v1"))
+        assert "[rank 1] heard" in dtrain("logs").stdout
+    else:
+        assert gaps_in(dtrain("logs").stderr) == ["1"]
+    dtrain("supervise")
+    log = assert_only_node_1_has_a_gap(dtrain)
+    assert "unheard" not in log and log.count("[rank 1] heard") == (archive != "none")
+
+
+def test_a_laptop_that_never_saw_a_replaced_node_marks_its_log(dtrain, vast, run):
+    offer_machines(vast, 4)
+    flags = ["-n", 2, "--node-timeout", 3, "--grace", 1]
+    script = "echo attempt=$DTRAIN_ATTEMPT; sleep 600"
+    launch = dtrain.start("launch", *flags, "--", "sh", "-c", script)
+    launch.wait_to_say("attempt=1", 2)
+    run.delete(run.machine(1))
+    launch.wait_to_say("attempt=2", 2)
+    launch.kill()
+    launch.wait()
+    shutil.rmtree(dtrain.home / "clusters/default/run")
+    dtrain("destroy", "-y", "-o", "out")
+    assert gaps_in((dtrain.project / "out/all-ranks.log").read_text()) == ["1"]
+
+
+def test_a_log_that_was_read_to_its_end_has_no_mark(dtrain):
+    launch_shell(dtrain, "echo all", "-n", 2)
+    shown = dtrain("logs")
+    assert shown.stdout.count("] all") == 2
+    assert GAP not in shown.stderr + (dtrain.project / "out/all-ranks.log").read_text()

@@ -1,0 +1,111 @@
+#include "coordinator/logs/gaps.h"
+
+#include "common/text.h"
+#include "coordinator/supervise/run.h"
+
+static bool is_among_nodes(const struct cluster_job *job, const char *id, const char *machine)
+{
+    for (size_t i = 0; i < job->nodes.count; i++) {
+        const struct node *node = job->nodes.items[i];
+        if ((*id && text_equal(node_id(node), id)) || text_equal(node->machine.id, machine))
+            return true;
+    }
+    return false;
+}
+
+static bool has_archive(struct archives archives, const char *job_id, const char *id)
+{
+    for (size_t i = 0; i < archives.count; i++)
+        if (text_equal(archives.items[i].job_id, job_id) &&
+            text_equal(archives.items[i].node_id, id))
+            return true;
+    return false;
+}
+
+static uint32_t index_of_member(const struct book *book, const char *machine, size_t position)
+{
+    for (size_t i = 0; i < book->pages->n_bills; i++)
+        if (text_equal(book->pages->bills[i]->machine, machine))
+            return book->pages->bills[i]->index;
+    return (uint32_t)position;
+}
+
+static void add_missing_members(struct pool *pool, const struct cluster_job *job,
+                                struct archives archives, const struct book *book,
+                                struct gaps *gaps)
+{
+    const Dt__JobStatus *status = job->status;
+    for (size_t i = 0; i < status->n_member_ids; i++) {
+        const char *id = status->member_ids[i],
+                   *machine = i < status->n_member_machines ? status->member_machines[i] : "";
+        if (!is_among_nodes(job, id, machine) && !has_archive(archives, status->id, id))
+            POOL_APPEND(pool, gaps->indexes, gaps->count, index_of_member(book, machine, i));
+    }
+}
+
+/* Bills name machines and archives name agents, so they are paired by their node's number. Each
+ * agent accounts for one bill. */
+static bool pair_with_archive(struct pool *pool, struct archives archives, uint32_t index,
+                              struct strings *paired)
+{
+    for (size_t i = 0; i < archives.count; i++) {
+        const struct archived *kept = &archives.items[i];
+        if (kept->index == index && !strings_contain(paired, kept->node_id)) {
+            strings_add(pool, paired, kept->node_id);
+            return true;
+        }
+    }
+    return false;
+}
+
+static void add_former_members(struct pool *pool, const struct cluster_job *job,
+                               struct archives archives, const struct book *book, struct gaps *gaps)
+{
+    const Dt__JobStatus *status = job->status;
+    struct strings members = {status->member_machines, status->n_member_machines}, paired = {0};
+    strings_add_all(pool, &paired, status->member_ids, status->n_member_ids);
+    for (size_t i = 0; i < book->pages->n_bills; i++) {
+        const Dt__Bill *bill = book->pages->bills[i];
+        bool has_gone =
+            !strings_contain(&members, bill->machine) && !is_among_nodes(job, "", bill->machine);
+        if (bill->ran && has_gone && !pair_with_archive(pool, archives, bill->index, &paired))
+            POOL_APPEND(pool, gaps->indexes, gaps->count, bill->index);
+    }
+}
+
+static void merge_nodes_book(const struct cluster_job *job, struct book *book)
+{
+    for (size_t i = 0; i < job->nodes.count; i++) {
+        const Dt__Book *bills =
+            job->nodes.items[i]->status ? node_read_bills(job->nodes.items[i]) : NULL;
+        if (bills) {
+            book_merge(book, bills);
+            return;
+        }
+    }
+}
+
+struct gaps gaps_find(struct pool *pool, const struct cluster_job *job, struct archives archives,
+                      bool counts_members)
+{
+    struct run run;
+    struct dt_err ignored; /* without the laptop's book there is still the nodes' */
+    const Dt__JobStatus *status = job->status;
+    bool is_own_run = run_load(pool, job->cluster, &run, &ignored) == 0 &&
+                      (!job->nodes.count || text_equal(run.id, status->run_id));
+    AUTO(book_close) struct book book;
+    if (is_own_run)
+        book_open(&book, run_path(pool, &run, RUN_BOOK), run.id);
+    else
+        book_open(&book, "", status->run_id);
+    if (status->attempt > 1) /* or no member has been replaced */
+        merge_nodes_book(job, &book);
+
+    struct gaps gaps = {0};
+    if (!is_own_run)
+        archives = (struct archives){0};
+    if (counts_members)
+        add_missing_members(pool, job, archives, &book, &gaps);
+    add_former_members(pool, job, archives, &book, &gaps);
+    return gaps;
+}
