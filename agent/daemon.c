@@ -134,8 +134,9 @@ int agent_start(struct agent_args *args, struct dt_err *err)
         return 0;
     }
     const char *identity = path_join(args->pool, args->state, "identity");
-    AUTO(io_close) int turn = args->if_known && !file_exists(identity) ? -1 : take_turn(args, err);
-    if (args->if_known && !file_exists(identity)) { /* it may have gone while we waited */
+    AUTO(io_close)
+    int turn = args->if_known && file_is_absent(identity) ? -1 : take_turn(args, err);
+    if (args->if_known && file_is_absent(identity)) { /* it may have gone while we waited */
         reply_print(REPLY_NOT_RUNNING);
         return 0;
     }

@@ -49,6 +49,16 @@ int file_read_text(const char *path, size_t limit, struct buf *out, struct dt_er
     return 0;
 }
 
+/* A rename is on the disk only once its folder is. Some file systems cannot be asked. */
+static int sync_folder_of(const char *path, struct dt_err *err)
+{
+    AUTO(pool_free) struct pool pool = {0};
+    AUTO(io_close) int fd = open(path_parent(&pool, path), O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    if (fd >= 0 && (fsync(fd) == 0 || errno == EINVAL || errno == ENOTSUP))
+        return 0;
+    return dt_fail_errno(err, "cannot write %s to the disk", path);
+}
+
 int file_replace(const char *path, const void *data, size_t size, mode_t mode,
                  enum durability durability, struct dt_err *err)
 {
@@ -59,7 +69,7 @@ int file_replace(const char *path, const void *data, size_t size, mode_t mode,
         return dt_fail_errno(err, "cannot write %s", path);
     if (fchmod(fd, mode) == 0 && io_write_all(fd, data, size, NEVER) == 0 &&
         (durability == SURVIVES_CRASH || fsync(fd) == 0) && rename(draft, path) == 0)
-        return 0;
+        return durability == SURVIVES_CRASH ? 0 : sync_folder_of(path, err);
     dt_err_set_errno(err, "cannot write %s", path);
     unlink(draft);
     return -1;
@@ -69,6 +79,20 @@ bool file_exists(const char *path)
 {
     struct stat info;
     return lstat(path, &info) == 0;
+}
+
+bool file_is_absent(const char *path)
+{
+    struct stat info;
+    return lstat(path, &info) < 0 && (errno == ENOENT || errno == ENOTDIR);
+}
+
+int file_keep_unreadable(const char *path, struct dt_err *err)
+{
+    AUTO(pool_free) struct pool pool = {0};
+    const char *kept = pool_printf(&pool, "%s.unreadable-%s", path, text_random_hex(&pool, 4));
+    return rename(path, kept) == 0 || errno == ENOENT ? 0
+                                                      : dt_fail_errno(err, "cannot move %s", path);
 }
 
 int file_lock(const char *path, int64_t deadline, struct dt_err *err)
@@ -122,10 +146,16 @@ int folder_list(struct pool *pool, int parent_fd, const char *path, struct strin
         io_close(&fd);
         return errno == ENOENT ? 0 : dt_fail_errno(err, "cannot list %s", path);
     }
-    for (struct dirent *entry; (entry = readdir(folder));)
+    for (struct dirent *entry; errno = 0, (entry = readdir(folder));)
         if (!text_equal(entry->d_name, ".") && !text_equal(entry->d_name, ".."))
             strings_add(pool, names, pool_string(pool, entry->d_name));
+    int cause = errno;
     closedir(folder);
+    if (cause && cause != ENOENT) { /* which is of a folder that has just been removed */
+        *names = (struct strings){0};
+        errno = cause;
+        return dt_fail_errno(err, "cannot list %s", path);
+    }
     if (names->count)
         qsort(names->items, names->count, sizeof(char *), compare_names);
     return 0;

@@ -20,14 +20,19 @@ enum durability {
 /* Readers see the old contents or the new, never a mixture. */
 int file_replace(const char *path, const void *data, size_t size, mode_t mode,
                  enum durability durability, struct dt_err *err);
+/* Both are false if there is no telling, as when a folder on the way cannot be read. */
 bool file_exists(const char *path);
+bool file_is_absent(const char *path);
+/* Renames a file that could not be read to PATH.unreadable-ID, so that a new one can be written.
+ * Absent already is fine. */
+int file_keep_unreadable(const char *path, struct dt_err *err);
 
 /* Returns a descriptor that holds an exclusive lock until it is closed. DT_ETIMEOUT if the lock
  * is still taken at the deadline. */
 int file_lock(const char *path, int64_t deadline, struct dt_err *err);
 
 int folder_make(const char *path, mode_t mode, struct dt_err *err); /* with its parents */
-/* Sorted names, without "." and "..". A missing folder is empty. */
+/* Sorted names, without "." and "..". A missing folder is empty, and a failure leaves no names. */
 int folder_list(struct pool *pool, int parent_fd, const char *path, struct strings *names,
                 struct dt_err *err);
 /* Removes a file or a whole tree without following links. Absent already is fine. */

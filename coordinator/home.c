@@ -44,22 +44,35 @@ int cluster_lock(const char *cluster, struct dt_err *err)
     return file_lock(path, clock_after(LOCK_TIMEOUT_MS), err);
 }
 
-struct strings home_list_load(struct pool *pool, const char *name)
+static int read_list(struct pool *pool, const char *name, struct strings *list, struct dt_err *err)
 {
-    struct dt_err ignored;
-    AUTO(json_free) cJSON *json = json_load(home_path(pool, "%s.json", name), &ignored);
-    struct strings list = {0};
+    AUTO(json_free) cJSON *json = json_load(home_path(pool, "%s.json", name), err);
+    *list = (struct strings){0};
     const cJSON *item;
     cJSON_ArrayForEach (item, json_get(json, "items"))
         if (cJSON_IsString(item))
-            strings_add(pool, &list, pool_string(pool, item->valuestring));
+            strings_add(pool, list, pool_string(pool, item->valuestring));
+    return json || err->code == DT_ENOTFOUND ? 0 : -1;
+}
+
+struct strings home_list_load(struct pool *pool, const char *name)
+{
+    struct strings list;
+    struct dt_err err;
+    if (read_list(pool, name, &list, &err) < 0)
+        say_warning("%s", err.msg);
     return list;
 }
 
 void home_list_add(const char *name, const char *item)
 {
     AUTO(pool_free) struct pool pool = {0};
-    struct strings list = home_list_load(&pool, name);
+    struct strings list;
+    struct dt_err err;
+    if (read_list(&pool, name, &list, &err) < 0) {
+        say_warning("%s, so nothing is added to it", err.msg);
+        return;
+    }
     if (strings_contain(&list, item))
         return;
     strings_add(&pool, &list, item);
@@ -67,6 +80,6 @@ void home_list_add(const char *name, const char *item)
     cJSON *items = cJSON_AddArrayToObject(json, "items");
     for (size_t i = list.count > LIST_LIMIT ? list.count - LIST_LIMIT : 0; i < list.count; i++)
         cJSON_AddItemToArray(items, cJSON_CreateString(list.items[i]));
-    struct dt_err ignored;
-    json_save(home_path(&pool, "%s.json", name), json, &ignored);
+    if (json_save(home_path(&pool, "%s.json", name), json, &err) < 0)
+        say_warning("%s", err.msg);
 }

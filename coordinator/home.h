@@ -16,6 +16,6 @@ int home_check(struct dt_err *err);
 int cluster_lock(const char *cluster, struct dt_err *err);
 
 /* A short list of remembered strings in NAME.json, newest last. It is only ever a convenience, so
- * trouble with the file reads as an empty list. */
+ * a file that cannot be read is an empty list and a warning, and is not written over. */
 struct strings home_list_load(struct pool *pool, const char *name);
 void home_list_add(const char *name, const char *item);

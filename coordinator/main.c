@@ -52,7 +52,7 @@ static int read_job_file(const struct option_spec *const *tables, char **argv, s
 {
     const char *path = args->file ? args->file : JOB_FILE;
     struct job_file file = {0};
-    if (!args->file && !file_exists(path))
+    if (!args->file && file_is_absent(path))
         return 0;
     if (job_file_read(&args->pool, path, tables, &file, err) < 0)
         return -1;

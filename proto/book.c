@@ -16,16 +16,33 @@ enum {
     TEXT_LIMIT = 400
 };
 
-void book_open(struct book *book, const char *path, const char *run_id)
+void book_begin(struct book *book, const char *run_id)
 {
     *book = (struct book){0};
+    book->pages = NEW_MESSAGE(&book->pool, book);
+    book->pages->run_id = pool_string(&book->pool, run_id);
+}
+
+static int fail_to_open(const char *path, struct dt_err *err)
+{
+    AUTO(pool_free) struct pool pool = {0};
+    const char *quoted = text_shell_quote(&pool, path);
+    if (err->code != DT_EUNSUPPORTED)
+        dt_err_hint(err, "`mv %s{,.bad}` to go by the nodes' copies, which may lack lost machines",
+                    quoted);
+    return dt_wrap(err, "cannot tell what the run has spent");
+}
+
+int book_open(struct book *book, const char *path, const char *run_id, struct dt_err *err)
+{
     AUTO(pool_free) struct pool scratch = {0};
-    struct dt_err ignored;
-    Dt__Book *stored = message_load(&scratch, &dt__book__descriptor, path, &ignored);
-    Dt__Book *pages = book->pages = NEW_MESSAGE(&book->pool, book);
-    pages->run_id = pool_string(&book->pool, run_id ? run_id : stored ? stored->run_id : "");
-    if (!stored || !text_equal(stored->run_id, pages->run_id))
-        return;
+    Dt__Book *stored = message_load(&scratch, &dt__book__descriptor, path, err);
+    book_begin(book, run_id ? run_id : stored ? stored->run_id : "");
+    Dt__Book *pages = book->pages;
+    if (!stored)
+        return err->code == DT_ENOTFOUND ? 0 : fail_to_open(path, err);
+    if (!text_equal(stored->run_id, pages->run_id))
+        return 0;
     pages->elapsed_ms = stored->elapsed_ms;
     for (size_t i = 0; i < stored->n_bills; i++)
         POOL_APPEND(&book->pool, pages->bills, pages->n_bills,
@@ -33,6 +50,7 @@ void book_open(struct book *book, const char *path, const char *run_id)
     for (size_t i = 0; i < stored->n_events; i++)
         POOL_APPEND(&book->pool, pages->events, pages->n_events,
                     message_copy(&book->pool, stored->events[i]));
+    return 0;
 }
 
 int book_save(const struct book *book, const char *path, struct dt_err *err)

@@ -11,8 +11,10 @@ struct book {
     Dt__Book *pages; /* events are in the order in which they became known here */
 };
 
-/* Reads the file, and starts empty if it is of another run. `run_id` NULL takes any. */
-void book_open(struct book *book, const char *path, const char *run_id);
+void book_begin(struct book *book, const char *run_id); /* an empty one */
+/* Reads the file, and starts empty if there is none or it is of another run. `run_id` NULL takes
+ * any. If it cannot be read the book is empty too, and must be closed, but not saved over it. */
+int book_open(struct book *book, const char *path, const char *run_id, struct dt_err *err);
 int book_save(const struct book *book, const char *path, struct dt_err *err);
 void book_close(struct book *book);
 

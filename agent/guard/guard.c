@@ -2,6 +2,7 @@
 
 #include <math.h>
 #include <stdio.h>
+#include <unistd.h>
 
 #include "agent/worker/crew.h"
 #include "common/clock.h"
@@ -29,10 +30,11 @@ struct guard {
     struct book book;
     struct pool allowance_pool;
     Dt__Allowance *allowance;
-    bool results_held, was_spent_at_boot, is_over;
-    bool has_seen_job_run; /* since it booted */
-    bool is_wanted;        /* since it booted; an outbid machine comes back unasked */
-    int64_t awaits_call_until, ticked_at, saved_at, used_at, release_at;
+    bool results_held, is_stored_as_held, was_spent_at_boot, is_over;
+    bool has_seen_job_run;                 /* since it booted */
+    bool is_book_unread, is_record_unread; /* such a file is left as it is */
+    bool is_wanted; /* since it booted; an outbid machine comes back unasked */
+    int64_t booted_at, awaits_call_until, ticked_at, saved_at, used_at, release_at;
     int64_t saved_set_ahead_ms;
     double received, sent;
     int uses;
@@ -53,10 +55,32 @@ static void save(struct guard *guard)
     record.saved_at_ms = clock_wall_ms();
     record.results_held = guard->results_held;
     record.stopped_itself = guard->release_at != 0;
-    book_save(&guard->book, guard->book_path, &ignored);
-    message_save(guard->record_path, &record, SURVIVES_CRASH, &ignored);
+    if (!guard->is_book_unread)
+        book_save(&guard->book, guard->book_path, &ignored);
+    bool is_saved = !guard->is_record_unread &&
+                    message_save(guard->record_path, &record, SURVIVES_CRASH, &ignored) == 0;
+    if (is_saved)
+        guard->is_stored_as_held = guard->results_held;
+    /* An agent that read the old record would destroy the machine with its new results. */
+    if (guard->is_stored_as_held && !guard->results_held)
+        guard->is_stored_as_held = truncate(guard->record_path, 0) < 0;
     guard->saved_at = clock_ms();
     guard->saved_set_ahead_ms = clock_set_ahead_ms();
+}
+
+static void report_unread(const struct dt_err *err)
+{
+    fprintf(stderr, "dtrain-agent: %s\n", err->msg);
+}
+
+/* Once what they held has come from the owner, or no longer matters. */
+static void replace_unread(struct guard *guard)
+{
+    struct dt_err ignored; /* it is tried again */
+    guard->is_book_unread =
+        guard->is_book_unread && file_keep_unreadable(guard->book_path, &ignored) < 0;
+    guard->is_record_unread =
+        guard->is_record_unread && file_keep_unreadable(guard->record_path, &ignored) < 0;
 }
 
 struct guard *guard_new(const char *state_folder)
@@ -66,16 +90,19 @@ struct guard *guard_new(const char *state_folder)
     guard->record_path = path_join(&guard->pool, state_folder, "guard");
     guard->release_path = path_join(&guard->pool, state_folder, RELEASE_PROGRAM);
     guard->visited_path = path_join(&guard->pool, state_folder, VISITED_FILE);
-    guard->ticked_at = guard->used_at = clock_ms();
+    guard->booted_at = guard->ticked_at = guard->used_at = clock_ms();
     monitor_init(&guard->lock);
-    book_open(&guard->book, guard->book_path, NULL);
-    const Dt__StoredGuard *record =
-        message_load(&guard->allowance_pool, &dt__stored_guard__descriptor, guard->record_path,
-                     &(struct dt_err){0});
+    struct dt_err err;
+    if ((guard->is_book_unread = book_open(&guard->book, guard->book_path, NULL, &err) < 0))
+        report_unread(&err);
+    const Dt__StoredGuard *record = message_load(
+        &guard->allowance_pool, &dt__stored_guard__descriptor, guard->record_path, &err);
+    if ((guard->is_record_unread = !record && err.code != DT_ENOTFOUND))
+        report_unread(&err);
     if (!record)
         return guard;
     guard->allowance = record->allowance;
-    guard->results_held = record->results_held;
+    guard->results_held = guard->is_stored_as_held = record->results_held;
     guard->is_wanted = record->stopped_itself;
     guard->awaits_call_until = guard->is_wanted ? clock_after(FIRST_CALL_MS) : 0;
     /* While the machine was stopped, its disk was billed and the time limit drew nearer. */
@@ -95,12 +122,16 @@ void guard_begin(struct guard *guard, const Dt__JobSpec *spec, bool is_new)
     HOLD(&guard->lock);
     if (!text_equal(guard->book.pages->run_id, job_run_id(spec))) {
         book_close(&guard->book);
-        book_open(&guard->book, guard->book_path, job_run_id(spec));
-        guard->allowance = NULL;
+        book_begin(&guard->book, job_run_id(spec));
+        guard->allowance = guard->is_book_unread && !is_new ? guard->allowance : NULL;
+        if (is_new)
+            replace_unread(guard);
         guard->was_spent_at_boot = false;
         guard->ticked_at = clock_ms();
     }
     guard->results_held = guard->results_held && !is_new;
+    if (guard->is_stored_as_held && !guard->results_held)
+        save(guard);
     guard->used_at = clock_ms();
 }
 
@@ -201,6 +232,8 @@ static void take_steering(struct guard *guard, const Dt__Steering *steering)
     book_merge(&guard->book, steering->book);
     if (!steering->allowance || !*steering->allowance->machine)
         return;
+    if (steering->book)
+        replace_unread(guard);
     bool is_first = !guard->allowance;
     pool_free(&guard->allowance_pool);
     guard->allowance = message_copy(&guard->allowance_pool, steering->allowance);
@@ -239,6 +272,17 @@ static void count_traffic(struct guard *guard, const Dt__Traffic *traffic)
             (received * prices->price_per_gb_in + sent * prices->price_per_gb_out) / 1e9;
 }
 
+/* With its accounts lost it cannot keep to a limit, unless the owner soon brings them. */
+static bool must_assume_spent(const struct guard *guard, const Dt__Policy *policy)
+{
+    if (!policy || !(guard->is_book_unread || guard->is_record_unread))
+        return false;
+    int64_t patience_ms =
+        MIN(FIRST_CALL_MS, policy->idle_timeout_ms ? policy->idle_timeout_ms : NEVER);
+    bool has_limit = policy->budget > 0 || policy->time_limit_ms;
+    return has_limit && clock_ms() - guard->booted_at >= patience_ms;
+}
+
 /* Whoever starts a machine for the results of an ended job has chosen to pay for them. */
 static bool is_being_fetched(const struct guard *guard)
 {
@@ -270,10 +314,15 @@ static enum remedy judge(struct guard *guard, const struct job_condition *job,
         .holds_nothing = !job->has_run || (job->over && guard->results_held),
     };
     enum remedy remedy = allowance_judge(job->policy, guard->allowance, &now, why);
-    if (remedy > STOP_JOB && (!file_exists(guard->release_path) || clock_left(guard->release_at))) {
+    if (remedy > STOP_JOB &&
+        (file_is_absent(guard->release_path) || clock_left(guard->release_at))) {
         Dt__Policy without_release = *job->policy;
         without_release.idle_timeout_ms = 0;
         remedy = allowance_judge(&without_release, guard->allowance, &now, why);
+    }
+    if (remedy == CARRY_ON && !job->over && must_assume_spent(guard, job->policy)) {
+        remedy = STOP_JOB;
+        *why = "the node cannot read its record of what has been spent";
     }
     if (remedy > STOP_JOB && !guard->release_at)
         book_note(&guard->book, DT__EVENT_KIND__EVENT_RELEASED,

@@ -64,12 +64,27 @@ void job_save_progress(struct job *job)
     message_save(path_join(&pool, job->folder, "progress"), &stored, SURVIVES_CRASH, &ignored);
 }
 
-static Dt__StoredProgress *load_progress(struct pool *pool, const char *folder)
+static Dt__StoredProgress *load_progress(struct pool *pool, const char *folder, struct dt_err *err)
 {
-    struct dt_err ignored;
-    Dt__StoredProgress *stored = message_load(pool, &dt__stored_progress__descriptor,
-                                              path_join(pool, folder, "progress"), &ignored);
-    return stored && stored->report && stored->order ? stored : NULL;
+    const char *path = path_join(pool, folder, "progress");
+    Dt__StoredProgress *stored = message_load(pool, &dt__stored_progress__descriptor, path, err);
+    if (!stored || (stored->report && stored->order))
+        return stored;
+    dt_err_set(err, DT_EPROTO, NULL, "%s is damaged", path);
+    return NULL;
+}
+
+/* The job may have ended, and running it again would write over its results. It is still taken
+ * up, so that its limits go on guarding the bill. */
+static void fail_for_want_of_progress(struct job *job, struct pool *pool, struct dt_err *err)
+{
+    struct failure failure = {DT__FAILURE_KIND__FAILURE_EXEC, .node = job->member.node, .code = 1,
+                              .at = clock_ms()};
+    text_copy(failure.detail, sizeof failure.detail,
+              pool_printf(pool, "cannot tell how far the job had got: %s", err->msg));
+    member_step(&job->member, (struct member_event){MEMBER_UNFIT, .failure = &failure}, failure.at);
+    if (file_keep_unreadable(path_join(pool, job->folder, "progress"), err) == 0)
+        job_save_progress(job);
 }
 
 static void restore_workers(struct job *job, const Dt__StoredProgress *stored)
@@ -94,7 +109,10 @@ static void restore_workers(struct job *job, const Dt__StoredProgress *stored)
 void job_load_progress(struct job *job, bool has_new_members)
 {
     AUTO(pool_free) struct pool pool = {0};
-    const Dt__StoredProgress *stored = load_progress(&pool, job->folder);
+    struct dt_err err;
+    const Dt__StoredProgress *stored = load_progress(&pool, job->folder, &err);
+    if (!stored && err.code != DT_ENOTFOUND)
+        fail_for_want_of_progress(job, &pool, &err);
     if (!stored)
         return;
     int64_t now = clock_ms();
@@ -126,8 +144,8 @@ bool job_stored_is_active(const char *state_folder)
     struct dt_err err;
     const Dt__JobSpec *spec = job_load_spec(&pool, state_folder, &err);
     if (!spec)
-        return err.code == DT_EUNSUPPORTED;
+        return err.code != DT_ENOTFOUND;
     const Dt__StoredProgress *stored =
-        load_progress(&pool, job_folder(&pool, state_folder, spec->id));
+        load_progress(&pool, job_folder(&pool, state_folder, spec->id), &err);
     return !stored || !stored->report->outcome || stored->report->busy;
 }

@@ -1,5 +1,6 @@
 #include "agent/workspace/code.h"
 
+#include <errno.h>
 #include <fcntl.h>
 #include <stdio.h>
 #include <unistd.h>
@@ -14,7 +15,7 @@ enum {
 
 struct file_list code_last_pushed(const struct workspace *workspace, struct pool *pool)
 {
-    struct dt_err ignored;
+    struct dt_err ignored; /* a file that is not known to be code is kept as a result */
     Dt__StoredCode *stored =
         message_load(pool, &dt__stored_code__descriptor, workspace->code_list_path, &ignored);
     return stored ? (struct file_list){stored->files, stored->n_files} : (struct file_list){0};
@@ -33,18 +34,34 @@ static void remove_stale(int root_fd, const struct file_list *before, const stru
     }
 }
 
-/* A job may have rewritten a file of the code, as when it fine-tunes a model in place. Returns the
- * name under which that is kept, unless the owner has fetched it. */
-static char *set_aside_if_result(struct pool *pool, int root_fd, const Dt__StoredWorkspace *record,
-                                 const Dt__File *before, const Dt__File *file)
+/* A job may have rewritten a file of the code, as when it fine-tunes a model in place, or made one
+ * whose name the code now has. `before` is NULL for that, and if the last push is not known. */
+static bool is_unfetched_result(const Dt__StoredWorkspace *record, const Dt__File *before,
+                                const Dt__File *file, const struct stat *info)
+{
+    bool is_code = (before && file_matches(before, info)) || file_matches(file, info);
+    bool may_be_a_jobs = before || record->job_began;
+    return S_ISREG(info->st_mode) && !is_code && may_be_a_jobs &&
+           stat_changed_ns(info) >= MAX(record->job_began, record->held_until);
+}
+
+/* Sets `*kept` to its new name, or to NULL. */
+static int set_aside_if_result(struct pool *pool, int root_fd, const Dt__StoredWorkspace *record,
+                               const Dt__File *before, const Dt__File *file, char **kept,
+                               struct dt_err *err)
 {
     struct stat info;
-    if (!before || fstatat(root_fd, file->path, &info, AT_SYMLINK_NOFOLLOW) < 0 ||
-        !S_ISREG(info.st_mode) || file_matches(before, &info) || file_matches(file, &info) ||
-        stat_changed_ns(&info) < MAX(record->job_began, record->held_until))
-        return NULL;
-    char *kept = pool_printf(pool, "%s.changed-%s", file->path, text_random_hex(pool, 2));
-    return renameat(root_fd, file->path, root_fd, kept) == 0 ? kept : NULL;
+    *kept = NULL;
+    if (fstatat(root_fd, file->path, &info, AT_SYMLINK_NOFOLLOW) < 0)
+        return errno == ENOENT || errno == ENOTDIR
+                   ? 0
+                   : dt_fail_errno(err, "cannot look at %s", file->path);
+    if (!is_unfetched_result(record, before, file, &info))
+        return 0;
+    *kept = pool_printf(pool, "%s.changed-%s", file->path, text_random_hex(pool, 2));
+    if (renameat(root_fd, file->path, root_fd, *kept) < 0)
+        return dt_fail_errno(err, "cannot set aside %s, which a job has changed", file->path);
+    return 0;
 }
 
 /* A file that may differ is wanted. If its size is right we give our hash, and the sender can
@@ -85,7 +102,9 @@ int code_receive(struct rpc_call *call, struct workspace *workspace, struct pool
     Dt__ResultsSummary summary = DT__RESULTS_SUMMARY__INIT;
     for (size_t i = 0; i < code.count; i++) {
         const Dt__File *earlier = file_list_find(&before, code.files[i]->path);
-        char *kept = set_aside_if_result(pool, root_fd, record, earlier, code.files[i]);
+        char *kept;
+        if (set_aside_if_result(pool, root_fd, record, earlier, code.files[i], &kept, err) < 0)
+            return -1;
         if (kept && summary.n_left_out < MOST_NAMED)
             POOL_APPEND(pool, summary.left_out, summary.n_left_out, kept);
         if (consider(&sink, code.files[i], earlier, &sign, &wanted, err) < 0 ||

@@ -26,6 +26,7 @@ static uint64_t stamp_of(const struct stat *info)
     return file.stamp;
 }
 
+/* With none, staged files count as results, which costs traffic and loses nothing. */
 const Dt__StoredStamps *staged_files_load(const struct workspace *workspace, struct pool *pool)
 {
     const Dt__StoredStamps *stored = message_load(
@@ -42,7 +43,13 @@ bool staged_files_contain(const Dt__StoredStamps *staged, const struct stat *inf
 void staged_files_add(struct workspace *workspace, const char *folder, const Dt__DataSet *set)
 {
     AUTO(pool_free) struct pool pool = {0};
-    const Dt__StoredStamps *before = staged_files_load(workspace, &pool);
+    struct dt_err err;
+    const char *path = stamps_path(&pool, workspace);
+    const Dt__StoredStamps *before =
+        message_load(&pool, &dt__stored_stamps__descriptor, path, &err);
+    if (!before && err.code != DT_ENOTFOUND && file_keep_unreadable(path, &err) < 0)
+        return;
+    before = before ? before : NEW_MESSAGE(&pool, stored_stamps);
     Dt__StoredStamps all = DT__STORED_STAMPS__INIT;
     for (size_t i = 0; i < set->n_objects; i++) {
         AUTO(pool_free) struct pool scratch = {0};
@@ -56,5 +63,6 @@ void staged_files_add(struct workspace *workspace, const char *folder, const Dt_
     for (size_t i = 0; i < before->n_stamps && all.n_stamps < STAMP_LIMIT; i++)
         POOL_APPEND(&pool, all.stamps, all.n_stamps, before->stamps[i]);
     qsort(all.stamps, all.n_stamps, sizeof(uint64_t), compare_stamps);
-    message_save(stamps_path(&pool, workspace), &all, SURVIVES_CRASH, &(struct dt_err){0});
+    if (message_save(path, &all, SURVIVES_CRASH, &err) < 0)
+        dt_err_print("dtrain-agent", &err);
 }

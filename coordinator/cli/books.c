@@ -17,6 +17,8 @@ static int open_book(struct args *args, struct book *book, struct receipt *recei
     if (cluster_open(&cluster, args->cluster, args->provider, TO_USE, err) < 0)
         return -1;
     bool has_run = run_load(&args->pool, cluster.name, &run, err) == 0;
+    if (!has_run && err->code != DT_ENOTFOUND)
+        return -1;
     if (cluster_list(&cluster, ONLY_LOOK, err) < 0) {
         if (!has_run)
             return -1;
@@ -30,7 +32,8 @@ static int open_book(struct args *args, struct book *book, struct receipt *recei
                                                      : NULL;
     if (!run_id)
         return dt_fail(err, DT_ENOTFOUND, NULL, "no job of cluster '%s' is known", cluster.name);
-    book_open(book, run_path(&args->pool, &run, RUN_BOOK), run_id);
+    if (book_open(book, run_path(&args->pool, &run, RUN_BOOK), run_id, err) < 0)
+        return -1;
     const Dt__JobStatus *status = job ? job->status : run_load_outcome(&run);
     receipt->job_id = status ? pool_string(&args->pool, status->id) : NULL;
     receipt->state = status ? job_state_name(job ? job->state : status->state) : NULL;

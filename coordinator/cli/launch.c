@@ -176,7 +176,7 @@ static void open_book(struct cluster *cluster, const Dt__JobSpec *spec, const st
     struct pool *pool = &cluster->pool;
     size_t count = spec->policy->n_slots;
     AUTO(book_close) struct book book;
-    book_open(&book, "", run->id);
+    book_begin(&book, run->id);
     book_note(
         &book, DT__EVENT_KIND__EVENT_RENTED,
         pool_printf(pool, "launched job %s on %zu machine%s", spec->id, count, text_plural(count)));
@@ -189,7 +189,9 @@ static void open_book(struct cluster *cluster, const Dt__JobSpec *spec, const st
         bill->counted_at_ms = clock_steady_ms();
         bill->rent_price = fmax(machine->terms.price_per_hour, 0);
     }
-    book_save(&book, run_path(pool, run, RUN_BOOK), &(struct dt_err){0});
+    struct dt_err err;
+    if (book_save(&book, run_path(pool, run, RUN_BOOK), &err) < 0)
+        say_warning("the first moments of the bill may go uncounted: %s", err.msg);
 }
 
 static Dt__JobSpec *draft_job(struct args *args, struct bundle *bundle, struct dt_err *err)

@@ -34,12 +34,15 @@ void census_add(struct pool *pool, struct census *census, struct machines machin
 static void mention_platforms(struct pool *pool)
 {
     struct strings names = {0};
-    struct dt_err ignored;
-    folder_list(pool, AT_FDCWD, home_path(pool, "clusters"), &names, &ignored);
+    struct dt_err err;
+    if (folder_list(pool, AT_FDCWD, home_path(pool, "clusters"), &names, &err) < 0)
+        say_warning("%s", err.msg);
     for (size_t i = 0; i < names.count; i++) {
         struct cluster_record record;
-        if (cluster_record_load(pool, names.items[i], &record, &ignored) == 0 &&
-            !record.destroyed && job_provider_find(record.provider))
+        bool is_read = cluster_record_load(pool, names.items[i], &record, &err) == 0;
+        if (!is_read)
+            say_warning("cluster '%s' may still have a job: %s", names.items[i], err.msg);
+        if (is_read && !record.destroyed && job_provider_find(record.provider))
             say("cluster '%s' may still have a job at %s; see `dtrain status --cluster %s`",
                 names.items[i], record.provider, names.items[i]);
     }

@@ -110,7 +110,7 @@ void jobs_count_spending(struct cluster_jobs jobs)
     for (size_t i = 0; i < jobs.count; i++) {
         struct cluster_job *job = &jobs.items[i];
         AUTO(book_close) struct book book;
-        book_open(&book, "", job->status->run_id);
+        book_begin(&book, job->status->run_id);
         thread_each(job->nodes.count, read_bills, &job->nodes);
         for (size_t n = 0; n < job->nodes.count; n++)
             book_merge(&book, job->nodes.items[n]->book);

@@ -95,9 +95,9 @@ struct gaps gaps_find(struct pool *pool, const struct cluster_job *job, struct a
                       (!job->nodes.count || text_equal(run.id, status->run_id));
     AUTO(book_close) struct book book;
     if (is_own_run)
-        book_open(&book, run_path(pool, &run, RUN_BOOK), run.id);
+        book_open(&book, run_path(pool, &run, RUN_BOOK), run.id, &ignored);
     else
-        book_open(&book, "", status->run_id);
+        book_begin(&book, status->run_id);
     if (status->attempt > 1) /* or no member has been replaced */
         merge_nodes_book(job, &book);
 

@@ -57,7 +57,7 @@ int venue_recall_last(struct pool *pool, const char *provider, struct venue *ven
 bool venue_is_saved(const char *cluster, const char *provider)
 {
     AUTO(pool_free) struct pool pool = {0};
-    return file_exists(home_path(&pool, OWN_PATH, cluster, provider));
+    return !file_is_absent(home_path(&pool, OWN_PATH, cluster, provider));
 }
 
 char *venue_describe(struct pool *pool, const struct venue *venue)

@@ -36,7 +36,7 @@ static int steer_node(struct node *node, void *context, struct dt_err *err)
 static void count_spending(struct world *world, struct nodes nodes)
 {
     AUTO(book_close) struct book book;
-    book_open(&book, "", world->spec->policy->run_id);
+    book_begin(&book, world->spec->policy->run_id);
     nodes_read_books(nodes);
     for (size_t i = 0; i < nodes.count; i++)
         book_merge(&book, nodes.items[i]->book);

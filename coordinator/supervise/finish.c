@@ -285,8 +285,11 @@ static bool keep_for_a_mend(struct ending *ending)
         ending->status->state != DT__JOB_STATE__JOB_FAILED)
         return false;
     task->run->keep_until_ms = clock_wall_ms() + keep_ms;
-    if (run_save(task->run, &(struct dt_err){0}) < 0)
+    struct dt_err err;
+    if (run_save(task->run, &err) < 0) {
+        say_warning("the nodes cannot be kept: %s", err.msg);
         return false;
+    }
     say("the nodes are kept for %s: mend the script and `dtrain deploy --replace --script FILE`, "
         "or "
         "`dtrain destroy` now",

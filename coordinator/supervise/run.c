@@ -32,7 +32,9 @@ int run_load(struct pool *pool, const char *cluster, struct run *run, struct dt_
     run->output = json_copy_text(pool, json, "output");
     run->keep_until_ms = (int64_t)MIN(MAX(json_number(json, "keep_until_ms", 0), 0), 1e15);
     run->is_finished = cJSON_IsTrue(json_get(json, "finished"));
-    return run->id ? 0 : dt_fail(err, DT_ENOTFOUND, NULL, "the run has no id");
+    return run->id ? 0
+                   : dt_fail(err, DT_EPROTO, "mend or delete it", "%s has no id",
+                             run_path(pool, run, RECORD));
 }
 
 int run_save(const struct run *run, struct dt_err *err)
@@ -68,11 +70,14 @@ void run_cancel(const char *cluster)
 {
     AUTO(pool_free) struct pool pool = {0};
     struct run run;
-    struct dt_err ignored;
-    if (run_load(&pool, cluster, &run, &ignored) < 0 || run.is_finished)
+    struct dt_err err;
+    bool is_known = run_load(&pool, cluster, &run, &err) == 0;
+    if (is_known ? run.is_finished : err.code == DT_ENOTFOUND)
         return;
-    file_replace(run_path(&pool, &run, CANCELLED), "", 0, 0600, SURVIVES_CRASH, &ignored);
-    run_tidy(&run, true);
+    if (file_replace(run_path(&pool, &run, CANCELLED), "", 0, 0600, SURVIVES_CRASH, &err) < 0)
+        say_warning("a supervisor may rent replacements until it is stopped: %s", err.msg);
+    if (is_known)
+        run_tidy(&run, true);
 }
 
 bool run_is_over(const char *cluster)
@@ -156,14 +161,22 @@ void run_await(const char *cluster, enum run_stage stage, int64_t deadline)
     }
 }
 
+static void remove_or_warn(const struct run *run, const char *name)
+{
+    struct dt_err err;
+    if (path_remove(run_path(run->pool, run, name), &err) < 0)
+        say_warning("%s", err.msg);
+}
+
 void run_tidy(struct run *run, bool keep_checkpoints)
 {
-    struct dt_err ignored;
+    struct dt_err err;
     run->is_finished = true;
-    run_save(run, &ignored);
-    path_remove(run_path(run->pool, run, SPEC), &ignored);
-    path_remove(run_path(run->pool, run, RUN_CODE), &ignored);
+    if (run_save(run, &err) < 0)
+        say_warning("%s", err.msg);
+    remove_or_warn(run, SPEC);
+    remove_or_warn(run, RUN_CODE);
     data_plan_forget(run->cluster);
     if (!keep_checkpoints)
-        path_remove(run_path(run->pool, run, RUN_VAULT), &ignored);
+        remove_or_warn(run, RUN_VAULT);
 }

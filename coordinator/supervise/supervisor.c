@@ -58,12 +58,12 @@ static void take_over_members(struct supervisor *supervisor)
 }
 
 static struct supervisor *supervisor_new(const struct supervision *task,
-                                         const struct provider_ops *ops)
+                                         const struct provider_ops *ops, struct book book)
 {
     struct supervisor *supervisor = xcalloc(1, sizeof *supervisor);
     struct pool *pool = &supervisor->pool;
     *supervisor = (struct supervisor){
-        .task = *task, .ops = ops, .billed_at = clock_steady_ms(), .earlier = latest};
+        .task = *task, .ops = ops, .book = book, .billed_at = clock_steady_ms(), .earlier = latest};
     latest = supervisor;
     struct run *run = supervisor->task.run = pool_copy(pool, task->run, sizeof *run);
     *run = (struct run){pool,
@@ -79,7 +79,6 @@ static struct supervisor *supervisor_new(const struct supervision *task,
     supervisor->id |= 1;
     monitor_init(&supervisor->lock);
     monitor_init(&supervisor->printing);
-    book_open(&supervisor->book, run_path(pool, run, RUN_BOOK), policy->run_id);
     supervisor->printer = printer_new(
         (struct printer_settings){.output = task->json ? stderr : stdout, .notes = stderr});
 
@@ -274,7 +273,14 @@ int supervise(const struct supervision *supervision, enum supervision_end *end, 
     const struct provider_ops *ops = provider_find(supervision->provider, err);
     if (!ops)
         return -1;
-    struct supervisor *supervisor = supervisor_new(supervision, ops);
+    AUTO(pool_free) struct pool pool = {0};
+    struct book book;
+    if (book_open(&book, run_path(&pool, supervision->run, RUN_BOOK),
+                  supervision->spec->policy->run_id, err) < 0) {
+        book_close(&book);
+        return dt_wrap(err, "THE JOB HAS NO SUPERVISOR");
+    }
+    struct supervisor *supervisor = supervisor_new(supervision, ops, book);
     interrupt_defer("");
     monitor_lock(&supervisor->lock);
     if (supervision->spec->checkpoints)

@@ -95,7 +95,8 @@ static int keep_book(struct node *node, const struct run *run, struct dt_err *er
 {
     const char *path = run_path(run->pool, run, RUN_BOOK);
     AUTO(book_close) struct book book;
-    book_open(&book, path, run->id);
+    if (book_open(&book, path, run->id, err) < 0)
+        return -1;
     nodes_read_books((struct nodes){&node, 1});
     book_merge(&book, node->book);
     return book_save(&book, path, err);
@@ -130,13 +131,13 @@ static Dt__JobSpec *learn_from(struct cluster *cluster, struct node *node, struc
     if ((!has_run || !text_equal(run->id, spec->policy->run_id)) &&
         run_begin(pool, run->cluster, spec->policy->run_id, run, err) < 0)
         return NULL;
-    const Dt__JobSpec *earlier = run_load_spec(run, &(struct dt_err){0});
-    const char *code = run_path(pool, run, RUN_CODE), *earlier_id = earlier ? earlier->id : "";
+    const Dt__JobSpec *earlier = run_load_spec(run, err);
+    bool may_be_same_job = earlier ? text_equal(earlier->id, spec->id) : err->code != DT_ENOTFOUND;
+    const char *code = run_path(pool, run, RUN_CODE);
     run->keep_until_ms = 0;
     run->is_finished = false;
     run_save_outcome(run, NULL);
-    bool starts_afresh =
-        !spec->checkpoints || (spec->checkpoints->fresh && !text_equal(earlier_id, spec->id));
+    bool starts_afresh = !spec->checkpoints || (spec->checkpoints->fresh && !may_be_same_job);
     if ((starts_afresh && path_remove(run_path(pool, run, RUN_VAULT), err) < 0) ||
         path_remove(code, err) < 0 || folder_make(code, 0700, err) < 0 ||
         node_try(node, fetch_code, (char *)code, err) < 0 ||
@@ -146,6 +147,13 @@ static Dt__JobSpec *learn_from(struct cluster *cluster, struct node *node, struc
     return keep_book(node, run, err) < 0 ? NULL : spec;
 }
 
+/* Now, as a detached supervisor would fail where nobody sees it. */
+static int check_book(const struct run *run, struct dt_err *err)
+{
+    AUTO(book_close) struct book book;
+    return book_open(&book, run_path(run->pool, run, RUN_BOOK), run->id, err);
+}
+
 Dt__JobSpec *supervision_take_up(struct cluster *cluster, struct pool *pool, struct run *run,
                                  struct dt_err *err)
 {
@@ -153,6 +161,10 @@ Dt__JobSpec *supervision_take_up(struct cluster *cluster, struct pool *pool, str
     if (!has_run && err->code != DT_ENOTFOUND)
         return NULL;
     Dt__JobSpec *own = has_run && !run->is_finished ? run_load_spec(run, err) : NULL;
+    bool is_unreadable = has_run && !run->is_finished && !own && err->code != DT_ENOTFOUND;
+    struct dt_err why_unreadable = is_unreadable ? *err : (struct dt_err){0};
+    if (why_unreadable.code == DT_EUNSUPPORTED || (own && check_book(run, err) < 0))
+        return NULL;
     if (cluster_list(cluster, RESTART_ONLY, err) < 0)
         return NULL;
     nodes_glance(cluster->nodes);
@@ -168,6 +180,10 @@ Dt__JobSpec *supervision_take_up(struct cluster *cluster, struct pool *pool, str
         return own;
     if (node)
         return learn_from(cluster, node, run, has_run, err);
+    if (is_unreadable) {
+        *err = why_unreadable;
+        return NULL;
+    }
     dt_err_set(err, DT_ENOTFOUND, "`dtrain launch`, or `dtrain status --all` for other clusters",
                cluster->nodes.count ? "no node of cluster '%s' that answers has a job"
                                     : "cluster '%s' has no nodes",

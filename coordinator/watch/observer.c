@@ -143,12 +143,13 @@ static void read_own_book(struct observer *observer)
     struct run run;
     if (run_load(&pool, observer->cluster, &run, &(struct dt_err){0}) < 0)
         return;
-    book_open(&own, run_path(&pool, &run, RUN_BOOK), run.id);
+    /* If it cannot be read, the view goes on with the nodes' books. */
+    book_open(&own, run_path(&pool, &run, RUN_BOOK), run.id, &(struct dt_err){0});
     const Dt__JobStatus *outcome = run_load_outcome(&run);
     HOLD(&observer->lock);
     if (!*observer->book.pages->run_id) {
         book_close(&observer->book);
-        book_open(&observer->book, "", run.id);
+        book_begin(&observer->book, run.id);
     }
     book_merge(&observer->book, book_extract(&own, 0, &pool));
     if (observer->platform)
@@ -174,7 +175,7 @@ static bool choose_job(struct observer *observer)
     }
     if (job && !text_equal(job->status->run_id, observer->book.pages->run_id)) {
         book_close(&observer->book);
-        book_open(&observer->book, "", job->status->run_id);
+        book_begin(&observer->book, job->status->run_id);
     }
     bool is_troubled =
         job && job->state != DT__JOB_STATE__JOB_RUNNING && !job_state_is_final(job->state);
@@ -225,7 +226,7 @@ struct observer *observer_start(struct args *args, struct job_provider *platform
     observer.platform = platform;
     observer.provider = platform ? platform->ops->name : NULL;
     monitor_init(&observer.lock);
-    book_open(&observer.book, "", "");
+    book_begin(&observer.book, "");
     if (!(observer.cluster = cluster_choose_name(args->cluster, err)) || list(&observer, err) < 0)
         return NULL;
     pthread_detach(thread_start(keep_listing, &observer));

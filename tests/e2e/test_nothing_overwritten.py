@@ -10,7 +10,7 @@ import pytest
 
 from doubles import mounts
 from spot import offer_machines, order
-from support import files_in, processes_with, wait_for
+from support import files_in, is_alive, processes_with, wait_for
 
 SCRIPT = """
     import logging, os, subprocess, time
@@ -119,9 +119,10 @@ def test_the_scripts_older_log_is_not_rotated_over(dtrain):
     }
 
 
-def kill_agent(dtrain, index=0):
-    (agent,) = processes_with(f"^dtrain-agent serve --state {dtrain.state(index)}")
+def kill_agent(dtrain):
+    (agent,) = processes_with(f"^dtrain-agent serve --state {dtrain.state(0)}")
     os.kill(agent, signal.SIGKILL)
+    wait_for(lambda: not is_alive(agent))
 
 
 @pytest.mark.parametrize("own", [{}, {"job.log": "own\n"}])
@@ -340,3 +341,85 @@ def test_a_log_that_was_read_to_its_end_has_no_mark(dtrain):
     shown = dtrain("logs")
     assert shown.stdout.count("] all") == 2
     assert GAP not in shown.stderr + (dtrain.project / "out/all-ranks.log").read_text()
+
+
+UNREADABLE = {"damaged": b"", "newer": b"\x08\x63"}
+
+
+@pytest.mark.parametrize("kind", UNREADABLE)
+def test_the_laptop_does_not_count_from_nothing_with_an_unreadable_book(dtrain, kind):
+    launch = dtrain.start("launch", "--provider", "local", "--", "sh", "-c", "echo up; sleep 600")
+    launch.wait_to_say(r"\] up")
+    launch.kill()
+    launch.wait()
+    book = dtrain.home / "clusters/default/run/book"
+    book.write_bytes(UNREADABLE[kind])
+    for command in [["cost"], ["supervise", "--detach"], ["supervise"]]:
+        refusal = dtrain(*command, code=1).stderr
+        assert "what the run has spent" in refusal and "try:" in refusal
+    assert book.read_bytes() == UNREADABLE[kind]
+
+
+def restart_with_unreadable(dtrain, name):
+    kill_agent(dtrain)
+    (path,) = dtrain.state(0).glob(name)
+    path.write_bytes(UNREADABLE["newer"])
+    return path
+
+
+@pytest.mark.parametrize("name", ["book", "guard"])
+def test_a_node_that_cannot_read_its_accounts_stops_a_job_that_has_a_limit(dtrain, name):
+    dtrain.rent_local(1)
+    flags = ["--max-hours", 5, "--idle-timeout", 3, "--grace", 1]
+    dtrain.deploy_shell("while sleep .1; do echo up; done", *flags)
+    wait_for((dtrain.state(0) / name).exists)
+    path = restart_with_unreadable(dtrain, name)
+    assert "cannot read its record" in dtrain("wait", "--timeout", 30, code=1).stderr
+    assert path.read_bytes() == UNREADABLE["newer"]
+
+
+def test_a_supervisor_gives_a_node_its_accounts_back(dtrain):
+    script = "echo up; sleep 600"
+    launch = dtrain.start("launch", "--provider", "local", "--", "sh", "-c", script)
+    launch.wait_to_say(r"\] up")
+    launch.kill()
+    launch.wait()
+    wait_for((dtrain.state(0) / "book").exists)
+    book = restart_with_unreadable(dtrain, "book")
+    dtrain("status")
+    dtrain.start("supervise")
+    (kept,) = wait_for(lambda: list(dtrain.state(0).glob("book.unreadable-*")))
+    wait_for(book.exists)
+    assert kept.read_bytes() == UNREADABLE["newer"]
+
+
+def test_a_job_whose_progress_is_unreadable_does_not_run_again(dtrain):
+    dtrain.rent_local(1)
+    dtrain.deploy_shell("echo ran >>runs")
+    dtrain("wait")
+    restart_with_unreadable(dtrain, "jobs/*/progress")
+    assert "how far the job had got" in dtrain("wait", code=1).stderr
+    assert (dtrain.workspace(0) / "runs").read_text() == "ran\n"
+
+
+@pytest.mark.parametrize("was_code", [True, False])
+def test_new_code_never_replaces_an_unfetched_result(dtrain, was_code):
+    dtrain.rent_local(1)
+    if was_code:
+        dtrain.write("model", "first")
+    dtrain.deploy_shell("echo trained >model", "--workdir", ".")
+    dtrain("wait")
+    (dtrain.state(0) / "code").write_bytes(UNREADABLE["damaged"])
+    dtrain.write("model", "second")
+    dtrain.deploy_shell("true", "--workdir", ".")
+    (kept,) = dtrain.workspace(0).glob("model.changed-*")
+    assert kept.read_text() == "trained\n"
+
+
+def test_an_unreadable_list_on_the_laptop_is_not_written_over(dtrain):
+    dtrain.rent_local(1)
+    newer = '{"format": 99, "items": ["/somewhere"]}'
+    (dtrain.home / "fetched.json").write_text(newer)
+    dtrain.deploy_shell("true")
+    assert "has format 99" in dtrain("fetch").stderr
+    assert (dtrain.home / "fetched.json").read_text() == newer

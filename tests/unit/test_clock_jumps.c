@@ -45,7 +45,7 @@ TEST(a_restarted_agent_takes_no_jump_for_time_spent)
 TEST(a_book_grows_older_by_sleep_and_not_by_a_jump)
 {
     struct book book;
-    book_open(&book, "/nonexistent", "run");
+    book_begin(&book, "run");
     book_note(&book, DT__EVENT_KIND__EVENT_STARTED, "started");
     set_ahead_s += YEAR_S;
     slept_s += 7200;
