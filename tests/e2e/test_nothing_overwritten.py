@@ -423,3 +423,11 @@ def test_an_unreadable_list_on_the_laptop_is_not_written_over(dtrain):
     dtrain.deploy_shell("true")
     assert "has format 99" in dtrain("fetch").stderr
     assert (dtrain.home / "fetched.json").read_text() == newer
+
+
+def test_small_results_come_home_when_the_budget_has_ended_the_job(dtrain, vast):
+    offer_machines(vast, 1, dph_base=360, min_bid=360, inet_up_cost=5)
+    flags = ["--budget", 3, "--grace", 1, "--idle-timeout", 5, "-o", "out"]
+    script = write_mebibytes(1, "model") + "; while sleep .5; do echo up; done"
+    assert "budget is spent" in dtrain("launch", *flags, "--", "sh", "-c", script, code=1).stderr
+    assert (dtrain.project / "out/model").exists() and not vast.ledger.open()
