@@ -16,7 +16,9 @@ static int list_files(struct agent_args *args, const Dt__JobSpec *spec, Dt__Data
     struct file_list list = {0};
     query.others = ALL_JOBS; /* a slip in --results cannot be mended afterwards */
     if (workspace_init(&workspace, args->workspace, args->state, err) < 0 ||
-        results_list(&workspace, &query, pool, &list, NEW_MESSAGE(pool, results_summary), err) < 0)
+        results_list(&workspace, &query, pool, &list, NEW_MESSAGE(pool, results_summary), err) <
+            0 ||
+        checkpoints_amend_results(&workspace, &query, true, pool, &list, err) < 0)
         return -1;
     for (size_t i = 0; i < list.count; i++) {
         const Dt__File *file = list.files[i];

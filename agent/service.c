@@ -9,6 +9,7 @@
 #include "agent/data/data.h"
 #include "agent/host/interfaces.h"
 #include "agent/workspace/code.h"
+#include "agent/workspace/earlier.h"
 #include "agent/workspace/results.h"
 #include "common/clock.h"
 #include "common/io.h"
@@ -97,11 +98,28 @@ Dt__NodeStatus *service_describe_node(struct service *service, struct pool *pool
     return message_copy(pool, &status);
 }
 
+/* Returns whether the job, if there is one, is over. */
+static bool await_last_version(struct service *service, const struct rpc_request *request)
+{
+    AUTO(job_release) struct job *job = service_job(service);
+    bool is_over = !job || job_state_is_final(job_state(job));
+    int64_t now = clock_ms();
+    if (job && is_over && job_checkpoints(job))
+        checkpoints_conclude(job_checkpoints(job), now + (request->call->deadline - now) / 4 * 3);
+    return is_over;
+}
+
 static int handle_status(const struct rpc_request *request, struct dt_err *err)
 {
-    bool hardware = ((Dt__StatusRequest *)request->message)->hardware;
-    return rpc_send(request->call, service_describe_node(request->context, request->pool, hardware),
-                    err);
+    struct service *service = request->context;
+    const Dt__StatusRequest *asked = request->message;
+    Dt__NodeStatus *status = service_describe_node(service, request->pool, asked->hardware);
+    if (asked->saves) {
+        await_last_version(service, request);
+        if (!(status->saves = checkpoints_owner(&service->site, request->pool, err)))
+            return -1;
+    }
+    return rpc_send(request->call, status, err);
 }
 
 static int handle_steer(const struct rpc_request *request, struct dt_err *err)
@@ -115,6 +133,10 @@ static int handle_steer(const struct rpc_request *request, struct dt_err *err)
         job_hold_back(job, steering->hold);
     if (job && steering->store && text_equal(steering->run_id, job_run_id(job_spec(job))))
         checkpoints_renew_access(&service->site, job_spec(job), steering->store);
+    if (job && standing.has_lease && steering->keeping)
+        job_begin_keeping(job, steering->keeping);
+    if (job && standing.has_lease && job_checkpoints(job))
+        checkpoints_note_owners_copy(job_checkpoints(job), steering->on_laptop);
     standing.status = service_describe_node(service, request->pool, false);
     struct gpu_list gpus;
     if (steering->supervisor &&
@@ -278,15 +300,11 @@ static int handle_list_results(const struct rpc_request *request, struct dt_err 
     }
     struct file_list list = {0};
     Dt__ResultsSummary summary = DT__RESULTS_SUMMARY__INIT;
-    if (results_list(&service->site.workspace, &query, request->pool, &list, &summary, err) < 0)
+    struct workspace *workspace = &service->site.workspace;
+    bool is_over = await_last_version(service, request);
+    if (results_list(workspace, &query, request->pool, &list, &summary, err) < 0 ||
+        checkpoints_amend_results(workspace, &query, is_over, request->pool, &list, err) < 0)
         return -1;
-    if (job && job_checkpoints(job))
-        checkpoints_sift_results(job_checkpoints(job), request->pool, &list);
-    /* What the workers were writing when they were stopped may be torn. */
-    if (job && job_checkpoints(job) && asked->n_paths == 0 && !query.newest_checkpoint_is_whole &&
-        job_state_is_final(job_state(job)) &&
-        text_equal(job_spec(job)->members[0]->node_id, service->site.node_id))
-        checkpoints_list_committed(job_checkpoints(job), request->pool, &list);
     return file_list_send(request->call, &list, &summary, err);
 }
 
@@ -306,6 +324,8 @@ static int handle_confirm_results(const struct rpc_request *request, struct dt_e
     const Dt__ResultsReceipt *receipt = request->message;
     AUTO(job_release) struct job *job = service_job(service);
     workspace_confirm_results(&service->site.workspace, receipt->listed_at);
+    if (receipt->after_end && earlier_files_forget(&service->site.workspace, err) < 0)
+        return -1;
     guard_set_results_held(service->site.guard,
                            job && receipt->after_end && job_state_is_final(job_state(job)));
     return rpc_send_empty(request->call, err);

@@ -10,6 +10,7 @@ int site_open(struct site *site, const char *workspace, bool ask_shell, struct d
     site->gpus = gpu_watch_new(site->login);
     site->guard = guard_new(site->state_folder);
     pthread_mutex_init(&site->taking_version, NULL);
+    pthread_mutex_init(&site->watching, NULL);
     return workspace_init(&site->workspace, workspace, site->state_folder, err);
 }
 

@@ -24,6 +24,7 @@ struct site {
     struct door door;
     struct guard *guard;
     pthread_mutex_t taking_version; /* held while the vault takes one in, or one is restored */
+    pthread_mutex_t watching;       /* held while snapshots are taken or restored; after that one */
 };
 
 /* The caller has set the node's id and the state folder. See workspace_init() for `workspace`, and

@@ -36,7 +36,7 @@ static void print_overview(FILE *out)
     for (size_t i = 0; i < COUNT_OF(commands); i++)
         fprintf(out, "  %-9s %s\n", commands[i]->name, commands[i]->summary);
     fputs("\nexample:\n"
-          "  dtrain launch -n 2 --spot --budget 5 --checkpoint-dir ckpt --script train.py\n\n"
+          "  dtrain launch -n 2 --spot --budget 5 --script train.py\n\n"
           "or step by step:\n"
           "  dtrain rent -n 2 --vram 8        # or: --provider local -n 2\n"
           "  dtrain deploy --script train.py -- --steps 200\n"
@@ -56,7 +56,7 @@ static int read_job_file(const struct option_spec *const *tables, char **argv, s
         return 0;
     if (job_file_read(&args->pool, path, tables, &file, err) < 0)
         return -1;
-    struct args fresh = args_defaults();
+    struct args typed = *args, fresh = args_defaults();
     fresh.pool = args->pool;
     fresh.program = args->program;
     *args = fresh;
@@ -67,6 +67,13 @@ static int read_job_file(const struct option_spec *const *tables, char **argv, s
         return -1;
     operands->words = operands->words.count ? operands->words : file.names;
     operands->after_break = operands->after_break.count ? operands->after_break : file.args;
+    /* Most flags that repeat add to the file's. A folder that is typed replaces the file's. */
+    if (typed.checkpoints.folders.count)
+        args->checkpoints.folders = typed.checkpoints.folders;
+    if (typed.fresh || typed.checkpoints.resume) {
+        args->fresh = typed.fresh;
+        args->checkpoints.resume = typed.checkpoints.resume;
+    }
     say("using the settings in %s", path);
     return 0;
 }

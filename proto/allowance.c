@@ -3,6 +3,7 @@
 #include "common/clock.h"
 
 #define LONGEST_LINGER_MS MINUTES(2)
+#define COPIES_SHARE 0.1
 #define UNFUNDED_MS MINUTES(2) /* its supervisor died before giving it a share */
 #define STOPPING_MS SECONDS(4) /* to notice, and for the provider to act */
 
@@ -44,4 +45,10 @@ enum remedy allowance_judge(const Dt__Policy *policy, const Dt__Allowance *allow
                                                                         : STOP_MACHINE;
     *why = out_of_money ? "the budget is spent" : "the time limit is reached";
     return !now->over && (out_of_money || out_of_time) ? STOP_JOB : CARRY_ON;
+}
+
+bool allowance_copies_are_too_dear(const Dt__Allowance *allowance, const Dt__Bill *bill)
+{
+    return allowance->rent_price > 0 &&
+           bill->checkpoint_traffic > COPIES_SHARE * MAX(bill->rent, allowance->rent_price);
 }

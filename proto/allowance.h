@@ -25,3 +25,6 @@ enum remedy allowance_judge(const Dt__Policy *policy, const Dt__Allowance *allow
                             const struct circumstances *now, const char **why);
 /* How long a node whose job is over waits for its results to be fetched. */
 int64_t allowance_linger_ms(const Dt__Policy *policy);
+
+/* Copies may cost a tenth of a machine's rent. Its first hour's is theirs from the start. */
+bool allowance_copies_are_too_dear(const Dt__Allowance *allowance, const Dt__Bill *bill);

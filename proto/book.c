@@ -166,6 +166,7 @@ void bill_merge(Dt__Bill *own, const Dt__Bill *theirs, int64_t counted_at_ms)
     raise_to(&own->traffic, theirs->traffic);
     raise_to(&own->on_demand_price, theirs->on_demand_price);
     raise_to(&own->checkpoint_bytes, theirs->checkpoint_bytes);
+    raise_to(&own->checkpoint_traffic, theirs->checkpoint_traffic);
     own->running_ms = MAX(own->running_ms, as_duration(theirs->running_ms));
     own->stake_ms = MAX(own->stake_ms, as_duration(theirs->stake_ms));
     own->ran |= theirs->ran;
@@ -199,6 +200,7 @@ size_t book_merge(struct book *book, const Dt__Book *sent)
         event->time_ms = clock_steady_ms() - as_duration(theirs->time_ms);
         event->trained_ms = as_duration(theirs->trained_ms);
         event->earlier_ms = as_duration(theirs->earlier_ms);
+        event->starts_over = theirs->starts_over;
     }
     return pages->n_events - before;
 }

@@ -50,6 +50,12 @@ uint64_t file_list_bytes(const struct file_list *list)
     return total;
 }
 
+bool file_path_is_within(const char *folder, const char *path)
+{
+    return !*folder || text_equal(folder, ".") || text_equal(folder, path) ||
+           path_below(folder, path);
+}
+
 bool file_path_is_safe(const char *path)
 {
     if (strlen(path) > FILE_PATH_LIMIT)

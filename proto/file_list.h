@@ -11,6 +11,9 @@ enum {
     FILE_PATH_LIMIT = 4000
 };
 
+/* Stands for "/" in the name of a file that a job wrote outside its workspace. */
+#define OUTSIDE_FOLDER "outside-workspace"
+
 struct file_list {
     Dt__File **files;
     size_t count;
@@ -22,6 +25,8 @@ void file_list_sort(struct file_list *list);
 Dt__File *file_list_find(const struct file_list *sorted, const char *path);
 uint64_t file_list_bytes(const struct file_list *list);
 
+/* Whether `path` is `folder` or lies below it. "" and "." are the root. */
+bool file_path_is_within(const char *folder, const char *path);
 /* Relative, within the limits, and with no empty, "." or ".." part. */
 bool file_path_is_safe(const char *path);
 /* Fills in all but the path and a link's target. */

@@ -77,6 +77,13 @@ void *message_copy(struct pool *pool, const void *message)
     return unpack_within((struct budget){pool, SIZE_MAX}, type, packed.data, packed.len);
 }
 
+uint32_t message_format(message_type *type)
+{
+    bool is_of_versions = type == &dt__manifest__descriptor || type == &dt__shelf__descriptor ||
+                          type == &dt__stored_vault__descriptor;
+    return is_of_versions ? 2 : 1;
+}
+
 static uint32_t *format_field(void *message)
 {
     message_type *type = ((ProtobufCMessage *)message)->descriptor;
@@ -86,7 +93,7 @@ static uint32_t *format_field(void *message)
 int message_save(const char *path, void *message, enum durability durability, struct dt_err *err)
 {
     AUTO(buf_free) struct buf packed = {0};
-    *format_field(message) = STORED_FORMAT;
+    *format_field(message) = message_format(((ProtobufCMessage *)message)->descriptor);
     message_pack(message, &packed);
     return file_replace(path, packed.data, packed.len, 0600, durability, err);
 }
@@ -97,12 +104,11 @@ void *message_load(struct pool *pool, message_type *type, const char *path, stru
     if (file_read(path, GIB, &packed, err) < 0)
         return NULL;
     void *message = message_unpack(pool, type, packed.data, packed.len);
-    uint32_t format = message ? *format_field(message) : 0;
+    uint32_t format = message ? *format_field(message) : 0, newest = message_format(type);
     if (format == 0)
         dt_err_set(err, DT_EPROTO, NULL, "%s is damaged", path);
-    else if (format > STORED_FORMAT)
+    else if (format > newest)
         dt_err_set(err, DT_EUNSUPPORTED, "upgrade dtrain",
-                   "%s has format %u, and this version reads up to %d", path, format,
-                   STORED_FORMAT);
-    return format == 0 || format > STORED_FORMAT ? NULL : message;
+                   "%s has format %u, and this version reads up to %u", path, format, newest);
+    return format == 0 || format > newest ? NULL : message;
 }

@@ -9,10 +9,8 @@
 
 typedef const ProtobufCMessageDescriptor message_type;
 
-/* The version of every stored message, and of the log spool. */
-enum {
-    STORED_FORMAT = 1
-};
+/* The version that is written of a stored message. Every earlier one is read too. */
+uint32_t message_format(message_type *type);
 
 void *message_new(struct pool *pool, message_type *type) __attribute__((returns_nonnull));
 void message_pack(const void *message, struct buf *out);

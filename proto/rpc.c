@@ -7,6 +7,15 @@
 #include "common/io.h"
 
 #define DEFAULT_PATIENCE_MS SECONDS(60)
+#define PART_BYTES (512 * KIB)
+#define PARTED_MESSAGE_LIMIT (256 * MIB)
+
+/* These list all of a job's files. */
+static bool may_come_in_parts(message_type *type)
+{
+    return type == &dt__version_step__descriptor || type == &dt__checkpoint_report__descriptor ||
+           type == &dt__checkpoint_order__descriptor;
+}
 
 static int64_t step_deadline(const struct rpc_call *call)
 {
@@ -20,11 +29,21 @@ static int send_by(struct rpc_call *call, enum frame_kind kind, const void *mess
     call->outgoing.len = 0;
     buf_add(&call->outgoing, &(uint8_t){kind}, 1);
     message_pack(message, &call->outgoing);
-    if (call->outgoing.len > LINK_FRAME_LIMIT)
+    bool is_parted = may_come_in_parts(((const ProtobufCMessage *)message)->descriptor);
+    size_t left = call->outgoing.len, limit = is_parted ? PARTED_MESSAGE_LIMIT : LINK_FRAME_LIMIT;
+    if (left > limit)
         return dt_fail(err, DT_ELIMIT, NULL, "a message of %zu bytes is over the limit of %zu",
-                       call->outgoing.len, LINK_FRAME_LIMIT);
-    return call->link->ops->send(call->link, call->outgoing.data, call->outgoing.len, deadline,
-                                 err);
+                       left, limit);
+    /* Each frame's kind takes the place of the last byte that has been sent. */
+    char *frame = call->outgoing.data;
+    for (; is_parted && left > PART_BYTES; frame += PART_BYTES - 1, left -= PART_BYTES - 1) {
+        *frame = FRAME_PART;
+        if (call->link->ops->send(call->link, frame, PART_BYTES, deadline, err) < 0)
+            return -1;
+        deadline = step_deadline(call);
+    }
+    *frame = (char)kind;
+    return call->link->ops->send(call->link, frame, left, deadline, err);
 }
 
 int rpc_send_frame(struct rpc_call *call, enum frame_kind kind, const void *message,
@@ -80,9 +99,29 @@ static int take_end(struct pool *pool, const char *body, size_t size, struct dt_
     return code == DT_OK ? 0 : dt_fail(err, code, end->hint, "%s", end->message);
 }
 
+/* Leaves `incoming` as if the whole message had come in one frame. */
+static int receive_parts(struct rpc_call *call, struct dt_err *err)
+{
+    AUTO(buf_free) struct buf frame = {0};
+    struct buf *whole = &call->incoming;
+    while (whole->data[0] == FRAME_PART && may_come_in_parts(call->incoming_type)) {
+        if (call->link->ops->receive(call->link, &frame, step_deadline(call), err) < 0)
+            return -1;
+        bool is_short_part = frame.data[0] == FRAME_PART && frame.len < PART_BYTES;
+        if (is_short_part || frame.data[0] == FRAME_END ||
+            whole->len + frame.len > PARTED_MESSAGE_LIMIT)
+            return dt_fail(err, DT_EPROTO, NULL, "received a malformed %s",
+                           call->incoming_type->short_name);
+        buf_add(whole, frame.data + 1, frame.len - 1);
+        whole->data[0] = frame.data[0];
+    }
+    return 0;
+}
+
 int rpc_receive(struct rpc_call *call, struct pool *pool, void *message, struct dt_err *err)
 {
-    if (call->link->ops->receive(call->link, &call->incoming, step_deadline(call), err) < 0)
+    if (call->link->ops->receive(call->link, &call->incoming, step_deadline(call), err) < 0 ||
+        receive_parts(call, err) < 0)
         return -1;
     char kind = call->incoming.data[0];
     const char *body = call->incoming.data + 1;

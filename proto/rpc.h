@@ -15,7 +15,8 @@ enum {
 enum frame_kind {
     FRAME_CALL = 1,
     FRAME_MESSAGE = 2,
-    FRAME_END = 3
+    FRAME_END = 3,
+    FRAME_PART = 4 /* of a message that the next frame goes on with */
 };
 
 /* One end of one call. One thread may send while another receives. */

@@ -1,11 +1,13 @@
 /* A folder of checkpoint versions, on a node or on the laptop.
  *
  * Contents are stored under their hash, so a file that is in several versions is there once. A
- * version may be held in part. Several threads may add to a vault while one prunes it. */
+ * version may be held in part. Several threads may add to a vault while one prunes it. Only "no
+ * such file" counts as absent: after any other failure to read, nothing is deleted. */
 #pragma once
 
 #include <sodium.h>
 
+#include "proto/file_send.h"
 #include "proto/manifest.h"
 
 struct manifests {
@@ -16,35 +18,56 @@ struct manifests {
 int vault_save_manifest(const char *vault, const Dt__Manifest *manifest, struct dt_err *err);
 Dt__Manifest *vault_load_manifest(struct pool *pool, const char *vault, const Dt__Version *version,
                                   struct dt_err *err);
-struct manifests vault_manifests(struct pool *pool, const char *vault);
-Dt__Holding *vault_holding(struct pool *pool, const char *vault, const Dt__Manifest *manifest);
-Dt__Manifest *vault_newest_whole(struct pool *pool, const char *vault); /* or NULL */
+int vault_manifests(struct pool *pool, const char *vault, struct manifests *all,
+                    struct dt_err *err);
+Dt__Holding *vault_holding(struct pool *pool, const char *vault, const Dt__Manifest *manifest,
+                           struct dt_err *err);
+/* The two newest saves that are whole here, in their newest versions. Either may be NULL. */
+struct whole_saves {
+    Dt__Manifest *newest, *earlier;
+};
+
+int vault_find_whole(struct pool *pool, const char *vault, struct whole_saves *found,
+                     struct dt_err *err);
 
 struct vault_keep {
-    size_t newest; /* so many of the newest, and so many of the newest that are whole */
+    /* So many of the newest saves, and so many of the newest that are whole. It is at least two
+     * until training has gone past the newest, unless room is short. */
+    size_t saves;
+    bool is_short_of_room;
     Dt__Version **versions;
     size_t version_count;
     struct file_list files; /* that no version has yet */
 };
 
-void vault_prune(const char *vault, const struct vault_keep *keep);
-
+int vault_prune(const char *vault, const struct vault_keep *keep, struct dt_err *err);
 /* DT_ELIMIT unless `bytes` more would leave room for the job to write `checkpoint_bytes`. */
 int vault_check_room(const char *vault, uint64_t bytes, uint64_t checkpoint_bytes,
                      struct dt_err *err);
-/* Copies in what `fd` holds, and sets the file's hash. DT_ESTATE if it is no longer as described.
- * Only the thread that prunes may call this. */
-int vault_add(struct pool *pool, const char *vault, int fd, Dt__File *file, struct dt_err *err);
-/* Writes a file or link of a manifest below `folder`. Damaged contents are dropped: DT_ENOTFOUND.
- */
-int vault_extract(const char *vault, const Dt__File *file, const char *folder, struct dt_err *err);
-/* Drops any of its contents that are damaged. */
-void vault_verify(const char *vault, const Dt__Manifest *manifest);
-void vault_flush(const char *vault, const Dt__Manifest *manifest); /* to the disk */
-/* Puts the newest whole version in the place of `folder`. */
-int vault_export(const char *vault, const char *folder, struct dt_err *err);
-
 char *vault_content_path(struct pool *pool, const char *vault, const Dt__File *file);
+/* 1 if the vault has all of the file's contents, 0 if it has not, or -1. */
+int vault_holds(const char *vault, const Dt__File *file, struct dt_err *err);
+
+/* vault_contents.c */
+
+/* Copies in the first `file->size` bytes that `fd` holds, and sets the file's hash and parts. What
+ * it still shares with the start of `earlier`, which may be NULL, is not copied again. DT_ESTATE if
+ * it is shorter. Only the thread that prunes may call this, once vault_check_room() has passed. */
+int vault_add(struct pool *pool, const char *vault, int fd, Dt__File *file, const Dt__File *earlier,
+              struct dt_err *err);
+/* 1 if what `fd` holds begins with all of `file`, 0 if it does not, or -1 and errno. */
+int file_begins_with(int fd, const Dt__File *file);
+/* Writes an entry of a manifest at `path`. Damaged contents are dropped: DT_ENOTFOUND. */
+int vault_extract(const char *vault, const Dt__File *file, const char *path,
+                  struct transfer_meter meter, struct dt_err *err);
+/* Writes those of the files that `folder` lacks. Follows no link, and makes none that leads out. */
+int vault_export(const char *vault, struct file_list files, const char *folder, struct dt_err *err);
+/* Drops any of its contents that are damaged. */
+int vault_verify(const char *vault, const Dt__Manifest *manifest, struct dt_err *err);
+/* To the disk, but for what `flushed`, which may be NULL, has too. */
+int vault_flush(const char *vault, const Dt__Manifest *manifest, const Dt__Manifest *flushed,
+                struct dt_err *err);
+
 /* Hashes all that `from` holds, and copies it to `to` unless that is negative. */
 int vault_pour(int from, int to, crypto_generichash_state *hash, uint64_t *bytes);
 bool vault_hash_matches(crypto_generichash_state *hash, const Dt__File *file);

@@ -2,12 +2,13 @@
 
 #include <fcntl.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <unistd.h>
 
 #include "common/clock.h"
 #include "common/io.h"
 
-#define PIECE_BYTES (256 * KIB)
+#define PIECE_BYTES (64 * KIB) /* short on a slow link, where a giver pauses between them */
 #define PATIENCE_MS MINUTES(3) /* the taker may first have to hash what it has of a large file */
 #define FIRST_REPLY_MS SECONDS(15)
 
@@ -16,12 +17,16 @@ static int give_file(struct rpc_call *call, const char *vault, const Dt__File *f
 {
     AUTO(pool_free) struct pool pool = {0};
     AUTO(io_close) int fd = open(vault_content_path(&pool, vault, file), O_RDONLY | O_CLOEXEC);
+    if (fd < 0)
+        return dt_fail_errno(err, "cannot read its copy of %s", file->path);
     Dt__VersionStep step = DT__VERSION_STEP__INIT;
     step.data.data = pool_alloc(&pool, MIN(PIECE_BYTES, file->size));
     while (offset < file->size) {
         ssize_t got =
             pread(fd, step.data.data, MIN(PIECE_BYTES, file->size - offset), (off_t)offset);
-        if (got <= 0)
+        if (got < 0)
+            return dt_fail_errno(err, "cannot read its copy of %s", file->path);
+        if (got == 0)
             return dt_fail(err, DT_ENOTFOUND, NULL, "its copy of %s has gone", file->path);
         step.data.len = (size_t)got;
         offset += step.data.len;
@@ -39,19 +44,19 @@ int vault_give(struct rpc_call *call, const char *vault, const Dt__Version *vers
     Dt__VersionStep offer = DT__VERSION_STEP__INIT;
     if (!version)
         return dt_fail(err, DT_EINVAL, NULL, "no version was named");
-    if (!(offer.manifest = vault_load_manifest(&pool, vault, version, err)))
+    if (!(offer.manifest = vault_load_manifest(&pool, vault, version, err)) ||
+        !(offer.holding = vault_holding(&pool, vault, offer.manifest, err)))
         return -1;
-    offer.holding = vault_holding(&pool, vault, offer.manifest);
+    struct file_list contents = manifest_contents(&pool, offer.manifest);
     call->patience_ms = PATIENCE_MS;
     const Dt__VersionStep *asked =
         rpc_send(call, &offer, err) < 0 ? NULL : rpc_expect(call, &pool, err);
     for (size_t i = 0; asked && i < asked->n_wanted; i++) {
         const Dt__WantedFile *wanted = asked->wanted[i];
-        if (wanted->index >= offer.manifest->n_files ||
-            (i && wanted->index <= asked->wanted[i - 1]->index))
+        if (wanted->index >= contents.count || i >= contents.count ||
+            contents.files[wanted->index]->kind != DT__FILE_KIND__FILE_REGULAR)
             return dt_fail(err, DT_EPROTO, NULL, "asked for a file that the version lacks");
-        if (give_file(call, vault, offer.manifest->files[wanted->index], wanted->offset, meter,
-                      err) < 0)
+        if (give_file(call, vault, contents.files[wanted->index], wanted->offset, meter, err) < 0)
             return -1;
     }
     return asked ? 0 : -1;
@@ -94,33 +99,60 @@ static int take_file(struct rpc_call *call, const char *vault, const Dt__File *f
     return 0;
 }
 
-/* Returns the bytes to come. Files with equal contents come once. */
-static uint64_t choose_wanted(struct pool *pool, const char *vault, const Dt__VersionStep *offer,
-                              Dt__VersionStep *asked)
+struct need {
+    const Dt__File *content;
+    uint32_t index;
+    int urgency;
+};
+
+/* A copy that breaks off then holds what the next version is most likely to share. */
+static int compare_needs(const void *left, const void *right)
 {
-    const Dt__Holding *own = vault_holding(pool, vault, offer->manifest);
-    struct file_list by_content = {0};
-    for (uint32_t i = 0; i < offer->manifest->n_files; i++) {
+    const struct need *one = left, *other = right;
+    int64_t a = one->content->modified_ns, b = other->content->modified_ns;
+    if (one->urgency != other->urgency)
+        return other->urgency - one->urgency;
+    return a != b ? (a < b) - (a > b) : (one->index > other->index) - (one->index < other->index);
+}
+
+static int urgency_of(const Dt__Manifest *manifest, const char *path)
+{
+    if (*manifest->resume && file_path_is_within(manifest->resume, path))
+        return 2;
+    return file_path_is_within(manifest->folder, path);
+}
+
+/* Returns the bytes to come. Equal contents come once, and the newest save's come first. */
+static uint64_t choose_wanted(struct pool *pool, const char *vault, const Dt__VersionStep *offer,
+                              const Dt__Holding *own, Dt__VersionStep *asked)
+{
+    struct file_list contents = manifest_contents(pool, offer->manifest), by_content = {0};
+    for (uint32_t i = 0; i < contents.count; i++) {
         if (holding_has(own, i) || !holding_has(offer->holding, i))
             continue;
         Dt__File *entry = NEW_MESSAGE(pool, file);
-        entry->path = partial_path(pool, vault, offer->manifest->files[i]);
+        entry->path = partial_path(pool, vault, contents.files[i]);
         entry->stamp = i;
         file_list_add(pool, &by_content, entry);
     }
     file_list_sort(&by_content);
+    struct need *needs = POOL_NEW(pool, struct need, by_content.count + 1);
+    for (size_t i = 0; i < by_content.count; i++) {
+        const Dt__File *content = contents.files[by_content.files[i]->stamp];
+        needs[i] = (struct need){content, (uint32_t)by_content.files[i]->stamp,
+                                 urgency_of(offer->manifest, content->path)};
+        if (offer->manifest->format == 1) /* its giver takes them only in order */
+            needs[i].urgency = -(int)needs[i].index;
+    }
+    qsort(needs, by_content.count, sizeof *needs, compare_needs);
     uint64_t bytes = 0;
-    for (uint32_t i = 0; i < offer->manifest->n_files; i++) {
-        const Dt__File *file = offer->manifest->files[i];
-        const Dt__File *entry = file_list_find(&by_content, partial_path(pool, vault, file));
+    for (const struct need *need = needs; need < needs + by_content.count; need++) {
         struct stat info;
-        if (!entry || entry->stamp != i)
-            continue;
         Dt__WantedFile *wanted = NEW_MESSAGE(pool, wanted_file);
-        wanted->index = i;
-        wanted->offset =
-            stat(entry->path, &info) == 0 ? MIN((uint64_t)info.st_size, file->size) : 0;
-        bytes += file->size - wanted->offset;
+        wanted->index = need->index;
+        if (stat(partial_path(pool, vault, need->content), &info) == 0)
+            wanted->offset = MIN((uint64_t)info.st_size, need->content->size);
+        bytes += need->content->size - wanted->offset;
         POOL_APPEND(pool, asked->wanted, asked->n_wanted, wanted);
     }
     return bytes;
@@ -136,14 +168,18 @@ int vault_take(struct rpc_call *call, const char *vault, const Dt__Version *expe
         return -1;
     if (expected && version_compare(expected, offer->manifest->version) != 0)
         return dt_fail(err, DT_EPROTO, NULL, "another version was sent");
+    const Dt__Holding *own = vault_holding(&pool, vault, offer->manifest, err);
+    if (!own)
+        return -1;
     Dt__VersionStep asked = DT__VERSION_STEP__INIT;
-    uint64_t bytes = choose_wanted(&pool, vault, offer, &asked);
+    uint64_t bytes = choose_wanted(&pool, vault, offer, own, &asked);
     if (vault_check_room(vault, bytes, bytes, err) < 0 ||
         vault_save_manifest(vault, offer->manifest, err) < 0 || rpc_send(call, &asked, err) < 0)
         return -1;
+    struct file_list contents = manifest_contents(&pool, offer->manifest);
     for (size_t i = 0; i < asked.n_wanted; i++)
-        if (take_file(call, vault, offer->manifest->files[asked.wanted[i]->index],
-                      asked.wanted[i]->offset, meter, err) < 0)
+        if (take_file(call, vault, contents.files[asked.wanted[i]->index], asked.wanted[i]->offset,
+                      meter, err) < 0)
             return -1;
     return 0;
 }

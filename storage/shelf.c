@@ -59,6 +59,13 @@ Dt__StoreAccess *shelf_grant(struct store *store, struct pool *pool, struct dt_e
     return grant;
 }
 
+static void note_versioning(const struct shelf *shelf, const struct web_reply *reply)
+{
+    const char *version = web_header(reply, "x-amz-version-id");
+    if (shelf->is_versioned && *version && strcmp(version, "null") != 0)
+        *shelf->is_versioned = true;
+}
+
 int shelf_write(const struct shelf *shelf, struct web *web, int block, struct web_request request,
                 struct dt_err *err)
 {
@@ -72,6 +79,7 @@ int shelf_write(const struct shelf *shelf, struct web *web, int block, struct we
     request.bearer = access.bearer;
     if (web_call(web, &request, &reply, err) < 0)
         return -1;
+    note_versioning(shelf, &reply);
     return web_succeeded(&reply) ? 0 : store_refusal(&reply, err);
 }
 
@@ -79,7 +87,7 @@ int shelf_write_index(const struct shelf *shelf, Dt__Shelf *index, struct dt_err
 {
     AUTO(web_close) struct web web = {.cancellation = shelf->cancellation};
     AUTO(buf_free) struct buf packed = {0};
-    index->format = STORED_FORMAT;
+    index->format = message_format(&dt__shelf__descriptor);
     message_pack(index, &packed);
     return shelf_write(shelf, &web, THE_INDEX,
                        (struct web_request){.size = packed.len, .text = packed.data}, err);
@@ -87,7 +95,7 @@ int shelf_write_index(const struct shelf *shelf, Dt__Shelf *index, struct dt_err
 
 static int check_index(const Dt__Shelf *index, struct dt_err *err)
 {
-    if (index && index->format > STORED_FORMAT)
+    if (index && index->format > message_format(&dt__shelf__descriptor))
         return dt_fail(err, DT_EUNSUPPORTED, "upgrade dtrain", "its index has format %u",
                        index->format);
     bool is_sound = index && index->format;
@@ -121,6 +129,7 @@ Dt__Shelf *shelf_read(const struct shelf *shelf, bool creates, struct pool *pool
         store_refusal(&reply, err);
         return NULL;
     }
+    note_versioning(shelf, &reply);
     Dt__Shelf *index =
         message_unpack(pool, &dt__shelf__descriptor, reply.body.data, reply.body.len);
     return check_index(index, err) < 0 ? NULL : index;
@@ -219,9 +228,12 @@ int shelf_get(const struct shelf *shelf, const Dt__Shelf *index, const Dt__Manif
 {
     AUTO(pool_free) struct pool pool = {0};
     struct getting getting = {shelf, index, .vault = vault};
-    const Dt__Holding *own = vault_holding(&pool, vault, manifest);
-    for (size_t i = 0; i < manifest->n_files; i++) {
-        Dt__File *file = message_copy(&pool, manifest->files[i]);
+    const Dt__Holding *own = vault_holding(&pool, vault, manifest, err);
+    if (!own)
+        return -1;
+    struct file_list contents = manifest_contents(&pool, manifest);
+    for (size_t i = 0; i < contents.count; i++) {
+        Dt__File *file = message_copy(&pool, contents.files[i]);
         file->origin = file->path;
         file->path = vault_content_path(&pool, vault, file);
         if (!holding_has(own, i))

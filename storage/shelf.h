@@ -16,6 +16,7 @@ struct shelf {
     const Dt__StoreAccess *access;
     struct cancellation cancellation;
     struct transfer_meter meter;
+    bool *is_versioned; /* if given, is set when the bucket shows that it keeps old objects */
 };
 
 /* For a node: reaches the index and the blocks, and nothing else in the bucket. */
@@ -25,7 +26,8 @@ Dt__StoreAccess *shelf_grant(struct store *store, struct pool *pool, struct dt_e
 Dt__Shelf *shelf_read(const struct shelf *shelf, bool creates, struct pool *pool,
                       struct dt_err *err);
 const Dt__Version *shelf_newest(const Dt__Shelf *index); /* or NULL */
-/* Adds a version that the vault has whole, unless the bucket has one as new. It keeps two. */
+/* Adds a version that the vault has whole, unless the bucket has one as new. It keeps that and
+ * the save before. */
 int shelf_put(const struct shelf *shelf, const char *vault, const Dt__Manifest *manifest,
               struct dt_err *err);
 /* Copies one of the index's versions into the vault, going on from any earlier try. DT_EPROTO if

@@ -10,7 +10,7 @@
 
 #define LEAST_BLOCK_BYTES (64 * MIB)
 #define MOST_BLOCK_BYTES ((uint64_t)5000 * 1000 * 1000) /* for one PUT */
-#define WORTH_SHARING_BYTES MIB /* a smaller file would keep a whole old block alive */
+#define WORTH_SHARING_BYTES (128 * KIB) /* a smaller file would keep a whole old block alive */
 
 /* Two versions, and the new blocks of a third, always fit. */
 enum {
@@ -53,10 +53,11 @@ static Dt__Shelf *list_contents(struct pool *pool, const Dt__Shelf *next)
 {
     Dt__Shelf *list = NEW_MESSAGE(pool, shelf);
     for (size_t i = 0; i < next->n_versions; i++) {
-        for (size_t k = 0; k < next->versions[i]->n_files; k++) {
+        struct file_list contents = manifest_contents(pool, next->versions[i]);
+        for (size_t k = 0; k < contents.count; k++) {
             Dt__ShelvedContent *content = NEW_MESSAGE(pool, shelved_content);
-            content->hash = next->versions[i]->files[k]->hash;
-            if (next->versions[i]->files[k]->kind == DT__FILE_KIND__FILE_REGULAR)
+            content->hash = contents.files[k]->hash;
+            if (contents.files[k]->kind == DT__FILE_KIND__FILE_REGULAR)
                 POOL_APPEND(pool, list->contents, list->n_contents, content);
         }
     }
@@ -75,11 +76,11 @@ static Dt__Shelf *list_contents(struct pool *pool, const Dt__Shelf *next)
 static struct file_list choose_files(struct pool *pool, const char *vault, const Dt__Shelf *index,
                                      const Dt__Manifest *manifest)
 {
-    struct file_list files = {0};
+    struct file_list files = {0}, contents = manifest_contents(pool, manifest);
     bool shared[BLOCK_COUNT] = {0};
     size_t shared_count = 0;
-    for (size_t i = 0; i < manifest->n_files; i++) {
-        Dt__File *file = message_copy(pool, manifest->files[i]);
+    for (size_t i = 0; i < contents.count; i++) {
+        Dt__File *file = message_copy(pool, contents.files[i]);
         if (file->kind != DT__FILE_KIND__FILE_REGULAR)
             continue;
         const Dt__ShelvedContent *there =
@@ -202,9 +203,12 @@ int shelf_put(const struct shelf *shelf, const char *vault, const Dt__Manifest *
     if (!index || version_compare(shelf_newest(index), manifest->version) >= 0)
         return index ? 0 : -1;
     Dt__Shelf next = DT__SHELF__INIT;
-    next.versions =
-        (Dt__Manifest *[]){(Dt__Manifest *)manifest, index->n_versions ? index->versions[0] : NULL};
-    next.n_versions = index->n_versions ? 2 : 1;
+    Dt__Manifest *versions[] = {(Dt__Manifest *)manifest, NULL};
+    for (size_t i = index->n_versions; i-- > 0;)
+        if (!version_same_save(index->versions[i]->version, manifest->version))
+            versions[1] = index->versions[i];
+    next.versions = versions;
+    next.n_versions = versions[1] ? 2 : 1;
     struct file_list files = choose_files(&pool, vault, index, manifest);
     struct packing packing = {shelf, .bytes = file_list_bytes(&files)};
     size_t free_count = find_free_blocks(index, packing.blocks),

@@ -13,31 +13,24 @@
 #include "common/io.h"
 #include "common/text.h"
 
-#define STALL_MS SECONDS(90)
 #define LOOK_MS 100
 #define PREDECESSOR_MS SECONDS(10)
 
 /* Beside the folder, unless only the folder itself is sure to last or can be written. */
-static const char *choose_home(struct pool *pool, const char *folder)
+static const char *choose_home(struct checkpoints *checkpoints, struct dt_err *err)
 {
+    struct pool *pool = &checkpoints->pool;
+    const char *folder = checkpoints->roots[0].real;
     const char *parent = path_parent(pool, folder), *inside = path_join(pool, folder, OWN_NAME);
     struct stat own, above;
-    folder_make(parent, 0777, &(struct dt_err){0});
+    if (folder_make(parent, 0777, err) < 0)
+        return NULL;
     bool is_apart =
         stat(folder, &own) == 0 && stat(parent, &above) == 0 && own.st_dev != above.st_dev;
-    return is_apart || file_exists(inside) || access(parent, W_OK) < 0
+    return is_apart || checkpoints->layout.is_of_workspace || file_exists(inside) ||
+                   access(parent, W_OK) < 0
                ? inside
                : pool_printf(pool, "%s" OWN_NAME, folder);
-}
-
-static bool was_cleared_by_hand(struct checkpoints *checkpoints)
-{
-    AUTO(pool_free) struct pool pool = {0};
-    struct scan scan;
-    return !file_exists(checkpoints->folder) ||
-           (scan_folder(&pool, checkpoints->folder, NULL, &scan, &(struct dt_err){0}) == 0 &&
-            !scan.files.count &&
-            record_compare(checkpoints, scan.fingerprint, true) == DT__FOUND__FOUND_EDITED);
 }
 
 static bool is_held_by_sibling(const char *path, const char *own_rank)
@@ -57,39 +50,56 @@ static int lock_folder(struct checkpoints *checkpoints, const char *path, struct
     int64_t deadline = clock_after(PREDECESSOR_MS);
     int fd = file_lock(path, 0, err);
     for (int looks = 1; fd < 0 && err->code == DT_ETIMEOUT; looks++) {
-        if (checkpoints->spec->n_members > 1 && is_held_by_sibling(path, rank))
-            return -1;
-        if (!clock_left(deadline)) {
-            spool_note(checkpoints->spool,
-                       "another agent still holds %s, so this one will not commit or restore there",
-                       checkpoints->folder);
-            return -1;
-        }
+        if ((checkpoints->is_passenger =
+                 checkpoints->spec->n_members > 1 && is_held_by_sibling(path, rank)))
+            return 0;
+        if (!clock_left(deadline))
+            return dt_fail(err, DT_ESTATE, "stop that one, or another --checkpoint-dir",
+                           "another agent still holds %s", checkpoints->folder);
         if (looks == SECONDS(1) / LOOK_MS) /* nothing shows the job's log yet */
             run_say("waiting for an earlier agent to let go of %s", checkpoints->folder);
         fd = file_lock(path, clock_after(LOOK_MS), err);
     }
+    checkpoints->folder_lock = fd;
+    /* Where locks do not work, the file system is most likely a shared one. */
+    if (fd < 0 && access(path, W_OK) == 0) {
+        checkpoints->is_passenger = checkpoints->position;
+        return 0;
+    }
     if (fd >= 0 && (write(fd, rank, strlen(rank)) < 0 || fsync(fd) < 0))
-        spool_note(checkpoints->spool, "cannot write beside %s", checkpoints->settings->folder);
-    return fd;
+        return dt_fail_errno(err, "cannot write %s", path);
+    return fd < 0 ? -1 : 0;
 }
 
-void alone_settle_in(struct checkpoints *checkpoints)
+/* Whoever deletes the folder means to start again. A vault that cannot be read stays. */
+static int forget_if_deleted(struct checkpoints *checkpoints, struct dt_err *err)
+{
+    AUTO(pool_free) struct pool pool = {0};
+    Dt__StoredVault *record;
+    Dt__StoredOwner *owner;
+    struct manifests versions;
+    if (checkpoints->is_passenger || !file_is_absent(checkpoints->roots[0].real))
+        return 0;
+    if (record_load(&pool, checkpoints->vault, &record, &owner, err) < 0 ||
+        vault_manifests(&pool, checkpoints->vault, &versions, err) < 0)
+        return -1;
+    return path_remove(checkpoints->vault, err);
+}
+
+int alone_settle_in(struct checkpoints *checkpoints, struct dt_err *err)
 {
     struct pool *pool = &checkpoints->pool;
-    const char *home = choose_home(pool, checkpoints->folder);
-    struct dt_err err;
+    const char *home = choose_home(checkpoints, err);
+    if (!home || folder_make(home, 0777, err) < 0)
+        return -1;
     checkpoints->vault = path_join(pool, home, VAULT_FOLDER);
-    folder_make(home, 0777, &err);
-    checkpoints->folder_lock = lock_folder(checkpoints, path_join(pool, home, "lock"), &err);
-    /* Where locks do not work, the file system is most likely a shared one. */
-    checkpoints->is_passenger =
-        checkpoints->folder_lock < 0 && (err.code == DT_ETIMEOUT || checkpoints->position);
-    if (!checkpoints->is_passenger && was_cleared_by_hand(checkpoints))
-        path_remove(checkpoints->vault, &err);
-    folder_make(checkpoints->folder, 0777, &err);
-    checkpoints->writers_lock =
-        open(path_join(pool, home, "writers"), O_RDWR | O_CREAT | O_CLOEXEC, 0600);
+    if (lock_folder(checkpoints, path_join(pool, home, "lock"), err) < 0 ||
+        forget_if_deleted(checkpoints, err) < 0 ||
+        (!checkpoints->is_passenger && folder_make(checkpoints->folder, 0777, err) < 0))
+        return -1;
+    const char *writers = path_join(pool, home, "writers");
+    checkpoints->writers_lock = open(writers, O_RDWR | O_CREAT | O_CLOEXEC, 0600);
+    return checkpoints->writers_lock < 0 ? dt_fail_errno(err, "cannot open %s", writers) : 0;
 }
 
 /* A passenger shares the lock on `writers` while its workers run, and fills it if one has failed.
@@ -124,44 +134,44 @@ void alone_forget_failures(const struct checkpoints *checkpoints)
         spool_note(checkpoints->spool, "cannot write beside %s", checkpoints->settings->folder);
 }
 
+static int restore_from_bucket(struct checkpoints *checkpoints, uint32_t attempt, struct pool *pool,
+                               struct dt_err *err)
+{
+    const Dt__Manifest *manifest = NULL;
+    if (checkpoints->store && bucket_bring_back(checkpoints, NULL, &manifest, pool, err) < 0)
+        return dt_wrap(err, "cannot use %s", checkpoints->settings->store->address);
+    if (!manifest)
+        return 0;
+    if (restore_files(checkpoints, manifest_in_layout(pool, manifest, &checkpoints->layout),
+                      attempt, err) < 0)
+        return -1;
+    return vault_prune(checkpoints->vault, &(struct vault_keep){1, .is_short_of_room = true}, err);
+}
+
 int checkpoints_imitate_lead(struct checkpoints *checkpoints, uint32_t attempt, struct dt_err *err)
 {
     AUTO(pool_free) struct pool pool = {0};
-    if (!checkpoints->has_settled_in) /* by now the lead has the lock, if the folder is its too */
-        alone_settle_in(checkpoints);
+    /* By now the lead has the lock, if the folder is its too. */
+    if (!checkpoints->has_settled_in &&
+        (alone_settle_in(checkpoints, err) < 0 ||
+         (!checkpoints->is_passenger && take_over(checkpoints, err) < 0)))
+        return -1;
     checkpoints->has_settled_in = true;
-    const Dt__Manifest *manifest = NULL;
-    if (checkpoints->is_passenger)
-        manifest = vault_newest_whole(&pool, checkpoints->vault);
-    else if (checkpoints->store && bucket_bring_back(checkpoints, &manifest, &pool, err) < 0)
-        return dt_wrap(err, "cannot use %s", checkpoints->settings->store->address);
-    if (manifest && !checkpoints->is_passenger) {
-        if (restore_folder(checkpoints, message_copy(&pool, manifest), err) < 0)
-            return -1;
-        vault_prune(checkpoints->vault, &(struct vault_keep){.newest = 1});
-    }
+    Dt__StoredVault *record = NULL;
+    Dt__StoredOwner *owner;
+    if (checkpoints->is_passenger ? record_load(&pool, checkpoints->vault, &record, &owner, err) < 0
+                                  : restore_from_bucket(checkpoints, attempt, &pool, err) < 0)
+        return -1;
+    const Dt__Version *restored = record && record->restored ? record->restored->version : NULL;
+    const Dt__Manifest *manifest =
+        restored ? vault_load_manifest(&pool, checkpoints->vault, restored, err) : NULL;
+    if (restored && !manifest)
+        return -1;
     HOLD(&checkpoints->lock);
-    pool_free(&checkpoints->base_pool);
-    checkpoints->base = manifest ? message_copy(&checkpoints->base_pool, manifest) : NULL;
+    if (checkpoints->is_passenger)
+        checkpoints_set_base(checkpoints, manifest_in_layout(&pool, manifest, &checkpoints->layout),
+                             NULL);
     checkpoints->restored_for = attempt;
     alone_tell_of_workers(checkpoints, checkpoints->workers);
     return 0;
-}
-
-static bool is_needed(const struct checkpoints *checkpoints)
-{
-    return checkpoints->attempt && checkpoints->member_count && !checkpoints->lead_has_gone &&
-           (!checkpoints->order->may_leave || checkpoints_is_storing(checkpoints));
-}
-
-void checkpoints_see_through(struct checkpoints *checkpoints, struct cancellation cancellation)
-{
-    HOLD(&checkpoints->lock);
-    for (int64_t began_at = clock_ms();
-         is_needed(checkpoints) && !cancellation_is_due(cancellation);) {
-        if (clock_ms() - MAX(began_at, checkpoints->active_at) > STALL_MS &&
-            !checkpoints->is_copying_aside)
-            break;
-        monitor_wait(&checkpoints->lock, clock_after(LOOK_MS));
-    }
 }

@@ -6,17 +6,11 @@
 
 #define LOOK_MS 500
 #define RETRY_MS SECONDS(10)
+#define LOGS_PAUSE_MS MINUTES(5)
 
 enum {
     MOST_FAILURES = 3
 };
-
-static bool is_closed(void *context)
-{
-    struct checkpoints *checkpoints = context;
-    HOLD(&checkpoints->lock);
-    return checkpoints->closed;
-}
 
 static char *access_path(struct pool *pool, const struct site *site)
 {
@@ -33,6 +27,7 @@ void checkpoints_renew_access(const struct site *site, const Dt__JobSpec *spec,
     message_save(access_path(&pool, site), &stored, SURVIVES_CRASH, &(struct dt_err){0});
 }
 
+/* Without a renewal that can be read, the job's own access is tried. */
 static struct shelf reach(struct checkpoints *checkpoints, struct pool *pool)
 {
     const Dt__StoredAccess *renewed =
@@ -41,8 +36,9 @@ static struct shelf reach(struct checkpoints *checkpoints, struct pool *pool)
     bool is_ours = renewed && renewed->store && text_equal(renewed->job_id, checkpoints->spec->id);
     return (struct shelf){checkpoints->store,
                           is_ours ? renewed->store : checkpoints->settings->store,
-                          {is_closed, checkpoints},
-                          checkpoints_meter(checkpoints)};
+                          {checkpoints_are_closed, checkpoints},
+                          checkpoints_taking_meter(checkpoints),
+                          NULL};
 }
 
 static void set_moving(struct checkpoints *checkpoints, const Dt__Version *version)
@@ -51,16 +47,17 @@ static void set_moving(struct checkpoints *checkpoints, const Dt__Version *versi
     version_set(&checkpoints->moving, version);
 }
 
-static void set_stored(struct checkpoints *checkpoints, const Dt__Version *version)
+static void set_stored(struct checkpoints *checkpoints, const Dt__Version *version,
+                       const Dt__Version *earlier)
 {
     HOLD(&checkpoints->lock);
     version_set(&checkpoints->stored, version);
-    registrar_hear_bucket(checkpoints->registrar, version);
+    registrar_hear_bucket(checkpoints->registrar, version, earlier);
     checkpoints_wake(checkpoints);
 }
 
-int bucket_bring_back(struct checkpoints *checkpoints, const Dt__Manifest **brought,
-                      struct pool *pool, struct dt_err *err)
+int bucket_bring_back(struct checkpoints *checkpoints, const Dt__Version *most,
+                      const Dt__Manifest **brought, struct pool *pool, struct dt_err *err)
 {
     struct shelf shelf = reach(checkpoints, pool);
     const Dt__Shelf *index = shelf_read(&shelf, false, pool, err);
@@ -68,6 +65,8 @@ int bucket_bring_back(struct checkpoints *checkpoints, const Dt__Manifest **brou
     *brought = NULL;
     for (size_t i = 0; index && i < index->n_versions && !*brought; i++) {
         const Dt__Manifest *manifest = index->versions[i];
+        if (most && version_compare(manifest->version, most) > 0)
+            continue;
         set_moving(checkpoints, manifest->version);
         pthread_mutex_lock(&checkpoints->site->taking_version);
         result = shelf_get(&shelf, index, manifest, checkpoints->vault, err);
@@ -95,13 +94,35 @@ static enum chore next_chore(struct checkpoints *checkpoints, int64_t send_at, D
     HOLD(&checkpoints->lock);
     if (!registrar_knows_bucket(checkpoints->registrar))
         return CONSULT;
-    if (registrar_lacks_buckets(checkpoints->registrar))
+    version_set(whole, registrar_lacks_buckets(checkpoints->registrar));
+    if (whole->sequence)
         return BRING_BACK;
     for (size_t i = checkpoints->holding_count; i-- > 0;)
         if (holding_is_whole(checkpoints->holdings[i]))
             version_set(whole, checkpoints->holdings[i]->version);
-    bool is_due = !checkpoints->workers.busy || !clock_left(send_at);
+    /* Each version rewrites whole blocks, so logs alone do not go as often as saves. */
+    bool has_only_logs = version_same_save(whole, &checkpoints->stored) &&
+                         whole->trained_ms == checkpoints->stored.trained_ms;
+    bool is_due =
+        !checkpoints->workers.busy || (!clock_left(send_at + (has_only_logs ? LOGS_PAUSE_MS : 0)) &&
+                                       !checkpoints->order->copies_wait);
     return is_due && version_compare(whole, &checkpoints->stored) > 0 ? SEND : NOTHING;
+}
+
+static int bring_back(struct checkpoints *checkpoints, const Dt__Version *wanted, struct pool *pool,
+                      struct dt_err *err)
+{
+    monitor_lock(&checkpoints->lock);
+    Dt__Version newest = checkpoints->stored;
+    monitor_unlock(&checkpoints->lock);
+    const Dt__Manifest *brought;
+    bool is_earlier = version_compare(wanted, &newest) < 0;
+    int result = bucket_bring_back(checkpoints, wanted, &brought, pool, err);
+    if (is_earlier && (result < 0 || !brought)) /* the run can do without it */
+        set_stored(checkpoints, &newest, NULL);
+    else if (result == 0 && (!brought || version_compare(brought->version, wanted) != 0))
+        set_stored(checkpoints, brought ? brought->version : NULL, NULL);
+    return is_earlier ? 0 : result;
 }
 
 static int carry_out(struct checkpoints *checkpoints, enum chore chore, const Dt__Version *whole,
@@ -113,21 +134,19 @@ static int carry_out(struct checkpoints *checkpoints, enum chore chore, const Dt
     if (chore == CONSULT) {
         const Dt__Shelf *index = shelf_read(&shelf, true, &pool, err);
         if (index)
-            set_stored(checkpoints, shelf_newest(index));
+            set_stored(checkpoints, shelf_newest(index),
+                       index->n_versions > 1 ? index->versions[1]->version : NULL);
         return index ? 0 : -1;
     }
-    if (chore == BRING_BACK) {
-        if (bucket_bring_back(checkpoints, &manifest, &pool, err) < 0)
-            return -1;
-        set_stored(checkpoints, manifest ? manifest->version : NULL);
-        return 0;
-    }
+    if (chore == BRING_BACK)
+        return bring_back(checkpoints, whole, &pool, err);
     set_moving(checkpoints, whole);
     if (!(manifest = vault_load_manifest(&pool, checkpoints->vault, whole, err)))
-        return 0; /* a newer one has taken its place */
+        return err->code == DT_ENOTFOUND ? 0 : -1; /* a newer one may have taken its place */
+    shelf.meter = checkpoints_giving_meter(checkpoints);
     if (shelf_put(&shelf, checkpoints->vault, manifest, err) < 0)
         return -1;
-    set_stored(checkpoints, whole);
+    set_stored(checkpoints, whole, NULL);
     return 0;
 }
 
@@ -140,11 +159,11 @@ static void give_up_reading(struct checkpoints *checkpoints, struct dt_err *err)
     monitor_unlock(&checkpoints->lock);
     dt_err_prefix(err, "cannot use %s", checkpoints->settings->store->address);
     if (!has_another) {
-        checkpoints->hooks.failed(checkpoints->hooks.context, err->msg);
+        checkpoints_fail(checkpoints, err);
         return;
     }
     spool_note(checkpoints->spool, "%s; going on from the nodes' own checkpoint", err->msg);
-    set_stored(checkpoints, NULL);
+    set_stored(checkpoints, NULL, NULL);
 }
 
 static void note_sending(struct checkpoints *checkpoints, const struct dt_err *failure)
@@ -160,6 +179,8 @@ static void note_sending(struct checkpoints *checkpoints, const struct dt_err *f
 
 void checkpoints_shelve(struct checkpoints *checkpoints)
 {
+    if (checkpoints->fault.code)
+        return;
     uint64_t seen = 0;
     int64_t send_at = 0, retry_at = 0;
     for (int failures = 0; checkpoints_pause(checkpoints, &seen, LOOK_MS);) {

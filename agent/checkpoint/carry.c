@@ -19,10 +19,15 @@ static void set_fetching(struct checkpoints *checkpoints, const Dt__Version *ver
     checkpoints_wake(checkpoints);
 }
 
-static Dt__Manifest *load_if_whole(const char *vault, const Dt__Version *version, struct pool *pool)
+/* DT_ENOTFOUND if it is not. */
+static Dt__Manifest *load_if_whole(const char *vault, const Dt__Version *version, struct pool *pool,
+                                   struct dt_err *err)
 {
-    Dt__Manifest *manifest = vault_load_manifest(pool, vault, version, &(struct dt_err){0});
-    return manifest && holding_is_whole(vault_holding(pool, vault, manifest)) ? manifest : NULL;
+    Dt__Manifest *manifest = vault_load_manifest(pool, vault, version, err);
+    const Dt__Holding *holding = manifest ? vault_holding(pool, vault, manifest, err) : NULL;
+    if (holding ? !holding->is_whole : err->code == DT_ENOTFOUND)
+        dt_err_set(err, DT_ENOTFOUND, NULL, "no member has all of it");
+    return holding_is_whole(holding) ? manifest : NULL;
 }
 
 /* A copy is finished even if a newer version comes, or a slow link would finish none. */
@@ -30,10 +35,9 @@ static Dt__Manifest *fetch(struct carrier *carrier, const Dt__CheckpointOrder *o
                            struct pool *pool, struct dt_err *err)
 {
     struct checkpoints *checkpoints = carrier->checkpoints;
-    Dt__Manifest *manifest = load_if_whole(checkpoints->vault, order->fetch, pool);
-    if (manifest)
+    Dt__Manifest *manifest = load_if_whole(checkpoints->vault, order->fetch, pool, err);
+    if (manifest || err->code != DT_ENOTFOUND)
         return manifest;
-    dt_err_set(err, DT_ENOTFOUND, NULL, "no member has all of it");
     set_fetching(checkpoints, order->fetch);
     pthread_mutex_lock(&checkpoints->site->taking_version);
     for (size_t i = 0; i < order->n_sources && !manifest && !checkpoints->is_passenger; i++) {
@@ -47,8 +51,8 @@ static Dt__Manifest *fetch(struct carrier *carrier, const Dt__CheckpointOrder *o
             continue;
         mesh_watch(checkpoints->mesh, &watched, link->fd, WATCH_WAITING);
         if (vault_pull(link, checkpoints->vault, order->fetch, carrier->has_doubts,
-                       checkpoints_meter(checkpoints), err) == 0)
-            manifest = load_if_whole(checkpoints->vault, order->fetch, pool);
+                       checkpoints_taking_meter(checkpoints), err) == 0)
+            manifest = load_if_whole(checkpoints->vault, order->fetch, pool, err);
         else if (err->code == DT_EPROTO)
             carrier->has_doubts = true;
     }
@@ -58,9 +62,26 @@ static Dt__Manifest *fetch(struct carrier *carrier, const Dt__CheckpointOrder *o
     return manifest;
 }
 
-static int restore(struct checkpoints *checkpoints, Dt__Manifest *manifest, uint32_t attempt,
-                   struct dt_err *err)
+static int put_in_place(struct checkpoints *checkpoints, const Dt__Manifest *manifest,
+                        const Dt__CheckpointOrder *order, struct dt_err *err)
 {
+    AUTO(pool_free) struct pool pool = {0};
+    manifest = manifest_in_layout(&pool, manifest, &checkpoints->layout);
+    if (order->leaves_files) {
+        restore_nothing(checkpoints, order->restore_for);
+        return 0;
+    }
+    if (!checkpoints->is_passenger)
+        return restore_files(checkpoints, manifest, order->restore_for, err);
+    HOLD(&checkpoints->lock);
+    checkpoints_set_base(checkpoints, manifest, NULL);
+    return 0;
+}
+
+static int restore(struct checkpoints *checkpoints, const Dt__Manifest *manifest,
+                   const Dt__CheckpointOrder *order, struct dt_err *err)
+{
+    uint32_t attempt = order->restore_for;
     monitor_lock(&checkpoints->lock);
     bool is_current = !checkpoints->closed && checkpoints->workers.awaited == attempt;
     if (is_current) {
@@ -72,15 +93,16 @@ static int restore(struct checkpoints *checkpoints, Dt__Manifest *manifest, uint
         return 0;
     /* The job's next form may be restoring too, if this one has only just been closed. */
     pthread_mutex_lock(&checkpoints->site->taking_version);
-    int result = checkpoints->is_passenger ? 0 : restore_folder(checkpoints, manifest, err);
+    pthread_mutex_lock(&checkpoints->site->watching);
+    int result = put_in_place(checkpoints, manifest, order, err);
+    pthread_mutex_unlock(&checkpoints->site->watching);
     pthread_mutex_unlock(&checkpoints->site->taking_version);
     if (result < 0) {
         checkpoints_vault_changed(checkpoints);
         return -1;
     }
     HOLD(&checkpoints->lock);
-    pool_free(&checkpoints->base_pool);
-    checkpoints->base = manifest ? message_copy(&checkpoints->base_pool, manifest) : NULL;
+    version_set(&checkpoints->restored, order->fetch);
     checkpoints->restored_for = attempt;
     checkpoints_wake(checkpoints);
     return 0;
@@ -92,15 +114,15 @@ static Dt__CheckpointOrder *next_chore(struct carrier *carrier, struct pool *poo
     struct checkpoints *checkpoints = carrier->checkpoints;
     HOLD(&checkpoints->lock);
     Dt__CheckpointOrder *order = message_copy(pool, checkpoints->order);
-    const Dt__Version *restored = checkpoints->base ? checkpoints->base->version : NULL;
     if (order->restore_for && order->restore_for == checkpoints->workers.awaited) {
         bool done = checkpoints->restored_for == order->restore_for &&
-                    version_compare(restored, order->fetch) == 0;
+                    version_compare(&checkpoints->restored, order->fetch) == 0;
         return done ? NULL : order;
     }
     order->restore_for = 0;
-    bool is_due = !checkpoints->is_passenger &&
-                  (!checkpoints->workers.busy || clock_left(carrier->copy_at) == 0);
+    bool is_due =
+        !checkpoints->is_passenger &&
+        (!checkpoints->workers.busy || (!clock_left(carrier->copy_at) && !order->copies_wait));
     return is_due && order->fetch && version_compare(order->fetch, &carrier->held) != 0 ? order
                                                                                         : NULL;
 }
@@ -110,13 +132,14 @@ static int64_t take_setback(struct carrier *carrier, const Dt__CheckpointOrder *
                             struct dt_err *err)
 {
     struct checkpoints *checkpoints = carrier->checkpoints;
-    bool is_own_fault = err->code == DT_ELIMIT || err->code == DT_EFAILED;
+    bool is_own_fault = err->code == DT_ELIMIT || err->code == DT_EFAILED ||
+                        err->code == DT_EDENIED || err->code == DT_EEXISTS;
     carrier->failing_since = carrier->failing_since ? carrier->failing_since : clock_ms();
     bool has_lasted = clock_ms() - carrier->failing_since >= COMPLAIN_AFTER_MS;
     dt_err_prefix(err, "cannot %s the checkpoint",
                   order->restore_for ? "restore" : "keep a copy of");
     if (order->restore_for && is_own_fault && has_lasted)
-        checkpoints->hooks.failed(checkpoints->hooks.context, err->msg);
+        checkpoints_fail(checkpoints, err);
     else if (!carrier->has_complained && (has_lasted || is_own_fault) && !dt_err_is_transient(err))
         spool_note(checkpoints->spool, "%s", err->msg);
     carrier->has_complained |= has_lasted || is_own_fault;
@@ -136,9 +159,10 @@ void checkpoints_carry(struct checkpoints *checkpoints)
             continue;
         struct dt_err err;
         int64_t began_at = clock_ms();
-        Dt__Manifest *manifest = order->fetch ? fetch(&carrier, order, &pool, &err) : NULL;
-        if ((order->fetch && !manifest) ||
-            (order->restore_for && restore(checkpoints, manifest, order->restore_for, &err) < 0)) {
+        bool is_needed = order->fetch && !order->leaves_files;
+        Dt__Manifest *manifest = is_needed ? fetch(&carrier, order, &pool, &err) : NULL;
+        if ((is_needed && !manifest) ||
+            (order->restore_for && restore(checkpoints, manifest, order, &err) < 0)) {
             retry_at = clock_after(take_setback(&carrier, order, &err));
             continue;
         }

@@ -1,56 +1,68 @@
 /* The checkpoints' life, and what the job and its callers ask of them. */
 #include "agent/checkpoint/internal.h"
 
+#include <math.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "common/env.h"
 #include "common/io.h"
 #include "common/text.h"
-#include "proto/checkpoint_names.h"
 #include "proto/job_state.h"
 
-#define COMMIT_TIMEOUT_MS MINUTES(30)
-#define LOOK_FOR_TAKERS_MS 100
-#define REDIAL_MS SECONDS(1) /* for a link to the lead that has only broken */
+#define SAME_READ_MS 20
+#define OUTPUT_DELAY_MS 100 /* by which a line may be read after a file that was written later */
 
-struct checkpoints *checkpoints_new(struct site *site, const Dt__JobSpec *spec, size_t position,
+static void take_up_vault(struct checkpoints *checkpoints)
+{
+    struct dt_err *fault = &checkpoints->fault;
+    int result = checkpoints->spec->standalone ? alone_settle_in(checkpoints, fault) : 0;
+    if (result == 0 && !checkpoints->is_passenger)
+        result = take_over(checkpoints, fault);
+    if (result == 0)
+        fault->code = DT_OK;
+    else
+        dt_err_prefix(fault, "cannot keep checkpoints");
+}
+
+struct checkpoints *checkpoints_new(struct site *site, const Dt__JobSpec *spec,
+                                    const Dt__CheckpointSettings *settings, size_t position,
                                     struct mesh *mesh, struct spool *spool,
                                     struct checkpoint_hooks hooks)
 {
     struct checkpoints *checkpoints = xcalloc(1, sizeof *checkpoints);
     *checkpoints = (struct checkpoints){site,
                                         spec,
-                                        spec->checkpoints,
+                                        settings,
                                         position,
                                         mesh,
                                         spool,
                                         hooks,
                                         .holdings_stale = true,
                                         .changed_at = clock_ms()};
-    const Dt__StoreAccess *access = spec->checkpoints->store;
+    const Dt__StoreAccess *access = settings->store;
     bool confers = !job_spec_is_barrier_only(spec);
-    checkpoints->folder =
-        path_join(&checkpoints->pool, spec->standalone ? "" : site->workspace.path,
-                  spec->checkpoints->folder);
+    places_choose(checkpoints);
     checkpoints->vault = path_join(&checkpoints->pool, site->state_folder, VAULT_FOLDER);
     checkpoints->member_count = confers ? spec->n_members : position == 0;
     checkpoints->folder_lock = checkpoints->writers_lock = -1;
     checkpoints->order = NEW_MESSAGE(&checkpoints->order_pool, checkpoint_order);
-    checkpoints->known = checkpoints->fetching = checkpoints->lent = checkpoints->stored =
-        checkpoints->moving = (Dt__Version)DT__VERSION__INIT;
+    checkpoints->known = checkpoints->fetching = checkpoints->lent = checkpoints->given =
+        checkpoints->restored = checkpoints->stored = checkpoints->moving =
+            (Dt__Version)DT__VERSION__INIT;
+    checkpoints->resume = "";
     monitor_init(&checkpoints->lock);
-    if (access && !access->n_read_urls)
-        checkpoints->store = store_open_bucket(access->address, &(struct dt_err){0});
+    monitor_init(&checkpoints->pace.lock);
     if (position == 0)
         checkpoints->registrar =
-            registrar_new(checkpoints->member_count, spec->epoch->counter, spec->checkpoints);
+            registrar_new(checkpoints->member_count, spec, settings, checkpoints->layout);
     if (position == 0 && access && checkpoints->member_count < spec->n_members)
         registrar_put_bucket_first(checkpoints->registrar);
-    if (spec->standalone && checkpoints->member_count)
-        alone_settle_in(checkpoints);
-    if (checkpoints->member_count && !checkpoints->is_passenger)
-        record_take_over(checkpoints);
+    if (checkpoints->member_count)
+        take_up_vault(checkpoints);
+    /* If it cannot be opened, each use of it fails and says so. */
+    if (access && !access->n_read_urls)
+        checkpoints->store = store_open_bucket(access->address, &(struct dt_err){0});
     return checkpoints;
 }
 
@@ -70,10 +82,12 @@ void checkpoints_free(struct checkpoints *checkpoints)
     io_close(&checkpoints->folder_lock);
     io_close(&checkpoints->writers_lock);
     pool_free(&checkpoints->base_pool);
+    pool_free(&checkpoints->placed_pool);
     pool_free(&checkpoints->order_pool);
     pool_free(&checkpoints->holdings_pool);
     pool_free(&checkpoints->pool);
     monitor_destroy(&checkpoints->lock);
+    monitor_destroy(&checkpoints->pace.lock);
     free(checkpoints);
 }
 
@@ -101,41 +115,98 @@ void checkpoints_vault_changed(struct checkpoints *checkpoints)
     checkpoints_wake(checkpoints);
 }
 
-static void count_copied(void *context, uint64_t bytes)
+bool checkpoints_are_closed(void *context)
 {
     struct checkpoints *checkpoints = context;
-    guard_count_checkpoint_bytes(checkpoints->site->guard, bytes);
     HOLD(&checkpoints->lock);
-    checkpoints->active_at = clock_ms();
+    return checkpoints->closed;
 }
 
-struct transfer_meter checkpoints_meter(struct checkpoints *checkpoints)
+void checkpoints_fail(struct checkpoints *checkpoints, const struct dt_err *err)
 {
-    return (struct transfer_meter){count_copied, checkpoints};
+    AUTO(pool_free) struct pool pool = {0};
+    checkpoints->hooks.failed(
+        checkpoints->hooks.context,
+        pool_printf(&pool, "%s%s%s", err->msg, *err->hint ? "; try: " : "", err->hint));
+}
+
+void checkpoints_set_base(struct checkpoints *checkpoints, const Dt__Manifest *base,
+                          const Dt__Manifest *placed)
+{
+    struct pool older = checkpoints->placed_pool; /* which the arguments may point into */
+    checkpoints->placed_pool = (struct pool){0};
+    checkpoints->placed = placed ? message_copy(&checkpoints->placed_pool, placed) : NULL;
+    pool_free(&older);
+    pool_free(&checkpoints->base_pool);
+    Dt__Manifest summary = base ? *base : (Dt__Manifest)DT__MANIFEST__INIT;
+    if (!checkpoints->registrar) /* only the lead needs its files */
+        summary.n_files = 0;
+    checkpoints->base = base ? message_copy(&checkpoints->base_pool, &summary) : NULL;
+    checkpoints->resume = base ? checkpoints->base->resume : "";
+}
+
+static bool same_workers(struct workers_state one, struct workers_state other)
+{
+    return one.awaited == other.awaited && one.busy == other.busy &&
+           one.any_failed == other.any_failed && one.any_stopped == other.any_stopped &&
+           one.has_succeeded == other.has_succeeded;
 }
 
 void checkpoints_follow(struct checkpoints *checkpoints, struct workers_state workers)
 {
     HOLD(&checkpoints->lock);
-    const struct workers_state *known = &checkpoints->workers;
-    if (known->awaited != workers.awaited || known->busy != workers.busy ||
-        known->any_failed != workers.any_failed) {
-        alone_tell_of_workers(checkpoints, workers);
-        checkpoints_wake(checkpoints);
-    }
+    if (same_workers(checkpoints->workers, workers))
+        return;
+    /* At once, as the next job may come before the last save is committed. */
+    struct dt_err err;
+    bool looks_after_vault = checkpoints->member_count && !checkpoints->is_passenger;
+    if (workers.has_succeeded && !checkpoints->workers.has_succeeded && looks_after_vault &&
+        checkpoints->attempt && record_save_owner(checkpoints, true, &err) < 0)
+        spool_note(checkpoints->spool, "%s", err.msg);
+    if ((workers.any_failed || workers.any_stopped) && !checkpoints->ending_since)
+        checkpoints->ending_since = clock_ms();
+    alone_tell_of_workers(checkpoints, workers);
     checkpoints->workers = workers;
+    checkpoints_wake(checkpoints);
 }
 
 void checkpoints_note_signal(struct checkpoints *checkpoints)
 {
-    AUTO(pool_free) struct pool pool = {0};
-    struct scan scan;
-    if (scan_folder(&pool, checkpoints->folder, NULL, &scan, &(struct dt_err){0}) < 0)
-        return;
-    scan.drafts.count = 0;
-    const Dt__File *open = scan_find_open(&pool, checkpoints->folder, &scan);
     HOLD(&checkpoints->lock);
-    text_copy(checkpoints->cut_short, sizeof checkpoints->cut_short, open ? open->path : "");
+    checkpoints->was_signalled = true;
+    if (!checkpoints->ending_since)
+        checkpoints->ending_since = clock_ms();
+}
+
+uint64_t checkpoints_note_figures(struct checkpoints *checkpoints, double step, double loss,
+                                  bool is_own)
+{
+    HOLD(&checkpoints->lock);
+    struct steps *steps = &checkpoints->steps;
+    bool has_step = step >= 0 && step < (double)INT64_MAX;
+    bool has_moved = has_step ? !steps->count || (uint64_t)step != steps->latest
+                              : isfinite(loss) && loss != checkpoints->last_loss;
+    if (!has_moved || !checkpoints->workers.busy)
+        return 0;
+    checkpoints->last_loss = loss;
+    steps->are_own = is_own;
+    steps->wrap |= has_step && (uint64_t)step < steps->latest;
+    /* Lines that are read together may both have waited, for longer than is allowed for. */
+    if (!steps->count++ || clock_ms() - steps->read_at >= SAME_READ_MS) {
+        steps->went_on_at = steps->read_at ? steps->read_at - OUTPUT_DELAY_MS : 0;
+        steps->read_at = clock_ms();
+    }
+    steps->latest = has_step ? (uint64_t)step : 0;
+    bool has_started_over =
+        checkpoints->registrar && registrar_hear_steps(checkpoints->registrar, *steps);
+    return has_started_over ? checkpoints->base->version->step : 0;
+}
+
+void checkpoints_note_bulk(struct checkpoints *checkpoints)
+{
+    HOLD(&checkpoints->lock);
+    checkpoints->awaits_bulk = false;
+    checkpoints->scope_changes++;
 }
 
 static char *fill_in(struct pool *pool, const char *argument, const char *path)
@@ -147,72 +218,56 @@ static char *fill_in(struct pool *pool, const char *argument, const char *path)
               : (char *)argument;
 }
 
-bool checkpoints_begin(struct checkpoints *checkpoints, uint32_t attempt, struct pool *pool,
-                       struct strings *env, struct strings *argv)
+/* With the lock held. */
+static void enter_attempt(struct checkpoints *checkpoints, uint32_t attempt)
 {
-    HOLD(&checkpoints->lock);
-    if (checkpoints->restored_for != attempt)
-        return false;
     checkpoints->attempt = attempt;
-    checkpoints->is_restoring = checkpoints->is_done = false;
-    checkpoints->wishes = 0;
-    *checkpoints->cut_short = '\0';
+    checkpoints->is_restoring = checkpoints->is_done = checkpoints->was_signalled = false;
+    checkpoints->wishes = checkpoints->problem_request = 0;
+    checkpoints->began_at = clock_ms();
+    checkpoints->ending_since = 0;
+    checkpoints->steps = (struct steps){0};
+    checkpoints->last_loss = NAN;
+    checkpoints->awaits_bulk = !checkpoints->spec->standalone;
     checkpoints->order = NEW_MESSAGE(&checkpoints->order_pool, checkpoint_order);
     if (checkpoints->registrar)
         registrar_begin(checkpoints->registrar, attempt, checkpoints->base, clock_ms());
     checkpoints_wake(checkpoints);
+}
 
-    env_set(pool, env, "DTRAIN_CHECKPOINT_DIR", "%s", checkpoints->folder);
-    struct file_list files = manifest_files(checkpoints->base);
-    if (files.count == 0)
+void checkpoints_join(struct checkpoints *checkpoints, uint32_t attempt)
+{
+    if (!checkpoints->fault.code &&
+        record_begin(checkpoints, DT__FOUND__FOUND_IN_USE, attempt, &checkpoints->fault) < 0)
+        return;
+    HOLD(&checkpoints->lock);
+    checkpoints->restored_for = attempt;
+    enter_attempt(checkpoints, attempt);
+    checkpoints->awaits_bulk = false;
+}
+
+bool checkpoints_begin(struct checkpoints *checkpoints, uint32_t attempt, struct pool *pool,
+                       struct strings *env, struct strings *argv)
+{
+    struct scope scope = {.roots = checkpoints->roots, .root_count = checkpoints->root_count};
+    struct scope_root whole_machine[] = {{"", checkpoints->site->workspace.path},
+                                         {OUTSIDE_FOLDER, "/"}};
+    if (!checkpoints->spec->standalone)
+        scope = (struct scope){whole_machine, checkpoints->spec->is_rented ? 2 : 1, .since = 0};
+    HOLD(&checkpoints->lock);
+    if (checkpoints->restored_for != attempt)
+        return false;
+    if (checkpoints->attempt != attempt)
+        enter_attempt(checkpoints, attempt);
+    if (checkpoints->folder)
+        env_set(pool, env, "DTRAIN_CHECKPOINT_DIR", "%s", checkpoints->folder);
+    if (!*checkpoints->resume)
         return true;
-    const char *entry = names_newest_entry(pool, &files);
-    const char *path = *entry ? path_join(pool, checkpoints->folder, entry) : checkpoints->folder;
+    const char *path = scope_locate(&scope, pool, checkpoints->resume);
     env_set(pool, env, "DTRAIN_CHECKPOINT", "%s", path);
     for (size_t i = 0; i < checkpoints->settings->n_resume_args; i++)
         strings_add(pool, argv, fill_in(pool, checkpoints->settings->resume_args[i], path));
     return true;
-}
-
-int checkpoints_commit(struct checkpoints *checkpoints, struct dt_err *err)
-{
-    HOLD(&checkpoints->lock);
-    if (!checkpoints->member_count)
-        return 0;
-    uint32_t wish = ++checkpoints->wishes, attempt = checkpoints->attempt;
-    int64_t deadline = clock_after(COMMIT_TIMEOUT_MS);
-    checkpoints_wake(checkpoints);
-    while (checkpoints->order->wishes_met < wish) {
-        if (checkpoints->closed || checkpoints->attempt != attempt ||
-            checkpoints->workers.any_failed || !checkpoints->workers.busy)
-            return dt_fail(err, DT_ESTATE, NULL, "the attempt ended first");
-        if (!monitor_wait(&checkpoints->lock, deadline))
-            return dt_fail(err, DT_ETIMEOUT, NULL,
-                           "not within 30m: a file is still open, or a disk is too full");
-    }
-    return 0;
-}
-
-static bool is_handed_over(const struct checkpoints *checkpoints)
-{
-    const Dt__CheckpointOrder *order = checkpoints->order;
-    return order->restore_for &&
-           (order->held_elsewhere || !order->fetch || checkpoints->member_count == 1);
-}
-
-void checkpoints_hand_over(struct checkpoints *checkpoints, int64_t deadline)
-{
-    HOLD(&checkpoints->lock);
-    int64_t lead_awaited_until = clock_after(REDIAL_MS);
-    while (!is_handed_over(checkpoints) && clock_left(deadline)) {
-        if (!checkpoints->lead_has_gone)
-            lead_awaited_until = clock_after(REDIAL_MS);
-        /* Members take a version only at the lead's word. */
-        if (checkpoints->registrar ? registrar_is_deserted(checkpoints->registrar, clock_ms())
-                                   : !clock_left(lead_awaited_until))
-            return;
-        monitor_wait(&checkpoints->lock, MIN(deadline, clock_after(LOOK_FOR_TAKERS_MS)));
-    }
 }
 
 bool checkpoints_is_storing(const struct checkpoints *checkpoints)
@@ -235,112 +290,55 @@ void checkpoints_describe(struct checkpoints *checkpoints, struct pool *pool, Dt
     status->checkpoint_bytes = checkpoints->newest_bytes;
     status->stored = version_if_set(pool, &checkpoints->stored);
     status->is_storing = checkpoints_is_storing(checkpoints);
-    if (checkpoints->registrar) {
-        status->at_rest = status->at_rest && registrar_is_at_rest(checkpoints->registrar);
-        status->awaits_version = registrar_awaits_version(checkpoints->registrar);
-    }
+    status->copied_bytes = checkpoints->copied_bytes;
+    status->copies_wait = checkpoints->order->copies_wait;
+    status->is_keeping = true;
+    const struct registrar *registrar = checkpoints->registrar;
+    if (!registrar)
+        return;
+    status->at_rest = status->at_rest && registrar_is_at_rest(registrar);
+    status->wanted = version_copy(pool, registrar_awaited_version(registrar));
+    status->awaits_version = status->wanted != NULL;
+    status->safe = version_copy(pool, registrar_safe_version(registrar));
+    if (checkpoints->workers.busy)
+        status->unsafe_ms = registrar_unsafe_ms(registrar, clock_ms());
 }
 
-Dt__Version *checkpoints_restored(struct checkpoints *checkpoints, struct pool *pool)
+char *checkpoints_name(const Dt__Manifest *manifest, struct pool *pool)
+{
+    const char *name = version_name(pool, manifest->version), *resume = manifest->resume;
+    if (scope_is_outside(resume))
+        resume += strlen(OUTSIDE_FOLDER);
+    bool is_the_folder = !manifest->is_of_workspace && text_equal(resume, ".");
+    if (!*resume)
+        return (char *)name;
+    return pool_printf(
+        pool, "%s: %.300s%s", name, is_the_folder ? "the whole folder" : resume,
+        manifest->version->step
+            ? pool_printf(pool, " at step %llu", (unsigned long long)manifest->version->step)
+            : "");
+}
+
+char *checkpoints_restored(struct checkpoints *checkpoints, struct pool *pool, int64_t *trained_ms)
 {
     HOLD(&checkpoints->lock);
-    return checkpoints->base && checkpoints->base->n_files
-               ? version_copy(pool, checkpoints->base->version)
-               : NULL;
+    const Dt__Manifest *base = checkpoints->base;
+    *trained_ms = base ? base->version->trained_ms : 0;
+    return base && base->n_files ? checkpoints_name(base, pool) : NULL;
 }
 
-static bool is_untouched(const struct file_list *copies, const char *path, const Dt__File *file)
-{
-    const Dt__File *copy = path ? file_list_find(copies, path) : NULL;
-    return copy && copy->stamp == file->stamp;
-}
-
-void checkpoints_sift_results(struct checkpoints *checkpoints, struct pool *pool,
-                              struct file_list *list)
-{
-    struct inheritance inheritance = record_inheritance(checkpoints, pool);
-    size_t kept = 0;
-    for (size_t i = 0; i < list->count; i++) {
-        Dt__File *file = list->files[i];
-        const char *path = path_below(
-            checkpoints->folder, path_join(pool, checkpoints->site->workspace.path, file->path));
-        file->inherited = is_untouched(&inheritance.restored, path, file);
-        if (!file->inherited || !is_untouched(&inheritance.outdated, path, file))
-            list->files[kept++] = file;
-    }
-    list->count = kept;
-}
-
-void checkpoints_list_committed(struct checkpoints *checkpoints, struct pool *pool,
-                                struct file_list *list)
-{
-    struct file_list files = manifest_files(vault_newest_whole(pool, checkpoints->vault));
-    struct scan scan;
-    bool same = scan_folder(pool, checkpoints->folder, NULL, &scan, &(struct dt_err){0}) == 0 &&
-                scan.files.count == files.count;
-    for (size_t i = 0; same && i < files.count; i++)
-        same = text_equal(scan.files.files[i]->path, files.files[i]->path) &&
-               scan.files.files[i]->size == files.files[i]->size &&
-               (files.files[i]->kind == DT__FILE_KIND__FILE_LINK ||
-                scan.files.files[i]->modified_ns == files.files[i]->modified_ns);
-    for (size_t i = 0; !same && i < files.count; i++) {
-        Dt__File *file = files.files[i];
-        file->origin = file->hash.len ? vault_content_path(pool, checkpoints->vault, file) : "";
-        file->path = pool_printf(pool, "%s" COMMITTED_SUFFIX "/%s", checkpoints->settings->folder,
-                                 file->path);
-        file_list_add(pool, list, file);
-    }
-    file_list_sort(list);
-}
-
+/* Copies go on beside workers that hang, so they count only while something waits for them. */
 int64_t checkpoints_active_at(struct checkpoints *checkpoints)
 {
     HOLD(&checkpoints->lock);
-    return checkpoints->active_at;
+    bool is_committing = checkpoints->wishes > checkpoints->order->wishes_met;
+    if (is_committing && checkpoints->workers.busy)
+        return clock_ms();
+    return MAX(checkpoints->saved_at, checkpoints->workers.busy ? 0 : checkpoints->copied_at);
 }
 
-static int lend(struct checkpoints *checkpoints, const struct rpc_request *request,
-                struct dt_err *err)
+uint64_t checkpoints_copied_bytes(struct checkpoints *checkpoints)
 {
-    const Dt__VersionStep *asked = rpc_expect(request->call, request->pool, err);
-    if (!asked)
-        return -1;
-    const Dt__Manifest *doubted =
-        asked->doubts && asked->version
-            ? vault_load_manifest(request->pool, checkpoints->vault, asked->version, err)
-            : NULL;
-    if (doubted) {
-        vault_verify(checkpoints->vault, doubted);
-        checkpoints_vault_changed(checkpoints);
-    }
-    /* The lead sees to it that what members fetch is kept. */
-    bool is_owner = request->call->link->role == ROLE_OWNER;
-    monitor_lock(&checkpoints->lock);
-    if (is_owner)
-        version_set(&checkpoints->lent, asked->version);
-    monitor_unlock(&checkpoints->lock);
-    int result = vault_give(request->call, checkpoints->vault, asked->version,
-                            checkpoints_meter(checkpoints), err);
     HOLD(&checkpoints->lock);
-    if (is_owner && version_compare(&checkpoints->lent, asked->version) == 0)
-        version_set(&checkpoints->lent, NULL);
-    return result;
-}
-
-int checkpoints_serve(struct checkpoints *checkpoints, const struct rpc_request *request,
-                      struct dt_err *err)
-{
-    if (text_equal(request->method, "ReadVersion"))
-        return lend(checkpoints, request, err);
-    if (text_equal(request->method, "Confer")) {
-        const Dt__CheckpointOrder *order =
-            confer_here(checkpoints, request->message, request->pool, err);
-        return order ? rpc_send(request->call, order, err) : -1;
-    }
-    pthread_mutex_lock(&checkpoints->site->taking_version);
-    int result = vault_take(request->call, checkpoints->vault, checkpoints->settings->awaited,
-                            checkpoints_meter(checkpoints), err);
-    pthread_mutex_unlock(&checkpoints->site->taking_version);
-    checkpoints_vault_changed(checkpoints);
-    return result;
+    return checkpoints->copied_bytes;
 }

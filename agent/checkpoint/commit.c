@@ -1,15 +1,28 @@
 /* Making one version out of a snapshot from each member.
  *
  * The snapshots must all have held at once, and for long enough. The lead then proposes them, each
- * member sends its changes, which shows that it still has them, and their union is committed. */
+ * member sends its changes, which shows that it still has them, and their union is judged. */
 #include "agent/checkpoint/seats.h"
 
-#include "common/clock.h"
-#include "proto/checkpoint_names.h"
+#include <stdlib.h>
 
-static int64_t moment(const struct vault_seat *seat, int64_t age_ms)
+#include "common/clock.h"
+#include "common/text.h"
+
+#define JUDGE_AGAIN_MS 250
+
+enum {
+    FILES_JUDGED_EACH_MS = 10, /* a large state is judged again less often */
+    STEADY_STEPS = 3
+};
+
+#define EACH_SEAT(seat, registrar)                                                                 \
+    for (struct vault_seat * (seat) = (registrar)->seats;                                          \
+         (seat) < (registrar)->seats + (registrar)->count; (seat)++)
+
+static int64_t moment(int64_t heard_at, int64_t age_ms)
 {
-    return seat->heard_at - MIN(MAX(age_ms, 0), NEVER / 4);
+    return heard_at - MIN(MAX(age_ms, 0), NEVER / 4);
 }
 
 /* The newest that began by then. */
@@ -19,17 +32,17 @@ static const Dt__Snapshot *snapshot_at(const struct registrar *registrar,
     const Dt__CheckpointReport *report = seat->report;
     for (size_t i = report && report->attempt == registrar->attempt ? report->n_snapshots : 0;
          i-- > 0;)
-        if (moment(seat, report->snapshots[i]->since_ms) <= time)
+        if (moment(seat->heard_at, report->snapshots[i]->since_ms) <= time)
             return report->snapshots[i];
     return NULL;
 }
 
-static bool was_whole_at(const struct registrar *registrar, int64_t time)
+static bool was_quiet_at(const struct registrar *registrar, int64_t time)
 {
     int64_t until = NEVER, quiet_ms = NEVER;
-    bool is_new = false, was_asked = registrar->request != registrar->request_judged;
-    for (size_t i = 0; i < registrar->count; i++) {
-        const struct vault_seat *seat = &registrar->seats[i];
+    bool is_new = registrar->judge_again_at && registrar->now >= registrar->judge_again_at;
+    bool was_asked = registrar->request != registrar->request_judged;
+    EACH_SEAT (seat, registrar) {
         const Dt__Snapshot *snapshot = snapshot_at(registrar, seat, time);
         if (!snapshot || snapshot->id < seat->judged)
             return false;
@@ -37,41 +50,100 @@ static bool was_whole_at(const struct registrar *registrar, int64_t time)
         was_asked = was_asked && (snapshot->final || snapshot->request == registrar->request);
         if (snapshot->final)
             continue;
-        until = MIN(until, moment(seat, snapshot->until_ms));
+        until = MIN(until, moment(seat->heard_at, snapshot->until_ms));
         quiet_ms = MIN(quiet_ms, snapshot->quiet_ms);
     }
     return was_asked || (is_new && (until == NEVER || until - time >= quiet_ms));
+}
+
+static void set_proposed(struct vault_seat *seat, const Dt__Snapshot *snapshot)
+{
+    seat->proposed = snapshot ? snapshot->id : 0;
+    if (seat->changes && seat->changes->snapshot != seat->proposed)
+        seat->changes = NULL;
 }
 
 /* Tries the start of each snapshot, latest first. */
 static void propose(struct registrar *registrar)
 {
     int64_t time = NEVER;
-    for (int tries = 0; tries < 32; tries++) {
+    for (int tries = 0; tries < 32 && !registrar->proposal; tries++) {
         int64_t latest = -NEVER;
-        for (size_t i = 0; i < registrar->count; i++) {
-            const Dt__Snapshot *snapshot = snapshot_at(registrar, &registrar->seats[i], time);
+        EACH_SEAT (seat, registrar) {
+            const Dt__Snapshot *snapshot = snapshot_at(registrar, seat, time);
             if (!snapshot)
                 return;
-            latest = MAX(latest, moment(&registrar->seats[i], snapshot->since_ms));
+            latest = MAX(latest, moment(seat->heard_at, snapshot->since_ms));
         }
-        if ((registrar->is_proposing = was_whole_at(registrar, latest))) {
-            registrar->proposed_time = latest;
-            break;
-        }
+        registrar->proposal = was_quiet_at(registrar, latest) ? OF_THIS_ATTEMPT : NO_PROPOSAL;
+        registrar->proposed_time = latest;
         time = latest - 1;
     }
+    if (!registrar->proposal)
+        return;
     bool was_asked = true;
-    for (size_t i = 0; i < registrar->count && registrar->is_proposing; i++) {
-        struct vault_seat *seat = &registrar->seats[i];
+    EACH_SEAT (seat, registrar) {
         const Dt__Snapshot *snapshot = snapshot_at(registrar, seat, registrar->proposed_time);
-        seat->proposed = snapshot->id;
-        seat->changes = NULL;
+        set_proposed(seat, snapshot);
         was_asked = was_asked && (snapshot->final || snapshot->request == registrar->request);
     }
-    for (size_t i = 0; i < registrar->count && registrar->is_proposing && was_asked; i++)
-        registrar->seats[i].wishes_proposed = registrar->seats[i].wishes;
+    EACH_SEAT (seat, registrar) {
+        seat->wishes_proposed = was_asked ? seat->wishes : seat->wishes_met;
+    }
     registrar->request_proposed = was_asked ? registrar->request : registrar->request_judged;
+}
+
+/* Its last snapshot, unless a lead has judged that. */
+static const Dt__Snapshot *leftover_of(const struct vault_seat *seat)
+{
+    const Dt__CheckpointReport *report = seat->report;
+    const Dt__Snapshot *last =
+        report->n_snapshots ? report->snapshots[report->n_snapshots - 1] : NULL;
+    bool is_unjudged = last && last->final &&
+                       ((last->found == DT__FOUND__FOUND_IN_USE && last->attempt) ||
+                        last->found == DT__FOUND__FOUND_EDITED);
+    return is_unjudged ? last : NULL;
+}
+
+static bool has_unseen_end(const struct registrar *registrar)
+{
+    bool is_unseen = !registrar->attempt;
+    EACH_SEAT (seat, registrar) {
+        is_unseen |= seat->report->attempt != registrar->attempt;
+    }
+    return is_unseen;
+}
+
+static void propose_leftovers(struct registrar *registrar)
+{
+    uint32_t attempt = all_idle_for(registrar);
+    if (!attempt || attempt == registrar->leftovers_judged_for || !has_unseen_end(registrar) ||
+        !has_all_there_is(registrar))
+        return;
+    const Dt__Version *base = newest_complete(registrar, NULL);
+    bool has_any = false;
+    version_set(&registrar->leftovers_base, base);
+    EACH_SEAT (seat, registrar) {
+        seat->changes = NULL;
+        set_proposed(seat, leftover_of(seat));
+        has_any |= seat->proposed != 0;
+        if (seat_holding(seat, base))
+            registrar->manifest_giver = (size_t)(seat - registrar->seats);
+    }
+    registrar->proposal = has_any ? OF_LEFTOVERS : NO_PROPOSAL;
+    registrar->leftovers_judged_for = has_any ? 0 : attempt;
+}
+
+bool commit_wants_changes(const struct registrar *registrar, const struct vault_seat *seat)
+{
+    return registrar->proposal && !seat->changes &&
+           (seat->proposed || commit_wants_manifest(registrar, seat));
+}
+
+bool commit_wants_manifest(const struct registrar *registrar, const struct vault_seat *seat)
+{
+    return registrar->proposal == OF_LEFTOVERS && registrar->leftovers_base.sequence &&
+           seat == &registrar->seats[registrar->manifest_giver];
 }
 
 static const Dt__Snapshot *find_proposed(const struct vault_seat *seat)
@@ -82,148 +154,312 @@ static const Dt__Snapshot *find_proposed(const struct vault_seat *seat)
     return NULL;
 }
 
-/* Where two members wrote one name, the first one's file is taken. */
-static void add_written(const struct registrar *registrar, bool inherited, struct file_list *all,
-                        struct pool *pool)
+/* The members whose snapshots go into the version, in the order of their positions then. */
+struct party {
+    struct vault_seat **seats;
+    struct share *shares;
+    size_t count;
+};
+
+static void party_add(struct party *party, struct vault_seat *seat)
 {
-    for (size_t i = 0; i < registrar->count; i++) {
-        const Dt__Changes *changes = registrar->seats[i].changes;
-        struct file_list earlier = *all;
-        for (size_t k = 0; k < changes->n_written; k++) {
-            if (changes->written[k]->inherited != inherited ||
-                file_list_find(&earlier, changes->written[k]->path))
-                continue;
-            Dt__File *file = message_copy(pool, changes->written[k]);
-            file->inherited = false;
-            file_list_add(pool, all, file);
-        }
-        file_list_sort(all);
+    uint32_t position = find_proposed(seat)->position;
+    size_t at = party->count++;
+    for (; at > 0 && party->shares[at - 1].position > position; at--) {
+        party->seats[at] = party->seats[at - 1];
+        party->shares[at] = party->shares[at - 1];
     }
+    party->seats[at] = seat;
+    party->shares[at] = (struct share){position, seat->changes};
 }
 
-static struct file_list unite(const struct registrar *registrar, struct pool *pool)
+/* A node that was cut off may have trained on from a version that the others have left behind. */
+static bool goes_on_from(const Dt__Snapshot *snapshot, const Dt__Manifest *manifest)
 {
-    struct file_list all = {0}, deleted = {0};
-    add_written(registrar, false, &all, pool);
-    add_written(registrar, true, &all, pool);
-    for (size_t i = 0; i < registrar->count; i++) {
-        const Dt__Changes *changes = registrar->seats[i].changes;
-        for (size_t k = 0; k < changes->n_deleted; k++) {
-            file_list_add(pool, &deleted, NEW_MESSAGE(pool, file));
-            deleted.files[deleted.count - 1]->path = changes->deleted[k];
-        }
-    }
-    file_list_sort(&deleted);
-    struct file_list base = manifest_files(registrar->base), written = all;
-    for (size_t i = 0; i < base.count; i++)
-        if (!file_list_find(&deleted, base.files[i]->path) &&
-            !file_list_find(&written, base.files[i]->path))
-            file_list_add(pool, &all, base.files[i]);
-    file_list_sort(&all);
-    return all;
+    return version_compare(snapshot->start, manifest ? manifest->version : NULL) == 0 ||
+           (manifest && manifest->made_in == snapshot->attempt &&
+            version_compare(manifest->start, snapshot->start) == 0);
 }
 
-static bool is_worth_a_version(const struct registrar *registrar, const struct file_list *files)
+/* What a person has changed is taken alone, and as it is. Otherwise the latest attempt's files are.
+ */
+static void choose_leftovers(struct registrar *registrar, struct party *party,
+                             const Dt__Manifest **before)
 {
-    bool edited = false, torn = false;
-    for (size_t i = 0; i < registrar->count; i++) {
-        Dt__Found found = find_proposed(&registrar->seats[i])->found;
-        edited = edited || found == DT__FOUND__FOUND_EDITED;
-        torn = torn || found == DT__FOUND__FOUND_TORN;
+    uint32_t attempt = 0;
+    bool any_edited = false, edits_go_on = false;
+    EACH_SEAT (seat, registrar) {
+        const Dt__Snapshot *snapshot = find_proposed(seat);
+        bool is_edited = snapshot && snapshot->found == DT__FOUND__FOUND_EDITED;
+        any_edited |= is_edited && !registrar->settings->awaited;
+        edits_go_on |= is_edited && goes_on_from(snapshot, *before);
+        if (snapshot && !is_edited && goes_on_from(snapshot, *before))
+            attempt = MAX(attempt, snapshot->attempt);
     }
-    if (registrar->attempt == 0)
-        return !registrar->settings->awaited &&
-               (edited || (!torn && files->count && !registrar->in_bucket.sequence));
-    const Dt__Manifest *last = registrar->sequence ? registrar->newest : registrar->base;
-    struct file_list before = manifest_files(last);
-    bool same = before.count == files->count;
-    for (size_t i = 0; same && i < files->count; i++)
-        same = manifest_same_file(before.files[i], files->files[i]);
-    /* A script may clear the folder well before it saves again. */
-    return !same && files->count && names_look_finished(files);
+    EACH_SEAT (seat, registrar) {
+        const Dt__Snapshot *snapshot = find_proposed(seat);
+        if (!snapshot || (snapshot->found == DT__FOUND__FOUND_EDITED) != any_edited)
+            continue;
+        if (any_edited || (snapshot->attempt == attempt && goes_on_from(snapshot, *before)))
+            party_add(party, seat);
+    }
+    if (any_edited && !edits_go_on)
+        *before = NULL;
 }
 
-static bool is_progress(const struct registrar *registrar, const struct file_list *files)
+static struct evidence gather_evidence(const struct registrar *registrar, const struct party *party)
 {
-    struct file_list before =
-        manifest_files(registrar->sequence ? registrar->newest : registrar->base);
-    for (size_t i = 0; i < files->count && registrar->attempt; i++) {
-        const Dt__File *file = files->files[i], *known = file_list_find(&before, file->path);
-        if (!name_is_settings(file->path) && (!known || !manifest_same_file(known, file)))
+    struct evidence evidence = {.changed_at = -NEVER,
+                                .seen_until = NEVER,
+                                .went_on_at = NEVER,
+                                .is_asked =
+                                    registrar->proposal == OF_THIS_ATTEMPT &&
+                                    registrar->request_proposed != registrar->request_judged,
+                                .has_finished = true};
+    for (size_t i = 0; i < party->count; i++) {
+        int64_t heard_at = party->seats[i]->heard_at;
+        const Dt__Snapshot *snapshot = find_proposed(party->seats[i]);
+        evidence.changed_at = MAX(evidence.changed_at, moment(heard_at, snapshot->since_ms));
+        /* Most often one rank prints for all, and cannot go on without them. */
+        if (snapshot->went_on_ms >= 0)
+            evidence.went_on_at = MIN(evidence.went_on_at, moment(heard_at, snapshot->went_on_ms));
+        if (!snapshot->final)
+            evidence.seen_until = MIN(evidence.seen_until, moment(heard_at, snapshot->until_ms));
+        evidence.steps = MAX(evidence.steps, snapshot->steps);
+        evidence.is_edited |= snapshot->found == DT__FOUND__FOUND_EDITED;
+        evidence.has_finished &= snapshot->has_finished;
+        evidence.has_failed |= snapshot->has_failed;
+        evidence.has_crashed |= snapshot->has_crashed;
+    }
+    if (evidence.went_on_at == NEVER)
+        evidence.went_on_at = -NEVER / 2;
+    /* A member may finish while another is cut short, and a script may die while it commits. */
+    evidence.has_finished &= party->count == registrar->count;
+    evidence.is_asked &= !evidence.has_failed && evidence.seen_until != NEVER;
+    return evidence;
+}
+
+static int compare_writes(const void *left, const void *right)
+{
+    const struct noted_write *one = left, *other = right;
+    if (one->at != other->at)
+        return one->at < other->at ? -1 : 1;
+    return (one->write->serial > other->write->serial) -
+           (one->write->serial < other->write->serial);
+}
+
+static bool is_named(const struct registrar *registrar, const char *path)
+{
+    for (size_t i = 0; i < registrar->layout.named.count; i++)
+        if (file_path_is_within(registrar->layout.named.items[i], path))
             return true;
-    }
     return false;
 }
 
-static void outrank(Dt__Version *version, const Dt__Version *other)
+/* Of leftovers, the version that they are laid over has accounted for some of the writes. */
+static void learn_habits(struct registrar *registrar, const struct party *party,
+                         const struct draft *draft, struct pool *pool)
 {
-    if (other && version_compare(version, other) <= 0)
-        version->epoch = other->epoch + 1;
+    struct noted_write *writes = NULL;
+    struct file_list before = manifest_files(draft->before);
+    size_t count = 0;
+    for (size_t i = 0; i < party->count; i++) {
+        struct vault_seat *seat = party->seats[i];
+        for (size_t k = 0; k < seat->changes->n_writes; k++) {
+            const Dt__Write *write = seat->changes->writes[k];
+            struct file_role role = {.path = write->path, .writer = party->shares[i].position};
+            const Dt__File *file = role_file(&role, &draft->files),
+                           *old = role_file(&role, &before);
+            bool is_news = registrar->proposal == OF_LEFTOVERS
+                               ? file && (!old || old->stamp != file->stamp)
+                               : write->serial > seat->writes_heard;
+            struct noted_write noted = {write, role.writer, moment(seat->changes_at, write->age_ms),
+                                        is_named(registrar, write->path), old ? old->size : 0};
+            if (is_news)
+                POOL_APPEND(pool, writes, count, noted);
+            seat->writes_heard = MAX(seat->writes_heard, write->serial);
+        }
+    }
+    if (count)
+        qsort(writes, count, sizeof *writes, compare_writes);
+    for (size_t i = 0; i < count; i++)
+        habits_note(&registrar->habits, writes[i]);
+    habits_tidy(&registrar->habits, &draft->files, &before);
 }
 
-/* With no coordinator, attempts are counted from 1 again whenever every agent has been restarted.
- */
-static void outrank_all(struct registrar *registrar, Dt__Version *version)
+/* Returns whether the state is refused. */
+static bool doubts(struct registrar *registrar, const struct draft *draft,
+                   const struct evidence *evidence, struct registrar_news *news, struct pool *pool)
 {
-    outrank(version, &registrar->in_bucket);
-    for (size_t i = 0; i < registrar->count; i++)
-        for (size_t k = 0; k < registrar->seats[i].report->n_holdings; k++)
-            outrank(version, registrar->seats[i].report->holdings[k]->version);
-    registrar->epoch = version->epoch;
+    bool is_over = evidence->seen_until == NEVER;
+    bool is_vouched_for = evidence->is_asked || evidence->is_edited || evidence->has_finished;
+    if (registrar->settings->settle_ms < 0 && !is_vouched_for &&
+        (!is_over || evidence->has_failed)) {
+        text_copy(registrar->doubted, sizeof registrar->doubted, ".");
+        return true;
+    }
+    habits_confirm(&registrar->habits, is_vouched_for ? NEVER : evidence->went_on_at);
+    struct state state = {draft->files,
+                          manifest_files(draft->before),
+                          draft->number,
+                          evidence->changed_at,
+                          evidence->went_on_at,
+                          evidence->seen_until,
+                          evidence->steps >= STEADY_STEPS,
+                          draft->present};
+    struct doubt doubt =
+        is_vouched_for ? (struct doubt){0} : judge_state(&registrar->habits, &state, pool);
+    const char *told = doubt.why && !doubt.is_routine
+                           ? pool_printf(pool, "%s: %s",
+                                         is_over ? "the last save is NOT kept, as it is unfinished"
+                                                 : "a save is not kept until it is finished",
+                                         doubt.why)
+                           : "";
+    if (*told && !text_equal(told, registrar->doubt))
+        news->doubt = registrar->doubt;
+    text_copy(registrar->doubt, sizeof registrar->doubt, told);
+    text_copy(registrar->doubted, sizeof registrar->doubted, doubt.why ? doubt.path : "");
+    if (doubt.why && !is_over)
+        registrar->judge_again_at =
+            registrar->now + JUDGE_AGAIN_MS + (int64_t)draft->files.count / FILES_JUDGED_EACH_MS;
+    return doubt.why;
 }
 
-static void conclude(struct registrar *registrar, struct registrar_news *news, int64_t now)
+static void commit_if_whole(struct registrar *registrar, const struct party *party,
+                            struct draft *draft, struct registrar_news *news, struct pool *pool)
+{
+    struct evidence evidence = gather_evidence(registrar, party);
+    const Dt__Snapshot *first = find_proposed(party->seats[0]);
+    draft->start = first->start;
+    for (size_t i = 0; i < party->count && party->count < first->members; i++)
+        POOL_APPEND(pool, draft->present.positions, draft->present.count,
+                    party->shares[i].position);
+    draft->made_in = evidence.is_edited ? 0 : first->attempt;
+    draft->number = draft->before ? draft->before->number + 1 : 1;
+    draft->files =
+        unite(manifest_files(draft->before), party->shares, party->count, draft->number, pool);
+    resume_keep_unused_save(registrar, &draft->files, pool);
+    learn_habits(registrar, party, draft, pool);
+    if (doubts(registrar, draft, &evidence, news, pool)) {
+        if (registrar->request_proposed != registrar->request_judged)
+            text_copy(registrar->refusal, sizeof registrar->refusal, "a worker failed meanwhile");
+        if (registrar->proposal == OF_THIS_ATTEMPT)
+            resume_is_on_trial(registrar, &evidence, false, news);
+        return;
+    }
+    const Dt__Manifest *manifest = version_make(registrar, draft, &evidence, news, pool);
+    struct dt_err err;
+    if (manifest && manifest_check(manifest, &err) < 0) {
+        text_copy(registrar->refusal, sizeof registrar->refusal, err.msg);
+        news->problem = registrar->refusal;
+    } else if (manifest) {
+        struct pool older = registrar->newest_pool; /* which the manifest points into */
+        registrar->newest_pool = (struct pool){0};
+        news->committed = registrar->newest = message_copy(&registrar->newest_pool, manifest);
+        registrar->sequence = manifest->version->sequence;
+        registrar->committed_at = registrar->now;
+        pool_free(&older);
+    }
+}
+
+static void conclude(struct registrar *registrar, struct registrar_news *news)
 {
     AUTO(pool_free) struct pool pool = {0};
-    struct file_list files = unite(registrar, &pool);
-    Dt__Version version = DT__VERSION__INIT;
-    version.epoch = registrar->epoch;
-    version.attempt = registrar->attempt;
-    version.sequence = registrar->sequence + 1;
-    if (registrar->numbers_itself)
-        outrank_all(registrar, &version);
+    struct party party = {POOL_NEW(&pool, struct vault_seat *, registrar->count),
+                          POOL_NEW(&pool, struct share, registrar->count), 0};
+    struct draft draft = {.before = registrar->sequence ? registrar->newest : registrar->base};
+    if (registrar->proposal == OF_LEFTOVERS) {
+        const Dt__Changes *given = registrar->seats[registrar->manifest_giver].changes;
+        draft.before = registrar->leftovers_base.sequence
+                           ? manifest_in_layout(&pool, given->manifest, &registrar->layout)
+                           : NULL;
+        choose_leftovers(registrar, &party, &draft.before);
+        habits_load(&registrar->habits, draft.before, SIZE_MAX);
+        registrar->leftovers_judged_for = all_idle_for(registrar);
+    }
+    EACH_SEAT (seat, registrar) {
+        if (registrar->proposal == OF_THIS_ATTEMPT)
+            party_add(&party, seat);
+    }
+    registrar->judge_again_at = 0;
+    if (registrar->request_proposed != registrar->request_judged)
+        *registrar->refusal = '\0';
+    if (party.count)
+        commit_if_whole(registrar, &party, &draft, news, &pool);
+    EACH_SEAT (seat, registrar) {
+        seat->judged = MAX(seat->judged, seat->proposed);
+        seat->wishes_met = MAX(seat->wishes_met, seat->wishes_proposed);
+    }
+    registrar->request_judged = MAX(registrar->request_judged, registrar->request_proposed);
+    registrar->proposal = NO_PROPOSAL;
+}
+
+/* An explicit commit fails at once if any member cannot copy its files. */
+static void refuse_if_unable(struct registrar *registrar)
+{
+    const char *problem = NULL;
+    EACH_SEAT (seat, registrar) {
+        if (seat->report && *seat->report->problem && seat->report->attempt == registrar->attempt &&
+            seat->report->problem_request == registrar->request)
+            problem = seat->report->problem;
+    }
+    if (!problem || registrar->request == registrar->request_judged)
+        return;
+    text_copy(registrar->refusal, sizeof registrar->refusal, problem);
+    registrar->request_judged = registrar->request;
+    EACH_SEAT (seat, registrar) {
+        seat->wishes_met = seat->wishes;
+    }
+}
+
+static bool still_stands(const struct registrar *registrar)
+{
+    bool stands = registrar->proposal == OF_THIS_ATTEMPT ||
+                  (all_idle_for(registrar) && version_compare(newest_complete(registrar, NULL),
+                                                              &registrar->leftovers_base) == 0);
+    EACH_SEAT (seat, registrar) {
+        if (registrar->proposal == OF_THIS_ATTEMPT)
+            stands &= seat->report->attempt == registrar->attempt;
+        stands &= !seat->proposed || find_proposed(seat);
+        if (commit_wants_manifest(registrar, seat))
+            stands &= seat_holding(seat, &registrar->leftovers_base) != NULL;
+    }
+    return stands;
+}
+
+static bool has_all_changes(const struct registrar *registrar)
+{
+    EACH_SEAT (seat, registrar) {
+        if (commit_wants_changes(registrar, seat))
+            return false;
+    }
+    return true;
+}
+
+void commit_step(struct registrar *registrar, struct registrar_news *news)
+{
+    if (registrar->proposal && !still_stands(registrar))
+        registrar->proposal = NO_PROPOSAL;
+    if (registrar->proposal && has_all_changes(registrar))
+        conclude(registrar, news);
+    if (registrar->proposal || !registrar->knows_bucket)
+        return;
+    refuse_if_unable(registrar);
     if (registrar->attempt)
-        version.trained_ms = (registrar->base ? registrar->base->version->trained_ms : 0) +
-                             MAX(registrar->proposed_time - registrar->began_at, 0);
-    Dt__Manifest manifest = DT__MANIFEST__INIT;
-    manifest.version = &version;
-    manifest.files = files.files;
-    manifest.n_files = files.count;
-    if (manifest_check(&manifest, &registrar->problem) < 0) {
-        news->problem = registrar->problem.msg;
-    } else if (is_worth_a_version(registrar, &files)) {
-        news->is_progress = is_progress(registrar, &files);
-        pool_free(&registrar->newest_pool);
-        news->committed = registrar->newest = message_copy(&registrar->newest_pool, &manifest);
-        registrar->sequence++;
-        registrar->committed_at = now;
-    }
-    for (struct vault_seat *seat = registrar->seats; seat < registrar->seats + registrar->count;
-         seat++) {
-        seat->judged = seat->proposed;
-        seat->wishes_met = seat->wishes_proposed;
-    }
-    registrar->request_judged = registrar->request_proposed;
-    registrar->is_proposing = false;
-}
-
-void commit_step(struct registrar *registrar, struct registrar_news *news, int64_t now)
-{
-    bool all_delivered = registrar->is_proposing;
-    for (size_t i = 0; i < registrar->count && registrar->is_proposing; i++) {
-        const struct vault_seat *seat = &registrar->seats[i];
-        registrar->is_proposing =
-            seat->report->attempt == registrar->attempt && find_proposed(seat);
-        all_delivered = all_delivered && registrar->is_proposing && seat->changes;
-    }
-    if (all_delivered)
-        conclude(registrar, news, now);
-    if (!registrar->is_proposing && registrar->knows_bucket)
         propose(registrar);
+    if (!registrar->proposal)
+        propose_leftovers(registrar);
 }
 
-bool commit_is_hungry(const struct registrar *registrar, int64_t now)
+bool commit_is_done(const struct registrar *registrar)
 {
-    return !registrar->is_proposing && (!registrar->sequence || now - registrar->committed_at >=
-                                                                    registrar->settings->settle_ms);
+    return !registrar->proposal && (!has_unseen_end(registrar) || !has_all_there_is(registrar) ||
+                                    registrar->leftovers_judged_for == all_idle_for(registrar));
+}
+
+bool commit_is_hungry(const struct registrar *registrar)
+{
+    return !registrar->proposal &&
+           (!registrar->sequence ||
+            registrar->now - registrar->committed_at >= registrar->settings->settle_ms);
 }

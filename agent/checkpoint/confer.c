@@ -3,25 +3,37 @@
 
 #include <string.h>
 
+#include "common/text.h"
+
 #define SHORTEST_PAUSE_MS 10
 #define LONGEST_PAUSE_MS 500
 #define REPLY_MS SECONDS(10)
 #define SEARCH_PAUSE_MS SECONDS(5)
 
-static void refresh_holdings(struct checkpoints *checkpoints)
+/* False after failing the job: with a wrong list of versions, an older one would be restored. */
+static bool refresh_holdings(struct checkpoints *checkpoints)
 {
     monitor_lock(&checkpoints->lock);
     bool stale = checkpoints->holdings_stale;
     checkpoints->holdings_stale = false;
     monitor_unlock(&checkpoints->lock);
     if (!stale)
-        return;
+        return true;
     AUTO(pool_free) struct pool scratch = {0};
     struct pool pool = {0};
-    struct manifests all = vault_manifests(&scratch, checkpoints->vault);
+    struct manifests all;
+    struct dt_err err;
+    int result = vault_manifests(&scratch, checkpoints->vault, &all, &err);
     Dt__Holding **holdings = POOL_NEW(&pool, Dt__Holding *, all.count);
-    for (size_t i = 0; i < all.count; i++)
-        holdings[i] = vault_holding(&pool, checkpoints->vault, all.items[i]);
+    for (size_t i = 0; i < all.count && result == 0; i++)
+        result =
+            (holdings[i] = vault_holding(&pool, checkpoints->vault, all.items[i], &err)) ? 0 : -1;
+    if (result < 0) {
+        pool_free(&pool);
+        dt_err_prefix(&err, "cannot read its checkpoints");
+        checkpoints_fail(checkpoints, &err);
+        return false;
+    }
     struct file_list newest = manifest_files(all.count ? all.items[0] : NULL);
 
     HOLD(&checkpoints->lock);
@@ -30,60 +42,81 @@ static void refresh_holdings(struct checkpoints *checkpoints)
     checkpoints->holdings = holdings;
     checkpoints->holding_count = all.count;
     checkpoints->newest_bytes = file_list_bytes(&newest);
+    return true;
 }
 
 static Dt__Changes *describe_changes(const struct checkpoints *checkpoints,
                                      const struct snapshot *snapshot, struct pool *pool)
 {
     Dt__Changes *changes = NEW_MESSAGE(pool, changes);
-    struct file_list base = manifest_files(checkpoints->attempt ? checkpoints->base : NULL);
-    struct inheritance found = checkpoints->attempt ? (struct inheritance){{0}, {0}}
-                                                    : record_inheritance(checkpoints, pool);
+    struct file_list placed = manifest_files(checkpoints->placed);
     changes->snapshot = snapshot->id;
+    changes->start_number = checkpoints->placed ? checkpoints->placed->number : 0;
     if (checkpoints->is_passenger)
         return changes;
     for (size_t i = 0; i < snapshot->files.count; i++) {
         Dt__File *file = snapshot->files.files[i];
-        const Dt__File *before = file_list_find(&base, file->path);
-        const Dt__File *copy = file_list_find(&found.restored, file->path);
-        if (copy && copy->stamp == file->stamp) {
-            if (file_list_find(&found.outdated, file->path))
-                continue;
-            file = message_copy(pool, file);
-            file->inherited = true;
-        }
-        if (!before || before->stamp != file->stamp)
+        const Dt__File *before = file_list_find(&placed, file->path);
+        bool is_untouched =
+            before &&
+            ((file->stamp && before->stamp == file->stamp) ||
+             (file->kind == DT__FILE_KIND__FILE_FOLDER && manifest_same_file(before, file)));
+        if (!is_untouched)
             POOL_APPEND(pool, changes->written, changes->n_written, file);
     }
-    for (size_t i = 0; i < base.count; i++)
-        if (!file_list_find(&snapshot->files, base.files[i]->path))
-            POOL_APPEND(pool, changes->deleted, changes->n_deleted, base.files[i]->path);
+    for (size_t i = 0; i < placed.count; i++)
+        if (!file_list_find(&snapshot->files, placed.files[i]->path))
+            POOL_APPEND(pool, changes->deleted, changes->n_deleted, placed.files[i]->path);
+    for (size_t i = 0; i < snapshot->write_count; i++) {
+        Dt__Write *write = pool_copy(pool, snapshot->writes[i], sizeof *write);
+        write->age_ms += clock_ms() - snapshot->writes_at;
+        POOL_APPEND(pool, changes->writes, changes->n_writes, write);
+    }
     return changes;
+}
+
+static Dt__Snapshot *describe_snapshot(const struct checkpoints *checkpoints,
+                                       const struct snapshot *own, struct pool *pool)
+{
+    int64_t now = clock_ms();
+    Dt__Snapshot *snapshot = NEW_MESSAGE(pool, snapshot);
+    snapshot->id = own->id;
+    snapshot->since_ms = now - own->since;
+    snapshot->until_ms = now - own->until;
+    snapshot->final = own->final;
+    snapshot->quiet_ms = own->quiet_ms;
+    snapshot->request = own->request;
+    snapshot->found = own->found;
+    snapshot->went_on_ms =
+        own->steps.are_own && own->steps.went_on_at ? now - own->steps.went_on_at : -1;
+    snapshot->steps = own->steps.count;
+    snapshot->has_finished = own->final && workers_have_finished(own->workers);
+    snapshot->has_failed = own->workers.any_failed;
+    snapshot->has_crashed = own->workers.any_crashed;
+    snapshot->start = checkpoints->placed ? checkpoints->placed->version : NULL;
+    snapshot->attempt =
+        checkpoints->is_passenger ? checkpoints->attempt : checkpoints->record.attempt;
+    snapshot->position =
+        checkpoints->is_passenger ? (uint32_t)checkpoints->position : checkpoints->record.position;
+    snapshot->members = checkpoints->record.members;
+    return snapshot;
 }
 
 static void add_snapshots(const struct checkpoints *checkpoints, Dt__CheckpointReport *report,
                           struct pool *pool)
 {
-    int64_t now = clock_ms();
     for (size_t i = 0; i < checkpoints->snapshot_count; i++) {
         const struct snapshot *own = &checkpoints->snapshots[i];
-        Dt__Snapshot *snapshot = NEW_MESSAGE(pool, snapshot);
-        snapshot->id = own->id;
-        snapshot->since_ms = now - own->since;
-        snapshot->until_ms = now - own->until;
-        snapshot->final = own->final;
-        snapshot->quiet_ms = own->quiet_ms;
-        snapshot->request = own->request;
-        snapshot->found = own->found;
-        POOL_APPEND(pool, report->snapshots, report->n_snapshots, snapshot);
+        POOL_APPEND(pool, report->snapshots, report->n_snapshots,
+                    describe_snapshot(checkpoints, own, pool));
         if (own->id == checkpoints->order->wanted_snapshot)
             report->changes = describe_changes(checkpoints, own, pool);
     }
 }
 
-static Dt__CheckpointReport *make_report(struct checkpoints *checkpoints, struct pool *pool)
+static Dt__CheckpointReport *describe_state(struct checkpoints *checkpoints, struct pool *pool,
+                                            Dt__Version **wanted_manifest)
 {
-    refresh_holdings(checkpoints);
     HOLD(&checkpoints->lock);
     Dt__CheckpointReport report = DT__CHECKPOINT_REPORT__INIT;
     report.position = (uint32_t)checkpoints->position;
@@ -100,8 +133,29 @@ static Dt__CheckpointReport *make_report(struct checkpoints *checkpoints, struct
     report.idle_for =
         checkpoints->idle_for == checkpoints->workers.awaited ? checkpoints->idle_for : 0;
     report.restored_for = checkpoints->restored_for;
-    report.restored = checkpoints->base ? checkpoints->base->version : NULL;
+    report.restored = version_if_set(pool, &checkpoints->restored);
+    report.problem = checkpoints->problem;
+    report.problem_request = checkpoints->problem_request;
+    report.given = version_if_set(pool, &checkpoints->given);
+    report.copies_wait = checkpoints_copies_wait(checkpoints);
+    report.has_files = checkpoints->record.attempt || checkpoints->is_passenger;
+    *wanted_manifest = version_copy(pool, checkpoints->order->wanted_manifest);
     return message_copy(pool, &report);
+}
+
+static Dt__CheckpointReport *make_report(struct checkpoints *checkpoints, struct pool *pool)
+{
+    Dt__Version *wanted;
+    Dt__CheckpointReport *report = describe_state(checkpoints, pool, &wanted);
+    if (!wanted)
+        return report;
+    if (!report->changes)
+        report->changes = NEW_MESSAGE(pool, changes);
+    /* If it has gone, the next holdings will say so. */
+    struct dt_err err;
+    if (!(report->changes->manifest = vault_load_manifest(pool, checkpoints->vault, wanted, &err)))
+        checkpoints_vault_changed(checkpoints);
+    return report;
 }
 
 Dt__CheckpointOrder *confer_here(struct checkpoints *checkpoints,
@@ -118,14 +172,22 @@ Dt__CheckpointOrder *confer_here(struct checkpoints *checkpoints,
     struct registrar_news news = registrar_hear(checkpoints->registrar, report, clock_ms());
     Dt__CheckpointOrder *order =
         registrar_order(checkpoints->registrar, report->position, pool, clock_ms());
-    const Dt__Manifest *committed = news.committed ? message_copy(pool, news.committed) : NULL;
+    const Dt__Manifest *committed =
+        news.is_worth_telling && news.committed ? message_copy(pool, news.committed) : NULL;
+    const char *doubted = news.note ? pool_string(pool, news.note) : NULL;
+    if (news.doubt)
+        spool_note(checkpoints->spool, "%s", news.doubt);
     if (news.problem)
         spool_note(checkpoints->spool, "a checkpoint was NOT kept: %s", news.problem);
-    if (committed)
+    if (news.committed)
         checkpoints_wake(checkpoints);
     monitor_unlock(&checkpoints->lock);
     if (committed)
-        checkpoints->hooks.committed(checkpoints->hooks.context, committed, news.is_progress);
+        checkpoints->hooks.committed(
+            checkpoints->hooks.context,
+            (struct commit_news){committed, news.has_saved, news.is_progress});
+    if (doubted)
+        checkpoints->hooks.doubted(checkpoints->hooks.context, doubted);
     if (news.restored_for)
         checkpoints->hooks.restored(checkpoints->hooks.context, news.restored_for);
     return order;
@@ -144,12 +206,14 @@ static void obey(struct checkpoints *checkpoints, Dt__CheckpointOrder *order, ui
     const Dt__Manifest *committed = order->committed;
     struct dt_err err;
     /* On a full disk this node goes on as one that holds nothing of the version. */
-    if (committed && vault_save_manifest(checkpoints->vault, committed, &err) < 0)
+    bool is_unsaved = committed && vault_save_manifest(checkpoints->vault, committed, &err) < 0;
+    if (is_unsaved)
         spool_note(checkpoints->spool, "a checkpoint was NOT kept: %s", err.msg);
     order->committed = NULL;
     HOLD(&checkpoints->lock);
     if (committed && committed->version) {
         version_set(&checkpoints->known, committed->version);
+        text_copy(checkpoints->unsaved, sizeof checkpoints->unsaved, is_unsaved ? err.msg : "");
         checkpoints->holdings_stale = checkpoints->wants_pruning = true;
     }
     if (attempt != checkpoints->attempt || (!committed && same_order(order, checkpoints->order)))
@@ -167,8 +231,23 @@ static int64_t next_pause(struct checkpoints *checkpoints)
                LONGEST_PAUSE_MS);
 }
 
+/* A long list of files may take long on a slow link, so only silence ends the call. */
+static Dt__CheckpointOrder *ask_lead(struct link *lead, const Dt__CheckpointReport *report,
+                                     struct pool *pool, struct dt_err *err)
+{
+    AUTO(rpc_call_free) struct rpc_call call = {0};
+    if (rpc_begin(&call, lead, "Confer", NULL, NEVER, err) < 0)
+        return NULL;
+    call.patience_ms = REPLY_MS;
+    Dt__CheckpointOrder *order =
+        rpc_send(&call, report, err) < 0 ? NULL : rpc_expect(&call, pool, err);
+    return order && rpc_finish(&call, err) == 0 ? order : NULL;
+}
+
 void checkpoints_confer(struct checkpoints *checkpoints)
 {
+    if (checkpoints->fault.code)
+        return;
     AUTO(link_free) struct link *lead = NULL;
     uint64_t seen = 0;
     int64_t search_at = clock_after(SEARCH_PAUSE_MS);
@@ -181,12 +260,13 @@ void checkpoints_confer(struct checkpoints *checkpoints)
             lead = mesh_dial(checkpoints->mesh, 0, search ? ANY_ROUTE : KNOWN_ROUTES, &err);
             search_at = search ? clock_after(SEARCH_PAUSE_MS) : search_at;
         }
+        if (!refresh_holdings(checkpoints))
+            return;
         const Dt__CheckpointReport *report = make_report(checkpoints, &pool);
         Dt__CheckpointOrder *order = NULL;
         if (checkpoints->position == 0)
             order = confer_here(checkpoints, report, &pool, &err);
-        else if (lead &&
-                 !(order = rpc_unary(lead, "Confer", report, &pool, clock_after(REPLY_MS), &err)))
+        else if (lead && !(order = ask_lead(lead, report, &pool, &err)))
             link_free(&lead);
         if (order)
             obey(checkpoints, order, report->attempt);

@@ -2,8 +2,9 @@
 #pragma once
 
 #include "agent/checkpoint/checkpoints.h"
+#include "agent/checkpoint/pace.h"
 #include "agent/checkpoint/registrar.h"
-#include "agent/checkpoint/side_logs.h"
+#include "agent/workspace/tree.h"
 #include "common/clock.h"
 #include "proto/vault_transfer.h"
 #include "storage/shelf.h"
@@ -21,8 +22,22 @@ struct snapshot {
     int64_t since, until, quiet_ms;
     bool final;
     Dt__Found found;
-    uint64_t fingerprint;
-    struct file_list files; /* the whole folder, with hashes */
+    struct workers_state workers;
+    struct steps steps;
+    uint64_t saved_changes, other_changes; /* as the tracker had counted them */
+    struct file_list files;                /* all of the job's, with hashes */
+    Dt__Write **writes;
+    size_t write_count;
+    int64_t writes_at; /* which their ages count from */
+};
+
+/* What a node remembers of the job's files from one agent or job to the next. */
+struct record {
+    int64_t since, left_at; /* on the workspace's clock */
+    uint32_t attempt, position, members;
+    Dt__Found left;
+    uint64_t fingerprint, step;
+    bool has_succeeded;
 };
 
 struct checkpoints {
@@ -35,28 +50,46 @@ struct checkpoints {
     struct spool *spool;
     struct checkpoint_hooks hooks;
     struct pool pool;
-    const char *folder, *vault;
+    const char *folder; /* the first --checkpoint-dir on this node, or NULL */
+    const char *vault;
+    struct file_layout layout;
+    struct scope_root *roots; /* with no coordinator, in place of the workspace */
+    size_t root_count;
     size_t member_count; /* that confer; 0 if this node is not one of them */
     struct store *store; /* the bucket, where this node has credentials of its own */
     int folder_lock, writers_lock;
     bool has_settled_in;
-    bool is_passenger; /* another agent sees the same folder, and looks after it and the vault */
+    bool is_passenger;   /* another agent sees the same folder, and looks after it and the vault */
+    struct dt_err fault; /* why it can neither restore nor keep anything; DT_OK if it can */
+    struct pace_of_copies pace;
+    int64_t sample_link_at; /* the watching thread's own */
 
     struct monitor lock;
-    bool closed;
     uint64_t changes; /* counts what the threads should wake for */
-    int64_t changed_at, active_at;
+    int64_t changed_at, saved_at, copied_at;
+    uint64_t copied_bytes;
     struct workers_state workers;
+    int64_t began_at, ending_since; /* of the attempt; the latter is 0 until a worker is to end */
+    struct steps steps;
+    double last_loss;
+    uint64_t scope_changes;
+    bool closed, was_signalled;
+    bool awaits_bulk; /* it is not yet known whether what the script wrote first is bulk */
 
     uint32_t attempt, snapshots_of; /* the latest begun here, and the one that is being watched */
-    struct snapshot
-        snapshots[KEPT_SNAPSHOTS]; /* oldest first; only the watching thread adds or drops */
+    /* Oldest first. Only the watching thread adds or drops. */
+    struct snapshot snapshots[KEPT_SNAPSHOTS];
     size_t snapshot_count;
-    uint32_t idle_for, wishes;
-    char cut_short[256]; /* a file that was being written when the workers were signalled */
+    uint32_t idle_for, wishes, problem_request, recorded_snapshot;
+    char problem[400]; /* why the latest snapshot could not be taken */
+    char unsaved[400]; /* why the latest version's manifest could not be stored */
 
-    struct pool base_pool;
-    Dt__Manifest *base; /* as it was restored, with this disk's stamps; or NULL */
+    struct record record;
+    struct pool base_pool, placed_pool;
+    Dt__Manifest *base;   /* the version that the attempt starts from, in this job's layout */
+    Dt__Manifest *placed; /* its files as they were put here, with this disk's stamps */
+    Dt__Version restored; /* as the lead ordered it */
+    const char *resume;   /* in `base_pool`; {checkpoint}, as in a manifest */
     uint32_t restored_for;
     bool is_restoring; /* from its beginning until the attempt has begun */
 
@@ -66,9 +99,9 @@ struct checkpoints {
     Dt__Holding **holdings; /* newest first */
     size_t holding_count;
     uint64_t newest_bytes;
+    Dt__Version known, fetching, lent, given; /* each unset while its sequence is 0 */
+    Dt__Version stored, moving;               /* in the bucket, and on its way to or from there */
     bool holdings_stale, wants_pruning;
-    Dt__Version known, fetching, lent; /* each unset while its sequence is 0 */
-    Dt__Version stored, moving;        /* in the bucket, and on its way to or from there */
     bool bucket_fails, is_done, is_copying_aside, lead_has_gone;
 
     struct registrar *registrar; /* on the lead */
@@ -78,53 +111,93 @@ struct checkpoints {
 void checkpoints_wake(struct checkpoints *checkpoints); /* with the lock held */
 /* Waits for a change since `*seen`, or so long. False once closed. */
 bool checkpoints_pause(struct checkpoints *checkpoints, uint64_t *seen, int64_t pause_ms);
+bool checkpoints_are_closed(void *checkpoints);
 void checkpoints_vault_changed(struct checkpoints *checkpoints);
-struct transfer_meter checkpoints_meter(struct checkpoints *checkpoints);
-
+void checkpoints_fail(struct checkpoints *checkpoints, const struct dt_err *err);
+/* With the lock held. Both may be NULL. */
+void checkpoints_set_base(struct checkpoints *checkpoints, const Dt__Manifest *base,
+                          const Dt__Manifest *placed);
 bool checkpoints_is_storing(const struct checkpoints *checkpoints); /* with the lock held */
 
+/* places.c */
+void places_choose(struct checkpoints *checkpoints);
+struct scope checkpoints_scope(struct checkpoints *checkpoints, struct pool *pool);
+/* The files that a member in that position is given, under the names that the script uses. */
+struct file_list places_share(struct pool *pool, const Dt__Manifest *manifest, uint32_t position);
+
+/* transfers.c. The meters are for bytes that come, that go, and that move within this node. */
+struct transfer_meter checkpoints_taking_meter(struct checkpoints *checkpoints);
+struct transfer_meter checkpoints_giving_meter(struct checkpoints *checkpoints);
+struct transfer_meter checkpoints_local_meter(struct checkpoints *checkpoints);
+void checkpoints_sample_link(struct checkpoints *checkpoints);
+bool checkpoints_copies_wait(const struct checkpoints *checkpoints); /* with the lock held */
+
 /* alone.c. The last three are called with the lock held. */
-void alone_settle_in(struct checkpoints *checkpoints);
+int alone_settle_in(struct checkpoints *checkpoints, struct dt_err *err);
 void alone_tell_of_workers(const struct checkpoints *checkpoints, struct workers_state workers);
 /* With those of the nodes that share the folder, whose saves are this node's to keep. */
 struct workers_state alone_all_workers(const struct checkpoints *checkpoints);
 void alone_forget_failures(const struct checkpoints *checkpoints);
-/* bucket.c. The newest version there that is sound, or NULL. */
-int bucket_bring_back(struct checkpoints *checkpoints, const Dt__Manifest **brought,
-                      struct pool *pool, struct dt_err *err);
+/* bucket.c. The newest version there that is sound and no newer than `most`, if that is given. */
+int bucket_bring_back(struct checkpoints *checkpoints, const Dt__Version *most,
+                      const Dt__Manifest **brought, struct pool *pool, struct dt_err *err);
 
-/* record.c */
-void record_take_over(struct checkpoints *checkpoints);
-void record_save(const struct checkpoints *checkpoints, Dt__Found left, uint64_t fingerprint);
-void record_save_restored(const struct checkpoints *checkpoints, Dt__Manifest *restored);
+/* record.c. Loading gives NULL for what is absent. */
+int record_load(struct pool *pool, const char *vault, Dt__StoredVault **stored,
+                Dt__StoredOwner **owner, struct dt_err *err);
+void record_adopt(struct checkpoints *checkpoints, const Dt__StoredVault *stored);
+int record_save(struct checkpoints *checkpoints, struct dt_err *err);
+/* The files are from now on as `left` says. With an attempt, they are that attempt's. */
+int record_begin(struct checkpoints *checkpoints, Dt__Found left, uint32_t attempt,
+                 struct dt_err *err);
+int record_save_owner(const struct checkpoints *checkpoints, bool has_succeeded,
+                      struct dt_err *err);
+/* Of those of the files that a person might change between two jobs. */
+uint64_t record_fingerprint(const struct scope *scope, struct file_list files);
+/* Only a job's first attempt takes files that a person has changed. */
+Dt__Found record_compare(const struct checkpoints *checkpoints, const struct scope *scope,
+                         struct file_list files, bool is_first);
 
-struct inheritance {
-    struct file_list restored, outdated; /* the latter, of those, differ in the newest version */
+/* take_over.c. Goes on with the vault's saves if they are this job's, and otherwise sets them
+ * aside. */
+int take_over(struct checkpoints *checkpoints, struct dt_err *err);
+
+/* kept.c. Adds what only the vault has to a sorted list of results. */
+struct kept_request {
+    const char *vault;
+    const struct scope *scope;
+    const Dt__StoredVault *record;
+    bool has_succeeded;
+    bool is_narrowed; /* by --results */
 };
 
-struct inheritance record_inheritance(const struct checkpoints *checkpoints, struct pool *pool);
-Dt__Found record_compare(const struct checkpoints *checkpoints, uint64_t fingerprint,
-                         bool is_empty);
+int kept_list(const struct kept_request *request, struct pool *pool, struct file_list *list,
+              struct dt_err *err);
 
-/* scan.c */
-struct scan {
-    struct file_list files;  /* those that a version would have */
-    struct file_list drafts; /* being written under a temporary name, or links that lead outside */
-    uint64_t fingerprint;
+/* snapshot.c. Lists of files whose contents may be in the vault, the most recent first. */
+struct known_files {
+    struct file_list lists[3];
 };
 
-/* `logs` may be NULL. */
-int scan_folder(struct pool *pool, const char *folder, const struct side_logs *logs,
-                struct scan *scan, struct dt_err *err);
-/* One of the files that a process has open for writing, or NULL. */
-const Dt__File *scan_find_open(struct pool *pool, const char *folder, const struct scan *scan);
+/* The one of that path that has that stamp; or with 0, any. */
+const Dt__File *known_find(const struct known_files *known, const char *path, uint64_t stamp);
+/* Copies aside what is not known. DT_ESTATE if a saved file has changed. A file that is in use and
+ * cannot be read consistently stays as it is known, and `*unsteady` names it. */
+int snapshot_copy(struct checkpoints *checkpoints, const struct known_files *known,
+                  struct snapshot *snapshot, const char **unsteady, struct dt_err *err);
 
-/* snapshot.c. Copies aside what `known` does not have. DT_ESTATE if the folder has changed. */
-int snapshot_copy(const struct checkpoints *checkpoints, struct file_list known,
-                  struct snapshot *snapshot, struct dt_err *err);
+/* restore.c. `manifest` is in this job's layout, and may be NULL. Sets the base. */
+int restore_files(struct checkpoints *checkpoints, const Dt__Manifest *manifest, uint32_t attempt,
+                  struct dt_err *err);
+/* For files that are newer than any version, as they could not be copied. */
+void restore_nothing(struct checkpoints *checkpoints, uint32_t attempt);
+int restore_move(const char *path, const char *to, struct dt_err *err); /* also between disks */
+void restore_remove_empty_folders(const struct scope *scope, const char *path);
 
-/* restore.c. `manifest` may be NULL. Gives its files this disk's stamps. */
-int restore_folder(struct checkpoints *checkpoints, Dt__Manifest *manifest, struct dt_err *err);
+static inline bool workers_have_finished(struct workers_state workers)
+{
+    return workers.has_succeeded || (!workers.any_failed && !workers.any_stopped);
+}
 
 /* confer.c */
 Dt__CheckpointOrder *confer_here(struct checkpoints *checkpoints,

@@ -1,101 +1,141 @@
-/* What a node remembers of the checkpoint folder from one job to the next.
+/* What a node remembers of the job's files from one agent or job to the next.
  *
- * A folder that failed workers left may be torn, and the next job goes back to the last version.
- * One that a person has changed since is taken as it is. */
+ * Files that workers left may be torn, and are judged. Those that a person has changed since are
+ * taken as they are. */
 #include "agent/checkpoint/internal.h"
 
-#include <stdio.h>
-#include <unistd.h>
+#include "agent/checkpoint/formats.h"
 
-#include "common/text.h"
+#define RECORD_FILE "record"
+#define OWNER_FILE "owner"
 
-static char *record_path(struct pool *pool, const struct checkpoints *checkpoints)
+static int load(struct pool *pool, message_type *type, const char *path, void *message,
+                struct dt_err *err)
 {
-    return path_join(pool, checkpoints->vault, "record");
+    if ((*(void **)message = message_load(pool, type, path, err)) || err->code == DT_ENOTFOUND)
+        return 0;
+    if (err->code == DT_EPROTO)
+        dt_err_hint(err, "delete that file, to go on from the last version");
+    return -1;
 }
 
-static Dt__StoredVault *load(struct pool *pool, const struct checkpoints *checkpoints)
+int record_load(struct pool *pool, const char *vault, Dt__StoredVault **stored,
+                Dt__StoredOwner **owner, struct dt_err *err)
 {
-    Dt__StoredVault *record = message_load(pool, &dt__stored_vault__descriptor,
-                                           record_path(pool, checkpoints), &(struct dt_err){0});
-    return record && text_equal(record->folder, checkpoints->settings->folder) ? record : NULL;
+    if (load(pool, &dt__stored_vault__descriptor, path_join(pool, vault, RECORD_FILE), stored,
+             err) < 0)
+        return -1;
+    return load(pool, &dt__stored_owner__descriptor, path_join(pool, vault, OWNER_FILE), owner,
+                err);
 }
 
-static void save(const struct checkpoints *checkpoints, Dt__StoredVault *record)
+/* Format 1 knew nothing of leftovers: only files that workers had finished with counted. */
+static Dt__Found left_in_format_1(Dt__Found left)
+{
+    return left == DT__FOUND__FOUND_CLEAN || left == DT__FOUND__FOUND_IN_USE
+               ? DT__FOUND__FOUND_EDITED
+               : DT__FOUND__FOUND_TORN;
+}
+
+void record_adopt(struct checkpoints *checkpoints, const Dt__StoredVault *stored)
 {
     AUTO(pool_free) struct pool pool = {0};
-    struct dt_err ignored;
-    record->job_id = checkpoints->spec->id;
-    record->folder = checkpoints->settings->folder;
-    if (!checkpoints->is_passenger && folder_make(checkpoints->vault, 0700, &ignored) == 0)
-        message_save(record_path(&pool, checkpoints), record, SURVIVES_CRASH, &ignored);
-}
-
-void record_save(const struct checkpoints *checkpoints, Dt__Found left, uint64_t fingerprint)
-{
-    AUTO(pool_free) struct pool pool = {0};
-    const Dt__StoredVault *before = load(&pool, checkpoints);
-    Dt__StoredVault record = DT__STORED_VAULT__INIT;
-    record.left = left;
-    record.fingerprint = fingerprint;
-    record.restored = before ? before->restored : NULL;
-    save(checkpoints, &record);
-}
-
-void record_save_restored(const struct checkpoints *checkpoints, Dt__Manifest *restored)
-{
-    Dt__StoredVault record = DT__STORED_VAULT__INIT;
-    record.left = DT__FOUND__FOUND_TORN; /* until workers have left it whole */
-    record.restored = restored;
-    save(checkpoints, &record);
-}
-
-struct inheritance record_inheritance(const struct checkpoints *checkpoints, struct pool *pool)
-{
-    const Dt__StoredVault *record = load(pool, checkpoints);
-    struct manifests versions = vault_manifests(pool, checkpoints->vault);
-    struct file_list newest = manifest_files(versions.count ? versions.items[0] : NULL);
-    struct inheritance inheritance = {manifest_files(record ? record->restored : NULL), {0}};
-    for (size_t i = 0; i < inheritance.restored.count && versions.count; i++) {
-        Dt__File *file = inheritance.restored.files[i];
-        const Dt__File *current = file_list_find(&newest, file->path);
-        if (!current || !manifest_same_file(file, current))
-            file_list_add(pool, &inheritance.outdated, file);
+    struct record *record = &checkpoints->record;
+    const Dt__Manifest *placed = stored->restored;
+    HOLD(&checkpoints->lock);
+    if (stored->format == 1) {
+        record->left = left_in_format_1(stored->left);
+        if (placed && placed->version)
+            placed = manifest_in_layout(&pool, placed, &checkpoints->layout);
+    } else {
+        *record = (struct record){stored->since,       stored->left_at, stored->attempt,
+                                  stored->position,    stored->members, stored->left,
+                                  stored->fingerprint, stored->step,    record->has_succeeded};
     }
-    return inheritance;
+    checkpoints_set_base(checkpoints, NULL, placed);
 }
 
-static void set_aside(const struct checkpoints *checkpoints, struct pool *pool)
-{
-    const char *suffix = pool_printf(pool, ".old-%s", text_random_hex(pool, 2));
-    if (rmdir(checkpoints->folder) < 0 &&
-        rename(checkpoints->folder, pool_printf(pool, "%s%s", checkpoints->folder, suffix)) == 0)
-        spool_note(checkpoints->spool, "the earlier checkpoints are now in %s%s",
-                   checkpoints->settings->folder, suffix);
-}
-
-void record_take_over(struct checkpoints *checkpoints)
+int record_save(struct checkpoints *checkpoints, struct dt_err *err)
 {
     AUTO(pool_free) struct pool pool = {0};
-    const Dt__StoredVault *record = load(&pool, checkpoints);
-    if (record && text_equal(record->job_id, checkpoints->spec->id))
-        return;
-    if (checkpoints->settings->fresh)
-        set_aside(checkpoints, &pool);
-    if (record && !checkpoints->settings->fresh) {
-        record_save(checkpoints, record->left, record->fingerprint);
-        return;
+    if (checkpoints->is_passenger)
+        return 0;
+    Dt__StoredVault stored = DT__STORED_VAULT__INIT;
+    monitor_lock(&checkpoints->lock);
+    struct record record = checkpoints->record;
+    stored.restored = checkpoints->placed ? message_copy(&pool, checkpoints->placed) : NULL;
+    monitor_unlock(&checkpoints->lock);
+    stored.job_id = checkpoints->spec->id;
+    stored.folder = checkpoints->settings->folder;
+    stored.left = record.left;
+    stored.fingerprint = record.fingerprint;
+    stored.since = record.since;
+    stored.left_at = record.left_at;
+    stored.attempt = record.attempt;
+    stored.position = record.position;
+    stored.members = record.members;
+    stored.step = record.step;
+    if (folder_make(checkpoints->vault, 0700, err) < 0)
+        return -1;
+    return message_save(path_join(&pool, checkpoints->vault, RECORD_FILE), &stored,
+                        SURVIVES_POWER_LOSS, err);
+}
+
+int record_begin(struct checkpoints *checkpoints, Dt__Found left, uint32_t attempt,
+                 struct dt_err *err)
+{
+    struct record *record = &checkpoints->record;
+    monitor_lock(&checkpoints->lock);
+    record->left = left;
+    record->fingerprint = record->step = 0;
+    record->has_succeeded = false;
+    if (attempt) {
+        record->left_at = 0;
+        record->attempt = attempt;
+        record->position = (uint32_t)checkpoints->position;
+        record->members = (uint32_t)checkpoints->spec->n_members;
     }
-    path_remove(checkpoints->vault, &(struct dt_err){0});
-    record_save(checkpoints, DT__FOUND__FOUND_IN_USE, 0);
+    monitor_unlock(&checkpoints->lock);
+    return record_save(checkpoints, err);
 }
 
-Dt__Found record_compare(const struct checkpoints *checkpoints, uint64_t fingerprint, bool is_empty)
+int record_save_owner(const struct checkpoints *checkpoints, bool has_succeeded, struct dt_err *err)
 {
     AUTO(pool_free) struct pool pool = {0};
-    const Dt__StoredVault *record = load(&pool, checkpoints);
-    if (!record || !record->left)
-        return is_empty ? DT__FOUND__FOUND_CLEAN : DT__FOUND__FOUND_EDITED;
-    return !record->fingerprint || record->fingerprint == fingerprint ? record->left
-                                                                      : DT__FOUND__FOUND_EDITED;
+    Dt__StoredOwner owner = DT__STORED_OWNER__INIT;
+    owner.owner = checkpoints->settings->owner;
+    owner.job_id = checkpoints->spec->id;
+    owner.has_succeeded = has_succeeded;
+    return message_save(path_join(&pool, checkpoints->vault, OWNER_FILE), &owner,
+                        SURVIVES_POWER_LOSS, err);
+}
+
+/* By size and time, so that it is the same in a folder that has been moved or copied. A deploy that
+ * puts the code back is no edit. */
+uint64_t record_fingerprint(const struct scope *scope, struct file_list files)
+{
+    uint64_t fingerprint = 1;
+    for (size_t i = 0; i < files.count; i++) {
+        const Dt__File *file = files.files[i];
+        if (file->kind != DT__FILE_KIND__FILE_REGULAR || format_database_length(file->path) ||
+            (scope->named.count && !scope_is_named(scope, file->path)) ||
+            file_list_find(&scope->code, file->path))
+            continue;
+        fingerprint ^= (uint64_t)file->modified_ns ^ file->size << 7;
+        for (const char *at = file->path; *at; at++)
+            fingerprint = (fingerprint ^ (unsigned char)*at) * 0x100000001b3;
+        fingerprint |= 1;
+    }
+    return fingerprint;
+}
+
+Dt__Found record_compare(const struct checkpoints *checkpoints, const struct scope *scope,
+                         struct file_list files, bool is_first)
+{
+    const struct record *record = &checkpoints->record;
+    bool differs = record->fingerprint && record->fingerprint != record_fingerprint(scope, files);
+    /* With no folder named, any command may have made the difference, beside a torn save. */
+    bool may_be_torn = record->left != DT__FOUND__FOUND_CLEAN && !checkpoints->layout.named.count;
+    Dt__Found found = differs && !may_be_torn ? DT__FOUND__FOUND_EDITED : record->left;
+    return found == DT__FOUND__FOUND_EDITED && !is_first ? DT__FOUND__FOUND_TORN : found;
 }

@@ -2,21 +2,28 @@
 
 #include <stdlib.h>
 
+#include "common/clock.h"
+
 #define GONE_MS 3000
+#define LONGEST_BURST_MS SECONDS(5)
 
 enum {
     WHOLE_COPIES = 2 /* the first members hold every version whole */
 };
 
-struct registrar *registrar_new(size_t members, uint64_t epoch,
-                                const Dt__CheckpointSettings *settings)
+struct registrar *registrar_new(size_t members, const Dt__JobSpec *spec,
+                                const Dt__CheckpointSettings *settings, struct file_layout layout)
 {
     struct registrar *registrar = xcalloc(1, sizeof *registrar);
-    registrar->epoch = epoch;
+    registrar->epoch = spec->epoch->counter;
+    registrar->job_id = spec->id;
     registrar->settings = settings;
+    registrar->layout = layout;
+    registrar->habits.settle_ms =
+        settings->settle_ms < 0 ? LONGEST_BURST_MS : MIN(settings->settle_ms, LONGEST_BURST_MS);
     registrar->seats = xcalloc(members, sizeof *registrar->seats);
     registrar->count = members;
-    registrar->numbers_itself = epoch == 0;
+    registrar->numbers_itself = spec->epoch->counter == 0;
     registrar->knows_bucket = !settings->store;
     return registrar;
 }
@@ -31,6 +38,7 @@ void registrar_free(struct registrar *registrar)
     }
     pool_free(&registrar->base_pool);
     pool_free(&registrar->newest_pool);
+    habits_free(&registrar->habits);
     free(registrar->seats);
     free(registrar);
 }
@@ -43,13 +51,25 @@ void registrar_begin(struct registrar *registrar, uint32_t attempt, const Dt__Ma
     registrar->attempt = attempt;
     registrar->began_at = now;
     registrar->sequence = registrar->request = registrar->request_judged = 0;
-    registrar->is_proposing = false;
+    registrar->request_proposed = 0;
+    registrar->proposal = NO_PROPOSAL;
+    registrar->judge_again_at = registrar->saved_at = 0;
+    registrar->first_step = 0;
+    registrar->has_judged_steps = registrar->has_started_over = false;
+    registrar->steps = (struct steps){0};
+    registrar->highest_saved_step =
+        MAX(registrar->highest_saved_step, base ? base->version->step : 0);
+    *registrar->doubt = *registrar->doubted = *registrar->refusal = '\0';
+    habits_load(&registrar->habits, base, registrar->count);
     for (struct vault_seat *seat = registrar->seats; seat < registrar->seats + registrar->count;
-         seat++)
+         seat++) {
         seat->judged = seat->wishes = seat->wishes_proposed = seat->wishes_met = 0;
+        seat->writes_heard = 0;
+        seat->changes = NULL;
+    }
 }
 
-static const Dt__Holding *find_holding(const struct vault_seat *seat, const Dt__Version *version)
+const Dt__Holding *seat_holding(const struct vault_seat *seat, const Dt__Version *version)
 {
     for (size_t i = 0; seat->report && i < seat->report->n_holdings; i++)
         if (version && version_compare(seat->report->holdings[i]->version, version) == 0)
@@ -63,29 +83,32 @@ static bool is_complete(const struct registrar *registrar, const Dt__Holding *ho
     Dt__Holding all = *holding;
     all.files.data = pool_alloc(&pool, all.files.len);
     for (size_t i = 0; i < registrar->count; i++) {
-        const Dt__Holding *part = find_holding(&registrar->seats[i], holding->version);
+        const Dt__Holding *part = seat_holding(&registrar->seats[i], holding->version);
+        all.is_whole |= part && part->is_whole;
         for (size_t k = 0; part && k < MIN(part->files.len, all.files.len); k++)
             all.files.data[k] |= part->files.data[k];
     }
     return holding_is_whole(&all);
 }
 
-/* The newest of which the members have every file between them, or NULL. */
-static const Dt__Version *newest_complete(const struct registrar *registrar)
+const Dt__Version *newest_complete(const struct registrar *registrar, const Dt__Version *before)
 {
     const Dt__Version *best = NULL;
     for (size_t i = 0; i < registrar->count; i++) {
         const Dt__CheckpointReport *report = registrar->seats[i].report;
-        for (size_t k = 0; report && k < report->n_holdings; k++)
-            if (version_compare(report->holdings[k]->version, best) > 0 &&
+        for (size_t k = 0; report && k < report->n_holdings; k++) {
+            const Dt__Version *version = report->holdings[k]->version;
+            bool is_too_new = before && (version_compare(version, before) > 0 ||
+                                         version_same_save(version, before));
+            if (!is_too_new && version_compare(version, best) > 0 &&
                 is_complete(registrar, report->holdings[k]))
-                best = report->holdings[k]->version;
+                best = version;
+        }
     }
     return best;
 }
 
-/* The attempt that all members wait for, with nothing left to commit; or 0. */
-static uint32_t resting_for(const struct registrar *registrar)
+uint32_t all_idle_for(const struct registrar *registrar)
 {
     const Dt__Version *newest = registrar->newest ? registrar->newest->version : NULL;
     const Dt__CheckpointReport *first = registrar->seats[0].report;
@@ -95,7 +118,14 @@ static uint32_t resting_for(const struct registrar *registrar)
             version_compare(report->known, newest) < 0)
             return 0;
     }
-    return registrar->is_proposing ? 0 : first->idle_for;
+    return first->idle_for;
+}
+
+/* The attempt that all members wait for, with nothing left to commit; or 0. */
+static uint32_t resting_for(const struct registrar *registrar)
+{
+    uint32_t attempt = all_idle_for(registrar);
+    return attempt && commit_is_done(registrar) ? attempt : 0;
 }
 
 bool registrar_is_at_rest(const struct registrar *registrar)
@@ -111,15 +141,27 @@ bool registrar_is_deserted(const struct registrar *registrar, int64_t now)
     return registrar->count > 1;
 }
 
-bool registrar_awaits_version(const struct registrar *registrar)
+const Dt__Version *registrar_awaited_version(const struct registrar *registrar)
 {
-    return version_compare(newest_complete(registrar), registrar->settings->awaited) < 0;
+    const Dt__CheckpointSettings *settings = registrar->settings;
+    if (version_compare(newest_complete(registrar, NULL), settings->awaited) < 0)
+        return settings->awaited;
+    return resume_lacks(registrar) == settings->earlier ? settings->earlier : NULL;
 }
 
-void registrar_hear_bucket(struct registrar *registrar, const Dt__Version *newest)
+bool has_all_there_is(const struct registrar *registrar)
+{
+    const Dt__Version *newest = newest_complete(registrar, NULL);
+    return registrar->knows_bucket && version_compare(newest, &registrar->in_bucket) >= 0 &&
+           version_compare(newest, registrar->settings->awaited) >= 0;
+}
+
+void registrar_hear_bucket(struct registrar *registrar, const Dt__Version *newest,
+                           const Dt__Version *earlier)
 {
     registrar->knows_bucket = true;
     version_set(&registrar->in_bucket, newest);
+    version_set(&registrar->earlier_in_bucket, earlier);
 }
 
 bool registrar_knows_bucket(const struct registrar *registrar)
@@ -127,24 +169,69 @@ bool registrar_knows_bucket(const struct registrar *registrar)
     return registrar->knows_bucket;
 }
 
-bool registrar_lacks_buckets(const struct registrar *registrar)
+const Dt__Version *registrar_lacks_buckets(const struct registrar *registrar)
 {
-    return resting_for(registrar) &&
-           version_compare(newest_complete(registrar), &registrar->in_bucket) < 0;
+    if (!resting_for(registrar))
+        return NULL;
+    if (version_compare(newest_complete(registrar, NULL), &registrar->in_bucket) < 0)
+        return &registrar->in_bucket;
+    const Dt__Version *earlier = resume_lacks(registrar);
+    return earlier == &registrar->earlier_in_bucket ? earlier : NULL;
 }
 
 bool registrar_has_version(const struct registrar *registrar)
 {
-    return newest_complete(registrar);
+    return newest_complete(registrar, NULL);
+}
+
+const Dt__Version *registrar_safe_version(const struct registrar *registrar)
+{
+    const Dt__Version *safe = registrar->in_bucket.sequence ? &registrar->in_bucket : NULL;
+    if (version_compare(registrar->settings->awaited, safe) > 0)
+        safe = registrar->settings->awaited;
+    for (size_t i = 0; i < registrar->count; i++) {
+        const Dt__CheckpointReport *report = registrar->seats[i].report;
+        if (report && version_compare(report->given, safe) > 0)
+            safe = report->given;
+        for (size_t k = 0; report && i && k < report->n_holdings; k++) {
+            const Dt__Holding *holding = report->holdings[k];
+            if (version_compare(holding->version, safe) > 0 && holding_is_whole(holding) &&
+                holding_is_whole(seat_holding(registrar->seats, holding->version)))
+                safe = holding->version;
+        }
+    }
+    return safe;
+}
+
+int64_t registrar_unsafe_ms(const struct registrar *registrar, int64_t now)
+{
+    const Dt__Version *safe = registrar_safe_version(registrar);
+    int64_t trained_ms = registrar->base ? registrar->base->version->trained_ms : 0;
+    trained_ms += registrar->attempt ? now - registrar->began_at : 0;
+    return MAX(trained_ms - (safe ? safe->trained_ms : 0), 0);
 }
 
 static uint32_t restoring_for(const struct registrar *registrar)
 {
-    int to_bucket = version_compare(newest_complete(registrar), &registrar->in_bucket);
     /* Members that may not talk of checkpoints will take theirs from the bucket. */
-    bool waits = !registrar->knows_bucket || to_bucket < 0 ||
-                 (to_bucket > 0 && registrar->bucket_goes_first);
-    return waits || registrar_awaits_version(registrar) ? 0 : resting_for(registrar);
+    bool bucket_is_behind =
+        registrar->bucket_goes_first &&
+        version_compare(newest_complete(registrar, NULL), &registrar->in_bucket) > 0;
+    bool waits = !has_all_there_is(registrar) || bucket_is_behind || resume_lacks(registrar);
+    return waits ? 0 : resting_for(registrar);
+}
+
+/* Going back to a version would undo all that a member with a full disk has done since. */
+static bool leaves_files(const struct registrar *registrar)
+{
+    bool any_unkept = false;
+    for (size_t i = 0; i < registrar->count; i++) {
+        const Dt__CheckpointReport *report = registrar->seats[i].report;
+        if (!report || !report->has_files)
+            return false;
+        any_unkept |= *report->problem != '\0';
+    }
+    return any_unkept;
 }
 
 /* A short attempt can end before a member's first report of it, and the one before says "done". */
@@ -169,10 +256,10 @@ static bool is_settled(const struct registrar *registrar, int64_t now)
                          version_compare(seat->report->known, newest) < 0))
             return false;
     }
-    const Dt__Version *complete = newest_complete(registrar);
+    const Dt__Version *complete = newest_complete(registrar, NULL);
     return !all_there ||
-           (!registrar->is_proposing &&
-            (!complete || holding_is_whole(find_holding(registrar->seats, complete))));
+           (!registrar->proposal &&
+            (!complete || holding_is_whole(seat_holding(registrar->seats, complete))));
 }
 
 void registrar_put_bucket_first(struct registrar *registrar)
@@ -182,7 +269,7 @@ void registrar_put_bucket_first(struct registrar *registrar)
 
 static bool all_have_restored(const struct registrar *registrar, uint32_t attempt)
 {
-    const Dt__Version *version = newest_complete(registrar);
+    const Dt__Version *version = resume_target(registrar);
     for (size_t i = 0; i < registrar->count; i++) {
         const Dt__CheckpointReport *report = registrar->seats[i].report;
         if (report->restored_for != attempt || version_compare(report->restored, version) != 0)
@@ -199,9 +286,12 @@ struct registrar_news registrar_hear(struct registrar *registrar,
     without_changes.changes = NULL;
     pool_free(&seat->report_pool);
     seat->report = message_copy(&seat->report_pool, &without_changes);
-    seat->heard_at = now;
-    if (registrar->is_proposing && !seat->changes && report->changes &&
-        report->changes->snapshot == seat->proposed) {
+    seat->heard_at = registrar->now = now;
+    bool answers = report->changes && report->changes->snapshot == seat->proposed &&
+                   (!commit_wants_manifest(registrar, seat) ||
+                    (report->changes->manifest && report->changes->manifest->version));
+    if (commit_wants_changes(registrar, seat) && answers) {
+        seat->changes_at = now;
         pool_free(&seat->changes_pool);
         seat->changes = message_copy(&seat->changes_pool, report->changes);
     }
@@ -210,7 +300,7 @@ struct registrar_news registrar_hear(struct registrar *registrar,
         registrar->request++;
     }
     struct registrar_news news = {0};
-    commit_step(registrar, &news, now);
+    commit_step(registrar, &news);
     uint32_t attempt = restoring_for(registrar);
     if (attempt > registrar->announced && all_have_restored(registrar, attempt))
         news.restored_for = registrar->announced = attempt;
@@ -224,7 +314,7 @@ static void name_sources(const struct registrar *registrar, size_t position,
     for (int whole = 1; whole >= 0; whole--) {
         for (size_t step = 1; step < registrar->count; step++) {
             size_t source = (position + step) % registrar->count;
-            const Dt__Holding *holding = find_holding(&registrar->seats[source], order->fetch);
+            const Dt__Holding *holding = seat_holding(&registrar->seats[source], order->fetch);
             if (holding && holding_is_whole(holding) == whole)
                 POOL_APPEND(pool, order->sources, order->n_sources, (uint32_t)source);
         }
@@ -238,17 +328,26 @@ Dt__CheckpointOrder *registrar_order(const struct registrar *registrar, size_t p
     Dt__CheckpointOrder *order = NEW_MESSAGE(pool, checkpoint_order);
     if (registrar->newest && version_compare(seat->report->known, registrar->newest->version) < 0)
         order->committed = message_copy(pool, registrar->newest);
+    if (commit_wants_changes(registrar, seat)) {
+        order->wanted_snapshot = seat->proposed;
+        if (commit_wants_manifest(registrar, seat))
+            order->wanted_manifest = version_copy(pool, &registrar->leftovers_base);
+    }
     if (seat->report->attempt == registrar->attempt) {
-        order->wanted_snapshot = registrar->is_proposing && !seat->changes ? seat->proposed : 0;
         order->judged_snapshot = seat->judged;
-        order->hungry = commit_is_hungry(registrar, now);
+        order->refusal = pool_string(pool, registrar->refusal);
+        order->hungry = commit_is_hungry(registrar);
         order->request = registrar->request;
         order->wishes_met = seat->wishes_met;
     }
-    const Dt__Version *newest = newest_complete(registrar);
+    const Dt__Version *newest = newest_complete(registrar, NULL);
+    order->doubted = pool_string(pool, registrar->doubted);
     order->may_leave = is_settled(registrar, now);
     order->restore_for = restoring_for(registrar);
-    if (order->restore_for || position < WHOLE_COPIES)
+    order->leaves_files = order->restore_for && leaves_files(registrar);
+    if (order->restore_for)
+        order->fetch = version_copy(pool, resume_target(registrar));
+    else if (position < WHOLE_COPIES)
         order->fetch = version_copy(pool, newest);
     name_sources(registrar, position, order, pool);
     if (newest)
@@ -258,7 +357,8 @@ Dt__CheckpointOrder *registrar_order(const struct registrar *registrar, size_t p
         if (other->report && other->report->fetching && i != position)
             POOL_APPEND(pool, order->keep, order->n_keep,
                         version_copy(pool, other->report->fetching));
-        order->held_elsewhere |= i != position && holding_is_whole(find_holding(other, newest));
+        order->copies_wait |= other->report && other->report->copies_wait;
+        order->held_elsewhere |= i != position && holding_is_whole(seat_holding(other, newest));
     }
     return order;
 }

@@ -6,6 +6,7 @@
 
 enum {
     BUSY_SETTLE_TIMES = 2,
+    STARVED_SETTLE_TIMES = 12,
     LEAST_REPEATS = 2
 };
 
@@ -44,10 +45,12 @@ void rhythm_note_file(struct rhythm *rhythm, uint64_t name, bool anew)
             shape = known;
     }
     if (shape) {
-        shape->repeats += anew && shape->changed_at != now;
+        shape->repeats += anew && shape->counted_at != now;
+        shape->counted_at = anew ? now : shape->counted_at;
         shape->changed_at = now;
     } else if (stale || rhythm->shape_count < RHYTHM_SHAPES) {
-        *(stale ? stale : &rhythm->shapes[rhythm->shape_count++]) = (struct shape){name, now, 0};
+        *(stale ? stale : &rhythm->shapes[rhythm->shape_count++]) =
+            (struct shape){name, now, now, 0};
     } else {
         rhythm->overflowed_at = now;
     }
@@ -67,6 +70,11 @@ int64_t rhythm_quiet_ms(const struct rhythm *rhythm)
     }
     int64_t quiet_ms =
         MAX(SHORTEST_QUIET_MS, rhythm->pause_count ? rhythm->pauses[0].length_ms / 2 : 0);
+    bool is_starved =
+        rhythm->went_on_at - rhythm->busy_since >= BUSY_SETTLE_TIMES * rhythm->settle_ms ||
+        (rhythm->changed_at - rhythm->busy_since) / STARVED_SETTLE_TIMES >= rhythm->settle_ms;
+    if (is_starved)
+        return MIN(quiet_ms, rhythm->settle_ms);
     if (unsettled_at)
         quiet_ms = MAX(quiet_ms, unsettled_at + rhythm->settle_ms - rhythm->changed_at);
     return any_repeats ? MIN(quiet_ms, rhythm->settle_ms) : rhythm->settle_ms;

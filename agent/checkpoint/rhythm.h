@@ -2,7 +2,7 @@
  *
  * That is the settle time, unless some files are written again and again within it. Half the
  * longest recent pause will then do for those, as that pause is one between saves. Other files
- * still settle. */
+ * still settle, unless new ones keep coming while training goes on, or for a very long time. */
 #pragma once
 
 #include "common/base.h"
@@ -15,9 +15,10 @@ enum {
 struct rhythm {
     int64_t settle_ms;
     int64_t changed_at, busy_since;
+    int64_t went_on_at; /* as in `struct steps`; the caller keeps it up */
     struct shape {
         uint64_t name;
-        int64_t changed_at;
+        int64_t changed_at, counted_at;
         int repeats; /* each within the settle time of the last change */
     } shapes[RHYTHM_SHAPES];
     size_t shape_count;

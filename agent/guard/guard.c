@@ -141,6 +141,7 @@ void guard_note(struct guard *guard, Dt__EventKind kind, const Dt__Event *detail
     Dt__Event *event = book_note(&guard->book, kind, text);
     event->trained_ms = details ? details->trained_ms : 0;
     event->earlier_ms = details ? details->earlier_ms : 0;
+    event->starts_over = details && details->starts_over;
     guard->saved_at = 0;
 }
 
@@ -171,11 +172,23 @@ double guard_budget_used(struct guard *guard, double budget)
     return fmax(book_total(&guard->book) / budget, own_share) / (1 - own->reserve / own->limit);
 }
 
-void guard_count_checkpoint_bytes(struct guard *guard, uint64_t bytes)
+void guard_count_checkpoint_bytes(struct guard *guard, uint64_t bytes, bool are_sent)
 {
     HOLD(&guard->lock);
-    if (own_bill(guard))
-        own_bill(guard)->checkpoint_bytes += (double)bytes;
+    Dt__Bill *bill = own_bill(guard);
+    if (!bill)
+        return;
+    const Dt__Allowance *prices = guard->allowance;
+    bill->checkpoint_bytes += (double)bytes;
+    bill->checkpoint_traffic +=
+        (double)bytes / 1e9 * (are_sent ? prices->price_per_gb_out : prices->price_per_gb_in);
+}
+
+bool guard_copies_are_too_dear(struct guard *guard)
+{
+    HOLD(&guard->lock);
+    const Dt__Bill *bill = own_bill(guard);
+    return bill && allowance_copies_are_too_dear(guard->allowance, bill);
 }
 
 static void note_visit(struct guard *guard)

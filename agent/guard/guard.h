@@ -14,7 +14,9 @@ void guard_begin(struct guard *guard, const Dt__JobSpec *spec, bool is_new);
 /* `details` may be NULL; its durations are copied. */
 void guard_note(struct guard *guard, Dt__EventKind kind, const Dt__Event *details,
                 const char *text);
-void guard_count_checkpoint_bytes(struct guard *guard, uint64_t bytes);
+void guard_count_checkpoint_bytes(struct guard *guard, uint64_t bytes, bool are_sent);
+/* Whether they have cost more than their share of this machine's rent. */
+bool guard_copies_are_too_dear(struct guard *guard);
 /* The owner has begun (1) or ended (-1) a call that uses the node. */
 void guard_count_use(struct guard *guard, int change);
 void guard_set_results_held(struct guard *guard, bool held);

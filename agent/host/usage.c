@@ -32,11 +32,26 @@ static void read_columns(const char *text, double *columns, size_t count)
         *columns++ = strtod(text, &end);
 }
 
+static void read_traffic(struct pool *pool, struct usage_counters *now)
+{
+    double columns[9];
+    char *rest = read_or_empty(pool, "/proc/net/dev");
+    if (*rest)
+        now->received = now->sent = 0;
+    for (char *line; (line = text_split(&rest, '\n'));) {
+        if (text_equal(text_trim(text_split(&line, ':')), "lo") || !line)
+            continue;
+        read_columns(line, columns, 9);
+        now->received += columns[0];
+        now->sent += columns[8];
+    }
+}
+
 struct usage_counters usage_read_counters(void)
 {
     AUTO(pool_free) struct pool pool = {0};
     struct usage_counters now = {clock_ms(), NAN, NAN, NAN, NAN};
-    double columns[9];
+    double columns[8];
     const char *cpu = text_after(read_or_empty(&pool, "/proc/stat"), "cpu ");
     if (cpu) {
         read_columns(cpu, columns, 8);
@@ -45,17 +60,16 @@ struct usage_counters usage_read_counters(void)
             now.cpu_total += columns[i];
         now.cpu_busy = now.cpu_total - columns[3] - columns[4]; /* idle and iowait */
     }
-    char *rest = read_or_empty(&pool, "/proc/net/dev");
-    if (*rest)
-        now.received = now.sent = 0;
-    for (char *line; (line = text_split(&rest, '\n'));) {
-        if (text_equal(text_trim(text_split(&line, ':')), "lo") || !line)
-            continue;
-        read_columns(line, columns, 9);
-        now.received += columns[0];
-        now.sent += columns[8];
-    }
+    read_traffic(&pool, &now);
     return now;
+}
+
+double usage_sent_bytes(void)
+{
+    AUTO(pool_free) struct pool pool = {0};
+    struct usage_counters now = {.sent = NAN};
+    read_traffic(&pool, &now);
+    return now.sent;
 }
 
 void usage_init(struct usage *usage)

@@ -21,6 +21,7 @@ struct usage {
 };
 
 struct usage_counters usage_read_counters(void);
+double usage_sent_bytes(void);
 void usage_init(struct usage *usage);
 /* Call every two seconds. Rates cover the time since the call before the last, but those of
  * traffic all the samples, as it comes in bursts. */

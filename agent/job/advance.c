@@ -27,15 +27,16 @@ static void announce_attempt(struct job *job, const struct order *order)
 {
     AUTO(pool_free) struct pool pool = {0};
     size_t nodes = job->spec->n_members;
-    const Dt__Version *version =
-        job->checkpoints ? checkpoints_restored(job->checkpoints, &pool) : NULL;
-    Dt__Event details = {.trained_ms = version ? version->trained_ms : 0};
+    Dt__Event details = {.trained_ms = 0};
+    const char *restored = job->checkpoints
+                               ? checkpoints_restored(job->checkpoints, &pool, &details.trained_ms)
+                               : NULL;
     if (!job->run_order.attempt || job->run_order.mesh != order->mesh)
         job_announce_network(job);
     job_record(job, DT__EVENT_KIND__EVENT_STARTED, &details,
                "attempt %u: starting %u worker%s on %zu node%s%s%s", order->attempt,
                order->world_size, text_plural(order->world_size), nodes, text_plural(nodes),
-               version ? ", from checkpoint " : "", version ? version_name(&pool, version) : "");
+               restored ? ", from checkpoint " : "", restored ? restored : "");
 }
 
 static void begin_task(struct job *job, enum task task)
@@ -55,6 +56,8 @@ static void begin_attempt(struct job *job)
     job->worked_at = clock_ms();
     job->member.report.idle_ms = 0;
     job_begin_vitals(job);
+    job->has_stepped = false;
+    job->workers_began_ns = file_clock_ns();
     job->run_order = *order;
     job->worker_count = job->member.report.workers;
     job->workers = xrealloc(job->workers, job->worker_count * sizeof *job->workers);
@@ -70,6 +73,11 @@ static void step_member(struct job *job, struct member_event event)
     struct member_actions actions = member_step(&job->member, event, clock_ms());
     if (!had_ended && job->member.report.outcome)
         mesh_stand_by(job->mesh, clock_after(LAST_CALLS_MS));
+    bool is_over = job->member.report.outcome && !job->member.report.busy;
+    if (is_over && !job->has_released_files && !job->spec->standalone) {
+        job->has_released_files = true;
+        job_spawn(job, job_release_earlier_files);
+    }
     if (actions.probe)
         job_spawn(job, job_probe);
     if (actions.prepare)

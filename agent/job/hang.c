@@ -1,4 +1,6 @@
 /* Whether this node's workers still do anything, and what can be learnt of them once none do. */
+#define STACKS_MS SECONDS(1)
+#define STACKS_LOOK_MS 10
 #define _GNU_SOURCE
 #include "agent/job/internal.h"
 
@@ -72,4 +74,10 @@ void job_examine_hung_workers(struct job *job)
         kill(worker->pid, SIGABRT);
         kill(worker->pid, SIGCONT);
     }
+    /* The TERM that follows would end them before they had printed. */
+    int64_t deadline = clock_after(STACKS_MS);
+    for (size_t i = 0; i < job->worker_count; i++)
+        while (job->workers[i].pid > 0 && job->workers[i].exit_code < 0 &&
+               kill(job->workers[i].pid, 0) == 0 && clock_left(deadline))
+            clock_sleep(STACKS_LOOK_MS);
 }

@@ -51,7 +51,8 @@ struct job {
     size_t position;            /* among the members; 0 leads */
     struct spool *spool;
     struct mesh *mesh;
-    struct checkpoints *checkpoints; /* or NULL */
+    /* NULL if it keeps none, or none until a supervisor says so. */
+    struct checkpoints *_Atomic checkpoints;
     int64_t began_at;
     uint64_t life;
     struct wakeup task_wakeup, closed_wakeup;
@@ -84,6 +85,9 @@ struct job {
     size_t worker_count;
     int64_t worked_at; /* by other signs than the workers' output */
     int64_t checkpoint_news_at;
+    uint32_t told_of_attempt;
+    bool has_told_of_save, has_stepped, has_released_files;
+    int64_t workers_began_ns, first_step_ns; /* as files' times are */
     struct vitals vitals;
     struct news news[NEWS_LIMIT]; /* a ring */
     size_t news_count, news_sent;
@@ -96,7 +100,9 @@ void job_send_report(struct job *job);                 /* attend.c */
 void job_send_order(struct job *job, size_t position); /* attend.c */
 void job_list_colleagues(struct job *job);             /* colleagues.c, as the next */
 int job_learn_colleagues(struct job *job, const Dt__Order *order, struct dt_err *err);
-void job_keep_checkpoints(struct job *job); /* keeping.c, as the next */
+/* keeping.c */
+void job_keep_checkpoints(struct job *job, const Dt__CheckpointSettings *settings);
+void job_note_figures(struct job *job, double step, double loss, bool is_own);
 void job_tell_checkpoints(struct job *job);
 int64_t job_worked_at(const struct job *job); /* hang.c, as the next */
 void job_examine_hung_workers(struct job *job);
@@ -115,7 +121,13 @@ void job_watch_for_work(struct job *job); /* hang.c */
 void job_probe(struct job *job);          /* network.c */
 void job_prepare(struct job *job);        /* prepare.c */
 void job_run_attempt(struct job *job);    /* attempt.c */
-int job_save_spec(const struct job *job, struct dt_err *err); /* store.c, as the next two */
+/* files.c */
+int job_protect_earlier_files(struct job *job, struct dt_err *err);
+void job_release_earlier_files(struct job *job);
+void job_look_for_bulk(struct job *job);
+/* store.c */
+int job_save_spec(const struct job *job, struct dt_err *err);
+int job_store_spec(const struct job *job, const Dt__JobSpec *spec, struct dt_err *err);
 void job_load_progress(struct job *job, bool has_new_members);
 const char *job_folder(struct pool *pool, const char *state_folder, const char *job_id);
 

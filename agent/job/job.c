@@ -11,6 +11,7 @@
 #include "agent/logs/log_stream.h"
 #include "agent/worker/crew.h"
 #include "common/text.h"
+#include "proto/checkpoint_settings.h"
 #include "proto/stream_link.h"
 
 #define HOLD_MS SECONDS(15) /* so that a supervisor that dies leaves nothing held */
@@ -95,6 +96,9 @@ static void beat(struct job *job)
     while (!wakeup_wait(&job->closed_wakeup, clock_after(HEARTBEAT_MS))) {
         HOLD(&job->lock);
         job->member.report.idle_ms = clock_ms() - job_worked_at(job);
+        /* A barrier waits for as long as a restore makes progress. */
+        if (job->checkpoints && job->member.report.prepared && !job->member.report.busy)
+            job->member.report.staged_bytes = checkpoints_copied_bytes(job->checkpoints);
         job_advance(job, (struct member_event){.kind = MEMBER_TICK});
         job_send_report(job);
         for (size_t i = 1; job->position == 0 && i < job->spec->n_members; i++)
@@ -108,10 +112,7 @@ static int find_position(const Dt__JobSpec *spec, const char *node_id, struct dt
         spec->key.len != STREAM_KEY_BYTES || (!*spec->script && !spec->n_args) ||
         spec->n_members > JOB_NODE_LIMIT || spec->workers > JOB_WORKER_LIMIT ||
         spec->grace_ms < 0 || spec->barrier_timeout_ms <= 0 || spec->node_timeout_ms <= 0 ||
-        spec->log_limit < MIB || spec->hang_timeout_ms < 0 ||
-        (spec->checkpoints &&
-         ((!spec->standalone && !file_path_is_safe(spec->checkpoints->folder)) ||
-          !spec->checkpoints->keep)))
+        spec->log_limit < MIB || spec->hang_timeout_ms < 0 || !checkpoint_settings_are_sound(spec))
         return dt_fail(err, DT_EINVAL, NULL, "the job's description is incomplete or out of range");
     for (size_t i = 0; i < spec->n_members; i++)
         if (text_equal(spec->members[i]->node_id, node_id))
@@ -174,7 +175,7 @@ static void set_going(struct job *job)
         job->lead.held_until = NEVER;
         text_copy(job->lead.held_because, sizeof job->lead.held_because, "it is standing by");
     } else if (job->spec->checkpoints) {
-        job_keep_checkpoints(job);
+        job_keep_checkpoints(job, job->spec->checkpoints);
     }
     if (job->spec->hang_timeout_ms)
         job_spawn(job, job_watch_for_work);

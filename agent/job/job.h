@@ -32,6 +32,8 @@ int job_stop(struct job *job, int64_t grace_ms, const char *reason, int64_t dead
 void job_await_successor(struct job *job); /* tells a supervisor to keep the machines */
 /* On the lead: stops the workers and keeps the barrier shut for a while, or with "" no longer. */
 void job_hold_back(struct job *job, const char *reason);
+/* For a job that was deployed without checkpoints. May do nothing yet. */
+void job_begin_keeping(struct job *job, const Dt__CheckpointSettings *settings);
 /* This machine is about to go: has every worker stopped, and waits for their last checkpoint to
  * be safe elsewhere. Does nothing in a job without checkpoints. */
 void job_take_leave(struct job *job);

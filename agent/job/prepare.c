@@ -104,6 +104,16 @@ static void stage_data(struct job *job, struct pool *pool, struct failure *failu
     }
 }
 
+static void protect_earlier_files(struct job *job, struct pool *pool, struct failure *failure)
+{
+    struct dt_err err;
+    if (failure->kind || job_protect_earlier_files(job, &err) == 0)
+        return;
+    failure->kind = DT__FAILURE_KIND__FAILURE_EXEC;
+    text_copy(failure->detail, sizeof failure->detail,
+              pool_printf(pool, "%s%s%s", err.msg, *err.hint ? "; try " : "", err.hint));
+}
+
 /* Gives up waiting for nvidia-smi when the job is stopped. */
 static struct site_view look_at_site(struct job *job, struct pool *pool)
 {
@@ -153,8 +163,7 @@ void job_prepare(struct job *job)
     uint32_t workers = framework_count_processes(job->spec->framework, job->position,
                                                  count_workers(job, &view, &pool, &failure));
     env_set(&pool, &view.env, NODE_INDEX_VARIABLE, "%u", failure.node);
-    if (job->spec->standalone)
-        stage_data(job, &pool, &failure);
+    (job->spec->standalone ? stage_data : protect_earlier_files)(job, &pool, &failure);
     if (!failure.kind && *job->spec->setup)
         run_setup(job, view.env, &pool, &failure);
 

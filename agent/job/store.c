@@ -23,16 +23,22 @@ static void remove_other_jobs(const struct job *job, struct pool *pool)
             path_remove(path_join(pool, all, ids.items[i]), &ignored);
 }
 
-int job_save_spec(const struct job *job, struct dt_err *err)
+int job_store_spec(const struct job *job, const Dt__JobSpec *spec, struct dt_err *err)
 {
     AUTO(pool_free) struct pool pool = {0};
     Dt__StoredJob stored = DT__STORED_JOB__INIT;
-    stored.spec = job->spec;
+    stored.spec = (Dt__JobSpec *)spec;
+    return message_save(path_join(&pool, job->site->state_folder, "job"), &stored,
+                        SURVIVES_POWER_LOSS, err);
+}
+
+int job_save_spec(const struct job *job, struct dt_err *err)
+{
+    AUTO(pool_free) struct pool pool = {0};
     if (folder_make(path_join(&pool, job->folder, "errors"), 0700, err) < 0)
         return -1;
     /* Nothing takes a standalone job up again, so its key need not reach the disk. */
-    if (!job->spec->standalone && message_save(path_join(&pool, job->site->state_folder, "job"),
-                                               &stored, SURVIVES_POWER_LOSS, err) < 0)
+    if (!job->spec->standalone && job_store_spec(job, job->spec, err) < 0)
         return -1;
     remove_other_jobs(job, &pool);
     return 0;

@@ -79,6 +79,7 @@ void job_read_figures(struct job *job, size_t local_rank, const char *text, size
         return;
     vitals->speaker = local_rank;
     pace_note(&vitals->pace, figures->step, now);
+    job_note_figures(job, figures->step, figures->has_loss ? figures->loss : NAN, true);
     struct bad_loss bad = vitals->reader.bad;
     if (alarm_step(&vitals->bad_loss, bad.is_seen, 0, now))
         job_record(job, DT__EVENT_KIND__EVENT_ALERT, NULL, "rank %u's loss is %s%s",
@@ -134,6 +135,9 @@ void job_hear_progress(struct job *job, size_t position, const Dt__Progress *pro
     pool_free(&vitals->heard_pool);
     vitals->heard = message_copy(&vitals->heard_pool, progress);
     vitals->heard_from = position;
+    if (position != SIZE_MAX && vitals->speaker == SIZE_MAX &&
+        progress->attempt == job->member.report.started)
+        job_note_figures(job, progress->step, progress->has_loss ? progress->loss : NAN, false);
 }
 
 void job_add_sample(struct job *job)

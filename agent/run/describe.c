@@ -79,24 +79,38 @@ static int set_data(const struct run_flags *flags, Dt__JobSpec *spec, struct dt_
     return 0;
 }
 
-static int set_checkpoints(const struct run_flags *flags, Dt__JobSpec *spec, struct dt_err *err)
+/* Absolute. It may be this folder, but none above it, and none that the script lies in. */
+static int resolve_folder(const struct run_flags *flags, char **folder, struct dt_err *err)
 {
     struct pool *pool = flags->pool;
-    if (job_spec_set_checkpoints(pool, spec, &flags->checkpoints, err) < 0)
-        return -1;
-    if (!spec->checkpoints)
+    const char *given = *folder, *real = path_real(pool, given), *here = path_real(pool, ".");
+    *folder = pool_printf(pool, "/%s", path_tidy(pool, path_absolute(pool, real ? real : given)));
+    if (here && text_equal(*folder, here))
         return 0;
-    const char *given = flags->checkpoints.folder, *real = path_real(pool, given),
-               *here = path_real(pool, ".");
-    char *folder = path_absolute(pool, real ? real : given);
-    while (text_ends_with(folder, "/"))
-        folder[strlen(folder) - 1] = '\0';
-    if (!*folder || store_is_address(given) ||
-        (here && (text_equal(folder, here) || path_below(folder, here))) ||
-        path_below(folder, path_absolute(pool, flags->command.items[0])))
+    if (!*given || store_is_address(given) || (here && path_below(*folder, here)) ||
+        path_below(*folder, path_absolute(pool, flags->command.items[0])))
         return dt_fail(err, DT_EUSAGE, "--checkpoint-dir ckpt",
-                       "--checkpoint-dir must be a folder of its own, not '%s'", given);
-    spec->checkpoints->folder = folder;
+                       "--checkpoint-dir must be . or a folder of its own, not '%s'", given);
+    return 0;
+}
+
+static int set_checkpoints(const struct run_flags *flags, Dt__JobSpec *spec, struct dt_err *err)
+{
+    if (job_spec_set_checkpoints(flags->pool, spec, &flags->checkpoints, false, err) < 0)
+        return -1;
+    Dt__CheckpointSettings *settings = spec->checkpoints;
+    if (!settings)
+        return 0;
+    if (!*settings->folder)
+        return dt_fail(err, DT_EUSAGE,
+                       "--checkpoint-dir ckpt, or . for all that the job writes here",
+                       "the flags about checkpoints need --checkpoint-dir");
+    const struct strings *command = &flags->command;
+    settings->owner = (char *)path_base(
+        flags->no_python ? command_script(command->items, command->count) : command->items[0]);
+    for (size_t i = 0; i <= settings->n_more_folders; i++)
+        if (resolve_folder(flags, i ? &settings->more_folders[i - 1] : &settings->folder, err) < 0)
+            return -1;
     const Dt__StoreAccess *access = spec->checkpoints->store;
     AUTO(store_close) struct store *store = access ? store_open_bucket(access->address, err) : NULL;
     return access && !store ? -1 : 0;

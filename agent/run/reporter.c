@@ -131,8 +131,9 @@ static void list_results(struct reporter *reporter, const Dt__JobSpec *spec, boo
         run_say("cannot list the results: %s", err.msg);
         return;
     }
-    if (job_checkpoints(reporter->service->job))
-        checkpoints_sift_results(job_checkpoints(reporter->service->job), &pool, &list);
+    struct checkpoints *checkpoints = job_checkpoints(reporter->service->job);
+    if (checkpoints && checkpoints_sift_results(checkpoints, &pool, &list, &err) < 0)
+        run_say("the results may have outdated copies among them: %s", err.msg);
     for (size_t i = 0; i < list.count; i++) {
         const Dt__File *file = list.files[i];
         if (file->inherited && reporter->node) /* the lead has restored it too */

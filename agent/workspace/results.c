@@ -5,14 +5,15 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "agent/workspace/code.h"
-#include "agent/workspace/staged.h"
+#include "agent/workspace/earlier.h"
+#include "agent/workspace/tree.h"
 #include "common/env.h"
 #include "common/io.h"
 #include "common/text.h"
 #include "common/units.h"
-#include "proto/checkpoint_names.h"
 #include "proto/file_receive.h"
+
+#define RAY_RESULTS "ray_results"
 
 enum {
     LEFT_OUT_LIMIT = 100
@@ -22,110 +23,70 @@ struct chooser {
     struct pool *pool;
     int root_fd;
     const struct results_query *query;
-    const Dt__StoredWorkspace *record;
-    struct file_list code;
-    const Dt__StoredStamps *staged;
+    const struct scope *scope;
+    struct file_list *list;
     Dt__ResultsSummary *summary;
-    bool taking_named;
 };
 
-static bool is_job_time(const Dt__StoredWorkspace *record, int64_t time)
+static void leave_out(void *context, const char *path, const char *why)
 {
-    for (size_t i = 0; i + 1 < record->n_setup_spans; i += 2)
-        if (time >= record->setup_spans[i] && time < record->setup_spans[i + 1])
-            return false;
-    return time >= record->results_since;
-}
-
-/* Either time will do: a job may backdate a file, and a later setup may change its mode. */
-static bool written_by_a_job(const Dt__StoredWorkspace *record, const struct stat *info)
-{
-    int64_t changed = stat_changed_ns(info), modified = stat_modified_ns(info);
-    return is_job_time(record, changed) || (modified <= changed && is_job_time(record, modified));
-}
-
-/* Only folders that frameworks number by step. Numbered files may be one shard for each rank. */
-static bool is_older_checkpoint(const struct chooser *chooser, const char *path,
-                                const struct stat *info)
-{
-    const char *name = path_base(path);
-    const char *prefix = text_after(name, "checkpoint-") ? "checkpoint-" : "global_step";
-    int64_t step, other;
-    if (!text_after(name, prefix) || !parse_count(text_after(name, prefix), &step))
-        return false;
-    AUTO(pool_free) struct pool pool = {0};
-    struct strings siblings;
-    struct dt_err ignored;
-    const char *parent = path_parent(&pool, path);
-    folder_list(&pool, chooser->root_fd, parent, &siblings, &ignored);
-    size_t newer = 0;
-    for (size_t i = 0; i < siblings.count; i++) {
-        const char *number = text_after(siblings.items[i], prefix);
-        struct stat later; /* a higher number may be left from an earlier, longer run */
-        newer += number && parse_count(number, &other) && other > step &&
-                 fstatat(chooser->root_fd, path_join(&pool, parent, siblings.items[i]), &later,
-                         0) == 0 &&
-                 stat_modified_ns(&later) >= stat_modified_ns(info);
-    }
-    return newer >= (chooser->query->newest_checkpoint_is_whole ? 1 : 2);
-}
-
-static void leave_out(const struct chooser *chooser, const char *path, const char *why)
-{
+    const struct chooser *chooser = context;
     Dt__ResultsSummary *summary = chooser->summary;
-    if (summary->n_left_out < LEFT_OUT_LIMIT)
+    if (chooser->query->others == ALL_JOBS && summary->n_left_out < LEFT_OUT_LIMIT)
         POOL_APPEND(chooser->pool, summary->left_out, summary->n_left_out,
-                    pool_printf(chooser->pool, "%s/ (%s)", path, why));
+                    pool_printf(chooser->pool, "%s (%s)", path, why));
 }
 
-static int choose_folder(const struct chooser *chooser, const char *path, const struct stat *info)
+static void note_whether_held(const struct chooser *chooser, const struct stat *info)
 {
-    static const char *const caches[] = {".cache", "__pycache__", ".git", "node_modules",
-                                         ".nv",    ".triton",     NULL};
-    AUTO(pool_free) struct pool pool = {0};
-    if (text_is_among(path_base(path), caches) || text_ends_with(path, ".dtrain") ||
-        faccessat(chooser->root_fd, path_join(&pool, path, "pyvenv.cfg"), F_OK, 0) == 0)
-        return WALK_SKIP;
-    const char *why = text_is_among(path, (const char *[]){"data", "datasets", NULL}) ? "data"
-                      : is_older_checkpoint(chooser, path, info) ? "an older checkpoint"
-                                                                 : NULL;
-    if (!why && text_ends_with(path, TORN_SUFFIX))
-        why = "of no committed checkpoint";
-    if (!why && faccessat(chooser->root_fd, path, R_OK | X_OK, 0) < 0)
-        why = "not readable";
-    if (why && chooser->query->others == ALL_JOBS && written_by_a_job(chooser->record, info))
-        leave_out(chooser, path, why);
-    return why ? WALK_SKIP : WALK_ENTER;
+    if (stat_changed_ns(info) >= chooser->scope->record->held_until)
+        chooser->summary->all_held = false;
 }
 
-static int choose_by_default(const struct chooser *chooser, const char *path,
-                             const struct stat *info)
+static int take_written(void *context, const struct tree_entry *entry, struct dt_err *err)
 {
-    if (S_ISDIR(info->st_mode))
-        return choose_folder(chooser, path, info);
-    if (staged_files_contain(chooser->staged, info))
-        return WALK_SKIP;
-    const Dt__File *code = file_list_find(&chooser->code, path);
-    const Dt__StoredWorkspace *record = chooser->record;
-    int64_t modified = stat_modified_ns(info);
-    bool fetched_log = text_ends_with(path, ".log.1") && modified < record->results_since;
-    bool unwanted = chooser->query->others == EARLIER_JOBS && modified >= record->job_began;
-    if (!written_by_a_job(record, info) || (code && file_matches(code, info)) || fetched_log ||
-        unwanted)
-        return WALK_SKIP;
-    return WALK_TAKE;
+    const struct chooser *chooser = context;
+    const Dt__StoredWorkspace *record = chooser->scope->record;
+    int64_t modified = stat_modified_ns(entry->info);
+    bool is_fetched_log = text_ends_with(entry->path, ".log.1") && modified < record->results_since;
+    bool is_unwanted = chooser->query->others == EARLIER_JOBS && modified >= record->job_began;
+    if (S_ISDIR(entry->info->st_mode) || is_fetched_log || is_unwanted)
+        return 0;
+    if (chooser->list->count == FILE_COUNT_LIMIT)
+        return dt_fail(err, DT_ELIMIT, NULL, "there are more than %d files", FILE_COUNT_LIMIT);
+    Dt__File *file = tree_describe(chooser->pool, entry);
+    if (file->kind != DT__FILE_KIND__FILE_LINK)
+        file->target = "";
+    if (text_equal(file->origin,
+                   path_join(chooser->pool, chooser->scope->roots[0].real, file->path)))
+        file->origin = "";
+    note_whether_held(chooser, entry->info);
+    file_list_add(chooser->pool, chooser->list, file);
+    return 0;
+}
+
+static int list_written(struct chooser *chooser, struct dt_err *err)
+{
+    const Dt__StoredWorkspace *record = chooser->scope->record;
+    struct tree_visitor visitor = {chooser, take_written, .pass_over = leave_out,
+                                   .takes_torn = !chooser->query->has_succeeded};
+    for (size_t i = 0; i < record->n_bulk; i++)
+        if (record->bulk[i]->until >= record->results_since)
+            leave_out(chooser, record->bulk[i]->path,
+                      pool_printf(chooser->pool, "%s, made before the first step",
+                                  format_size(record->bulk[i]->bytes).text));
+    if (tree_walk(chooser->scope, &visitor, err) < 0)
+        return -1;
+    return earlier_files_list(chooser->scope, chooser->pool, chooser->list, err);
 }
 
 static int choose(void *context, const char *path, const struct stat *info, struct dt_err *err)
 {
     (void)err;
-    const struct chooser *chooser = context;
     if (text_after(path_base(path), PARTIAL_FILE_PREFIX))
         return WALK_SKIP;
-    int choice = chooser->taking_named ? WALK_TAKE : choose_by_default(chooser, path, info);
-    if (choice == WALK_TAKE && stat_changed_ns(info) >= chooser->record->held_until)
-        chooser->summary->all_held = false;
-    return choice;
+    note_whether_held(context, info);
+    return WALK_TAKE;
 }
 
 /* What lies outside the workspace is listed under its own last name. */
@@ -138,9 +99,7 @@ static int list_outside(struct chooser *chooser, const char *path, struct file_l
     if (!real || parent_fd < 0)
         return dt_fail_errno(err, "cannot open %s", path);
     size_t first = list->count;
-    struct chooser outside = *chooser;
-    outside.root_fd = parent_fd;
-    struct walk walk = {parent_fd, choose, &outside};
+    struct walk walk = {parent_fd, choose, chooser};
     if (file_list_walk(chooser->pool, &walk, path_base(real), list, err) < 0)
         return -1;
     for (size_t i = first; i < list->count; i++)
@@ -168,8 +127,11 @@ static int list_named(struct chooser *chooser, const char *workspace, const char
     /* Wildcards work in the last name only: glob() would need the node's own libc. */
     const char *folder = path_parent(chooser->pool, path);
     struct strings siblings;
-    struct dt_err ignored;
-    folder_list(chooser->pool, AT_FDCWD, folder, &siblings, &ignored);
+    struct stat info;
+    siblings.count = 0;
+    if (stat(folder, &info) == 0 && S_ISDIR(info.st_mode) &&
+        folder_list(chooser->pool, AT_FDCWD, folder, &siblings, err) < 0)
+        return -1;
     bool found = false;
     for (size_t i = 0; i < siblings.count; i++) {
         if (fnmatch(path_base(path), siblings.items[i], FNM_PERIOD) != 0)
@@ -189,7 +151,8 @@ struct results_query results_query_for(const Dt__JobSpec *spec, bool has_succeed
 {
     struct strings named = {spec ? spec->results : NULL, spec ? spec->n_results : 0};
     return (struct results_query){named, named.count ? EARLIER_JOBS : ALL_JOBS, has_succeeded,
-                                  spec && spec->framework == DT__FRAMEWORK__FRAMEWORK_RAY};
+                                  spec && spec->framework == DT__FRAMEWORK__FRAMEWORK_RAY,
+                                  spec && spec->is_rented};
 }
 
 int results_list(struct workspace *workspace, const struct results_query *query, struct pool *pool,
@@ -200,22 +163,16 @@ int results_list(struct workspace *workspace, const struct results_query *query,
         return -1;
     summary->listed_at = workspace_now(workspace);
     summary->all_held = true;
-    struct chooser chooser = {pool,
-                              root_fd,
-                              query,
-                              workspace_record(workspace, pool),
-                              code_last_pushed(workspace, pool),
-                              staged_files_load(workspace, pool),
-                              summary,
-                              false};
-    if (query->others != NO_OTHERS &&
-        list_path(&chooser, workspace->path, workspace->path, list, err) < 0)
+    struct scope scope = scope_of_workspace(pool, workspace, query->is_rented);
+    scope.since = scope.record->results_since;
+    scope.is_for_results = true;
+    const char *of_ray = path_real(pool, path_join(pool, env_own_or("HOME", "/"), RAY_RESULTS));
+    if (query->takes_ray_results && of_ray)
+        POOL_APPEND(pool, scope.roots, scope.root_count,
+                    ((struct scope_root){RAY_RESULTS, of_ray}));
+    struct chooser chooser = {pool, root_fd, query, &scope, list, summary};
+    if (query->others != NO_OTHERS && list_written(&chooser, err) < 0)
         return -1;
-    const char *of_ray = path_join(pool, env_own_or("HOME", "/"), "ray_results");
-    if (query->others != NO_OTHERS && query->takes_ray_results && file_exists(of_ray) &&
-        list_path(&chooser, workspace->path, of_ray, list, err) < 0)
-        return -1;
-    chooser.taking_named = true;
     for (size_t i = 0; i < query->paths.count; i++)
         if (list_named(&chooser, workspace->path, query->paths.items[i], list, err) < 0)
             return -1;

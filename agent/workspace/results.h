@@ -6,14 +6,15 @@
 
 struct results_query {
     struct strings paths; /* files and folders to take whole */
-    /* Which other files that jobs wrote, less data, caches and older checkpoints. */
+    /* Which other files that jobs wrote, as scope.h has it. */
     enum {
         NO_OTHERS,
         EARLIER_JOBS,
         ALL_JOBS
     } others;
-    bool newest_checkpoint_is_whole; /* otherwise the one before it is a result too */
-    bool takes_ray_results;          /* which Ray Train writes in the home folder */
+    bool has_succeeded;     /* otherwise saves that were set aside as torn are results too */
+    bool takes_ray_results; /* which Ray Train writes in the home folder */
+    bool is_rented;
 };
 
 /* For a job's own results. `spec` is NULL if there has been no job. */

@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <string.h>
+#include <time.h>
 #include <unistd.h>
 
 #include "common/clock.h"
@@ -10,7 +11,8 @@
 #define CLOCK_TICK_LIMIT_MS 50
 
 enum {
-    SETUP_SPAN_LIMIT = 64
+    SETUP_SPAN_LIMIT = 64,
+    BULK_LIMIT = 256
 };
 
 static int64_t touch(const char *path)
@@ -27,6 +29,13 @@ int64_t workspace_now(const struct workspace *workspace)
     while ((now = touch(workspace->path)) == before && clock_left(deadline))
         clock_sleep(1);
     return now;
+}
+
+int64_t file_clock_ns(void)
+{
+    struct timespec now;
+    clock_gettime(CLOCK_REALTIME_COARSE, &now);
+    return (int64_t)now.tv_sec * 1000000000 + now.tv_nsec;
 }
 
 /* If this fails, a restarted agent at worst repeats a setup or offers more files as results. */
@@ -60,7 +69,7 @@ int workspace_init(struct workspace *workspace, const char *path, const char *st
         message_load(pool, &dt__stored_workspace__descriptor, workspace->record_path, err);
     if (workspace->record)
         return 0;
-    if (err->code == DT_EUNSUPPORTED)
+    if (err->code != DT_ENOTFOUND && err->code != DT_EPROTO)
         return -1;
     workspace->record = NEW_MESSAGE(pool, stored_workspace);
     if (err->code == DT_ENOTFOUND) /* if it was damaged, any file may be a result */
@@ -71,7 +80,7 @@ int workspace_init(struct workspace *workspace, const char *path, const char *st
 
 int workspace_open(struct workspace *workspace, struct dt_err *err)
 {
-    if (!file_exists(workspace->path)) {
+    if (file_is_absent(workspace->path)) {
         workspace_begin_setup(workspace); /* what it installed went with the folder */
         if (folder_make(workspace->path, 0777, err) < 0)
             return -1;
@@ -92,6 +101,7 @@ void workspace_begin_job(struct workspace *workspace)
     HOLD(&workspace->lock);
     Dt__StoredWorkspace *record = workspace->record;
     record->results_since = MAX(record->results_since, record->held_until);
+    record->has_had_job = record->job_began != 0;
     record->job_began = now;
     save(workspace);
 }
@@ -100,6 +110,20 @@ void workspace_count_results_from(struct workspace *workspace, int64_t time)
 {
     HOLD(&workspace->lock);
     workspace->record->results_since = MIN(workspace->record->results_since, time);
+}
+
+void workspace_add_bulk(struct workspace *workspace, const Dt__Bulk *bulk)
+{
+    HOLD(&workspace->lock);
+    Dt__StoredWorkspace *record = workspace->record;
+    size_t kept = MIN(record->n_bulk, BULK_LIMIT - 1);
+    Dt__Bulk **all = POOL_NEW(&workspace->pool, Dt__Bulk *, kept + 1);
+    all[0] = message_copy(&workspace->pool, bulk);
+    for (size_t i = 0; i < kept; i++)
+        all[i + 1] = record->bulk[i];
+    record->bulk = all;
+    record->n_bulk = kept + 1;
+    save(workspace);
 }
 
 void workspace_confirm_results(struct workspace *workspace, int64_t listed_at)

@@ -21,11 +21,14 @@ int workspace_init(struct workspace *workspace, const char *path, const char *st
 int workspace_open(struct workspace *workspace, struct dt_err *err);
 /* A time later than every change so far, and no later than any to come. */
 int64_t workspace_now(const struct workspace *workspace);
+/* The time that a file on a local disk would get now. It moves in ticks of a few milliseconds. */
+int64_t file_clock_ns(void);
 Dt__StoredWorkspace *workspace_record(struct workspace *workspace, struct pool *pool);
 
 /* Results that the owner already holds do not count as the next job's. */
 void workspace_begin_job(struct workspace *workspace);
 void workspace_count_results_from(struct workspace *workspace, int64_t time);
+void workspace_add_bulk(struct workspace *workspace, const Dt__Bulk *bulk);
 void workspace_confirm_results(struct workspace *workspace, int64_t listed_at);
 
 bool workspace_has_setup(struct workspace *workspace, ProtobufCBinaryData hash);

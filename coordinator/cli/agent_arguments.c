@@ -40,6 +40,10 @@ void agent_arguments_add(struct args *args, const Dt__JobSpec *spec, const char 
         add_flag(pool, words, "metric", spec->metrics[i]);
     if (spec->checkpoints) {
         add_flag(pool, words, "checkpoint-dir", spec->checkpoints->folder);
+        for (size_t i = 0; i < spec->checkpoints->n_more_folders; i++)
+            add_flag(pool, words, "checkpoint-dir", spec->checkpoints->more_folders[i]);
+        if (spec->checkpoints->resume)
+            strings_add(pool, words, "--resume");
         add_flag(pool, words, "checkpoint-store", args->checkpoints.store);
         add_flag(pool, words, "resume-args", args->checkpoints.resume_args);
         add_flag(pool, words, "settle", args->checkpoints.settle);

@@ -190,12 +190,13 @@ static int see_it_start(struct args *args, struct nodes nodes, struct dt_err *er
 }
 
 static int choose_nodes(struct args *args, struct cluster *cluster, Dt__JobSpec *draft,
-                        struct nodes *nodes, struct dt_err *err)
+                        const struct bundle *bundle, struct nodes *nodes, struct dt_err *err)
 {
     struct succession succession = {0};
     if (cluster_list(cluster, UPGRADE_IF_IDLE, err) < 0)
         return -1;
-    if (succession_find(args, cluster, draft, &succession))
+    if (succession_find(args, cluster, draft, keeping_owner(&args->pool, draft, bundle),
+                        &succession))
         *nodes = succession.members;
     else if (cluster_await(cluster, args->node, patience_for(args, cluster), NULL, nodes, err) < 0)
         return -1;
@@ -214,7 +215,7 @@ static int deploy(struct args *args, struct dt_err *err)
     Dt__JobSpec *draft = job_spec_draft(args, &bundle, err);
     struct nodes nodes;
     Dt__StoredData *data = NULL;
-    if (!draft || keeping_apply(args, false, draft, &bundle, err) < 0 ||
+    if (!draft || keeping_apply(args, ATTENDED, draft, &bundle, err) < 0 ||
         !(data = data_plan_make(&args->pool, &args->data, &bundle, draft, err)) ||
         bucket_prepare(&args->pool, draft, err) < 0 ||
         cluster_open(&cluster, args->cluster, args->provider, TO_USE, err) < 0 ||
@@ -226,11 +227,15 @@ static int deploy(struct args *args, struct dt_err *err)
         args->resume_from ? home_path(&args->pool, "seed-%s", draft->id) : NULL;
     if ((seed_vault && !(draft->checkpoints->awaited =
                              vault_seed(&args->pool, seed_vault, args->resume_from, err))) ||
-        choose_nodes(args, &cluster, draft, &nodes, err) < 0)
+        choose_nodes(args, &cluster, draft, &bundle, &nodes, err) < 0 ||
+        keeping_check_owner(draft, nodes, err) < 0)
         return -1;
+    keeping_leave_out_saves(draft,
+                            &bundle); /* the job that it replaces may have named the folders */
     if (bundle.left_out.count)
         say("not sent, unless .dtrainignore has !NAME: %.600s",
             strings_join(&args->pool, &bundle.left_out, ", "));
+    draft->is_rented = cluster.provider.ops->bills;
     keeping_warn(&cluster.provider, draft, nodes.items[0]->machine.terms.bid > 0);
     data_plan_show_upload(data, nodes_price(nodes));
     if (check_first(args, draft, nodes, err) < 0 || push_code(nodes, &bundle, err) < 0 ||

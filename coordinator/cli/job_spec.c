@@ -148,11 +148,8 @@ static int read_variables(struct args *args, Dt__JobSpec *spec, struct dt_err *e
 /* "train" for train.py, whether that is the script or a word of the command. */
 static char *job_name(struct pool *pool, const char *script, const struct strings *command)
 {
-    for (size_t i = 0; !*script && i < command->count; i++) {
-        const char *word = command->items[i];
-        if ((text_ends_with(word, ".py") || text_ends_with(word, ".sh")) && !strpbrk(word, " \n="))
-            script = word;
-    }
+    if (!*script)
+        script = command_script(command->items, command->count);
     const char *base = path_base(script), *dot = strrchr(base, '.');
     size_t length = dot ? (size_t)(dot - base) : strlen(base);
     return length ? pool_copy(pool, base, MIN(length, 200)) : "job";

@@ -1,5 +1,8 @@
 #include "coordinator/cli/keeping.h"
 
+#include <sodium.h>
+#include <string.h>
+
 #include "common/clock.h"
 #include "common/text.h"
 #include "coordinator/supervise/policy.h"
@@ -7,13 +10,16 @@
 
 #define DEFAULT_HANG_MS MINUTES(15)
 #define LEAST_TIMEOUT_MS SECONDS(3)
-#define WORKSPACE "/workspace/"
+#define LAST_VERSION_MS MINUTES(10) /* for the job before to commit it */
+#define WORKSPACE "/workspace"
+#define OF_PROJECT " of project "
+#define COMMAND "command "
 
 const struct option_spec keeping_flags[] = {
     CHECKPOINT_FLAGS(ARG(checkpoints)),
     {"resume-from", 0, OPTION_TEXT, ARG(resume_from), "DIR",
      "start from this checkpoint on the laptop"},
-    {"fresh", 0, OPTION_SWITCH, ARG(fresh), NULL, "set the nodes' old checkpoints aside"},
+    {"fresh", 0, OPTION_SWITCH, ARG(fresh), NULL, "set the nodes' old saves aside"},
     {"hang-timeout", 0, OPTION_DURATION, ARG(hang_timeout_ms), "DURATION",
      "with no sign of work; 0: never"},
     {"budget", 0, OPTION_DECIMAL, ARG(budget), "DOLLARS", "for rent, disk and traffic"},
@@ -23,41 +29,123 @@ const struct option_spec keeping_flags[] = {
     {0},
 };
 
-static char *tidy_folder(struct pool *pool, const char *given)
+/* From the workspace, which is "." itself. */
+static int tidy_folder(struct pool *pool, char **folder, const char *script, struct dt_err *err)
 {
-    const char *rest = text_after(given, WORKSPACE) ? text_after(given, WORKSPACE) : given;
-    return *rest == '/' || *rest == '~' ? "" : path_tidy(pool, rest);
+    const char *given = *folder, *rest = text_after(given, WORKSPACE);
+    if (!rest || (*rest && *rest != '/'))
+        rest = given;
+    bool is_elsewhere = rest == given && (*given == '/' || *given == '~');
+    *folder = path_tidy(pool, rest);
+    if (!is_elsewhere && !**folder)
+        *folder = ".";
+    else if (is_elsewhere || !file_path_is_safe(*folder) || path_below(*folder, script))
+        return dt_fail(
+            err, DT_EUSAGE, "--checkpoint-dir ckpt, or none, as all that the job writes is kept",
+            "--checkpoint-dir must be . or a folder of its own in the workspace, not '%s'", given);
+    return 0;
 }
 
-static int apply_checkpoints(struct args *args, Dt__JobSpec *draft, struct bundle *bundle,
-                             struct dt_err *err)
+static char *short_hash(struct pool *pool, const char *text)
 {
-    if (job_spec_set_checkpoints(&args->pool, draft, &args->checkpoints, err) < 0)
+    uint8_t hash[crypto_generichash_BYTES_MIN];
+    crypto_generichash(hash, sizeof hash, (const uint8_t *)text, strlen(text), NULL, 0);
+    return text_hex(pool, hash, 4);
+}
+
+char *keeping_owner(struct pool *pool, const Dt__JobSpec *draft, const struct bundle *bundle)
+{
+    const char *script =
+        *draft->script ? draft->script : command_script(draft->args, draft->n_args);
+    const char *command = strings_join(pool, &(struct strings){draft->args, draft->n_args}, " ");
+    return pool_printf(pool, "%s" OF_PROJECT "%s-%s",
+                       *script ? script
+                               : pool_printf(pool, COMMAND "%s", short_hash(pool, command)),
+                       path_base(bundle->folder), short_hash(pool, bundle->folder));
+}
+
+bool keeping_is_same_script(const char *one, const char *other)
+{
+    const char *end = strstr(one, OF_PROJECT);
+    return (text_after(one, COMMAND) && text_after(other, COMMAND)) ||
+           (end && strncmp(one, other, (size_t)(end - one) + strlen(OF_PROJECT)) == 0);
+}
+
+static int read_checkpoint_flags(struct args *args, bool keeps_anyway, Dt__JobSpec *draft,
+                                 const struct bundle *bundle, struct dt_err *err)
+{
+    struct pool *pool = &args->pool;
+    if (job_spec_set_checkpoints(pool, draft, &args->checkpoints,
+                                 keeps_anyway || args->fresh || args->resume_from, err) < 0)
         return -1;
     Dt__CheckpointSettings *settings = draft->checkpoints;
     if (!settings)
-        return args->resume_from || args->fresh
-                   ? dt_fail(err, DT_EUSAGE, NULL,
-                             "the flags about checkpoints need --checkpoint-dir")
-                   : 0;
-    settings->folder = tidy_folder(&args->pool, args->checkpoints.folder);
-    if (!file_path_is_safe(settings->folder) || path_below(settings->folder, bundle->script))
+        return 0;
+    for (size_t i = 0; *settings->folder && i <= settings->n_more_folders; i++)
+        if (tidy_folder(pool, i ? &settings->more_folders[i - 1] : &settings->folder,
+                        bundle->script, err) < 0)
+            return -1;
+    if (args->resume_from && (!*settings->folder || text_equal(settings->folder, ".")))
         return dt_fail(err, DT_EUSAGE, "--checkpoint-dir ckpt",
-                       "--checkpoint-dir must be a folder of its own in the workspace, not '%s'",
-                       args->checkpoints.folder);
+                       "--resume-from needs a folder to put the checkpoint in");
+    if (settings->resume && (args->fresh || args->resume_from))
+        return dt_fail(err, DT_EUSAGE, NULL,
+                       "give only one of --resume, --resume-from and --fresh");
     if (settings->store && args->independent)
         return dt_fail(err, DT_EUSAGE, NULL,
                        "independent jobs cannot share one --checkpoint-store");
     settings->fresh = args->fresh || args->resume_from;
-    bundle_leave_out_below(bundle, settings->folder);
+    settings->owner = keeping_owner(pool, draft, bundle);
     return 0;
 }
 
-int keeping_apply(struct args *args, bool is_unattended, Dt__JobSpec *draft, struct bundle *bundle,
-                  struct dt_err *err)
+void keeping_leave_out_saves(const Dt__JobSpec *draft, struct bundle *bundle)
 {
-    if (apply_checkpoints(args, draft, bundle, err) < 0)
+    const Dt__CheckpointSettings *settings = draft->checkpoints;
+    for (size_t i = 0; settings && *settings->folder && i <= settings->n_more_folders; i++)
+        bundle_leave_out_below(bundle, i ? settings->more_folders[i - 1] : settings->folder);
+}
+
+static int ask_whose_saves(struct node *node, void *context, struct dt_err *err)
+{
+    const Dt__CheckpointSettings *settings = context;
+    Dt__StatusRequest request = DT__STATUS_REQUEST__INIT;
+    request.saves = true;
+    const Dt__NodeStatus *status = node_call(node, "Status", &request, LAST_VERSION_MS, err);
+    if (!status)
         return -1;
+    const Dt__StoredOwner *saves = status->saves;
+    if (saves && saves->has_succeeded && text_equal(saves->owner, settings->owner))
+        return dt_fail(err, DT_EEXISTS,
+                       "--resume to go on from its last save, or --fresh to set that aside",
+                       "job %.64s ran this script here, and succeeded", saves->job_id);
+    return 0;
+}
+
+int keeping_check_owner(const Dt__JobSpec *draft, struct nodes nodes, struct dt_err *err)
+{
+    Dt__CheckpointSettings *settings = draft->checkpoints;
+    if (!settings || settings->resume || settings->fresh)
+        return 0;
+    for (size_t i = 0; i < nodes.count; i++)
+        if (nodes.items[i]->status && nodes.items[i]->status->job)
+            return ask_whose_saves(nodes.items[i], settings, err);
+    return 0;
+}
+
+int keeping_apply(struct args *args, enum attendance attendance, Dt__JobSpec *draft,
+                  struct bundle *bundle, struct dt_err *err)
+{
+    bool is_unattended = attendance != ATTENDED;
+    if (read_checkpoint_flags(args, attendance == SUPERVISED, draft, bundle, err) < 0)
+        return -1;
+    Dt__CheckpointSettings *settings = draft->checkpoints;
+    if (attendance == AGENTS_ALONE && settings && !*settings->folder)
+        settings->folder = ".";
+    if (attendance == AGENTS_ALONE && settings && args->fresh && text_equal(settings->folder, "."))
+        return dt_fail(err, DT_EUSAGE, "--checkpoint-dir ckpt",
+                       "here --fresh needs a folder to set aside");
+    keeping_leave_out_saves(draft, bundle);
     if (args->budget == 0 || args->max_hours == 0 || args->max_hours > 1e6)
         return dt_fail(err, DT_EUSAGE, NULL,
                        "--budget and --max-hours must be above 0, and the hours at most a million");
@@ -81,8 +169,8 @@ int keeping_apply(struct args *args, bool is_unattended, Dt__JobSpec *draft, str
 void keeping_warn(struct provider *provider, const Dt__JobSpec *draft, bool is_spot)
 {
     if (is_spot && !draft->checkpoints)
-        say_warning(
-            "without --checkpoint-dir, a node that is taken away takes its checkpoints with it");
+        say_warning("a node that is taken away takes its files with it, unless you give "
+                    "--checkpoint-dir . or run `dtrain supervise`");
     double credit, budget = draft->policy ? draft->policy->budget : 0;
     if (budget > 0 && provider->ops->credit &&
         provider->ops->credit(provider, &credit, &(struct dt_err){0}) == 0 && credit < budget)

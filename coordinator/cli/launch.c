@@ -199,7 +199,7 @@ static Dt__JobSpec *draft_job(struct args *args, struct bundle *bundle, struct d
     if (args->barrier_timeout_ms == DEFAULT_BARRIER_TIMEOUT_MS)
         args->barrier_timeout_ms = NO_BARRIER_TIMEOUT_MS;
     Dt__JobSpec *spec = job_spec_draft(args, bundle, err);
-    if (!spec || keeping_apply(args, true, spec, bundle, err) < 0 ||
+    if (!spec || keeping_apply(args, SUPERVISED, spec, bundle, err) < 0 ||
         read_node_count(args, spec->policy, err) < 0)
         return NULL;
     Dt__Policy *policy = spec->policy;
@@ -230,9 +230,11 @@ static int set_out(struct args *args, struct supervision *supervision, int *lock
     struct renter renter = {.cluster = &cluster, .setbacks = &(int){0}};
     AUTO(io_close) int renting = rent_open(args, &cluster, err);
     if (renting < 0 || borrow_idle_nodes(args, &cluster, *lock < 0, spec->policy, err) < 0 ||
+        keeping_check_owner(spec, cluster.nodes, err) < 0 ||
         plan_renting(args, &renter, spec->policy, err) < 0 ||
         bucket_of_provider(provider, &args->want, cluster.name, &args->pool, spec, err) < 0)
         return -1;
+    spec->is_rented = provider->ops->bills;
     rent_show_plan(args, &renter);
     show_limits(&renter, spec, data);
     renter.unvisited_ms = policy_unvisited_ms(spec->policy);
@@ -287,8 +289,7 @@ const struct command launch_command = {
     .name = "launch",
     .operands = "[QUERY | ID... | HOST...] (--script FILE [-- ARGS] | -- COMMAND...)",
     .summary = "rent, train, replace lost nodes, fetch and destroy",
-    .example = "dtrain launch -n 4 --gpu RTX_4090 --spot --budget 20 --checkpoint-dir ckpt "
-               "--script train.py",
+    .example = "dtrain launch -n 4 --gpu RTX_4090 --spot --budget 20 --script train.py",
     .flags = {flags, offer_flags, job_flags, keeping_flags, placement_flags},
     .most_words = SIZE_MAX,
     .takes_command = true,

@@ -6,6 +6,7 @@
 #include "common/text.h"
 #include "common/units.h"
 #include "coordinator/cluster/traffic.h"
+#include "proto/manifest.h"
 #include "proto/metric.h"
 
 #define LONGEST_S 1e9
@@ -63,8 +64,15 @@ static void add_progress(cJSON *parent, const struct cluster_job *job, const Dt_
     }
 }
 
+/* Only the lead knows what is safe. */
+static bool is_keeping(const struct cluster_job *job)
+{
+    return job->status->is_keeping && job->status->unsafe_ms > 0;
+}
+
 void add_outlook_json(cJSON *parent, const struct cluster_job *job)
 {
+    AUTO(pool_free) struct pool pool = {0};
     const Dt__Progress *progress = progress_of(job);
     int64_t age_ms = job->status->committed_age_ms;
     if (progress)
@@ -77,6 +85,12 @@ void add_outlook_json(cJSON *parent, const struct cluster_job *job)
     json_add_number(cost, "per_hour", job->nodes.count ? price_of(job) : NAN);
     json_add_number(cost, "projected", projected_cost(job));
     json_add_number(parent, "checkpoint_age_s", age_ms > 0 ? (double)age_ms / 1000 : NAN);
+    const Dt__Version *safe = job->status->safe;
+    json_add_number(parent, "unsafe_s",
+                    is_keeping(job) ? (double)job->status->unsafe_ms / 1000 : NAN);
+    json_add_number(parent, "safe_step", safe && safe->step ? (double)safe->step : NAN);
+    json_add_text(parent, "safe_checkpoint",
+                  version_has_save(safe) ? version_name(&pool, safe) : NULL);
 }
 
 char *describe_outlook(struct pool *pool, const struct cluster_job *job)
@@ -105,6 +119,13 @@ char *describe_outlook(struct pool *pool, const struct cluster_job *job)
         strings_add(
             pool, &parts,
             pool_printf(pool, "%s left", format_duration((int64_t)ceil(left_s) * 1000).text));
+    if (is_keeping(job))
+        strings_add(pool, &parts,
+                    pool_printf(pool, "%s of work not yet safe%s",
+                                format_duration((job->status->unsafe_ms + 999) / 1000 * 1000).text,
+                                job->status->copies_wait
+                                    ? " (copies have cost their tenth of the rent)"
+                                    : ""));
     if (job->spent > 0)
         strings_add(pool, &parts, pool_printf(pool, "$%.2f spent", job->spent));
     if (!isnan(projected))

@@ -175,7 +175,9 @@ static void print_job(FILE *out, const struct cluster_job *job, bool name_node)
     fprintf(out, ": %s", job_state_name(job->state));
     if (status->attempt > 1)
         fprintf(out, ", attempt %u", status->attempt);
-    if (status->restarts)
+    if (status->restarts > status->max_restarts) /* a new checkpoint forgave some */
+        fprintf(out, " (%u restarts)", status->restarts);
+    else if (status->restarts)
         fprintf(out, " (%u of %u restarts used)", status->restarts, status->max_restarts);
     if (text_after(status->network, "mesh") && !job_state_is_final(job->state))
         fputs(text_equal(status->network, "mesh") ? ", on the mesh" : ", on the unencrypted mesh",

@@ -2,6 +2,7 @@
 
 #include "common/text.h"
 #include "coordinator/cli/job_spec.h"
+#include "coordinator/cli/keeping.h"
 #include "coordinator/cluster/jobs.h"
 #include "coordinator/ui/say.h"
 
@@ -14,6 +15,34 @@ static bool can_be_followed(const struct args *args, const Dt__JobStatus *job)
     return job->state == DT__JOB_STATE__JOB_FAILED || job->standby || job->awaits_successor;
 }
 
+/* Replacing a job with its own script says that the run goes on, from whichever laptop. */
+static void inherit_checkpoints(struct args *args, Dt__JobSpec *draft, const char *owner,
+                                Dt__CheckpointSettings *earlier)
+{
+    bool goes_on = !*earlier->owner || keeping_is_same_script(earlier->owner, owner);
+    if (!draft->checkpoints) {
+        draft->checkpoints = message_copy(&args->pool, earlier);
+        draft->checkpoints->fresh = draft->checkpoints->resume = false;
+        draft->checkpoints->awaited = draft->checkpoints->earlier = NULL;
+        draft->checkpoints->store = NULL;
+        draft->checkpoints->owner = (char *)owner;
+    }
+    Dt__CheckpointSettings *settings = draft->checkpoints;
+    if (!*settings->folder) {
+        settings->folder = earlier->folder;
+        settings->more_folders = earlier->more_folders;
+        settings->n_more_folders = earlier->n_more_folders;
+    }
+    if (!settings->n_resume_args && (goes_on || settings->resume)) {
+        settings->resume_args = earlier->resume_args;
+        settings->n_resume_args = earlier->n_resume_args;
+    }
+    settings->resume |=
+        goes_on && !settings->fresh && text_equal(settings->folder, earlier->folder);
+    if (!settings->store && settings->resume)
+        settings->store = earlier->store;
+}
+
 static void inherit_limits(struct args *args, Dt__JobSpec *draft, const Dt__JobSpec *earlier)
 {
     const Dt__Policy *given = draft->policy;
@@ -22,14 +51,10 @@ static void inherit_limits(struct args *args, Dt__JobSpec *draft, const Dt__JobS
         policy->budget = given->budget > 0 ? given->budget : policy->budget;
         policy->time_limit_ms = given->time_limit_ms ? given->time_limit_ms : policy->time_limit_ms;
     }
-    if (!draft->checkpoints && earlier->checkpoints) {
-        draft->checkpoints = earlier->checkpoints;
-        draft->checkpoints->fresh = false;
-        draft->checkpoints->awaited = NULL;
-    }
-    if (draft->checkpoints && !draft->checkpoints->store && earlier->checkpoints &&
-        !draft->checkpoints->fresh)
-        draft->checkpoints->store = earlier->checkpoints->store;
+    if (args->idle_timeout_ms >= 0)
+        policy->idle_timeout_ms = args->idle_timeout_ms;
+    if (!draft->workers)
+        draft->workers = earlier->workers;
     if (!args->framework)
         draft->framework = earlier->framework;
     if (args->hang_timeout_ms < 0)
@@ -86,7 +111,7 @@ static void sort_nodes(struct cluster *cluster, const struct cluster_job *job,
 }
 
 bool succession_find(struct args *args, struct cluster *cluster, Dt__JobSpec *draft,
-                     struct succession *succession)
+                     const char *owner, struct succession *succession)
 {
     struct nodes used = {0};
     for (size_t i = 0; i < cluster->nodes.count; i++) {
@@ -111,6 +136,8 @@ bool succession_find(struct args *args, struct cluster *cluster, Dt__JobSpec *dr
         return false;
     earlier = message_copy(&args->pool, earlier);
     inherit_limits(args, draft, earlier);
+    if (earlier->checkpoints)
+        inherit_checkpoints(args, draft, owner, earlier->checkpoints);
     say("the limits and checkpoints of job %s carry over", job->status->id);
     if (!draft->policy->n_slots)
         return false;

@@ -10,4 +10,4 @@ struct succession {
 
 /* Gives the draft what it leaves unsaid of the job before. False unless that job was launched. */
 bool succession_find(struct args *args, struct cluster *cluster, Dt__JobSpec *draft,
-                     struct succession *succession);
+                     const char *owner, struct succession *succession);

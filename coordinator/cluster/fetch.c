@@ -299,6 +299,7 @@ static bool list_all(struct fetch *fetch, bool several_nodes)
         haul->own_folder = pool_printf(fetch->pool, "node-%u", haul->node->machine.index);
         haul->apart = fetch_goes_apart(fetch, i, several_nodes);
     }
+    fetch_name_folders_by_rank(fetch);
     return failures < fetch->nodes.count;
 }
 

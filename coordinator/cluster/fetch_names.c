@@ -1,6 +1,7 @@
 #include "coordinator/cluster/fetch_names.h"
 
 #include <fnmatch.h>
+#include <stdlib.h>
 
 #include "common/text.h"
 #include "coordinator/cluster/jobs.h"
@@ -114,6 +115,23 @@ bool fetch_goes_apart(const struct fetch *fetch, size_t position, bool several_n
             !text_equal(node_id(fetch->nodes.items[i]), job->member_ids[i]))
             return true;
     return false;
+}
+
+static int compare_indexes(const void *left, const void *right)
+{
+    unsigned one = *(const unsigned *)left, other = *(const unsigned *)right;
+    return (one > other) - (one < other);
+}
+
+void fetch_name_folders_by_rank(struct fetch *fetch)
+{
+    unsigned *indexes = POOL_NEW(fetch->pool, unsigned, fetch->nodes.count + 1);
+    size_t count = 0;
+    for (; count < fetch->nodes.count && !fetch->hauls[count].apart; count++)
+        indexes[count] = fetch->hauls[count].node->machine.index;
+    qsort(indexes, count, sizeof *indexes, compare_indexes);
+    for (size_t i = 0; i < count; i++)
+        fetch->hauls[i].own_folder = pool_printf(fetch->pool, "node-%u", indexes[i]);
 }
 
 static size_t position_in_job(const struct node *node)

@@ -43,3 +43,5 @@ bool fetch_brings_file(const struct fetch *fetch, const char *path);
 /* A node shares the folder only if every lower member is here too, to claim its names first. */
 bool fetch_goes_apart(const struct fetch *fetch, size_t position, bool several_nodes);
 void fetch_sort_by_precedence(struct nodes nodes);
+/* A replacement changes which node has which ranks, but not the folder that their files come to. */
+void fetch_name_folders_by_rank(struct fetch *fetch);

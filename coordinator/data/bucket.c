@@ -6,7 +6,7 @@
 #include "coordinator/ui/say.h"
 #include "storage/shelf.h"
 
-#define LEAST_PATIENCE_MS MINUTES(2)
+#define PATIENCE_MS MINUTES(2) /* from the last progress, besides the time to copy a save aside */
 #define SLOWEST_BYTES_PER_MS 1000
 #define LOOK_MS 200
 
@@ -26,6 +26,31 @@ static void say_how_long(const Dt__StoreAccess *access, const Dt__Policy *policy
                          : "when your present credentials do");
 }
 
+static int check_owner(const Dt__Manifest *newest, const Dt__CheckpointSettings *settings,
+                       struct dt_err *err)
+{
+    const char *hint = "--resume to go on from them, or another folder of the bucket";
+    if (*newest->owner && !text_equal(newest->owner, settings->owner))
+        return dt_fail(err, DT_EEXISTS, hint, "the saves in %s are those of %.200s",
+                       settings->store->address, newest->owner);
+    if (newest->is_finished)
+        return dt_fail(err, DT_EEXISTS, hint, "the saves in %s are those of a job that succeeded",
+                       settings->store->address);
+    return 0;
+}
+
+/* Each version takes the place of an older one by overwriting it. */
+static void warn_of_old_objects(const char *address, bool is_versioned)
+{
+    if (is_versioned || text_after(address, "gs://"))
+        say_warning(
+            "%s, so it bills for every checkpoint that is sent, outside --budget; %s, or send "
+            "fewer with --copy-every",
+            is_versioned ? "the bucket keeps old versions of objects"
+                         : "a Google bucket keeps overwritten objects for 7 days by default",
+            is_versioned ? "give it a lifecycle rule" : "turn off its soft delete");
+}
+
 int bucket_prepare(struct pool *pool, Dt__JobSpec *draft, struct dt_err *err)
 {
     Dt__CheckpointSettings *settings = draft->checkpoints;
@@ -33,14 +58,17 @@ int bucket_prepare(struct pool *pool, Dt__JobSpec *draft, struct dt_err *err)
         return 0;
     const char *address = settings->store->address;
     Dt__StoreAccess *access = bucket_grant(pool, address, err);
-    const Dt__Shelf *index =
-        access ? shelf_read(&(struct shelf){.access = access}, true, pool, err) : NULL;
+    bool is_versioned = false;
+    struct shelf shelf = {.access = access, .is_versioned = &is_versioned};
+    const Dt__Shelf *index = access ? shelf_read(&shelf, true, pool, err) : NULL;
     if (!index)
         return dt_wrap(err, "--checkpoint-store");
     const Dt__Version *newest = shelf_newest(index);
     if (newest && settings->fresh)
         return dt_fail(err, DT_ESTATE, "another folder of the bucket",
                        "%s holds checkpoints, which starting afresh would replace", address);
+    if (newest && !settings->resume && check_owner(index->versions[0], settings, err) < 0)
+        return -1;
     access->found_epoch = newest ? newest->epoch : 0;
     settings->store = access;
     say(newest
@@ -48,6 +76,7 @@ int bucket_prepare(struct pool *pool, Dt__JobSpec *draft, struct dt_err *err)
             : "checkpoints also go to %s",
         address);
     say_how_long(access, draft->policy);
+    warn_of_old_objects(address, is_versioned);
     return 0;
 }
 
@@ -84,12 +113,15 @@ static int await_one(struct node *node, struct dt_err *err)
     const Dt__JobStatus *job = node->status ? node->status->job : NULL;
     if (!job || !job->is_storing)
         return 0;
-    int64_t began_at = clock_ms();
-    int64_t deadline =
-        clock_after(LEAST_PATIENCE_MS +
-                    (int64_t)(MIN(job->checkpoint_bytes, 256 * GIB) / SLOWEST_BYTES_PER_MS));
-    for (bool has_said = false; job && job->is_storing && clock_left(deadline);
-         job = node->status->job) {
+    int64_t began_at = clock_ms(), deadline = 0;
+    uint64_t copied_bytes = UINT64_MAX;
+    for (bool has_said = false; job && job->is_storing; job = node->status->job) {
+        if (job->copied_bytes != copied_bytes)
+            deadline = clock_after(PATIENCE_MS + (int64_t)(MIN(job->checkpoint_bytes, 256 * GIB) /
+                                                           SLOWEST_BYTES_PER_MS));
+        copied_bytes = job->copied_bytes;
+        if (!clock_left(deadline))
+            break;
         if (!has_said && (has_said = clock_ms() - began_at > SECONDS(2)))
             say("waiting for node %u to send the last checkpoint to the bucket",
                 node->machine.index);

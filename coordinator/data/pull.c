@@ -1,6 +1,7 @@
 #include "coordinator/data/pull.h"
 
 #include <fcntl.h>
+#include <stdio.h>
 #include <string.h>
 
 #include "common/text.h"
@@ -19,6 +20,32 @@ int data_list_saying(struct pool *pool, struct store *store, Dt__DataSet *set, s
     for (size_t i = 0; i < warnings.count; i++)
         say_warning("%s", warnings.items[i]);
     return result;
+}
+
+/* The --checkpoint-dir becomes `to`, which appears only when it is whole. The job's other files
+ * go beside it. */
+static int unpack(const char *vault, const Dt__Manifest *manifest, const char *to,
+                  struct dt_err *err)
+{
+    AUTO(pool_free) struct pool pool = {0};
+    struct file_list saved = {0}, others = {0};
+    for (size_t i = 0; i < manifest->n_files; i++) {
+        Dt__File *file = pool_copy(&pool, manifest->files[i], sizeof *file);
+        char *below =
+            *manifest->folder ? (char *)path_below(manifest->folder, file->path) : file->path;
+        if (below)
+            file->path = below;
+        if (below || file->kind != DT__FILE_KIND__FILE_FOLDER)
+            file_list_add(&pool, below ? &saved : &others, file);
+    }
+    const char *draft = path_join(&pool, vault, "unpacked"),
+               *beside = pool_printf(&pool, "%s." WORKSPACE_NAME, to);
+    if (vault_export(vault, saved, draft, err) < 0 ||
+        (others.count && vault_export(vault, others, beside, err) < 0))
+        return -1;
+    if (others.count)
+        say("the job's other files are in %s", beside);
+    return rename(draft, to) < 0 ? dt_fail_errno(err, "cannot write %s", to) : 0;
 }
 
 static int pull_checkpoint(struct store *store, const char *to, struct pulled *pulled,
@@ -42,8 +69,12 @@ static int pull_checkpoint(struct store *store, const char *to, struct pulled *p
     shelf.meter = (struct transfer_meter){progress_advance, &progress};
     int result = shelf_get(&shelf, index, index->versions[0], vault, err);
     progress_end(&progress);
-    *pulled = (struct pulled){files.count, file_list_bytes(&files), progress.done};
-    return result < 0 || vault_export(vault, to, err) < 0 ? -1 : path_remove(vault, err);
+    size_t count = 0;
+    for (size_t i = 0; i < files.count; i++)
+        count += files.files[i]->kind != DT__FILE_KIND__FILE_FOLDER;
+    *pulled = (struct pulled){count, file_list_bytes(&files), progress.done};
+    return result < 0 || unpack(vault, index->versions[0], to, err) < 0 ? -1
+                                                                        : path_remove(vault, err);
 }
 
 struct pull {

@@ -19,7 +19,7 @@ static struct station *choose_source(struct supervisor *supervisor, Dt__Version 
         const struct post *post = world->posts[i];
         bool is_urgent = post->unfit || post->lost_at || supervisor->plan.hold;
         int order = version_compare(&post->held, version);
-        if (post_is_answering(world, post) && (is_due || is_urgent) &&
+        if (post_is_answering(world, post) && ((is_due && !post->copies_wait) || is_urgent) &&
             (order > 0 || (order == 0 && best && best->post.position == 0))) {
             best = supervisor->stations[i];
             *version = post->held;
@@ -28,24 +28,52 @@ static struct station *choose_source(struct supervisor *supervisor, Dt__Version 
     return best;
 }
 
+void supervisor_note_copies(struct supervisor *supervisor, struct whole_saves saves)
+{
+    struct world *world = &supervisor->world;
+    version_set(&world->on_laptop, saves.newest ? saves.newest->version : NULL);
+    version_set(&world->earlier_on_laptop, saves.earlier ? saves.earlier->version : NULL);
+}
+
+/* An older version is dropped only once the newest has reached the disk. */
+static int take_stock(struct supervisor *supervisor, const char *vault, struct dt_err *err)
+{
+    AUTO(pool_free) struct pool pool = {0};
+    struct whole_saves saves;
+    monitor_lock(&supervisor->lock);
+    Dt__Version flushed = supervisor->world.on_laptop;
+    monitor_unlock(&supervisor->lock);
+    if (vault_find_whole(&pool, vault, &saves, err) < 0)
+        return -1;
+    if (saves.newest && version_compare(saves.newest->version, &flushed) != 0 &&
+        vault_flush(vault, saves.newest, vault_load_manifest(&pool, vault, &flushed, err), err) < 0)
+        return -1;
+    monitor_lock(&supervisor->lock);
+    supervisor_note_copies(supervisor, saves);
+    /* What the lead has been promised, or is being sent, stays. */
+    Dt__Version promised[] = {supervisor->world.on_laptop, supervisor->to_push};
+    struct vault_keep keep = {1, .versions = (Dt__Version *[]){promised, promised + 1},
+                              .version_count = supervisor->is_pushing ? 2 : 1};
+    monitor_unlock(&supervisor->lock);
+    if (vault_prune(vault, &keep, err) < 0 || vault_find_whole(&pool, vault, &saves, err) < 0)
+        return -1;
+    HOLD(&supervisor->lock);
+    supervisor_note_copies(supervisor, saves);
+    supervisor_wake(supervisor);
+    return 0;
+}
+
 static int pull(struct station *source, const char *vault, const Dt__Version *version, bool doubts,
                 struct dt_err *err)
 {
     AUTO(node_free) struct node node;
-    AUTO(pool_free) struct pool pool = {0};
+    struct dt_err own;
     station_open(source, &node);
     struct link *link = node_link(&node, err);
     int result =
         link ? vault_pull(link, vault, version, doubts, (struct transfer_meter){0}, err) : -1;
-    const Dt__Manifest *newest = vault_newest_whole(&pool, vault);
-    if (newest)
-        vault_flush(vault, newest);
-    HOLD(&source->supervisor->lock);
-    /* One that is being sent back stays until that is done. */
-    if (!source->supervisor->is_pushing)
-        vault_prune(vault, &(struct vault_keep){.newest = 1});
-    version_set(&source->supervisor->world.on_laptop, newest ? newest->version : NULL);
-    supervisor_wake(source->supervisor);
+    if (take_stock(source->supervisor, vault, &own) < 0)
+        return dt_fail(err, DT_EFAILED, own.hint, "%s", own.msg);
     return result < 0 ? dt_wrap(err, "node %u", node.machine.index) : 0;
 }
 
@@ -95,7 +123,7 @@ void push_checkpoint(void *argument)
     struct dt_err err;
     station_open(lead, &node);
     monitor_lock(&supervisor->lock);
-    Dt__Version version = supervisor->world.on_laptop;
+    Dt__Version version = supervisor->to_push;
     monitor_unlock(&supervisor->lock);
     const char *vault = run_path(&pool, supervisor->task.run, RUN_VAULT);
     say("sending this laptop's checkpoint to node %u", node.machine.index);
@@ -104,14 +132,15 @@ void push_checkpoint(void *argument)
         !link || vault_push(link, vault, &version, (struct transfer_meter){0}, &err) < 0;
     if (has_failed)
         say_warning("the checkpoint did not reach node %u: %s", node.machine.index, err.msg);
-    const Dt__Manifest *sent = vault_newest_whole(&pool, vault);
-    if (sent && has_failed && err.code == DT_EPROTO) {
-        vault_verify(vault, sent);
-        sent = vault_newest_whole(&pool, vault);
-    }
+    bool may_be_damaged = has_failed && (err.code == DT_EPROTO || err.code == DT_ENOTFOUND);
+    const Dt__Manifest *sent =
+        may_be_damaged ? vault_load_manifest(&pool, vault, &version, &err) : NULL;
+    struct whole_saves saves;
+    bool is_checked = may_be_damaged && (!sent || vault_verify(vault, sent, &err) == 0) &&
+                      vault_find_whole(&pool, vault, &saves, &err) == 0;
     pause_copying(supervisor, RETRY_MS); /* until the lead has said that it has it */
     HOLD(&supervisor->lock);
-    if (!sent)
-        version_set(&supervisor->world.on_laptop, NULL);
+    if (is_checked)
+        supervisor_note_copies(supervisor, saves);
     supervisor->is_pushing = false;
 }

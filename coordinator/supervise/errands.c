@@ -6,6 +6,7 @@
 
 #include "common/text.h"
 #include "coordinator/check/check.h"
+#include "coordinator/cluster/bootstrap.h"
 #include "coordinator/cluster/members.h"
 #include "coordinator/code/push.h"
 #include "coordinator/data/bucket.h"
@@ -100,10 +101,24 @@ struct forming {
     bool is_first;
 };
 
+/* Members must agree on what a version means, and this one's workers are about to stop anyway.
+ * The new agent takes the job up from the old one's files. */
+static int upgrade_agent(struct node *node, struct dt_err *err)
+{
+    node->effort = UPGRADE_IF_IDLE;
+    node_disconnect(node);
+    if (node_enrol(node, err) < 0 || bootstrap_stop(&node->machine, KEEP_STATE, err) < 0)
+        return -1;
+    node_disconnect(node);
+    return node_enrol(node, err);
+}
+
 static int start_member(struct node *node, void *context, struct dt_err *err)
 {
     const Dt__JobSpec *spec = context;
     struct link *link = node_link(node, err);
+    if (link && node_is_outdated(node) && !node->machine.token)
+        link = upgrade_agent(node, err) < 0 ? NULL : node_link(node, err);
     int64_t deadline = clock_after(spec->grace_ms + STOPPING_MS);
     return link && rpc_unary(link, "StartJob", spec, &node->pool, deadline, err) ? 0 : -1;
 }
@@ -150,6 +165,7 @@ static void describe_job(struct forming *forming)
     if (spec->checkpoints) {
         spec->checkpoints = message_copy(pool, spec->checkpoints);
         spec->checkpoints->awaited = is_needed ? version_copy(pool, on_laptop) : NULL;
+        spec->checkpoints->earlier = version_if_set(pool, &supervisor->world.earlier_on_laptop);
     }
     facts_set_members(supervisor, spec->epoch, machines);
     supervisor->formed = message_copy(&supervisor->members_pool, spec);

@@ -133,6 +133,11 @@ static void describe(struct supervisor *supervisor, struct station *station)
     station->is_planned = true;
     if (!job)
         return;
+    post->keeps_nothing = station_keeps_nothing(station);
+    post->copies_wait = job->copies_wait;
+    if (job->copied_bytes != post->copied_bytes)
+        post->copied_at = supervisor->world.now;
+    post->copied_bytes = job->copied_bytes;
     /* On average, or one burst would decide the shares. */
     post->traffic_price =
         bill->traffic / ((double)MAX(bill->running_ms, LEAST_AVERAGED_MS) / HOUR_MS);
@@ -158,8 +163,12 @@ static void take_leads_view(struct supervisor *supervisor, struct station *lead)
     if (!job->awaits_version || !supervisor->plan.leads || supervisor->is_pushing)
         return;
     const Dt__JobSpec *formed = supervisor->formed;
-    if (formed && formed->checkpoints &&
-        version_compare(formed->checkpoints->awaited, &world->on_laptop) == 0) {
+    const Dt__Version *awaited =
+        formed && formed->checkpoints ? formed->checkpoints->awaited : NULL;
+    version_set(&supervisor->to_push, job->wanted ? job->wanted : awaited);
+    if (supervisor->to_push.sequence &&
+        (version_compare(&supervisor->to_push, &world->on_laptop) == 0 ||
+         version_compare(&supervisor->to_push, &world->earlier_on_laptop) == 0)) {
         supervisor->is_pushing = true;
         supervisor_spawn(supervisor, push_checkpoint, lead);
     } else {

@@ -12,7 +12,6 @@
 #include "coordinator/data/bucket.h"
 #include "coordinator/supervise/receipt.h"
 #include "coordinator/ui/say.h"
-#include "proto/checkpoint_names.h"
 #include "proto/vault.h"
 
 #define LAST_LOGS_MS SECONDS(10)
@@ -27,7 +26,7 @@ struct ending {
     struct nodes ours, members;
     const Dt__JobStatus *status; /* that says best how it ended, or NULL */
     const char *folder;
-    bool has_all_results, has_leads_results;
+    bool has_fetched_any, has_all_results, has_leads_results;
     bool has_failed_to_fetch, is_too_large; /* the results, for the disk or the budget */
 };
 
@@ -183,40 +182,83 @@ static void fetch_all(struct ending *ending)
         ending->has_failed_to_fetch |= node->failed && has_succeeded(ending);
     }
     ending->is_too_large = fetched.is_too_large;
+    ending->has_fetched_any = fetched.folders.count;
     ending->has_failed_to_fetch |= !is_whole;
     ending->has_leads_results = ending->members.count && !ending->members.items[0]->failed &&
                                 ending->members.items[0]->status;
     ending->folder = fetched.folders.count ? fetched.folders.items[0] : NULL;
 }
 
+/* What the nodes that were fetched lack of it goes under its own names. Its save goes beside that
+ * too, as they may have left a torn one. */
+static struct file_list name_laptops_copy(struct ending *ending, const Dt__Manifest *newest)
+{
+    struct pool *pool = &ending->cluster.pool;
+    char *folder = ending->supervisor->task.spec->checkpoints->folder;
+    struct strings named = {&folder, *folder && !text_equal(folder, ".")};
+    newest = manifest_in_layout(pool, newest,
+                                &(struct file_layout){true, named.count ? folder : "", named});
+    struct file_list files = {0}, save = manifest_save(pool, newest);
+    for (size_t i = 0; i < newest->n_files; i++) {
+        Dt__File *file = newest->files[i];
+        struct stat info;
+        bool is_named = named.count && path_below(folder, file->path);
+        bool is_of_save =
+            !file->use && !file->aside && (is_named || file_list_find(&save, file->path));
+        if (file->kind == DT__FILE_KIND__FILE_FOLDER)
+            continue;
+        bool was_fetched = ending->has_fetched_any &&
+                           lstat(path_join(pool, ending->folder, file->path), &info) == 0;
+        if (!was_fetched && !(is_of_save && ending->has_fetched_any))
+            file_list_add(pool, &files, file);
+        if (is_of_save && (is_named || ending->has_fetched_any)) {
+            file = pool_copy(pool, file, sizeof *file);
+            file->path = path_beside(pool, named, file->path, COMMITTED_SUFFIX);
+            file_list_add(pool, &files, file);
+        }
+    }
+    return files;
+}
+
+static int export_laptops_copy(struct ending *ending, const char *vault, const Dt__Manifest *newest,
+                               struct dt_err *err)
+{
+    const struct supervision *task = &ending->supervisor->task;
+    struct pool *pool = &ending->cluster.pool;
+    if (!ending->folder)
+        ending->folder =
+            task->run->output ? task->run->output : path_join(pool, RESULTS_FOLDER, task->spec->id);
+    const char *draft = path_join(pool, ending->folder, OUTPUT_FOLDER_DRAFT);
+    AUTO(output_folder_flush) struct output_folder output = {0};
+    if (output_folder_open(&output, pool, ending->folder, task->run->id, err) < 0 ||
+        path_remove(draft, err) < 0 ||
+        vault_export(vault, name_laptops_copy(ending, newest), draft, err) < 0)
+        return -1;
+    return output_folder_take(&output, draft, err);
+}
+
 /* With a member missing, the laptop's copy may be the only whole one. Returns whether it is safe.
  */
 static bool save_laptops_copy(struct ending *ending)
 {
-    const struct supervision *task = &ending->supervisor->task;
     struct pool *pool = &ending->cluster.pool;
-    const char *vault = run_path(pool, task->run, RUN_VAULT);
-    const Dt__Manifest *newest = vault_newest_whole(pool, vault);
+    const char *vault = run_path(pool, ending->supervisor->task.run, RUN_VAULT);
     const Dt__JobStatus *lead =
         ending->has_leads_results ? ending->members.items[0]->status->job : NULL;
-    if (!newest || !newest->version->attempt ||
-        (has_succeeded(ending) ? ending->has_all_results
-                               : lead && version_compare(lead->held, newest->version) >= 0))
-        return true;
-    if (!ending->folder)
-        ending->folder =
-            task->run->output ? task->run->output : path_join(pool, RESULTS_FOLDER, task->spec->id);
-    const char *name = pool_printf(pool, "%s" COMMITTED_SUFFIX, task->spec->checkpoints->folder),
-               *folder = path_join(pool, ending->folder, name);
+    struct whole_saves saves;
     struct dt_err err;
-    AUTO(output_folder_flush) struct output_folder output = {0};
-    if (output_folder_open(&output, pool, ending->folder, task->run->id, &err) < 0 ||
-        output_folder_vacate(&output, name, &err) < 0 || vault_export(vault, folder, &err) < 0) {
+    int result = vault_find_whole(pool, vault, &saves, &err);
+    const Dt__Version *version = result == 0 && saves.newest ? saves.newest->version : NULL;
+    bool is_on_the_nodes =
+        ending->has_all_results &&
+        (has_succeeded(ending) || (lead && version_compare(lead->held, version) >= 0));
+    if (result == 0 && (!version || !version->attempt || is_on_the_nodes))
+        return true;
+    if (result < 0 || export_laptops_copy(ending, vault, saves.newest, &err) < 0) {
         say_warning("the last checkpoint stays in %s: %s", vault, err.msg);
         return false;
     }
-    output_folder_claim(&output, name);
-    say("the last whole checkpoint is in %s", folder);
+    say("this laptop's copy of the last whole checkpoint is in %s", ending->folder);
     return true;
 }
 
@@ -342,6 +384,9 @@ int supervisor_finish(struct supervisor *supervisor, const char *reason, bool *i
     struct receipt receipt = {
         .job_id = task->spec->id, .folder = ending.folder, .budget = task->spec->policy->budget};
     receipt.state = ending.status ? job_state_name(ending.status->state) : "stopped";
+    monitor_lock(&supervisor->lock);
+    receipt.safe_ms = world_safe_version(&supervisor->world, NULL)->trained_ms;
+    monitor_unlock(&supervisor->lock);
     int result = give_back(&ending, &receipt, err);
     monitor_lock(&supervisor->lock);
     receipt_print(&receipt, &supervisor->book, task->json);

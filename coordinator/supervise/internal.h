@@ -12,6 +12,7 @@
 #include "coordinator/logs/printer.h"
 #include "coordinator/supervise/plan.h"
 #include "coordinator/supervise/supervisor.h"
+#include "proto/vault.h"
 
 struct station {
     struct supervisor *supervisor;
@@ -72,6 +73,7 @@ struct supervisor {
     int64_t waiting_since; /* for the lease */
     bool is_succeeded, is_displaced, is_pushing, is_forming, is_finishing, has_deferred,
         wants_listing;
+    Dt__Version to_push;
     int64_t formed_at, successor_by;
     struct supervisor *earlier;
     int setbacks; /* new machines in a row that were of no use */
@@ -86,6 +88,7 @@ void station_update(struct station *station, const struct machine *machine);
 void station_set_unfit(struct station *station, const char *why);
 bool station_is_being_taken_back(const struct station *station);
 const Dt__JobStatus *station_job(const struct station *station); /* if it is ours, or else NULL */
+bool station_keeps_nothing(const struct station *station);       /* its job was deployed without */
 void supervisor_spawn(struct supervisor *supervisor, void (*work)(void *), void *argument);
 void supervisor_wake(struct supervisor *supervisor);
 /* Puts it in the timeline, and tells the user. */
@@ -107,6 +110,8 @@ void collect_log(void *station);         /* steer.c */
 void copy_checkpoints(void *supervisor); /* copier.c */
 void renew_access(void *supervisor);     /* access.c */
 void push_checkpoint(void *station);     /* copier.c */
+void supervisor_note_copies(struct supervisor *supervisor,
+                            struct whole_saves saves); /* copier.c, with the lock */
 
 /* errands.c. Both need the lock, and return at once. */
 void errand_warm_up(struct station *station);

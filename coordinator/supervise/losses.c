@@ -38,7 +38,7 @@ const Dt__Version *world_safe_version(const struct world *world, const struct po
 
 bool post_is_precious(const struct world *world, const struct post *post)
 {
-    if (!post->ran || !world->spec->checkpoints)
+    if (!post->ran || !world->spec->checkpoints || post->keeps_nothing)
         return post->ran;
     const Dt__Version *safe = world_safe_version(world, post);
     if (post_is_answering(world, post))

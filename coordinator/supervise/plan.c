@@ -79,8 +79,10 @@ static bool is_handing_over(const struct world *world, const struct post *post)
     if (!post_is_answering(world, post) || post->released_at || is_sound(post))
         return false;
     int64_t since = post->lost_at ? post->lost_at : post->unfit_since;
+    since = MAX(since, post->copied_at); /* a copy that makes progress is waited for */
     bool is_saving = is_member(post) && !post->lost_at && !world->lead_is_at_rest;
-    return world->spec->checkpoints && (is_saving || post_is_precious(world, post)) &&
+    return world->spec->checkpoints && !post->keeps_nothing &&
+           (is_saving || post_is_precious(world, post)) &&
            world->now - since < world->spec->grace_ms + HAND_OVER_MS;
 }
 

@@ -44,6 +44,10 @@ struct post {
     Dt__JobState state_of_job;
     int64_t lead_silent_ms, silent_to_lead_ms;
     Dt__Version committed, held;
+    bool keeps_nothing; /* its job has yet to be told to */
+    bool copies_wait;   /* they have cost their share of the rent */
+    uint64_t copied_bytes;
+    int64_t copied_at;
 
     /* From its bill. The last is how much more its own allowance would let it spend. */
     bool is_retired;
@@ -91,7 +95,7 @@ struct world {
     size_t member_count; /* 0 until the job has been formed */
     bool is_deserted;    /* every machine went while this supervisor was not watching */
     bool is_forming, lead_is_at_rest, lead_awaits_in_vain;
-    Dt__Version on_laptop;
+    Dt__Version on_laptop, earlier_on_laptop; /* the newest, and the save before */
     uint64_t checkpoint_bytes;
     double spent; /* with all that is in doubt */
     int64_t elapsed_ms;

@@ -13,6 +13,7 @@ struct sums {
     double on_demand_rent; /* NaN if the price of any machine is unknown */
     size_t machines, preemptions, losses;
     int64_t training_ms, redoing_ms, waiting_ms;
+    int64_t lost_ms; /* of training, that went with a machine */
 };
 
 /* Stable, as one node's events may share a millisecond. They are nearly in order already. */
@@ -53,6 +54,8 @@ static void divide_time(const struct book *book, struct sums *sums)
             useful_ms = started->trained_ms - inherited_ms + length_ms;
             started = NULL;
         }
+        if (event && event->starts_over && started) /* all before it is being done again */
+            inherited_ms = started->trained_ms;
         if (kind == DT__EVENT_KIND__EVENT_STARTED) {
             inherited_ms = inherited_ms < 0 ? event->trained_ms : inherited_ms;
             started = event;
@@ -61,6 +64,34 @@ static void divide_time(const struct book *book, struct sums *sums)
     sums->training_ms = MIN(MAX(useful_ms, 0), running_ms);
     sums->redoing_ms = running_ms - sums->training_ms;
     sums->waiting_ms = MAX(book->pages->elapsed_ms - running_ms, 0);
+}
+
+/* How far each attempt that lost a machine had got, less what the next one started from. */
+static int64_t find_lost_ms(const struct book *book, int64_t safe_ms)
+{
+    AUTO(pool_free) struct pool pool = {0};
+    Dt__Event **events = book_timeline(book, &pool);
+    const Dt__Event *started = NULL;
+    int64_t lost_ms = 0, reached_ms = -1;
+    bool has_loss = false;
+    for (size_t i = 0; i < book->pages->n_events; i++) {
+        const Dt__Event *event = events[i];
+        bool is_loss = event->kind == DT__EVENT_KIND__EVENT_LOST ||
+                       event->kind == DT__EVENT_KIND__EVENT_PREEMPTED;
+        has_loss |= is_loss;
+        if (started && reached_ms < 0 &&
+            (is_loss || event->kind == DT__EVENT_KIND__EVENT_INTERRUPTED))
+            reached_ms =
+                started->trained_ms + MAX(event->time_ms - event->earlier_ms - started->time_ms, 0);
+        if (event->kind != DT__EVENT_KIND__EVENT_STARTED)
+            continue;
+        lost_ms += has_loss ? MAX(reached_ms - event->trained_ms, 0) : 0;
+        started = event;
+        reached_ms = -1;
+        has_loss = false;
+    }
+    return lost_ms +
+           (has_loss && started ? MAX(reached_ms - MAX(safe_ms, started->trained_ms), 0) : 0);
 }
 
 static struct sums add_up(const struct book *book)
@@ -99,6 +130,7 @@ static void print_json(const struct receipt *receipt, const struct sums *sums)
     json_add_number(seconds, "training", (double)sums->training_ms / 1000);
     json_add_number(seconds, "waiting", (double)sums->waiting_ms / 1000);
     json_add_number(seconds, "redoing", (double)sums->redoing_ms / 1000);
+    json_add_number(seconds, "lost", (double)sums->lost_ms / 1000);
     json_add_number(json, "machines", (double)sums->machines);
     json_add_number(json, "preemptions", (double)sums->preemptions);
     json_add_number(json, "other_losses", (double)sums->losses);
@@ -130,6 +162,7 @@ void receipt_print(const struct receipt *receipt, const struct book *book, bool 
 {
     AUTO(pool_free) struct pool pool = {0};
     struct sums sums = add_up(book);
+    sums.lost_ms = find_lost_ms(book, receipt->safe_ms);
     if (as_json) {
         print_json(receipt, &sums);
         return;
@@ -145,6 +178,9 @@ void receipt_print(const struct receipt *receipt, const struct book *book, bool 
         printf("machines    %zu, with %zu preemption%s and %zu other loss%s\n", sums.machines,
                sums.preemptions, text_plural(sums.preemptions), sums.losses,
                sums.losses == 1 ? "" : "es");
+    if (sums.lost_ms)
+        printf("lost        %s of training that had not been saved and copied\n",
+               format_duration(sums.lost_ms).text);
     if (receipt->folder)
         printf("results     %s\n", text_printable(&pool, receipt->folder));
     if (receipt->stopped_nodes)

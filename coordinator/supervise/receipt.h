@@ -7,6 +7,7 @@
 struct receipt {
     const char *job_id, *state, *folder;
     double budget;
+    int64_t safe_ms; /* the work in the newest copy, for a job that ends with a loss; or 0 */
     size_t stopped_nodes;
     double stopped_price_per_day;
 };

@@ -54,10 +54,13 @@ int run_begin(struct pool *pool, const char *cluster, const char *id, struct run
     *run = (struct run){pool, cluster, .id = id, .folder = home_path(pool, RUN_FOLDER, cluster)};
     /* A run that was never finished may have left its only checkpoint here. */
     const char *vault = run_path(pool, run, RUN_VAULT);
-    if (vault_newest_whole(pool, vault)) {
+    struct whole_saves saves;
+    if (vault_find_whole(pool, vault, &saves, err) < 0)
+        return -1;
+    if (saves.newest) {
         const char *aside =
             home_path(pool, "clusters/%s/checkpoint-%s", cluster, text_random_hex(pool, 2));
-        if (vault_export(vault, aside, err) < 0)
+        if (vault_export(vault, manifest_files(saves.newest), aside, err) < 0)
             return dt_wrap(err, "keeping the last run's checkpoint");
         say("the last run's checkpoint is kept in %s", aside);
     }

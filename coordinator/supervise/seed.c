@@ -7,7 +7,6 @@
 
 #include "common/io.h"
 #include "common/text.h"
-#include "proto/checkpoint_names.h"
 #include "proto/vault.h"
 
 static int copy_file(int from_folder, const Dt__File *file, const char *path, struct dt_err *err)
@@ -59,10 +58,9 @@ static int choose_contents(void *context, const char *path, const struct stat *i
                            struct dt_err *err)
 {
     (void)context;
+    (void)path;
     (void)err;
-    return name_is_log(path, S_ISDIR(info->st_mode)) ? WALK_SKIP
-           : S_ISDIR(info->st_mode)                  ? WALK_ENTER
-                                                     : WALK_TAKE;
+    return S_ISDIR(info->st_mode) ? WALK_ENTER : WALK_TAKE;
 }
 
 Dt__Version *vault_seed(struct pool *pool, const char *vault, const char *folder,
@@ -94,7 +92,7 @@ Dt__Version *vault_seed(struct pool *pool, const char *vault, const char *folder
         bool is_regular = files.files[i]->kind == DT__FILE_KIND__FILE_REGULAR;
         AUTO(io_close)
         int fd = is_regular ? openat(root, files.files[i]->path, O_RDONLY | O_CLOEXEC) : -1;
-        if (is_regular && vault_add(pool, vault, fd, files.files[i], err) < 0)
+        if (is_regular && vault_add(pool, vault, fd, files.files[i], NULL, err) < 0)
             return NULL;
     }
     Dt__Manifest manifest = DT__MANIFEST__INIT;

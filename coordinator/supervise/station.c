@@ -128,6 +128,13 @@ const Dt__JobStatus *station_job(const struct station *station)
                                                                                         : NULL;
 }
 
+bool station_keeps_nothing(const struct station *station)
+{
+    const Dt__JobStatus *job = station_job(station);
+    return job && !job->standby && !job->is_keeping &&
+           !*station->supervisor->task.spec->checkpoints->folder;
+}
+
 void station_open(struct station *station, struct node *node)
 {
     HOLD(&station->supervisor->lock);

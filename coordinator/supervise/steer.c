@@ -29,6 +29,8 @@ static Dt__Steering *make_steering(struct station *station, struct pool *pool, s
     steering.events_known = (uint32_t)station->events_known;
     station->renewals_sending = station_job(station) ? supervisor->renewals : 0;
     steering.store = station->renewals_sending > station->renewals_sent ? supervisor->access : NULL;
+    steering.keeping = station_keeps_nothing(station) ? supervisor->task.spec->checkpoints : NULL;
+    steering.on_laptop = version_if_set(pool, &supervisor->world.on_laptop);
     *events = supervisor->book.pages->n_events;
     return message_copy(pool, &steering);
 }

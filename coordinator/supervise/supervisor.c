@@ -91,8 +91,6 @@ static struct supervisor *supervisor_new(const struct supervision *task,
     world->berths = POOL_NEW(pool, struct berth, policy->n_slots);
     for (size_t i = 0; i < policy->n_slots; i++)
         world->berths[i].slot = policy->slots[i];
-    const Dt__Manifest *kept = vault_newest_whole(pool, run_path(pool, run, RUN_VAULT));
-    version_set(&world->on_laptop, kept ? kept->version : NULL);
     supervisor->data = data_plan_load(pool, run->cluster);
     if (!spec->n_data)
         supervisor->data->n_sets = 0; /* they are an earlier job's */
@@ -275,6 +273,9 @@ int supervise(const struct supervision *supervision, enum supervision_end *end, 
         return -1;
     AUTO(pool_free) struct pool pool = {0};
     struct book book;
+    struct whole_saves saves;
+    if (vault_find_whole(&pool, run_path(&pool, supervision->run, RUN_VAULT), &saves, err) < 0)
+        return dt_wrap(err, "THE JOB HAS NO SUPERVISOR");
     if (book_open(&book, run_path(&pool, supervision->run, RUN_BOOK),
                   supervision->spec->policy->run_id, err) < 0) {
         book_close(&book);
@@ -283,8 +284,8 @@ int supervise(const struct supervision *supervision, enum supervision_end *end, 
     struct supervisor *supervisor = supervisor_new(supervision, ops, book);
     interrupt_defer("");
     monitor_lock(&supervisor->lock);
-    if (supervision->spec->checkpoints)
-        supervisor_spawn(supervisor, copy_checkpoints, supervisor);
+    supervisor_note_copies(supervisor, saves);
+    supervisor_spawn(supervisor, copy_checkpoints, supervisor);
     if (bucket_access_runs_out(supervision->spec))
         supervisor_spawn(supervisor, renew_access, supervisor);
     monitor_unlock(&supervisor->lock);

@@ -10,6 +10,7 @@
 #include "coordinator/cluster/wake.h"
 #include "coordinator/data/plan.h"
 #include "coordinator/ui/say.h"
+#include "proto/checkpoint_settings.h"
 #include "proto/file_receive.h"
 #include "proto/job_state.h"
 
@@ -102,6 +103,28 @@ static int keep_book(struct node *node, const struct run *run, struct dt_err *er
     return book_save(&book, path, err);
 }
 
+/* A supervised job keeps all that it writes, also if it was deployed without. */
+static Dt__JobSpec *keep_its_files(struct pool *pool, Dt__JobSpec *spec)
+{
+    if (!spec->checkpoints) {
+        job_spec_set_checkpoints(pool, spec, &(struct checkpoint_choices){.keep = -1}, true,
+                                 &(struct dt_err){0}); /* the defaults cannot fail */
+        spec->checkpoints->owner = spec->id;
+    }
+    return spec;
+}
+
+/* As the nodes have decided, which have set the other saves aside. */
+static bool goes_on_from(const Dt__JobSpec *spec, const Dt__JobSpec *earlier)
+{
+    const Dt__CheckpointSettings *settings = spec->checkpoints;
+    if (!settings || settings->fresh)
+        return false;
+    return settings->resume || !earlier || !earlier->checkpoints ||
+           (text_equal(earlier->checkpoints->owner, settings->owner) &&
+            text_equal(earlier->checkpoints->folder, settings->folder));
+}
+
 static Dt__JobSpec *learn_from(struct cluster *cluster, struct node *node, struct run *run,
                                bool has_run, struct dt_err *err)
 {
@@ -116,9 +139,9 @@ static Dt__JobSpec *learn_from(struct cluster *cluster, struct node *node, struc
     spec = message_copy(pool, spec);
     settle_policy(cluster, pool, spec);
     if (!text_is_name(spec->id, 64) || !text_is_name(spec->policy->run_id, 64) ||
-        spec->policy->n_slots > JOB_NODE_LIMIT ||
-        (spec->checkpoints && !file_path_is_safe(spec->checkpoints->folder)) ||
-        spec->node_timeout_ms <= 0 || spec->node_timeout_ms > NEVER / 1024) {
+        spec->policy->n_slots > JOB_NODE_LIMIT || spec->standalone ||
+        !checkpoint_settings_are_sound(spec) || spec->node_timeout_ms <= 0 ||
+        spec->node_timeout_ms > NEVER / 1024) {
         dt_err_set(err, DT_EPROTO, NULL, "the job's description is out of range");
         return NULL;
     }
@@ -137,7 +160,8 @@ static Dt__JobSpec *learn_from(struct cluster *cluster, struct node *node, struc
     run->keep_until_ms = 0;
     run->is_finished = false;
     run_save_outcome(run, NULL);
-    bool starts_afresh = !spec->checkpoints || (spec->checkpoints->fresh && !may_be_same_job);
+    bool starts_afresh = !may_be_same_job && !goes_on_from(spec, earlier);
+    keep_its_files(pool, spec);
     if ((starts_afresh && path_remove(run_path(pool, run, RUN_VAULT), err) < 0) ||
         path_remove(code, err) < 0 || folder_make(code, 0700, err) < 0 ||
         node_try(node, fetch_code, (char *)code, err) < 0 ||
@@ -177,7 +201,7 @@ Dt__JobSpec *supervision_take_up(struct cluster *cluster, struct pool *pool, str
     bool is_earlier = own && job && !text_equal(job->run_id, run->id) &&
                       job_state_is_final(job->state) && !own->n_members;
     if (own && (!job || text_equal(job->id, own->id) || is_earlier))
-        return own;
+        return keep_its_files(pool, own);
     if (node)
         return learn_from(cluster, node, run, has_run, err);
     if (is_unreadable) {

@@ -36,10 +36,10 @@ def test_a_torn_save_is_undone_even_after_the_agent_was_killed(dtrain, nodes, is
     assert f"told to resume from {dtrain.project}/ckpt/last" in said
 
 
-def test_a_folder_that_another_job_holds_is_said_to_be_unguarded(dtrain, nodes):
+def test_a_folder_that_another_job_holds_fails_the_job(dtrain, nodes):
     nodes.start_alone(*counter("ckpt")).wait_to_say("committed checkpoint")
-    said = nodes.start_alone(*counter("ckpt", "--steps", 1)).finish()
-    assert f"another agent still holds {dtrain.project}/ckpt" in said
+    said = nodes.start_alone(*counter("ckpt", "--steps", 1)).finish(code=1)
+    assert f"another agent still holds {dtrain.project}/ckpt" in said and "starts at" not in said
 
 
 def test_runs_follow_on_until_the_folder_is_deleted(dtrain, nodes):
@@ -49,7 +49,16 @@ def test_runs_follow_on_until_the_folder_is_deleted(dtrain, nodes):
         )
     shutil.rmtree(dtrain.project / "ckpt")
     assert "starts at 0 " in nodes.start_alone(*counter("ckpt", "--steps", 1)).finish()
-    assert "a folder of its own" in nodes.start_alone(*counter(".")).finish(code=2)
+
+
+def test_the_working_folder_itself_may_be_named(dtrain, nodes):
+    agent = nodes.start_alone(*counter(".", "--style", "in-place", "--save-every", 40))
+    agent.wait_to_say("committed checkpoint")
+    dtrain.write("tear", "")
+    agent.wait_to_say("stuck in a save")
+    agent.kill()
+    said = nodes.start_alone(*counter(".", "--style", "in-place", "--steps", 1)).finish()
+    assert "starts at 0" not in said
 
 
 def test_a_volume_keeps_the_copies_inside_itself(dtrain, nodes, namespaces):

@@ -126,11 +126,13 @@ def test_resume_args_are_added_only_after_a_restore(dtrain):
     assert told == [str(dtrain.workspace(0) / "ckpt/checkpoint-20")]
 
 
-def test_the_next_job_goes_on_unless_it_is_fresh_or_seeded(dtrain):
+def test_after_a_success_the_next_job_is_told_to_resume_start_afresh_or_take_a_seed(dtrain):
     dtrain.rent_local(2)
-    for flags, start in (([], 0), ([], 5), (["--fresh"], 0)):
+    for flags, start in (([], 0), (["--resume"], 5), (["--fresh"], 0)):
         dtrain("deploy", *flags, *dtrain.counter("--steps", start + 5))
         assert dtrain.finished_logs().count(f"starts at {start} from") == 2
+    refusal = dtrain("deploy", *dtrain.counter("--steps", 9), code=1).stderr
+    assert "--resume" in refusal and "--fresh" in refusal
     (old,) = dtrain.workspace(0).glob("ckpt.old-*")
     assert (old / "last").read_text().startswith("10\n")
 
@@ -195,8 +197,8 @@ def test_silent_work_is_no_hang(dtrain):
     ("flags", "complaint"),
     [
         (["--checkpoint-dir", "../elsewhere"], "a folder of its own in the workspace"),
-        (["--checkpoint-dir", "."], "a folder of its own in the workspace"),
-        (["--fresh"], "need --checkpoint-dir"),
+        (["--fresh", "--resume"], "only one of"),
+        (["--resume-from", "."], "needs a folder"),
         (["--checkpoint-dir", "c", "--resume-args", "'open"], "--resume-args"),
         (["--checkpoint-dir", "c", "--keep-checkpoints", 0], "from 1 to"),
         (["--budget", 0], "above 0"),
@@ -210,7 +212,7 @@ def test_bad_flags_are_refused(dtrain, flags, complaint):
 def test_shards_stay_of_one_step_from_job_to_job_and_when_fetched(dtrain):
     dtrain.rent_local(2)
     for steps in (5, 10, 15):
-        dtrain("deploy", *dtrain.counter("--style", "shards", "--steps", steps))
+        dtrain("deploy", "--resume", *dtrain.counter("--style", "shards", "--steps", steps))
         assert dtrain.finished_logs().count(f"starts at {steps - 5} from") == 2
         dtrain("fetch", "ckpt", f"out-{steps}")
         shards = list((dtrain.project / f"out-{steps}").rglob("shard-*"))
@@ -239,8 +241,9 @@ def test_a_busy_side_file_does_not_shorten_the_settling_of_others(dtrain):
     busy = "while sleep 0.3; do date +%N >ckpt/progress.json; done &"
     slow = "mkdir ckpt/step-1; for part in a b c d; do printf w >ckpt/step-1/$part; sleep 0.7; done"
     run_saver(dtrain, f"{busy} sleep 5; {slow}", settle="2s")
-    log = dtrain.finished_logs()
-    assert "progress.json" in log and "step-1" not in log
+    dtrain("wait")
+    counts = re.findall(r"committed checkpoint .*\((\d+) files?,", dtrain("logs").stderr)
+    assert counts and set(counts) <= {"1", "5"}
 
 
 def test_links_empty_folders_and_lightnings_file_survive_a_restore(dtrain):
@@ -305,8 +308,9 @@ def test_copies_give_way_before_the_disk_is_full(dtrain, vast):
     vault = "/root/.dtrain/nodes/vast/checkpoints"
     script = f"""mount -t tmpfs -o size=10m small {vault}
         for size in 3 3 3 3 8; do
-            head -c ${{size}}M /dev/urandom >ckpt/model; "$DTRAIN_AGENT" commit; echo kept
-        done"""
+            head -c ${{size}}M /dev/urandom >ckpt/model; "$DTRAIN_AGENT" commit && echo kept
+        done; true"""
     dtrain.deploy_shell(script, "--checkpoint-dir", "ckpt", "--keep-checkpoints", 5)
     wait_for(lambda: "checkpoints are NOT being kept: a copy of 8" in dtrain("logs").stderr)
+    dtrain.wait_for_log("nothing was committed")
     assert dtrain("logs").stdout.count("kept") == 4

@@ -42,12 +42,13 @@ def test_a_laptops_folder_leaves_it_once_and_is_neither_code_nor_result(dtrain):
 @pytest.mark.sanitized
 def test_a_replacement_takes_the_data_from_a_peer_and_checks_it(dtrain, run):
     write_data(dtrain)
-    run.launch(2, "--data", "data-set:/data")
+    # As it was staged, before what the job changed in it is restored.
+    run.launch(2, "--data", "data-set:/data", "--setup", "cp -r /data /var/staged")
     (dtrain.project / "data-set/large.bin").unlink()
     run.machine(0).host.path("/data/deep/a b").write_text("SMALL")
     run.delete(run.machine(1))
     run.wait_for_starts(4)
-    assert files_in(run.machine(1).host.path("/data")) == FILES
+    assert files_in(run.machine(1).host.path("/var/staged")) == FILES
     assert "deep/a b: its checksum is wrong" in run.finish()
 
 
@@ -138,7 +139,8 @@ def test_a_new_cluster_goes_on_from_the_bucket(dtrain, s3):
     bucket = s3.new_bucket()
     store = f"s3://{bucket}/run"
     assert "access to it ends in 167h59m" in launch_counter(dtrain, store, 30)
-    assert launch_counter(dtrain, store, 50).count("starts at 30 from 2 files") == 2
+    assert "--resume to go on" in launch_counter(dtrain, store, 50, code=1)
+    assert launch_counter(dtrain, store, 50, "--resume").count("starts at 30 from 2 files") == 2
     assert "starting afresh would replace" in launch_counter(dtrain, store, 1, "--fresh", code=1)
     dtrain("data", "pull", store, "pulled")
     pulled = files_in(dtrain.project / "pulled")
@@ -152,9 +154,9 @@ def test_a_new_cluster_goes_on_from_the_bucket(dtrain, s3):
     assert len(blocks) == 2
     newest = next(key for key in blocks if s3.get(bucket, key).startswith(b"50\n"))
     s3.put(bucket, newest, s3.get(bucket, newest).replace(b"..", b"::"))
-    said = launch_counter(dtrain, store, 60)
+    said = launch_counter(dtrain, store, 60, "--resume")
     assert "in the bucket is unusable" in said and re.search("starts at [34]0 from 2 files", said)
-    assert "starts at 60" in launch_counter(dtrain, store, 61)
+    assert "starts at 60" in launch_counter(dtrain, store, 61, "--resume")
 
 
 def test_an_unchanged_file_is_not_sent_to_the_bucket_again(dtrain, gcs):

@@ -124,11 +124,11 @@ def test_fetch_brings_what_the_job_wrote_and_merges_the_nodes(dtrain):
     assert files_in(folder) == {
         "all-ranks.log", "job.log", "node-1/job.log", "out/checkpoint-10/w", "out/config",
         "out/latest", "out/rank", "node-1/out/rank", "out/shard-0", "out/shard-1",
+        "out/checkpoint-9/w", "data/download",
     }  # fmt: skip
     assert (folder / "node-1/out/rank").read_text() == "1\n"
     assert "[rank 1] done 1" in (folder / "all-ranks.log").read_text()
     assert re.match(r"fetching \d+ files, \d+ B", done.stderr)
-    assert "data/ (data), out/checkpoint-9/ (an older checkpoint)" in done.stderr
     assert "out/outside was left out" in done.stderr
 
     dtrain("fetch", "./out/checkpoint-9/", "picked")

@@ -519,7 +519,7 @@ def claim_a_running_job(liar, machine):
     job = {"id": "lie", "epoch": {"counter": 1}}
     members = {"member_ids": liar.node_id, "member_machines": machine}
     status = {"job": {**job, **members, "state": "JOB_RUNNING", "attempt": 1, "held": VERSION}}
-    spec = {**job, "checkpoints": {"folder": "ckpt"}, "node_timeout_ms": 60_000}
+    spec = {**job, "checkpoints": {"folder": "ckpt", "keep": 2}, "node_timeout_ms": 60_000}
     liar.lies = {
         "Status": [status],
         "Steer": [{"status": status, "has_lease": True}],
@@ -537,7 +537,7 @@ def test_the_supervisor_keeps_only_a_sound_checkpoint(dtrain):
     lies = [
         ([entry("../../../../../../outside")], b"weights", "cannot hold"),
         ([entry(str(outside))], b"weights", "cannot hold"),
-        ([link("door", str(outside))], b"", "cannot hold door"),
+        ([link("door", str(outside)), entry("door/model")], b"weights", "cannot hold door/model"),
         ([link("door", "inside"), entry("door/model")], b"weights", "cannot hold door/model"),
         ([link("door", "inside"), entry("door")], b"weights", "cannot hold door"),
         ([entry("model", hash=b"../")], b"weights", "cannot hold model"),
@@ -545,7 +545,6 @@ def test_the_supervisor_keeps_only_a_sound_checkpoint(dtrain):
         ([entry("model")], b"weights, and more", "not of its listed size"),
         ([entry("model", size=2**47)], b"a start", "too little of the disk"),
         ([entry(str(n), bytes([n]), size=2**61) for n in range(8)], b"a start", "cannot hold"),
-        ([link(f"{n:05}", "a") for n in range(20_001)], b"", "may have 20000 files"),
     ]
     machine = dtrain.rent_local(1)[0]["id"]
     with Liar(dtrain, 0) as liar, capped(dtrain):

@@ -134,7 +134,7 @@ def test_the_warnings_come_before_any_money_is_spent(dtrain, vast):
     offer_machines(vast, 1)
     vast.settings.credit = 5
     said = dtrain("launch", "--spot", "--budget", 20, "--dry-run", "--", "true").stderr
-    assert "without --checkpoint-dir" in said and "only while a supervisor is awake" in said
+    assert "only while a supervisor is awake" in said
     assert "credit of $5.00 will not cover the budget of $20.00" in said
     assert not vast.instances
 

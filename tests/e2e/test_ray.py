@@ -62,7 +62,8 @@ def test_a_lost_actor_is_replaced_and_stop_saves_and_leaves_no_process(dtrain, r
     dtrain.wait_for_log("starts at", 4)
     assert dtrain.json("stop")["job"]["state"] == "stopped"
     log = dtrain("logs", "--rank", 0, "--raw").stdout.splitlines()
-    assert "rank 0 of 2 starts at 20 from 1 files" in log
+    on_term = [line.split()[1] for line in log if line.startswith("saved ")][1]
+    assert f"rank 0 of 2 starts at {on_term} from 1 files" in log
     last = log[-1].removeprefix("saved ")
     assert not processes_with(mark)
     (folder,) = dtrain.json("fetch")["folders"]

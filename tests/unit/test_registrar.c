@@ -20,7 +20,10 @@ static bool may_leave(const struct registrar *registrar, size_t position, int64_
 static struct registrar *meet(int64_t now)
 {
     static const Dt__CheckpointSettings settings = DT__CHECKPOINT_SETTINGS__INIT;
-    struct registrar *registrar = registrar_new(2, 0, &settings);
+    static Dt__Epoch epoch = DT__EPOCH__INIT;
+    static const Dt__JobSpec spec = {.id = "job", .epoch = &epoch};
+    struct registrar *registrar =
+        registrar_new(2, &spec, &settings, (struct file_layout){true, "", {0}});
     hear_done(registrar, 0, 0, now);
     hear_done(registrar, 1, 0, now);
     return registrar;

@@ -150,7 +150,7 @@ int platform_order(struct args *args, struct job_provider *provider, struct bund
 {
     const struct job_provider_ops *ops = provider->ops;
     Dt__JobSpec *spec = job_spec_draft(args, bundle, err);
-    if (!spec || keeping_apply(args, true, spec, bundle, err) < 0 ||
+    if (!spec || keeping_apply(args, AGENTS_ALONE, spec, bundle, err) < 0 ||
         refuse_the_impossible(args, ops, spec, err) < 0)
         return -1;
     if (!ops->runs_images && spec->framework != DT__FRAMEWORK__FRAMEWORK_RAY)

@@ -3,10 +3,11 @@
 
 #include "common/clock.h"
 #include "common/io.h"
+#include "common/text.h"
 #include "coordinator/providers/ray/ray.h"
-#include "proto/checkpoint_names.h"
 #include "proto/file_receive.h"
 #include "proto/manifest.h"
+#include "proto/save_layout.h"
 #include "proto/vault_transfer.h"
 #include "storage/stage_steps.h"
 #include "tests/fuzz/scripted_link.h"
@@ -63,7 +64,8 @@ static bool fuzz_manifest(struct trial *trial)
     for (size_t i = 0; i < files.count; i++) {
         const Dt__File *file = files.files[i];
         REQUIRE(path_stays_inside(file->path) && file_list_find(&files, file->path) == file);
-        REQUIRE(file->kind != DT__FILE_KIND__FILE_LINK || *file->target != '/');
+        REQUIRE(file->kind == DT__FILE_KIND__FILE_FOLDER || i + 1 == files.count ||
+                !path_below(file->path, files.files[i + 1]->path));
     }
     return true;
 }
@@ -75,12 +77,15 @@ static bool fuzz_vault_transfer(struct trial *trial)
     const char *folder = fenced_folder_make(trial), *vault = path_join(trial->pool, folder, "v");
     struct transfer_meter unmetered = {0};
     judged(trial, vault_take(&call, vault, NULL, unmetered, trial->err) == 0);
-    const Dt__Manifest *whole = vault_newest_whole(trial->pool, vault);
+    struct whole_saves saves, checked;
+    REQUIRE(vault_find_whole(trial->pool, vault, &saves, trial->err) == 0);
+    const Dt__Manifest *whole = saves.newest;
     if (whole) {
-        vault_verify(vault, whole);
-        REQUIRE(vault_newest_whole(trial->pool, vault));
+        REQUIRE(vault_verify(vault, whole, trial->err) == 0);
+        REQUIRE(vault_find_whole(trial->pool, vault, &checked, trial->err) == 0 && checked.newest);
         judged(trial, vault_give(&call, vault, whole->version, unmetered, trial->err) == 0);
-        judged(trial, vault_export(vault, path_join(trial->pool, folder, "out"), trial->err) == 0);
+        judged(trial, vault_export(vault, manifest_files(whole),
+                                   path_join(trial->pool, folder, "out"), trial->err) == 0);
     }
     fenced_folder_remove(trial);
     return whole;
@@ -97,15 +102,14 @@ static bool fuzz_checkpoint_names(struct trial *trial)
         if (!file_path_is_safe(file->path))
             continue;
         REQUIRE(path_stays_inside(file->path));
-        name_shape(file->path);
-        if (!name_is_log(file->path, false) && !name_is_draft(file->path) &&
-            !name_is_settings(file->path))
-            file_list_add(trial->pool, &files, file);
+        file_list_add(trial->pool, &files, file);
     }
     file_list_sort(&files);
-    const char *newest = names_newest_entry(trial->pool, &files);
-    REQUIRE(!*newest || path_stays_inside(newest));
-    return names_look_finished(&files) && *newest;
+    for (size_t i = 0; i < files.count; i++)
+        layout_missing_marker(trial->pool, &files, files.files[i]->path);
+    const char *newest = layout_newest_save(trial->pool, &files, (struct strings){0});
+    REQUIRE(!*newest || text_equal(newest, ".") || path_stays_inside(newest));
+    return *newest;
 }
 
 static bool fuzz_data_list(struct trial *trial)

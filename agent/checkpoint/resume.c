@@ -1,0 +1,154 @@
+/* Which version an attempt starts from, and whether the script did resume from it.
+ *
+ * After one death on loading the save before is tried. If that dies too, the saves are not to
+ * blame: a run that has little to lose starts from nothing, and after that the newest is used. */
+#include "agent/checkpoint/seats.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "common/clock.h"
+#include "common/text.h"
+#include "proto/save_layout.h"
+
+#define LOADING_MS MINUTES(5)          /* for a script that shows no steps */
+#define LONGEST_LOADING_MS MINUTES(60) /* for one that does */
+#define LITTLE_WORK_MS MINUTES(10)
+#define EARLIER_AWAITED_MS MINUTES(1) /* until it has begun to arrive */
+#define UNUSED_PREFIX "not-resumed-step-"
+
+enum {
+    LEAST_STEPS_LOST = 10
+};
+
+const Dt__Version *resume_target(const struct registrar *registrar)
+{
+    const Dt__Version *newest = newest_complete(registrar, NULL);
+    if (registrar->load_deaths == 1) {
+        const Dt__Version *earlier = newest_complete(registrar, &registrar->suspect);
+        return version_has_save(earlier) || !registrar->is_suspect_sure ? earlier : newest;
+    }
+    return registrar->load_deaths == 2 && registrar->may_start_over ? NULL : newest;
+}
+
+const Dt__Version *resume_lacks(const struct registrar *registrar)
+{
+    if (registrar->load_deaths != 1 || newest_complete(registrar, &registrar->suspect))
+        return NULL;
+    const Dt__Version *offers[] = {&registrar->earlier_in_bucket, registrar->settings->earlier};
+    for (size_t i = 0; i < COUNT_OF(offers); i++) {
+        bool is_expected = registrar->now - registrar->suspected_at < EARLIER_AWAITED_MS ||
+                           seat_holding(registrar->seats, offers[i]);
+        if (version_has_save(offers[i]) && version_compare(offers[i], &registrar->suspect) < 0 &&
+            !version_same_save(offers[i], &registrar->suspect) && is_expected)
+            return offers[i];
+    }
+    return NULL;
+}
+
+static void note_load_death(struct registrar *registrar, struct registrar_news *news)
+{
+    AUTO(pool_free) struct pool pool = {0};
+    const Dt__Manifest *base = registrar->base;
+    if (registrar->load_deaths++ == 0) {
+        version_set(&registrar->suspect, base->version);
+        /* The user's own --resume-from, or hand-made folder, is never passed over. */
+        bool is_given = !base->version->attempt;
+        registrar->is_suspect_sure = is_given || (base->is_sure && version_has_save(base->version));
+        registrar->may_start_over = !is_given && base->version->trained_ms < LITTLE_WORK_MS;
+        registrar->suspected_at = registrar->now;
+    }
+    const Dt__Version *next = resume_lacks(registrar);
+    next = next ? next : resume_target(registrar);
+    if (!base || version_same_save(next, base->version))
+        return;
+    snprintf(
+        registrar->note, sizeof registrar->note,
+        "attempt %u died before it had trained on from checkpoint %s, so any next one starts from "
+        "%s%s",
+        registrar->attempt, version_name(&pool, base->version), next ? "checkpoint " : "nothing",
+        next ? version_name(&pool, next) : "");
+    news->note = registrar->note;
+}
+
+/* Early in a run, the start of a save may not be known for one yet. */
+static bool may_be_to_blame(const Dt__Manifest *base)
+{
+    bool has_saved_files = false;
+    for (size_t i = 0; base && i < base->n_files; i++)
+        has_saved_files |= base->files[i]->kind == DT__FILE_KIND__FILE_REGULAR &&
+                           !base->files[i]->use && !name_is_settings(base->files[i]->path);
+    return base && (version_has_save(base->version) ||
+                    (has_saved_files && base->version->trained_ms < LITTLE_WORK_MS));
+}
+
+bool resume_is_on_trial(struct registrar *registrar, const struct evidence *evidence,
+                        bool has_saved, struct registrar_news *news)
+{
+    const Dt__Manifest *base = registrar->base;
+    bool is_over = evidence->seen_until == NEVER;
+    int64_t loading_ms = base && base->version->step ? LONGEST_LOADING_MS : LOADING_MS;
+    bool has_trained = evidence->steps >= 2 || has_saved || registrar->saved_at ||
+                       evidence->is_asked || evidence->has_finished ||
+                       registrar->now - registrar->began_at >= loading_ms;
+    if (has_trained) {
+        registrar->load_deaths = 0;
+        return false;
+    }
+    bool was_resumed = registrar->load_deaths || may_be_to_blame(base);
+    bool has_died = is_over && evidence->has_crashed && was_resumed;
+    if (has_died)
+        note_load_death(registrar, news);
+    return has_died || registrar->load_deaths;
+}
+
+/* A progress bar may show 0 before it jumps to the restored step. */
+bool registrar_hear_steps(struct registrar *registrar, struct steps steps)
+{
+    registrar->steps = steps;
+    uint64_t restored = registrar->base ? registrar->base->version->step : 0;
+    if (!steps.latest || registrar->has_judged_steps)
+        return false;
+    if (!registrar->first_step || steps.latest <= registrar->first_step) {
+        registrar->first_step = steps.latest;
+        return false;
+    }
+    registrar->has_judged_steps = true;
+    registrar->has_started_over = registrar->first_step < restored / 2 &&
+                                  restored - registrar->first_step >= LEAST_STEPS_LOST &&
+                                  steps.latest < restored;
+    return registrar->has_started_over;
+}
+
+static uint64_t step_of_unused(const Dt__File *file)
+{
+    const char *number = file->aside ? text_after(file->path, UNUSED_PREFIX) : NULL;
+    return number ? strtoull(number, NULL, 10) : 0;
+}
+
+/* Of several such saves only the one that got furthest is kept, or they would fill the disk. */
+void resume_keep_unused_save(const struct registrar *registrar, struct file_list *files,
+                             struct pool *pool)
+{
+    const Dt__Manifest *base = registrar->base;
+    if (!registrar->has_started_over)
+        return;
+    struct file_list kept = {0}, save = manifest_save(pool, base);
+    for (size_t i = 0; i < files->count; i++) {
+        if (step_of_unused(files->files[i]) >= base->version->step)
+            return;
+        if (!step_of_unused(files->files[i]))
+            file_list_add(pool, &kept, files->files[i]);
+    }
+    for (size_t i = 0; i < save.count; i++) {
+        Dt__File *file = pool_copy(pool, save.files[i], sizeof *file);
+        file->path = pool_printf(pool, UNUSED_PREFIX "%llu/%s",
+                                 (unsigned long long)base->version->step, file->path);
+        file->aside = DT__ASIDE__ASIDE_SPARE;
+        file->writer = UINT32_MAX;
+        file_list_add(pool, &kept, file);
+    }
+    file_list_sort(&kept);
+    *files = kept;
+}
