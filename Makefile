@@ -42,8 +42,8 @@ UNIT_TESTS := $(patsubst tests/unit/%.c,$(BUILD)/tests/%,$(wildcard tests/unit/t
 TEST_TOOLS := $(patsubst tests/doubles/%.c,$(BUILD)/tests/%,$(wildcard tests/doubles/*.c))
 
 .PHONY: all cross demo test test-frameworks test-cross test-gpu test-vast-live soak bench \
-	bench-peers bench-scale bench-mesh bench-recovery asan tsan check test-programs lint fmt \
-	install deb package clean FORCE
+	bench-peers bench-scale bench-mesh bench-recovery bench-keeping asan tsan check test-programs \
+	lint fmt install deb package clean FORCE
 .SECONDARY:
 .DELETE_ON_ERROR:
 
@@ -141,6 +141,10 @@ $(BUILD)/obj/libtested.a: $(filter-out %/main.o,$(AGENT) $(COORDINATOR)) $(SHARE
 
 $(BUILD)/tests/test_supervisor: $(call objects,tests/unit/simulation)
 
+FALLIBLE := open openat mkstemp mkdir stat lstat statvfs rename unlink fsync read pread write \
+	fdopendir readdir
+$(BUILD)/tests/test_vault: private LINK += $(FALLIBLE:%=-Wl,--wrap=%)
+
 $(BUILD)/tests/test_%: $(BUILD)/obj/tests/unit/test_%.o $(BUILD)/obj/libtested.a
 	@mkdir -p $(@D)
 	$(LINK) -o $@ $(filter %.o,$^) $(filter %.a,$^) -lcmocka $(COORDINATOR_LIBS)
@@ -190,10 +194,11 @@ test-gpu:
 	$(MAKE) test PYTEST_FLAGS="-m gpu"
 
 bench:
-	for part in peers scale mesh recovery; do $(MAKE) -s bench-$$part || exit; done
+	for part in peers scale mesh recovery keeping; do $(MAKE) -s bench-$$part || exit; done
 
-# These need root, for their network namespaces. ONLY names some of the comparisons with peers.
-bench-peers bench-scale bench-mesh bench-recovery:
+# These need root, for their network namespaces. ONLY names some of the comparisons with peers, or
+# some parts of bench-keeping.
+bench-peers bench-scale bench-mesh bench-recovery bench-keeping:
 	scripts/install-packages build test bench
 	$(MAKE) -s $(JOBS) all
 	PYTHONPATH=tests python3 -m bench.$(@:bench-%=%) $(ONLY)

@@ -107,6 +107,11 @@ def copy_with_rsync(dtrain, target):
     return float(ended.split()[-1]) - float(began.split()[-1])
 
 
+def write_fresh(machine):
+    with machine.host.path("/workspace/fresh").open("wb") as file:
+        file.writelines(os.urandom(1 << 20) for _ in range(1024))
+
+
 def measure_copies():
     with market() as (dtrain, vast):
         source, target = dtrain.rent_vast(vast, 2)
@@ -115,13 +120,14 @@ def measure_copies():
         dtrain.deploy_shell(COPIER, *KEEPING, "--keep-checkpoints", 1)
         rows = []
         for turn in range(ROUNDS):
-            with source.host.path("/workspace/fresh").open("wb") as file:
-                file.writelines(os.urandom(1 << 20) for _ in range(1024))
-            rows.append(
-                (copy_with_rsync(dtrain, target), *copy_with_dtrain(source, target, turn + 1))
-            )
+            write_fresh(source)
+            rows.append(copy_with_dtrain(source, target, turn + 1))
+        # Last, as copies would give way to rsync's traffic for a while after it.
+        dtrain("stop")
+        write_fresh(source)
+        rsync = [copy_with_rsync(dtrain, target) for _ in range(ROUNDS)]
         print(f"\n1 GiB from node to node: seconds, median and range of {ROUNDS}")
-        rsync, aside, copy = zip(*rows, strict=True)
+        aside, copy = zip(*rows, strict=True)
         show("rsync over ssh", rsync)
         show("dtrain, encrypted and verified", copy)
         show("before that, hashing it and copying it aside", aside)

@@ -10,6 +10,7 @@ from doubles.gcs import Gcs
 from doubles.ray_cluster import RayCluster
 from doubles.s3 import S3
 from doubles.vast import FakeVast
+from scripted import Scripted
 from spot import Run
 from standalone import Nodes
 from support import Laptop, pytorch_folders, pytorch_python
@@ -64,6 +65,11 @@ def vast(dtrain, namespaces, request):
 @pytest.fixture
 def run(dtrain, vast):
     return Run(dtrain, vast)
+
+
+@pytest.fixture
+def scripted(dtrain):
+    return Scripted(dtrain)
 
 
 @pytest.fixture
