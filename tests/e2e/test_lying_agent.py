@@ -543,7 +543,7 @@ def test_the_supervisor_keeps_only_a_sound_checkpoint(dtrain):
         ([entry("model", hash=b"../")], b"weights", "cannot hold model"),
         ([entry("model")], b"swapped", "arrived damaged"),
         ([entry("model")], b"weights, and more", "not of its listed size"),
-        ([entry("model", size=2**47)], b"a start", "too little of the disk"),
+        ([entry("model", size=2**42)], b"a start", "too little of the disk"),
         ([entry(str(n), bytes([n]), size=2**61) for n in range(8)], b"a start", "cannot hold"),
     ]
     machine = dtrain.rent_local(1)[0]["id"]
