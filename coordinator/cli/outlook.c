@@ -2,6 +2,7 @@
 
 #include <math.h>
 
+#include "common/clock.h"
 #include "common/env.h"
 #include "common/text.h"
 #include "common/units.h"
@@ -120,12 +121,12 @@ char *describe_outlook(struct pool *pool, const struct cluster_job *job)
             pool, &parts,
             pool_printf(pool, "%s left", format_duration((int64_t)ceil(left_s) * 1000).text));
     if (is_keeping(job))
-        strings_add(pool, &parts,
-                    pool_printf(pool, "%s of work not yet safe%s",
-                                format_duration((job->status->unsafe_ms + 999) / 1000 * 1000).text,
-                                job->status->copies_wait
-                                    ? " (copies have cost their tenth of the rent)"
-                                    : ""));
+        strings_add(
+            pool, &parts,
+            pool_printf(
+                pool, "%s of work not yet safe%s",
+                format_duration((MIN(job->status->unsafe_ms, NEVER / 2) + 999) / 1000 * 1000).text,
+                job->status->copies_wait ? " (copies have cost their tenth of the rent)" : ""));
     if (job->spent > 0)
         strings_add(pool, &parts, pool_printf(pool, "$%.2f spent", job->spent));
     if (!isnan(projected))
