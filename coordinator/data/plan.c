@@ -191,11 +191,18 @@ int data_plan_save(const char *cluster, Dt__StoredData *plan, struct dt_err *err
                : message_save(path, plan, SURVIVES_POWER_LOSS, err);
 }
 
-Dt__StoredData *data_plan_load(struct pool *pool, const char *cluster)
+Dt__StoredData *data_plan_load(struct pool *pool, const char *cluster, struct dt_err *err)
 {
-    Dt__StoredData *plan = message_load(pool, &dt__stored_data__descriptor,
-                                        plan_path(pool, cluster), &(struct dt_err){0});
-    return plan ? plan : NEW_MESSAGE(pool, stored_data);
+    const char *path = plan_path(pool, cluster);
+    Dt__StoredData *plan = message_load(pool, &dt__stored_data__descriptor, path, err);
+    if (plan)
+        return plan;
+    if (err->code == DT_ENOTFOUND)
+        return NEW_MESSAGE(pool, stored_data);
+    dt_err_prefix(err, "cannot tell where the job's data and bucket are");
+    if (!*err->hint)
+        dt_err_hint(err, "delete that file, and nodes get the data only from each other");
+    return NULL;
 }
 
 void data_plan_forget(const char *cluster)
@@ -231,8 +238,8 @@ static int list_nodes_data(struct node *node, struct link *link, void *context, 
 int data_plan_learn(const char *cluster, struct node *node, const Dt__JobSpec *spec,
                     struct dt_err *err)
 {
-    Dt__StoredData *own = data_plan_load(&node->pool, cluster), theirs = DT__STORED_DATA__INIT;
-    if (spec->n_data && node_try(node, list_nodes_data, &theirs, err) < 0)
+    Dt__StoredData *own = data_plan_load(&node->pool, cluster, err), theirs = DT__STORED_DATA__INIT;
+    if (!own || (spec->n_data && node_try(node, list_nodes_data, &theirs, err) < 0))
         return -1;
     if (theirs.key.len && theirs.key.len == own->key.len &&
         !memcmp(theirs.key.data, own->key.data, own->key.len))

@@ -13,7 +13,8 @@ void data_plan_show_upload(const Dt__StoredData *plan, double price_per_hour);
 void uplink_remember(uint64_t bytes, int64_t took_ms);
 
 int data_plan_save(const char *cluster, Dt__StoredData *plan, struct dt_err *err);
-Dt__StoredData *data_plan_load(struct pool *pool, const char *cluster); /* empty if there is none */
+/* Empty if there is none, and NULL if it cannot be read. */
+Dt__StoredData *data_plan_load(struct pool *pool, const char *cluster, struct dt_err *err);
 void data_plan_forget(const char *cluster);
 /* For a job that is taken up. If the node has other data than the laptop's plan, its list is kept,
  * without any source: a node must not choose what the laptop reads or signs. */

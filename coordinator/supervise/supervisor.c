@@ -58,7 +58,8 @@ static void take_over_members(struct supervisor *supervisor)
 }
 
 static struct supervisor *supervisor_new(const struct supervision *task,
-                                         const struct provider_ops *ops, struct book book)
+                                         const struct provider_ops *ops, struct book book,
+                                         const Dt__StoredData *data)
 {
     struct supervisor *supervisor = xcalloc(1, sizeof *supervisor);
     struct pool *pool = &supervisor->pool;
@@ -91,7 +92,7 @@ static struct supervisor *supervisor_new(const struct supervision *task,
     world->berths = POOL_NEW(pool, struct berth, policy->n_slots);
     for (size_t i = 0; i < policy->n_slots; i++)
         world->berths[i].slot = policy->slots[i];
-    supervisor->data = data_plan_load(pool, run->cluster);
+    supervisor->data = message_copy(pool, data);
     if (!spec->n_data)
         supervisor->data->n_sets = 0; /* they are an earlier job's */
     supervisor->stager = stager_new(supervisor->data);
@@ -274,14 +275,16 @@ int supervise(const struct supervision *supervision, enum supervision_end *end, 
     AUTO(pool_free) struct pool pool = {0};
     struct book book;
     struct whole_saves saves;
-    if (vault_find_whole(&pool, run_path(&pool, supervision->run, RUN_VAULT), &saves, err) < 0)
+    const Dt__StoredData *data = data_plan_load(&pool, supervision->run->cluster, err);
+    if (!data ||
+        vault_find_whole(&pool, run_path(&pool, supervision->run, RUN_VAULT), &saves, err) < 0)
         return dt_wrap(err, "THE JOB HAS NO SUPERVISOR");
     if (book_open(&book, run_path(&pool, supervision->run, RUN_BOOK),
                   supervision->spec->policy->run_id, err) < 0) {
         book_close(&book);
         return dt_wrap(err, "THE JOB HAS NO SUPERVISOR");
     }
-    struct supervisor *supervisor = supervisor_new(supervision, ops, book);
+    struct supervisor *supervisor = supervisor_new(supervision, ops, book, data);
     interrupt_defer("");
     monitor_lock(&supervisor->lock);
     supervisor_note_copies(supervisor, saves);

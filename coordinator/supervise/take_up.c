@@ -172,8 +172,10 @@ static Dt__JobSpec *learn_from(struct cluster *cluster, struct node *node, struc
 }
 
 /* Now, as a detached supervisor would fail where nobody sees it. */
-static int check_book(const struct run *run, struct dt_err *err)
+static int check_files(const struct run *run, struct dt_err *err)
 {
+    if (!data_plan_load(run->pool, run->cluster, err))
+        return -1;
     AUTO(book_close) struct book book;
     return book_open(&book, run_path(run->pool, run, RUN_BOOK), run->id, err);
 }
@@ -187,7 +189,7 @@ Dt__JobSpec *supervision_take_up(struct cluster *cluster, struct pool *pool, str
     Dt__JobSpec *own = has_run && !run->is_finished ? run_load_spec(run, err) : NULL;
     bool is_unreadable = has_run && !run->is_finished && !own && err->code != DT_ENOTFOUND;
     struct dt_err why_unreadable = is_unreadable ? *err : (struct dt_err){0};
-    if (why_unreadable.code == DT_EUNSUPPORTED || (own && check_book(run, err) < 0))
+    if (why_unreadable.code == DT_EUNSUPPORTED || (own && check_files(run, err) < 0))
         return NULL;
     if (cluster_list(cluster, RESTART_ONLY, err) < 0)
         return NULL;

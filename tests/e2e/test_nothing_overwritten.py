@@ -360,6 +360,23 @@ def test_the_laptop_does_not_count_from_nothing_with_an_unreadable_book(dtrain, 
     assert book.read_bytes() == UNREADABLE[kind]
 
 
+@pytest.mark.parametrize("kind", UNREADABLE)
+def test_a_supervisor_does_not_take_an_unreadable_list_of_data_for_none(dtrain, kind):
+    dtrain.write("rows/a.csv", "1\n")
+    launch = dtrain.start(
+        *["launch", "--provider", "local", "--data", "rows", "--", "sh", "-c", "echo up; sleep 600"]
+    )
+    launch.wait_to_say(r"\] up")
+    launch.kill()
+    launch.wait()
+    plan = dtrain.home / "clusters/default/data"
+    plan.write_bytes(UNREADABLE[kind])
+    for command in [["supervise", "--detach"], ["supervise"]]:
+        refusal = dtrain(*command, code=1).stderr
+        assert "where the job's data and bucket are" in refusal and "try:" in refusal
+    assert plan.read_bytes() == UNREADABLE[kind]
+
+
 def restart_with_unreadable(dtrain, name):
     kill_agent(dtrain)
     (path,) = dtrain.state(0).glob(name)
