@@ -12,6 +12,7 @@
 #define BURST_NS 500000000LL /* between two files of one save, besides the time to write one */
 #define SLOWEST_NS_PER_BYTE 50
 #define LEAST_DWARFING_BYTES 4096
+#define LARGEST_COUNTER_BYTES (64 * KIB)
 #define SAME_STEP_NS 60000000000LL
 
 static bool ends_with_any(const char *name, const char *const *suffixes)
@@ -138,6 +139,36 @@ struct end_marker layout_missing_marker(struct pool *pool, const struct file_lis
                                false};
 }
 
+/* What a file of tensors is seen to hold. */
+enum {
+    HOLDS_UNKNOWN = 0,
+    HOLDS_TENSORS = 1,
+    HOLDS_WEIGHTS = HOLDS_TENSORS | 2,
+    HOLDS_OPTIMIZER = HOLDS_TENSORS | 4,
+    HOLDS_BOTH = HOLDS_WEIGHTS | HOLDS_OPTIMIZER
+};
+
+static unsigned contents_of(const Dt__File *file)
+{
+    switch (file->format) {
+    case DT__FILE_FORMAT__FORMAT_BARE_TENSORS:
+        return HOLDS_TENSORS;
+    case DT__FILE_FORMAT__FORMAT_WEIGHTS:
+        return HOLDS_WEIGHTS;
+    case DT__FILE_FORMAT__FORMAT_OPTIMIZER:
+        return HOLDS_OPTIMIZER;
+    case DT__FILE_FORMAT__FORMAT_WEIGHTS_AND_OPTIMIZER:
+        return HOLDS_BOTH;
+    default:
+        return HOLDS_UNKNOWN;
+    }
+}
+
+bool file_has_tensors(const Dt__File *file)
+{
+    return file->format == DT__FILE_FORMAT__FORMAT_TENSORS || contents_of(file);
+}
+
 /* How much a file looks like something to resume from. */
 enum likeness {
     NO_SAVE,
@@ -151,6 +182,7 @@ struct candidate {
     const Dt__File *file;
     const char *root; /* the named folder that it is in, or NULL if none is named */
     enum likeness likeness;
+    bool holds_less; /* than another does, so it is at most a part of a save */
 };
 
 static const char *below_root(const struct candidate *candidate)
@@ -185,7 +217,7 @@ static enum likeness judge_likeness(const struct file_list *files,
         return candidate->root || file->is_repeated ? DESCRIPTION : NO_SAVE;
     if (folder && folder_has(&pool, files, folder, TRAINER_MARKER))
         return TRAINERS_TENSORS;
-    if (file->format == DT__FILE_FORMAT__FORMAT_TENSORS ||
+    if (file_has_tensors(file) ||
         ends_with_any(path, (const char *[]){".pt", ".pth", ".ckpt", ".bin", ".safetensors",
                                              ".distcp", NULL}))
         return TENSORS;
@@ -239,8 +271,43 @@ static bool outranks(const struct candidate *one, const struct candidate *other)
     return strverscmp(one->file->path, other->file->path) > 0;
 }
 
-/* A file of predictions is far smaller than a save. So is an adapter beside the model that it is
- * merged into, but that is written again and again. */
+/* Whether one of `kinds`, which has a bit for each value of contents_of(), holds all this and more.
+ */
+static bool is_exceeded(unsigned contents, unsigned kinds)
+{
+    for (unsigned other = contents + 1; contents && other <= HOLDS_BOTH; other++)
+        if (kinds & 1U << other && (other & contents) == contents)
+            return true;
+    return false;
+}
+
+/* Predictions hold less than a model, and an exported model less than one with its optimizer. But
+ * what is written again and again does not give way to what may be a download. */
+static void mark_lesser(const struct candidates *all)
+{
+    struct candidate *end = all->items + all->count;
+    unsigned kinds = 0, trained_kinds = 0;
+    for (const struct candidate *each = all->items; each < end; each++) {
+        const Dt__File *file = each->file;
+        if (each->likeness != TENSORS || file->is_early)
+            continue;
+        /* A best model may be far older than the last weights. */
+        unsigned contents = contents_of(file) & (is_best(each) ? HOLDS_WEIGHTS : HOLDS_BOTH);
+        kinds |= 1U << contents;
+        if (file->is_repeated || file->is_from_training)
+            trained_kinds |= 1U << contents;
+    }
+    for (struct candidate *each = all->items; each < end; each++) {
+        const Dt__File *file = each->file;
+        bool is_keyed_elsewhere = text_ends_with(file->path, ".distcp");
+        each->holds_less =
+            each->likeness == TENSORS && !is_keyed_elsewhere &&
+            is_exceeded(contents_of(file), file->is_repeated ? trained_kinds : kinds);
+    }
+}
+
+/* Where contents cannot tell: a file of predictions is mostly far smaller than a save. So is an
+ * adapter beside the model that it is merged into, but that is written again and again. */
 static bool is_dwarfed(const Dt__File *file, const Dt__File *largest,
                        const Dt__File *largest_repeated)
 {
@@ -258,7 +325,7 @@ static const struct candidate *find_newest(const struct candidates *all)
         likeliest = MAX(likeliest, each->likeness);
     for (const struct candidate *each = all->items; each < end; each++) {
         const Dt__File *file = each->file;
-        if (each->likeness != likeliest || is_best(each) || file->is_early)
+        if (each->likeness != likeliest || each->holds_less || is_best(each) || file->is_early)
             continue;
         if (!largest || file->size > largest->size)
             largest = file;
@@ -266,10 +333,20 @@ static const struct candidate *find_newest(const struct candidates *all)
             largest_repeated = file;
     }
     for (const struct candidate *each = all->items; each < end; each++)
-        if (!is_dwarfed(each->file, largest, largest_repeated) &&
+        if (!each->holds_less && !is_dwarfed(each->file, largest, largest_repeated) &&
             (!newest || outranks(each, newest)))
             newest = each;
     return newest;
+}
+
+/* A model with its optimizer needs nothing more. Weights may need a step counter, a schedule or a
+ * random state, but those are small. */
+static bool is_plainly_apart(const Dt__File *save, const Dt__File *other)
+{
+    bool is_like_predictions =
+        contents_of(other) == HOLDS_TENSORS && other->size > LARGEST_COUNTER_BYTES;
+    return contents_of(save) == HOLDS_BOTH ||
+           (contents_of(save) == HOLDS_WEIGHTS && is_like_predictions);
 }
 
 /* Whether the other files in its folder are needed to load it. */
@@ -292,6 +369,8 @@ static bool has_companions(struct pool *pool, const struct candidates *all,
                 return true;
             continue;
         }
+        if (!in_numbered_folder && is_plainly_apart(file, other->file))
+            continue;
         double apart_ns = (double)file->modified_ns - (double)other->file->modified_ns;
         uint64_t later_size = apart_ns < 0 ? other->file->size : file->size;
         bool in_one_burst =
@@ -357,6 +436,7 @@ char *layout_newest_save(struct pool *pool, const struct file_list *files, struc
 {
     AUTO(pool_free) struct pool scratch = {0};
     struct candidates all = find_candidates(&scratch, files, folders);
+    mark_lesser(&all);
     const struct candidate *newest = find_newest(&all);
     if (!newest)
         return "";

@@ -12,6 +12,8 @@ bool name_is_settings(const char *path); /* it describes a run, and holds none o
 /* Versions of format 1 left these out. */
 bool name_is_log(const char *path);
 
+bool file_has_tensors(const Dt__File *file); /* and is whole */
+
 struct end_marker {
     const char *path;   /* NULL if the save lacks none */
     bool is_background; /* such saves are written while training goes on */

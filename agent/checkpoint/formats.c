@@ -12,7 +12,9 @@
 #define LONGEST_LINE (64 * KIB)
 #define LONGEST_ZIP_END (64 * KIB + 22)
 #define LONGEST_TENSOR_HEADER (16 * MIB)
+#define SHORT_PICKLE (16 * KIB)
 #define SAFETENSORS_LENGTH_BYTES 8
+#define ZIP_ENTRY "PK\3\4"
 
 const char *const database_suffixes[2] = {"-wal", "-journal"};
 
@@ -40,15 +42,70 @@ static bool contains(const struct buf *bytes, const char *text)
     return memmem(bytes->data, bytes->len, text, strlen(text));
 }
 
+/* A pickle notes each string for later use, with one of these opcodes just after it. */
+static bool has_key_ending(const struct buf *pickle, const char *ending)
+{
+    AUTO(pool_free) struct pool pool = {0};
+    for (const char *memo = "qr\x94"; *memo; memo++)
+        if (contains(pickle, pool_printf(&pool, "%s%c", ending, *memo)))
+            return true;
+    return false;
+}
+
+/* Its length comes before it, in four bytes or in one. */
+static bool has_key(const struct buf *pickle, const char *key)
+{
+    size_t length = strlen(key);
+    const char *end = pickle->data + pickle->len;
+    for (const char *at = pickle->data + 1; (at = memmem(at, (size_t)(end - at), key, length));
+         at++)
+        if (at[-1] == '\0' || at[-1] == (char)length)
+            return true;
+    return false;
+}
+
+/* The keys are PyTorch's own, whatever a script calls the dictionaries that they are in. */
+static Dt__FileFormat format_of_pickled_tensors(const struct buf *pickle)
+{
+    bool has_optimizer = has_key(pickle, "param_groups");
+    bool optimizer_names_weights = has_key(pickle, "param_names");
+    bool has_state_dict = has_key(pickle, "_metadata");
+    bool has_weights =
+        has_state_dict || (has_key_ending(pickle, "weight") && !optimizer_names_weights);
+    if (has_weights)
+        return has_optimizer ? DT__FILE_FORMAT__FORMAT_WEIGHTS_AND_OPTIMIZER
+                             : DT__FILE_FORMAT__FORMAT_WEIGHTS;
+    return has_optimizer ? DT__FILE_FORMAT__FORMAT_OPTIMIZER : DT__FILE_FORMAT__FORMAT_BARE_TENSORS;
+}
+
+/* torch.save stores its pickle first and uncompressed, and gives its length only afterwards. */
+static Dt__FileFormat format_of_torch_archive(int fd, uint64_t size)
+{
+    for (size_t most = SHORT_PICKLE; most <= LONGEST_TENSOR_HEADER; most *= 4) {
+        AUTO(buf_free) struct buf pickle = read_range(fd, 0, MIN(size, most));
+        const char *next_entry =
+            pickle.len ? memmem(pickle.data + 1, pickle.len - 1, ZIP_ENTRY, strlen(ZIP_ENTRY))
+                       : NULL;
+        if (next_entry) {
+            pickle.len = (size_t)(next_entry - pickle.data);
+            return format_of_pickled_tensors(&pickle);
+        }
+        if (most >= size)
+            break;
+    }
+    return DT__FILE_FORMAT__FORMAT_TENSORS;
+}
+
 /* torch.save and numpy.savez write these. Their directory comes last. */
 static Dt__FileFormat format_of_zip(int fd, uint64_t size, const struct buf *head)
 {
     AUTO(buf_free) struct buf tail = read_tail(fd, size, LONGEST_ZIP_END);
     if (!contains(&tail, "PK\5\6"))
         return DT__FILE_FORMAT__FORMAT_CUT;
-    return contains(head, "/data.pkl") || contains(&tail, "/data.pkl")
-               ? DT__FILE_FORMAT__FORMAT_TENSORS
-               : DT__FILE_FORMAT__FORMAT_WHOLE;
+    if (contains(head, "/data.pkl"))
+        return format_of_torch_archive(fd, size);
+    return contains(&tail, "/data.pkl") ? DT__FILE_FORMAT__FORMAT_TENSORS
+                                        : DT__FILE_FORMAT__FORMAT_WHOLE;
 }
 
 /* Its header says where each tensor ends. */
@@ -65,8 +122,10 @@ static Dt__FileFormat format_of_safetensors(int fd, uint64_t size, uint64_t head
     }
     if (!data_bytes)
         return DT__FILE_FORMAT__FORMAT_UNKNOWN;
-    return size - data_start < data_bytes ? DT__FILE_FORMAT__FORMAT_CUT
-                                          : DT__FILE_FORMAT__FORMAT_TENSORS;
+    if (size - data_start < data_bytes)
+        return DT__FILE_FORMAT__FORMAT_CUT;
+    return contains(&header, "weight\"") ? DT__FILE_FORMAT__FORMAT_WEIGHTS
+                                         : DT__FILE_FORMAT__FORMAT_BARE_TENSORS;
 }
 
 Dt__FileFormat format_of(int fd, uint64_t size)
@@ -75,7 +134,7 @@ Dt__FileFormat format_of(int fd, uint64_t size)
     AUTO(buf_free) struct buf tail = read_tail(fd, size, END_BYTES);
     if (!head.len || !tail.len)
         return DT__FILE_FORMAT__FORMAT_UNKNOWN;
-    if (begins(&head, "PK\3\4"))
+    if (begins(&head, ZIP_ENTRY))
         return format_of_zip(fd, size, &head);
     if (head.len > SAFETENSORS_LENGTH_BYTES && head.data[SAFETENSORS_LENGTH_BYTES] == '{' &&
         le_get(head.data, SAFETENSORS_LENGTH_BYTES) <= LONGEST_TENSOR_HEADER)

@@ -33,7 +33,7 @@ static bool is_too_short(const struct file_role *role, const Dt__File *file)
     if (role->was_renamed || role->size >= role->size_before || (role->size_varies && role->size))
         return false;
     /* torch.save closes its archive properly even when an exception cuts it short. */
-    if (file->format == DT__FILE_FORMAT__FORMAT_TENSORS)
+    if (file_has_tensors(file))
         return is_much_shorter && role->may_be_cut;
     return file->format == DT__FILE_FORMAT__FORMAT_UNKNOWN && (is_much_shorter || role->may_be_cut);
 }

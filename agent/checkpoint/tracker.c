@@ -349,6 +349,7 @@ static void list_file(void *context, struct tracked *tracked)
     file->modified_ns = tracked->modified_ns;
     file->use = tracked->use;
     file->is_early = tracked->is_early && listing->tracker->steps.count;
+    file->is_from_training = !tracked->is_early && listing->tracker->steps.count;
     if (tracked->is_open || tracked->is_abandoned)
         file->format = DT__FILE_FORMAT__FORMAT_CUT;
     file_list_add(listing->pool, &listing->files, file);

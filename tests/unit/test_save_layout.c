@@ -113,6 +113,41 @@ TEST(the_save_that_was_written_last_is_given_as_its_framework_wants_it)
     }
 }
 
+static Dt__File *holding(struct file_list *files, const char *path, Dt__FileFormat format)
+{
+    Dt__File *file = file_list_find(files, path);
+    file->format = format;
+    return file;
+}
+
+TEST(what_is_saved_again_and_again_does_not_give_way_to_what_may_be_a_download)
+{
+    struct strings none = {0};
+    struct file_list files = written("once.pt | often.pt");
+    Dt__File *once = holding(&files, "once.pt", DT__FILE_FORMAT__FORMAT_WEIGHTS_AND_OPTIMIZER);
+    holding(&files, "often.pt", DT__FILE_FORMAT__FORMAT_BARE_TENSORS)->is_repeated = true;
+    assert_string_equal(layout_newest_save(&pool, &files, none), "often.pt");
+    once->is_from_training = true;
+    assert_string_equal(layout_newest_save(&pool, &files, none), "once.pt");
+}
+
+TEST(a_best_model_with_its_optimizer_does_not_outrank_later_weights)
+{
+    struct file_list files = written("best.pt | last.pt");
+    holding(&files, "best.pt", DT__FILE_FORMAT__FORMAT_WEIGHTS_AND_OPTIMIZER);
+    holding(&files, "last.pt", DT__FILE_FORMAT__FORMAT_WEIGHTS);
+    assert_string_equal(layout_newest_save(&pool, &files, (struct strings){0}), "last.pt");
+}
+
+TEST(shards_whose_keys_are_in_another_file_do_not_give_way_to_an_export)
+{
+    struct file_list files = written("export.pt | " DCP("step-10"));
+    holding(&files, "export.pt", DT__FILE_FORMAT__FORMAT_WEIGHTS);
+    holding(&files, "step-10/__0_0.distcp", DT__FILE_FORMAT__FORMAT_BARE_TENSORS);
+    holding(&files, "step-10/__1_0.distcp", DT__FILE_FORMAT__FORMAT_BARE_TENSORS);
+    assert_string_equal(layout_newest_save(&pool, &files, (struct strings){0}), "step-10");
+}
+
 TEST(only_the_named_folders_are_looked_in)
 {
     struct file_list files = written("a/last.pt | b/last.pt | export/model.pt");
@@ -150,5 +185,8 @@ TEST(a_frameworks_save_lacks_its_end_marker_until_it_is_whole)
 }
 
 RUN_TESTS(CASE(the_save_that_was_written_last_is_given_as_its_framework_wants_it),
+          CASE(what_is_saved_again_and_again_does_not_give_way_to_what_may_be_a_download),
+          CASE(a_best_model_with_its_optimizer_does_not_outrank_later_weights),
+          CASE(shards_whose_keys_are_in_another_file_do_not_give_way_to_an_export),
           CASE(only_the_named_folders_are_looked_in), CASE(settings_and_logs_are_no_save),
           CASE(a_frameworks_save_lacks_its_end_marker_until_it_is_whole))
