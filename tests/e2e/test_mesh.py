@@ -94,8 +94,9 @@ def test_an_idle_connection_outlives_the_nats_memory(dtrain, vast, encrypt):
     # A later connection that does nothing to keep itself alive shows when the NAT has forgotten.
     with vast.laptop_socket() as control:
         control.connect((instances[0].address, instances[0].public_port(22)))
-        control.recv(100, socket.MSG_PEEK)
-        entry = f"sport={control.getsockname()[1]} "
+        assert control.recv(100, socket.MSG_PEEK).startswith(b"SSH-")  # and not a refusal
+        # A connection to another port may have had the same source port, and be remembered longer.
+        entry = f"sport={control.getsockname()[1]} dport={control.getpeername()[1]} "
         assert entry in instances[0].router.run("cat /proc/net/nf_conntrack")
         wait_for(lambda: entry not in instances[0].router.run("cat /proc/net/nf_conntrack"))
     instances[1].host.write("/workspace/go", "")
