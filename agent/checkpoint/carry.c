@@ -68,7 +68,7 @@ static int put_in_place(struct checkpoints *checkpoints, const Dt__Manifest *man
     AUTO(pool_free) struct pool pool = {0};
     manifest = manifest_in_layout(&pool, manifest, &checkpoints->layout);
     if (order->leaves_files) {
-        restore_nothing(checkpoints, order->restore_for);
+        restore_nothing(checkpoints, order->left_save, order->restore_for);
         return 0;
     }
     if (!checkpoints->is_passenger)

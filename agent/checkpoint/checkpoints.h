@@ -23,6 +23,7 @@ struct checkpoint_hooks {
     void (*doubted)(void *context, const char *text);  /* on the lead: a save is passed over */
     void (*restored)(void *context, uint32_t attempt); /* on the lead: by every member */
     void (*failed)(void *context, const char *why);    /* this node cannot take part */
+    void (*stranded)(void *context, const char *why);  /* on the lead: no attempt can follow */
 };
 
 /* All that is pointed to must outlive it. */

@@ -138,7 +138,9 @@ static Dt__CheckpointReport *describe_state(struct checkpoints *checkpoints, str
     report.problem_request = checkpoints->problem_request;
     report.given = version_if_set(pool, &checkpoints->given);
     report.copies_wait = checkpoints_copies_wait(checkpoints);
-    report.has_files = checkpoints->record.attempt || checkpoints->is_passenger;
+    report.is_passenger = checkpoints->is_passenger;
+    report.unkept_save = checkpoints->unkept_save;
+    report.unkept_ms = checkpoints->unkept_ms;
     *wanted_manifest = version_copy(pool, checkpoints->order->wanted_manifest);
     return message_copy(pool, &report);
 }
@@ -175,6 +177,7 @@ Dt__CheckpointOrder *confer_here(struct checkpoints *checkpoints,
     const Dt__Manifest *committed =
         news.is_worth_telling && news.committed ? message_copy(pool, news.committed) : NULL;
     const char *doubted = news.note ? pool_string(pool, news.note) : NULL;
+    const char *impasse = news.impasse ? pool_string(pool, news.impasse) : NULL;
     if (news.doubt)
         spool_note(checkpoints->spool, "%s", news.doubt);
     if (news.problem)
@@ -188,6 +191,8 @@ Dt__CheckpointOrder *confer_here(struct checkpoints *checkpoints,
             (struct commit_news){committed, news.has_saved, news.is_progress});
     if (doubted)
         checkpoints->hooks.doubted(checkpoints->hooks.context, doubted);
+    if (impasse)
+        checkpoints->hooks.stranded(checkpoints->hooks.context, impasse);
     if (news.restored_for)
         checkpoints->hooks.restored(checkpoints->hooks.context, news.restored_for);
     return order;

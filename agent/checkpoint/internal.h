@@ -81,7 +81,9 @@ struct checkpoints {
     struct snapshot snapshots[KEPT_SNAPSHOTS];
     size_t snapshot_count;
     uint32_t idle_for, wishes, problem_request, recorded_snapshot;
-    char problem[400]; /* why the latest snapshot could not be taken */
+    char problem[400];                     /* why the latest snapshot could not be taken */
+    char unkept_save[FILE_PATH_LIMIT + 1]; /* this and the next are as in a report */
+    int64_t unkept_ms;
     char unsaved[400]; /* why the latest version's manifest could not be stored */
 
     struct record record;
@@ -186,11 +188,20 @@ const Dt__File *known_find(const struct known_files *known, const char *path, ui
 int snapshot_copy(struct checkpoints *checkpoints, const struct known_files *known,
                   struct snapshot *snapshot, const char **unsteady, struct dt_err *err);
 
+/* unkept.c. Among `files`, as an attempt has left them on this node. */
+struct unkept_save {
+    const char *path; /* as {checkpoint} */
+    int64_t newer_ms; /* than the newest version's save; 0 if it is not */
+};
+
+int unkept_find(struct checkpoints *checkpoints, struct file_list files, struct pool *pool,
+                struct unkept_save *unkept, struct dt_err *err);
+
 /* restore.c. `manifest` is in this job's layout, and may be NULL. Sets the base. */
 int restore_files(struct checkpoints *checkpoints, const Dt__Manifest *manifest, uint32_t attempt,
                   struct dt_err *err);
 /* For files that are newer than any version, as they could not be copied. */
-void restore_nothing(struct checkpoints *checkpoints, uint32_t attempt);
+void restore_nothing(struct checkpoints *checkpoints, const char *save, uint32_t attempt);
 int restore_move(const char *path, const char *to, struct dt_err *err); /* also between disks */
 void restore_remove_empty_folders(const struct scope *scope, const char *path);
 

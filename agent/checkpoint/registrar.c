@@ -1,5 +1,6 @@
 #include "agent/checkpoint/seats.h"
 
+#include <stdio.h>
 #include <stdlib.h>
 
 #include "common/clock.h"
@@ -211,7 +212,8 @@ int64_t registrar_unsafe_ms(const struct registrar *registrar, int64_t now)
     return MAX(trained_ms - (safe ? safe->trained_ms : 0), 0);
 }
 
-static uint32_t restoring_for(const struct registrar *registrar)
+/* The attempt for which all is there that can be had; or 0. */
+static uint32_t ready_for(const struct registrar *registrar)
 {
     /* Members that may not talk of checkpoints will take theirs from the bucket. */
     bool bucket_is_behind =
@@ -221,17 +223,24 @@ static uint32_t restoring_for(const struct registrar *registrar)
     return waits ? 0 : resting_for(registrar);
 }
 
-/* Going back to a version would undo all that a member with a full disk has done since. */
-static bool leaves_files(const struct registrar *registrar)
+static uint32_t restoring_for(const struct registrar *registrar)
 {
-    bool any_unkept = false;
-    for (size_t i = 0; i < registrar->count; i++) {
-        const Dt__CheckpointReport *report = registrar->seats[i].report;
-        if (!report || !report->has_files)
-            return false;
-        any_unkept |= *report->problem != '\0';
-    }
-    return any_unkept;
+    uint32_t attempt = ready_for(registrar);
+    return attempt && !resume_stranded_by(registrar) ? attempt : 0;
+}
+
+static void tell_of_impasse(struct registrar *registrar, struct registrar_news *news)
+{
+    uint32_t attempt = ready_for(registrar);
+    const Dt__CheckpointReport *holder = attempt ? resume_stranded_by(registrar) : NULL;
+    if (!holder || attempt <= registrar->announced)
+        return;
+    registrar->announced = attempt;
+    snprintf(registrar->impasse, sizeof registrar->impasse,
+             "the newest save, %.100s, cannot be given to the other nodes: %.300s; try: a larger "
+             "--disk, and --resume-from with that save from the results",
+             holder->unkept_save, resume_first_problem(registrar));
+    news->impasse = registrar->impasse;
 }
 
 /* A short attempt can end before a member's first report of it, and the one before says "done". */
@@ -301,6 +310,7 @@ struct registrar_news registrar_hear(struct registrar *registrar,
     }
     struct registrar_news news = {0};
     commit_step(registrar, &news);
+    tell_of_impasse(registrar, &news);
     uint32_t attempt = restoring_for(registrar);
     if (attempt > registrar->announced && all_have_restored(registrar, attempt))
         news.restored_for = registrar->announced = attempt;
@@ -344,7 +354,10 @@ Dt__CheckpointOrder *registrar_order(const struct registrar *registrar, size_t p
     order->doubted = pool_string(pool, registrar->doubted);
     order->may_leave = is_settled(registrar, now);
     order->restore_for = restoring_for(registrar);
-    order->leaves_files = order->restore_for && leaves_files(registrar);
+    const Dt__CheckpointReport *left = order->restore_for ? resume_in_place_of(registrar) : NULL;
+    order->leaves_files = left != NULL;
+    if (left)
+        order->left_save = pool_string(pool, left->unkept_save);
     if (order->restore_for)
         order->fetch = version_copy(pool, resume_target(registrar));
     else if (position < WHOLE_COPIES)

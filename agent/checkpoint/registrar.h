@@ -25,6 +25,7 @@ struct registrar_news {
     const char *problem;   /* why a save could not become a version */
     const char *doubt;     /* why a state was refused */
     const char *note;      /* that the next attempt goes back */
+    const char *impasse;   /* why there can be no next attempt */
     uint32_t restored_for; /* every member is now ready for this attempt */
 };
 

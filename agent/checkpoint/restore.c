@@ -442,18 +442,14 @@ int restore_files(struct checkpoints *checkpoints, const Dt__Manifest *manifest,
     return record_begin(checkpoints, DT__FOUND__FOUND_IN_USE, attempt, err);
 }
 
-void restore_nothing(struct checkpoints *checkpoints, uint32_t attempt)
+void restore_nothing(struct checkpoints *checkpoints, const char *save, uint32_t attempt)
 {
     struct dt_err err; /* what fails here is why there is no version, and has been told */
-    AUTO(pool_free) struct pool pool = {0};
-    struct scope scope = checkpoints_scope(checkpoints, &pool);
-    struct file_list files;
-    if (tree_list(&scope, &pool, &files, &err) < 0)
-        files.count = 0;
+    bool is_sound = text_equal(save, ".") || file_path_is_safe(save);
     spool_note(checkpoints->spool, "the files are left as they are, as they could not be copied");
     monitor_lock(&checkpoints->lock);
     checkpoints_set_base(checkpoints, NULL, NULL);
-    checkpoints->resume = layout_newest_save(&checkpoints->base_pool, &files, scope.named);
+    checkpoints->resume = pool_string(&checkpoints->base_pool, is_sound ? save : "");
     monitor_unlock(&checkpoints->lock);
     record_begin(checkpoints, DT__FOUND__FOUND_IN_USE, attempt, &err);
 }

@@ -47,6 +47,53 @@ const Dt__Version *resume_lacks(const struct registrar *registrar)
     return NULL;
 }
 
+/* The member whose files are all that the job has, or NULL if several have their own. */
+static const Dt__CheckpointReport *only_keeper(const struct registrar *registrar)
+{
+    const Dt__CheckpointReport *keeper = NULL;
+    for (size_t i = 0; i < registrar->count; i++) {
+        const Dt__CheckpointReport *report = registrar->seats[i].report;
+        if (keeper && !report->is_passenger)
+            return NULL;
+        keeper = report->is_passenger ? keeper : report;
+    }
+    return keeper;
+}
+
+/* Going back to a version would undo all that a node with a full disk has done since. */
+const Dt__CheckpointReport *resume_in_place_of(const struct registrar *registrar)
+{
+    const Dt__CheckpointReport *keeper = only_keeper(registrar);
+    if (!keeper || !*keeper->problem)
+        return NULL;
+    bool has_more_than_versions =
+        keeper->unkept_ms > 0 || !version_has_save(newest_complete(registrar, NULL));
+    return has_more_than_versions ? keeper : NULL;
+}
+
+const char *resume_first_problem(const struct registrar *registrar)
+{
+    for (size_t i = 0; i < registrar->count; i++)
+        if (*registrar->seats[i].report->problem)
+            return registrar->seats[i].report->problem;
+    return NULL;
+}
+
+/* One node that cannot copy its files holds up every version. With files as they are, ranks would
+ * start from different saves, so all go back to a version, unless that gives up much work. */
+const Dt__CheckpointReport *resume_stranded_by(const struct registrar *registrar)
+{
+    if (only_keeper(registrar) || !resume_first_problem(registrar))
+        return NULL;
+    bool has_just_begun = registrar->attempt &&
+                          !version_has_save(newest_complete(registrar, NULL)) &&
+                          registrar->now - registrar->began_at < LITTLE_WORK_MS;
+    for (size_t i = 0; i < registrar->count && !has_just_begun; i++)
+        if (registrar->seats[i].report->unkept_ms >= LITTLE_WORK_MS)
+            return registrar->seats[i].report;
+    return NULL;
+}
+
 static void note_load_death(struct registrar *registrar, struct registrar_news *news)
 {
     AUTO(pool_free) struct pool pool = {0};

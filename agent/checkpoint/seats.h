@@ -49,7 +49,7 @@ struct registrar {
     Dt__Version leftovers_base; /* that they are laid over */
     size_t manifest_giver;
     uint32_t announced;
-    char doubt[600], refusal[600], note[600];
+    char doubt[600], refusal[600], note[600], impasse[600];
     char doubted[FILE_PATH_LIMIT + 1];
     const char *job_id;
 
@@ -102,6 +102,13 @@ bool has_all_there_is(const struct registrar *registrar); /* of the owner's and 
 /* resume.c */
 const Dt__Version *resume_target(const struct registrar *registrar);
 const Dt__Version *resume_lacks(const struct registrar *registrar);
+/* The next three are for when all members are idle, and give NULL if there is none. Why a member
+ * could not copy its files: */
+const char *resume_first_problem(const struct registrar *registrar);
+/* The member from whose files the job goes on, as they are. */
+const Dt__CheckpointReport *resume_in_place_of(const struct registrar *registrar);
+/* The member with a save that the job can neither give to the others nor do without. */
+const Dt__CheckpointReport *resume_stranded_by(const struct registrar *registrar);
 /* Whether the attempt has yet to show that it could load its save, so that nothing it wrote may
  * bury a newer one. */
 bool resume_is_on_trial(struct registrar *registrar, const struct evidence *evidence,

@@ -377,6 +377,27 @@ static void note_how_it_was_left(struct watcher *watcher)
     save_record(watcher);
 }
 
+static void note_unkept_save(struct watcher *watcher, bool was_copied)
+{
+    struct checkpoints *checkpoints = watcher->checkpoints;
+    AUTO(pool_free) struct pool pool = {0};
+    struct unkept_save unkept;
+    struct dt_err err;
+    if (!watcher->tracker || checkpoints_are_closed(checkpoints))
+        return;
+    struct file_list files =
+        was_copied ? newest_snapshot(checkpoints)->files : tracker_files(watcher->tracker, &pool);
+    if (unkept_find(checkpoints, files, &pool, &unkept, &err) < 0) {
+        dt_err_prefix(&err, "cannot read its checkpoints");
+        watcher->has_failed = true;
+        checkpoints_fail(checkpoints, &err);
+        return;
+    }
+    HOLD(&checkpoints->lock);
+    text_copy(checkpoints->unkept_save, sizeof checkpoints->unkept_save, unkept.path);
+    checkpoints->unkept_ms = unkept.newer_ms;
+}
+
 /* Something other than a worker may still be writing, so this is tried a few times. */
 static void observe_the_end(struct watcher *watcher, struct situation now)
 {
@@ -394,6 +415,7 @@ static void observe_the_end(struct watcher *watcher, struct situation now)
                                 .steps = now.steps};
         result = take_snapshot(watcher, last, (struct file_list){0}, &err);
     }
+    note_unkept_save(watcher, result == 0);
     if (result < 0 && !checkpoints_are_closed(watcher->checkpoints))
         note_problem(watcher, now.request, &err);
     note_how_it_was_left(watcher);
@@ -464,10 +486,13 @@ static void offer_or_fail(struct watcher *watcher, struct situation now)
     for (int tries = 0; result < 0 && err.code == DT_ESTATE && tries < 5; tries++)
         result = offer_what_was_found(watcher, now, &err);
     watcher->has_offered = true;
+    if (result == 0)
+        note_unkept_save(watcher, true);
     if (result == 0 || checkpoints_are_closed(checkpoints))
         return;
-    /* A run whose files have never fitted goes on with them as they are. */
+    /* The lead decides what becomes of files that have never fitted. */
     if (err.code == DT_ELIMIT && checkpoints->record.attempt) {
+        note_unkept_save(watcher, false);
         note_problem(watcher, 0, &err);
         return;
     }

@@ -52,19 +52,34 @@ static void on_restored(void *context, uint32_t attempt)
     job_advance(job, (struct member_event){.kind = MEMBER_TICK});
 }
 
+/* With the lock held. */
+static void fail_job(struct job *job, const char *why)
+{
+    struct failure failure = {.kind = DT__FAILURE_KIND__FAILURE_EXEC,
+                              .node = job->member.node,
+                              .attempt = job->member.report.attempt,
+                              .at = clock_ms()};
+    text_copy(failure.detail, sizeof failure.detail, why);
+    job_advance(job, (struct member_event){.kind = MEMBER_UNFIT, .failure = &failure});
+}
+
 static void on_failed(void *context, const char *why)
 {
     struct job *job = context;
-    struct failure failure = {
-        .kind = DT__FAILURE_KIND__FAILURE_EXEC, .node = job->member.node, .at = clock_ms()};
-    text_copy(failure.detail, sizeof failure.detail, why);
     HOLD(&job->lock);
-    failure.attempt = job->member.report.attempt;
     /* A supervisor can rent a better node. */
-    if (job->spec->policy && job->spec->policy->n_slots && failure.attempt > 1)
+    if (job->spec->policy && job->spec->policy->n_slots && job->member.report.attempt > 1)
         job_ask_to_be_replaced(job, why);
     else
-        job_advance(job, (struct member_event){.kind = MEMBER_UNFIT, .failure = &failure});
+        fail_job(job, why);
+}
+
+/* No node is replaced for this, as one has the only copy of a save. */
+static void on_stranded(void *context, const char *why)
+{
+    struct job *job = context;
+    HOLD(&job->lock);
+    fail_job(job, why);
 }
 
 static int commit_for_worker(void *context, struct dt_err *err)
@@ -94,9 +109,10 @@ static void shelve(struct job *job)
 
 void job_keep_checkpoints(struct job *job, const Dt__CheckpointSettings *settings)
 {
-    struct checkpoints *checkpoints = checkpoints_new(
-        job->site, job->spec, settings, job->position, job->mesh, job->spool,
-        (struct checkpoint_hooks){job, on_committed, on_doubted, on_restored, on_failed});
+    struct checkpoints *checkpoints =
+        checkpoints_new(job->site, job->spec, settings, job->position, job->mesh, job->spool,
+                        (struct checkpoint_hooks){job, on_committed, on_doubted, on_restored,
+                                                  on_failed, on_stranded});
     if (job->task == TASK_ATTEMPT)
         checkpoints_join(checkpoints, job->member.report.started);
     job->checkpoints = checkpoints;
