@@ -141,6 +141,7 @@ static Dt__CheckpointReport *describe_state(struct checkpoints *checkpoints, str
     report.is_passenger = checkpoints->is_passenger;
     report.unkept_save = checkpoints->unkept_save;
     report.unkept_ms = checkpoints->unkept_ms;
+    report.last_kept_save = checkpoints->last_kept_save;
     *wanted_manifest = version_copy(pool, checkpoints->order->wanted_manifest);
     return message_copy(pool, &report);
 }

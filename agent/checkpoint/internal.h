@@ -82,8 +82,9 @@ struct checkpoints {
     size_t snapshot_count;
     uint32_t idle_for, wishes, problem_request, recorded_snapshot;
     char problem[400];                     /* why the latest snapshot could not be taken */
-    char unkept_save[FILE_PATH_LIMIT + 1]; /* this and the next are as in a report */
+    char unkept_save[FILE_PATH_LIMIT + 1]; /* this and the next two are as in a report */
     int64_t unkept_ms;
+    uint64_t last_kept_save;
     char unsaved[400]; /* why the latest version's manifest could not be stored */
 
     struct record record;
@@ -191,7 +192,8 @@ int snapshot_copy(struct checkpoints *checkpoints, const struct known_files *kno
 /* unkept.c. Among `files`, as an attempt has left them on this node. */
 struct unkept_save {
     const char *path; /* as {checkpoint} */
-    int64_t newer_ms; /* than the newest version's save; 0 if it is not */
+    int64_t work_ms;  /* that it holds and no version does; 0 if a version has it */
+    uint64_t last_kept_save;
 };
 
 int unkept_find(struct checkpoints *checkpoints, struct file_list files, struct pool *pool,

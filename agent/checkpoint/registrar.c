@@ -237,8 +237,8 @@ static void tell_of_impasse(struct registrar *registrar, struct registrar_news *
         return;
     registrar->announced = attempt;
     snprintf(registrar->impasse, sizeof registrar->impasse,
-             "the newest save, %.100s, cannot be given to the other nodes: %.300s; try: a larger "
-             "--disk, and --resume-from with that save from the results",
+             "cannot give the newest save, %.100s, to the other nodes: %.300s; try: a larger "
+             "--disk, with --checkpoint-dir and --resume-from for that save in the results",
              holder->unkept_save, resume_first_problem(registrar));
     news->impasse = registrar->impasse;
 }
@@ -248,7 +248,7 @@ static bool is_done(const struct registrar *registrar, const Dt__CheckpointRepor
                     int64_t now)
 {
     bool is_outdated = report->attempt < registrar->attempt && now - registrar->began_at < GONE_MS;
-    bool is_ahead_of_lead = report->attempt && !registrar->attempt;
+    bool is_ahead_of_lead = report->attempt && !registrar->attempt && !*registrar->impasse;
     return report->is_done && !is_outdated && !is_ahead_of_lead;
 }
 

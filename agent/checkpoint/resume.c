@@ -47,6 +47,13 @@ const Dt__Version *resume_lacks(const struct registrar *registrar)
     return NULL;
 }
 
+static int64_t unkept_ms(const struct registrar *registrar, const Dt__CheckpointReport *report)
+{
+    const Dt__Version *newest = newest_complete(registrar, NULL);
+    bool is_kept_now = version_has_save(newest) && newest->save > report->last_kept_save;
+    return is_kept_now ? 0 : report->unkept_ms;
+}
+
 /* The member whose files are all that the job has, or NULL if several have their own. */
 static const Dt__CheckpointReport *only_keeper(const struct registrar *registrar)
 {
@@ -67,7 +74,7 @@ const Dt__CheckpointReport *resume_in_place_of(const struct registrar *registrar
     if (!keeper || !*keeper->problem)
         return NULL;
     bool has_more_than_versions =
-        keeper->unkept_ms > 0 || !version_has_save(newest_complete(registrar, NULL));
+        unkept_ms(registrar, keeper) > 0 || !version_has_save(newest_complete(registrar, NULL));
     return has_more_than_versions ? keeper : NULL;
 }
 
@@ -85,11 +92,8 @@ const Dt__CheckpointReport *resume_stranded_by(const struct registrar *registrar
 {
     if (only_keeper(registrar) || !resume_first_problem(registrar))
         return NULL;
-    bool has_just_begun = registrar->attempt &&
-                          !version_has_save(newest_complete(registrar, NULL)) &&
-                          registrar->now - registrar->began_at < LITTLE_WORK_MS;
-    for (size_t i = 0; i < registrar->count && !has_just_begun; i++)
-        if (registrar->seats[i].report->unkept_ms >= LITTLE_WORK_MS)
+    for (size_t i = 0; i < registrar->count; i++)
+        if (unkept_ms(registrar, registrar->seats[i].report) >= LITTLE_WORK_MS)
             return registrar->seats[i].report;
     return NULL;
 }

@@ -395,7 +395,8 @@ static void note_unkept_save(struct watcher *watcher, bool was_copied)
     }
     HOLD(&checkpoints->lock);
     text_copy(checkpoints->unkept_save, sizeof checkpoints->unkept_save, unkept.path);
-    checkpoints->unkept_ms = unkept.newer_ms;
+    checkpoints->unkept_ms = unkept.work_ms;
+    checkpoints->last_kept_save = unkept.last_kept_save;
 }
 
 /* Something other than a worker may still be writing, so this is tried a few times. */
