@@ -3,7 +3,7 @@
 #include <string.h>
 
 #include "common/text.h"
-#include "proto/save_layout.h"
+#include "proto/save_choice.h"
 
 #define MANIFEST_BYTE_LIMIT (200 * MIB)                 /* it travels as one message */
 #define LARGEST_FILE (INT64_MAX / 2 / FILE_COUNT_LIMIT) /* so that no sum of sizes overflows */

@@ -3,6 +3,7 @@
 #include "common/clock.h"
 #include "common/text.h"
 #include "common/units.h"
+#include "proto/save_choice.h"
 #include "proto/save_layout.h"
 
 #define LONGEST_PAUSE_MS SECONDS(30) /* that is waited out in a first save */

@@ -3,7 +3,7 @@
 
 #include "agent/checkpoint/formats.h"
 #include "common/io.h"
-#include "proto/save_layout.h"
+#include "proto/save_choice.h"
 
 enum {
     SAVES_TRIED = 4 /* each takes a pass over all files */

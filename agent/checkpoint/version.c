@@ -5,6 +5,7 @@
 
 #include "common/clock.h"
 #include "common/text.h"
+#include "proto/save_choice.h"
 #include "proto/save_layout.h"
 
 /* What has changed since the version before. */

@@ -31,7 +31,7 @@ save_file(weights, "safe-weights")
 save_file({"embeddings": large}, "safe-predictions")
 """
 
-# Each is KIND:NAME, in the order of writing, and "|" is a step of training and a commit.
+# Each is KIND:NAME, in the order of writing, and "|" is a minute of training and a commit.
 LAYOUTS = [
     ("both:out/a.pt | predictions:out/b.pt", "out/a.pt"),
     ("both:out/a.pt predictions:out/b.pt", "out/a.pt"),
@@ -46,6 +46,10 @@ LAYOUTS = [
     ("weights:out/a.pt optimizer:out/b.pt | predictions:eval/c.pt", "out"),
     ("weights:out/a.pt counters:out/b.pt", "out"),
     ("weights:out/a.pt predictions:out/b.pt", "out/a.pt"),
+    ("weights:out/a.pt | optimizer:out/b.pt", "out"),
+    ("optimizer:out/a.pt | weights:out/b.pt", "out"),
+    ("weights:out/model_1.pt weights:out/ema_1.pt", "out/model_1.pt"),
+    ("weights:out/model_1.pt | weights:out/ema_1.pt", "out/model_1.pt"),
     ("both:a.pt | both:b.pt", "b.pt"),
 ]
 
@@ -67,7 +71,7 @@ def test_a_file_that_holds_less_than_the_save_is_not_resumed_from(
     for step, files in enumerate(rounds, 1):
         script += f'echo "step {step} loss 0.5"; at {step}\n'
         for kind, name in (file.split(":") for file in files.split()):
-            script += f"cp {samples / kind} {name}\n"
+            script += f"cp {samples / kind} {name}; touch -d '{step} minutes' {name}\n"
         script += "commit\n"
     scripted.launch(script + "exit 1", "--resume-args", "{checkpoint}")
     for step in range(1, len(rounds) + 1):

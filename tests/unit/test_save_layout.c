@@ -1,6 +1,7 @@
 /* What {checkpoint} is, for the ways in which scripts and frameworks lay out their saves. */
 #include "common/text.h"
 #include "common/words.h"
+#include "proto/save_choice.h"
 #include "proto/save_layout.h"
 #include "tests/unit/unit.h"
 
@@ -148,6 +149,16 @@ TEST(shards_whose_keys_are_in_another_file_do_not_give_way_to_an_export)
     assert_string_equal(layout_newest_save(&pool, &files, (struct strings){0}), "step-10");
 }
 
+TEST(a_copy_that_was_made_in_the_same_tick_of_the_clock_is_passed_over)
+{
+    struct file_list files = written("last_prev.pt last.pt");
+    int64_t now =
+        holding(&files, "last.pt", DT__FILE_FORMAT__FORMAT_WEIGHTS_AND_OPTIMIZER)->modified_ns;
+    holding(&files, "last_prev.pt", DT__FILE_FORMAT__FORMAT_WEIGHTS_AND_OPTIMIZER)->modified_ns =
+        now;
+    assert_string_equal(layout_newest_save(&pool, &files, (struct strings){0}), "last.pt");
+}
+
 TEST(only_the_named_folders_are_looked_in)
 {
     struct file_list files = written("a/last.pt | b/last.pt | export/model.pt");
@@ -188,5 +199,6 @@ RUN_TESTS(CASE(the_save_that_was_written_last_is_given_as_its_framework_wants_it
           CASE(what_is_saved_again_and_again_does_not_give_way_to_what_may_be_a_download),
           CASE(a_best_model_with_its_optimizer_does_not_outrank_later_weights),
           CASE(shards_whose_keys_are_in_another_file_do_not_give_way_to_an_export),
+          CASE(a_copy_that_was_made_in_the_same_tick_of_the_clock_is_passed_over),
           CASE(only_the_named_folders_are_looked_in), CASE(settings_and_logs_are_no_save),
           CASE(a_frameworks_save_lacks_its_end_marker_until_it_is_whole))

@@ -7,6 +7,7 @@
 #include "coordinator/providers/ray/ray.h"
 #include "proto/file_receive.h"
 #include "proto/manifest.h"
+#include "proto/save_choice.h"
 #include "proto/save_layout.h"
 #include "proto/vault_transfer.h"
 #include "storage/stage_steps.h"
