@@ -232,9 +232,11 @@ static const struct candidate *find_newest(const struct candidates *all)
  * random state, but those are small. */
 static bool is_plainly_apart(const struct candidate *save, const struct candidate *other)
 {
+    bool is_an_average = other->contents != contents_of(other->file);
     bool is_like_predictions =
         other->contents == HOLDS_TENSORS && other->file->size > LARGEST_COUNTER_BYTES;
-    return save->contents == HOLDS_BOTH || (save->contents == HOLDS_WEIGHTS && is_like_predictions);
+    return save->contents == HOLDS_BOTH ||
+           (save->contents == HOLDS_WEIGHTS && (is_an_average || is_like_predictions));
 }
 
 static bool are_model_and_optimizer(const struct candidate *one, const struct candidate *other)

@@ -48,7 +48,7 @@ LAYOUTS = [
     ("weights:out/a.pt predictions:out/b.pt", "out/a.pt"),
     ("weights:out/a.pt | optimizer:out/b.pt", "out"),
     ("optimizer:out/a.pt | weights:out/b.pt", "out"),
-    ("weights:out/model_1.pt weights:out/ema_1.pt", "out/model_1.pt"),
+    ("parameters:out/model_1.pt parameters:out/ema_1.pt", "out/model_1.pt"),
     ("weights:out/model_1.pt | weights:out/ema_1.pt", "out/model_1.pt"),
     ("both:a.pt | both:b.pt", "b.pt"),
 ]
