@@ -87,6 +87,7 @@ struct job {
     int64_t checkpoint_news_at;
     uint32_t told_of_attempt;
     bool has_told_of_save, has_stepped, has_released_files;
+    bool was_cut_off; /* the agent before this one ended while its workers ran */
     int64_t workers_began_ns, first_step_ns; /* as files' times are */
     struct vitals vitals;
     struct news news[NEWS_LIMIT]; /* a ring */

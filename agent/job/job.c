@@ -169,6 +169,9 @@ static void set_going(struct job *job)
 {
     job->spool = spool_open(path_join(&job->pool, job->folder, "logs"), job->spec->log_limit);
     spool_begin_attempt(job->spool, job->member.report.started);
+    if (job->was_cut_off) /* what it had yet to read from them has gone with it */
+        spool_note(job->spool, "the agent was cut off, so the last lines of attempt %u may be lost",
+                   job->member.report.started);
     job->mesh = mesh_new(job->site, job->spec, job->position, ROLE_MEMBER, job->spool);
     HOLD(&job->lock);
     if (job->spec->standby) {

@@ -132,6 +132,7 @@ void job_load_progress(struct job *job, bool has_new_members)
         member->report.reach = DT__REACH__REACH_UNKNOWN;
         job->run_order.attempt = 0; /* so that the network is announced anew */
     }
+    job->was_cut_off = !has_new_members && member->report.busy && member->report.prepared;
     member_resume(member, now);
     restore_workers(job, stored);
     if (job->position == 0 && stored->decision) {

@@ -336,6 +336,15 @@ def test_a_laptop_that_never_saw_a_replaced_node_marks_its_log(dtrain, vast, run
     assert gaps_in((dtrain.project / "out/all-ranks.log").read_text()) == ["1"]
 
 
+def test_a_killed_agent_says_that_its_workers_last_lines_may_be_lost(dtrain):
+    dtrain.rent_local(1)
+    dtrain.deploy_shell("echo up; [ $DTRAIN_ATTEMPT != 1 ] || sleep 1000")
+    dtrain.wait_for_log("up")
+    kill_agent(dtrain)
+    dtrain("wait")
+    assert re.findall(r"last lines of attempt (\d) may be lost", dtrain("logs").stderr) == ["1"]
+
+
 def test_a_log_that_was_read_to_its_end_has_no_mark(dtrain):
     launch_shell(dtrain, "echo all", "-n", 2)
     shown = dtrain("logs")

@@ -67,7 +67,8 @@ def test_a_job_outlasts_every_fault_and_leaks_nothing(job, run, dtrain, vast):
     results = dtrain.project / "out"
     streamed = logs.counts_in(run.process.out.read_text())
     logs.assert_each_worker_was_heard_once_and_in_order(streamed)
-    logs.assert_no_step_was_skipped(streamed, int((results / "result.txt").read_text()))
+    last_step = int((results / "result.txt").read_text())
+    logs.assert_no_step_was_skipped(streamed, last_step, run.process.err.read_text())
     logs.assert_kept_or_its_loss_stated(streamed, (results / "all-ranks.log").read_text())
     seconds = dtrain.json("cost")["seconds"]
     assert sum(seconds.values()) == pytest.approx(time.monotonic() - began, abs=wall_clock.HOUR / 2)

@@ -1,11 +1,13 @@
 """What the counter's output must show, however often it was interrupted."""
 
 import itertools
+import re
 from typing import NamedTuple
 
 from soak.job import COUNT, NODES, SAVE_EVERY
 
 STATED_LOSS = "output is lost here"
+CUT_OFF = re.compile(r"the last lines of attempt (\d+) may be lost")
 
 
 class Count(NamedTuple):
@@ -27,7 +29,7 @@ def assert_each_worker_was_heard_once_and_in_order(counts):
         latest[worker] = count.step
 
 
-def assert_no_step_was_skipped(counts, result):
+def assert_no_step_was_skipped(counts, result, notes):
     """Rank 0 saves, so its steps are the job's."""
     starts = sorted({(count.attempt, count.first) for count in counts})
     assert len(dict(starts)) == len(starts), f"the ranks of an attempt disagree: {starts}"
@@ -36,7 +38,13 @@ def assert_no_step_was_skipped(counts, result):
     assert all(first % SAVE_EVERY == 0 for first in firsts), starts
     leads = sorted(count for count in counts if count.rank == 0)
     assert leads[-1].step == result
-    assert {count.step for count in leads} >= set(range(1, result + 1))
+    heard = {count.step for count in leads}
+    # A save outlasts an agent that was killed before it had read the lines just before it.
+    cut_off = {int(attempt) for attempt in CUT_OFF.findall(notes)}
+    for (attempt, _), (_, next_first) in itertools.pairwise(starts):
+        if attempt in cut_off:
+            heard |= set(range(next_first - SAVE_EVERY + 1, next_first + 1))
+    assert heard >= set(range(1, result + 1)), sorted(set(range(1, result + 1)) - heard)
 
 
 def assert_kept_or_its_loss_stated(streamed, log):
