@@ -21,6 +21,7 @@ struct station {
     struct pool pool;
     struct machine machine;
     bool is_gone;
+    bool is_reissued; /* its id now names the machine that was rented in its place */
 
     struct pool status_pool;
     Dt__NodeStatus *status; /* the latest, or NULL */

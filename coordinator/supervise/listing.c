@@ -63,7 +63,7 @@ static void take_listing(struct supervisor *supervisor, const struct cluster *cl
     for (size_t i = 0; i < world->post_count; i++) {
         struct station *station = supervisor->stations[i];
         const struct node *node = cluster_find(cluster, station->id);
-        if (!node) {
+        if (!node || station->is_reissued) {
             note_departure(supervisor, station);
             continue;
         }

@@ -98,6 +98,13 @@ static void release(struct supervisor *supervisor, struct cluster *cluster, stru
     station->post.was_refused = result < 0;
 }
 
+/* A provider without tags may answer with the id of a machine that was left stopped. */
+static void note_reissue(struct supervisor *supervisor, const char *id)
+{
+    for (size_t i = 0; i < supervisor->world.post_count; i++)
+        supervisor->stations[i]->is_reissued |= text_equal(supervisor->stations[i]->id, id);
+}
+
 static int rent_into(struct supervisor *supervisor, struct renter *renter, struct berth *berth,
                      struct dt_err *err)
 {
@@ -127,6 +134,8 @@ static int rent_into(struct supervisor *supervisor, struct renter *renter, struc
     HOLD(&supervisor->lock);
     berth->generation += supervisor->ops->bills;
     berth->awaited_until = vacancy.awaited_until;
+    if (vacancy.id)
+        note_reissue(supervisor, vacancy.id);
     supervisor_tell(supervisor, DT__EVENT_KIND__EVENT_RENTED, "rented a machine for node %u%s",
                     berth->slot,
                     supervisor->ops->bills

@@ -3,6 +3,7 @@
 import json
 import os
 import pty
+import shutil
 import signal
 
 import pytest
@@ -146,6 +147,26 @@ def test_a_seed_reaches_every_node(dtrain):
     dtrain.write("../seed/last", "700\n.\n700\n")
     done = dtrain(*LOCAL, "-n", 3, "--resume-from", "../seed", *dtrain.counter("--steps", 701))
     assert done.stdout.count("starts at 700") == 3
+
+
+@pytest.mark.parametrize("loses_disk", [False, True])
+def test_a_lone_node_that_falls_silent_is_started_anew_once(dtrain, loses_disk):
+    launch = dtrain.start(*LOCAL, "--node-timeout", "3s", "-o", "out", *dtrain.counter())
+    launch.wait_to_say(COMMITTED)
+    wait_for(lambda: dtrain.json("status")["job"]["safe_checkpoint"], "a copy on the laptop")
+    agent = dtrain.json("status")["nodes"][0]["agent"]["pid"]
+    worker = dtrain.workers()[0]["pid"]
+    os.kill(agent, signal.SIGSTOP)
+    os.kill(worker, signal.SIGKILL)
+    if loses_disk:
+        shutil.rmtree(dtrain.workspace(0).parent)
+        os.kill(agent, signal.SIGKILL)
+    steps = launch.wait_to_say(r"starts at (\d+)", 2)
+    (dtrain.workspace(0) / "finish").touch()
+    said = launch.finish()
+    assert int(steps[1]) > 0 and said.count("rented a machine") == 1
+    assert int((dtrain.project / "out/result.txt").read_text()) >= int(steps[1])
+    assert is_gone(dtrain)
 
 
 def test_destroy_ends_the_supervisor_too(dtrain):
