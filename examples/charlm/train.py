@@ -112,14 +112,15 @@ def train(options: argparse.Namespace, device: torch.device) -> None:
         optimizer.step()
 
         last = step == options.steps
-        if leads and (last or step % options.save_every == 0):
-            state = {"model": model.state_dict(), "optimizer": optimizer.state_dict()}
-            save(path, {"step": step, "shape": shape, **state})
         if last or step == 1 or step % options.log_every == 0:
             mean = loss.detach() / dist.get_world_size()
             dist.all_reduce(mean)
             if leads:
                 print(f"step {step}/{options.steps} loss={mean.item():.4f}")
+        # After the report, which a run that resumes from this save would never make.
+        if leads and (last or step % options.save_every == 0):
+            state = {"model": model.state_dict(), "optimizer": optimizer.state_dict()}
+            save(path, {"step": step, "shape": shape, **state})
     print(f"final weights {fingerprint(model)}")
 
 
