@@ -24,7 +24,8 @@ class Nodes:
     def start(self, rank, *arguments, **env):
         if not self.boxes:
             self.watch()
-        place = ["--nnodes", 2, "--node-rank", rank, "--rdzv-endpoint", self.boxes[0].endpoint]
+        count = len(self.ports)
+        place = ["--nnodes", count, "--node-rank", rank, "--rdzv-endpoint", self.boxes[0].endpoint]
         ports = ["--listen", "127.0.0.1", "--port", self.ports[rank]]
         return self.start_alone(
             *place, *ports, "--advertise", self.boxes[rank].endpoint, *arguments, **env

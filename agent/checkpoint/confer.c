@@ -45,13 +45,20 @@ static bool refresh_holdings(struct checkpoints *checkpoints)
     return true;
 }
 
+/* The version from which this node's files began; or NULL. A passenger places none itself. */
+static const Dt__Manifest *started_from(const struct checkpoints *checkpoints)
+{
+    return checkpoints->is_passenger ? checkpoints->base : checkpoints->placed;
+}
+
 static Dt__Changes *describe_changes(const struct checkpoints *checkpoints,
                                      const struct snapshot *snapshot, struct pool *pool)
 {
     Dt__Changes *changes = NEW_MESSAGE(pool, changes);
     struct file_list placed = manifest_files(checkpoints->placed);
+    const Dt__Manifest *start = started_from(checkpoints);
     changes->snapshot = snapshot->id;
-    changes->start_number = checkpoints->placed ? checkpoints->placed->number : 0;
+    changes->start_number = start ? start->number : 0;
     if (checkpoints->is_passenger)
         return changes;
     for (size_t i = 0; i < snapshot->files.count; i++) {

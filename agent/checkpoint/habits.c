@@ -76,6 +76,13 @@ void habits_load(struct habits *habits, const Dt__Manifest *manifest, size_t mem
     }
 }
 
+void habits_forget_writer(struct habits *habits, uint32_t writer)
+{
+    for (size_t i = habits->count; i-- > 0;)
+        if (habits->roles[i].writer == writer)
+            drop_role(habits, &habits->roles[i]);
+}
+
 static int compare_orders(const void *left, const void *right)
 {
     uint64_t a = ((const struct file_role *)left)->order,

@@ -29,6 +29,7 @@ struct habits {
 
 /* Those of a version, which may be NULL, as far as they concern so many members. */
 void habits_load(struct habits *habits, const Dt__Manifest *manifest, size_t members);
+void habits_forget_writer(struct habits *habits, uint32_t writer);
 void habits_store(const struct habits *habits, struct pool *pool, Dt__Manifest *manifest);
 void habits_free(struct habits *habits);
 

@@ -67,6 +67,9 @@ void registrar_begin(struct registrar *registrar, uint32_t attempt, const Dt__Ma
         seat->judged = seat->wishes = seat->wishes_proposed = seat->wishes_met = 0;
         seat->writes_heard = 0;
         seat->changes = NULL;
+        /* It may once have looked after its folder, whose files another now reports. */
+        if (seat->report && seat->report->is_passenger)
+            habits_forget_writer(&registrar->habits, seat->report->position);
     }
 }
 

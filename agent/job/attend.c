@@ -145,6 +145,8 @@ static int hear_lead(struct job *job, const Dt__Order *wire, struct dt_err *err)
     if (check_epoch(job, wire->epoch, err) < 0)
         return -1;
     job->has_heard_lead = true;
+    if (job_keeps_after_lead(job) && !job->checkpoints)
+        job_keep_checkpoints(job, job->spec->checkpoints);
     job_hear_progress(job, 0, wire->progress);
     struct order order = order_from_wire(wire);
     struct failure cause = job->member.cause;

@@ -102,6 +102,7 @@ void job_send_order(struct job *job, size_t position); /* attend.c */
 void job_list_colleagues(struct job *job);             /* colleagues.c, as the next */
 int job_learn_colleagues(struct job *job, const Dt__Order *order, struct dt_err *err);
 /* keeping.c */
+bool job_keeps_after_lead(const struct job *job);
 void job_keep_checkpoints(struct job *job, const Dt__CheckpointSettings *settings);
 void job_note_figures(struct job *job, double step, double loss, bool is_own);
 void job_tell_checkpoints(struct job *job);

@@ -177,7 +177,7 @@ static void set_going(struct job *job)
     if (job->spec->standby) {
         job->lead.held_until = NEVER;
         text_copy(job->lead.held_because, sizeof job->lead.held_because, "it is standing by");
-    } else if (job->spec->checkpoints) {
+    } else if (job->spec->checkpoints && !job_keeps_after_lead(job)) {
         job_keep_checkpoints(job, job->spec->checkpoints);
     }
     if (job->spec->hang_timeout_ms)

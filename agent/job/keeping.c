@@ -107,6 +107,13 @@ static void shelve(struct job *job)
     checkpoints_shelve(job->checkpoints);
 }
 
+/* With no coordinator a member may see the lead's folder. The lead is to have that every time, as
+ * versions say which member wrote each file. */
+bool job_keeps_after_lead(const struct job *job)
+{
+    return job->spec->checkpoints && job->spec->standalone && job->position != 0;
+}
+
 void job_keep_checkpoints(struct job *job, const Dt__CheckpointSettings *settings)
 {
     struct checkpoints *checkpoints =

@@ -5,6 +5,7 @@ import signal
 
 import pytest
 
+from doubles.middlebox import free_ports
 from standalone import TOKEN
 from support import AGENT, COUNTER, files_in, is_alive, wait_for
 
@@ -94,6 +95,42 @@ def test_nodes_that_see_one_folder_keep_one_copy(dtrain, nodes, token):
     for agent in agents:
         agent.wait_to_say("told to resume from .*ckpt/last\n.*starts at 20 ")
     assert [path.name for path in dtrain.project.glob("ckpt.*")] == ["ckpt.dtrain"]
+
+
+def test_the_lead_looks_after_a_shared_folder_even_if_it_comes_last(dtrain, nodes):
+    for start, steps in [(0, 3), (3, 5)]:
+        job = counter("ckpt", "--steps", steps)
+        member = nodes.start(1, *job)
+        member.wait_to_say("command: ")
+        lead = nodes.start(0, *job)
+        assert all(f"starts at {start} " in agent.finish() for agent in (lead, member))
+        assert int((dtrain.project / "ckpt.dtrain/lock").read_text()) == 0
+
+
+def test_saves_are_kept_when_a_shared_folder_passes_to_another_node(dtrain, nodes):
+    script = """[ -e $1/first-$RANK ] || echo kept >$1/first-$RANK
+        trap 'echo $2 >$1/shard-$RANK; exit' TERM
+        echo "has $(cat $1/shard-$RANK $1/first-$RANK | xargs)."
+        while :; do sleep 0.05; done"""
+    nodes.ports = free_ports(3)
+    lock = dtrain.project / "shared/ckpt.dtrain/lock"
+
+    def start(rank, turn):
+        folder = "shared/ckpt" if rank else "own/ckpt"
+        keeping = ["--checkpoint-dir", folder, "--settle", "200ms", "--no-python"]
+        return nodes.start(rank, *keeping, "sh", "-c", script, "-", folder, turn)
+
+    for turn, keeper in enumerate([1, 1, 2, 1, 2]):
+        lock.unlink(missing_ok=True)
+        agents = [start(0, turn), start(keeper, turn)]
+        wait_for(lambda: lock.exists() and lock.read_text(), "a node to take the folder")
+        agents.append(start(3 - keeper, turn))
+        for agent in agents:
+            agent.wait_to_say(rf"has {turn - 1} kept\." if turn else r"has kept\.")
+        for agent in agents:
+            agent.terminate()
+        wait_for(lambda ending=agents: all(one.poll() for one in ending), "the agents to end")
+        assert "not kept" not in agents[0].said().lower()
 
 
 @pytest.mark.parametrize(("token", "code"), [(TOKEN, 0), ("", 0), (TOKEN, 3)])
