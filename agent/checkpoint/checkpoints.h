@@ -71,6 +71,8 @@ void checkpoints_hand_over(struct checkpoints *checkpoints, int64_t deadline);
 /* Before the agent exits: waits until the last save is committed, and the lead and any bucket have
  * it. Gives up when nothing moves. */
 void checkpoints_see_through(struct checkpoints *checkpoints, struct cancellation cancellation);
+/* When the job is over. False if this node leads, and has yet to judge the last state. */
+bool checkpoints_await_verdict(struct checkpoints *checkpoints, int64_t deadline);
 /* Before results are listed: waits only until the last state is judged, and the lead has it. */
 void checkpoints_conclude(struct checkpoints *checkpoints, int64_t deadline);
 /* In place of the threads, for a member with no token: takes what the lead has left in a shared

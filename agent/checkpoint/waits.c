@@ -75,6 +75,22 @@ void checkpoints_see_through(struct checkpoints *checkpoints, struct cancellatio
         monitor_wait(&checkpoints->lock, clock_after(LOOK_MS));
 }
 
+static bool awaits_verdict(const struct checkpoints *checkpoints)
+{
+    const struct snapshot *last = &checkpoints->snapshots[MAX(checkpoints->snapshot_count, 1) - 1];
+    bool is_judged = last->final && checkpoints->order->judged_snapshot >= last->id;
+    return checkpoints->registrar && is_unsettled(checkpoints) && !is_judged &&
+           !has_stalled(checkpoints, checkpoints->changed_at, STALL_MS);
+}
+
+bool checkpoints_await_verdict(struct checkpoints *checkpoints, int64_t deadline)
+{
+    HOLD(&checkpoints->lock);
+    while (awaits_verdict(checkpoints) && clock_left(deadline))
+        monitor_wait(&checkpoints->lock, deadline);
+    return !awaits_verdict(checkpoints);
+}
+
 /* The verdict on the last state has come, and the record does not say so yet. */
 static bool awaits_record(const struct checkpoints *checkpoints)
 {

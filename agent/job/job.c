@@ -14,6 +14,7 @@
 #include "proto/checkpoint_settings.h"
 #include "proto/stream_link.h"
 
+#define VERDICT_LOOK_MS 500
 #define HOLD_MS SECONDS(15) /* so that a supervisor that dies leaves nothing held */
 #define HAND_OVER_MS SECONDS(30)
 
@@ -374,11 +375,19 @@ void job_linger(struct job *job, int64_t deadline)
 static int logs_are_over(void *context, Dt__LogUntil until)
 {
     struct job *job = context;
-    HOLD(&job->lock);
-    if (job->closed && !job->member.report.outcome && job->task == TASK_NONE)
+    monitor_lock(&job->lock);
+    bool is_reforming = job->closed && !job->member.report.outcome && job->task == TASK_NONE;
+    bool has_ended = job_state_is_final(member_job_state(&job->member));
+    bool has_started = job->member.report.started;
+    struct checkpoints *checkpoints = job->checkpoints;
+    monitor_unlock(&job->lock);
+    if (is_reforming)
         return -1;
-    return job_state_is_final(member_job_state(&job->member)) ||
-           (until == DT__LOG_UNTIL__UNTIL_STARTED && job->member.report.started);
+    if (until == DT__LOG_UNTIL__UNTIL_STARTED)
+        return has_started || has_ended;
+    /* The log has yet to say whether the last save is kept. */
+    return has_ended &&
+           (!checkpoints || checkpoints_await_verdict(checkpoints, clock_after(VERDICT_LOOK_MS)));
 }
 
 int job_serve_logs(struct job *job, struct rpc_call *call, const Dt__LogRequest *request,

@@ -89,6 +89,17 @@ def test_results_hold_a_whole_save_when_term_cuts_the_last_one_short(dtrain, scr
     assert home["ckpt.committed/model"] == home["ckpt.committed/optim"] == "1\n"
 
 
+def test_the_log_ends_only_when_a_large_last_save_has_been_judged(dtrain, scripted):
+    script = """cd ckpt; echo 1 >model; echo 1 >optim; commit; at saved
+        head -c 200M /dev/zero >model; exit 3"""
+    dtrain.rent_local(1)
+    dtrain("deploy", "--checkpoint-dir", "ckpt", "--max-restarts", 0, *scripted.flags(script))
+    waiting = dtrain.start("wait")
+    waiting.wait_to_say("committed checkpoint")
+    scripted.release("saved")
+    assert "the last save is NOT kept" in waiting.finish(code=3)
+
+
 def test_the_save_that_was_written_last_is_named_with_its_step(scripted):
     script = """first || { echo "given $2"; exit; }
         echo "step 10 loss 0.5"; at 10; echo a >resnet50_best.pt; commit
