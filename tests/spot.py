@@ -2,7 +2,7 @@
 
 import shutil
 
-from support import wait_for
+from support import leave_order, wait_for
 
 
 def offer_machines(vast, count, **offer):
@@ -11,8 +11,7 @@ def offer_machines(vast, count, **offer):
 
 
 def order(machine, what):
-    """Leave a file for its workers to obey."""
-    machine.host.path(f"/workspace/{what}").touch()
+    leave_order(machine.host.path("/workspace"), what)
 
 
 class Run:

@@ -89,6 +89,13 @@ class Background(subprocess.Popen):
         return self.said()
 
 
+def leave_order(workspace, what):
+    """Leave a file for workers to obey. A fault goes where no version keeps it, to strike once."""
+    path = workspace / (f".cache/{what}" if what in ("crash", "hang", "tear") else what)
+    path.parent.mkdir(exist_ok=True)
+    path.touch()
+
+
 class Laptop:
     """A user's shell, with its own home, DTRAIN_HOME and project folder."""
 

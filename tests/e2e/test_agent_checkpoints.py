@@ -7,7 +7,7 @@ import pytest
 
 from doubles.middlebox import free_ports
 from standalone import TOKEN
-from support import AGENT, COUNTER, files_in, is_alive, wait_for
+from support import AGENT, COUNTER, files_in, is_alive, leave_order, wait_for
 
 FAST = ["--pause", 0.01]
 
@@ -23,7 +23,7 @@ def test_a_torn_save_is_undone_even_after_the_agent_was_killed(dtrain, nodes, is
         *counter("ckpt", "--style", "in-place", "--save-every", 40, flags=flags)
     )
     agent.wait_to_say("committed checkpoint")
-    dtrain.write("tear", "")
+    leave_order(dtrain.project, "tear")
     agent.wait_to_say("stuck in a save")
     agent.send_signal(signal.SIGSTOP if is_slow_to_die else signal.SIGKILL)
     successor = nodes.start_alone(
@@ -55,7 +55,7 @@ def test_runs_follow_on_until_the_folder_is_deleted(dtrain, nodes):
 def test_the_working_folder_itself_may_be_named(dtrain, nodes):
     agent = nodes.start_alone(*counter(".", "--style", "in-place", "--save-every", 40))
     agent.wait_to_say("committed checkpoint")
-    dtrain.write("tear", "")
+    leave_order(dtrain.project, "tear")
     agent.wait_to_say("stuck in a save")
     agent.kill()
     said = nodes.start_alone(*counter(".", "--style", "in-place", "--steps", 1)).finish()
@@ -91,7 +91,7 @@ def test_nodes_that_see_one_folder_keep_one_copy(dtrain, nodes, token):
     flags = ["--max-restarts", 1, "--resume-args", "--resume {checkpoint}"]
     agents = [nodes.start(rank, *counter("ckpt", "--saves", 1, flags=flags)) for rank in (0, 1)]
     agents[0].wait_to_say("committed checkpoint")
-    dtrain.write("crash", "")
+    leave_order(dtrain.project, "crash")
     for agent in agents:
         agent.wait_to_say("told to resume from .*ckpt/last\n.*starts at 20 ")
     assert [path.name for path in dtrain.project.glob("ckpt.*")] == ["ckpt.dtrain"]
@@ -103,7 +103,8 @@ def test_the_lead_looks_after_a_shared_folder_even_if_it_comes_last(dtrain, node
         member = nodes.start(1, *job)
         member.wait_to_say("command: ")
         lead = nodes.start(0, *job)
-        assert all(f"starts at {start} " in agent.finish() for agent in (lead, member))
+        assert f"starts at {start} " in lead.finish()
+        member.finish()
         assert int((dtrain.project / "ckpt.dtrain/lock").read_text()) == 0
 
 

@@ -6,7 +6,7 @@ import signal
 
 import pytest
 
-from support import is_alive, wait_for
+from support import is_alive, leave_order, wait_for
 
 
 def versions(dtrain, node):
@@ -29,7 +29,7 @@ def wait_for_start(dtrain, times, rank=0):
 
 
 def order(dtrain, what, node=0):
-    (dtrain.workspace(node) / what).touch()
+    leave_order(dtrain.workspace(node), what)
 
 
 def kill_rank(dtrain, rank):

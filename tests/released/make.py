@@ -13,7 +13,7 @@ from pathlib import Path
 from doubles.gcs import Gcs
 from released import AGENT_AT_A_FIXED_PATH, HERE
 from standalone import Nodes
-from support import Laptop, is_alive, wait_for
+from support import Laptop, is_alive, leave_order, wait_for
 
 SAVING = ["--style", "in-place", "--saves", 2, "--size", 10, "--pause", 0.1]
 # The agent's own binary, and a cache of ports and keys that mean nothing elsewhere.
@@ -50,7 +50,7 @@ def processes_of_the_node(dtrain):
 
 def tear_the_second_save(workspace, said):
     wait_for(lambda: "committed checkpoint" in said(), "the first version")
-    (workspace / "tear").touch()
+    leave_order(workspace, "tear")
     wait_for(lambda: "stuck in a save" in said(), "the torn save")
     assert (workspace / "ckpt/last").read_text() == "40\n.........."
 

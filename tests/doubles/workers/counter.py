@@ -1,7 +1,7 @@
 """Counts steps and saves them as a training script would, in one of several styles.
 
-A test steers it with files in the workspace: `hang`, `crash`, `tear` and `finish`. Each is
-deleted when it has been obeyed. No rank talks to another.
+A test steers it with files in the workspace: `finish`, and `hang`, `crash` and `tear` in `.cache`.
+Each is deleted when it has been obeyed. No rank talks to another.
 """
 
 import argparse
@@ -34,7 +34,7 @@ def write(path, step):
     with path.open("w") as file:
         file.write(f"{step}\n{'.' * options.size}")
         file.flush()
-        if obeys("tear"):
+        if obeys(".cache/tear"):
             print("stuck in a save")
             signal.pause()
         file.write(f"\n{step}\n")
@@ -114,9 +114,9 @@ if options.save_on_term:
 if options.leave_on_term:
     signal.signal(signal.SIGTERM, lambda *_: sys.exit())
 while step < options.steps and not obeys("finish"):
-    if obeys("hang"):
+    if obeys(".cache/hang"):
         signal.pause()
-    if obeys("crash"):
+    if obeys(".cache/crash"):
         raise RuntimeError("a bug in the script")
     select.select([], [], [], options.pause)  # libfaketime breaks time.sleep
     step += 1

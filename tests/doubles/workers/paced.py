@@ -1,6 +1,7 @@
 """Runs the example as it is, slowly enough for a test to get its faults in.
 
-Files in the workspace steer it: `hurry`, and `hang`, `crash` and `tear`, which are obeyed once.
+Files in the workspace steer it: `hurry`, and `hang`, `crash` and `tear` in `.cache`, which are
+obeyed once.
 """
 
 import runpy
@@ -21,9 +22,9 @@ def obeys(name):
 
 
 def after_step(*_):
-    if obeys("hang"):
+    if obeys(".cache/hang"):
         signal.pause()
-    if obeys("crash"):
+    if obeys(".cache/crash"):
         raise RuntimeError("a passing failure")
     if not Path("hurry").exists():
         time.sleep(0.1)
@@ -31,7 +32,7 @@ def after_step(*_):
 
 def save(state, path, **options):
     real_save(state, path, **options)
-    if isinstance(path, Path) and obeys("tear"):
+    if isinstance(path, Path) and obeys(".cache/tear"):
         with open(path, "r+b") as file:
             file.truncate(1000)
             print("stuck in a save")
