@@ -169,7 +169,8 @@ static int follow(struct pool *pool, struct container *containers, size_t count,
                 snprintf(prefix, sizeof prefix, "[node %zu] ", i);
             hear(&containers[i], prefix);
             running -= containers[i].output < 0;
-            code = code ? code : containers[i].exit_code;
+            /* One that was stopped by another exits with 1, and may be the first to. */
+            code = code > 1 || !containers[i].exit_code ? code : containers[i].exit_code;
             is_doomed |= code >= LEAST_ENGINE_CODE && code <= LAST_ENGINE_CODE;
         }
     }

@@ -86,6 +86,17 @@ def test_local_containers_get_data_and_secrets_and_stop_on_ctrl_c(dtrain, podman
 
 
 @pytest.mark.static
+@pytest.mark.parametrize("signalled", [0, 1])
+def test_local_containers_end_with_the_code_of_the_one_that_was_stopped(dtrain, podman, signalled):
+    flags = ["-b", "local", "-n", 2, "--image", podman.base_image(), "--max-restarts", 0]
+    launch = dtrain.start("launch", *flags, "--", "sh", "-c", "echo ready; exec sleep 1000")
+    launch.wait_to_say("] ready", 2)
+    (name,) = re.findall(rf"dtrain-\w+-{signalled}\b", podman.run("ps"))
+    podman.run("kill", "--signal=TERM", name)
+    assert "stopped on another node" in launch.finish(code=143)
+
+
+@pytest.mark.static
 def test_a_baked_agent_serves_a_coordinator_with_no_ssh(dtrain, podman):
     podman.run(
         "build", "-f", REPOSITORY / "docker/agent.Dockerfile", "-t", "dtrain-agent", BUILD / "bin"
