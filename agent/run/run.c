@@ -156,7 +156,7 @@ static int run_job(const char *executable, Dt__JobSpec *spec, int listeners[2], 
     /* Not the node's id, which an agent of another job on this machine may have too. */
     process_setup(executable, text_random_hex(run.flags.pool, 8));
     if (open_ports(spec, listeners, err) < 0 ||
-        site_open(&service->site, here ? here : ".", false, err) < 0)
+        site_open(&service->site, here ? here : ".", run.flags.login_env, err) < 0)
         return -1;
     service_open(service, "");
     monitor_lock(&service->lock);
