@@ -9,7 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from doubles.ssh_host import make_key
-from doubles.vast import FakeVast, Reply, faults, too_frequent
+from doubles.vast import BROKEN_HOSTS, MISSING_IMAGES, FakeVast, Reply, faults, too_frequent
 from support import wait_for
 
 
@@ -194,11 +194,51 @@ def test_a_bad_host_is_remembered(dtrain, vast):
     assert len(vast.calls("create")) == 3
 
 
-def test_a_wrong_image_is_not_blamed_on_the_host(dtrain, vast):
-    offers = add_offers(vast, 0.30, 0.31)
+def list_only_after_boots(vast):
+    def has_settled(instance):
+        return instance.status_msg != instance.offer.behaviour.loading_message
+
+    vast.faults.add(
+        lambda _: wait_for(lambda: all(map(has_settled, vast.live()))), endpoint="list", times=None
+    )
+
+
+@pytest.mark.parametrize(
+    ("shape", "flags"),
+    [*((shape, []) for shape in BROKEN_HOSTS), ("error-stopped", ["--spot"])],
+)
+def test_a_broken_host_is_rented_once_and_its_error_is_shown(dtrain, vast, shape, flags):
+    broken = vast.add_offer(dph_base=0.30, **BROKEN_HOSTS[shape])
+    good = vast.add_offer(dph_base=0.31)
+    list_only_after_boots(vast)
+    said = broken.behaviour.fatal_message or "its host stopped it before it had started"
+    assert said in dtrain("rent", *flags).stderr
+    dtrain("destroy")
+    dtrain("rent", *flags)
+    assert [instance.offer for instance in vast.instances.values()] == [broken, good, good]
+
+
+def test_a_stop_is_not_taken_for_a_broken_host(dtrain, vast):
+    add_offers(vast, 0.3)
+    dtrain("rent")
+    instance = vast.wait_running(vast.live()[0].id)
+    error = BROKEN_HOSTS["error-stopped"]["fatal_message"]
+    for row in (
+        {"actual_status": "exited"},
+        {"actual_status": "loading", "is_bid": True, "status_msg": "Unpacking liberror-perl"},
+        {"actual_status": "created", "label": f"{instance.label}:used", "status_msg": error},
+    ):
+        instance.overrides = {"intended_status": "stopped", **row}
+        assert dtrain.json("status")["nodes"][0]["state"] == "stopped", row
+    assert "vast.ai says: Error response from daemon" in dtrain("status").stderr
+
+
+@pytest.mark.parametrize("shape", MISSING_IMAGES)
+def test_a_wrong_image_is_not_blamed_on_the_host(dtrain, vast, shape):
+    offers = add_offers(vast, 0.30, 0.31, **MISSING_IMAGES[shape])
     vast.settings.missing_images = {"me/typo"}
     done = dtrain("rent", "--image", "me/typo", "--wait", code=1)
-    assert "the image me/typo cannot be pulled" in done.stderr
+    assert "the image me/typo cannot be pulled: Error response from daemon" in done.stderr
     assert len(vast.calls("create")) == 1 and vast.ledger.open() == []
     dtrain("rent")
     assert rented_offers(vast) == [offers[0].id]

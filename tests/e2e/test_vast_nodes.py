@@ -107,6 +107,17 @@ def test_the_account_key_reaches_no_node_argv_or_output(dtrain, vast):
     assert subprocess.run(search, input=vast.api_key, text=True).returncode == 1
 
 
+def test_the_python_of_vasts_own_images_is_found_without_their_entrypoint(dtrain, vast):
+    programs = {
+        "/venv/main/bin/python": '#!/bin/sh\necho "the one with torch, in $CONDA_PREFIX"\n',
+        "/venv/main/bin/activate": "[[ ${BASH_SOURCE[0]} ]] && export CONDA_PREFIX=/venv/main\n",
+    }
+    vast.add_offer(image_programs=programs)
+    dtrain("rent", "--image", "vastai/pytorch")
+    dtrain.deploy_python("")
+    assert dtrain.finished_logs("--raw") == "the one with torch, in /venv/main\n"
+
+
 def test_a_restarted_container_starts_its_agent_and_the_job_goes_on(dtrain, vast):
     vast.add_offer()
     dtrain("rent", "--spot")

@@ -12,12 +12,20 @@
 #define WANT_VARIABLE "DTRAIN_WANT1_%zu"
 #define WANT_PIECE 200
 
+/* vast.ai's own images keep PyTorch in an environment that their entrypoint activates, and an
+ * instance with SSH runs no entrypoint. The script that activates it is for bash alone. */
+#define ACTIVATE_PYTHON                                                                            \
+    "venv=/venv/${ACTIVE_VENV:-main}/bin\n"                                                        \
+    "if [ -x \"$venv/python\" ]; then\n"                                                           \
+    "PATH=$venv:$PATH\n"                                                                           \
+    "[ -z \"$BASH\" ] || . \"$venv/activate\"\n"                                                   \
+    "fi >/dev/null 2>&1\n"
+
 /* Runs at every start of the container, and alone sees the container's variables. */
 #define ONSTART                                                                                    \
     "export HOME=/root SHELL=$(command -v bash || echo /bin/sh)\n"                                 \
     "cd\n"                                                                                         \
-    "touch .no_auto_tmux\n"                                                                        \
-    "(\n"                                                                                          \
+    "touch .no_auto_tmux\n" ACTIVATE_PYTHON "(\n"                                                  \
     "umask 077\n"                                                                                  \
     "mkdir -p .ssh " STATE_FOLDER "\n"                                                             \
     "key='%s'\n"                                                                                   \
@@ -37,7 +45,7 @@
     " %s >/dev/null\n"                                                                             \
     "fi\n"
 
-/* How a machine ends its own billing, with the key that is good for it alone. The key stays out of
+/* How a machine ends its own billing, with the key that can change it alone. The key stays out of
  * command lines. It is left out if it could not work, which the agent reports. */
 #define RELEASE_FILE STATE_FOLDER "/release"
 #define RELEASE                                                                                    \

@@ -52,32 +52,80 @@ static bool says(const cJSON *row, const char *key, const char *value)
     return text_equal(json_text(row, key, ""), value);
 }
 
-static enum machine_state read_state(const cJSON *row, const char *message)
+static bool blames_image(const char *message)
 {
-    static const char *const image_faults[] = {
-        "manifest unknown",         "unauthorized",
-        "pull access denied",       "repository does not exist",
-        "invalid reference format", "no matching manifest",
-        "exec format error",        NULL};
-    static const char *const host_faults[] = {"OCI runtime create failed",
-                                              "error response from daemon",
-                                              "failed to pull image",
-                                              "no space left on device",
-                                              "unexpected eof",
-                                              NULL};
+    static const char *const signs[] = {"manifest unknown",
+                                        "unauthorized",
+                                        "pull access denied",
+                                        "requested access to the resource is denied",
+                                        "repository does not exist",
+                                        "invalid reference format",
+                                        "no matching manifest",
+                                        "exec format error",
+                                        NULL};
+    return mentions_any(message, signs) ||
+           (strstr(message, "failed to resolve reference") && strstr(message, ": not found"));
+}
+
+/* Progress is a build's log, in which the word "error" may come up anywhere but at the start. */
+static bool is_error(const char *message)
+{
+    static const char *const signs[] = {"OCI runtime create failed",
+                                        "error response from daemon",
+                                        "failed to pull image",
+                                        "no space left on device",
+                                        "unexpected eof",
+                                        NULL};
+    return text_after(message, "Error") || mentions_any(message, signs);
+}
+
+static enum machine_state read_state(const cJSON *row, const char *message, bool used)
+{
     if (says(row, "actual_status", "offline") || says(row, "actual_status", "unknown"))
         return MACHINE_OFFLINE;
     /* An instance that is outbid while loading shows it only in its intended status. */
-    if (says(row, "intended_status", "stopped") || says(row, "actual_status", "frozen"))
-        return MACHINE_STOPPED;
+    bool is_halted = says(row, "intended_status", "stopped");
     if (says(row, "actual_status", "running"))
-        return MACHINE_RUNNING;
-    if (mentions_any(message, image_faults))
+        return is_halted ? MACHINE_STOPPED : MACHINE_RUNNING;
+    /* Whatever stopped a used one, its disk may still be wanted. */
+    if ((is_halted && used) || says(row, "actual_status", "frozen"))
+        return MACHINE_STOPPED;
+    /* vast.ai also stops an instance that it cannot start, so the message is read first. */
+    if (blames_image(message))
         return MACHINE_BAD_IMAGE;
-    if (mentions_any(message, host_faults))
+    if (is_error(message))
         return MACHINE_BAD_HOST;
-    bool down = says(row, "actual_status", "stopped") || says(row, "actual_status", "exited");
-    return down && !says(row, "next_state", "running") ? MACHINE_STOPPED : MACHINE_BOOTING;
+    if (says(row, "actual_status", "stopped") || says(row, "actual_status", "exited"))
+        return is_halted || !says(row, "next_state", "running") ? MACHINE_STOPPED : MACHINE_BOOTING;
+    if (!is_halted)
+        return MACHINE_BOOTING;
+    /* It never ran. A dead host says nothing, so only on demand can it be told from a lost bid. */
+    return cJSON_IsTrue(json_get(row, "is_bid")) ? MACHINE_STOPPED : MACHINE_BAD_HOST;
+}
+
+static const char *describe_stop(struct pool *pool, const cJSON *row, const char *message)
+{
+    const char *what = says(row, "actual_status", "frozen") ? "it is frozen, and bills in full"
+                       : cJSON_IsTrue(json_get(row, "is_bid"))
+                           ? "it may have been outbid, and bills for its disk"
+                           : "it bills for its disk";
+    return is_error(message) ? pool_printf(pool, "%s; vast.ai says: %.300s", what, message) : what;
+}
+
+static const char *describe_state(struct pool *pool, const cJSON *row, enum machine_state state,
+                                  const char *message)
+{
+    if (state == MACHINE_OFFLINE)
+        return "vast.ai has lost touch with its host";
+    if (state == MACHINE_STOPPED)
+        return describe_stop(pool, row, message);
+    if (state == MACHINE_BAD_HOST && !is_error(message))
+        return pool_printf(pool, "its host stopped it before it had started%s%.300s",
+                           *message ? ", at: " : "", message);
+    const char *last_line = strrchr(message, '\n');
+    if (state == MACHINE_BOOTING && last_line)
+        message = last_line + 1;
+    return *message ? pool_printf(pool, "%.300s", message) : NULL;
 }
 
 static uint32_t mapped_port(const cJSON *row, const char *inside)
@@ -137,21 +185,11 @@ static struct machine read_instance(struct provider *provider, const cJSON *row)
     machine.id = machine.terms.id;
     read_label(pool, json_text(row, "label", ""), &machine);
     char *message = text_trim(pool_string(pool, json_text(row, "status_msg", "")));
-    machine.state = read_state(row, message);
-    char *last_line = strrchr(message, '\n');
-    bool progress = machine.state == MACHINE_BOOTING && last_line;
-    machine.detail =
-        *message ? pool_printf(pool, "%.300s", progress ? last_line + 1 : message) : NULL;
+    machine.state = read_state(row, message, machine.used);
+    machine.detail = describe_state(pool, row, machine.state, message);
     if (cJSON_IsTrue(json_get(row, "is_bid")))
         machine.terms.bid = json_number(row, "dph_base", 0);
     bool frozen = says(row, "actual_status", "frozen");
-    if (machine.state == MACHINE_STOPPED)
-        machine.detail = frozen ? "it is frozen, and bills in full"
-                         : isnan(machine.terms.bid)
-                             ? "it bills for its disk"
-                             : "it may have been outbid, and bills for its disk";
-    if (machine.state == MACHINE_OFFLINE)
-        machine.detail = "vast.ai has lost touch with its host";
     machine.price_per_hour = machine.state == MACHINE_STOPPED && !frozen
                                  ? json_number(row, "storage_total_cost", NAN)
                                  : machine.terms.price_per_hour;

@@ -4,13 +4,16 @@ It follows the vendor's documents and official CLI, and has not been compared wi
 """
 
 from doubles.vast import faults, official_cli
+from doubles.vast.failures import BROKEN_HOSTS, MISSING_IMAGES
 from doubles.vast.fake import FakeVast
 from doubles.vast.official_cli import OfficialCli
 from doubles.vast.settings import DOCUMENTED_RATE_LIMITS
 from doubles.vast.wire import Reply, too_frequent
 
 __all__ = [
+    "BROKEN_HOSTS",
     "DOCUMENTED_RATE_LIMITS",
+    "MISSING_IMAGES",
     "FakeVast",
     "OfficialCli",
     "Reply",

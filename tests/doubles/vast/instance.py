@@ -224,16 +224,20 @@ class Instance:
             return False
         failure = behaviour.fatal_message
         if self.rental.image in self._market.settings.missing_images:
-            failure = (
-                f"Error response from daemon: manifest for {self.rental.image} not found: "
-                "manifest unknown"
-            )
-        if failure:
-            self.status_msg = failure
-            if "OCI runtime" in failure:
-                self.actual_status = "created"
-            self._changed()
-        return not failure
+            failure = behaviour.missing_image_message.format(image=self.rental.image)
+        if failure is not None:
+            self._fail(failure, behaviour.after_failure)
+        return failure is None
+
+    def _fail(self, message, after_failure):
+        self.status_msg = message
+        if "OCI runtime" in message or "GPU error" in message:
+            self.actual_status = "created"
+        if after_failure == "stopped":
+            self.intended_status = "stopped"
+        elif after_failure == "cur_state":
+            self.overrides["cur_state"] = "stopped"
+        self._changed()
 
     def _report_running(self):
         self.actual_status = "running"

@@ -86,6 +86,8 @@ class Market:
         )
         container.furnish(instance.rental.onstart, instance.offer.gpus(), self._python_bin)
         container.set_login_variables(behaviour.login_variables or {})
+        for path, text in (behaviour.image_programs or {}).items():
+            container.host.write(path, text, 0o755)
         container.replace_keys([])
         container.router.configure(
             direct=not behaviour.dead_direct,

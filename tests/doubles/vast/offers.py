@@ -65,7 +65,12 @@ class Behaviour:
     held: bool = False  # Loading until release().
     loading_status: str | None = "loading"  # or None or "created"
     loading_message: str | None = "a1b2c3d4e5f6: Downloading"
-    fatal_message: str | None = None
+    fatal_message: str | None = None  # It never starts. With "", it does not say why.
+    missing_image_message: str = (
+        "Error response from daemon: manifest for {image} not found: manifest unknown"
+    )
+    # The intended status after either: "running" or "stopped". "cur_state" stops that field alone.
+    after_failure: str = "running"
     outbid_while_loading: bool = False
     sshd_delay: float = 0  # Seconds of "running" before sshd and the port map appear.
     dead_direct: bool = False  # Every mapped port times out.
@@ -74,6 +79,7 @@ class Behaviour:
     gpus: list | None = None  # For nvidia_smi.install(), in place of the advertised ones.
     country_code: str | None = None  # For search, where geolocation does not end in one.
     real_disk_mib: int | None = None  # A disk that can fill up. It needs mounts.private().
+    image_programs: dict | None = None  # The text of executable files, by their path.
     login_variables: dict | None = None  # For /etc/environment.
 
 
