@@ -37,6 +37,7 @@ int want_from_args(struct args *args, const struct provider_ops *provider, struc
     if (want->max_price == 0)
         return dt_fail(err, DT_EUSAGE, NULL, "--max-price must be above 0");
     want->max_price = MAX(want->max_price, 0);
+    want->hours = MAX(args->max_hours, 0);
     if (want->min_reliability > 1)
         want->min_reliability /= 100; /* typed as a percentage */
     if (want->ssh_key)

@@ -1,3 +1,4 @@
+#include "common/text.h"
 #include "coordinator/cli/offers.h"
 #include "coordinator/ui/say.h"
 
@@ -19,6 +20,8 @@ static int search(struct args *args, struct dt_err *err)
         json_print(json);
     } else if (offers.count == 0) {
         say("no offer matches");
+        if (text_equal(provider->ops->name, "vast"))
+            say("unless the query has duration=any, rentals of under a week are left out");
     } else {
         print_offers(stdout, offers);
         say("prices are %s, with %g GB of disk; traffic is extra",
@@ -27,7 +30,11 @@ static int search(struct args *args, struct dt_err *err)
     return 0;
 }
 
-static const struct option_spec flags[] = {JSON_FLAG, {0}};
+static const struct option_spec flags[] = {
+    {"nodes", 'n', OPTION_COUNT, ARG(want.count), "N", "vast: list enough for so many nodes"},
+    JSON_FLAG,
+    {0},
+};
 
 const struct command search_command = {
     .name = "search",

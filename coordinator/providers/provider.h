@@ -25,6 +25,7 @@ struct offer {
     double least_bid; /* that would win it now */
     double bid;       /* NaN on demand */
     double download_mbps, upload_mbps, download_price_per_gb, upload_price_per_gb;
+    double ends_at; /* when the rental is over for good, in seconds since 1970; 0: never */
 };
 
 struct offers {
@@ -90,6 +91,9 @@ struct provider {
     const struct provider_ops *ops;
     struct pool *pool; /* owns all that the provider returns */
     void *state;       /* the provider's own, made by its first call */
+    /* Where searches have a quota: how long the next should wait after the latest, if they are to
+     * go on all day. After DT_ELIMIT, none can succeed sooner. */
+    int64_t search_pause_ms;
 };
 
 struct provider_ops {

@@ -30,6 +30,7 @@ static struct want read_want(struct pool *pool, const cJSON *json)
         .disk_gb = json_number(json, "disk", 0),
         .spot = cJSON_IsTrue(json_get(json, "spot")),
         .bid = json_number(json, "bid", 0),
+        .hours = json_number(json, "hours", 0),
         .run_slots = (int64_t)MAX(MIN(json_number(json, "slots", 0), 1e6), 0),
         .run_on_demand_limit = json_number(json, "on_demand", 0),
     };
@@ -52,6 +53,7 @@ static void write_want(cJSON *json, const struct want *want)
     json_add_number(json, "disk", want->disk_gb);
     cJSON_AddBoolToObject(json, "spot", want->spot);
     json_add_number(json, "bid", want->bid);
+    json_add_number(json, "hours", want->hours);
     json_add_number(json, "slots", (double)want->run_slots);
     json_add_number(json, "on_demand", want->run_on_demand_limit);
     json_add_texts(json, "names", &want->names);

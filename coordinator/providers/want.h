@@ -14,6 +14,8 @@ struct want {
     double vram_gb, max_price, min_reliability, disk_gb;
     bool spot;
     double bid;
+    double hours;      /* the longest that its job may run */
+    bool is_for_price; /* nothing will be rented, and the cheapest offer is enough */
 
     /* The most that its run may rent, where no host can change that. 0 outside a run. */
     int64_t run_slots;

@@ -82,11 +82,19 @@ static void take_listing(struct supervisor *supervisor, const struct cluster *cl
         world->posts[i] = &supervisor->stations[i]->post;
 }
 
+static double price_of_like(struct offers offers, const struct offer *terms)
+{
+    for (const struct offer *offer = offers.items; offer < offers.items + offers.count; offer++)
+        if (offer->gpus == terms->gpus && offer->gpu_name && terms->gpu_name &&
+            text_equal(offer->gpu_name, terms->gpu_name))
+            return offer->price_per_hour;
+    return NAN;
+}
+
 /* What each spot machine would cost on demand, for the receipt. */
 static void price_on_demand(struct supervisor *supervisor, struct cluster *cluster)
 {
     struct offers offers = {0};
-    bool has_searched = false;
     for (size_t i = 0; i < supervisor->world.post_count; i++) {
         struct station *station = supervisor->stations[i];
         const struct offer *terms = &station->machine.terms;
@@ -96,15 +104,14 @@ static void price_on_demand(struct supervisor *supervisor, struct cluster *clust
         struct want want = want_decode(&cluster->pool, supervisor->task.spec->policy->want);
         want.spot = false;
         want.bid = want.max_price = 0;
-        if (!isnan(terms->bid) && !has_searched)
+        want.is_for_price = true;
+        want.gpu_name = terms->gpu_name;
+        want.gpus = terms->gpus >= 1 && terms->gpus < 1024 ? (int64_t)terms->gpus : 0;
+        if (!isnan(terms->bid) && isnan(price_of_like(offers, terms))) {
+            offers = (struct offers){0};
             supervisor->ops->search(&cluster->provider, &want, &offers, &(struct dt_err){0});
-        has_searched |= !isnan(terms->bid);
-        double price = isnan(terms->bid) ? terms->price_per_hour : NAN;
-        for (const struct offer *offer = offers.items;
-             isnan(price) && offer < offers.items + offers.count; offer++)
-            if (offer->gpus == terms->gpus && offer->gpu_name && terms->gpu_name &&
-                text_equal(offer->gpu_name, terms->gpu_name))
-                price = offer->price_per_hour;
+        }
+        double price = isnan(terms->bid) ? terms->price_per_hour : price_of_like(offers, terms);
         HOLD(&supervisor->lock);
         Dt__Bill *bill = book_bill(&supervisor->book, station->id);
         bill->on_demand_price = bill->on_demand_price > 0

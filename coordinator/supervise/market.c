@@ -146,6 +146,19 @@ static int rent_into(struct supervisor *supervisor, struct renter *renter, struc
     return 0;
 }
 
+/* Each empty slot searches for itself, and together they must keep to the provider's quota. */
+static int64_t pause_after(const struct dt_err *err, const struct provider *provider,
+                           int64_t waited_ms, const struct world *world)
+{
+    int64_t vacancies = 0;
+    for (size_t i = 0; i < world->berth_count; i++)
+        vacancies += world->berths[i].vacant_since != 0;
+    int64_t longest_ms = MAX(provider->search_pause_ms * vacancies, LONGEST_SEARCH_PAUSE_MS);
+    int64_t pause_ms = MIN(MAX(waited_ms / 4, FIRST_SEARCH_PAUSE_MS), longest_ms);
+    return err->code == DT_ELIMIT && provider->search_pause_ms ? provider->search_pause_ms
+                                                               : pause_ms;
+}
+
 static void fill_berths(struct supervisor *supervisor, struct cluster *cluster)
 {
     struct world *world = &supervisor->world;
@@ -164,8 +177,7 @@ static void fill_berths(struct supervisor *supervisor, struct cluster *cluster)
         int64_t waited_ms = clock_ms() - berth->vacant_since;
         if (berth->retry_at < berth->vacant_since)
             say("no machine for node %u yet (%s); dtrain will keep looking", berth->slot, err.msg);
-        berth->retry_at =
-            clock_after(MIN(MAX(waited_ms / 4, FIRST_SEARCH_PAUSE_MS), LONGEST_SEARCH_PAUSE_MS));
+        berth->retry_at = clock_after(pause_after(&err, &cluster->provider, waited_ms, world));
     }
 }
 

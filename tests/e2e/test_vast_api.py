@@ -79,6 +79,7 @@ def test_filters_hold_whatever_the_server_does(dtrain, vast, server_ignores_filt
         ("--image", "me/torch:cuda130"): [a100],
         ("gpu_ram>=24 gpu_name in [RTX_4090, RTX_3090]",): [pair],
         ("num_gpus", "=", "1", "dph lt 0.3", 'gpu_name != "A10"'): [small],
+        (f"id={pair}",): [pair],
         ("driver_version < 570.0.0",): [small],
         ("verified=any geolocation not in [DE] dph>0.4",): [a100, unverified],
     }

@@ -265,6 +265,8 @@ def test_search_filters_orders_prices_and_caps(records):
         records.add_offer(dph_base=1 + n, cpu_cores=None if n == 69 else 8)
     storage = records.add_offer(resource_type="disk", dph_base=0.01)
 
+    assert len(search(records, limit=500)) == 71
+    records.settings.search_cap = 64
     assert len(search(records, limit=500)) == 64
     assert search(records, order=[["dph_total", "asc"]])[0]["id"] == storage.id
     assert search(records, gpu_name={"eq": "RTX_4090"}) == []
@@ -418,6 +420,7 @@ def test_logs_are_not_ready_at_once(vast):
 def test_rate_limits_count_each_endpoint_apart(records):
     records.settings.rate_limits = {"list": 1000, "user": 1000}
     records.settings.search_quota = 1
+    records.add_offer()
     assert [listing(records).status for _ in range(2)] == [200, 429]
     assert records.call("GET", "/api/v0/users/current").status == 200
     search(records)

@@ -2,10 +2,13 @@
 
 #include <stdatomic.h>
 #include <string.h>
+#include <time.h>
 
+#include "common/clock.h"
 #include "common/env.h"
 #include "common/files.h"
 #include "common/text.h"
+#include "common/units.h"
 #include "coordinator/providers/http.h"
 
 #define DEFAULT_URL "https://console.vast.ai"
@@ -86,11 +89,32 @@ static const char *explanation(struct pool *pool, const struct account *account,
                        *text ? ")" : "");
 }
 
-/* Too many requests, or the front proxy's page for the same. The call had no effect. */
-static bool is_throttled(const struct http_reply *reply, const cJSON *json)
+static bool is_over_quota(const cJSON *json, const char *said)
 {
-    return (reply->status == 429 || (reply->status == 403 && !json)) &&
-           !text_equal(json_text(json, "error", ""), "search_quota_exceeded");
+    return text_equal(json_text(json, "error", ""), "search_quota_exceeded") ||
+           (text_contains_any_case(said, "search") && text_contains_any_case(said, "quota"));
+}
+
+/* A length of time is better than a date, as this machine's clock may be wrong. */
+static int64_t until_quota_returns(const struct http_reply *reply, const cJSON *json)
+{
+    const char *after = http_header(reply, "Retry-After");
+    const char *reset = http_header(reply, "X-RateLimit-Reset");
+    int64_t now = time(NULL);
+    double seconds =
+        json_number(json, "retry_after", (double)(SECONDS_A_DAY - now % SECONDS_A_DAY));
+    double given;
+    if (after && parse_decimal(after, &given))
+        seconds = given;
+    else if (!json_get(json, "retry_after") && reset && parse_decimal(reset, &given))
+        seconds = given - (double)now;
+    return SECONDS(MIN(MAX(seconds, 0), SECONDS_A_DAY) + 1);
+}
+
+/* Too many requests, or the front proxy's page for the same. The call had no effect. */
+static bool is_throttled(const struct http_reply *reply, const cJSON *json, const char *said)
+{
+    return (reply->status == 429 || (reply->status == 403 && !json)) && !is_over_quota(json, said);
 }
 
 static int judge(const struct http_reply *reply, const cJSON *json, const char *said,
@@ -102,6 +126,10 @@ static int judge(const struct http_reply *reply, const cJSON *json, const char *
         return 0;
     if (json_number(json, "new_contract", -1) >= 0) /* a refusal that made an instance anyway */
         return 0;
+    if (is_over_quota(json, said))
+        return dt_fail(err, DT_ELIMIT, "again after midnight UTC",
+                       "vast.ai's daily search quota is used up, for another %s",
+                       format_duration(until_quota_returns(reply, json)).text);
     if (strstr(said, "Two Factor"))
         return dt_fail(err, DT_EDENIED, "`vastai tfa login`, with VAST_API_KEY unset",
                        "vast.ai wants a two-factor login: %s", said);
@@ -114,9 +142,6 @@ static int judge(const struct http_reply *reply, const cJSON *json, const char *
         return dt_fail(err, DT_ESTATE,
                        "add credit, or verify the account, at cloud.vast.ai/billing",
                        "the vast.ai account cannot spend: %s", said);
-    if (text_equal(error, "search_quota_exceeded"))
-        return dt_fail(err, DT_ELIMIT, "after midnight UTC",
-                       "vast.ai's daily search quota is used up");
     if (strstr(said, "no_such_ask") || text_equal(error, "no_such_ask") || reply->status == 409 ||
         text_equal(error, "not_found") || text_equal(error, "no_such_instance"))
         return dt_fail(err, DT_ENOTFOUND, NULL, "it is no longer there");
@@ -127,6 +152,7 @@ static int judge(const struct http_reply *reply, const cJSON *json, const char *
 }
 
 struct exchange {
+    struct provider *provider;
     struct account *account;
     struct http_request request;
     struct http_reply reply;
@@ -147,11 +173,14 @@ static cJSON *send_once(struct exchange *exchange, struct dt_err *err)
         return NULL;
     }
     cJSON *json = cJSON_Parse(buf_text(&exchange->reply.body));
-    exchange->reply.is_throttled = is_throttled(&exchange->reply, json);
     const char *said = explanation(&pool, exchange->account, json, &exchange->reply);
-    if (judge(&exchange->reply, json, said, err) < 0)
-        json_free(&json);
-    return json;
+    exchange->reply.is_throttled = is_throttled(&exchange->reply, json, said);
+    if (judge(&exchange->reply, json, said, err) == 0)
+        return json;
+    if (err->code == DT_ELIMIT)
+        exchange->provider->search_pause_ms = until_quota_returns(&exchange->reply, json);
+    json_free(&json);
+    return NULL;
 }
 
 char *vast_url(struct pool *pool, const char *path)
@@ -169,6 +198,7 @@ cJSON *vast_call(struct provider *provider, enum vast_manner manner, const char 
         return NULL;
     AUTO(exchange_free)
     struct exchange exchange = {
+        .provider = provider,
         .account = account,
         .request = {method, vast_url(&pool, path),
                     .body = body ? cJSON_PrintUnformatted(body) : NULL},

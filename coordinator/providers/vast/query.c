@@ -13,16 +13,18 @@
 #define SPACES " \t\r\n"
 
 static const char number_fields[] =
-    "bw_nvlink cluster_id compute_cap cpu_cores cpu_cores_effective cpu_ghz cpu_ram cuda_max_good "
+    "ask_contract_id bw_nvlink cluster_id compute_cap cpu_cores cpu_cores_effective cpu_ghz "
+    "cpu_ram cuda_max_good "
     "direct_port_count disk_bw disk_space dlperf dlperf_per_dphtotal dph_total duration "
     "flops_per_dphtotal gpu_frac gpu_max_power gpu_max_temp gpu_mem_bw gpu_ram gpu_total_ram "
-    "host_id id inet_down inet_down_cost inet_up inet_up_cost machine_id min_bid num_gpus pci_gen "
+    "host_id inet_down inet_down_cost inet_up inet_up_cost machine_id min_bid num_gpus pci_gen "
     "pcie_bw reliability reliability2 storage_cost total_flops";
 static const char other_fields[] =
     "cpu_arch datacenter driver_version external geolocation gpu_arch gpu_display_active gpu_name "
     "has_avx mobo_name rentable rented static_ip ubuntu_version verification verified vms_enabled";
 
 static const char *const aliases[][2] = {
+    {"id", "ask_contract_id"}, /* the same number, but a filter on "id" finds nothing */
     {"dph", "dph_total"},
     {"cuda_vers", "cuda_max_good"},
     {"dlperf_usd", "dlperf_per_dphtotal"},
@@ -196,6 +198,10 @@ static cJSON *as_filtered(const cJSON *offer, const char *field)
     const char *verification = json_text(offer, "verification", NULL);
     if (text_equal(field, "verified") && verification)
         return cJSON_CreateBool(text_equal(verification, "verified"));
+    if (text_equal(field, "ask_contract_id") && !value)
+        value = json_get(offer, "id");
+    if (text_equal(field, "duration") && cJSON_IsNull(value)) /* it has no end */
+        return NULL;
     if (text_equal(field, "external"))
         return cJSON_CreateBool(cJSON_IsTrue(value));
     if (text_equal(field, "geolocation") && cJSON_IsString(value))

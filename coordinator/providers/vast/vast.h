@@ -7,6 +7,16 @@
 #define VAST_CALL_PORT "7070"
 #define VAST_STREAM_PORT "7071"
 
+/* One PyTorch release in two builds: the older CUDA runs on more hosts, but not on Blackwell. */
+#define DEFAULT_IMAGE "pytorch/pytorch:2.13.0-cuda12.6-cudnn9-runtime"
+#define BLACKWELL_IMAGE "pytorch/pytorch:2.13.0-cuda13.0-cudnn9-runtime"
+
+/* filters.c */
+int vast_build_filters(struct provider *provider, const struct want *want, cJSON *filters,
+                       struct dt_err *err);
+double vast_cuda_needed(const char *image);
+double vast_disk_wanted(const struct want *want);
+
 /* offers.c */
 int vast_search(struct provider *provider, const struct want *want, struct offers *out,
                 struct dt_err *err);

@@ -47,7 +47,7 @@ class Api:
         self.auth = Auth(market)
         self._market = market
         self._settings = market.settings
-        self._limits = Limits(market.settings)
+        self.limits = Limits(market.settings)
         self._listing = Listing(market)
         self._log_files = {}
 
@@ -57,7 +57,7 @@ class Api:
             return Reply(404, "404 Not Found")
         with self._market.lock:
             try:
-                if refusal := self._limits.refusal(request):
+                if refusal := self.limits.refusal(request):
                     return refusal
                 self.auth.check(request, target_id)
                 if request.method in ("POST", "PUT") and not _has_json_object(request):
@@ -236,7 +236,9 @@ class Api:
 
     def _search(self, body, cap):
         on_offer = self._market.on_offer()
-        return {"offers": offers.search(on_offer, body, cap, self._settings.ignore_filters)}
+        rows = offers.search(on_offer, body, cap, self._settings.ignore_filters)
+        self.limits.rows_found += len(rows)
+        return {"offers": rows}
 
     def _live(self, instance_id):
         instance = self._market.instances.get(instance_id)

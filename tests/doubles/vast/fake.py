@@ -63,6 +63,11 @@ class FakeVast:
         """The variables that point a client at the double."""
         return {"VAST_URL": self.url, "VAST_API_KEY": self.api_key}
 
+    @property
+    def rows_found(self):
+        """What searches have used of the quota."""
+        return self._api.limits.rows_found
+
     def add_offer(self, **overrides):
         """Keywords are an offer's fields or its host's Behaviour."""
         with self._market.lock:

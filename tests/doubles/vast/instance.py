@@ -141,7 +141,6 @@ class Instance:
             "storage_total_cost": disk_rate,
             "dph_total": self.gpu_rate() + disk_rate,
             "start_date": self._start_date,
-            "end_date": self._start_date + (self.offer.fields["duration"] or 0),
         }
         if self.ready:
             row["ports"] = self._port_map()

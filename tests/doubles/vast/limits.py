@@ -8,18 +8,19 @@ from doubles.vast.wire import Reply, error, too_frequent
 SECONDS_A_DAY = 86400
 
 
-def search_quota_exceeded():
+def search_quota_exceeded(shape="error", returns_at=None):
     """The daily quota's 429, which no amount of retrying gets past."""
     midnight = (int(time.time()) // SECONDS_A_DAY + 1) * SECONDS_A_DAY
-    body = error(429, "search_quota_exceeded", "Daily search quota exceeded").body
-    return Reply(429, body, {"X-RateLimit-Reset": midnight})
+    text = "Daily search row quota exhausted"
+    bodies = {"error": error(429, "search_quota_exceeded", text).body, "detail": {"detail": text}}
+    return Reply(429, bodies.get(shape, text), {"X-RateLimit-Reset": returns_at or midnight})
 
 
 class Limits:
     def __init__(self, settings):
         self._settings = settings
         self._last_admitted = {}
-        self._searches = 0
+        self.rows_found = 0
 
     def refusal(self, request):
         """The 429 that this request earns, or None."""
@@ -30,8 +31,6 @@ class Limits:
             if request.time - self._last_admitted.get(caller, float("-inf")) < gap:
                 return too_frequent(settings.rate_limit_shape, threshold, settings.retry_after)
             self._last_admitted[caller] = request.time
-        if request.endpoint in SEARCHES:
-            self._searches += 1
-            if settings.search_quota is not None and self._searches > settings.search_quota:
-                return search_quota_exceeded()
+        if request.endpoint in SEARCHES and self.rows_found >= settings.search_quota:
+            return search_quota_exceeded()
         return None

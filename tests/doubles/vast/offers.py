@@ -2,6 +2,7 @@
 
 import dataclasses
 import re
+import time
 
 from doubles.vast import query
 from doubles.vast.wire import invalid, number
@@ -100,6 +101,7 @@ class Offer:
             "public_ipaddr": address,
             "gpu_total_ram": (given["gpu_ram"] or 0) * (given["num_gpus"] or 0),
             "min_bid": given["dph_base"] and given["dph_base"] / 2,
+            "end_date": given["duration"] and time.time() + given["duration"],
             "reliability2": given["reliability"],
         }
         if unknown := advertised.keys() - ADVERTISED.keys() - derived.keys():
@@ -133,6 +135,7 @@ class Offer:
         driver = re.findall(r"\d+", row["driver_version"] or "")
         return {
             **row,
+            "id": None,  # A filter on it finds nothing; ask_contract_id does.
             "verified": row["verification"] == "verified",
             "external": bool(row["external"]),
             "geolocation": self.behaviour.country_code or country,
@@ -163,7 +166,7 @@ def search(offers, body, cap, ignore_filters):
     filters = dict(body)
     kind = filters.pop("type", "on-demand")
     gigabytes = number(filters.pop("allocated_storage", 8), "allocated_storage")
-    limit = min(int(number(filters.pop("limit", cap), "limit")), cap)
+    limit = min(int(number(filters.pop("limit", 64), "limit")), cap)
     order = filters.pop("order", [["score", "desc"]])
     filters.pop("disable_bundling", None)
     if kind not in ("on-demand", "ondemand", "bid", "reserved"):

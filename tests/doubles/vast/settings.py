@@ -29,10 +29,10 @@ class Settings:
 
     # Search
     search_needs_key: bool = False
-    search_cap: int = 64
+    search_cap: int = 512
     new_search_cap: int = 64  # for /search/asks/
     ignore_filters: bool = False
-    search_quota: int | None = None  # Searches allowed in all.
+    search_quota: int = 20000  # Rows that all searches together may return.
 
     # Create
     repeat_rentals: bool = False  # Whether an offer that is in use can be rented again.

@@ -1,0 +1,180 @@
+/* What the user asked for, as the filters of a search. */
+#include <ctype.h>
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "common/text.h"
+#include "coordinator/agent_binary.h"
+#include "coordinator/providers/vast/query.h"
+#include "coordinator/providers/vast/vast.h"
+
+#define DEFAULT_DISK_GB 100
+/* "24 GB" cards report from 22,731 MB up; a 22 GB one reports 22,528. */
+#define MB_PER_ADVERTISED_GB 940
+#define PORTS_NEEDED 3 /* SSH and the agent's two */
+
+/* How long a rental must last. At its end the machine stops, and cannot be started again. */
+#define USUAL_DAYS 7.0
+#define DAYS_TO_FETCH 2.0
+#define MOST_DAYS 30.0 /* a longer --max-hours is a mere cap, and would leave few offers */
+#define LEAST_HOURS 2.0
+
+static const char european_union[] =
+    "AT,BE,BG,CY,CZ,DE,DK,EE,ES,FI,FR,GR,HR,HU,IE,IT,LT,LU,LV,MT,NL,PL,PT,RO,SE,SI,SK";
+
+/* From a name such as "...-cuda12.6-..." or "nvidia/cuda:12.4.1-...". 0 if it does not say. */
+double vast_cuda_needed(const char *image)
+{
+    for (const char *at = image; (at = strstr(at, "cuda")); at++) {
+        const char *version = at + 4 + (at[4] == '-' || at[4] == ':');
+        double number = isdigit((unsigned char)*version) ? strtod(version, NULL) : 0;
+        if (number > 0)
+            return number >= 100 ? floor(number) / 10 : number; /* "cuda121" is 12.1 */
+    }
+    return 0;
+}
+
+double vast_disk_wanted(const struct want *want)
+{
+    return want->disk_gb > 0 ? want->disk_gb : DEFAULT_DISK_GB;
+}
+
+static void at_least(cJSON *filters, const char *field, double least)
+{
+    if (least > json_number(json_get(filters, field), "gte", 0))
+        query_set(filters, field, "gte", cJSON_CreateNumber(least));
+}
+
+static void at_most(cJSON *filters, const char *field, double most)
+{
+    if (most > 0 && most < json_number(json_get(filters, field), "lte", INFINITY))
+        query_set(filters, field, "lte", cJSON_CreateNumber(most));
+}
+
+static int filter_regions(struct pool *pool, const char *regions, cJSON *filters,
+                          struct dt_err *err)
+{
+    cJSON *codes = cJSON_CreateArray();
+    query_set(filters, "geolocation", "in", codes);
+    char *rest = pool_string(pool, regions);
+    for (char *code; (code = text_split(&rest, ','));) {
+        code = text_trim(code);
+        if (strlen(code) != 2)
+            return dt_fail(err, DT_EUSAGE, "--region US,CA or --region EU",
+                           "'%s' is not a two-letter country code", code);
+        for (size_t i = 0; i < 2; i++)
+            code[i] = (char)toupper((unsigned char)code[i]);
+        if (text_equal(code, "EU"))
+            rest = pool_printf(pool, "%s%s%s", european_union, rest ? "," : "", rest ? rest : "");
+        else
+            json_add_text(codes, NULL, text_equal(code, "UK") ? "GB" : code);
+    }
+    return 0;
+}
+
+static char *squeezed(struct pool *pool, const char *name)
+{
+    char *out = pool_string(pool, name), *end = out;
+    for (; *name; name++)
+        if (isalnum((unsigned char)*name))
+            *end++ = (char)tolower((unsigned char)*name);
+    *end = '\0';
+    return out;
+}
+
+/* The service matches names exactly and says nothing of a wrong one, so they are looked up. A name
+ * that is not a whole one, such as "A100", means all that have it as a word. */
+static int filter_gpu_names(struct provider *provider, const char *typed, cJSON *filters,
+                            struct dt_err *err)
+{
+    struct pool *pool = provider->pool;
+    AUTO(json_free)
+    cJSON *reply = vast_call(provider, VAST_PUBLIC, "GET", "/api/v0/gpu_names/unique/", NULL, err);
+    if (!reply)
+        return -1;
+    struct strings whole = {0}, partial = {0};
+    struct nearest nearest = {.typed = typed};
+    const cJSON *known;
+    cJSON_ArrayForEach (known, json_get(reply, "gpu_names")) {
+        const char *name = cJSON_IsString(known) ? known->valuestring : "";
+        nearest_offer(&nearest, name);
+        if (text_equal(squeezed(pool, name), squeezed(pool, typed)))
+            strings_add(pool, &whole, name);
+        else if (text_contains_any_case(pool_printf(pool, " %s ", name),
+                                        pool_printf(pool, " %s ", typed)))
+            strings_add(pool, &partial, name);
+    }
+    const struct strings *names = whole.count ? &whole : &partial;
+    if (names->count == 0) {
+        dt_err_set(err, DT_EINVAL, NULL, "vast.ai has no GPU named '%s'", typed);
+        dt_err_hint(err, nearest.best ? "--gpu '%s'" : "`dtrain search` shows names%s",
+                    nearest.best ? nearest.best : "");
+        return -1;
+    }
+    query_set(filters, "gpu_name", "in",
+              cJSON_CreateStringArray((const char *const *)names->items, (int)names->count));
+    return 0;
+}
+
+/* Another processor than dtrain's own must be asked for, as the image has to suit it too. */
+static int filter_processor(const struct want *want, cJSON *filters, struct dt_err *err)
+{
+    const char *asked = json_text(json_get(filters, "cpu_arch"), "eq", NULL);
+    bool on_arm =
+        asked ? text_equal(asked, "arm64") : text_equal(agent_binary_own()->platform, PLATFORM_ARM);
+    if (asked && !on_arm && !text_equal(asked, "amd64"))
+        return dt_fail(err, DT_EUSAGE, NULL, "cpu_arch is amd64 or arm64, not '%.40s'", asked);
+    if (asked && on_arm && !want->image)
+        return dt_fail(err, DT_EINVAL, "--image with an arm64 image",
+                       "the default image is for x86_64");
+    query_set(filters, "cpu_arch", "eq", cJSON_CreateString(on_arm ? "arm64" : "amd64"));
+    return agent_binary_for(on_arm ? PLATFORM_ARM : PLATFORM_X86, err) ? 0 : -1;
+}
+
+/* A query that speaks of the duration has the last word, and a named offer need only cover the job.
+ */
+static double seconds_to_last(const struct want *want)
+{
+    bool is_chosen = false;
+    for (size_t i = 0; i < want->names.count; i++)
+        is_chosen = is_chosen || strstr(want->names.items[i], "duration");
+    double days = want->hours / 24;
+    if (!want_is_by_name(want, true))
+        days = is_chosen ? 0 : days > 0 ? days + DAYS_TO_FETCH : USUAL_DAYS;
+    return round(MAX(MIN(days, MOST_DAYS), LEAST_HOURS / 24) * SECONDS_A_DAY);
+}
+
+/* What a machine must have for dtrain to work on it, whatever else is asked. */
+static void filter_necessities(const struct want *want, cJSON *filters)
+{
+    at_least(filters, "num_gpus", 1);
+    at_least(filters, "direct_port_count", PORTS_NEEDED);
+    at_least(filters, "duration", seconds_to_last(want));
+    at_least(filters, "disk_space", vast_disk_wanted(want));
+    at_least(filters, "cuda_max_good", vast_cuda_needed(want->image ? want->image : DEFAULT_IMAGE));
+}
+
+int vast_build_filters(struct provider *provider, const struct want *want, cJSON *filters,
+                       struct dt_err *err)
+{
+    if (!want_is_by_name(want, true)) {
+        query_set(filters, "verified", "eq", cJSON_CreateTrue());
+        query_set(filters, "external", "eq", cJSON_CreateFalse());
+        query_set(filters, "rentable", "eq", cJSON_CreateTrue());
+        if (query_parse(strings_join(provider->pool, &want->names, " "), filters, err) < 0)
+            return -1;
+    }
+    if (filter_processor(want, filters, err) < 0)
+        return -1;
+    filter_necessities(want, filters);
+    at_least(filters, "gpu_ram", want->vram_gb * MB_PER_ADVERTISED_GB);
+    at_least(filters, "reliability", want->min_reliability);
+    at_most(filters, "dph_total", want->max_price);
+    at_most(filters, "min_bid", want->bid);
+    if (want->gpus)
+        query_set(filters, "num_gpus", "eq", cJSON_CreateNumber((double)want->gpus));
+    if (want->region && filter_regions(provider->pool, want->region, filters, err) < 0)
+        return -1;
+    return want->gpu_name ? filter_gpu_names(provider, want->gpu_name, filters, err) : 0;
+}
