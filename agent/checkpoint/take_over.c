@@ -7,6 +7,7 @@
 #include <stdio.h>
 #include <unistd.h>
 
+#include "common/io.h"
 #include "common/text.h"
 
 #define NO_FILES_FINGERPRINT 1
@@ -63,6 +64,27 @@ static bool has_earlier_saves(const struct taking *taking, const char *folder)
     return taking->stored && text_equal(taking->stored->folder, folder);
 }
 
+/* A folder of saves may hold code too, which git tracks there. Returns whether it has more. */
+static bool find_code_in(struct taking *taking, const char *folder, const char *real,
+                         struct strings *code)
+{
+    struct pool *pool = &taking->pool;
+    AUTO(io_close) int fd = open(real, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    struct file_list all = {0};
+    bool has_more =
+        file_list_walk(pool, &(struct walk){.root_fd = fd}, "", &all, &(struct dt_err){0}) < 0;
+    for (size_t i = 0; i < all.count; i++) {
+        const char *path = all.files[i]->path;
+        struct stat info;
+        if (fstatat(fd, path, &info, AT_SYMLINK_NOFOLLOW) < 0 ||
+            !scope_is_code(&taking->scope, path_join(pool, folder, path), &info))
+            has_more = true;
+        else if (!S_ISDIR(info.st_mode))
+            strings_add(pool, code, path);
+    }
+    return has_more;
+}
+
 static int set_folder_aside(struct taking *taking, const char *folder, struct dt_err *err)
 {
     struct pool *pool = &taking->pool;
@@ -71,10 +93,8 @@ static int set_folder_aside(struct taking *taking, const char *folder, struct dt
         return errno == ENOENT ? 0 : dt_fail_errno(err, "cannot look at %s", folder);
     const char *suffix = pool_printf(pool, ".old-%s", taking->tag);
     const char *aside = pool_printf(pool, "%s%s", real, suffix);
-    struct strings names;
-    if (folder_list(pool, AT_FDCWD, real, &names, err) < 0)
-        return -1;
-    if (!names.count)
+    struct strings code = {0};
+    if (!find_code_in(taking, folder, real, &code))
         return 0;
     /* Behind a link, the new name needs a link too, or it would be no result. */
     bool is_linked = !text_equal(real, path);
@@ -82,6 +102,12 @@ static int set_folder_aside(struct taking *taking, const char *folder, struct dt
         (is_linked && symlink(aside, pool_printf(pool, "%s%s", path, suffix)) < 0 &&
          errno != EEXIST))
         return dt_fail_errno(err, "cannot set %s aside", folder);
+    for (size_t i = 0; i < code.count; i++) {
+        const char *own = path_join(pool, real, code.items[i]);
+        if (folder_make(path_parent(pool, own), 0777, err) < 0 ||
+            restore_move(path_join(pool, aside, code.items[i]), own, err) < 0)
+            return -1;
+    }
     spool_note(taking->checkpoints->spool, "the earlier checkpoints are now in %s%s", folder,
                suffix);
     return 0;

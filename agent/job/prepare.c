@@ -8,6 +8,7 @@
 #include "agent/worker/contract.h"
 #include "agent/worker/crew.h"
 #include "agent/worker/shell.h"
+#include "agent/workspace/setup_inputs.h"
 #include "common/env.h"
 #include "common/text.h"
 
@@ -18,6 +19,7 @@ struct setup_run {
     struct job *job;
     struct tap tap;
     struct ending ending;
+    struct setup_watch *watch;
 };
 
 static void on_output(void *context, size_t index, bool is_errors, const char *data, size_t size)
@@ -40,6 +42,7 @@ static int64_t on_tick(void *context)
 {
     struct setup_run *run = context;
     tap_tick(&run->tap);
+    setup_watch_drain(run->watch);
     return job_task_grace(run->job);
 }
 
@@ -48,10 +51,14 @@ static void run_setup(struct job *job, struct strings env, struct pool *pool,
 {
     const Dt__JobSpec *spec = job->spec;
     struct workspace *workspace = &job->site->workspace;
-    if (!spec->force_setup && workspace_has_setup(workspace, spec->setup_hash)) {
+    bool has_run = !spec->force_setup && workspace_has_setup(workspace, spec->setup_hash);
+    const char *changed = has_run ? setup_inputs_find_change(workspace, pool) : NULL;
+    if (has_run && !changed) {
         spool_note(job->spool, "setup is unchanged, so it is skipped");
         return;
     }
+    if (changed)
+        spool_note(job->spool, "setup runs again, as it read %s, which has changed", changed);
     struct setup_run run = {
         .job = job,
         .tap = {.spool = job->spool,
@@ -64,7 +71,9 @@ static void run_setup(struct job *job, struct strings env, struct pool *pool,
                                on_ended, on_tick, .wake_fd = job->task_wakeup.read_fd};
     workspace_begin_setup(workspace);
     int64_t began_at = workspace_now(workspace);
+    run.watch = setup_watch_begin(workspace, pool);
     crew_run(&process, 1, &hooks);
+    bool are_inputs_known = setup_watch_end(run.watch);
     tap_flush(&run.tap);
 
     failure->code = ending_exit_code(run.ending);
@@ -74,7 +83,8 @@ static void run_setup(struct job *job, struct strings env, struct pool *pool,
     }
     tap_close(&run.tap);
     workspace_end_setup(workspace, began_at,
-                        failure->kind ? (ProtobufCBinaryData){0} : spec->setup_hash);
+                        failure->kind || !are_inputs_known ? (ProtobufCBinaryData){0}
+                                                           : spec->setup_hash);
     login_env_forget(job->site->login); /* setup may have installed another Python */
 }
 

@@ -1,4 +1,5 @@
-/* Hides secrets in a stream of output, even where one is split between two reads. */
+/* Hides secrets in a stream of output, even where one is split between two reads, and each line
+ * of one that has several. */
 #pragma once
 
 #include "common/buf.h"
@@ -7,6 +8,7 @@ struct mask {
     char *const *secrets; /* borrowed */
     size_t secret_count;
     struct buf held; /* may be the start of a secret */
+    struct mask_index *index;
 };
 
 /* Appends to `out` all that can no longer turn out to be part of a secret. */

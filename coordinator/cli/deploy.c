@@ -6,6 +6,7 @@
 #include "coordinator/cli/report.h"
 #include "coordinator/cli/succession.h"
 #include "coordinator/code/account_guard.h"
+#include "coordinator/code/inventory.h"
 #include "coordinator/code/push.h"
 #include "coordinator/data/bucket.h"
 #include "coordinator/data/plan.h"
@@ -230,11 +231,9 @@ static int deploy(struct args *args, struct dt_err *err)
         choose_nodes(args, &cluster, draft, &bundle, &nodes, err) < 0 ||
         keeping_check_owner(draft, nodes, err) < 0)
         return -1;
-    keeping_leave_out_saves(draft,
-                            &bundle); /* the job that it replaces may have named the folders */
-    if (bundle.left_out.count)
-        say("not sent, unless .dtrainignore has !NAME: %.600s",
-            strings_join(&args->pool, &bundle.left_out, ", "));
+    /* The job that it replaces may have named the folders. */
+    keeping_leave_out_saves(&args->pool, draft, &bundle);
+    inventory_show(&bundle, INVENTORY_BRIEF);
     draft->is_rented = cluster.provider.ops->bills;
     keeping_warn(&cluster.provider, draft, nodes.items[0]->machine.terms.bid > 0);
     data_plan_show_upload(data, nodes_price(nodes));

@@ -179,7 +179,7 @@ Dt__JobSpec *job_spec_draft(struct args *args, struct bundle *bundle, struct dt_
         (args->setup && bundle_setup_hash(pool, bundle, args->setup, &spec->setup_hash, err) < 0))
         return NULL;
     for (size_t i = 0; i < args->env_files.count; i++)
-        bundle_leave_out(pool, bundle, args->env_files.items[i]);
+        bundle_leave_out(pool, bundle, args->env_files.items[i], "its variables go as secrets");
     if (args->train_data_gcs)
         strings_add(pool, &args->data, pool_printf(pool, "%s:/data", args->train_data_gcs));
     spec->name = job_name(pool, bundle->script, &args->operands.after_break);

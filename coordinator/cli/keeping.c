@@ -99,11 +99,12 @@ static int read_checkpoint_flags(struct args *args, bool keeps_anyway, Dt__JobSp
     return 0;
 }
 
-void keeping_leave_out_saves(const Dt__JobSpec *draft, struct bundle *bundle)
+void keeping_leave_out_saves(struct pool *pool, const Dt__JobSpec *draft, struct bundle *bundle)
 {
     const Dt__CheckpointSettings *settings = draft->checkpoints;
     for (size_t i = 0; settings && *settings->folder && i <= settings->n_more_folders; i++)
-        bundle_leave_out_below(bundle, i ? settings->more_folders[i - 1] : settings->folder);
+        bundle_leave_out_untracked(
+            pool, bundle, i ? settings->more_folders[i - 1] : settings->folder, "--checkpoint-dir");
 }
 
 static int ask_whose_saves(struct node *node, void *context, struct dt_err *err)
@@ -145,7 +146,7 @@ int keeping_apply(struct args *args, enum attendance attendance, Dt__JobSpec *dr
     if (attendance == AGENTS_ALONE && settings && args->fresh && text_equal(settings->folder, "."))
         return dt_fail(err, DT_EUSAGE, "--checkpoint-dir ckpt",
                        "here --fresh needs a folder to set aside");
-    keeping_leave_out_saves(draft, bundle);
+    keeping_leave_out_saves(&args->pool, draft, bundle);
     if (args->budget == 0 || args->max_hours == 0 || args->max_hours > 1e6)
         return dt_fail(err, DT_EUSAGE, NULL,
                        "--budget and --max-hours must be above 0, and the hours at most a million");

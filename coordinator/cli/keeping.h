@@ -16,7 +16,7 @@ enum attendance {
  * code. */
 int keeping_apply(struct args *args, enum attendance attendance, Dt__JobSpec *draft,
                   struct bundle *bundle, struct dt_err *err);
-void keeping_leave_out_saves(const Dt__JobSpec *draft, struct bundle *bundle);
+void keeping_leave_out_saves(struct pool *pool, const Dt__JobSpec *draft, struct bundle *bundle);
 /* Of its saves: "SCRIPT of project NAME-HASH". A run may go on with other arguments. */
 char *keeping_owner(struct pool *pool, const Dt__JobSpec *draft, const struct bundle *bundle);
 /* Of two owners of saves. Commands that name no script count as the same. */

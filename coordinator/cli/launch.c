@@ -14,6 +14,7 @@
 #include "coordinator/cluster/fetch.h"
 #include "coordinator/cluster/jobs.h"
 #include "coordinator/code/account_guard.h"
+#include "coordinator/code/inventory.h"
 #include "coordinator/data/bucket.h"
 #include "coordinator/data/plan.h"
 #include "coordinator/ui/say.h"
@@ -235,6 +236,7 @@ static int set_out(struct args *args, struct supervision *supervision, int *lock
         bucket_of_provider(provider, &args->want, cluster.name, &args->pool, spec, err) < 0)
         return -1;
     spec->is_rented = provider->ops->bills;
+    inventory_show(&bundle, args->dry_run ? INVENTORY_WHOLE : INVENTORY_BRIEF);
     rent_show_plan(args, &renter);
     show_limits(&renter, spec, data);
     renter.unvisited_ms = policy_unvisited_ms(spec->policy);

@@ -7,99 +7,13 @@
 #include "common/io.h"
 #include "common/text.h"
 #include "coordinator/code/ignore.h"
-#include "coordinator/home.h"
+#include "coordinator/code/selection.h"
 #include "coordinator/ui/say.h"
 #include "proto/file_send.h"
 
-static const char caches[] =
-    "__pycache__/\n.mypy_cache/\n.pytest_cache/\n.ruff_cache/\n"
-    ".ipynb_checkpoints/\n.DS_Store\ndtrain-results/\n.dtrain/\n*.dtrain/\n";
-static const char checkpoints[] = "checkpoints/\nckpt/\ncheckpoint-[0-9]*/\n";
 static const char requirements[] =
     "*requirements*.txt\n*requirements*.in\n**/requirements/**\nconstraints*.txt\npyproject.toml\n"
     "setup.py\nsetup.cfg\nenvironment.y*ml\nuv.lock\npoetry.lock\nPipfile\nPipfile.lock\n";
-
-/* Paths are judged in absolute form, so that the rules of enclosing folders apply as they are. */
-struct chooser {
-    struct pool *pool;
-    struct bundle *bundle;
-    struct ignore_rules dtrain, git, caches, checkpoints;
-    struct strings fetched;
-    const char *home;
-};
-
-static int load_rules(struct chooser *chooser, const char *folder, struct dt_err *err)
-{
-    AUTO(pool_free) struct pool scratch = {0};
-    if (ignore_add_file(chooser->pool, &chooser->git, folder,
-                        path_join(&scratch, folder, ".gitignore"), err) < 0)
-        return -1;
-    return ignore_add_file(chooser->pool, &chooser->dtrain, folder,
-                           path_join(&scratch, folder, ".dtrainignore"), err);
-}
-
-static bool is_in_repository(struct pool *pool, const char *folder)
-{
-    for (; !file_exists(path_join(pool, folder, ".git")); folder = path_parent(pool, folder))
-        if (text_equal(folder, "/"))
-            return false;
-    return true;
-}
-
-/* From the repository's root down to `folder`. */
-static int load_enclosing_rules(struct chooser *chooser, const char *folder, struct dt_err *err)
-{
-    struct pool *pool = chooser->pool;
-    if (file_exists(path_join(pool, folder, ".git"))) {
-        if (ignore_add_file(pool, &chooser->git, folder,
-                            path_join(pool, folder, ".git/info/exclude"), err) < 0)
-            return -1;
-    } else if (is_in_repository(pool, folder)) {
-        if (load_enclosing_rules(chooser, path_parent(pool, folder), err) < 0)
-            return -1;
-        /* A folder that the repository ignores is no part of it, nor bound by its rules. */
-        if (ignore_judge(&chooser->git, folder, true) == IGNORED)
-            chooser->git = (struct ignore_rules){0};
-    }
-    return load_rules(chooser, folder, err);
-}
-
-static const char *own_objection(const struct chooser *chooser, const char *folder)
-{
-    AUTO(pool_free) struct pool scratch = {0};
-    if (ignore_judge(&chooser->checkpoints, folder, true) == IGNORED)
-        return "checkpoints";
-    if (strings_contain(&chooser->fetched, folder))
-        return "fetched results";
-    if (file_exists(path_join(&scratch, folder, "pyvenv.cfg")) ||
-        file_exists(path_join(&scratch, folder, "conda-meta")))
-        return "a Python environment";
-    return NULL;
-}
-
-static int choose(void *context, const char *relative, const struct stat *info, struct dt_err *err)
-{
-    struct chooser *chooser = context;
-    AUTO(pool_free) struct pool scratch = {0};
-    const char *path = path_join(&scratch, chooser->bundle->folder, relative);
-    bool is_folder = S_ISDIR(info->st_mode);
-    /* DTRAIN_HOME holds the credentials of every node. */
-    if (text_equal(path_base(path), ".git") || text_equal(path, chooser->home))
-        return WALK_SKIP;
-    enum verdict verdict = ignore_judge(&chooser->dtrain, path, is_folder);
-    const char *objection = NULL;
-    if (verdict == NO_RULE) {
-        verdict = ignore_judge(&chooser->caches, path, is_folder);
-        verdict = verdict ? verdict : ignore_judge(&chooser->git, path, is_folder);
-        objection = is_folder && verdict != IGNORED ? own_objection(chooser, path) : NULL;
-    }
-    if (objection)
-        strings_add(chooser->pool, &chooser->bundle->left_out,
-                    pool_printf(chooser->pool, "%s/ (%s)", relative, objection));
-    if (objection || verdict == IGNORED)
-        return WALK_SKIP;
-    return is_folder && load_rules(chooser, path, err) < 0 ? -1 : WALK_TAKE;
-}
 
 static int locate(struct pool *pool, const char *workdir, const char *script, struct bundle *bundle,
                   struct dt_err *err)
@@ -142,6 +56,19 @@ static void warn_of_outside_links(struct pool *pool, const struct bundle *bundle
     }
 }
 
+void bundle_note_omission(struct pool *pool, struct bundle *bundle, struct omission omission)
+{
+    omission.path = pool_string(pool, omission.path);
+    POOL_APPEND(pool, bundle->omissions, bundle->omission_count, omission);
+}
+
+static void forget_omission(struct bundle *bundle, const char *path)
+{
+    for (size_t i = 0; i < bundle->omission_count; i++)
+        if (text_equal(bundle->omissions[i].path, path))
+            bundle->omissions[i].why = NULL;
+}
+
 /* The script goes even if it is ignored, and as a file even if it is a link. */
 static int add_script(struct pool *pool, struct bundle *bundle, struct dt_err *err)
 {
@@ -153,6 +80,7 @@ static int add_script(struct pool *pool, struct bundle *bundle, struct dt_err *e
         if (!text_equal(bundle->files.files[i]->path, bundle->script))
             file_list_add(pool, &script, bundle->files.files[i]);
     bundle->files = script;
+    forget_omission(bundle, bundle->script);
     return 0;
 }
 
@@ -161,17 +89,7 @@ int bundle_gather(struct pool *pool, const char *workdir, const char *script, st
 {
     if (locate(pool, workdir, script, bundle, err) < 0)
         return -1;
-    const char *home = path_real(pool, home_path(pool, "."));
-    struct chooser chooser = {.pool = pool,
-                              .bundle = bundle,
-                              .fetched = home_list_load(pool, "fetched"),
-                              .home = home ? home : ""};
-    ignore_add(pool, &chooser.caches, bundle->folder, caches);
-    ignore_add(pool, &chooser.checkpoints, bundle->folder, checkpoints);
-    struct walk walk = {bundle->folder_fd, choose, &chooser};
-    if (load_enclosing_rules(&chooser, bundle->folder, err) < 0 ||
-        file_list_walk(pool, &walk, "", &bundle->files, err) < 0 ||
-        (script && add_script(pool, bundle, err) < 0)) {
+    if (selection_make(pool, bundle, err) < 0 || (script && add_script(pool, bundle, err) < 0)) {
         dt_err_hint(err, "list it in .dtrainignore, or choose a smaller --workdir");
         return dt_wrap(err, "in %s", bundle->folder);
     }
@@ -180,24 +98,51 @@ int bundle_gather(struct pool *pool, const char *workdir, const char *script, st
     return 0;
 }
 
-void bundle_leave_out(struct pool *pool, struct bundle *bundle, const char *path)
+void bundle_leave_out(struct pool *pool, struct bundle *bundle, const char *path, const char *why)
 {
     const char *real = path_real(pool, path),
                *below = real ? path_below(bundle->folder, real) : NULL;
-    size_t kept = 0;
-    for (size_t i = 0; i < bundle->files.count; i++)
-        if (!below || !text_equal(bundle->files.files[i]->path, below))
-            bundle->files.files[kept++] = bundle->files.files[i];
-    bundle->files.count = kept;
+    if (below)
+        bundle_leave_out_below(pool, bundle, below, why);
 }
 
-void bundle_leave_out_below(struct bundle *bundle, const char *relative_path)
+void bundle_leave_out_below(struct pool *pool, struct bundle *bundle, const char *relative_path,
+                            const char *why)
 {
+    struct stat info;
     size_t kept = 0;
     for (size_t i = 0; i < bundle->files.count; i++) {
         const char *path = bundle->files.files[i]->path;
         if (!text_equal(path, relative_path) && !path_below(relative_path, path))
             bundle->files.files[kept++] = bundle->files.files[i];
+    }
+    bundle->files.count = kept;
+    forget_omission(bundle, relative_path);
+    if (file_path_is_safe(relative_path) &&
+        fstatat(bundle->folder_fd, relative_path, &info, AT_SYMLINK_NOFOLLOW) == 0)
+        bundle_note_omission(pool, bundle,
+                             (struct omission){relative_path, why, S_ISDIR(info.st_mode), false});
+}
+
+void bundle_leave_out_untracked(struct pool *pool, struct bundle *bundle, const char *relative_path,
+                                const char *why)
+{
+    if (!tracked_has(&bundle->tracked, path_join(pool, bundle->folder, relative_path))) {
+        bundle_leave_out_below(pool, bundle, relative_path, why);
+        return;
+    }
+    size_t kept = 0;
+    for (size_t i = 0; i < bundle->files.count; i++) {
+        Dt__File *file = bundle->files.files[i];
+        if (!path_below(relative_path, file->path) ||
+            tracked_has(&bundle->tracked, path_join(pool, bundle->folder, file->path)))
+            bundle->files.files[kept++] = file;
+        else if (tracked_has(&bundle->tracked,
+                             path_join(pool, bundle->folder, path_parent(pool, file->path))))
+            bundle_note_omission(pool, bundle,
+                                 (struct omission){file->path, why,
+                                                   file->kind == DT__FILE_KIND__FILE_FOLDER,
+                                                   false});
     }
     bundle->files.count = kept;
 }

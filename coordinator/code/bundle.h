@@ -1,22 +1,37 @@
 /* The code to be deployed: which files of the user's folder it is made of. */
 #pragma once
 
+#include "coordinator/code/tracked.h"
 #include "proto/file_list.h"
+
+struct omission {
+    const char *path;
+    const char *why; /* NULL if it is sent after all */
+    bool is_folder, is_secret;
+};
 
 struct bundle {
     const char *folder; /* absolute */
     const char *script; /* relative to it, or "" */
     int folder_fd;
-    struct file_list files;  /* sorted */
-    struct strings left_out; /* by dtrain's own rules rather than the user's, with the reason */
+    struct file_list files; /* sorted */
+    struct tracked tracked;
+    struct omission *omissions;
+    size_t omission_count;
+    struct strings with_tokens; /* files that are sent, though they seem to hold one */
 };
 
 /* Either of `workdir` and `script` may be NULL. Start `folder_fd` at -1. */
 int bundle_gather(struct pool *pool, const char *workdir, const char *script, struct bundle *bundle,
                   struct dt_err *err);
-/* Takes a file out again, if it is in. */
-void bundle_leave_out(struct pool *pool, struct bundle *bundle, const char *path);
-void bundle_leave_out_below(struct bundle *bundle, const char *relative_path);
+void bundle_note_omission(struct pool *pool, struct bundle *bundle, struct omission omission);
+/* Both take a file or folder out again, if it is in. */
+void bundle_leave_out(struct pool *pool, struct bundle *bundle, const char *path, const char *why);
+void bundle_leave_out_below(struct pool *pool, struct bundle *bundle, const char *relative_path,
+                            const char *why);
+/* The same, but for what git tracks there. */
+void bundle_leave_out_untracked(struct pool *pool, struct bundle *bundle, const char *relative_path,
+                                const char *why);
 void bundle_close(struct bundle *bundle);
 
 /* Covers the command, the requirements files, and any file that the command names. */

@@ -1,4 +1,4 @@
-/* Files of NAME=value lines, as dotenv and Docker read them. */
+/* Files of NAME=value lines, as dotenv reads them. */
 #pragma once
 
 #include "common/err.h"

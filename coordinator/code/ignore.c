@@ -97,17 +97,30 @@ static bool parts_match(char *const *parts, const char *path)
     return !*parts;
 }
 
+static bool rule_matches(const struct ignore_rule *rule, const char *path, bool is_folder)
+{
+    const char *below = *rule->folder ? path_below(rule->folder, path) : path;
+    if (!below || (rule->only_folders && !is_folder))
+        return false;
+    return rule->anchored ? parts_match(rule->parts.items, below)
+                          : fnmatch(rule->parts.items[0], path_base(path), 0) == 0;
+}
+
 enum verdict ignore_judge(const struct ignore_rules *rules, const char *path, bool is_folder)
 {
-    const char *name = path_base(path);
-    for (size_t i = rules->count; i-- > 0;) {
-        const struct ignore_rule *rule = &rules->rules[i];
-        const char *below = *rule->folder ? path_below(rule->folder, path) : path;
-        if (!below || (rule->only_folders && !is_folder))
-            continue;
-        if (rule->anchored ? parts_match(rule->parts.items, below)
-                           : fnmatch(rule->parts.items[0], name, 0) == 0)
-            return rule->includes ? INCLUDED : IGNORED;
-    }
+    for (size_t i = rules->count; i-- > 0;)
+        if (rule_matches(&rules->rules[i], path, is_folder))
+            return rules->rules[i].includes ? INCLUDED : IGNORED;
     return NO_RULE;
+}
+
+bool ignore_includes_by_name(const struct ignore_rules *rules, const char *path, bool is_folder)
+{
+    for (size_t i = 0; i < rules->count; i++) {
+        const struct ignore_rule *rule = &rules->rules[i];
+        if (rule->includes && !strpbrk(rule->parts.items[rule->parts.count - 1], "*?") &&
+            rule_matches(rule, path, is_folder))
+            return true;
+    }
+    return false;
 }

@@ -24,3 +24,5 @@ int ignore_add_file(struct pool *pool, struct ignore_rules *rules, const char *f
                     const char *path, struct dt_err *err);
 /* Judges this path alone: the caller does not enter ignored folders. */
 enum verdict ignore_judge(const struct ignore_rules *rules, const char *path, bool is_folder);
+/* Whether a rule with '!' spells out the path's own name. */
+bool ignore_includes_by_name(const struct ignore_rules *rules, const char *path, bool is_folder);

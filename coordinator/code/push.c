@@ -3,7 +3,6 @@
 #include <sodium.h>
 
 #include "common/clock.h"
-#include "common/text.h"
 #include "common/units.h"
 #include "coordinator/ui/progress.h"
 #include "coordinator/ui/say.h"
@@ -93,10 +92,6 @@ int push_code(struct nodes nodes, const struct bundle *bundle, struct dt_err *er
     progress_end(&push.progress);
     if (nodes_report(nodes, err) < 0)
         return -1;
-    size_t files = 0;
-    for (size_t i = 0; i < bundle->files.count; i++)
-        files += bundle->files.files[i]->kind != DT__FILE_KIND__FILE_FOLDER;
-    say("code: %zu file%s, %s; sent %s in all", files, text_plural(files),
-        format_size(file_list_bytes(&bundle->files)).text, format_size(push.progress.done).text);
+    say("copied the code; sent %s in all", format_size(push.progress.done).text);
     return 0;
 }

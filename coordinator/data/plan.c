@@ -99,7 +99,7 @@ static int take_out_of_code(struct pool *pool, Dt__DataSet *set, struct bundle *
                                ? (char *)inside
                                : path_parent(pool, inside);
     if (inside)
-        bundle_leave_out_below(bundle, inside);
+        bundle_leave_out_below(pool, bundle, inside, "it goes as --data");
     set->source = whole ? (char *)whole : set->source;
     return 0;
 }

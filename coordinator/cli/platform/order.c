@@ -9,6 +9,7 @@
 #include "coordinator/cli/agent_arguments.h"
 #include "coordinator/cli/job_spec.h"
 #include "coordinator/cli/keeping.h"
+#include "coordinator/code/inventory.h"
 #include "coordinator/data/plan.h"
 #include "coordinator/image/containers.h"
 #include "coordinator/ui/say.h"
@@ -180,5 +181,6 @@ int platform_order(struct args *args, struct job_provider *provider, struct bund
                     "ends with its containers");
     if (ops->runs_images)
         return name_image(args, submission, err);
+    inventory_show(bundle, args->dry_run ? INVENTORY_WHOLE : INVENTORY_BRIEF);
     return args->dry_run ? 0 : job_check_size(args, &(struct cluster){0}, bundle, err);
 }

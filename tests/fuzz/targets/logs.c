@@ -137,7 +137,7 @@ static bool fuzz_secret_mask(struct trial *trial)
 {
     static char *const secrets[] = {"hunter22", "abababab"};
     AUTO(buf_free) struct buf whole = {0}, piecewise = {0}, at_once = {0};
-    struct mask first = {secrets, COUNT_OF(secrets), {0}}, second = first;
+    struct mask first = {.secrets = secrets, .secret_count = COUNT_OF(secrets)}, second = first;
     while (has_part(trial)) {
         const char *piece = next_text(trial);
         buf_add_text(&whole, piece);

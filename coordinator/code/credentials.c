@@ -1,0 +1,227 @@
+#include "coordinator/code/credentials.h"
+
+#include <ctype.h>
+#include <mbedtls/pk.h>
+#include <string.h>
+
+#include "common/env.h"
+#include "common/files.h"
+#include "common/text.h"
+
+#define LARGEST_READ (256 * KIB)
+#define LETTERS_AND_DIGITS "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789"
+#define BASE64 LETTERS_AND_DIGITS "+/"
+#define TOKEN_CHARACTERS LETTERS_AND_DIGITS "_-"
+#define PRIVATE_KEY "a private key"
+#define CREDENTIALS "credentials"
+
+enum {
+    SHORTEST_KEY_LINE = 40,
+    LONGEST_KEY_HEADERS = 200, /* "Proc-Type" and the like, before the key's first line */
+    SHORTEST_SECRET = 20,
+    SHORTEST_TOKEN = 30,
+    MOST_OTHER_LINES = 2 /* in a file that is there for its token */
+};
+
+static const char conventional_names[] =
+    ".env\n.env.*\n*.env\n.envrc\n"
+    ".ssh/\n.gnupg/\n.aws/\n.azure/\n.kube/\n.oci/\n.runpod/\n.lambda_cloud/\n.kaggle/\n"
+    ".password-store/\n**/.config/gcloud/\n**/.config/gh/\n**/.config/vastai/\n"
+    "**/.docker/config.json\n**/huggingface/token\n**/huggingface/stored_tokens\n"
+    "**/.huggingface/token\n**/.streamlit/secrets.toml\n"
+    ".netrc\n_netrc\n.git-credentials\n.pypirc\n.npmrc\n.pgpass\n.s3cfg\n.boto\n.databrickscfg\n"
+    ".modal.toml\n.terraformrc\n.vault-token\n.htpasswd\nrclone.conf\nkaggle.json\nkubeconfig\n"
+    "vast_api_key\n.vast_api_key\ncredentials.json\nclient_secret*.json\n"
+    "application_default_credentials.json\n*.tfstate\n"
+    "id_rsa\nid_dsa\nid_ecdsa\nid_ecdsa_sk\nid_ed25519\nid_ed25519_sk\n"
+    "*.p12\n*.pfx\n*.ppk\n*.jks\n*.keystore\n*.kdbx\n.*_history\n"
+    "!*.example\n!*.sample\n!*.template\n!*.dist\n!example.env\n!sample.env\n";
+
+/* Each issuer chose its prefix so that a token can be found. */
+static const char *const token_prefixes[] = {
+    "hf_",   "ghp_",      "gho_", "ghs_",  "ghu_", "github_pat_", "glpat-", "sk-", "xoxb-",
+    "xoxp-", "wandb_v1_", "rpa_", "pypi-", "npm_", "dckr_pat_",   "AIza",   NULL};
+
+/* The fields in which tools keep a secret: AWS's, Google's, Kubernetes's, Docker's and npm's. */
+static const char *const secret_fields[] = {"aws_secret_access_key",
+                                            "SecretAccessKey",
+                                            "Secret access key",
+                                            "\"refresh_token\"",
+                                            "\"client_secret\"",
+                                            "client-key-data",
+                                            "\"auth\"",
+                                            "_authToken",
+                                            NULL};
+
+struct credential_rules credential_rules_make(struct pool *pool)
+{
+    struct credential_rules rules = {.home =
+                                         env_own("HOME") ? path_real(pool, env_own("HOME")) : NULL};
+    ignore_add(pool, &rules.names, "", conventional_names);
+    return rules;
+}
+
+/* Code that only mentions the marker has no key after it. */
+static bool has_private_key(const char *text)
+{
+    if (text_after(text, "PuTTY-User-Key-File-") || strstr(text, "\nAGE-SECRET-KEY-1") ||
+        text_after(text, "AGE-SECRET-KEY-1"))
+        return true;
+    for (const char *at = text; (at = strstr(at, "PRIVATE KEY")); at++) {
+        const char *body = text_after(at, "PRIVATE KEY-----");
+        body = body ? body : text_after(at, "PRIVATE KEY BLOCK-----");
+        for (size_t i = 0; body && body[i] && i < LONGEST_KEY_HEADERS; i++) {
+            if (text_after(body + i, "-----"))
+                break;
+            if (strspn(body + i, BASE64) >= SHORTEST_KEY_LINE)
+                return true;
+        }
+    }
+    return false;
+}
+
+static bool is_binary_key(const struct buf *bytes)
+{
+    mbedtls_pk_context key;
+    mbedtls_pk_init(&key);
+    bool parses =
+        mbedtls_pk_parse_key(&key, (const uint8_t *)bytes->data, bytes->len, NULL, 0) == 0;
+    mbedtls_pk_free(&key);
+    return parses;
+}
+
+/* Unlike a name in the code, or a row of x's in its instructions. */
+static bool looks_random(const char *word, size_t length, size_t shortest)
+{
+    bool has_upper = false, has_lower = false;
+    size_t separators = 0, changes = 0;
+    for (size_t i = 0; i < length; i++) {
+        has_upper |= isupper((unsigned char)word[i]) != 0;
+        has_lower |= islower((unsigned char)word[i]) != 0;
+        separators += word[i] == '_' || word[i] == '-';
+        changes += i && !islower((unsigned char)word[i]) != !islower((unsigned char)word[i - 1]);
+    }
+    return length >= shortest && has_upper && has_lower && separators <= length / 8 &&
+           changes >= length / 5;
+}
+
+static bool has_token(const char *text)
+{
+    for (const char *word = text; *word; word += strcspn(word, TOKEN_CHARACTERS)) {
+        size_t length = strspn(word, TOKEN_CHARACTERS);
+        for (const char *const *prefix = token_prefixes; length > SHORTEST_TOKEN && *prefix;
+             prefix++)
+            if (text_after(word, *prefix) && looks_random(word, length, SHORTEST_TOKEN))
+                return true;
+        word += length;
+    }
+    return false;
+}
+
+static bool has_secret_field(const char *text)
+{
+    for (const char *const *field = secret_fields; *field; field++) {
+        for (const char *at = text; (at = strstr(at, *field)); at++) {
+            const char *value = at + strlen(*field);
+            /* In AWS's download it heads a column, whose value is last on the next line. */
+            if (*value == '\n' && strchr(value, ','))
+                value = strrchr(value, ',') + 1;
+            value += strspn(value, "\"' \t:=");
+            if (looks_random(value, strspn(value, BASE64 "_-."), SHORTEST_SECRET))
+                return true;
+        }
+    }
+    return false;
+}
+
+static const char *skip_export(const char *line)
+{
+    return text_after(line, "export ") ? text_after(line, "export ") : line;
+}
+
+static bool names_a_secret(const char *name)
+{
+    static const char *const endings[] = {"TOKEN",      "API_KEY", "ACCESS_KEY",
+                                          "SECRET_KEY", "SECRET",  "PASSWORD"};
+    for (size_t i = 0; i < COUNT_OF(endings); i++)
+        if (text_ends_with(name, endings[i]))
+            return true;
+    return false;
+}
+
+static bool is_no_placeholder(const char *value)
+{
+    size_t length = strspn(value, BASE64 "_-");
+    return length >= SHORTEST_SECRET && strcspn(value, "0123456789") < length;
+}
+
+struct line_count {
+    size_t secrets, others; /* the latter leaves out blanks, comments and NAME=value */
+};
+
+static struct line_count count_lines(const char *text)
+{
+    AUTO(pool_free) struct pool pool = {0};
+    struct line_count count = {0};
+    char *rest = pool_string(&pool, text);
+    for (char *whole; (whole = text_split(&rest, '\n'));) {
+        const char *line = skip_export(text_trim(whole));
+        size_t length = env_name_length(line);
+        if (length && line[length] == '=') {
+            const char *value = line + length + 1;
+            value += strspn(value, "\"'");
+            count.secrets +=
+                names_a_secret(pool_copy(&pool, line, length)) && is_no_placeholder(value);
+        } else {
+            count.others += *line && *line != '#';
+        }
+    }
+    return count;
+}
+
+static bool is_program(const char *path)
+{
+    return text_ends_with(path, ".py") || text_ends_with(path, ".ipynb") ||
+           text_ends_with(path, ".md");
+}
+
+static struct credential_finding judge_text(const char *path, const char *text)
+{
+    if (has_private_key(text))
+        return (struct credential_finding){.kind = PRIVATE_KEY};
+    bool has_field = has_secret_field(text), has_issued = has_token(text);
+    if (!has_field && !has_issued && !strchr(text, '='))
+        return (struct credential_finding){0};
+    struct line_count lines = count_lines(text);
+    bool is_credential = (has_field && !is_program(path)) || (lines.secrets && !lines.others) ||
+                         (has_issued && lines.others <= MOST_OTHER_LINES && !is_program(path));
+    return (struct credential_finding){is_credential ? CREDENTIALS : NULL,
+                                       !is_credential && (has_field || has_issued)};
+}
+
+/* Whatever tool wrote them, these are the user's settings, histories and logins, and not code. */
+static bool is_hidden_in_home(const struct credential_rules *rules, const char *path)
+{
+    const char *below = rules->home ? path_below(rules->home, path) : NULL;
+    return below && *below == '.' && !strchr(below, '/');
+}
+
+struct credential_finding credential_find(const struct credential_rules *rules, const char *path,
+                                          const struct stat *info)
+{
+    /* A Python environment is often called .env, and has a rule of its own. */
+    bool is_folder = S_ISDIR(info->st_mode);
+    if (ignore_judge(&rules->names, path + 1, is_folder) == IGNORED &&
+        !(is_folder && strstr(path_base(path), ".env")))
+        return (struct credential_finding){.kind = CREDENTIALS};
+    if (is_hidden_in_home(rules, path))
+        return (struct credential_finding){.kind = "your own settings"};
+    AUTO(buf_free) struct buf bytes = {0}, text = {0};
+    struct dt_err ignored; /* what cannot be read cannot be sent either */
+    if (!S_ISREG(info->st_mode) || !info->st_size || (size_t)info->st_size > LARGEST_READ ||
+        file_read(path, LARGEST_READ, &bytes, &ignored) < 0 || !bytes.len)
+        return (struct credential_finding){0};
+    if (text_decode(bytes.data, bytes.len, &text))
+        return judge_text(path, buf_text(&text));
+    return (struct credential_finding){.kind = is_binary_key(&bytes) ? PRIVATE_KEY : NULL};
+}
