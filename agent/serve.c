@@ -7,6 +7,7 @@
 #include "agent/carried.h"
 #include "agent/cli.h"
 #include "agent/identity.h"
+#include "agent/platforms/rental_end.h"
 #include "agent/platforms/spot_warning.h"
 #include "agent/presence.h"
 #include "agent/service.h"
@@ -54,6 +55,9 @@ static void *stand_guard(void *argument)
         if (guard_tick(service->site.guard, &condition, usage_traffic(&service->usage, &pool),
                        &why) == STOP_JOB)
             job_stop(job, -1, why, 0, &(struct dt_err){0});
+        /* With no supervisor there is nowhere to go, and the host may yet extend the rental. */
+        if (job && rental_end_is_near() && guard_is_supervised(service->site.guard))
+            job_give_notice(job, RENTAL_END_TEXT);
     }
     return NULL;
 }

@@ -113,6 +113,7 @@ class Laptop:
             "DTRAIN_HOME": str(self.home),
             "DTRAIN_SSH_CONFIG": "none",
             "VAST_URL": "http://127.0.0.1:1",
+            "DTRAIN_REGISTRY_URL": "http://127.0.0.1:1",
             "AWS_ENDPOINT_URL": "http://127.0.0.1:1",
             "AWS_EC2_METADATA_DISABLED": "true",
             "STORAGE_EMULATOR_HOST": "http://127.0.0.1:1",

@@ -5,6 +5,7 @@
 
 #include "agent/worker/login_env.h"
 #include "agent/worker/shell.h"
+#include "agent/worker/thread_pools.h"
 #include "common/env.h"
 #include "common/text.h"
 
@@ -147,6 +148,7 @@ struct process_spec contract_for_worker(struct pool *pool, const struct process_
     env_set(pool, env, "DTRAIN_AGENT", "%s", process_agent_file(pool));
     if (place->workers > 1)
         set_unless_in(pool, env, env, "OMP_NUM_THREADS", "1");
+    thread_pools_cap(pool, env, thread_limits_read(""), place->workers);
     if (job->launcher)
         add_launchers_choices(pool, env, job->launcher, local_rank);
 

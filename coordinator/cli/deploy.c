@@ -3,6 +3,7 @@
 #include "coordinator/check/check.h"
 #include "coordinator/cli/job_spec.h"
 #include "coordinator/cli/keeping.h"
+#include "coordinator/cli/rental_end.h"
 #include "coordinator/cli/report.h"
 #include "coordinator/cli/succession.h"
 #include "coordinator/code/account_guard.h"
@@ -236,6 +237,7 @@ static int deploy(struct args *args, struct dt_err *err)
     inventory_show(&bundle, INVENTORY_BRIEF);
     draft->is_rented = cluster.provider.ops->bills;
     keeping_warn(&cluster.provider, draft, nodes.items[0]->machine.terms.bid > 0);
+    rental_end_warn(nodes, draft->policy ? draft->policy->time_limit_ms : 0);
     data_plan_show_upload(data, nodes_price(nodes));
     if (check_first(args, draft, nodes, err) < 0 || push_code(nodes, &bundle, err) < 0 ||
         stage_data(data, nodes, err) < 0 ||

@@ -2,6 +2,7 @@
 
 #include <math.h>
 
+#include "coordinator/cli/rental_end.h"
 #include "coordinator/providers/ssh_key.h"
 #include "coordinator/ui/table.h"
 #include "proto/job_state.h"
@@ -64,8 +65,13 @@ static const char *pair(struct pool *pool, double down, double up, int decimals)
 void print_offers(FILE *out, struct offers offers)
 {
     AUTO(pool_free) struct pool pool = {0};
-    struct table table =
-        table_new(&pool, "ID|GPUS|VRAM|$/HOUR|$/GB IN/OUT|MBIT/S IN/OUT|RELIABILITY|LOCATION");
+    bool any_ends = false;
+    for (size_t i = 0; i < offers.count; i++)
+        any_ends = any_ends || offers.items[i].ends_at > 0;
+    struct table table = table_new(
+        &pool,
+        pool_printf(&pool, "ID|GPUS|VRAM|$/HOUR|$/GB IN/OUT|MBIT/S IN/OUT|RELIABILITY|%sLOCATION",
+                    any_ends ? "ENDS|" : ""));
     table.out = out;
     for (const struct offer *offer = offers.items; offer < offers.items + offers.count; offer++) {
         table_add(&table, "%s", offer->id);
@@ -76,6 +82,8 @@ void print_offers(FILE *out, struct offers offers)
                   pair(&pool, offer->download_price_per_gb, offer->upload_price_per_gb, 3));
         table_add(&table, "%s", pair(&pool, offer->download_mbps, offer->upload_mbps, 0));
         table_add(&table, "%s", figure(&pool, offer->reliability * 100, 1, "%"));
+        if (any_ends)
+            table_add(&table, "%s", rental_end_text(&pool, offer));
         table_add(&table, "%s", offer->location ? offer->location : "-");
     }
     table_print(&table);
@@ -106,6 +114,7 @@ cJSON *offers_to_json(struct offers offers)
         json_add_number(json, "upload_mbps", offer->upload_mbps);
         json_add_number(json, "reliability", offer->reliability);
         json_add_text(json, "location", offer->location);
+        json_add_number(json, "ends_at", offer->ends_at > 0 ? offer->ends_at : NAN);
         json_add_text(json, "image", offer->image);
     }
     return list;

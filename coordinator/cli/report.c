@@ -72,6 +72,7 @@ static void add_node(struct pool *pool, cJSON *nodes, const struct node *node)
     json_add_number(json, "traffic_price_per_hour", node_traffic_price(node));
     json_add_number(json, "bid", machine->terms.bid);
     json_add_text(json, "location", machine->terms.location);
+    json_add_number(json, "ends_at", machine->terms.ends_at > 0 ? machine->terms.ends_at : NAN);
     json_add_text(json, "hostname", status ? status->hostname : NULL);
     json_add_text(json, "workspace", status ? status->workspace : NULL);
 

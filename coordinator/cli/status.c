@@ -3,6 +3,7 @@
 #include "coordinator/cli/hardware.h"
 #include "coordinator/cli/offers.h"
 #include "coordinator/cli/platform/platform.h"
+#include "coordinator/cli/rental_end.h"
 #include "coordinator/cli/report.h"
 #include "coordinator/cluster/census.h"
 #include "coordinator/cluster/shell.h"
@@ -14,7 +15,11 @@
 
 static void print_nodes(struct pool *pool, struct nodes nodes)
 {
-    struct table table = table_new(pool, "NODE|ID|STATE|GPUS|$/HOUR|SSH");
+    bool any_ends = false;
+    for (size_t i = 0; i < nodes.count; i++)
+        any_ends = any_ends || nodes.items[i]->machine.terms.ends_at > 0;
+    struct table table = table_new(pool, any_ends ? "NODE|ID|STATE|GPUS|$/HOUR|ENDS|SSH"
+                                                  : "NODE|ID|STATE|GPUS|$/HOUR|SSH");
     for (size_t i = 0; i < nodes.count; i++) {
         const struct node *node = nodes.items[i];
         const char *ssh = shell_suggested_command(pool, &node->machine, node_ssh_route(node));
@@ -27,6 +32,8 @@ static void print_nodes(struct pool *pool, struct nodes nodes)
             terms.gpus = (double)node->status->n_gpus;
         table_add(&table, "%s", describe_gpus(pool, &terms));
         table_add(&table, "%s", figure(pool, node->machine.price_per_hour, 3, ""));
+        if (any_ends)
+            table_add(&table, "%s", rental_end_text(pool, &terms));
         table_add(&table, "%s",
                   ssh                   ? ssh
                   : node->machine.token ? "-"
@@ -102,6 +109,7 @@ static int show_one(const struct args *args, struct dt_err *err)
         print_cluster(&cluster, jobs);
     }
     warn_of_dear_traffic(cluster.nodes);
+    rental_end_warn(cluster.nodes, 0);
     mention_the_rest(&cluster);
     return 0;
 }

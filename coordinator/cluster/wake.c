@@ -39,6 +39,13 @@ static void give_up_on(struct cluster *cluster, struct node *node)
     cluster->provider.ops->stop(&cluster->provider, &node->machine, &(struct dt_err){0});
     if (node->machine.state != MACHINE_STOPPED)
         return;
+    int64_t ends_at_ms = SECONDS(node->machine.terms.ends_at);
+    if (ends_at_ms && ends_at_ms <= clock_wall_ms()) {
+        dt_err_set(&node->err, DT_ESTATE, NULL, "it cannot be started, as its rental has ended");
+        dt_err_hint(&node->err, "copy from it now with %s's own tools, as its disk will be deleted",
+                    cluster->provider.ops->name);
+        return;
+    }
     dt_err_set(&node->err, DT_ESTATE, NULL,
                "it cannot be started, as its GPU is taken or costs more than was agreed");
     dt_err_hint(

@@ -4,6 +4,7 @@ import os
 import shutil
 import signal
 import subprocess
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -42,10 +43,14 @@ def test_search_shows_the_whole_price_cheapest_first(dtrain, vast):
     assert [offers[0][key] for key in ("gpu_name", "num_gpus", "vram_gb")] == ["RTX 4090", 1, 24]
     assert offers[0]["price_per_hour"] == pytest.approx(0.2 + 100 * 0.18 / 720)
     assert offers[2]["location"] is None
+    dtrain.env["TZ"] = "UTC"
+    ends = time.strftime("%Y-%m-%d %H:%M", time.gmtime(cheap.fields["end_date"]))
     row = dtrain("search", "--disk", 40).stdout.splitlines()[1]
     assert (
-        " ".join(row.split()[1:]) == "1x RTX 4090 24 GB 0.210 0.003/0.004 884/712 99.3% Texas, US"
+        " ".join(row.split()[1:])
+        == f"1x RTX 4090 24 GB 0.210 0.003/0.004 884/712 99.3% {ends} Texas, US"
     )
+    assert offers[0]["ends_at"] == int(cheap.fields["end_date"])
     spot = dtrain.json("search", "--spot")[0]
     assert (spot["bid"], spot["price_per_hour"]) == pytest.approx((0.115, 0.14))
 

@@ -1,9 +1,11 @@
 """The vast provider against the double's real instances, each behind its own NAT."""
 
+import base64
 import json
 import re
 import shutil
 import subprocess
+import time
 
 import pytest
 
@@ -116,6 +118,52 @@ def test_the_python_of_vasts_own_images_is_found_without_their_entrypoint(dtrain
     dtrain("rent", "--image", "vastai/pytorch")
     dtrain.deploy_python("")
     assert dtrain.finished_logs("--raw") == "the one with torch, in /venv/main\n"
+
+
+def test_a_host_that_lists_the_account_with_its_instances_key_finds_no_secret(dtrain, vast):
+    vast.add_offer()
+    vast.add_offer()
+    dtrain.env["HF_TOKEN"] = "hush-token"
+    dtrain.write(".env", "FROM_FILE=hush-file\n")
+    flags = ["--secret", "HF_TOKEN", "--env", "A=hush-env", "--env-file", ".env"]
+    flags += ["--setup", ": hush-setup", "--budget", 5]
+    launch = dtrain.start(
+        "launch", "-n", 2, *flags, "--", "sh", "-c", "echo up$RANK; sleep 1000 # hush"
+    )
+    launch.wait_to_say("up1")
+    own, other = vast.live()
+    rows = vast.call("GET", "/api/v1/instances/", key=own.api_key).body["instances"]
+    assert [row["id"] for row in rows] == [own.id, other.id]
+    for row in rows:
+        variables = dict(row["extra_env"])
+        want = "".join(variables.pop(name) for name in [*variables] if "_WANT1_" in name)
+        seen = json.dumps(row) + base64.urlsafe_b64decode(want + "==").decode()
+        private_key = (dtrain.folder / ".ssh/id_ed25519").read_text().splitlines()[4]
+        for secret in ("hush", vast.api_key, own.api_key, other.api_key, private_key):
+            assert secret not in seen
+        assert variables.keys() == {
+            *("-p 7070:7070", "-p 7071:7071", "PIP_BREAK_SYSTEM_PACKAGES", "DTRAIN_RENTAL_END")
+        }
+    launch.kill()
+
+
+def test_a_supervised_job_saves_and_moves_before_its_rental_ends(dtrain, vast):
+    vast.add_offer(dph_base=0.30, end_date=time.time() + 1200)
+    vast.add_offer(dph_base=0.31)
+    dtrain("rent")
+    (ending,) = vast.live()
+    script = """[ -e work ] && exec cat work
+        trap 'echo saved at the end >work; exit 143' TERM
+        echo training; while sleep 0.1; do :; done"""
+    deployed = dtrain.deploy_shell(script, "--checkpoint-dir", ".")
+    assert "its rental ends in" in deployed.stderr
+    dtrain.wait_for_log("training")
+    said = dtrain.start("supervise", "--output", "out").finish()
+    assert "its rental is about to end" in said
+    assert (dtrain.project / "out/work").read_text() == "saved at the end\n"
+    successor = [*vast.instances.values()][1]
+    assert successor.host.path("/workspace/work").read_text() == "saved at the end\n"
+    assert ending.intended_status == "stopped"
 
 
 def test_a_restarted_container_starts_its_agent_and_the_job_goes_on(dtrain, vast):

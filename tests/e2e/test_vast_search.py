@@ -1,11 +1,14 @@
 """What the vast provider asks before it rents, and how sparingly."""
 
+import contextlib
 import time
 
 import pytest
 
+from doubles.registry import Registry
 from doubles.vast import FakeVast
 from doubles.vast.limits import search_quota_exceeded
+from doubles.web import Reply
 from support import wait_for
 
 DAY = 86400
@@ -93,3 +96,75 @@ def test_a_rental_outlasts_the_job(dtrain, vast):
     endless = vast.add_offer(duration=None).id
     assert planned(dtrain, endless) == [endless]
     assert not vast.calls("create")
+
+
+DIGEST = "sha256:" + "ab" * 32
+
+
+@pytest.fixture
+def registry(dtrain, vast):
+    vast.add_offer()
+    public = {"me/torch": {"v1.0-RC", DIGEST}, "library/ubuntu": {"24.04"}}
+    with contextlib.closing(Registry(public)) as registry:
+        dtrain.env.update(registry.env)
+        yield registry
+
+
+@pytest.mark.parametrize("tokens", [True, False])
+def test_an_image_that_its_registry_denies_is_refused_before_renting(
+    dtrain, vast, registry, tokens
+):
+    registry.tokens = tokens
+    for image in (
+        *("me/torch:v1.0-RC", "docker.io/ubuntu:24.04", "example.com:5000/me/torch:v1.0-RC"),
+        *(f"me/torch:old@{DIGEST}", "me/torch", "me/torch:@vastai-automatic-tag"),
+    ):
+        registry.requests.clear()
+        assert "warning" not in dtrain("rent", "--dry-run", "--image", image).stderr, image
+        assert len(registry.requests) == (3 if tokens else 1)
+    for image in ("me/torch:v1.1", "ubuntu:24.4", f"me/torch@{DIGEST[:-1]}c"):
+        assert f"has no image {image}" in dtrain("rent", "--image", image, code=1).stderr
+    refused = dtrain("launch", "--image", "ghcr.io/me/torch:2", "--", "true", code=1)
+    assert "ghcr.io has no image" in refused.stderr
+    if not tokens:
+        assert "has no image" in dtrain("rent", "--image", "me/typo", code=1).stderr
+    assert not vast.calls("create")
+    assert not any(vast.api_key in str(request.headers) for request in registry.requests)
+
+
+def test_a_registry_that_will_not_say_refuses_nothing(dtrain, registry):
+    def said():
+        return dtrain("rent", "--dry-run", "--image", "me/private:1").stderr
+
+    for registry.hides in (False, True):
+        assert "has no public image me/private:1" in said()
+    for registry.outage in (Reply(503), Reply(429), Reply(404, b"a proxy's page")):
+        assert "warning" not in said()
+    dtrain.env["DTRAIN_REGISTRY_URL"] = "http://127.0.0.1:1"
+    assert "warning" not in said()
+
+
+def test_what_is_no_images_name_is_refused_unasked(dtrain, registry):
+    for image in (
+        "Me/Torch",
+        "me/torch: 1",
+        "https://example.com/me",
+        "me:word@example.com/me",
+        "me/",
+    ):
+        assert "not the name of an image" in dtrain("rent", "--image", image, code=2).stderr
+    assert not registry.requests
+
+
+def test_status_shows_when_a_rental_ends_and_warns_in_time(dtrain, vast):
+    offer = vast.add_offer()
+    dtrain("rent")
+    dtrain.env["TZ"] = "UTC"
+    shown = dtrain("status")
+    assert time.strftime("%Y-%m-%d %H:%M", time.gmtime(offer.fields["end_date"])) in shown.stdout
+    assert "rental" not in shown.stderr
+    assert dtrain.json("status")["nodes"][0]["ends_at"] == int(offer.fields["end_date"])
+    offer.fields["end_date"] = time.time() + 5.5 * 3600
+    assert "its rental ends in 5h" in dtrain("status").stderr
+    vast.expire(vast.wait_running(vast.live()[0].id).id)
+    assert "its rental has ended" in dtrain("status").stderr

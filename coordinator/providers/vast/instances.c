@@ -1,6 +1,7 @@
 /* Listing the account's instances, and reading their labels and states. */
 #include <math.h>
 #include <string.h>
+#include <time.h>
 
 #include "common/text.h"
 #include "common/units.h"
@@ -105,6 +106,9 @@ static enum machine_state read_state(const cJSON *row, const char *message, bool
 
 static const char *describe_stop(struct pool *pool, const cJSON *row, const char *message)
 {
+    double ends_at = json_number(row, "end_date", 0);
+    if (ends_at > 0 && ends_at <= (double)time(NULL))
+        return "its rental has ended; `vastai copy` can get its files for 48 hours after that";
     const char *what = says(row, "actual_status", "frozen") ? "it is frozen, and bills in full"
                        : cJSON_IsTrue(json_get(row, "is_bid"))
                            ? "it may have been outbid, and bills for its disk"

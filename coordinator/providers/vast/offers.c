@@ -14,6 +14,7 @@
 #define BID_MARGIN 1.15
 #define LOWEST_BID 0.001
 #define HOURS_A_MONTH 720
+#define LATEST_DATE 1e11
 
 /* An account may be sent only so many offers a day: 20,000, as far as is known. A supervisor that
  * searches all day keeps to half of that. */
@@ -55,7 +56,7 @@ struct offer vast_read_terms(struct pool *pool, const cJSON *row)
     offer.price_per_hour = json_number(row, "dph_total", NAN);
     offer.disk_price_per_hour = json_number(row, "storage_total_cost", NAN);
     offer.least_bid = json_number(row, "min_bid", NAN);
-    offer.ends_at = fmax(json_number(row, "end_date", 0), 0);
+    offer.ends_at = floor(fmin(fmax(json_number(row, "end_date", 0), 0), LATEST_DATE));
     offer.download_mbps = json_number(row, "inet_down", NAN);
     offer.upload_mbps = json_number(row, "inet_up", NAN);
     offer.download_price_per_gb = json_number(row, "inet_down_cost", NAN);

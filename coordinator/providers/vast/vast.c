@@ -59,6 +59,9 @@ static int vast_create(struct provider *provider, const struct want *want,
     json_add_text(body, "runtype", "ssh_direc ssh_proxy"); /* spelled as the official CLI does */
     cJSON_AddTrueToObject(body, "cancel_unavail");
     vast_furnish(body, public_key, &slot);
+    if (offer->ends_at > 0) /* so that the agent hands its job on in time */
+        json_add_text(json_get(body, "env"), "DTRAIN_RENTAL_END",
+                      pool_printf(&pool, "%.0f", offer->ends_at));
 
     const char *path = pool_printf(&pool, "/api/v0/asks/%s/", offer->id);
     AUTO(json_free) cJSON *reply = vast_call(provider, VAST_ONCE, "PUT", path, body, err);
@@ -133,7 +136,9 @@ static int vast_check_ready(struct provider *provider, const struct want *want, 
     if (public_key && !ssh_key_is_unlocked(want->ssh_key, public_key))
         say_warning("ssh may be unable to use %s without a passphrase; run `ssh-add`",
                     ssh_key_find(provider->pool, want->ssh_key));
-    return public_key ? 0 : -1;
+    if (!public_key)
+        return -1;
+    return want->image ? vast_check_image(want->image, err) : 0;
 }
 
 static void examine_account(struct provider *provider, struct checkup *checkup)

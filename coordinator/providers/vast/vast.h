@@ -27,6 +27,10 @@ struct offer vast_read_terms(struct pool *pool, const cJSON *row);
 /* A row's id as text, or NULL. */
 const char *vast_read_id(struct pool *pool, const cJSON *row, const char *key);
 
+/* image.c */
+/* Fails only for an image that no host could pull. */
+int vast_check_image(const char *image, struct dt_err *err);
+
 /* instances.c */
 int vast_list(struct provider *provider, struct machines *out, struct dt_err *err);
 char *vast_label(struct pool *pool, struct slot slot, bool used);

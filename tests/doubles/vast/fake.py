@@ -3,6 +3,7 @@
 import contextlib
 import http.client
 import json
+import time
 from pathlib import Path
 
 from doubles.vast.api import Api, route
@@ -60,8 +61,12 @@ class FakeVast:
 
     @property
     def env(self):
-        """The variables that point a client at the double."""
-        return {"VAST_URL": self.url, "VAST_API_KEY": self.api_key}
+        """The variables that point a client at the double, which is no image registry."""
+        return {
+            "VAST_URL": self.url,
+            "VAST_API_KEY": self.api_key,
+            "DTRAIN_REGISTRY_URL": "http://127.0.0.1:1",
+        }
 
     @property
     def rows_found(self):
@@ -159,6 +164,14 @@ class FakeVast:
             for instance in self._market.live():
                 instance.stop()
             self.settings.credit = self.ledger.accrued()
+
+    def expire(self, instance_id):
+        """Its end date has come: it stops, and cannot be started."""
+        with self._market.lock:
+            instance = self.instances[instance_id]
+            instance.offer.fields["end_date"] = time.time() - 1
+            instance.offer.behaviour.unavailable = True
+            instance.stop()
 
     def rewrite_authorized_keys(self, instance_id):
         """Drop every key that did not come through the API."""
