@@ -15,7 +15,8 @@
 
 /* What is remembered of a machine from one listing to the next. */
 struct watch {
-    const char *id, *last_news;
+    struct machine machine; /* as first seen */
+    const char *last_news;
     int64_t told_at, silent_since, refused_since;
     bool ready;
 };
@@ -33,10 +34,10 @@ struct vigil {
 static struct watch *watch_of(struct vigil *vigil, const struct node *node)
 {
     for (size_t i = 0; i < vigil->watch_count; i++)
-        if (text_equal(vigil->watches[i].id, node->machine.id))
+        if (text_equal(vigil->watches[i].machine.id, node->machine.id))
             return &vigil->watches[i];
     POOL_APPEND(&vigil->cluster->pool, vigil->watches, vigil->watch_count,
-                ((struct watch){.id = node->machine.id, .last_news = ""}));
+                ((struct watch){.machine = node->machine, .last_news = ""}));
     return &vigil->watches[vigil->watch_count - 1];
 }
 
@@ -50,6 +51,19 @@ static int reach(struct node *node, void *context, struct dt_err *err)
         return result;
     node->status = NULL;
     return node_enrol(node, err) < 0 ? -1 : node_survey(node, false, err);
+}
+
+/* So that the command's own renter knows each slot's latest request. */
+static void hand_over(const struct renter *from, struct renter *to)
+{
+    strings_add_all(&to->cluster->pool, &to->tags, from->tags.items, from->tags.count);
+    to->unsettled |= from->unsettled;
+    size_t at = 0;
+    while (at < to->vacancy_count && to->vacancies[at].index != from->vacancies[0].index)
+        at++;
+    if (at == to->vacancy_count)
+        renter_add_vacancy(to, from->vacancies[0].index);
+    to->vacancies[at] = from->vacancies[0];
 }
 
 /* Rents into the slot, unless the machine was only a duplicate. Leaves a new listing. */
@@ -78,9 +92,7 @@ static int replace(struct vigil *vigil, struct node *node, struct dt_err *err)
         return 0;
     int result = renter_succeed(&renter, &judged, err) < 0 ? -1 : renter_fill(&renter, err);
     if (vigil->renter) {
-        strings_add_all(&cluster->pool, &vigil->renter->tags, renter.tags.items, renter.tags.count);
-        POOL_APPEND(&cluster->pool, vigil->renter->vacancies, vigil->renter->vacancy_count,
-                    renter.vacancies[0]);
+        hand_over(&renter, vigil->renter);
     } else if (result < 0 && err->code == DT_ENOTFOUND) {
         /* The same command again would find no machine to replace, and it takes no filters. */
         dt_err_hint(err, "`dtrain rent` another, with looser filters or a higher --max-price");
@@ -162,20 +174,46 @@ static int look_once(struct vigil *vigil, struct nodes nodes, struct dt_err *err
     return missing == 0 ? 1 : late || hopeless ? nodes_report(nodes, err) : 0;
 }
 
+/* Returns 1 if a machine that was awaited is only missing from this listing. One that has ended is
+ * an error, as the job would otherwise start on fewer nodes than were rented for it. */
+static int miss_any(struct vigil *vigil, struct dt_err *err)
+{
+    struct provider *provider = &vigil->cluster->provider;
+    for (size_t i = 0; i < vigil->watch_count && provider->ops->trace; i++) {
+        const struct machine *machine = &vigil->watches[i].machine;
+        if (cluster_has_slot(vigil->cluster, machine->index))
+            continue;
+        if (provider->ops->trace(provider, machine, err) < FATE_ENDED) {
+            if (clock_left(vigil->began_at + vigil->patience.overall_ms))
+                return 1;
+            dt_err_set(err, DT_ETIMEOUT, NULL, "%s no longer lists it", provider->ops->name);
+        }
+        if (!*err->hint)
+            dt_err_hint(err, "`dtrain rent` another, or the same command to go on without it");
+        return dt_wrap(err, "node %u has gone", machine->index);
+    }
+    return 0;
+}
+
 int cluster_await(struct cluster *cluster, int64_t index, struct patience patience,
                   struct renter *renter, struct nodes *ready, struct dt_err *err)
 {
     struct vigil vigil = {cluster, patience, renter, .began_at = clock_ms()};
     bool bills = cluster->provider.ops->bills;
     for (int64_t pause_ms = FIRST_POLL_MS;;) {
-        if (cluster_select(cluster, index, ready, err) < 0)
+        if (renter && !renter_is_full(renter) && renter_fill(renter, err) < 0)
             return -1;
-        struct node *useless = find_useless(cluster, *ready);
-        int result = useless ? replace(&vigil, useless, err) : look_once(&vigil, *ready, err);
-        if (result != 0)
-            return MIN(result, 0);
-        if (useless || find_useless(cluster, *ready))
-            continue;
+        int missed = miss_any(&vigil, err);
+        if (missed < 0 || (!missed && cluster_select(cluster, index, ready, err) < 0))
+            return -1;
+        if (!missed) {
+            struct node *useless = find_useless(cluster, *ready);
+            int result = useless ? replace(&vigil, useless, err) : look_once(&vigil, *ready, err);
+            if (result != 0)
+                return MIN(result, 0);
+            if (useless || find_useless(cluster, *ready))
+                continue;
+        }
         if (interrupt_pause(pause_ms, err) < 0)
             return -1;
         pause_ms = bills ? MIN(pause_ms + pause_ms / 4, LONGEST_POLL_MS) : pause_ms;

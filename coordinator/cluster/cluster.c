@@ -117,6 +117,14 @@ struct node *cluster_find(const struct cluster *cluster, const char *machine_id)
     return NULL;
 }
 
+bool cluster_has_slot(const struct cluster *cluster, uint32_t index)
+{
+    for (size_t i = 0; i < cluster->nodes.count; i++)
+        if (cluster->nodes.items[i]->machine.index == index)
+            return true;
+    return false;
+}
+
 void cluster_close(struct cluster *cluster)
 {
     free_nodes(cluster);

@@ -41,6 +41,7 @@ int cluster_list(struct cluster *cluster, enum effort effort, struct dt_err *err
 struct node *cluster_borrow(struct cluster *cluster, const struct machine *machine,
                             enum effort effort);
 struct node *cluster_find(const struct cluster *cluster, const char *machine_id); /* or NULL */
+bool cluster_has_slot(const struct cluster *cluster, uint32_t index);
 void cluster_close(struct cluster *cluster);
 
 #define EVERY_NODE (-1)

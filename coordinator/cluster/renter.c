@@ -5,13 +5,16 @@
 
 #include "common/clock.h"
 #include "common/text.h"
+#include "common/units.h"
 #include "coordinator/cluster/bad_hosts.h"
 #include "coordinator/cluster/ranking.h"
 #include "coordinator/cluster/teardown.h"
+#include "coordinator/cluster/unlisted.h"
 #include "coordinator/interrupt.h"
 #include "coordinator/ui/say.h"
 
-#define LISTING_LAG_MS SECONDS(20) /* how long a new machine may be missing from the listing */
+#define STARTING_MS MINUTES(1) /* in which a provider may yet end a machine that it accepted */
+#define QUOTA_POLL_MS SECONDS(3)
 #define FIRST_POLL_MS 250
 #define LONGEST_POLL_MS SECONDS(4)
 /* Without --max-price, how much dearer than those shown a substitute may be. */
@@ -113,6 +116,11 @@ int renter_discard(struct renter *renter, struct node *node, struct dt_err *err)
     say("destroying %s, which is of no use: %s", node_name(&cluster->pool, node), why);
     if (machine->state == MACHINE_BAD_HOST)
         bad_hosts_add(cluster, machine);
+    for (size_t i = 0; i < renter->vacancy_count; i++) {
+        struct vacancy *vacancy = &renter->vacancies[i];
+        if (vacancy->tag && machine->tag && text_equal(vacancy->tag, machine->tag))
+            *vacancy = (struct vacancy){.index = vacancy->index};
+    }
     struct nodes alone = {&node, 1};
     if (teardown_destroy(&cluster->provider, alone) > 0)
         return nodes_report(alone, err);
@@ -185,6 +193,14 @@ static const struct offer *next_offer(struct renter *renter, uint32_t index)
     return NULL;
 }
 
+/* Undoes next_offer(). */
+static void put_back(struct renter *renter)
+{
+    renter->offers.items--;
+    renter->offers.count++;
+    renter->shown++;
+}
+
 const struct offer *renter_request(struct renter *renter, struct vacancy *vacancy,
                                    struct dt_err *err)
 {
@@ -196,18 +212,18 @@ const struct offer *renter_request(struct renter *renter, struct vacancy *vacanc
         struct slot slot = renter_slot(renter, vacancy->index, offer);
         strings_add(&cluster->pool, &renter->tags, vacancy->tag = slot.tag);
         vacancy->id = NULL;
+        vacancy->offer = offer;
         bool made =
             provider->ops->create(provider, &renter->want, offer, slot, &vacancy->id, err) == 0;
         if (made || dt_err_is_transient(err)) {
-            vacancy->awaited_until = clock_after(LISTING_LAG_MS);
+            vacancy->asked_at = clock_ms();
+            vacancy->awaited_until = vacancy->asked_at + unlisted_lag_ms(provider->ops);
             if (!made)
                 say("no clear answer about offer %s (%s); looking whether it was rented", offer->id,
                     err->msg);
             if (provider->ops->has_zones) { /* the next slot may have the same */
                 renter->zoning.zone = offer->region;
-                renter->offers.items--;
-                renter->offers.count++;
-                renter->shown++;
+                put_back(renter);
             }
             return offer;
         }
@@ -235,7 +251,19 @@ static bool is_ours(const struct renter *renter, const struct machine *machine)
     return false;
 }
 
-/* Ends the wait for each request that has shown up. Returns whether any is still awaited. */
+/* Whether the provider can be asked about its machine, listed or not. */
+static bool is_traceable(const struct renter *renter, const struct vacancy *vacancy)
+{
+    return vacancy->id && renter->cluster->provider.ops->trace;
+}
+
+static struct machine machine_of(const struct vacancy *vacancy)
+{
+    return (struct machine){.id = vacancy->id, .terms = *vacancy->offer};
+}
+
+/* Ends the wait for each request that has shown up. Returns whether any is still awaited that only
+ * a listing can tell of. */
 static bool note_arrivals(struct renter *renter)
 {
     bool awaited = false;
@@ -247,9 +275,48 @@ static bool note_arrivals(struct renter *renter)
                              : machine->index == vacancy->index)
                 vacancy->awaited_until = 0;
         }
-        awaited = awaited || vacancy->awaited_until > clock_ms();
+        awaited |= vacancy->awaited_until > clock_ms() && !is_traceable(renter, vacancy);
     }
     return awaited;
+}
+
+static int note_ending(struct renter *renter, struct vacancy *vacancy, enum fate fate,
+                       struct dt_err *why)
+{
+    struct zoning *zoning = &renter->zoning;
+    const char *offer = vacancy->offer->id;
+    *vacancy = (struct vacancy){.index = vacancy->index};
+    if (fate == FATE_REFUSED)
+        return -1;
+    say("%s", why->msg);
+    bool is_hopeless = fate == FATE_SOLD_OUT || strings_contain(&zoning->failed, offer);
+    strings_add(&renter->cluster->pool, is_hopeless ? &zoning->sold_out : &zoning->failed, offer);
+    return 0;
+}
+
+/* Asks after each machine that is not listed as running. Sets `awaited` if one may yet be. */
+static int trace_requests(struct renter *renter, bool *awaited, struct dt_err *err)
+{
+    struct provider *provider = &renter->cluster->provider;
+    for (size_t i = 0; i < renter->vacancy_count; i++) {
+        struct vacancy *vacancy = &renter->vacancies[i];
+        if (!is_traceable(renter, vacancy))
+            continue;
+        const struct node *node = cluster_find(renter->cluster, vacancy->id);
+        if (node && node->machine.state != MACHINE_BOOTING)
+            continue;
+        struct machine machine = machine_of(vacancy);
+        enum fate fate = provider->ops->trace(provider, &machine, err);
+        if (node) {
+            *awaited |= fate != FATE_STARTED && clock_left(vacancy->asked_at + STARTING_MS);
+        } else if (fate < FATE_ENDED) {
+            vacancy->awaited_until = vacancy->asked_at + unlisted_lag_ms(provider->ops);
+            *awaited = true;
+        } else if (note_ending(renter, vacancy, fate, err) < 0) {
+            return -1;
+        }
+    }
+    return 0;
 }
 
 static bool is_filled(const struct cluster *cluster, uint32_t index)
@@ -259,6 +326,14 @@ static bool is_filled(const struct cluster *cluster, uint32_t index)
             !node_is_dud(cluster->nodes.items[i]))
             return true;
     return false;
+}
+
+bool renter_is_full(const struct renter *renter)
+{
+    for (size_t v = 0; v < renter->vacancy_count; v++)
+        if (!cluster_has_slot(renter->cluster, renter->vacancies[v].index))
+            return false;
+    return true;
 }
 
 /* An offer that was named has no others behind it, so one like it is looked for. */
@@ -294,11 +369,12 @@ static int give_up_on(struct renter *renter, struct vacancy *vacancy, struct dt_
             vacancy->index);
         return 0;
     }
-    say("%s does not list machine %s; destroying it", provider->ops->name, vacancy->id);
-    if (provider->ops->destroy(provider, &(struct machine){.id = vacancy->id}, err) == 0)
+    struct machine machine = machine_of(vacancy);
+    vacancy->id = NULL;
+    if (unlisted_destroy(provider, &machine, vacancy->asked_at, err) == 0)
         return 0;
     renter->unsettled = true;
-    return dt_wrap(err, "machine %s MAY STILL BE BILLING", vacancy->id);
+    return -1;
 }
 
 /* Gives up what it has in a zone that cannot hold the whole cluster, to begin again in the next. */
@@ -310,7 +386,7 @@ static int leave_zone(struct renter *renter, struct dt_err *err)
         return -1;
     renter->cluster->record.destroyed = false;
     for (size_t i = 0; i < renter->vacancy_count; i++)
-        renter->vacancies[i].awaited_until = 0;
+        renter->vacancies[i] = (struct vacancy){.index = renter->vacancies[i].index};
     renter->offers = zoning->elsewhere;
     renter->shown = 0;
     zoning->elsewhere = (struct offers){0};
@@ -330,26 +406,68 @@ static bool may_leave_zone(const struct renter *renter)
     return false;
 }
 
+static bool is_open(const struct renter *renter, const struct vacancy *vacancy)
+{
+    return !is_filled(renter->cluster, vacancy->index) && vacancy->awaited_until <= clock_ms();
+}
+
+/* Drops the open slots from `first` on, if so many are optional. Returns whether it did. */
+static bool go_without(struct renter *renter, size_t first)
+{
+    size_t open = 0, kept = first;
+    for (size_t i = first; i < renter->vacancy_count; i++)
+        open += is_open(renter, &renter->vacancies[i]);
+    if (open > renter->zoning.optional)
+        return false;
+    renter->zoning.optional -= open;
+    for (size_t i = first; i < renter->vacancy_count; i++)
+        if (!is_open(renter, &renter->vacancies[i]) || renter->vacancies[i].awaited_until)
+            renter->vacancies[kept++] = renter->vacancies[i];
+    renter->vacancy_count = kept;
+    return true;
+}
+
+/* After a request that a quota refused with `err`. Returns 0 when it is time to ask again. */
+static int await_quota(struct renter *renter, const struct offer *offer, struct dt_err *err)
+{
+    struct provider *provider = &renter->cluster->provider;
+    if (!provider->ops->is_freeing_quota || !provider->ops->is_freeing_quota(provider, offer))
+        return -1;
+    if (!renter->quota_awaited_until) {
+        renter->quota_awaited_until = clock_after(provider->ops->lag_ms);
+        say("the quota is used up, but may still count machines that have just ended; trying "
+            "again for up to %s",
+            format_duration(provider->ops->lag_ms).text);
+    }
+    if (!clock_left(renter->quota_awaited_until))
+        return -1;
+    put_back(renter);
+    return interrupt_pause(QUOTA_POLL_MS, err);
+}
+
 static int fill_vacancies(struct renter *renter, bool *changed, struct dt_err *err)
 {
     for (size_t i = 0; i < renter->vacancy_count; i++) {
         struct vacancy *vacancy = &renter->vacancies[i];
-        if (is_filled(renter->cluster, vacancy->index) || vacancy->awaited_until > clock_ms())
+        if (!is_open(renter, vacancy))
             continue;
         *changed = true;
-        if (vacancy->awaited_until &&
-            (give_up_on(renter, vacancy, err) < 0 ||
-             count_setback(renter, "it never appeared in the list", err) < 0))
+        bool never_came = vacancy->awaited_until;
+        const char *what = never_came ? "it never appeared in the list" : "it went from the list";
+        if ((never_came && give_up_on(renter, vacancy, err) < 0) ||
+            (vacancy->asked_at && count_setback(renter, what, err) < 0))
             return -1;
+        vacancy->asked_at = 0;
         if (renter_request(renter, vacancy, err))
             continue;
+        if (err->code == DT_ELIMIT)
+            return await_quota(renter, vacancy->offer, err);
         if (err->code != DT_ENOTFOUND)
             return -1;
-        if (renter->vacancy_count - i > renter->zoning.optional)
+        if (!go_without(renter, i))
             return may_leave_zone(renter) ? leave_zone(renter, err) : -1;
-        say("%s; going on with %zu for now", err->msg, i);
-        renter->zoning.optional -= renter->vacancy_count - i;
-        renter->vacancy_count = i;
+        say("%s; going on with %zu for now", err->msg, renter->vacancy_count);
+        break;
     }
     return 0;
 }
@@ -359,7 +477,8 @@ int renter_fill(struct renter *renter, struct dt_err *err)
     struct cluster *cluster = renter->cluster;
     for (int64_t pause_ms = FIRST_POLL_MS;; pause_ms = MIN(pause_ms * 2, LONGEST_POLL_MS)) {
         bool changed = false, awaited = note_arrivals(renter);
-        if (discard_duds(renter, &changed, err) < 0 || fill_vacancies(renter, &changed, err) < 0 ||
+        if (trace_requests(renter, &awaited, err) < 0 || discard_duds(renter, &changed, err) < 0 ||
+            fill_vacancies(renter, &changed, err) < 0 ||
             interrupt_pause(awaited && !changed ? pause_ms : 0, err) < 0)
             return -1;
         if (!changed && !awaited)
@@ -393,10 +512,18 @@ int renter_release(struct renter *renter, struct dt_err *err)
             clock_sleep(SECONDS(1));
     }
     int result = 0;
-    for (size_t i = 0; i < renter->vacancy_count && bills; i++)
-        if (renter->vacancies[i].awaited_until &&
-            give_up_on(renter, &renter->vacancies[i], err) < 0)
-            result = -1;
+    for (size_t i = 0; i < renter->vacancy_count && bills; i++) {
+        struct vacancy *vacancy = &renter->vacancies[i];
+        bool is_unlisted = vacancy->awaited_until ||
+                           (is_traceable(renter, vacancy) && !cluster_find(cluster, vacancy->id));
+        struct dt_err failure;
+        if (!is_unlisted || give_up_on(renter, vacancy, &failure) == 0)
+            continue;
+        if (result < 0)
+            say_error(err);
+        *err = failure;
+        result = -1;
+    }
     struct nodes ours = {0};
     for (size_t i = 0; i < cluster->nodes.count; i++) {
         struct node *node = cluster->nodes.items[i];

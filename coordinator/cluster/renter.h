@@ -13,6 +13,8 @@ struct vacancy {
     const char *tag;       /* of its latest request */
     const char *id;        /* if the reply to it named a machine */
     int64_t awaited_until; /* 0 unless that request may yet show up */
+    int64_t asked_at;
+    const struct offer *offer;
 };
 
 struct renter {
@@ -31,6 +33,7 @@ struct renter {
     bool may_be_used;
     bool is_quiet; /* the caller says which offer was taken */
     struct zoning zoning;
+    int64_t quota_awaited_until; /* 0 until a quota has been waited for */
 };
 
 /* Searches, and leaves at least `count` offers with those to be taken first at the front. */
@@ -48,6 +51,8 @@ void renter_add_vacancy(struct renter *renter, uint32_t index);
 /* Returns once the listing, which it leaves in the cluster, shows one sound machine in each slot.
  */
 int renter_fill(struct renter *renter, struct dt_err *err);
+/* Whether the cluster's listing shows a machine in each slot. */
+bool renter_is_full(const struct renter *renter);
 /* Destroys all that was rented through it. On failure the error names what still bills. */
 int renter_release(struct renter *renter, struct dt_err *err);
 

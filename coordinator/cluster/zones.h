@@ -8,6 +8,7 @@ struct zoning {
     const char *zone;        /* of the machines just asked for, which may not be listed yet */
     struct offers elsewhere; /* passed over for being in another */
     struct strings sold_out; /* offers' ids */
+    struct strings failed;   /* those of which one machine has ended as it started */
     size_t optional;         /* slots that may stay empty, as only renting shows what there is */
 };
 

@@ -14,6 +14,16 @@ enum machine_state {
     MACHINE_BAD_IMAGE, /* it will never come up, and nor would another */
 };
 
+/* What has become of a machine that was rented. */
+enum fate {
+    FATE_UNKNOWN, /* the provider does not know it yet, or did not answer: it may be billing */
+    FATE_STARTING,
+    FATE_STARTED,
+    FATE_ENDED,    /* and the same request may work */
+    FATE_SOLD_OUT, /* it has ended, and so would another of that offer */
+    FATE_REFUSED,  /* it has ended, and so would one of any offer */
+};
+
 /* What is for rent, or what a machine was rented as. Unknown text is NULL, and numbers NaN. */
 struct offer {
     const char *id;
@@ -102,6 +112,7 @@ struct provider_ops {
     bool renews;              /* a lost machine can be given up, and another had */
     bool destroy_keeps_files; /* the machines are the user's own */
     bool has_zones; /* an offer can be rented many times, and a cluster keeps to one `region` */
+    int64_t lag_ms; /* how long its listing and quotas may be out of date; 0 for a few seconds */
 
     /* Offers that meet the want, cheapest first. */
     int (*search)(struct provider *, const struct want *, struct offers *out, struct dt_err *);
@@ -119,6 +130,11 @@ struct provider_ops {
 
     /* The rest may be NULL. */
 
+    /* Asks by `id` and `terms.region`, and sets `why` if the machine has ended. Where there is
+     * this, destroy() fails with a transient error for a machine that is not known yet. */
+    enum fate (*trace)(struct provider *, const struct machine *, struct dt_err *why);
+    /* After DT_ELIMIT from create(): whether machines that have just ended may still be counted. */
+    bool (*is_freeing_quota)(struct provider *, const struct offer *);
     /* Asks for a stopped machine again, raising its bid as far as `max_price` allows. Only a later
      * listing shows whether that worked. */
     int (*start)(struct provider *, const struct machine *, double max_price, struct dt_err *);

@@ -28,6 +28,7 @@ struct ending {
     const char *folder;
     bool has_fetched_any, has_all_results, has_leads_results;
     bool has_failed_to_fetch, is_too_large; /* the results, for the disk or the budget */
+    bool has_left_strays;
 };
 
 static void ending_free(struct ending *ending)
@@ -52,6 +53,10 @@ static int list_settled(struct ending *ending, struct dt_err *err)
         int result = market_list(supervisor, err) < 0
                          ? -1
                          : cluster_list(&ending->cluster, RESTART_ONLY, err);
+        if (result == 0 && supervisor->stray_count) {
+            ending->has_left_strays |= !strays_destroy(supervisor, &ending->cluster);
+            continue;
+        }
         bool is_awaited = false;
         for (size_t i = 0; i < world->berth_count; i++)
             is_awaited = is_awaited || clock_left(world->berths[i].awaited_until);
@@ -311,7 +316,7 @@ static int give_back(struct ending *ending, struct receipt *receipt, struct dt_e
     if (borrowed && supervisor->ops->bills)
         say("%zu machine%s that the job did not rent MAY STILL BE BILLING until `dtrain destroy`",
             borrowed, text_plural(borrowed));
-    if (destroyed == cluster->nodes.count)
+    if (destroyed == cluster->nodes.count && !ending->has_left_strays)
         cluster_record_save(
             cluster->name,
             &(struct cluster_record){.provider = supervisor->ops->name, .destroyed = true},
@@ -376,7 +381,8 @@ int supervisor_finish(struct supervisor *supervisor, const char *reason, bool *i
     fetch_all(&ending);
     supervisor_close(supervisor);
     bool is_saved = save_laptops_copy(&ending);
-    if (ending.has_failed_to_fetch) /* a machine that is not ours reports nothing below */
+    /* A machine that is not ours, or not listed, reports nothing below. */
+    if (ending.has_failed_to_fetch || ending.has_left_strays)
         code = MAX(code, 1);
     if ((*is_kept = !*reason && keep_for_a_mend(&ending)))
         return code;

@@ -30,12 +30,26 @@ struct station {
     bool can_release, refuses_key, needs_key, was_authorized, has_warned, has_proved_itself;
     bool is_logging, has_whole_log, is_planned, is_priced, is_on_errand, was_parked;
     bool has_untold_loss;
+    bool is_left_behind; /* with its zone, through no fault of its own */
     enum errand last_errand;
     int64_t remind_at;
     char trouble[400]; /* of the last call that failed */
     int errand_failures;
     int64_t errand_at; /* no sooner */
     char unfit[400];
+};
+
+/* A machine that was rented and is not listed, at a provider that can be asked about it. */
+struct stray {
+    struct machine machine; /* its id, index and terms */
+    int64_t asked_at;
+    bool is_given_up;
+};
+
+/* An offer of which a machine has ended as it started. */
+struct letdown {
+    const char *offer;
+    int64_t shunned_until; /* 0 if it has never been shunned */
 };
 
 struct supervisor {
@@ -80,6 +94,10 @@ struct supervisor {
     int setbacks; /* new machines in a row that were of no use */
     size_t breakdowns;
     int64_t broke_down_at; /* in trained time */
+    struct stray *strays;  /* these and the letdowns are the main thread's alone */
+    size_t stray_count;
+    struct letdown *letdowns;
+    size_t letdown_count;
     int64_t billed_at, set_ahead_ms;
 };
 
@@ -125,6 +143,20 @@ void market_act(struct supervisor *supervisor);
 /* listing.c */
 int market_list(struct supervisor *supervisor, struct dt_err *err); /* without the lock */
 void market_accrue(struct supervisor *supervisor);                  /* with it */
+
+/* strays.c. Only the first needs the lock. */
+void strays_add(struct supervisor *supervisor, const struct machine *machine);
+void strays_trace(struct supervisor *supervisor, struct cluster *cluster); /* after a listing */
+/* At the end of the job. Returns whether none can be billing. */
+bool strays_destroy(struct supervisor *supervisor, struct cluster *cluster);
+
+/* letdowns.c. The first needs the lock. */
+void letdowns_add(struct supervisor *supervisor, const char *offer, bool is_sold_out,
+                  const char *why);
+struct strings letdowns_shunned(const struct supervisor *supervisor, struct pool *pool);
+/* When the cluster's zone has no more to give. A job that has yet to start, and cannot start there,
+ * gives its machines back if another zone has offers. */
+void letdowns_leave_zone(struct supervisor *supervisor, struct cluster *cluster);
 
 /* setbacks.c, with the lock. For a machine that never ran the job, and for one that did. */
 void supervisor_note_setback(struct supervisor *supervisor, const char *why);

@@ -46,7 +46,10 @@ static void note_departure(struct supervisor *supervisor, struct station *statio
                         : was_warned                   ? DT__EVENT_KIND__EVENT_PREEMPTED
                                                        : DT__EVENT_KIND__EVENT_LOST,
                         "node %u (%s) has gone from the provider's list", post->slot, station->id);
-    if (!post->released_at && !post->heard_at && !post->ran)
+    bool never_came_up = !post->released_at && !post->heard_at && !post->ran;
+    if (never_came_up && supervisor->ops->trace)
+        strays_add(supervisor, &station->machine);
+    else if (never_came_up)
         supervisor_note_setback(supervisor, "it was gone before it could be reached");
     /* A provider without tags may give its id to the next machine. */
     if (post->position != NOT_A_MEMBER && (size_t)post->position < supervisor->members.count &&
@@ -138,9 +141,11 @@ int market_list(struct supervisor *supervisor, struct dt_err *err)
     monitor_unlock(&supervisor->lock);
     if (result < 0 && !was_failing)
         say_warning("%s; the job goes on, and dtrain will keep trying", err->msg);
-    if (result == 0)
-        price_on_demand(supervisor, &cluster);
-    return result;
+    if (result < 0)
+        return -1;
+    strays_trace(supervisor, &cluster);
+    price_on_demand(supervisor, &cluster);
+    return 0;
 }
 
 void market_accrue(struct supervisor *supervisor)

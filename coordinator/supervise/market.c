@@ -82,7 +82,7 @@ static void release(struct supervisor *supervisor, struct cluster *cluster, stru
     struct dt_err err;
     if (errand != station->last_errand)
         announce_release(supervisor, station);
-    if (errand != WIN_BACK && station->last_errand < PARK)
+    if (errand != WIN_BACK && station->last_errand < PARK && !station->is_left_behind)
         count_setback(supervisor, cluster, station);
     station->last_errand = errand;
     station->was_parked |= errand == PARK;
@@ -136,6 +136,9 @@ static int rent_into(struct supervisor *supervisor, struct renter *renter, struc
     berth->awaited_until = vacancy.awaited_until;
     if (vacancy.id)
         note_reissue(supervisor, vacancy.id);
+    if (vacancy.id && supervisor->ops->trace)
+        strays_add(supervisor,
+                   &(struct machine){.id = vacancy.id, .index = berth->slot, .terms = *offer});
     supervisor_tell(supervisor, DT__EVENT_KIND__EVENT_RENTED, "rented a machine for node %u%s",
                     berth->slot,
                     supervisor->ops->bills
@@ -163,6 +166,7 @@ static void fill_berths(struct supervisor *supervisor, struct cluster *cluster)
 {
     struct world *world = &supervisor->world;
     struct renter renter = {.cluster = cluster, .setbacks = &(int){0}};
+    renter.zoning.sold_out = letdowns_shunned(supervisor, &cluster->pool);
     for (struct berth *berth = world->berths; berth < world->berths + world->berth_count; berth++) {
         struct dt_err err;
         if (!berth->rent || run_is_cancelled(supervisor->task.run))
@@ -174,6 +178,8 @@ static void fill_berths(struct supervisor *supervisor, struct cluster *cluster)
             supervisor->wants_listing = true;
             continue;
         }
+        if (err.code == DT_ENOTFOUND)
+            letdowns_leave_zone(supervisor, cluster);
         int64_t waited_ms = clock_ms() - berth->vacant_since;
         if (berth->retry_at < berth->vacant_since)
             say("no machine for node %u yet (%s); dtrain will keep looking", berth->slot, err.msg);

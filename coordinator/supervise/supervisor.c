@@ -170,8 +170,10 @@ static bool make_plan(struct supervisor *supervisor)
         station->was_authorized |= station->needs_key;
         needs_provider |= station->post.errand > WARM_UP || station->needs_key;
     }
-    for (size_t i = 0; i < world->berth_count; i++)
+    for (size_t i = 0; i < world->berth_count; i++) {
+        world->berths[i].rent &= !supervisor->fatal;
         needs_provider |= world->berths[i].rent;
+    }
     remind_of_waiting(supervisor);
     monitor_notify(&supervisor->lock);
     return needs_provider;

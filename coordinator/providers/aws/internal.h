@@ -1,6 +1,7 @@
 /* Shared by the files of the aws provider. */
 #pragma once
 
+#include "common/clock.h"
 #include "coordinator/providers/aws/aws.h"
 #include "coordinator/providers/provider.h"
 
@@ -102,6 +103,12 @@ int aws_create(struct provider *provider, const struct want *want, const struct 
 const char *aws_preview(struct provider *provider, const struct want *want,
                         const struct offer *offer, struct slot slot, struct dt_err *err);
 char *aws_cluster_folder(struct pool *pool, const char *bucket, const char *cluster);
+
+/* fate.c */
+#define AWS_LAG_MS MINUTES(5) /* as EC2's guide to its eventual consistency advises */
+enum fate aws_trace(struct provider *provider, const struct machine *machine, struct dt_err *why);
+void aws_note_ending(void);
+bool aws_is_freeing_quota(struct provider *provider, const struct offer *offer);
 
 /* instances.c */
 int aws_list(struct provider *provider, struct machines *out, struct dt_err *err);

@@ -10,6 +10,7 @@
 #include "coordinator/ui/say.h"
 
 #define STOPPING_MS MINUTES(5)
+#define FORGETFUL_MS SECONDS(30) /* one of its servers may lag behind the one that listed it */
 
 static struct aws_call call_about(struct pool *pool, const struct machine *machine,
                                   const char *action)
@@ -20,22 +21,21 @@ static struct aws_call call_about(struct pool *pool, const struct machine *machi
     return call;
 }
 
-/* One that has never been listed is known by its id alone. */
+/* EC2 knows an instance for an hour after its end, so "not found" means that it may be running. One
+ * that was never listed has no provider, and its caller does the waiting. */
 static int aws_destroy(struct provider *provider, const struct machine *machine, struct dt_err *err)
 {
     (void)provider;
     AUTO(pool_free) struct pool pool = {0};
-    struct strings places = {0};
-    if (machine->terms.region)
-        strings_add(&pool, &places, machine->terms.region);
-    else if (aws_remembered(&pool, &places, err) < 0)
-        return -1;
-    for (size_t i = 0; i < places.count; i++) {
-        struct machine there = {.id = machine->id, .terms.region = places.items[i]};
-        struct aws_call call = call_about(&pool, &there, "TerminateInstances");
-        if (!aws_query(&call, err) && err->code != DT_ENOTFOUND)
+    struct aws_call call = call_about(&pool, machine, "TerminateInstances");
+    for (int64_t deadline = clock_after(machine->provider ? FORGETFUL_MS : 0);
+         !aws_query(&call, err); clock_sleep(SECONDS(1))) {
+        if (err->code != DT_ENOTFOUND)
             return -1;
+        if (!clock_left(deadline))
+            return dt_fail(err, DT_EUNAVAILABLE, NULL, "EC2 does not know %s yet", machine->id);
     }
+    aws_note_ending();
     return 0;
 }
 
@@ -170,12 +170,15 @@ const struct provider_ops aws_provider = {
     .bills = true,
     .renews = true,
     .has_zones = true,
+    .lag_ms = AWS_LAG_MS,
     .search = aws_search,
     .create = aws_create,
     .preview = aws_preview,
     .list = aws_list,
     .destroy = aws_destroy,
     .stop = aws_stop,
+    .trace = aws_trace,
+    .is_freeing_quota = aws_is_freeing_quota,
     .start = aws_start,
     .mark_used = aws_mark_used,
     .authorize = aws_authorize,

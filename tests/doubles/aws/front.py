@@ -2,6 +2,7 @@
 
 import base64
 import contextlib
+import dataclasses
 import threading
 import traceback
 from xml.etree import ElementTree
@@ -26,6 +27,15 @@ def parse(reply):
     return root
 
 
+@dataclasses.dataclass
+class Doom:
+    """EC2 accepts a launch, shows it in `state` for so many listings, and then ends it."""
+
+    code: str
+    listings: int = 0
+    state: str = "pending"
+
+
 class FakeAws:
     """`s3` is a SeaweedFS, if the test needs one. Instances see the `shared` folders, and have
     `programs`, shell scripts by name, beside their PyTorch."""
@@ -42,6 +52,11 @@ class FakeAws:
         self.refusals = {}  # by action: for each next call a status, a code and a message
         self.denied = set()  # services
         self.empty_pages = 0  # before each listing of instances, as filters cause
+        self.unknown_for = []  # of each next instance: how many calls that name it find nothing
+        self.doom = None  # or, given a new instance's zone, the Doom that it meets or None
+        self.quota_lag = 0  # how many launches are refused for instances that have ended
+        self.doomed_zones = []  # of the launches that met one
+        self._unknown, self._doomed = {}, {}
         self._tokens, self._pages, self._failures = {}, {}, []
         self._lock = threading.RLock()
 
@@ -83,6 +98,15 @@ class FakeAws:
                 self.client("ec2", instance.region).terminate_instances(InstanceIds=[instance.id])
                 instance.close()
 
+    def hasten_dooms(self):
+        with self._lock:
+            for _, doom in self._doomed.values():
+                doom.listings = min(doom.listings, 0)
+
+    def learn_of_all(self):
+        with self._lock:
+            self._unknown.clear()
+
     def _respond(self, request):
         with self._lock:
             try:
@@ -113,6 +137,10 @@ class FakeAws:
             return call.refusal(403, code, f"not authorized to perform {call.action}")
         if self.refusals.get(call.action):
             return call.refusal(*self.refusals[call.action].pop(0))
+        for name in call.values("InstanceId."):
+            if self._unknown.get(name):
+                self._unknown[name] -= 1
+                return call.refusal(400, "InvalidInstanceID.NotFound", f"'{name}' does not exist")
         special = {
             "DescribeSpotPriceHistory": prices.spot_history,
             "GetProducts": prices.products,
@@ -158,7 +186,9 @@ class FakeAws:
             SubnetIds=[call.fields["NetworkInterface.1.SubnetId"]]
         )
         zone = subnets["Subnets"][0]["AvailabilityZone"]
-        if self.quota is not None and len(self.alive()) >= self.quota:
+        counted = self.instances if self.quota_lag else self.alive()
+        if self.quota is not None and len(counted) >= self.quota:
+            self.quota_lag = max(self.quota_lag - 1, 0)
             is_spot = "InstanceMarketOptions.MarketType" in call.fields
             code = "MaxSpotInstanceCountExceeded" if is_spot else "VcpuLimitExceeded"
             return call.refusal(400, code, "You have requested more than your limit allows")
@@ -170,11 +200,13 @@ class FakeAws:
             return reply
         root = parse(reply)
         made = root.find("instancesSet/item")
-        self.instances.append(
-            Instance(
-                self, call, made.findtext("instanceId"), zone, made.findtext("privateIpAddress")
-            )
-        )
+        name, address = made.findtext("instanceId"), made.findtext("privateIpAddress")
+        self._unknown[name] = self.unknown_for.pop(0) if self.unknown_for else 0
+        if doom := self.doom and self.doom(zone):
+            self._doomed[name] = call.region, doom
+            self.doomed_zones.append(zone)
+        else:
+            self.instances.append(Instance(self, call, name, zone, address))
         self._tokens[token] = call.fields, self._readdress(root)
         return self._tokens[token][1]
 
@@ -186,15 +218,37 @@ class FakeAws:
                     element.text = addresses.get(item.findtext("instanceId"))
         return Reply(200, ElementTree.tostring(root))
 
+    def _meet_dooms(self, is_listing):
+        for name, (region, doom) in self._doomed.items():
+            if doom.listings == 0:
+                self.client("ec2", region).terminate_instances(InstanceIds=[name])
+            doom.listings -= is_listing or doom.listings == 0
+
+    def _as_ec2_shows(self, root):
+        reservations = root.find("reservationSet")
+        for reservation in list(reservations):
+            item = reservation.find("instancesSet/item")
+            name = item.findtext("instanceId")
+            _, doom = self._doomed.get(name, (None, None))
+            if self._unknown.get(name):
+                reservations.remove(reservation)
+            elif doom and item.findtext("instanceState/name") == "terminated":
+                item.find("stateReason/code").text = doom.code
+                item.find("stateReason/message").text = f"{doom.code}: as the test ordered"
+            elif doom:
+                item.find("instanceState/name").text = doom.state
+        return root
+
     def _describe(self, call):
         if token := call.fields.get("NextToken"):
             left, reply = self._pages.pop(token)
         else:
+            self._meet_dooms(is_listing=not call.values("InstanceId."))
             left, reply = self.empty_pages, self._moto.forward(call.request)
         if reply.status != 200:
             return reply
         if not left:
-            return self._readdress(parse(reply))
+            return self._readdress(self._as_ec2_shows(parse(reply)))
         token = f"page+{len(self.calls)}/="
         self._pages[token] = left - 1, reply
         page = f"<reservationSet/><nextToken>{token}</nextToken>"
