@@ -3,6 +3,7 @@
 
 #include <math.h>
 
+#include "agent/group/command_print.h"
 #include "agent/group/wire.h"
 #include "common/text.h"
 
@@ -36,6 +37,7 @@ void job_send_report(struct job *job)
     report->gpu_load = isnan(job->vitals.gpu_load) ? 0 : job->vitals.gpu_load + 1;
     if (job->spec->standalone) {
         report->life = job->life;
+        report->command = job->spec->launcher->command;
         report->endpoints = job->spec->members[job->position]->endpoints;
         report->n_endpoints = job->spec->members[job->position]->n_endpoints;
     }
@@ -92,6 +94,10 @@ static int hear_member(struct job *job, struct rpc_call *call, const Dt__Report 
             *position = i;
     if (*position == 0)
         return dt_fail(err, DT_EDENIED, NULL, "the caller is not a member of this job");
+    if (is_first && job_check_command(job, wire->command, err) < 0) {
+        *position = 0;
+        return -1;
+    }
     if (is_first) {
         lead_recognise(&job->lead, *position, wire->life, clock_ms());
         job_advance(job, (struct member_event){.kind = MEMBER_TICK});
@@ -210,6 +216,11 @@ void job_attend_lead(struct job *job)
             search_at = clock_after(MIN(lost_ms / 2, LONGEST_SEARCH_PAUSE_MS));
         /* Under a coordinator, a lead has the last job's key until it is given this one. */
         bool wrong_key = err.code == DT_EDENIED && job->spec->standalone;
+        bool is_turned_away = err.code == DT_EEXISTS && job->spec->standalone;
+        if (!complained && is_turned_away)
+            spool_note(job->spool, "turned away, and will keep trying: %s; " OTHER_COMMAND_ADVICE,
+                       err.msg);
+        complained |= is_turned_away;
         if (!complained && (wrong_key || lost_ms >= COMPLAIN_AFTER_MS) &&
             !job_state_is_final(job_state(job))) {
             spool_note(job->spool, "cannot reach the lead, and will keep trying: %s%s", err.msg,

@@ -8,6 +8,7 @@
 #include <sys/resource.h>
 
 #include "agent/worker/activity.h"
+#include "agent/workspace/growth.h"
 
 #define LONGEST_SAMPLE_MS SECONDS(20)
 
@@ -39,6 +40,7 @@ void job_watch_for_work(struct job *job)
 {
     int64_t pause_ms = MIN(job->spec->hang_timeout_ms / SAMPLES_PER_TIMEOUT, LONGEST_SAMPLE_MS);
     struct activity before = {0};
+    int64_t last_write = 0;
     while (!wakeup_wait(&job->closed_wakeup, clock_after(pause_ms))) {
         AUTO(pool_free) struct pool pool = {0};
         pid_t pids[JOB_WORKER_LIMIT];
@@ -52,10 +54,15 @@ void job_watch_for_work(struct job *job)
         struct site_view view =
             site_view(job->site, &pool, job->spec, pause_ms / 2, clock_after(pause_ms));
         struct activity after = activity_sample(pids, count, &view.gpus);
+        bool shows_work = before.at && activity_shows_work(&before, &after);
+        /* Looking at every file costs most, so it comes last. */
+        int64_t write =
+            shows_work ? last_write : workspace_last_write(&job->site->workspace, job->spec);
         HOLD(&job->lock);
-        if (before.at && activity_shows_work(&before, &after))
+        if (shows_work || write != last_write)
             job->worked_at = clock_ms();
         before = after;
+        last_write = write;
     }
 }
 

@@ -59,7 +59,7 @@ struct job {
 
     struct monitor lock;
     int references;
-    bool closed, has_heard_lead, awaits_successor, is_leaving;
+    bool closed, has_heard_lead, has_turned_one_away, awaits_successor, is_leaving;
     char own_fault[300]; /* for which it has asked to be replaced */
     struct member member;
     struct address master_address;
@@ -140,3 +140,6 @@ void job_spawn(struct job *job, void (*work)(struct job *));
 int64_t job_task_grace(struct job *job);
 /* For the tasks: takes the lock and advances. */
 void job_post(struct job *job, struct member_event event);
+
+/* standalone.c. With the lock held. Fails if the caller runs another command than this lead. */
+int job_check_command(struct job *job, const Dt__CommandPrint *theirs, struct dt_err *err);

@@ -50,7 +50,7 @@ int job_serve_logs(struct job *job, struct rpc_call *call, const Dt__LogRequest 
 
 /* standalone.c: for `dtrain-agent run`. */
 /* Gives a newcomer a position that no member holds. It comes with the one that is wished for. */
-int job_enlist(struct job *job, uint32_t *position, struct dt_err *err);
+int job_enlist(struct job *job, Dt__Seat *seat, struct dt_err *err);
 /* Stops the job, or with `leaves` only this node's part in it. The workers get this signal, and the
  * grace. */
 void job_pass_signal(struct job *job, int number, bool leaves);

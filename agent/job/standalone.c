@@ -3,6 +3,8 @@
 
 #include <signal.h>
 
+#include "agent/group/command_print.h"
+
 #define RESERVED_MS SECONDS(10)
 /* If this lead was started again, its members come back by then. */
 #define RETURNING_MS SECONDS(1)
@@ -13,11 +15,26 @@ static bool is_vacant(const struct job *job, size_t position)
            !clock_left(job->reserved_until[position]);
 }
 
-int job_enlist(struct job *job, uint32_t *position, struct dt_err *err)
+int job_check_command(struct job *job, const Dt__CommandPrint *theirs, struct dt_err *err)
 {
+    if (!job->spec->standalone ||
+        command_print_check(job->spec->launcher->command, theirs, err) == 0)
+        return 0;
+    if (!job->has_turned_one_away)
+        spool_note(job->spool,
+                   "turned away a node that runs another command; " OTHER_COMMAND_ADVICE);
+    job->has_turned_one_away = true;
+    return -1;
+}
+
+int job_enlist(struct job *job, Dt__Seat *seat, struct dt_err *err)
+{
+    uint32_t *position = &seat->position;
     HOLD(&job->lock);
     if (job->position != 0 || !job->spec->standalone)
         return dt_fail(err, DT_ESTATE, NULL, "this node gives out no ranks");
+    if (job_check_command(job, seat->command, err) < 0)
+        return -1;
     while (job->spec->n_members > 2 && monitor_wait(&job->lock, job->began_at + RETURNING_MS)) {
     }
     for (uint32_t other = 1; !is_vacant(job, *position); *position = other++)

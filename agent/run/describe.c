@@ -6,6 +6,7 @@
 #include <sodium.h>
 #include <string.h>
 
+#include "agent/group/command_print.h"
 #include "agent/worker/contract.h"
 #include "common/env.h"
 #include "common/text.h"
@@ -207,6 +208,9 @@ Dt__JobSpec *run_describe_job(const struct run_flags *flags, const struct place 
     spec->force_setup = true;
     spec->results = flags->results.items;
     spec->n_results = flags->results.count;
+    /* A platform says itself which nodes belong together. */
+    if (!place->platform && !flags->mixed_commands)
+        launcher->command = command_print_make(pool, spec, flags->node_rank);
     add_masks(flags, spec);
     add_members(pool, place, spec);
     return spec;

@@ -4,6 +4,7 @@
 
 #include <unistd.h>
 
+#include "agent/group/command_print.h"
 #include "common/clock.h"
 #include "common/io.h"
 #include "common/net.h"
@@ -44,6 +45,7 @@ static int ask_for_rank(const struct run_flags *flags, const Dt__JobSpec *spec, 
                                                   spec->members[0]->node_id, deadline, err);
     Dt__Seat wish = DT__SEAT__INIT;
     wish.position = (uint32_t)MIN(MAX(flags->node_rank, 0), place->nodes);
+    wish.command = spec->launcher->command;
     const Dt__Seat *seat = link && rpc_greet(link, &pool, deadline, err)
                                ? rpc_unary(link, "Enlist", &wish, &pool, deadline, err)
                                : NULL;
@@ -73,6 +75,9 @@ int run_enlist(const struct run_flags *flags, const Dt__JobSpec *spec, struct pl
         if (waited_ms >= flags->barrier_timeout_ms)
             return dt_wrap(err, "no rank from %s after %s", place->lead_host,
                            format_duration(waited_ms).text);
+        if (!has_complained && err->code == DT_EEXISTS)
+            run_say("turned away, and will keep trying: %s; " OTHER_COMMAND_ADVICE, err->msg);
+        has_complained |= err->code == DT_EEXISTS;
         if (!has_complained && (err->code == DT_EDENIED || waited_ms >= COMPLAIN_AFTER_MS)) {
             run_say("no rank from %s yet, and will keep trying: %s%s", place->lead_host, err->msg,
                     err->code == DT_EDENIED ? "; " TOKEN_VARIABLE

@@ -29,7 +29,7 @@ struct run_flags {
     const char *setup, *report_folder;
     const char *notify;
     struct strings masks, results, metrics;
-    bool journal, numbers_lines, lists_results, spot_warnings, login_env;
+    bool journal, numbers_lines, lists_results, spot_warnings, login_env, mixed_commands;
     int is_host; /* from --rdzv-conf */
 };
 

@@ -15,7 +15,7 @@ int signals_first(void);             /* that has come, or 0 */
 int signals_back_off(int64_t began_at, struct dt_err *err);
 
 /* place.c. By the flags, or else the platform. The rank is UNSET if it is to be given out. */
-int place_find(const struct run_flags *flags, struct place *place, struct dt_err *err);
+int place_find(struct run_flags *flags, struct place *place, struct dt_err *err);
 /* Gives this node's member the places at which it may be reached. */
 int place_advertise(const struct run_flags *flags, Dt__Member *own, int port, struct dt_err *err);
 

@@ -5,6 +5,7 @@
 
 #include "agent/host/interfaces.h"
 #include "common/clock.h"
+#include "common/net.h"
 #include "common/text.h"
 #include "common/units.h"
 #include "proto/endpoint.h"
@@ -94,14 +95,31 @@ static int place_by_platform(const struct run_flags *flags, struct place *place,
     return -1;
 }
 
-int place_find(const struct run_flags *flags, struct place *place, struct dt_err *err)
+/* By the name alone: a machine's own name often resolves to loopback, and others still come. */
+static void keep_to_loopback(struct run_flags *flags, const struct place *place)
+{
+    bool is_reached_from_outside = flags->advertise || flags->advertise_mesh || flags->local_addr;
+    if (flags->listen || is_reached_from_outside || !place->lead_host)
+        return;
+    if (text_equal(place->lead_host, "localhost"))
+        flags->listen = "127.0.0.1";
+    else if (net_is_loopback(place->lead_host))
+        flags->listen = place->lead_host;
+    if (flags->listen && place->rank == 0)
+        run_say("only nodes on this machine can join; --listen 0.0.0.0 lets others in");
+}
+
+int place_find(struct run_flags *flags, struct place *place, struct dt_err *err)
 {
     *place = (struct place){0};
     bool is_told = flags->nnodes || flags->node_rank != UNSET || flags->rdzv_endpoint ||
                    flags->master_addr || flags->standalone;
     if (!is_told && place_by_platform(flags, place, err) < 0)
         return -1;
-    return place->platform ? 0 : place_by_flags(flags, place, err);
+    if (!place->platform && place_by_flags(flags, place, err) < 0)
+        return -1;
+    keep_to_loopback(flags, place);
+    return 0;
 }
 
 static int add_advertised(const struct run_flags *flags, const char *flag, const char *text,

@@ -35,7 +35,7 @@ static double number_after(const char *text, const char *label)
     return at ? strtod(at + strlen(label), NULL) : 0;
 }
 
-static void add_process(struct activity *activity, pid_t pid, int depth)
+static void add_process(struct activity *activity, pid_t pid, pid_t session, int depth)
 {
     AUTO(pool_free) struct pool pool = {0};
     char *rest = strrchr(read_proc(&pool, pid, "stat"), ')');
@@ -46,6 +46,10 @@ static void add_process(struct activity *activity, pid_t pid, int depth)
     }
     const char *io = read_proc(&pool, pid, "io");
     activity->io_bytes += number_after(io, "rchar:") + number_after(io, "wchar:");
+    /* Heartbeats come from other threads, or from a service in a session of its own. */
+    if (getsid(pid) == session)
+        activity->main_threads_wrote +=
+            number_after(read_proc(&pool, pid, pool_printf(&pool, "task/%d/io", pid)), "wchar:");
     struct strings tasks;
     folder_list(&pool, AT_FDCWD, pool_printf(&pool, "/proc/%d/task", pid), &tasks,
                 &(struct dt_err){0});
@@ -53,7 +57,7 @@ static void add_process(struct activity *activity, pid_t pid, int depth)
         char *children =
             read_proc(&pool, pid, pool_printf(&pool, "task/%s/children", tasks.items[i]));
         for (long child; (child = strtol(children, &children, 10)) > 0;)
-            add_process(activity, (pid_t)child, depth + 1);
+            add_process(activity, (pid_t)child, session, depth + 1);
     }
 }
 
@@ -63,7 +67,7 @@ struct activity activity_sample(const pid_t *pids, size_t count, const struct gp
     struct activity activity = {.at = clock_ms(),
                                 .traffic_bytes = counters.received + counters.sent};
     for (size_t i = 0; i < count; i++)
-        add_process(&activity, pids[i], 0);
+        add_process(&activity, pids[i], pids[i], 0);
     for (; activity.gpu_count < MIN(gpus->count, ACTIVITY_GPUS); activity.gpu_count++) {
         const Dt__Gpu *gpu = gpus->gpus[activity.gpu_count];
         activity.gpus[activity.gpu_count] = (struct gpu_activity){
@@ -93,7 +97,8 @@ bool activity_shows_work(const struct activity *before, const struct activity *a
         may_be_spinning = may_be_spinning || after->gpus[i].utilization >= BUSY_PERCENT;
     }
     /* A thread that waits for such a GPU takes a whole core. */
-    return after->io_bytes - before->io_bytes > least_bytes ||
+    return after->main_threads_wrote > before->main_threads_wrote ||
+           after->io_bytes - before->io_bytes > least_bytes ||
            after->traffic_bytes - before->traffic_bytes > least_bytes ||
            (!may_be_spinning && after->cpu_ms - before->cpu_ms > WORKING_CPU_SHARE * ms);
 }

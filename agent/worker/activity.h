@@ -12,6 +12,7 @@ enum {
 struct activity {
     int64_t at;
     double cpu_ms, io_bytes, traffic_bytes;
+    double main_threads_wrote; /* bytes, wherever to */
     size_t gpu_count;
     struct gpu_activity {
         double utilization, power_share, memory_mib;

@@ -30,7 +30,7 @@ struct crew {
     const struct crew_hooks *hooks;
     struct hand *hands;
     size_t count, alive;
-    int64_t grace_given;
+    int64_t grace_given, keepers_due;
     struct trickle trickle;
     bool naps;
     /* Two samples, so that the older always predates a kill that has just been reported. */
@@ -114,6 +114,10 @@ static void tick(struct crew *crew)
         crew->oom_kills[1] = proc_oom_kills();
         crew->oom_sampled_at = clock_ms();
     }
+    for (size_t i = 0; i < crew->count && !clock_left(crew->keepers_due); i++)
+        process_keep_awake(&crew->hands[i].process);
+    if (!clock_left(crew->keepers_due))
+        crew->keepers_due = clock_after(TICK_MS);
     int64_t grace = crew->hooks->tick ? crew->hooks->tick(crew->hooks->context) : KEEP_GOING;
     if (grace == KEEP_GOING || grace >= crew->grace_given)
         return;

@@ -206,6 +206,7 @@ int keeper_main(void)
     AUTO(io_close) int signal_fd = signalfd(-1, &signals, SFD_CLOEXEC | SFD_NONBLOCK);
     prctl(PR_SET_NAME, "dtrain-keeper");
     prctl(PR_SET_CHILD_SUBREAPER, 1);
+    prctl(PR_SET_PDEATHSIG, SIGCONT); /* if it is stopped when the agent dies, it still cleans up */
 
     AUTO(pool_free) struct pool pool = {0};
     struct program program;

@@ -136,6 +136,14 @@ void process_stop(const struct process *process, int64_t grace_ms)
         send(process->socket, &grace_ms, sizeof grace_ms, MSG_DONTWAIT | MSG_NOSIGNAL);
 }
 
+void process_keep_awake(const struct process *process)
+{
+    siginfo_t stopped = {0};
+    if (process->keeper > 0 &&
+        waitid(P_PID, (id_t)process->keeper, &stopped, WSTOPPED | WNOHANG) == 0 && stopped.si_pid)
+        kill(process->keeper, SIGCONT);
+}
+
 static pid_t *find_keeper(pid_t pid)
 {
     pid_t *keepers = (pid_t *)children.keepers.data;

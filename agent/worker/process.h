@@ -28,6 +28,8 @@ const char *process_agent_file(struct pool *pool);
 
 int process_start(const struct process_spec *spec, struct process *process, struct dt_err *err);
 void process_stop(const struct process *process, int64_t grace_ms);
+/* A keeper that somebody has stopped would report no exit, and pass on no signal. */
+void process_keep_awake(const struct process *process);
 /* Call once the keeper has closed its socket. If it was killed, this ends what it kept. */
 void process_finish(struct process *process);
 /* Whether Slurm may send its own TERM to all that the agent runs. */

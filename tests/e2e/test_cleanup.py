@@ -130,3 +130,22 @@ def test_discarding_one_member_stops_the_job_on_the_others(dtrain):
     dtrain.deploy_shell("sleep 1000")
     dtrain("destroy", "--node", 1, "--discard")
     assert dtrain.json("wait", code=1)["job"]["state"] == "stopped"
+
+
+@pytest.mark.parametrize("ending", ["exit", "stop", "agent killed"])
+def test_a_stopped_keeper_holds_nothing_up(dtrain, ending):
+    agent = dtrain.rent_local(1)[0]["agent"]["pid"]
+    dtrain.deploy_shell("until [ -e go ]; do sleep .05; done", "--max-restarts", 0)
+    worker = wait_for(lambda: dtrain.workers()[0]["pid"])
+    keeper = parent_of(worker)
+    if ending == "agent killed":
+        os.kill(agent, signal.SIGSTOP)
+    os.kill(keeper, signal.SIGSTOP)
+    if ending == "exit":
+        (dtrain.workspace(0) / "go").touch()
+        dtrain("wait")
+    elif ending == "stop":
+        dtrain("stop")
+    else:
+        os.kill(agent, signal.SIGKILL)
+    wait_for(lambda: not is_alive(keeper) and not is_alive(worker))
