@@ -79,7 +79,7 @@ $(BUILD)/obj/agent/carried/%.o: agent/carried/%.c
 $(BUILD)/carried/%: $(BUILD)/obj/agent/carried/%.o scripts/link-portable
 	scripts/link-portable "$(CC)" $@ $< $(if $(filter shim,$*),-shared,-pie)
 
-$(BUILD)/obj/agent/carried_images.o: agent/carried_images.S $(CARRIED)
+$(BUILD)/obj/agent/carried_images.o: agent/carried_images.S $(CARRIED) agent/carried/sitecustomize.py
 	$(CC) -Wa,-I$(BUILD)/carried -c -o $@ $<
 
 $(BUILD)/obj/common/web/roots.o: common/web/roots.S

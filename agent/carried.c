@@ -13,7 +13,7 @@
 #define LINE_LIMIT (8 * KIB)
 
 extern const char shim_image[], shim_image_end[], nccl_check_image[], nccl_check_image_end[],
-    xid_watch_image[], xid_watch_image_end[];
+    xid_watch_image[], xid_watch_image_end[], bar_hook_image[], bar_hook_image_end[];
 
 static const struct image {
     const char *name, *start, *end;
@@ -21,6 +21,7 @@ static const struct image {
     [CARRIED_SHIM] = {"libdtrain-mesh.so", shim_image, shim_image_end},
     [CARRIED_NCCL_CHECK] = {"dtrain-nccl-check", nccl_check_image, nccl_check_image_end},
     [CARRIED_XID_WATCH] = {"dtrain-xid-watch", xid_watch_image, xid_watch_image_end},
+    [CARRIED_BAR_HOOK] = {"python/sitecustomize.py", bar_hook_image, bar_hook_image_end},
 };
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
@@ -59,7 +60,8 @@ static const char *write_out(struct pool *pool, const char *state_folder, enum c
     const char *path = path_join(pool, folder, image->name);
     size_t size = (uintptr_t)image->end - (uintptr_t)image->start;
     if (!written[which] || !file_exists(path))
-        written[which] = file_replace(path, image->start, size, 0700, SURVIVES_CRASH, err) == 0;
+        written[which] = folder_make(path_parent(pool, path), 0700, err) == 0 &&
+                         file_replace(path, image->start, size, 0700, SURVIVES_CRASH, err) == 0;
     return written[which] ? path : NULL;
 }
 

@@ -9,7 +9,8 @@
 enum carried {
     CARRIED_SHIM,
     CARRIED_NCCL_CHECK,
-    CARRIED_XID_WATCH
+    CARRIED_XID_WATCH,
+    CARRIED_BAR_HOOK
 };
 
 /* Writes it out if need be, to a place from which it can be run or preloaded. */

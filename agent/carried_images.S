@@ -7,3 +7,7 @@
     .incbin "\name"
 \name\()_image_end:
     .endr
+    .globl bar_hook_image, bar_hook_image_end
+bar_hook_image:
+    .incbin "agent/carried/sitecustomize.py"
+bar_hook_image_end:

@@ -202,6 +202,12 @@ uint64_t checkpoints_note_figures(struct checkpoints *checkpoints, double step, 
     return has_started_over ? checkpoints->base->version->step : 0;
 }
 
+void checkpoints_note_epochs(struct checkpoints *checkpoints)
+{
+    HOLD(&checkpoints->lock);
+    checkpoints->steps.wrap = true;
+}
+
 void checkpoints_note_bulk(struct checkpoints *checkpoints)
 {
     HOLD(&checkpoints->lock);

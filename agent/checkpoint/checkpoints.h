@@ -54,6 +54,8 @@ void checkpoints_note_signal(struct checkpoints *checkpoints);
  * shows that the script has not resumed; otherwise 0. */
 uint64_t checkpoints_note_figures(struct checkpoints *checkpoints, double step, double loss,
                                   bool is_own);
+/* The script's steps begin again with each epoch, so a low one says nothing about resuming. */
+void checkpoints_note_epochs(struct checkpoints *checkpoints);
 /* The search for bulk has ended, and may have changed which files are the job's. */
 void checkpoints_note_bulk(struct checkpoints *checkpoints);
 /* For workers that were started before anything was kept. Before the threads. */

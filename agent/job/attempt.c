@@ -11,6 +11,7 @@
 #include "agent/group/failure.h"
 #include "agent/host/interfaces.h"
 #include "agent/logs/tap.h"
+#include "agent/vitals/bar_hook.h"
 #include "agent/worker/contract.h"
 #include "agent/worker/crew.h"
 #include "common/text.h"
@@ -225,6 +226,7 @@ static void run_workers(struct attempt *attempt, struct pool *pool)
     for (uint32_t i = 0; i < count; i++) {
         specs[i] = contract_for_worker(pool, &attempt->shared, job->spec, &attempt->place, i);
         framework_adapt(pool, job->spec, &attempt->place, &attempt->shared, i, &specs[i]);
+        bar_hook_add(pool, job->site->state_folder, &specs[i]);
         specs[i].separate_errors = job->spec->standalone;
     }
     /* With no coordinator a record's source is its tap. */

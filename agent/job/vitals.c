@@ -79,6 +79,8 @@ void job_read_figures(struct job *job, size_t local_rank, const char *text, size
         return;
     vitals->speaker = local_rank;
     pace_note(&vitals->pace, figures->step, now);
+    if (vitals->reader.steps_wrap && job->checkpoints)
+        checkpoints_note_epochs(job->checkpoints);
     job_note_figures(job, figures->step, figures->has_loss ? figures->loss : NAN, true);
     struct bad_loss bad = vitals->reader.bad;
     if (alarm_step(&vitals->bad_loss, bad.is_seen, 0, now))

@@ -8,12 +8,17 @@
 #include "common/text.h"
 
 #define LARGEST_STEP 1e15
+#define DIGITS "0123456789"
+#define RICH_DOT " • "
 #define AMONG(word, ...) text_is_among(word, (const char *[]){__VA_ARGS__, NULL})
 
 /* What one line says. */
 struct findings {
     double step, total, bar_done, bar_total, loss, rate;
-    bool has_loss, names_loss;
+    double counted, counted_total; /* as in "[50/1251]" */
+    enum loss_name loss_name;
+    bool has_any_loss; /* if only a part, such as loss_d */
+    bool has_epoch, is_labelled_training;
     const char *rate_unit;
 };
 
@@ -22,16 +27,53 @@ static bool is_in_word(char c)
     return isalnum((unsigned char)c) || c == '_';
 }
 
-/* With any commas between its thousands. Returns where it ends, or NULL. */
-static const char *read_count(const char *at, double *count)
+static const char *skip_spaces(const char *at)
 {
-    if (!isdigit((unsigned char)*at))
+    return at + strspn(at, " ");
+}
+
+/* Digits, with any commas between their thousands. Returns where they end, or NULL. */
+static const char *read_digits(const char *at, double *count)
+{
+    size_t first_group = strspn(at, DIGITS);
+    bool may_have_commas = first_group <= 3 && *at != '0';
+    if (!first_group)
         return NULL;
     for (*count = 0; isdigit((unsigned char)*at);) {
         *count = fmin(*count * 10 + (*at++ - '0'), LARGEST_STEP);
-        at += *at == ',' && strspn(at + 1, "0123456789") == 3;
+        at += may_have_commas && *at == ',' && strspn(at + 1, DIGITS) == 3;
     }
-    return *at == '.' && isdigit((unsigned char)at[1]) ? NULL : at;
+    return at;
+}
+
+static const char *read_count(const char *at, double *count)
+{
+    at = read_digits(at, count);
+    return at && *at == '.' && isdigit((unsigned char)at[1]) ? NULL : at;
+}
+
+static const char *read_number(const char *at, double *number)
+{
+    char *end;
+    double whole;
+    *number = strtod(at, &end);
+    const char *grouped_end = read_digits(at + (*at == '-'), &whole);
+    if (!grouped_end || grouped_end <= end)
+        return end == at ? NULL : end;
+    bool has_fraction = *grouped_end == '.' && isdigit((unsigned char)grouped_end[1]);
+    *number = copysign(whole + (has_fraction ? strtod(grouped_end, &end) : 0), *number);
+    return has_fraction ? end : grouped_end;
+}
+
+/* "50/1251", or Lightning's "50/?" and "50/--" for data of unknown length. */
+static const char *read_counter(const char *at, double *done, double *total)
+{
+    at = read_count(skip_spaces(at), done);
+    if (!at || *(at = skip_spaces(at)) != '/')
+        return NULL;
+    at = skip_spaces(at + 1);
+    *total = NAN;
+    return strspn(at, "?-") ? at + strspn(at, "?-") : read_count(at, total);
 }
 
 /* What stands between a name and its value. NULL if nothing does. */
@@ -48,42 +90,93 @@ static void find_step(const char *value, struct findings *found)
     if (!end || is_in_word(*end))
         return;
     found->step = step;
-    end += strspn(end, " ");
+    end = skip_spaces(end);
     const char *total = *end == '/' ? end + 1 : text_after(end, "of ");
     if (total)
-        read_count(total + strspn(total, " "), &found->total);
+        read_count(skip_spaces(total), &found->total);
 }
 
-static void find_loss(const char *value, bool is_plain, struct findings *found)
+static enum loss_name name_of_loss(const char *word)
 {
-    char *end;
-    double loss = strtod(value, &end);
-    if (end == value || is_in_word(*end) || found->names_loss || (found->has_loss && !is_plain))
-        return;
-    found->loss = loss;
-    found->has_loss = true;
-    found->names_loss = is_plain;
+    if (text_equal(word, "loss"))
+        return PLAIN_LOSS;
+    if (AMONG(word, "total_loss", "loss_total", "train_total_loss", "loss_step", "train_loss_step"))
+        return WHOLE_LOSS;
+    return AMONG(word, "train_loss", "training_loss", "loss_train", "avg_loss", "mean_loss")
+               ? AVERAGE_LOSS
+               : NO_LOSS;
 }
 
+static void find_loss(const char *word, const char *value, struct findings *found)
+{
+    double loss;
+    const char *end = read_number(value, &loss);
+    if (!end || is_in_word(*end))
+        return;
+    found->has_any_loss = true;
+    if (name_of_loss(word) > found->loss_name) {
+        found->loss = loss;
+        found->loss_name = name_of_loss(word);
+    }
+}
+
+/* Not detectron2's date, "[12/31 10:00:00]". The last one counts, as in "[1/25][50/1583]". */
+static void find_bracketed(const char *inside, const char *label, struct findings *found)
+{
+    double done, total;
+    const char *end = read_counter(inside, &done, &total);
+    if (!end || done > total || !strchr("](", *skip_spaces(end)) || !*skip_spaces(end) ||
+        AMONG(label, "epoch", "rank", "node", "gpu", "worker", "fold"))
+        return;
+    found->counted = done;
+    found->counted_total = total;
+}
+
+static bool means_evaluation(const char *word)
+{
+    return AMONG(word, "val", "valid", "validate", "validating", "validation", "eval", "evaluate",
+                 "evaluating", "evaluation", "test", "testing", "sanity", "predicting");
+}
+
+/* As in "Test: " and "Epoch(val)", and not in a path or a setting. */
+static bool stands_alone(const char *line, const char *word, const char *end)
+{
+    return (word == line || strchr(" \t[(|*>", word[-1])) && strchr(" \t:)]|", *end);
+}
+
+/* A word for evaluation covers the loss that it names, or else all up to a word for training. */
 static void find_named(const char *line, struct findings *found)
 {
-    char word[24], before[24] = "";
-    for (const char *at = line; *at; at += *at != '\0') {
-        size_t length = 0;
-        while (is_in_word(at[length]))
-            length++;
-        if (!length)
+    char word[24], label[24] = "";
+    bool is_evaluation = false, follows_label = false;
+    for (const char *at = line; *at;) {
+        const char *start = at;
+        while (is_in_word(*at))
+            at++;
+        if (at == start) {
+            if (*at++ == '[' && !is_evaluation)
+                find_bracketed(at, label, found);
             continue;
-        text_copy(word, MIN(length + 1, sizeof word), at);
-        at += length;
-        const char *value = skip_separator(at);
-        bool is_aside = AMONG(before, "val", "valid", "validation", "eval", "test", "best", "dev");
-        if (value && AMONG(word, "step", "global_step", "iter", "iteration"))
-            find_step(value, found);
-        if (value && !is_aside &&
-            AMONG(word, "loss", "train_loss", "training_loss", "train_loss_step"))
-            find_loss(value, text_equal(word, "loss"), found);
-        text_copy(before, sizeof before, *at == ' ' || *at == '/' ? word : "");
+        }
+        text_copy(word, MIN((size_t)(at - start) + 1, sizeof word), start);
+        const char *value = skip_separator(at), *before = follows_label ? label : "";
+        if (value && strstr(word, "loss") && !text_after(word, "val_")) {
+            bool is_aside = means_evaluation(before) || AMONG(before, "best", "dev");
+            if (!is_aside && (!is_evaluation || text_after(word, "train")))
+                find_loss(word, value, found);
+            is_evaluation &= !is_aside;
+        } else if (value && AMONG(word, "step", "global_step", "iter", "iteration")) {
+            if (!is_evaluation && !text_equal(before, "per"))
+                find_step(value, found);
+        }
+        bool means_training = AMONG(word, "train", "training");
+        if (stands_alone(line, start, at) && (means_training || means_evaluation(word)))
+            is_evaluation = !means_training;
+        found->has_epoch |= text_equal(word, "epoch");
+        found->is_labelled_training |= isnan(found->counted) && stands_alone(line, start, at) &&
+                                       (means_training || text_equal(word, "epoch"));
+        text_copy(label, sizeof label, word);
+        follows_label = *at == ' ' || *at == '/';
     }
 }
 
@@ -91,84 +184,121 @@ static void find_named(const char *line, struct findings *found)
 static double number_beside(const char *line, const char *unit, size_t length)
 {
     const char *end = unit - (unit > line && unit[-1] == ' '), *start = end;
-    while (start > line && strchr("0123456789.", start[-1]))
+    while (start > line && strchr(DIGITS ".,", start[-1]))
         start--;
-    const char *after = unit + length + strspn(unit + length, "ec");
-    if (*after == ':' || *after == '=' || start == end)
-        start = skip_separator(after);
-    return start && isdigit((unsigned char)*start) ? strtod(start, NULL) : NAN;
+    const char *after = unit + length + strspn(unit + length, "econd");
+    double number;
+    if (!strchr(":=\"'", *after) || !*after) {
+        /* A comma may also part it from the figure before. */
+        for (; start < end; start += strcspn(start, ",") + 1)
+            if (read_number(start, &number) == end)
+                return number;
+    }
+    start = skip_separator(after);
+    return start && read_number(start, &number) ? number : NAN;
 }
 
 static void find_rate(const char *line, struct findings *found)
 {
     static const struct {
         const char *printed, *unit;
-    } known[] = {{"tokens/s", "tokens"}, {"tok/s", "tokens"}, {"samples/s", "samples"},
-                 {"img/s", "samples"},   {"it/s", "it"},      {"steps/s", "it"},
-                 {"step/s", "it"},       {"batch/s", "it"},   {"s/it", "it"}};
+    } known[] = {{"tokens/s", "tokens"}, {"tok/s", "tokens"},      {"tokens_per_s", "tokens"},
+                 {"tps", "tokens"},      {"samples/s", "samples"}, {"images/s", "samples"},
+                 {"img/s", "samples"},   {"it/s", "it"},           {"steps/s", "it"},
+                 {"step/s", "it"},       {"batch/s", "it"},        {"s/it", "it"},
+                 {"/s ", "samples"} /* timm's */};
     for (size_t i = 0; i < COUNT_OF(known) && !found->rate_unit; i++) {
         const char *unit = strstr(line, known[i].printed);
-        double rate = unit ? number_beside(line, unit, strlen(known[i].printed)) : NAN;
+        if (!unit || (unit > line && isalpha((unsigned char)unit[-1])))
+            continue;
+        double rate = number_beside(line, unit, strlen(known[i].printed));
+        rate = text_equal(known[i].printed, "s/it") ? 1 / rate : rate;
         if (rate > 0 && isfinite(rate)) {
-            found->rate = text_equal(known[i].printed, "s/it") ? 1 / rate : rate;
+            found->rate = rate;
             found->rate_unit = known[i].unit;
         }
     }
 }
 
-/* tqdm's "LABEL: 40%|####   | 40/100 [00:04<00:06, 9.8it/s]". Returns false for one of other work.
- */
+/* Where "40/100" is in tqdm's "LABEL: 40%|####   | 40/100 [00:04<00:06, 9.8it/s]". */
+static const char *tqdm_counter(const char *line)
+{
+    const char *bar = strstr(line, "%|");
+    bar = bar || !strstr(line, "/? [") ? bar : strstr(line, " |");
+    const char *end = bar ? strchr(bar + 2, '|') : NULL;
+    return end ? end + 1 : NULL;
+}
+
+/* And in Lightning's Rich bar, "LABEL ━━━╸    40/100 0:00:04 • 0:00:06 9.80it/s". */
+static const char *rich_counter(const char *line)
+{
+    const char *at = strstr(line, RICH_DOT);
+    static const char *const backwards[] = {DIGITS ":-", " ", DIGITS "/-"};
+    for (size_t i = 0; at && i < COUNT_OF(backwards); i++)
+        while (at > line && strchr(backwards[i], at[-1]))
+            at--;
+    return at && read_counter(at, &(double){0}, &(double){0}) ? at : NULL;
+}
+
+/* Returns false for a bar of other work. */
 static bool find_bar(const char *line, struct findings *found)
 {
     static const char *const asides[] = {"val",    "eval",  "test",      "sanity",   "predict",
                                          "map",    "load",  "download",  "fetching", "writing",
                                          "filter", "token", "generating"};
-    const char *bar = strstr(line, "%|"), *counts = bar ? strchr(bar + 2, '|') : NULL;
-    if (!counts)
+    const char *of_tqdm = tqdm_counter(line), *counter = of_tqdm ? of_tqdm : rich_counter(line);
+    if (!counter)
         return true;
     for (size_t i = 0; i < COUNT_OF(asides); i++) {
         const char *aside = strstr(line, asides[i]);
-        if (aside && aside < bar)
+        if (aside && aside < counter)
             return false;
     }
-    const char *end = read_count(counts + 1 + strspn(counts + 1, " "), &found->bar_done);
-    end = end && *end == '/' ? read_count(end + 1, &found->bar_total) : NULL;
-    return end && text_after(end, " [") && !strstr(end, "b/s");
+    const char *end = read_counter(counter, &found->bar_done, &found->bar_total);
+    return end && (!of_tqdm || text_after(end, " [")) && !strstr(end, "b/s");
 }
 
-/* A shorter bar within an unfinished one is an evaluation. */
-static bool follow_bar(struct figure_reader *reader, const struct findings *found)
+static void follow_counter(struct figure_reader *reader, double done, double total)
 {
-    if (reader->bar_done < reader->bar_total && found->bar_total < reader->bar_total)
-        return false;
-    reader->bar_done = found->bar_done;
-    reader->bar_total = found->bar_total;
+    reader->bar_done = done;
+    reader->bar_total = total;
     if (!reader->counts_steps)
-        reader->figures.step = found->bar_done;
-    if (!reader->counts_steps || reader->figures.step <= found->bar_total)
-        reader->figures.total = found->bar_total;
-    return true;
+        reader->figures.step = done;
+    if (!reader->counts_steps || reader->figures.step <= total)
+        reader->figures.total = total;
 }
 
 static bool take_usual(struct figure_reader *reader, const char *line)
 {
-    struct findings found = {NAN, NAN, NAN, NAN, NAN, .rate = NAN};
+    struct findings found = {NAN, NAN, NAN, NAN, NAN, NAN, NAN, .counted_total = NAN};
     struct figures *figures = &reader->figures;
-    if (!find_bar(line, &found) || (!isnan(found.bar_total) && !follow_bar(reader, &found)))
+    /* A shorter bar within an unfinished one is an evaluation. */
+    if (!find_bar(line, &found) ||
+        (reader->bar_done < reader->bar_total && found.bar_total < reader->bar_total))
         return false;
     find_named(line, &found);
-    found.has_loss &= found.names_loss || !reader->names_loss;
+    bool has_bar = !isnan(found.bar_done);
+    /* Compilers count in brackets too. */
+    bool has_counter = !has_bar && !isnan(found.counted) && isnan(found.step) &&
+                       (found.has_any_loss || found.is_labelled_training);
+    if (has_bar)
+        follow_counter(reader, found.bar_done, found.bar_total);
+    if (has_counter)
+        follow_counter(reader, found.counted, found.counted_total);
+    reader->steps_wrap |= !reader->counts_steps &&
+                          (has_counter || (found.has_epoch && found.bar_done == found.bar_total));
+    bool has_loss = found.loss_name && found.loss_name >= reader->loss_name;
     if (!isnan(found.step)) {
         figures->step = found.step;
         figures->total = isnan(found.total) ? figures->total : found.total;
-        reader->counts_steps |= found.has_loss || !isnan(found.total);
+        reader->counts_steps |= has_loss || !isnan(found.total);
     }
-    if (found.has_loss) {
+    if (has_loss) {
         figures->loss = found.loss;
         figures->has_loss = true;
-        reader->names_loss |= found.names_loss;
+        reader->loss_name = found.loss_name;
     }
-    bool has_any = found.has_loss || !isnan(found.step) || !isnan(found.bar_total);
+    bool has_any = has_loss || !isnan(found.step) || has_bar || has_counter;
     if (has_any)
         find_rate(line, &found);
     if (found.rate_unit) {
@@ -176,6 +306,16 @@ static bool take_usual(struct figure_reader *reader, const char *line)
         text_copy(figures->rate_unit, sizeof figures->rate_unit, found.rate_unit);
     }
     return has_any;
+}
+
+/* Most lines are spared the closer look. */
+static bool may_have_figures(const char *line)
+{
+    static const char *const signs[] = {"loss", "step", "iter", "epoch", "train", "%|", RICH_DOT};
+    for (size_t i = 0; i < COUNT_OF(signs); i++)
+        if (strstr(line, signs[i]))
+            return true;
+    return false;
 }
 
 static bool take_line(struct figure_reader *reader, char *line)
@@ -186,7 +326,7 @@ static bool take_line(struct figure_reader *reader, char *line)
         has_any |= metric_find(&reader->metrics[i], line, &figures->values[i]);
     for (char *at = line; *at; at++)
         *at = (char)(*at >= 'A' && *at <= 'Z' ? *at - 'A' + 'a' : *at);
-    if (strstr(line, "loss") || strstr(line, "step") || strstr(line, "iter") || strstr(line, "%|"))
+    if (may_have_figures(line))
         has_any |= take_usual(reader, line);
     for (size_t i = 0; i < reader->metric_count && has_any; i++) {
         const char *name = reader->metrics[i].name;

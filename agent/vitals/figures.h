@@ -15,11 +15,21 @@ struct figures {
     double values[METRIC_LIMIT];
 };
 
+/* Once a script has printed one of these, those above it are passed over. */
+enum loss_name {
+    NO_LOSS,
+    AVERAGE_LOSS, /* such as train_loss */
+    WHOLE_LOSS,   /* such as total_loss */
+    PLAIN_LOSS
+};
+
 struct figure_reader {
     struct figures figures;
     struct metric metrics[METRIC_LIMIT];
     size_t metric_count;
-    bool counts_steps, names_loss; /* so bars, and averages such as train_loss, are passed over */
+    bool counts_steps; /* so bars are passed over */
+    bool steps_wrap;   /* they may begin again with each epoch, though none has yet */
+    enum loss_name loss_name;
     double bar_done, bar_total;
     struct bad_loss {
         bool is_seen;

@@ -4,6 +4,7 @@ import contextlib
 import json
 import re
 import subprocess
+import sys
 
 import pytest
 
@@ -11,7 +12,7 @@ from doubles import nvidia_smi
 from doubles.portal import Portal
 from doubles.web import Reply, Server
 from spot import offer_machines
-from support import wait_for
+from support import leave_order, pytorch_python, transformers_folder, wait_for
 from watching import learner, make_it_say
 
 
@@ -41,6 +42,86 @@ def test_ps_and_status_show_step_loss_time_and_cost(dtrain, vast):
     for command in ("ps", "status"):
         shown = dtrain(command).stdout
         assert re.search(r"step \d+/100000, loss \S+, accuracy 0.75, \S+ left, .*about \$", shown)
+
+
+@pytest.mark.torch
+def test_lightnings_default_bar_is_read_and_leaves_the_log_clean(dtrain):
+    source = """
+        import lightning, os, sys, time, torch
+
+        class Model(lightning.LightningModule):
+            def __init__(self):
+                super().__init__()
+                self.line = torch.nn.Linear(1, 1)
+
+            def configure_optimizers(self):
+                return torch.optim.SGD(self.parameters(), 0.001)
+
+            def training_step(self, batch):
+                print("long " * 30)
+                time.sleep(0.05)
+                self.log("train_loss", 0.25, prog_bar=True)
+                self.trainer.should_stop = os.path.exists("enough")
+                return self.line(batch).pow(2).mean()
+
+        trainer = lightning.Trainer(max_epochs=1, logger=False, enable_checkpointing=False)
+        print(type(trainer.progress_bar_callback).__name__)
+        trainer.fit(Model(), torch.utils.data.DataLoader(torch.ones(30000, 1)))
+    """
+    dtrain.env.update(PYTHON_EXEC=str(pytorch_python()), PYTHONPATH=transformers_folder())
+    dtrain.rent_local(1)
+    dtrain.deploy_python(source)
+    wait_for(lambda: (dtrain.json("status")["job"]["progress"] or {}).get("seconds_left"))
+    progress = dtrain.json("status")["job"]["progress"]
+    assert (progress["total_steps"], progress["loss"]) == (30000, 0.25)
+    (dtrain.workspace(0) / "enough").touch()
+    log = dtrain.finished_logs()
+    assert "RichProgressBar" in log and "\x1b" not in dtrain("logs", "--raw").stdout
+    assert {line for line in log.splitlines() if "long" in line} == {"[rank 0] " + "long " * 30}
+
+
+@pytest.mark.parametrize("path", [None, "", "own", ":own:"])
+@pytest.mark.parametrize("wrapper", ["", 'exec "$@"', 'PYTHONPATH=${PYTHONPATH:-own} exec "$@"'])
+def test_the_hook_for_that_bar_leaves_python_as_it_was(dtrain, nodes, path, wrapper):
+    dtrain.write("own/sitecustomize.py", "print('customized')")
+    dtrain.write("run.sh", wrapper)
+    report = """
+        import os, sys
+        print(repr(os.environ.get("PYTHONPATH")), sys.path, sys.modules.get("sitecustomize"))
+        print("hooked", "ImportWatcher" in str(sys.meta_path))
+    """
+    dtrain.write("report.py", report)
+    command = [*(["sh", "run.sh"] if wrapper else []), sys.executable, "report.py"]
+    env = {} if path is None else {"PYTHONPATH": path}
+    plain = subprocess.check_output(command, cwd=dtrain.project, env=dtrain.env | env, text=True)
+    said = nodes.start_alone("--no-python", *command, **env).finish()
+    assert plain.replace("hooked False", f"hooked {'PYTHONPATH' not in wrapper}") in said
+
+
+def test_the_next_epochs_low_step_is_not_taken_for_starting_over(dtrain):
+    source = """
+        import os, pathlib, time
+
+        saved = pathlib.Path("ckpt/model.pt")
+        epoch = int(saved.exists())
+        for step in range(0, 60 if epoch else 1251, 10):
+            print(f"Epoch: [{epoch}][{step:4}/1251]\\tLoss 6.9")
+            time.sleep(0.1 * epoch)
+        if not epoch:
+            time.sleep(0.5)
+            saved.parent.mkdir(exist_ok=True)
+            saved.write_text("weights")
+            while not os.path.exists(".cache/crash"):
+                time.sleep(0.05)
+            raise SystemExit(1)
+    """
+    dtrain.rent_local(1)
+    dtrain.deploy_python(source, "--checkpoint-dir", "ckpt", "--settle", "300ms")
+    wait_for(lambda: "committed checkpoint" in dtrain("logs").stderr, "the save")
+    leave_order(dtrain.workspace(0), "crash")
+    job = dtrain.json("wait")["job"]
+    assert (job["attempt"], job["progress"]["step"]) == (2, 50)
+    assert dtrain.events("alert") == []
 
 
 @pytest.mark.parametrize(
