@@ -375,10 +375,10 @@ def test_listings_lag_behind_create_and_destroy(records):
     assert records.call("DELETE", path_of(instance)).body["error"] == "not_found"
 
 
-def test_an_instance_key_acts_on_its_own_instance_only(records):
+def test_an_instance_key_lists_all_and_changes_only_its_own(records):
     own, other = rent(records), rent(records)
     assert records.call("DELETE", path_of(other), key=own.api_key).status == 401
-    assert records.call("GET", "/api/v1/instances/", key=own.api_key).status == 401
+    assert records.call("GET", "/api/v1/instances/", key=own.api_key).status == 200
     assert records.call("DELETE", path_of(own), key=own.api_key).status == 200
     assert records.live() == [other]
 
