@@ -10,7 +10,7 @@
 
 static struct provider provider_named(struct trial *trial, const char *name)
 {
-    struct provider provider = {provider_find(name, trial->err), trial->pool, NULL};
+    struct provider provider = {.ops = provider_find(name, trial->err), .pool = trial->pool};
     REQUIRE(provider.ops);
     return provider;
 }
