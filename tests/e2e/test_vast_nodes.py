@@ -166,6 +166,14 @@ def test_a_supervised_job_saves_and_moves_before_its_rental_ends(dtrain, vast):
     assert ending.intended_status == "stopped"
 
 
+def test_fetch_does_not_say_that_the_disk_of_an_ended_rental_is_kept(dtrain, vast):
+    (instance,) = dtrain.rent_vast(vast, 1)
+    dtrain.deploy_shell("touch result")
+    vast.expire(instance.id)
+    said = dtrain("fetch", code=1).stderr
+    assert "its disk will be deleted" in said and "again later" not in said
+
+
 def test_a_restarted_container_starts_its_agent_and_the_job_goes_on(dtrain, vast):
     vast.add_offer()
     dtrain("rent", "--spot")
