@@ -27,6 +27,17 @@ static const char *const memory_signs[] = {
     "MemoryError",
     "std::bad_alloc",
     "can't allocate memory",
+    "CUDA_ERROR_OUT_OF_MEMORY",
+    "CUBLAS_STATUS_ALLOC_FAILED",
+    "CUDNN_STATUS_ALLOC_FAILED",
+    "Failed to CUDA calloc", /* NCCL's */
+};
+
+/* After one of these every CUDA call fails, so errors of memory and of NCCL are only its effects.
+ */
+static const char *const bad_kernel_signs[] = {
+    "device-side assert", "illegal memory access",      "illegal instruction",
+    "misaligned address", "unspecified launch failure",
 };
 
 static bool mentions(const char *output, const char *const *signs, size_t count)
@@ -37,11 +48,46 @@ static bool mentions(const char *output, const char *const *signs, size_t count)
     return false;
 }
 
+/* What Python's fault handler prints on an abort. */
+static bool is_of_thread_dump(const char *line)
+{
+    static const char *const starts[] = {"Fatal Python error: Aborted", "Thread 0x",
+                                         "Current thread", "Extension modules:", "  "};
+    for (size_t i = 0; i < COUNT_OF(starts); i++)
+        if (text_after(line, starts[i]))
+            return true;
+    return false;
+}
+
+void failure_take_output(struct failure *failure, const char *output)
+{
+    AUTO(pool_free) struct pool pool = {0};
+    struct strings lines = {0};
+    bool has_thrown = false, is_in_dump = false;
+    char *rest = pool_string(&pool, output);
+    for (char *line; (line = text_split(&rest, '\n'));) {
+        bool is_frame = strstr(line, "frame #") && strstr(line, ": ");
+        has_thrown |= is_frame || strstr(line, "terminate called");
+        is_in_dump = is_of_thread_dump(line) && (is_in_dump || (has_thrown && *line != ' '));
+        if (!is_frame && !is_in_dump)
+            strings_add(&pool, &lines, line);
+    }
+    size_t count = MIN(lines.count, FAILURE_LINES);
+    const char *last =
+        count
+            ? strings_join(&pool, &(struct strings){lines.items + lines.count - count, count}, "\n")
+            : output;
+    size_t excess = strlen(last) - MIN(strlen(last), sizeof failure->detail - 1);
+    text_copy(failure->detail, sizeof failure->detail, last + excess);
+}
+
 void failure_classify(struct failure *failure)
 {
     /* A library that gives up exits or aborts. Any other signal has nothing to do with what the
      * worker last printed. */
     if (failure->kind == DT__FAILURE_KIND__FAILURE_SIGNAL && failure->code != SIGABRT)
+        return;
+    if (mentions(failure->detail, bad_kernel_signs, COUNT_OF(bad_kernel_signs)))
         return;
     const char *last_error = failure->detail;
     for (const char *at = last_error; (at = strstr(at, "Traceback (most recent")); at++)

@@ -4,6 +4,12 @@
 #include "agent/group/group.h"
 #include "common/pool.h"
 
+enum {
+    FAILURE_OUTPUT_BYTES = 32 * KIB /* NCCL's watchdog prints long stacks after its error */
+};
+
+/* Fills `detail` with the last lines of `output` that are not part of such stacks. */
+void failure_take_output(struct failure *failure, const char *output);
 /* Sets `secondary` and `out_of_memory` from the output in `detail`. */
 void failure_classify(struct failure *failure);
 /* One line, without the output: "rank 1 on node 1 was killed by signal 9 (SIGKILL)". */

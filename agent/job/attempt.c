@@ -82,8 +82,10 @@ static struct failure describe(const struct attempt *attempt, size_t index, stru
     failure.code = ending.value;
     failure.kind = ending.kind == ENDED_BY_EXIT ? DT__FAILURE_KIND__FAILURE_EXIT
                                                 : DT__FAILURE_KIND__FAILURE_SIGNAL;
-    tap_last_lines(telling_tap(attempt, index), FAILURE_LINES, failure.detail,
-                   sizeof failure.detail);
+    AUTO(pool_free) struct pool pool = {0};
+    char *output = pool_alloc(&pool, FAILURE_OUTPUT_BYTES);
+    tap_last_lines(telling_tap(attempt, index), SIZE_MAX, output, FAILURE_OUTPUT_BYTES);
+    failure_take_output(&failure, output);
     failure_classify(&failure);
     return failure;
 }

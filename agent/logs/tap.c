@@ -8,7 +8,7 @@
 
 #define HOLD_MS 200
 #define HOLD_BYTES (64 * KIB)
-#define RECENT_BYTES (8 * KIB)
+#define RECENT_BYTES (32 * KIB)
 
 static void remember(struct tap *tap, const char *data, size_t size)
 {

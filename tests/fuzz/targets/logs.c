@@ -186,7 +186,7 @@ static bool fuzz_metric(struct trial *trial)
 static bool fuzz_last_words(struct trial *trial)
 {
     struct failure failure = {.kind = DT__FAILURE_KIND__FAILURE_EXIT, .code = 1};
-    text_copy(failure.detail, sizeof failure.detail, next_text(trial));
+    failure_take_output(&failure, next_text(trial));
     failure_classify(&failure);
     REQUIRE(!strchr(failure_summary(trial->pool, &failure), '\n'));
     return failure.secondary || failure.out_of_memory;
