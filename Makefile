@@ -41,7 +41,7 @@ COORDINATOR := $(call objects,coordinator) $(BUILD)/obj/coordinator/agent_image.
 UNIT_TESTS := $(patsubst tests/unit/%.c,$(BUILD)/tests/%,$(wildcard tests/unit/test_*.c))
 TEST_TOOLS := $(patsubst tests/doubles/%.c,$(BUILD)/tests/%,$(wildcard tests/doubles/*.c))
 
-.PHONY: all cross demo test test-frameworks test-cross test-gpu test-vast-live soak bench \
+.PHONY: all cross demo test test-frameworks test-cross gpu-kit test-gpu test-vast-live soak bench \
 	bench-peers bench-scale bench-mesh bench-recovery bench-keeping asan tsan check test-programs \
 	lint fmt install deb package clean FORCE
 .SECONDARY:
@@ -190,8 +190,14 @@ ROUNDS ?= 10
 soak:
 	DTRAIN_SOAK_ROUNDS=$(ROUNDS) $(MAKE) test PYTEST_FLAGS="-n 0 tests/e2e/test_soak.py"
 
-test-gpu:
-	$(MAKE) test PYTEST_FLAGS="-m gpu"
+gpu-kit:
+	scripts/install-packages build
+	$(MAKE) -s $(JOBS) all
+	STRIP=$(STRIP) scripts/make-gpu-kit $(BUILD)
+
+test-gpu: gpu-kit
+	scripts/install-tools
+	PYTHON_EXEC="$$(scripts/find-pytorch)" PYTHON=$(TOOLS)/python3 $(BUILD)/dtrain-gpu-kit/run $(PYTEST_FLAGS)
 
 bench:
 	for part in peers scale mesh recovery keeping; do $(MAKE) -s bench-$$part || exit; done
@@ -243,7 +249,7 @@ lint:
 	$(TOOLS)/mypy --python-executable "$$(scripts/find-pytorch)" examples
 	$(TOOLS)/mypy --python-executable "$$(scripts/find-pytorch)" --ignore-missing-imports docker \
 		$(filter %.py,$(SCRIPTS))
-	shellcheck .ci/run scripts/* tests/live/* packaging/make-deb packaging/dtrain.bash \
+	shellcheck .ci/run scripts/* tests/live/* tests/gpu/run packaging/make-deb packaging/dtrain.bash \
 		$(filter %.sh,$(SCRIPTS))
 	mandoc -T lint -W warning docs/*.1
 

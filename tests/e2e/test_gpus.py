@@ -1,13 +1,8 @@
-"""GPU state and sharing. All but the tests marked `gpu` use a stand-in for nvidia-smi."""
-
-import os
-import shutil
-import subprocess
+"""GPU state and sharing, with a stand-in for nvidia-smi. tests/gpu/ has those for a real GPU."""
 
 import pytest
 
 from doubles import nvidia_smi
-from support import EXAMPLE, final_weights, pytorch_python
 
 
 def replace_nvidia_smi(tools, script):
@@ -67,38 +62,24 @@ def test_a_hanging_nvidia_smi_holds_nothing_up(dtrain, tools):
     assert (tools / "calls").read_text() == "\n"
 
 
-@pytest.fixture
-def real_gpus(dtrain):
-    if not shutil.which("nvidia-smi") or subprocess.run(["nvidia-smi", "-L"]).returncode:
-        pytest.skip("there is no GPU")
-    del dtrain.env["CUDA_VISIBLE_DEVICES"]
-    dtrain.env = {**os.environ, **dtrain.env, "PATH": os.environ["PATH"]}
-    dtrain.env["PYTHON_EXEC"] = str(pytorch_python())
+def test_an_error_is_found_above_the_stacks_that_nccls_watchdog_aborts_with(dtrain):
+    source = """
+        import os, resource
 
+        frames = "".join(f"frame #{n}: c10d::{'x' * 200}() + 0x58\\n" for n in range(20))
+        print("terminate called after throwing an instance of 'c10::DistBackendError'")
+        print("  what():  Process group watchdog thread terminated with exception: "
+              "CUDA error: out of memory")
+        print(frames, frames, sep="Exception raised from run (most recent call first):\\n")
+        resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
 
-@pytest.mark.gpu
-def test_the_nccl_check_passes(dtrain, real_gpus):
-    gpus = dtrain.rent_local(1)[0]["gpus"]
-    nccl = dtrain.json("check")["nccl"]
-    assert (nccl["result"], nccl["ranks"]) == ("ok", len(gpus))
+        def descend(depth):
+            descend(depth - 1) if depth else os.abort()
 
-
-@pytest.mark.gpu
-def test_the_example_trains_on_nccl(dtrain, real_gpus):
-    gpus = dtrain.rent_local(1)[0]["gpus"]
-    assert gpus and all(gpu["memory_total_mib"] > 0 for gpu in gpus)
-    dtrain("deploy", "--script", EXAMPLE / "train.py", "--", "--steps", 100)
-    log = dtrain.finished_logs()
-    assert log.count(", nccl") == log.count("final weights") == len(gpus)
-
-
-@pytest.mark.gpu
-@pytest.mark.parametrize("encrypt", ["on", "off"])
-def test_two_ranks_share_one_gpu_through_the_mesh(dtrain, real_gpus, encrypt):
-    dtrain.rent_local(2)
-    flags = ["--mesh", "on", "--mesh-encrypt", encrypt, "--env", "CUDA_VISIBLE_DEVICES=0"]
-    nccl = dtrain.json("check", *flags)["nccl"]
-    assert (nccl["result"], nccl["ranks"]) == ("ok", 2)
-    dtrain("deploy", *flags, "--script", EXAMPLE / "train.py", "--", "--steps", 100)
-    log = dtrain.finished_logs()
-    assert log.count(", nccl") == 2 and final_weights(log, ranks=2)
+        descend(50)
+    """
+    dtrain.rent_local(1)
+    dtrain.deploy_python(source, "--max-restarts", 0, "--hang-timeout", "1h")
+    cause = dtrain.json("wait", code=134)["job"]["cause"]
+    assert cause["out_of_memory"] and "CUDA error: out of memory" in cause["last_lines"]
+    assert "in descend" in dtrain("logs").stdout
