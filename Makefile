@@ -145,6 +145,10 @@ FALLIBLE := open openat mkstemp mkdir stat lstat statvfs rename unlink fsync rea
 	fdopendir readdir
 $(BUILD)/tests/test_vault: private LINK += $(FALLIBLE:%=-Wl,--wrap=%)
 
+WEB_STAND_INS := channel_open channel_write channel_read channel_has_input channel_close \
+	clock_ms clock_after clock_left clock_sleep
+$(BUILD)/tests/test_staging: private LINK += $(WEB_STAND_INS:%=-Wl,--wrap=%)
+
 $(BUILD)/tests/test_%: $(BUILD)/obj/tests/unit/test_%.o $(BUILD)/obj/libtested.a
 	@mkdir -p $(@D)
 	$(LINK) -o $@ $(filter %.o,$^) $(filter %.a,$^) -lcmocka $(COORDINATOR_LIBS)

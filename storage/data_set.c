@@ -154,8 +154,6 @@ static char *last_name(struct pool *pool, const struct store *store, const char 
 {
     const char *whole = store ? strstr(store->address, "://") + 3 : source;
     char *name = (char *)path_base(without_empty_parts(pool, pool_string(pool, whole)));
-    if (store && text_after(source, "hf://"))
-        name[strcspn(name, "@")] = '\0';
     return file_path_is_safe(name) ? name : "data";
 }
 

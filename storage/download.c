@@ -10,6 +10,7 @@
 #include "storage/internal.h"
 
 #define OUTAGE_MS MINUTES(2)
+#define MOST_PAUSED_MS MINUTES(30) /* with no progress */
 
 enum {
     LONGEST_BACK_OFF = 6
@@ -21,6 +22,45 @@ struct transfer {
     uint64_t skip; /* of this reply, as it starts too early */
     bool has_begun;
 };
+
+struct shortcut *shortcut_new(void)
+{
+    struct shortcut *shortcut = xcalloc(1, sizeof *shortcut);
+    monitor_init(&shortcut->lock);
+    return shortcut;
+}
+
+void shortcut_free(struct shortcut *shortcut)
+{
+    if (!shortcut)
+        return;
+    monitor_destroy(&shortcut->lock);
+    pool_free(&shortcut->pool);
+    free(shortcut);
+}
+
+/* Returns 1 if the address was found earlier, and so may have run out. */
+static int take_shortcut(const struct download *download, struct access *access, struct dt_err *err)
+{
+    struct shortcut *shortcut = download->shortcut;
+    HOLD(&shortcut->lock);
+    bool was_known = shortcut->is_known;
+    if (!was_known && link_resolve(download->web, access, &shortcut->pool, &shortcut->url, err) < 0)
+        return -1;
+    shortcut->is_known = true;
+    if (shortcut->url)
+        *access = (struct access){.url = shortcut->url};
+    return was_known && shortcut->url;
+}
+
+static void forget_shortcut(struct shortcut *shortcut, const char *url)
+{
+    HOLD(&shortcut->lock);
+    if (shortcut->url != url) /* another thread has seen to it */
+        return;
+    shortcut->url = NULL;
+    shortcut->is_known = false;
+}
 
 static int check_reply(struct transfer *transfer, const struct web_reply *reply, struct dt_err *err)
 {
@@ -47,7 +87,7 @@ static int take(void *context, const struct web_reply *reply, const char *data, 
                 struct dt_err *err)
 {
     struct transfer *transfer = context;
-    const struct download *download = transfer->download;
+    struct download *download = transfer->download;
     if (!transfer->has_begun && check_reply(transfer, reply, err) < 0)
         return -1;
     transfer->has_begun = true;
@@ -56,22 +96,35 @@ static int take(void *context, const struct web_reply *reply, const char *data, 
     size_t skipped = MIN(size, transfer->skip);
     size_t used = MIN(size - skipped, download->length - transfer->done);
     transfer->skip -= skipped;
-    if (used && download->to.write(download->to.context, data + skipped, used, err) < 0)
+    if (used && download->to.write(download->to.context, data + skipped, used, err) < 0) {
+        download->failure = SINK_FAILED;
         return -1;
+    }
     transfer->done += used;
     return skipped + used < size;
 }
 
+static int note_failure(struct download *download)
+{
+    if (!download->web->has_answered)
+        download->failure = SOURCE_UNREACHED;
+    return -1;
+}
+
 static int try_once(struct transfer *transfer, struct dt_err *err)
 {
-    const struct download *download = transfer->download;
+    struct download *download = transfer->download;
     const Dt__Object *object = download->object;
+    download->failure = SOURCE_REFUSED;
     AUTO(pool_free) struct pool pool = {0};
     AUTO(web_reply_free) struct web_reply reply = {0};
     struct access access = {.url = object->url, .bearer = download->bearer};
     if (download->store &&
         store_locate(download->store, TO_READ, FOR_OURSELVES, object, &pool, &access, err) < 0)
         return -1;
+    int may_be_stale = download->shortcut ? take_shortcut(download, &access, err) : 0;
+    if (may_be_stale < 0)
+        return note_failure(download);
     struct web_request request = {.url = access.url,
                                   .bearer = access.bearer,
                                   .follows = true,
@@ -86,9 +139,15 @@ static int try_once(struct transfer *transfer, struct dt_err *err)
         strings_add(&pool, &request.headers, "Accept-Encoding: gzip");
     transfer->has_begun = false;
     if (web_send(download->web, &request, &reply, err) < 0)
+        return note_failure(download);
+    if (!web_succeeded(&reply) && reply.status != 416) {
+        store_refusal(&reply, err);
+        if (may_be_stale && !dt_err_is_transient(err)) {
+            forget_shortcut(download->shortcut, access.url);
+            err->code = DT_EUNAVAILABLE;
+        }
         return -1;
-    if (!web_succeeded(&reply) && reply.status != 416)
-        return store_refusal(&reply, err);
+    }
     if (transfer->done < download->length && download->length != UINT64_MAX)
         return dt_fail(err,
                        transfer->has_begun && reply.status == 206 ? DT_EUNAVAILABLE : DT_ESTATE,
@@ -99,7 +158,7 @@ static int try_once(struct transfer *transfer, struct dt_err *err)
 int download_range(struct download *download, struct dt_err *err)
 {
     struct transfer transfer = {.download = download};
-    int64_t give_up_at = clock_after(OUTAGE_MS);
+    int64_t give_up_at = clock_after(OUTAGE_MS), paused_ms = 0;
     for (int failures = 0; transfer.done < download->length; failures++) {
         uint64_t before = transfer.done;
         if (try_once(&transfer, err) == 0)
@@ -107,7 +166,11 @@ int download_range(struct download *download, struct dt_err *err)
         if (transfer.done > before) {
             failures = 0;
             give_up_at = clock_after(OUTAGE_MS);
+            paused_ms = 0;
         }
+        paused_ms += download->web->asked_pause_ms;
+        if (paused_ms < MOST_PAUSED_MS)
+            give_up_at += download->web->asked_pause_ms;
         if (!clock_left(give_up_at) ||
             !web_back_off(download->web, MIN(failures, LONGEST_BACK_OFF), err))
             return -1;

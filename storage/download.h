@@ -9,6 +9,17 @@ struct byte_sink {
     void *context;
 };
 
+/* Where an object's address leads, for all of its pieces to share. */
+struct shortcut {
+    struct monitor lock;
+    struct pool pool;
+    bool is_known;
+    const char *url; /* NULL if it leads to no other host */
+};
+
+struct shortcut *shortcut_new(void);
+void shortcut_free(struct shortcut *shortcut); /* or NULL */
+
 struct download {
     struct web *web;
     struct store *store; /* NULL: the object's own URL, with `bearer` */
@@ -16,10 +27,17 @@ struct download {
     const Dt__Object *object;
     uint64_t offset, length; /* UINT64_MAX for all of an object that has no size */
     struct byte_sink to;
-    bool is_opaque; /* set if the server says that its ETag is no checksum */
+    bool is_opaque;            /* set if the server says that its ETag is no checksum */
+    struct shortcut *shortcut; /* or NULL */
+    enum {
+        SOURCE_REFUSED,
+        SOURCE_UNREACHED,
+        SINK_FAILED
+    } failure; /* set with an error */
 };
 
-/* Gives up after two minutes with no progress. DT_ESTATE if the object is not the one listed. */
+/* Gives up after two minutes with no progress, besides the pauses that a server asks for.
+ * DT_ESTATE if the object is not the one listed. */
 int download_range(struct download *download, struct dt_err *err);
 
 /* Calls `work` for each index below `count`, on several threads that each have a connection. Stops

@@ -146,15 +146,16 @@ static int add_item(const struct listing *listing, const json_t *item, struct dt
     return 0;
 }
 
-static int list(struct store *store, const struct listing *listing, struct dt_err *err)
+static int list_versions(struct store *store, const struct listing *listing, bool wants_old,
+                         struct dt_err *err)
 {
     struct pool *pool = listing->pool;
     AUTO(web_reply_free) struct web_reply reply = {0};
     for (const char *token = "";;) {
-        const char *url =
-            pool_printf(pool, "%s/storage/v1/b/%s/o?prefix=%s%s%s",
-                        google_endpoint(pool, STORAGE_URL), store->bucket,
-                        url_escape(pool, listing->prefix, ""), *token ? "&pageToken=" : "", token);
+        const char *url = pool_printf(
+            pool, "%s/storage/v1/b/%s/o?prefix=%s%s%s%s", google_endpoint(pool, STORAGE_URL),
+            store->bucket, url_escape(pool, listing->prefix, ""), wants_old ? "&versions=true" : "",
+            *token ? "&pageToken=" : "", token);
         if (call(store, listing->web, (struct web_request){.url = url}, &reply, err) < 0)
             return -1;
         AUTO(json_release) json_t *page = json_from(&reply.body);
@@ -162,12 +163,89 @@ static int list(struct store *store, const struct listing *listing, struct dt_er
         const char *next = url_escape(pool, json_field(page, "nextPageToken"), "");
         if (!json_is_object(page) || (*next && text_equal(next, token)))
             return dt_fail(err, DT_EPROTO, NULL, "the listing breaks off");
-        for (size_t i = 0; i < json_array_size(items); i++)
-            if (add_item(listing, json_array_get(items, i), err) < 0)
+        for (size_t i = 0; i < json_array_size(items); i++) {
+            const json_t *item = json_array_get(items, i);
+            bool is_old = *json_field(item, "timeDeleted");
+            if (is_old == wants_old && add_item(listing, item, err) < 0)
                 return -1;
+        }
         if (listing->first_only || !*(token = next))
             return 0;
     }
+}
+
+static int list(struct store *store, const struct listing *listing, struct dt_err *err)
+{
+    return list_versions(store, listing, false, err);
+}
+
+static int list_old(struct store *store, const struct listing *listing, struct dt_err *err)
+{
+    return list_versions(store, listing, true, err);
+}
+
+static int drop(struct store *store, struct web *web, const Dt__Object *object, struct dt_err *err)
+{
+    AUTO(pool_free) struct pool pool = {0};
+    AUTO(web_reply_free) struct web_reply reply = {0};
+    const char *url = pool_printf(&pool, "%s/storage/v1/b/%s/o/%s?generation=%s",
+                                  google_endpoint(&pool, STORAGE_URL), store->bucket,
+                                  url_escape(&pool, object->key, ""), object->revision);
+    return call(store, web, (struct web_request){"DELETE", .url = url}, &reply, err);
+}
+
+static json_t *call_bucket(struct store *store, const char *query, struct web_request request,
+                           struct dt_err *err)
+{
+    AUTO(pool_free) struct pool pool = {0};
+    AUTO(web_close) struct web web = {.cancellation = store->cancellation};
+    AUTO(web_reply_free) struct web_reply reply = {0};
+    request.url = pool_printf(&pool, "%s/storage/v1/b/%s%s", google_endpoint(&pool, STORAGE_URL),
+                              store->bucket, query);
+    if (call(store, &web, request, &reply, err) < 0)
+        return NULL;
+    json_t *bucket = json_from(&reply.body);
+    if (!bucket)
+        dt_err_set(err, DT_EPROTO, NULL, "the bucket's description is not JSON");
+    return bucket;
+}
+
+static int expire_old(struct store *store, const char *prefix, bool expires, struct dt_err *err)
+{
+    AUTO(pool_free) struct pool pool = {0};
+    AUTO(json_release) json_t *bucket = call_bucket(store, "", (struct web_request){0}, err);
+    if (!bucket)
+        return -1;
+    AUTO(json_release)
+    json_t *ours = json_pack("{s{ss} s{si s[s]}}", "action", "type", "Delete", "condition",
+                             "daysSinceNoncurrentTime", 1, "matchesPrefix", prefix);
+    AUTO(json_release) json_t *rules = json_array();
+    json_t *present = json_object_get(json_object_get(bucket, "lifecycle"), "rule");
+    for (size_t i = 0; i < json_array_size(present); i++)
+        if (!json_equal(json_array_get(present, i), ours))
+            json_array_append(rules, json_array_get(present, i));
+    if (expires)
+        json_array_append(rules, ours);
+    if (json_array_size(rules) == json_array_size(present))
+        return 0;
+    const char *patch = json_take_text(&pool, json_pack("{s{sO}}", "lifecycle", "rule", rules));
+    struct web_request request = {"PATCH", .size = strlen(patch), .text = patch};
+    strings_add(&pool, &request.headers, "Content-Type: application/json");
+    const char *unchanged =
+        pool_printf(&pool, "?ifMetagenerationMatch=%s",
+                    url_escape(&pool, json_field(bucket, "metageneration"), ""));
+    AUTO(json_release) json_t *changed = call_bucket(store, unchanged, request, err);
+    return changed ? 0 : -1;
+}
+
+static int64_t soft_delete_s(struct store *store)
+{
+    AUTO(json_release)
+    json_t *bucket = call_bucket(store, "", (struct web_request){0}, &(struct dt_err){0});
+    int64_t seconds = 0;
+    parse_count(json_field(json_object_get(bucket, "softDeletePolicy"), "retentionDurationSeconds"),
+                &seconds);
+    return bucket ? seconds : -1;
 }
 
 /* With no bytes, this asks how many the server has kept. */
@@ -244,4 +322,12 @@ static int upload_file(struct store *store, const struct upload *upload, struct 
                : dt_fail(err, DT_EPROTO, NULL, "it arrived damaged");
 }
 
-const struct store_ops gcs_store = {"gs://", list, locate, .upload = upload_file};
+const struct store_ops gcs_store = {"gs://",
+                                    list,
+                                    locate,
+                                    upload_file,
+                                    .list_old = list_old,
+                                    drop,
+                                    expire_old,
+                                    soft_delete_s,
+                                    "give the account roles/storage.objectViewer"};

@@ -13,7 +13,7 @@ struct google_token {
 struct google {
     struct pool *pool;
     bool has_looked;
-    const char *token_url, *refresh_form;
+    const char *file;                    /* the text of the credentials, or NULL */
     const char *email, *private_key;     /* of a service account, or NULL */
     const char *project, *quota_project; /* as the file has them, or "" */
     struct google_token token;

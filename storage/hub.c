@@ -1,37 +1,56 @@
 /* Hugging Face: hf://[datasets/]OWNER/NAME[@REVISION][/PATH]. */
 #include "storage/internal.h"
 
+#include <sodium.h>
+#include <stdlib.h>
 #include <string.h>
+#include <time.h>
 
+#include "common/clock.h"
 #include "common/env.h"
 #include "common/text.h"
+#include "storage/hub_token.h"
 #include "storage/json.h"
 
-#define TOKEN_HINT "for a gated or private one, set HF_TOKEN or run `hf auth login`"
+#define TOKEN_HINT                                                                                 \
+    "for a gated or private one, ask for access, and set HF_TOKEN or run `hf auth login`"
+#define REREAD_TOKEN_MS MINUTES(10)
 
-struct hub {
-    const char *endpoint, *token;
-    const char *kind, *repository, *revision, *path;
-    enum {
-        UNTRIED,
-        OPEN_TO_ALL,
-        NEEDS_TOKEN
-    } openness;
+enum {
+    SIGNED_LISTS = 1024
 };
 
-static const char *find_token(struct pool *pool)
+enum openness {
+    UNTRIED,
+    OPEN_TO_ALL,
+    NEEDS_TOKEN
+};
+
+/* An address that the Hub has signed. Nodes share it, as the Hub limits how many it signs. */
+struct signed_address {
+    const char *of, *url;
+    int64_t fresh_until_s; /* on the wall clock */
+    struct signed_address *next;
+};
+
+struct hub {
+    const char *endpoint;
+    const char *kind, *repository, *revision, *path;
+    _Atomic int openness;
+    /* The rest change, under the store's lock. */
+    struct hub_token token;
+    int64_t reread_at;
+    struct signed_address *addresses[SIGNED_LISTS];
+};
+
+/* refs/pr/N and refs/convert/NAME are each one revision, slashes and all. */
+static char *whole_revision(struct pool *pool, char *start, char **rest)
 {
-    const char *cache = env_own("XDG_CACHE_HOME")
-                            ? env_own("XDG_CACHE_HOME")
-                            : path_join(pool, env_own_or("HOME", "/"), ".cache");
-    const char *home = env_own_or("HF_HOME", path_join(pool, cache, "huggingface"));
-    AUTO(buf_free) struct buf text = {0};
-    if (env_own("HF_TOKEN"))
-        buf_add_text(&text, env_own("HF_TOKEN"));
-    else
-        file_read_text(env_own_or("HF_TOKEN_PATH", path_join(pool, home, "token")), 4 * KIB, &text,
-                       &(struct dt_err){0});
-    return pool_string(pool, text_trim(buf_text(&text)));
+    if (!text_equal(start, "refs") || !*rest ||
+        !(text_after(*rest, "pr/") || text_after(*rest, "convert/")))
+        return start;
+    const char *kind = text_split(rest, '/');
+    return pool_printf(pool, "refs/%s/%s", kind, text_split(rest, '/'));
 }
 
 static struct hub *open_hub(struct store *store, struct dt_err *err)
@@ -47,7 +66,8 @@ static struct hub *open_hub(struct store *store, struct dt_err *err)
     hub->kind = has_kind ? owner : "models";
     owner = has_kind ? text_split(&rest, '/') : owner;
     char *revision = text_split(&rest, '/'), *name = text_split(&revision, '@');
-    hub->revision = revision ? url_unescape(pool, revision, false) : "main";
+    hub->revision =
+        revision ? url_unescape(pool, whole_revision(pool, revision, &rest), false) : "main";
     if (!owner || !name || !text_is_name(owner, 96) || !text_is_name(name, 96) || !hub->revision) {
         dt_err_set(err, DT_EUSAGE, NULL, "expected hf://[datasets/]OWNER/NAME[@REVISION][/PATH]");
         return NULL;
@@ -57,24 +77,53 @@ static struct hub *open_hub(struct store *store, struct dt_err *err)
         pool_copy(pool, rest ? rest : "", rest ? strlen(rest) - text_ends_with(rest, "/") : 0);
     const char *endpoint = env_own_or("HF_ENDPOINT", "https://huggingface.co");
     hub->endpoint = pool_copy(pool, endpoint, strlen(endpoint) - text_ends_with(endpoint, "/"));
-    hub->token = find_token(pool);
     return store->state = hub;
 }
 
-static json_t *ask(const struct hub *hub, struct web *web, const char *url, struct web_reply *reply,
+/* Call with the lock held. */
+static const char *fresh_token(struct store *store)
+{
+    struct hub *hub = store->state;
+    if (!clock_left(hub->reread_at)) {
+        hub->token = hub_token_find(&store->pool, hub->endpoint);
+        hub->reread_at = clock_after(REREAD_TOKEN_MS);
+    }
+    return hub->token.text;
+}
+
+static const char *token_of(struct store *store)
+{
+    HOLD(&store->lock);
+    return fresh_token(store);
+}
+
+/* Call with the lock held. */
+static void explain_denial(const struct hub *hub, struct dt_err *err)
+{
+    if (err->code == DT_EDENIED && !*err->hint)
+        dt_err_hint(err, "%s",
+                    hub->token.has_run_out ? "`hf auth login`: your login has run out"
+                    : *hub->token.text
+                        ? "check its name, and that your account and token may read it"
+                        : "check its name; " TOKEN_HINT);
+}
+
+static json_t *ask(struct store *store, struct web *web, const char *url, struct web_reply *reply,
                    struct dt_err *err)
 {
+    const struct hub *hub = store->state;
     bool is_ours = text_after(url, hub->endpoint) && url[strlen(hub->endpoint)] == '/';
     struct web_request request = {
-        .url = url, .bearer = is_ours ? hub->token : NULL, .follows = true};
+        .url = url, .bearer = is_ours ? token_of(store) : NULL, .follows = true};
     if (web_call(web, &request, reply, err) < 0)
         return NULL;
     json_t *json = web_succeeded(reply) ? json_from(&reply->body) : NULL;
-    if (!json)
-        store_refusal(reply, err);
-    if (!json && err->code == DT_EDENIED)
-        dt_err_hint(err, "check its name; " TOKEN_HINT);
-    return json;
+    if (json)
+        return json;
+    store_refusal(reply, err);
+    HOLD(&store->lock);
+    explain_denial(hub, err);
+    return NULL;
 }
 
 static int add_entries(const struct listing *listing, const json_t *entries, const char *only,
@@ -89,6 +138,7 @@ static int add_entries(const struct listing *listing, const json_t *entries, con
         if (!object)
             return -1;
         object->revision = commit;
+        object->redirects = json_is_object(large);
         object->size = (uint64_t)MAX(json_integer_value(json_object_get(entry, "size")), 0);
         digest_from_hex(listing->pool,
                         json_is_object(large) ? DT__HASH_KIND__HASH_SHA256
@@ -99,9 +149,10 @@ static int add_entries(const struct listing *listing, const json_t *entries, con
 }
 
 /* The folder's whole tree, or else `only` one of its files. */
-static int list_folder(const struct hub *hub, struct listing listing, char *commit,
+static int list_folder(struct store *store, struct listing listing, char *commit,
                        const char *folder, const char *only, struct dt_err *err)
 {
+    const struct hub *hub = store->state;
     struct pool *pool = listing.pool;
     AUTO(web_reply_free) struct web_reply reply = {0};
     listing.prefix = *folder ? pool_printf(pool, "%s/", folder) : "";
@@ -109,7 +160,7 @@ static int list_folder(const struct hub *hub, struct listing listing, char *comm
                                   hub->kind, hub->repository, commit, *folder ? "/" : "",
                                   url_escape(pool, folder, ""), only ? "false" : "true");
     for (size_t pages = 0; url && pages < FILE_COUNT_LIMIT; pages++) {
-        AUTO(json_release) json_t *entries = ask(hub, listing.web, url, &reply, err);
+        AUTO(json_release) json_t *entries = ask(store, listing.web, url, &reply, err);
         if (!entries || add_entries(&listing, entries, only, commit, err) < 0)
             return -1;
         const char *link = web_header(&reply, "Link"), *end = strstr(link, ">; rel=\"next\"");
@@ -119,6 +170,12 @@ static int list_folder(const struct hub *hub, struct listing listing, char *comm
     return 0;
 }
 
+static char *revision_url(struct pool *pool, const struct hub *hub, const char *escaped)
+{
+    return pool_printf(pool, "%s/api/%s/%s/revision/%s", hub->endpoint, hub->kind, hub->repository,
+                       escaped);
+}
+
 static int list(struct store *store, const struct listing *listing, struct dt_err *err)
 {
     struct pool *pool = listing->pool;
@@ -126,55 +183,103 @@ static int list(struct store *store, const struct listing *listing, struct dt_er
     AUTO(web_reply_free) struct web_reply reply = {0};
     AUTO(json_release)
     json_t *revision =
-        hub ? ask(hub, listing->web,
-                  pool_printf(pool, "%s/api/%s/%s/revision/%s", hub->endpoint, hub->kind,
-                              hub->repository, url_escape(pool, hub->revision, "")),
+        hub ? ask(store, listing->web, revision_url(pool, hub, url_escape(pool, hub->revision, "")),
                   &reply, err)
             : NULL;
     if (!revision)
         return -1;
     char *commit = url_escape(pool, json_field(revision, "sha"), "");
+    if (!*hub->path && !*listing->set->destination)
+        listing->set->destination = pool_string(pool, path_base(hub->repository));
     const char *slash = strrchr(hub->path, '/');
     if (*hub->path &&
-        list_folder(hub, *listing, commit,
+        list_folder(store, *listing, commit,
                     pool_copy(pool, hub->path, slash ? (size_t)(slash - hub->path) : 0), hub->path,
                     err) < 0)
         return -1;
-    return listing->set->n_objects ? 1 : list_folder(hub, *listing, commit, hub->path, NULL, err);
+    return listing->set->n_objects ? 1 : list_folder(store, *listing, commit, hub->path, NULL, err);
 }
 
-/* Follows the Hub's own redirects. Sets `elsewhere` if the last leads to another host. */
-static int look_up(const char *url, const char *token, struct pool *pool, const char **elsewhere,
-                   struct dt_err *err)
+static int resolve(const struct store *store, struct access access, struct pool *pool,
+                   const char **elsewhere, struct dt_err *err)
 {
-    AUTO(web_close) struct web web = {0};
+    AUTO(web_close) struct web web = {.cancellation = store->cancellation};
+    return link_resolve(&web, &access, pool, elsewhere, err);
+}
+
+/* One open file proves nothing, as a gated repository may show its README and licence to all. */
+static int try_openness(struct store *store, const Dt__Object *object, const char *url,
+                        struct dt_err *err)
+{
+    AUTO(pool_free) struct pool pool = {0};
+    AUTO(web_close) struct web web = {.cancellation = store->cancellation};
     AUTO(web_reply_free) struct web_reply reply = {0};
-    struct web_request request = {.url = url, .bearer = token};
-    strings_add(pool, &request.headers, "Range: bytes=0-0");
-    for (int hops = 0; hops < 5; hops++) {
-        if (web_call(&web, &request, &reply, err) < 0)
-            return -1;
-        if (reply.status / 100 != 3)
-            return reply.status < 400 || reply.status == 416 ? 0 : store_refusal(&reply, err);
-        request.url = url_resolve(pool, &reply.url, web_header(&reply, "Location"));
-        if (!text_after(request.url, pool_printf(pool, "%s/", reply.url.origin))) {
-            *elsewhere = request.url;
-            break;
-        }
-    }
-    return 0;
+    AUTO(json_release)
+    json_t *about =
+        ask(store, &web, revision_url(&pool, store->state, object->revision), &reply, err);
+    const json_t *gate = json_object_get(about, "gated");
+    struct dt_err refusal;
+    if (!about)
+        return -1;
+    if (json_is_string(gate) || json_is_true(gate))
+        return NEEDS_TOKEN;
+    if (resolve(store, (struct access){.url = url}, &pool, &(const char *){0}, &refusal) == 0)
+        return OPEN_TO_ALL;
+    if (!dt_err_is_transient(&refusal))
+        return NEEDS_TOKEN;
+    *err = refusal;
+    return -1;
 }
 
-static int needs_token(struct store *store, struct hub *hub, const char *url, struct dt_err *err)
+static int needs_token(struct store *store, const Dt__Object *object, const char *url,
+                       struct dt_err *err)
 {
-    HOLD(&store->lock);
-    if (hub->openness == UNTRIED) {
-        int result = *hub->token ? look_up(url, NULL, &store->pool, &(const char *){0}, err) : 0;
-        if (result < 0 && dt_err_is_transient(err))
+    struct hub *hub = store->state;
+    int openness = hub->openness;
+    if (openness == UNTRIED)
+        openness = *token_of(store) ? try_openness(store, object, url, err) : OPEN_TO_ALL;
+    if (openness < 0)
+        return -1;
+    hub->openness = openness;
+    return openness == NEEDS_TOKEN;
+}
+
+static struct signed_address *address_of(struct store *store, const char *url)
+{
+    uint8_t hash[crypto_shorthash_BYTES];
+    crypto_shorthash(hash, (const uint8_t *)url, strlen(url),
+                     (uint8_t[crypto_shorthash_KEYBYTES]){0});
+    struct signed_address **list =
+        &((struct hub *)store->state)->addresses[(hash[0] << 8 | hash[1]) % SIGNED_LISTS];
+    for (struct signed_address *known = *list; known; known = known->next)
+        if (text_equal(known->of, url))
+            return known;
+    struct signed_address *added = POOL_NEW(&store->pool, struct signed_address, 1);
+    *added = (struct signed_address){pool_string(&store->pool, url), .next = *list};
+    return *list = added;
+}
+
+/* One is handed out for the first quarter of its life, if it says how long that is. */
+static int have_signed(struct store *store, const char *url, const char **signed_url,
+                       struct dt_err *err)
+{
+    HOLD(&store->lock); /* so that nodes that are staged together ask once */
+    struct signed_address *address = address_of(store, url);
+    int64_t now_s = time(NULL);
+    if (now_s >= address->fresh_until_s) {
+        address->url = NULL;
+        if (resolve(store, (struct access){.url = url, .bearer = fresh_token(store)}, &store->pool,
+                    &address->url, err) < 0) {
+            explain_denial(store->state, err);
             return -1;
-        hub->openness = result == 0 ? OPEN_TO_ALL : NEEDS_TOKEN;
+        }
+        const char *end = address->url ? strstr(address->url, "Expires=") : NULL;
+        bool is_dated = end && end > address->url && (end[-1] == '?' || end[-1] == '&');
+        int64_t end_s = is_dated ? strtoll(end + strlen("Expires="), NULL, 10) : 0;
+        address->fresh_until_s = now_s + (MAX(end_s, now_s) - now_s) / 4;
     }
-    return hub->openness == NEEDS_TOKEN;
+    *signed_url = address->url;
+    return 0;
 }
 
 /* The Hub signs an address for each large file. Only the token opens the small ones. */
@@ -192,16 +297,16 @@ static int locate(struct store *store, enum purpose purpose, enum holder holder,
                     is_model ? "" : hub->kind, hub->repository, object->revision,
                     url_escape(pool, object->key, "/"));
     if (holder == FOR_OURSELVES) {
-        access->bearer = hub->token;
+        access->bearer = token_of(store);
         return 0;
     }
-    int is_closed = needs_token(store, hub, url, err);
+    int is_closed = needs_token(store, object, url, err);
     if (is_closed <= 0)
         return is_closed;
     access->url = NULL;
     return object->hash_kind == DT__HASH_KIND__HASH_GIT_BLOB
                ? 0
-               : look_up(url, hub->token, pool, &access->url, err);
+               : have_signed(store, url, &access->url, err);
 }
 
-const struct store_ops hub_store = {"hf://", list, .locate = locate};
+const struct store_ops hub_store = {"hf://", list, .locate = locate, .reading_hint = TOKEN_HINT};

@@ -2,10 +2,15 @@
 #include "storage/internal.h"
 
 #include <string.h>
+#include <strings.h>
 #include <time.h>
 
 #include "common/text.h"
 #include "common/units.h"
+
+enum {
+    MOST_HOPS = 5
+};
 
 static int decline(void *context, const struct web_reply *reply, const char *data, size_t size,
                    struct dt_err *err)
@@ -40,6 +45,28 @@ int link_probe(struct web *web, const struct access *access, struct pool *pool, 
     if (strptime(web_header(&reply, "Last-Modified"), "%a, %d %b %Y %H:%M:%S", &modified))
         object->modified_s = timegm(&modified);
     return 0;
+}
+
+int link_resolve(struct web *web, const struct access *access, struct pool *pool,
+                 const char **elsewhere, struct dt_err *err)
+{
+    AUTO(web_reply_free) struct web_reply reply = {0};
+    struct web_request request = {.url = access->url, .bearer = access->bearer, .take = decline};
+    for (int hops = 0; hops < MOST_HOPS; hops++) {
+        if (web_call(web, &request, &reply, err) < 0)
+            return -1;
+        const char *location = web_header(&reply, "Location");
+        if (reply.status / 100 != 3 || !*location)
+            return web_succeeded(&reply) ? 0 : store_refusal(&reply, err);
+        request.url = url_resolve(pool, &reply.url, location);
+        if (text_after(request.url, pool_printf(pool, "%s/", reply.url.origin)))
+            continue;
+        if (reply.url.is_secure && strncasecmp(request.url, "https:", strlen("https:")) != 0)
+            return dt_fail(err, DT_EINVAL, NULL, "it redirects to an address that is not https");
+        *elsewhere = request.url;
+        return 0;
+    }
+    return dt_fail(err, DT_EINVAL, NULL, "it redirects more than %d times", MOST_HOPS);
 }
 
 static int locate(struct store *store, enum purpose purpose, enum holder holder,

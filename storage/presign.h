@@ -12,7 +12,8 @@ struct presigning {
     struct strings query; /* "name=value", escaped */
     const char *brand;    /* "Amz" or "Goog" */
     const char *algorithm, *signer;
-    const char *scope; /* what follows the date */
+    const char *scope;      /* what follows the date */
+    struct strings headers; /* "Name: value", all of which the request must then carry */
 };
 
 struct presigned {

@@ -1,5 +1,5 @@
 /* S3, and all that speak its protocol. Every request is a signed URL. */
-#include "storage/internal.h"
+#include "storage/s3.h"
 
 #include <string.h>
 #include <time.h>
@@ -16,13 +16,15 @@
 #define RENEW_PAUSE_MS MINUTES(1)
 
 enum {
-    MOST_PARTS = 10000
+    MOST_PARTS = 10000,
+    MOST_MOVES = 2
 };
 
 struct s3 {
     struct aws_profile profile;
     struct aws_credentials credentials;
     const char *region, *endpoint;
+    bool has_asked_region; /* the bucket has had its chance to name another */
     int64_t renew_at;
 };
 
@@ -53,27 +55,46 @@ static int settings_of(struct store *store, struct s3 *copy, struct dt_err *err)
     return 0;
 }
 
-static char *plain_url(struct pool *pool, const struct store *store, const struct s3 *s3,
-                       const char *key)
+/* As botocore decides it. A certificate for *.HOST covers no name that has a dot. */
+static bool is_bucket_in_host(const char *bucket, const struct s3 *s3, const struct url *endpoint)
 {
-    const char *path = url_escape(pool, key, "/"), *endpoint = s3->endpoint;
-    const char *host = pool_printf(pool, "s3.%s.amazonaws.com%s", s3->region,
-                                   text_after(s3->region, "cn-") ? ".cn" : "");
-    if (!endpoint && !strchr(store->bucket, '.'))
-        return pool_printf(pool, "https://%s.%s/%s", store->bucket, host, path);
-    endpoint = endpoint ? endpoint : pool_printf(pool, "https://%s", host);
-    return pool_printf(pool, "%.*s/%s%s%s", (int)(strlen(endpoint) - text_ends_with(endpoint, "/")),
-                       endpoint, store->bucket, *key ? "/" : "", path);
+    const char *style = aws_setting(&s3->profile, "s3.addressing_style");
+    bool is_wanted =
+        style && !text_equal(style, "auto") ? text_equal(style, "virtual") : !s3->endpoint;
+    bool is_numeric =
+        !endpoint->host[strspn(endpoint->host, "0123456789.")] || strchr(endpoint->host, ':');
+    return is_wanted && !is_numeric &&
+           !bucket[strspn(bucket, "abcdefghijklmnopqrstuvwxyz0123456789-")];
 }
 
-static int sign(struct store *store, const char *key, struct strings query, struct pool *pool,
-                struct access *access, struct dt_err *err)
+static char *plain_url(struct pool *pool, const struct store *store, const struct s3 *s3,
+                       const char *key, struct dt_err *err)
 {
-    struct s3 s3;
-    if (settings_of(store, &s3, err) < 0)
-        return -1;
-    const struct aws_credentials *own = &s3.credentials;
-    access->url = plain_url(pool, store, &s3, key);
+    struct url endpoint;
+    if (url_parse(pool,
+                  s3->endpoint ? s3->endpoint
+                               : pool_printf(pool, "https://%s", aws_host(pool, "s3", s3->region)),
+                  &endpoint, err) < 0)
+        return NULL;
+    const char *path = url_escape(pool, key, "/");
+    const char *base =
+        pool_copy(pool, endpoint.path, strlen(endpoint.path) - text_ends_with(endpoint.path, "/"));
+    if (is_bucket_in_host(store->bucket, s3, &endpoint))
+        return pool_printf(pool, "%s://%s.%s%s/%s", endpoint.is_secure ? "https" : "http",
+                           store->bucket, endpoint.authority, base, path);
+    return pool_printf(pool, "%s%s/%s%s%s", endpoint.origin, base, store->bucket, *key ? "/" : "",
+                       path);
+}
+
+/* Amazon refuses a Content-MD5 or an x-amz- header that is not signed, so all are. */
+static int sign(const struct store *store, const struct s3 *s3, const struct s3_call *what,
+                struct pool *pool, struct access *access, struct dt_err *err)
+{
+    const struct aws_credentials *own = &s3->credentials;
+    struct strings query = what->query;
+    access->method = what->request.method;
+    if (!(access->url = plain_url(pool, store, s3, what->key, err)))
+        return dt_wrap(err, "the S3 endpoint");
     if (!*own->key_id) {
         if (query.count)
             access->url = pool_printf(pool, "%s?%s", access->url, strings_join(pool, &query, "&"));
@@ -84,7 +105,8 @@ static int sign(struct store *store, const char *key, struct strings query, stru
                                  .brand = "Amz",
                                  "AWS4-HMAC-SHA256",
                                  own->key_id,
-                                 pool_printf(pool, "%s/s3/aws4_request", s3.region)};
+                                 pool_printf(pool, "%s/s3/aws4_request", s3->region),
+                                 what->request.headers};
     strings_add_all(pool, &request.query, query.items, query.count);
     if (*own->token)
         strings_add(pool, &request.query,
@@ -102,68 +124,102 @@ static int sign(struct store *store, const char *key, struct strings query, stru
     return 0;
 }
 
-static int locate(struct store *store, enum purpose purpose, enum holder holder,
-                  const Dt__Object *object, struct pool *pool, struct access *access,
-                  struct dt_err *err)
-{
-    (void)holder;
-    access->method = purpose == TO_WRITE ? "PUT" : NULL;
-    return sign(store, object->key, (struct strings){0}, pool, access, err);
-}
-
-static bool learn_region(struct store *store, const struct web_reply *reply)
+/* Returns whether the bucket is in another region than the request was signed for. */
+static bool learn_region(struct store *store, const char *signed_for, const struct web_reply *reply)
 {
     HOLD(&store->lock);
     struct s3 *s3 = store->state;
     const char *region = web_header(reply, "x-amz-bucket-region");
-    if (!text_is_name(region, 32) || strchr(region, '.') || text_equal(region, s3->region))
+    if (!*region && reply->status == 400)
+        region = xml_text(xml_parse(&store->pool, &reply->body), "Region");
+    if (!text_is_name(region, 32) || strchr(region, '.') || text_equal(region, signed_for))
         return false;
     s3->region = pool_string(&store->pool, region);
     return true;
 }
 
-struct s3_call {
-    struct web *web;
-    const char *key;
-    struct strings query;
-    struct web_request request;
-};
+static void note_region_asked(struct store *store)
+{
+    HOLD(&store->lock);
+    ((struct s3 *)store->state)->has_asked_region = true;
+}
 
 /* Even a 200 may carry an error. */
-static int call(struct store *store, struct s3_call what, struct web_reply *reply,
-                struct dt_err *err)
+int s3_call(struct store *store, struct s3_call what, struct web_reply *reply, struct dt_err *err)
 {
-    for (int failures = 1;; failures++) {
+    for (int failures = 1, moves = 0;; failures++) {
         AUTO(pool_free) struct pool pool = {0};
-        struct access access = {.method = what.request.method};
-        if (sign(store, what.key, what.query, &pool, &access, err) < 0)
+        struct s3 s3;
+        struct access access = {0};
+        if (settings_of(store, &s3, err) < 0 || sign(store, &s3, &what, &pool, &access, err) < 0)
             return -1;
         what.request.url = access.url;
         if (web_send(what.web, &what.request, reply, err) == 0) {
             const struct xml *xml = what.request.text ? xml_parse(&pool, &reply->body) : NULL;
-            if (web_succeeded(reply) && (!xml || !text_equal(xml->name, "Error")))
+            bool is_done = web_succeeded(reply) && (!xml || !text_equal(xml->name, "Error"));
+            if (!is_done && moves < MOST_MOVES && learn_region(store, s3.region, reply)) {
+                moves++;
+                continue;
+            }
+            if (is_done || (store_refusal(reply, err) < 0 && !dt_err_is_transient(err)))
+                note_region_asked(store);
+            if (is_done)
                 return 0;
-            store_refusal(reply, err);
-            if (err->code == DT_EDENIED && !strstr(access.url, "X-Amz-Signature"))
+            if (err->code == DT_EDENIED && !*s3.credentials.key_id)
                 dt_err_hint(err,
                             "`aws configure`, or AWS_ACCESS_KEY_ID: no credentials were found");
-            if (failures == 1 && learn_region(store, reply))
-                continue;
         }
         if (!web_back_off(what.web, failures, err))
             return -1;
     }
 }
 
+/* A URL is good for one region, and whoever is given it cannot sign another. A refusal names the
+ * bucket's region too, so this needs no right to list. */
+static int ask_region(struct store *store, struct dt_err *err)
+{
+    AUTO(pool_free) struct pool pool = {0};
+    AUTO(web_close) struct web web = {.cancellation = store->cancellation};
+    AUTO(web_reply_free) struct web_reply reply = {0};
+    struct s3_call what = {&web, .key = ""};
+    struct dt_err failure;
+    STRINGS_ADD(&pool, &what.query, "list-type=2", "max-keys=1",
+                pool_printf(&pool, "prefix=%s", url_escape(&pool, store->prefix, "")));
+    if (s3_call(store, what, &reply, &failure) == 0 ||
+        (reply.status && !dt_err_is_transient(&failure)))
+        return 0;
+    *err = failure;
+    return -1;
+}
+
+static int locate(struct store *store, enum purpose purpose, enum holder holder,
+                  const Dt__Object *object, struct pool *pool, struct access *access,
+                  struct dt_err *err)
+{
+    (void)holder;
+    struct s3 s3;
+    if (settings_of(store, &s3, err) < 0 ||
+        (!s3.has_asked_region && (ask_region(store, err) < 0 || settings_of(store, &s3, err) < 0)))
+        return -1;
+    struct s3_call what = {.key = object->key,
+                           .request.method = purpose == TO_WRITE ? "PUT" : NULL};
+    return sign(store, &s3, &what, pool, access, err);
+}
+
+const char *s3_key_at(struct pool *pool, const struct xml *page, const struct xml *entry,
+                      const char *name)
+{
+    bool is_escaped = text_equal(xml_text(page, "EncodingType"), "url");
+    return is_escaped ? url_unescape(pool, xml_text(entry, name), true) : xml_text(entry, name);
+}
+
 static int add_contents(const struct listing *listing, const struct xml *page, struct dt_err *err)
 {
     struct pool *pool = listing->pool;
-    bool is_escaped = text_equal(xml_text(page, "EncodingType"), "url");
     for (const struct xml *entry = page->first; entry; entry = entry->next) {
         if (!text_equal(entry->name, "Contents"))
             continue;
-        const char *key =
-            is_escaped ? url_unescape(pool, xml_text(entry, "Key"), true) : xml_text(entry, "Key");
+        const char *key = s3_key_at(pool, page, entry, "Key");
         int64_t size;
         if (!key || !parse_count(xml_text(entry, "Size"), &size))
             return dt_fail(err, DT_EPROTO, NULL, "the listing has a malformed entry");
@@ -188,7 +244,7 @@ static int list(struct store *store, const struct listing *listing, struct dt_er
                     pool_printf(&pool, "prefix=%s", url_escape(&pool, listing->prefix, "")));
         if (*token)
             strings_add(&pool, &what.query, pool_printf(&pool, "continuation-token=%s", token));
-        if (call(store, what, &reply, err) < 0)
+        if (s3_call(store, what, &reply, err) < 0)
             return -1;
         const struct xml *page = xml_parse(&pool, &reply.body);
         if (!page || !text_equal(page->name, "ListBucketResult"))
@@ -248,7 +304,7 @@ static int put(struct store *store, const struct upload *upload, struct strings 
                            {"PUT", .size = part.size, .give = slice_read, .context = &part}};
     strings_add(&pool, &what.request.headers,
                 pool_printf(&pool, "Content-MD5: %s", text_base64(&pool, md5.bytes, MD5_BYTES)));
-    if (call(store, what, reply, err) < 0)
+    if (s3_call(store, what, reply, err) < 0)
         return -1;
     meter_add(upload->meter, part.size);
     return 0;
@@ -273,7 +329,7 @@ static int put_parts(struct store *store, const struct upload *upload, struct s3
     }
     buf_add_text(&receipt, "</CompleteMultipartUpload>");
     session.request = (struct web_request){"POST", .size = receipt.len, .text = receipt.data};
-    return call(store, session, &reply, err);
+    return s3_call(store, session, &reply, err);
 }
 
 static int upload_file(struct store *store, const struct upload *upload, struct dt_err *err)
@@ -284,7 +340,7 @@ static int upload_file(struct store *store, const struct upload *upload, struct 
         return put(store, upload, (struct strings){0}, upload->file, &reply, err);
     struct s3_call session = {upload->web, upload->key, .request = {.method = "POST"}};
     strings_add(&pool, &session.query, "uploads=");
-    if (call(store, session, &reply, err) < 0)
+    if (s3_call(store, session, &reply, err) < 0)
         return -1;
     session.query.items[0] =
         pool_printf(&pool, "uploadId=%s",
@@ -295,8 +351,13 @@ static int upload_file(struct store *store, const struct upload *upload, struct 
     AUTO(web_close) struct web uncancelled = {.patience_ms = SECONDS(5)};
     session.web = &uncancelled;
     session.request.method = "DELETE";
-    call(store, session, &reply, &(struct dt_err){0});
+    s3_call(store, session, &reply, &(struct dt_err){0});
     return -1;
 }
 
-const struct store_ops s3_store = {"s3://", list, locate, upload_file, has_same_parts};
+const struct store_ops s3_store = {
+    "s3://",        list,
+    locate,         upload_file,
+    has_same_parts, s3_list_old,
+    s3_drop,        s3_expire_old,
+    NULL,           "allow s3:GetObject, and kms:Decrypt if a KMS key encrypts it"};

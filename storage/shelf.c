@@ -9,6 +9,7 @@
 
 #include "common/clock.h"
 #include "common/io.h"
+#include "common/text.h"
 #include "storage/download.h"
 
 enum {
@@ -19,10 +20,10 @@ static int locate_in(struct store *store, enum purpose purpose, enum holder hold
                      struct pool *pool, struct access *access, struct dt_err *err)
 {
     Dt__Object object = DT__OBJECT__INIT;
-    object.key =
-        store_key(pool, store,
-                  block == THE_INDEX ? SHELF_FOLDER "/index"
-                                     : pool_printf(pool, SHELF_FOLDER "/block-%03d", block));
+    const char *name = block == THE_INDEX   ? "index"
+                       : block == THE_PROBE ? "probe"
+                                            : pool_printf(pool, "block-%03d", block);
+    object.key = store_key(pool, store, path_join(pool, SHELF_FOLDER, name));
     return store_locate(store, purpose, holder, &object, pool, access, err);
 }
 
@@ -59,11 +60,62 @@ Dt__StoreAccess *shelf_grant(struct store *store, struct pool *pool, struct dt_e
     return grant;
 }
 
-static void note_versioning(const struct shelf *shelf, const struct web_reply *reply)
+static bool is_a_version(const struct web_reply *reply)
 {
     const char *version = web_header(reply, "x-amz-version-id");
-    if (shelf->is_versioned && *version && strcmp(version, "null") != 0)
+    return *version && strcmp(version, "null") != 0;
+}
+
+static void note_versioning(const struct shelf *shelf, const struct web_reply *reply)
+{
+    if (shelf->is_versioned && is_a_version(reply))
         *shelf->is_versioned = true;
+}
+
+static int send_to(struct web *web, const struct access *access, struct web_request request,
+                   struct web_reply *reply, struct dt_err *err)
+{
+    request.method = access->method;
+    request.url = access->url;
+    request.bearer = access->bearer;
+    if (web_call(web, &request, reply, err) < 0)
+        return -1;
+    return web_succeeded(reply) ? 0 : store_refusal(reply, err);
+}
+
+static int call_store(struct store *store, enum purpose purpose, enum holder holder, int block,
+                      struct web_request request, struct web_reply *reply, struct dt_err *err)
+{
+    AUTO(pool_free) struct pool pool = {0};
+    AUTO(web_close) struct web web = {.cancellation = store->cancellation};
+    struct access access;
+    web_reply_free(reply);
+    return locate_in(store, purpose, holder, block, &pool, &access, err) < 0
+               ? -1
+               : send_to(&web, &access, request, reply, err);
+}
+
+int shelf_try(struct store *store, enum holder holder, struct dt_err *err)
+{
+    AUTO(web_reply_free) struct web_reply reply = {0};
+    /* Twice, because overwriting may take more rights than making. */
+    for (int i = 0; i < 2; i++)
+        if (call_store(store, TO_WRITE, holder, THE_PROBE,
+                       (struct web_request){.size = 1, .text = "\n"}, &reply, err) < 0)
+            return dt_wrap(err, "cannot write to %s", store->address);
+    if (call_store(store, TO_READ, holder, THE_PROBE, (struct web_request){0}, &reply, err) < 0)
+        return dt_wrap(err, "cannot read from %s", store->address);
+    return 0;
+}
+
+bool shelf_may_keep_old(struct store *store)
+{
+    AUTO(web_reply_free) struct web_reply reply = {0};
+    /* Google's replies do not show it. */
+    return text_after(store->address, "gs://") ||
+           (call_store(store, TO_READ, FOR_OURSELVES, THE_PROBE, (struct web_request){0}, &reply,
+                       &(struct dt_err){0}) == 0 &&
+            is_a_version(&reply));
 }
 
 int shelf_write(const struct shelf *shelf, struct web *web, int block, struct web_request request,
@@ -72,15 +124,11 @@ int shelf_write(const struct shelf *shelf, struct web *web, int block, struct we
     AUTO(pool_free) struct pool pool = {0};
     AUTO(web_reply_free) struct web_reply reply = {0};
     struct access access;
-    if (locate(shelf, TO_WRITE, block, &pool, &access, err) < 0)
-        return -1;
-    request.method = access.method;
-    request.url = access.url;
-    request.bearer = access.bearer;
-    if (web_call(web, &request, &reply, err) < 0)
+    if (locate(shelf, TO_WRITE, block, &pool, &access, err) < 0 ||
+        send_to(web, &access, request, &reply, err) < 0)
         return -1;
     note_versioning(shelf, &reply);
-    return web_succeeded(&reply) ? 0 : store_refusal(&reply, err);
+    return 0;
 }
 
 int shelf_write_index(const struct shelf *shelf, Dt__Shelf *index, struct dt_err *err)
@@ -91,6 +139,26 @@ int shelf_write_index(const struct shelf *shelf, Dt__Shelf *index, struct dt_err
     message_pack(index, &packed);
     return shelf_write(shelf, &web, THE_INDEX,
                        (struct web_request){.size = packed.len, .text = packed.data}, err);
+}
+
+/* To a key that may not list the bucket, S3 says 403 both for an index that is absent and for one
+ * that it may not read. A write on condition tells them apart, once the bucket has shown that it
+ * heeds the condition. */
+static bool create_if_absent(struct store *store, Dt__Shelf *empty)
+{
+    AUTO(pool_free) struct pool pool = {0};
+    AUTO(web_reply_free) struct web_reply reply = {0};
+    AUTO(buf_free) struct buf packed = {0};
+    struct dt_err ignored;
+    empty->format = message_format(&dt__shelf__descriptor);
+    message_pack(empty, &packed);
+    struct web_request request = {.size = packed.len, .text = packed.data};
+    strings_add(&pool, &request.headers, "If-None-Match: *");
+    if (shelf_try(store, FOR_OURSELVES, &ignored) < 0)
+        return false;
+    call_store(store, TO_WRITE, FOR_OURSELVES, THE_PROBE, request, &reply, &ignored);
+    return reply.status == 412 &&
+           call_store(store, TO_WRITE, FOR_OURSELVES, THE_INDEX, request, &reply, &ignored) == 0;
 }
 
 static int check_index(const Dt__Shelf *index, struct dt_err *err)
@@ -121,12 +189,16 @@ Dt__Shelf *shelf_read(const struct shelf *shelf, bool creates, struct pool *pool
         web_call(&web, &(struct web_request){.url = access.url, .bearer = access.bearer}, &reply,
                  err) < 0)
         return NULL;
-    if (reply.status == 404) {
-        Dt__Shelf *empty = NEW_MESSAGE(pool, shelf);
+    Dt__Shelf *empty = NEW_MESSAGE(pool, shelf);
+    if (reply.status == 404)
         return creates && shelf_write_index(shelf, empty, err) < 0 ? NULL : empty;
-    }
+    if (reply.status == 403 && creates && shelf->store && create_if_absent(shelf->store, empty))
+        return empty;
     if (!web_succeeded(&reply)) {
         store_refusal(&reply, err);
+        if (reply.status == 403 && strstr(access.url, "X-Amz-Signature"))
+            dt_err_hint(err, "allow s3:GetObject and s3:PutObject, and s3:ListBucket, without "
+                             "which an absent index is refused too");
         return NULL;
     }
     note_versioning(shelf, &reply);
@@ -202,14 +274,9 @@ static int get_content(void *context, struct web *web, size_t number, struct dt_
         Dt__Object block = DT__OBJECT__INIT;
         block.url = (char *)access.url;
         block.has_no_size = true;
-        if (download_range(&(struct download){web,
-                                              NULL,
-                                              access.bearer,
-                                              &block,
-                                              extent->offset + skipped,
-                                              extent->length - skipped,
-                                              {arrive, &arrival},
-                                              false},
+        if (download_range(&(struct download){web, NULL, access.bearer, &block,
+                                              extent->offset + skipped, extent->length - skipped,
+                                              .to = {arrive, &arrival}},
                            err) < 0) {
             bool is_gone = err->code == DT_ENOTFOUND || err->code == DT_ESTATE;
             return is_gone ? dt_fail(err, DT_EPROTO, NULL, "its block %u is missing", extent->block)

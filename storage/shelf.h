@@ -5,22 +5,30 @@
  * contents go to blocks that the index does not name, and replacing the index commits them. */
 #pragma once
 
+#include <stdatomic.h>
+
 #include "proto/vault.h"
 #include "storage/store.h"
 
 #define SHELF_FOLDER "dtrain-checkpoints"
 
-/* With either a store, or a node's access. */
+/* With a store, or else a node's access. */
 struct shelf {
     struct store *store;
     const Dt__StoreAccess *access;
     struct cancellation cancellation;
     struct transfer_meter meter;
-    bool *is_versioned; /* if given, is set when the bucket shows that it keeps old objects */
+    atomic_bool
+        *is_versioned; /* if given, is set when the bucket shows that it keeps old objects */
 };
 
 /* For a node: reaches the index and the blocks, and nothing else in the bucket. */
 Dt__StoreAccess *shelf_grant(struct store *store, struct pool *pool, struct dt_err *err);
+
+/* Overwrites a small object and reads it back, as `holder` would. */
+int shelf_try(struct store *store, enum holder holder, struct dt_err *err);
+/* After that: false if the bucket is known to keep no versions of what is overwritten. */
+bool shelf_may_keep_old(struct store *store);
 
 /* With `creates`, one that is absent is made empty, which shows that it can be written. */
 Dt__Shelf *shelf_read(const struct shelf *shelf, bool creates, struct pool *pool,

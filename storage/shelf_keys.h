@@ -5,7 +5,8 @@
 
 enum {
     BLOCK_COUNT = 160,
-    THE_INDEX = -1 /* in place of a block's number */
+    THE_INDEX = -1, /* in place of a block's number */
+    THE_PROBE = -2  /* an object that holds nothing of worth, for trying the bucket */
 };
 
 const Dt__ShelvedContent *shelf_find(const Dt__Shelf *index, ProtobufCBinaryData hash);

@@ -29,6 +29,7 @@ enum {
 struct item {
     uint8_t *has; /* for each piece; NULL once the file is whole */
     atomic_size_t missing;
+    struct shortcut *shortcut; /* for a file of several pieces, as the Hub counts each redirect */
 };
 
 struct staging {
@@ -174,6 +175,9 @@ struct staging *staging_open(const Dt__DataSet *set, const char *folder, struct 
     *staging = (struct staging){set, .watch = watch, .lock = -1};
     staging->folder = pool_string(&staging->pool, folder);
     staging->items = POOL_NEW(&staging->pool, struct item, set->n_objects);
+    for (size_t i = 0; i < set->n_objects; i++)
+        if (set->objects[i]->redirects && count_pieces(set->objects[i]) > 1)
+            staging->items[i].shortcut = shortcut_new();
     if (folder_make(folder, 0777, err) < 0 || take_turn(staging, err) < 0 ||
         web_each(set->n_objects, CHECKING_THREADS, watch.cancellation, examine, staging, err) < 0 ||
         check_room(staging, err) < 0)
@@ -189,8 +193,10 @@ void staging_close(struct staging **reference)
     if (staging->lock >= 0)
         unlink(path_join(&staging->pool, staging->folder, LOCK_NAME));
     io_close(&staging->lock);
-    for (size_t i = 0; i < staging->set->n_objects; i++)
+    for (size_t i = 0; i < staging->set->n_objects; i++) {
         free(staging->items[i].has);
+        shortcut_free(staging->items[i].shortcut);
+    }
     pool_free(&staging->pool);
     free(staging);
     *reference = NULL;
@@ -303,22 +309,50 @@ struct round {
     bool is_last;
 };
 
+/* Gives the error the code that says whose fault it is. */
+static void assign_blame(const struct download *download, struct dt_err *err)
+{
+    if (err->code == DT_ECANCELLED)
+        return;
+    if (download->failure == SINK_FAILED)
+        err->code = err->code == DT_ELIMIT ? DT_ELIMIT : DT_EFAILED;
+    else if (download->failure == SOURCE_UNREACHED)
+        err->code = DT_EUNAVAILABLE;
+    else if (!dt_err_is_transient(err) && !staging_blames_source(err->code))
+        err->code = DT_EINVAL;
+}
+
+bool staging_blames_source(enum dt_code code)
+{
+    return code == DT_EDENIED || code == DT_ENOTFOUND || code == DT_EINVAL;
+}
+
 static int download_piece(void *context, struct web *web, size_t index, struct dt_err *err)
 {
     const struct round *round = context;
     const Dt__Range *range = round->ranges.items[index];
     const Dt__DataSet *set = round->staging->set;
     AUTO(piece_close) struct piece piece = {0};
-    struct download download = {
-        web,           round->store,  set->bearer,           set->objects[range->object],
-        range->offset, range->length, {piece_write, &piece}, false};
+    struct download download = {web,
+                                round->store,
+                                set->bearer,
+                                set->objects[range->object],
+                                range->offset,
+                                range->length,
+                                {piece_write, &piece},
+                                .shortcut = round->staging->items[range->object].shortcut,
+                                .failure = SINK_FAILED};
     if (!round->store && !*download.object->url)
         return 0;
-    if (piece_begin(&piece, round->staging, range, err) < 0 || download_range(&download, err) < 0 ||
-        (piece_finish(&piece, !download.is_opaque, err) < 0 &&
-         (round->is_last || err->code != DT_EPROTO)))
-        return dt_wrap(err, "%.200s", download.object->path);
-    return 0;
+    if (piece_begin(&piece, round->staging, range, err) == 0 &&
+        download_range(&download, err) == 0) {
+        if (piece_finish(&piece, !download.is_opaque, err) == 0 ||
+            (!round->is_last && err->code == DT_EPROTO))
+            return 0;
+        download.failure = err->code == DT_EPROTO ? SOURCE_REFUSED : SINK_FAILED;
+    }
+    assign_blame(&download, err);
+    return dt_wrap(err, "%.200s", download.object->path);
 }
 
 /* What arrives damaged gets a second try. */

@@ -45,5 +45,8 @@ int piece_write(void *piece, const char *data, size_t size, struct dt_err *err);
 int piece_finish(struct piece *piece, bool checks, struct dt_err *err);
 void piece_close(struct piece *piece);
 
-/* Gets what is missing from `store`, or else from those objects that have URLs. */
+/* Gets what is missing from `store`, or else from those objects that have URLs. The error is
+ * transient if the source cannot be reached or is overloaded. */
 int staging_download(struct staging *staging, struct store *store, struct dt_err *err);
+/* Whether that error is the source's own answer, which any other machine would get too. */
+bool staging_blames_source(enum dt_code code);

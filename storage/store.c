@@ -6,8 +6,13 @@
 
 #include "common/text.h"
 #include "common/units.h"
+#include "storage/download.h"
 #include "storage/json.h"
 #include "storage/xml.h"
+
+enum {
+    DELETING_CONNECTIONS = 8
+};
 
 static const struct store_ops *const kinds[] = {&s3_store, &gcs_store, &hub_store, &https_store,
                                                 &http_store};
@@ -133,6 +138,22 @@ int store_locate(struct store *store, enum purpose purpose, enum holder holder,
     return store->ops->locate(store, purpose, holder, object, pool, access, err);
 }
 
+int store_try_as_node(struct store *store, const Dt__Object *object, struct dt_err *err)
+{
+    AUTO(pool_free) struct pool pool = {0};
+    AUTO(web_close) struct web web = {.cancellation = store->cancellation};
+    struct access access;
+    if (store_locate(store, TO_READ, FOR_A_NODE, object, &pool, &access, err) < 0 ||
+        (!access.url &&
+         store_locate(store, TO_READ, FOR_OURSELVES, object, &pool, &access, err) < 0))
+        return -1;
+    if (link_probe(&web, &access, &pool, NEW_MESSAGE(&pool, object), err) == 0)
+        return 0;
+    if (err->code == DT_EDENIED && !*err->hint && store->ops->reading_hint)
+        dt_err_hint(err, "%s", store->ops->reading_hint);
+    return -1;
+}
+
 static bool is_there_already(const struct store *store, const struct upload *upload,
                              const Dt__Object *present)
 {
@@ -157,18 +178,67 @@ int store_upload(struct store *store, struct web *web, const char *key, struct s
     return is_there_already(store, &upload, present) ? 1 : store->ops->upload(store, &upload, err);
 }
 
+struct dropping {
+    struct store *store;
+    const Dt__DataSet *old;
+};
+
+static int drop_one(void *context, struct web *web, size_t index, struct dt_err *err)
+{
+    const struct dropping *dropping = context;
+    const Dt__Object *object = dropping->old->objects[index];
+    if (!*object->revision) /* which would delete the current one */
+        return dt_fail(err, DT_EPROTO, NULL, "the listing has a malformed entry");
+    /* Another sweep may have come first. */
+    return dropping->store->ops->drop(dropping->store, web, object, err) < 0 &&
+                   err->code != DT_ENOTFOUND
+               ? -1
+               : 0;
+}
+
+int store_drop_old_versions(struct store *store, const char *folder, struct dt_err *err)
+{
+    AUTO(pool_free) struct pool pool = {0};
+    AUTO(web_close) struct web web = {.cancellation = store->cancellation};
+    Dt__DataSet old = DT__DATA_SET__INIT;
+    struct listing listing = {&web, &pool, &old, store_key(&pool, store, folder), false};
+    if (store->ops->list_old(store, &listing, err) < 0)
+        return -1;
+    return web_each(old.n_objects, DELETING_CONNECTIONS, store->cancellation, drop_one,
+                    &(struct dropping){store, &old}, err) < 0
+               ? -1
+               : (int)old.n_objects;
+}
+
+int store_expire_old_versions(struct store *store, const char *folder, bool expires,
+                              struct dt_err *err)
+{
+    AUTO(pool_free) struct pool pool = {0};
+    return store->ops->expire_old(store, store_key(&pool, store, folder), expires, err);
+}
+
+int64_t store_soft_delete_s(struct store *store)
+{
+    return store->ops->soft_delete_s ? store->ops->soft_delete_s(store) : 0;
+}
+
 int store_refusal(const struct web_reply *reply, struct dt_err *err)
 {
     AUTO(pool_free) struct pool pool = {0};
     AUTO(json_release) json_t *json = json_from(&reply->body);
     const struct xml *xml = xml_parse(&pool, &reply->body);
     const char *sayings[] = {json_field(json_object_get(json, "error"), "message"),
-                             json_field(json, "error_description"), json_field(json, "error"),
-                             xml_text(xml, "Message"), xml_text(xml, "Code")};
+                             json_field(json, "error_description"),
+                             json_field(json, "error"),
+                             xml_text(xml, "Message"),
+                             xml_text(xml, "Error/Message"),
+                             xml_text(xml, "Code")};
     size_t first = 0;
     while (first + 1 < COUNT_OF(sayings) && !*sayings[first])
         first++;
     web_refusal(reply, sayings[first], err);
+    if (err->code == DT_EFAILED && !web_succeeded(reply)) /* such as a 301 or a 400 */
+        err->code = DT_EINVAL;
     if (text_equal(xml_text(xml, "Code"), "RequestTimeout") ||
         text_equal(xml_text(xml, "Code"), "InternalError"))
         err->code = DT_EUNAVAILABLE;

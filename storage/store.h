@@ -52,6 +52,18 @@ int store_locate(struct store *store, enum purpose purpose, enum holder holder,
 /* For a bucket. Skips the file, and returns 1, if `present` (or NULL) has the same contents. */
 int store_upload(struct store *store, struct web *web, const char *key, struct slice file,
                  const Dt__Object *present, struct transfer_meter meter, struct dt_err *err);
+
+/* These are for a bucket that may keep versions of the objects that are overwritten, below a folder
+ * that ends in '/'. The first deletes them, and returns how many there were. The second adds a
+ * lifecycle rule that does so after a day, or takes it away, and leaves other rules as they are. */
+int store_drop_old_versions(struct store *store, const char *folder, struct dt_err *err);
+int store_expire_old_versions(struct store *store, const char *folder, bool expires,
+                              struct dt_err *err);
+/* For how long the bucket bills for whatever is deleted or overwritten; -1 if it will not say. */
+int64_t store_soft_delete_s(struct store *store);
+
+/* Reads the object's first byte as a node would get it: by its URL, or else through the laptop. */
+int store_try_as_node(struct store *store, const Dt__Object *object, struct dt_err *err);
 /* Fails with what the server said, in the words of any of these services. */
 int store_refusal(const struct web_reply *reply, struct dt_err *err);
 int64_t time_from_iso(const char *text); /* seconds since 1970, or 0 */

@@ -27,6 +27,15 @@ void checkpoints_renew_access(const struct site *site, const Dt__JobSpec *spec,
     message_save(access_path(&pool, site), &stored, SURVIVES_CRASH, &(struct dt_err){0});
 }
 
+/* A node that was rented with another role, or with none, has its signed URLs to fall back on. */
+static struct store *own_store(const struct checkpoints *checkpoints)
+{
+    struct store *store = checkpoints->store;
+    bool has_urls = checkpoints->settings->store->n_read_urls;
+    return store && has_urls && shelf_try(store, FOR_OURSELVES, &(struct dt_err){0}) < 0 ? NULL
+                                                                                         : store;
+}
+
 /* Without a renewal that can be read, the job's own access is tried. */
 static struct shelf reach(struct checkpoints *checkpoints, struct pool *pool)
 {
@@ -34,7 +43,7 @@ static struct shelf reach(struct checkpoints *checkpoints, struct pool *pool)
         message_load(pool, &dt__stored_access__descriptor, access_path(pool, checkpoints->site),
                      &(struct dt_err){0});
     bool is_ours = renewed && renewed->store && text_equal(renewed->job_id, checkpoints->spec->id);
-    return (struct shelf){checkpoints->store,
+    return (struct shelf){own_store(checkpoints),
                           is_ours ? renewed->store : checkpoints->settings->store,
                           {checkpoints_are_closed, checkpoints},
                           checkpoints_taking_meter(checkpoints),
@@ -61,6 +70,8 @@ int bucket_bring_back(struct checkpoints *checkpoints, const Dt__Version *most,
 {
     struct shelf shelf = reach(checkpoints, pool);
     const Dt__Shelf *index = shelf_read(&shelf, false, pool, err);
+    if (!index && err->code == DT_EDENIED) /* which may mean only that there is none yet */
+        index = shelf_read(&shelf, true, pool, err);
     int result = index ? 0 : -1;
     *brought = NULL;
     for (size_t i = 0; index && i < index->n_versions && !*brought; i++) {
@@ -125,8 +136,24 @@ static int bring_back(struct checkpoints *checkpoints, const Dt__Version *wanted
     return is_earlier ? 0 : result;
 }
 
+/* Only credentials can name a version, so for a node that has signed URLs the laptop does this. */
+static void drop_old_blocks(struct checkpoints *checkpoints, const struct shelf *shelf,
+                            bool *has_warned)
+{
+    struct dt_err err;
+    if (!shelf->store || !(*shelf->is_versioned || text_after(shelf->store->address, "gs://")) ||
+        store_drop_old_versions(shelf->store, SHELF_FOLDER "/", &err) >= 0)
+        return;
+    if (*shelf->is_versioned && !*has_warned)
+        spool_note(checkpoints->spool,
+                   "warning: %s keeps old checkpoints, and this node cannot delete them: %s; allow "
+                   "s3:ListBucketVersions and s3:DeleteObjectVersion",
+                   shelf->store->address, err.msg);
+    *has_warned = true;
+}
+
 static int carry_out(struct checkpoints *checkpoints, enum chore chore, const Dt__Version *whole,
-                     struct dt_err *err)
+                     bool *has_warned, struct dt_err *err)
 {
     AUTO(pool_free) struct pool pool = {0};
     struct shelf shelf = reach(checkpoints, &pool);
@@ -144,8 +171,10 @@ static int carry_out(struct checkpoints *checkpoints, enum chore chore, const Dt
     if (!(manifest = vault_load_manifest(&pool, checkpoints->vault, whole, err)))
         return err->code == DT_ENOTFOUND ? 0 : -1; /* a newer one may have taken its place */
     shelf.meter = checkpoints_giving_meter(checkpoints);
+    shelf.is_versioned = &(atomic_bool){false};
     if (shelf_put(&shelf, checkpoints->vault, manifest, err) < 0)
         return -1;
+    drop_old_blocks(checkpoints, &shelf, has_warned); /* first, as the job may then end */
     set_stored(checkpoints, whole, NULL);
     return 0;
 }
@@ -182,6 +211,7 @@ void checkpoints_shelve(struct checkpoints *checkpoints)
     if (checkpoints->fault.code)
         return;
     uint64_t seen = 0;
+    bool has_warned = false;
     int64_t send_at = 0, retry_at = 0;
     for (int failures = 0; checkpoints_pause(checkpoints, &seen, LOOK_MS);) {
         Dt__Version whole = DT__VERSION__INIT;
@@ -190,7 +220,7 @@ void checkpoints_shelve(struct checkpoints *checkpoints)
             continue;
         struct dt_err err;
         int64_t began_at = clock_ms();
-        failures = carry_out(checkpoints, chore, &whole, &err) < 0 ? failures + 1 : 0;
+        failures = carry_out(checkpoints, chore, &whole, &has_warned, &err) < 0 ? failures + 1 : 0;
         if (chore == SEND) {
             note_sending(checkpoints, failures ? &err : NULL);
             send_at = failures ? 0 : began_at + checkpoints->settings->copy_every_ms;

@@ -61,7 +61,7 @@ struct checkpoints *checkpoints_new(struct site *site, const Dt__JobSpec *spec,
     if (checkpoints->member_count)
         take_up_vault(checkpoints);
     /* If it cannot be opened, each use of it fails and says so. */
-    if (access && !access->n_read_urls)
+    if (access && (!access->n_read_urls || access->tries_own_first))
         checkpoints->store = store_open_bucket(access->address, &(struct dt_err){0});
     return checkpoints;
 }

@@ -20,3 +20,5 @@ int data_lend(const struct site *site, const struct rpc_request *request, struct
 /* own.c: with no coordinator, and with this node's own credentials. */
 int data_stage_alone(const struct site *site, const Dt__DataSet *heading, struct spool *spool,
                      struct staging_watch watch, struct dt_err *err);
+/* "" unless downloads are waiting as a server has asked. */
+char *data_describe_pause(struct pool *pool);

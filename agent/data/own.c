@@ -16,6 +16,8 @@
 struct work {
     struct spool *spool;
     struct transfer_meter meter;
+    struct cancellation cancellation;
+    atomic_bool is_paused;
     const char *source;
     struct staging *staging;
     _Atomic int64_t news_at;
@@ -31,6 +33,19 @@ static void note_work(void *context, uint64_t bytes)
         spool_note(work->spool, "staging %s: %s of %s", work->source,
                    format_size(staging_done_bytes(work->staging)).text,
                    format_size(staging_total_bytes(work->staging)).text);
+}
+
+/* Asked all through a pause, which has an end and so counts as progress at the barrier. */
+static bool is_stopped(void *context)
+{
+    struct work *work = context;
+    AUTO(pool_free) struct pool pool = {0};
+    const char *pause = data_describe_pause(&pool);
+    if (!atomic_exchange(&work->is_paused, *pause != '\0') && *pause)
+        spool_note(work->spool, "staging %s: %s", work->source, pause);
+    if (*pause)
+        meter_add(work->meter, 1);
+    return cancellation_is_due(work->cancellation);
 }
 
 static int copy_files(struct staging *staging, const Dt__DataSet *set,
@@ -74,6 +89,9 @@ int data_stage_alone(const struct site *site, const Dt__DataSet *heading, struct
     struct strings warnings = {0};
     if (store_is_address(set->source) && !(store = store_open(set->source, err)))
         return -1;
+    struct work work = {spool, watch.meter, watch.cancellation,
+                        .source = url_redact(&pool, set->source), .news_at = clock_after(NEWS_MS)};
+    watch = (struct staging_watch){{is_stopped, &work}, {note_work, &work}};
     if (store)
         store->cancellation = watch.cancellation;
     if (data_set_list(&pool, store, set, &warnings, err) < 0)
@@ -83,9 +101,6 @@ int data_stage_alone(const struct site *site, const Dt__DataSet *heading, struct
     const char *folder = data_folder(&pool, site, set);
     if (!store && is_its_own_source(&pool, set, folder))
         return 0;
-    struct work work = {spool, watch.meter, url_redact(&pool, set->source),
-                        .news_at = clock_after(NEWS_MS)};
-    watch.meter = (struct transfer_meter){note_work, &work};
     AUTO(staging_close)
     struct staging *staging = work.staging = staging_open(set, folder, watch, err);
     if (!staging || (store ? staging_download(staging, store, err)

@@ -4,6 +4,7 @@
 #include <stdatomic.h>
 
 #include "common/net.h"
+#include "common/units.h"
 #include "storage/stage_steps.h"
 
 #define REPORT_MS 500
@@ -22,6 +23,14 @@ struct visit {
 char *data_folder(struct pool *pool, const struct site *site, const Dt__DataSet *set)
 {
     return path_join(pool, *set->destination == '/' ? "" : site->workspace.path, set->destination);
+}
+
+char *data_describe_pause(struct pool *pool)
+{
+    int64_t left_ms = web_pause_left_ms();
+    return left_ms ? pool_printf(pool, "waiting %s for the source's rate limit",
+                                 format_duration(left_ms).text)
+                   : "";
 }
 
 static bool has_owner_gone(void *visit)
@@ -43,6 +52,8 @@ static void *report(void *argument)
     struct visit *visit = argument;
     while (!wakeup_wait(&visit->quiet, clock_after(REPORT_MS)) && !visit->owner_has_gone) {
         Dt__StageStep step = progress_of(visit);
+        AUTO(pool_free) struct pool pool = {0};
+        step.problem = data_describe_pause(&pool);
         visit->owner_has_gone = rpc_send(visit->call, &step, &(struct dt_err){0}) < 0;
     }
     return NULL;
@@ -79,9 +90,12 @@ static int take_from_peer(struct visit *visit, const Dt__Member *peer, struct dt
     if (!link || rpc_begin(&call, link, "ReadData", NULL, NEVER, err) < 0)
         return -1;
     call.patience_ms = PEER_SILENCE_MS;
-    if (steps_send_list(&call, &wanted, err) < 0)
+    struct dt_err damage = {0};
+    if (steps_send_list(&call, &wanted, err) < 0 ||
+        steps_take(&call, visit->staging, visit->asked->set, missing, &damage, err) < 0)
         return -1;
-    return steps_take(&call, visit->staging, visit->asked->set, missing, &visit->problem, err);
+    *err = damage;
+    return damage.code ? -1 : 0;
 }
 
 static int gather(struct visit *visit, const char *folder, struct dt_err *err)
@@ -89,14 +103,17 @@ static int gather(struct visit *visit, const char *folder, struct dt_err *err)
     struct staging_watch watch = {{has_owner_gone, visit}, {0}};
     struct staging *staging = staging_open(visit->asked->set, folder, watch, err);
     visit->staging = staging;
-    if (!staging)
+    if (!staging) {
+        if (staging_blames_source(err->code)) /* but it is this node's disk */
+            err->code = DT_EFAILED;
         return -1;
+    }
     if (staging_download(visit->staging, NULL, err) < 0)
         visit->problem = *err;
     for (size_t i = 0; i < visit->asked->n_peers && !visit->owner_has_gone; i++) {
         const Dt__Member *peer = visit->asked->peers[i];
         if (take_from_peer(visit, peer, err) < 0 && !visit->problem.code)
-            dt_err_set(&visit->problem, err->code, NULL, "node %u: %s", peer->index, err->msg);
+            dt_err_set(&visit->problem, DT_EFAILED, NULL, "node %u: %s", peer->index, err->msg);
     }
     return 0;
 }
@@ -109,6 +126,8 @@ static int tell_what_is_left(struct visit *visit, struct pool *pool, struct rang
     step.ranges = left->items;
     step.n_ranges = left->count;
     step.problem = visit->problem.msg;
+    /* Only what the owner sent is still marked as damaged, and that is the source's copy. */
+    step.problem_code = visit->problem.code == DT_EPROTO ? DT_EINVAL : visit->problem.code;
     return steps_send_list(visit->call, &step, err);
 }
 

@@ -2,6 +2,8 @@
 
 #include <http_parser.h>
 #include <inttypes.h>
+#include <stdatomic.h>
+#include <stdlib.h>
 #include <string.h>
 #include <strings.h>
 
@@ -13,11 +15,15 @@
 #define BODY_LIMIT (32 * MIB)
 #define HEADER_LIMIT MIB /* the parser's own starts afresh with each interim reply */
 #define FIRST_PAUSE_MS 100
+#define LONGEST_ASKED_PAUSE_MS MINUTES(10)
 
 enum {
     MOST_REDIRECTS = 10,
     MOST_FAILURES = 7
 };
+
+static _Atomic int64_t paused_until;
+static void (*tell_pause)(const char *origin, int64_t pause_ms);
 
 struct reading {
     const struct web_request *request;
@@ -177,20 +183,38 @@ static int exchange(struct web *web, const struct web_request *request, struct w
     return result;
 }
 
+/* By `Retry-After: SECONDS`, or `RateLimit: "api";r=0;t=SECONDS`, which is rounded down. */
+static int64_t asked_pause_ms(const struct web_reply *reply)
+{
+    const char *seconds = web_header(reply, "Retry-After");
+    for (const char *field = strchr(web_header(reply, "RateLimit"), ';');
+         reply->status == 429 && field && !*seconds; field = strchr(field + 1, ';')) {
+        const char *value = text_after(field + 1 + strspn(field + 1, " "), "t=");
+        seconds = value ? value : "";
+    }
+    size_t digits = strspn(seconds, "0123456789");
+    bool is_asked = (reply->status == 429 || reply->status == 503) && digits && digits < 10;
+    return is_asked ? SECONDS(strtol(seconds, NULL, 10) + (reply->status == 429)) : 0;
+}
+
 int web_send(struct web *web, const struct web_request *request, struct web_reply *reply,
              struct dt_err *err)
 {
     AUTO(pool_free) struct pool pool = {0};
     struct web_request hop = *request;
     hop.url = pool_string(&pool, request->url); /* it may be from the last reply */
+    web->asked_pause_ms = 0;
     for (int redirects = 0; redirects <= MOST_REDIRECTS; redirects++) {
         web_reply_free(reply);
         if (url_parse(&reply->pool, hop.url, &reply->url, err) < 0)
             return -1;
-        if (exchange(web, &hop, reply, err) < 0) {
+        int result = exchange(web, &hop, reply, err);
+        web->has_answered = reply->status;
+        if (result < 0) {
             channel_close(&web->channel);
             return -1;
         }
+        web->asked_pause_ms = asked_pause_ms(reply);
         const char *location = web_header(reply, "Location");
         if (!hop.follows || reply->status / 100 != 3 || !*location)
             return 0;
@@ -203,11 +227,34 @@ int web_send(struct web *web, const struct web_request *request, struct web_repl
     return dt_fail(err, DT_EPROTO, NULL, "it redirects more than %d times", MOST_REDIRECTS);
 }
 
+void web_announce_pauses(void (*tell)(const char *origin, int64_t pause_ms))
+{
+    tell_pause = tell;
+}
+
+int64_t web_pause_left_ms(void)
+{
+    return clock_left(paused_until);
+}
+
+/* Many threads meet one limit together, and only the first tells of it. */
+static void note_pause(const struct web *web)
+{
+    int64_t before = paused_until, until = clock_after(web->asked_pause_ms);
+    if (until > before && atomic_compare_exchange_strong(&paused_until, &before, until) &&
+        !clock_left(before) && tell_pause)
+        tell_pause(web->origin, web->asked_pause_ms);
+}
+
 bool web_back_off(const struct web *web, int failures, const struct dt_err *err)
 {
-    if (failures >= MOST_FAILURES || (err->code != DT_EUNAVAILABLE && err->code != DT_ETIMEOUT))
+    int64_t longest_ms = web->patience_ms ? web->patience_ms : LONGEST_ASKED_PAUSE_MS;
+    if (failures >= MOST_FAILURES || !dt_err_is_transient(err) || web->asked_pause_ms > longest_ms)
         return false;
-    for (int i = 0; i < 1 << failures >> 1 && !cancellation_is_due(web->cancellation); i++)
+    if (web->asked_pause_ms)
+        note_pause(web);
+    int64_t steps = MAX(1 << failures >> 1, web->asked_pause_ms / FIRST_PAUSE_MS);
+    for (int64_t i = 0; i < steps && !cancellation_is_due(web->cancellation); i++)
         clock_sleep(FIRST_PAUSE_MS);
     return !cancellation_is_due(web->cancellation);
 }

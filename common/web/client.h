@@ -10,6 +10,8 @@ struct web {
     int64_t patience_ms; /* 0: a minute */
     struct channel *channel;
     char origin[320];
+    bool has_answered;      /* the last request got as far as a status */
+    int64_t asked_pause_ms; /* by the last reply, as when a rate limit is spent */
 };
 
 /* Start from {0}. A later request replaces its contents. */
@@ -44,8 +46,13 @@ int web_send(struct web *web, const struct web_request *request, struct web_repl
              struct dt_err *err);
 int web_call(struct web *web, const struct web_request *request, struct web_reply *reply,
              struct dt_err *err);
-/* Pauses, and returns whether to try again after so many failures in a row. */
+/* Pauses, and returns whether to try again after so many failures in a row. A server that
+ * asks for a pause gets it, up to ten minutes or else the patience that was set. */
 bool web_back_off(const struct web *web, int failures, const struct dt_err *err);
+/* What is left of the longest such pause in this process. */
+int64_t web_pause_left_ms(void);
+/* `tell` hears of each as it begins. Call before there are threads. */
+void web_announce_pauses(void (*tell)(const char *origin, int64_t pause_ms));
 
 const char *web_header(const struct web_reply *reply, const char *name); /* or "" */
 bool web_succeeded(const struct web_reply *reply);

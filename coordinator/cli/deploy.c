@@ -236,6 +236,7 @@ static int deploy(struct args *args, struct dt_err *err)
     keeping_leave_out_saves(&args->pool, draft, &bundle);
     inventory_show(&bundle, INVENTORY_BRIEF);
     draft->is_rented = cluster.provider.ops->bills;
+    bucket_choose_access(&cluster.provider, NULL, cluster.name, draft);
     keeping_warn(&cluster.provider, draft, nodes.items[0]->machine.terms.bid > 0);
     rental_end_warn(nodes, draft->policy ? draft->policy->time_limit_ms : 0);
     data_plan_show_upload(data, nodes_price(nodes));

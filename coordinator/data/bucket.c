@@ -3,6 +3,7 @@
 #include "common/clock.h"
 #include "common/text.h"
 #include "common/units.h"
+#include "coordinator/data/old_blocks.h"
 #include "coordinator/ui/say.h"
 #include "storage/shelf.h"
 
@@ -13,6 +14,8 @@
 Dt__StoreAccess *bucket_grant(struct pool *pool, const char *address, struct dt_err *err)
 {
     AUTO(store_close) struct store *store = store_open_bucket(address, err);
+    if (store)
+        old_blocks_drop(store);
     return store ? shelf_grant(store, pool, err) : NULL;
 }
 
@@ -39,16 +42,18 @@ static int check_owner(const Dt__Manifest *newest, const Dt__CheckpointSettings 
     return 0;
 }
 
-/* Each version takes the place of an older one by overwriting it. */
-static void warn_of_old_objects(const char *address, bool is_versioned)
+static const Dt__Shelf *try_as_node(struct store *store, const Dt__StoreAccess *access,
+                                    struct pool *pool, struct dt_err *err)
 {
-    if (is_versioned || text_after(address, "gs://"))
-        say_warning(
-            "%s, so it bills for every checkpoint that is sent, outside --budget; %s, or send "
-            "fewer with --copy-every",
-            is_versioned ? "the bucket keeps old versions of objects"
-                         : "a Google bucket keeps overwritten objects for 7 days by default",
-            is_versioned ? "give it a lifecycle rule" : "turn off its soft delete");
+    if (shelf_try(store, FOR_A_NODE, err) < 0)
+        return NULL;
+    struct shelf nodes = {.access = access};
+    const Dt__Shelf *index = shelf_read(&nodes, true, pool, err);
+    /* Only with the store can an absent index be told from one that may not be read. */
+    if (!index && err->code == DT_EDENIED &&
+        shelf_read(&(struct shelf){.store = store}, true, pool, err))
+        index = shelf_read(&nodes, false, pool, err);
+    return index;
 }
 
 int bucket_prepare(struct pool *pool, Dt__JobSpec *draft, struct dt_err *err)
@@ -57,10 +62,9 @@ int bucket_prepare(struct pool *pool, Dt__JobSpec *draft, struct dt_err *err)
     if (!settings || !settings->store)
         return 0;
     const char *address = settings->store->address;
-    Dt__StoreAccess *access = bucket_grant(pool, address, err);
-    bool is_versioned = false;
-    struct shelf shelf = {.access = access, .is_versioned = &is_versioned};
-    const Dt__Shelf *index = access ? shelf_read(&shelf, true, pool, err) : NULL;
+    AUTO(store_close) struct store *store = store_open_bucket(address, err);
+    Dt__StoreAccess *access = store ? shelf_grant(store, pool, err) : NULL;
+    const Dt__Shelf *index = access ? try_as_node(store, access, pool, err) : NULL;
     if (!index)
         return dt_wrap(err, "--checkpoint-store");
     const Dt__Version *newest = shelf_newest(index);
@@ -75,14 +79,37 @@ int bucket_prepare(struct pool *pool, Dt__JobSpec *draft, struct dt_err *err)
             ? "%s holds a checkpoint, from which the job goes on unless its nodes have a newer one"
             : "checkpoints also go to %s",
         address);
-    say_how_long(access, draft->policy);
-    warn_of_old_objects(address, is_versioned);
+    old_blocks_warn(store);
     return 0;
+}
+
+static bool is_in_same_bucket(const char *address, const char *folder)
+{
+    AUTO(store_close) struct store *one = store_open_bucket(address, &(struct dt_err){0});
+    AUTO(store_close) struct store *other = store_open_bucket(folder, &(struct dt_err){0});
+    return one && other && one->ops == other->ops && text_equal(one->bucket, other->bucket);
+}
+
+void bucket_choose_access(struct provider *provider, const struct want *want, const char *cluster,
+                          Dt__JobSpec *draft)
+{
+    if (!bucket_access_runs_out(draft))
+        return;
+    Dt__StoreAccess *access = draft->checkpoints->store;
+    const char *folder = provider->ops->bucket
+                             ? provider->ops->bucket(provider, want, cluster, &(struct dt_err){0})
+                             : NULL;
+    access->tries_own_first = folder && is_in_same_bucket(access->address, folder);
+    if (access->tries_own_first)
+        say("nodes that have dtrain's role reach it with that");
+    else
+        say_how_long(access, draft->policy);
 }
 
 int bucket_of_provider(struct provider *provider, const struct want *want, const char *cluster,
                        struct pool *pool, Dt__JobSpec *draft, struct dt_err *err)
 {
+    bucket_choose_access(provider, want, cluster, draft);
     if (!provider->ops->bucket)
         return 0;
     const char *folder = provider->ops->bucket(provider, want, cluster, err);

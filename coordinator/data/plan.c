@@ -8,6 +8,8 @@
 #include "common/io.h"
 #include "common/text.h"
 #include "common/units.h"
+#include "coordinator/data/old_blocks.h"
+#include "coordinator/data/pull.h"
 #include "coordinator/home.h"
 #include "coordinator/json.h"
 #include "coordinator/ui/progress.h"
@@ -104,20 +106,40 @@ static int take_out_of_code(struct pool *pool, Dt__DataSet *set, struct bundle *
     return 0;
 }
 
+/* Being able to list says nothing of being able to read. Large and small files may go different
+ * ways, so one of each is tried, through a store as new as the stager's. */
+static int try_as_node(const Dt__DataSet *set, struct dt_err *err)
+{
+    AUTO(store_close) struct store *store = store_open(set->source, err);
+    if (!store)
+        return -1;
+    store->listed = set->n_objects;
+    const Dt__Object *largest = set->objects[0], *smallest = NULL;
+    for (size_t i = 0; i < set->n_objects; i++) {
+        const Dt__Object *object = set->objects[i];
+        largest = object->size > largest->size ? object : largest;
+        if (object->size && (!smallest || object->size < smallest->size))
+            smallest = object;
+    }
+    const Dt__Object *samples[] = {largest, smallest == largest ? NULL : smallest};
+    for (size_t i = 0; i < COUNT_OF(samples) && samples[i]; i++)
+        if (store_try_as_node(store, samples[i], err) < 0)
+            return dt_wrap(err, "%s: nodes could not read %.200s", store->address,
+                           samples[i]->path);
+    return 0;
+}
+
 static Dt__DataSet *list_one(struct pool *pool, const char *text, struct bundle *bundle,
                              struct dt_err *err)
 {
     Dt__DataSet *set = data_set_parse(pool, text, err);
     AUTO(store_close) struct store *store = NULL;
-    struct strings warnings = {0};
     if (!set ||
         (store_is_address(set->source) ? !(store = store_open(set->source, err))
                                        : take_out_of_code(pool, set, bundle, err) < 0) ||
-        data_set_list(pool, store, set, &warnings, err) < 0 ||
-        (!store && hash_files(pool, set, err) < 0))
+        data_list_saying(pool, store, set, err) < 0 ||
+        (store ? try_as_node(set, err) : hash_files(pool, set, err)) < 0)
         return NULL;
-    for (size_t i = 0; i < warnings.count; i++)
-        say_warning("%s", warnings.items[i]);
     say("data: %zu file%s, %s, from %s into %s", set->n_objects, text_plural(set->n_objects),
         format_size(data_set_bytes(set)).text, url_redact(pool, set->source), set->destination);
     return set;
@@ -180,7 +202,7 @@ static char *plan_path(struct pool *pool, const char *cluster)
     return home_path(pool, "clusters/%s/data", cluster);
 }
 
-int data_plan_save(const char *cluster, Dt__StoredData *plan, struct dt_err *err)
+static int write_plan(const char *cluster, Dt__StoredData *plan, struct dt_err *err)
 {
     AUTO(pool_free) struct pool pool = {0};
     const char *path = plan_path(&pool, cluster);
@@ -205,9 +227,28 @@ Dt__StoredData *data_plan_load(struct pool *pool, const char *cluster, struct dt
     return NULL;
 }
 
+static void leave_store(const char *cluster, const char *next)
+{
+    AUTO(pool_free) struct pool pool = {0};
+    const Dt__StoredData *last = data_plan_load(&pool, cluster, &(struct dt_err){0});
+    if (last && *last->store && !text_equal(last->store, next))
+        old_blocks_end(last->store);
+}
+
+int data_plan_save(const char *cluster, Dt__StoredData *plan, struct dt_err *err)
+{
+    leave_store(cluster, plan->store);
+    if (write_plan(cluster, plan, err) < 0)
+        return -1;
+    if (*plan->store)
+        old_blocks_begin(plan->store);
+    return 0;
+}
+
 void data_plan_forget(const char *cluster)
 {
     AUTO(pool_free) struct pool pool = {0};
+    leave_store(cluster, "");
     unlink(plan_path(&pool, cluster));
 }
 
@@ -245,5 +286,5 @@ int data_plan_learn(const char *cluster, struct node *node, const Dt__JobSpec *s
         !memcmp(theirs.key.data, own->key.data, own->key.len))
         return 0;
     theirs.store = own->store;
-    return data_plan_save(cluster, &theirs, err);
+    return write_plan(cluster, &theirs, err);
 }

@@ -12,6 +12,7 @@ Dt__StoredData *data_plan_make(struct pool *pool, const struct strings *given,
 void data_plan_show_upload(const Dt__StoredData *plan, double price_per_hour);
 void uplink_remember(uint64_t bytes, int64_t took_ms);
 
+/* This and data_plan_forget() also begin and end the care of the bucket's old blocks. */
 int data_plan_save(const char *cluster, Dt__StoredData *plan, struct dt_err *err);
 /* Empty if there is none, and NULL if it cannot be read. */
 Dt__StoredData *data_plan_load(struct pool *pool, const char *cluster, struct dt_err *err);

@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "common/text.h"
+#include "common/units.h"
 #include "coordinator/ui/progress.h"
 #include "coordinator/ui/say.h"
 #include "storage/data_set.h"
@@ -13,9 +14,15 @@
 
 #define VAULT_SUFFIX ".download"
 
+static void say_pause(const char *origin, int64_t pause_ms)
+{
+    say("waiting %s for the rate limit of %s", format_duration(pause_ms).text, origin);
+}
+
 int data_list_saying(struct pool *pool, struct store *store, Dt__DataSet *set, struct dt_err *err)
 {
     struct strings warnings = {0};
+    web_announce_pauses(say_pause);
     int result = data_set_list(pool, store, set, &warnings, err);
     for (size_t i = 0; i < warnings.count; i++)
         say_warning("%s", warnings.items[i]);

@@ -80,6 +80,8 @@ struct errand {
     size_t number;
     bool offers;
 
+    uint32_t node_index;
+    bool is_paused;
     Dt__DataSet *sent;
     struct web web;
     uint64_t total, done; /* as the node has told them in this call */
@@ -128,6 +130,10 @@ static void note_progress(void *context, const Dt__StageStep *step)
     uint64_t more = step->done_bytes > errand->done ? step->done_bytes - errand->done : 0;
     if (step->total_bytes > errand->total)
         progress_expect(&errand->stager->progress, step->total_bytes - errand->total);
+    bool is_paused = *step->problem && !step->last;
+    if (is_paused && !errand->is_paused)
+        say("node %u: %.200s", errand->node_index, step->problem);
+    errand->is_paused = is_paused;
     errand->total = MAX(errand->total, step->total_bytes);
     errand->done += more;
     errand->gained += more;
@@ -137,9 +143,18 @@ static void note_progress(void *context, const Dt__StageStep *step)
 static void note_upload(void *context, uint64_t bytes)
 {
     struct errand *errand = context;
-    note_progress(errand, &(Dt__StageStep){.done_bytes = errand->done + bytes});
+    note_progress(errand, &(Dt__StageStep){.done_bytes = errand->done + bytes, .problem = ""});
     HOLD(&errand->stager->lock);
     errand->stager->uploaded += bytes;
+}
+
+static int pass_on(struct download *download, struct dt_err *err)
+{
+    if (download_range(download, err) == 0)
+        return 0;
+    if (download->failure == SOURCE_REFUSED && (err->code == DT_ESTATE || err->code == DT_EPROTO))
+        err->code = DT_EINVAL;
+    return dt_wrap(err, "%.200s", download->object->path);
 }
 
 /* What the node could fetch by itself does not come through the laptop's slow line. */
@@ -149,9 +164,9 @@ static int read_range(void *context, const Dt__Object *object, const Dt__Range *
     struct errand *errand = context;
     struct store *store = errand->stager->stores[errand->number];
     if (store && !errand->problem.code && !*errand->sent->objects[range->object]->url)
-        return download_range(&(struct download){&errand->web, store, NULL, object, range->offset,
-                                                 range->length, to, false},
-                              err);
+        return pass_on(&(struct download){&errand->web, store, NULL, object, range->offset,
+                                          range->length, .to = to},
+                       err);
     AUTO(io_close) int fd = *object->origin ? open(object->origin, O_RDONLY | O_CLOEXEC) : -1;
     struct stat info;
     if (!*object->origin)
@@ -159,8 +174,16 @@ static int read_range(void *context, const Dt__Object *object, const Dt__Range *
     if (fd < 0 || fstat(fd, &info) < 0)
         return dt_fail_errno(err, "cannot read %s", object->origin);
     if ((uint64_t)info.st_size != object->size || info.st_mtime != object->modified_s)
-        return dt_fail(err, DT_ESTATE, NULL, "%s has changed since the job began", object->origin);
+        return dt_fail(err, DT_EINVAL, NULL, "%s has changed since the job began", object->origin);
     return supply_from_file(fd, range, to, err);
+}
+
+static enum dt_code code_of_problem(const Dt__StageStep *step)
+{
+    struct dt_err told = {.code = (enum dt_code)step->problem_code};
+    if (!*step->problem)
+        return DT_ENOTFOUND;
+    return staging_blames_source(told.code) || dt_err_is_transient(&told) ? told.code : DT_EFAILED;
 }
 
 static int stage_once(struct node *node, struct link *link, void *context, struct dt_err *err)
@@ -197,7 +220,7 @@ static int stage_once(struct node *node, struct link *link, void *context, struc
         return -1;
     errand->left = left->n_ranges;
     if (!errand->problem.code)
-        dt_err_set(&errand->problem, DT_EFAILED, NULL, "%s",
+        dt_err_set(&errand->problem, code_of_problem(left), NULL, "%s",
                    *left->problem ? left->problem
                                   : "no node has it, and this laptop was not told where it is");
     return rpc_finish(&call, err);
@@ -219,7 +242,7 @@ static int stage_all(struct stager *stager, struct node *node, bool offers, stru
 {
     bool is_whole = true;
     for (size_t i = 0; i < stager->plan->n_sets; i++) {
-        struct errand errand = {stager, i, .offers = offers};
+        struct errand errand = {stager, i, offers, .node_index = node->machine.index};
         const Dt__DataSet *set = stager->plan->sets[i];
         int result;
         uint64_t gained, limit = 2 * data_set_bytes(set);

@@ -10,7 +10,8 @@ struct stager *stager_new(const Dt__StoredData *plan);
 void stager_free(struct stager **stager);
 void stager_add_holders(struct stager *stager, Dt__Member *const *members, size_t count);
 void stager_drop_holder(struct stager *stager, const char *machine);
-/* The node must have been surveyed. */
+/* The node must have been surveyed. What the source itself answered fails with DT_EDENIED,
+ * DT_ENOTFOUND or DT_EINVAL, and a node that cannot reach it with a transient error. */
 int stager_serve(struct stager *stager, struct node *node, struct dt_err *err);
 
 /* All of that, for nodes that are there now. */

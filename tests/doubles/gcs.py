@@ -19,6 +19,7 @@ from cryptography.hazmat.primitives import serialization
 
 from doubles.google_auth import (
     EMAIL,
+    IMPERSONATION,
     METADATA_TOKEN,
     USER,
     Tokens,
@@ -47,6 +48,13 @@ class Gcs:
         self.buckets = set()
         self.objects = {}
         self.requests = []
+        # Every bucket has these settings. Soft delete is on by default.
+        self.settings = {
+            "metageneration": "1",
+            "softDeletePolicy": {"retentionDurationSeconds": "604800"},
+        }
+        self.is_versioned = False
+        self.old_versions = {}  # Descriptions, by bucket, name and generation.
         self.tokens = Tokens()
         self._generations = {}
         self._clock = itertools.count(time.time_ns() // 1000)
@@ -69,6 +77,12 @@ class Gcs:
     def put(self, bucket, name, data):
         with self._lock:
             self.buckets.add(bucket)
+            if self.is_versioned and (bucket, name) in self.objects:
+                old = self._describe(bucket, name)
+                self.old_versions[bucket, name, old["generation"]] = {
+                    **old,
+                    "timeDeleted": old["updated"],
+                }
             self.objects[bucket, name] = data if isinstance(data, bytes) else data.encode()
             self._generations[bucket, name] = next(self._clock)
 
@@ -100,6 +114,8 @@ class Gcs:
             ("POST /token", self.tokens.grant),
             ("POST /v1/token", self.tokens.exchange),
             (f"GET {METADATA_TOKEN}", self.tokens.for_machine),
+            (f"POST {IMPERSONATION}", self.tokens.impersonate),
+            ("(?:GET|PATCH) /storage/v1/b/([^/]+)", self._bucket),
             (f"GET /{objects}", self._list),
             (f"GET /(?:download/)?{objects}/([^/]+)", self._get),
             (f"DELETE /{objects}/([^/]+)", self._delete),
@@ -165,6 +181,15 @@ class Gcs:
             about["componentCount"] = 2
         return about
 
+    def _bucket(self, request, bucket):
+        self._admit(request, "administer", bucket, "")
+        if request.command == "PATCH":
+            now = self.settings["metageneration"]
+            if request.query.get("ifMetagenerationMatch", now) != now:
+                raise error(412, "At least one of the pre-conditions you specified did not hold.")
+            self.settings |= {**json.loads(request.body), "metageneration": str(int(now) + 1)}
+        return Reply(200, self.settings)
+
     def _list(self, request, bucket):
         prefix, delimiter = request.query.get("prefix", ""), request.query.get("delimiter")
         self._admit(request, "list", bucket, prefix)
@@ -182,6 +207,12 @@ class Gcs:
             "prefixes": [name for name in page if is_folder[name]],
             "nextPageToken": page != names and base64.b64encode(page[-1].encode()).decode(),
         }
+        if request.query.get("versions") == "true" and not after:
+            listing["items"] += [
+                old
+                for (place, name, _), old in self.old_versions.items()
+                if place == bucket and name.startswith(prefix)
+            ]
         return Reply(200, {key: value for key, value in listing.items() if value})
 
     def _find(self, request, action, bucket, name):
@@ -201,6 +232,9 @@ class Gcs:
         return ranged(request, self.objects[bucket, name], headers)
 
     def _delete(self, request, bucket, name):
+        self._admit(request, "delete", bucket, name)
+        if self.old_versions.pop((bucket, name, request.query.get("generation")), None):
+            return Reply(204)
         self._find(request, "delete", bucket, name)
         del self.objects[bucket, name]
         return Reply(204)

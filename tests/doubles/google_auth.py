@@ -21,6 +21,13 @@ USER = {"client_id": "tests.apps", "client_secret": "se+cr&et", "refresh_token":
 AUDIENCE = "https://oauth2.googleapis.com/token"
 ACCESS_TOKEN = "urn:ietf:params:oauth:token-type:access_token"
 METADATA_TOKEN = "/computeMetadata/v1/instance/service-accounts/default/token"
+IMPERSONATION = f"/v1/projects/-/serviceAccounts/{EMAIL}:generateAccessToken"
+# What another identity provider has issued, and the pool that trusts it.
+FEDERATION = {
+    "audience": "//iam.googleapis.com/locations/global/workforcePools/a/providers/b",
+    "subject_token_type": "urn:ietf:params:oauth:token-type:jwt",
+    "subject_token": "header.cla+ims.signature",
+}
 ROLES = {
     "inRole:roles/storage.objectViewer": {"get", "list"},
     "inRole:roles/storage.objectCreator": {"create"},
@@ -132,6 +139,7 @@ class Tokens:
 
     def __init__(self):
         self.lifetime = 3600
+        self.impersonated = set()
         self.issued = {}  # Each token's deadline and its Rules, which are None if it is unbounded.
 
     def issue(self, rules=None, deadline=None):
@@ -171,6 +179,10 @@ class Tokens:
         form = self._form(request)
         is_exchange = form["grant_type"] == "urn:ietf:params:oauth:grant-type:token-exchange"
         demand(is_exchange, "Invalid grant_type.", "unsupported_grant_type")
+        if "audience" in form:
+            demand(FEDERATION.items() <= form.items(), "The subject token is invalid.")
+            demand("/auth/cloud-platform" in form["scope"], "Invalid scope.", "invalid_scope")
+            return Reply(200, {**self.issue(), "issued_token_type": ACCESS_TOKEN})
         types = {form["subject_token_type"], form["requested_token_type"]}
         demand(types == {ACCESS_TOKEN}, "Invalid token type.", "invalid_request")
         demand(self.is_valid(form["subject_token"]), "Invalid subject_token.")
@@ -182,6 +194,17 @@ class Tokens:
         demand(1 <= len(rules) <= 10, "A boundary has 1 to 10 rules.", "invalid_request")
         token = self.issue([Rule(rule) for rule in rules], deadline)
         return Reply(200, {**token, "issued_token_type": ACCESS_TOKEN})
+
+    def impersonate(self, request):
+        if not self.is_valid((request.authorization or "").removeprefix("Bearer ")):
+            raise error(401, "Request had invalid authentication credentials.")
+        asked = json.loads(request.body)
+        if not asked["scope"] or not re.fullmatch(r"\d+s", asked["lifetime"]):
+            raise error(400, "Request contains an invalid argument.")
+        token = self.issue()["access_token"]
+        self.impersonated.add(token)
+        end = time.strftime("%FT%TZ", time.gmtime(self.issued[token][0]))
+        return Reply(200, {"accessToken": token, "expireTime": end})
 
     def _form(self, request):
         is_form = request.headers.get_content_type() == "application/x-www-form-urlencoded"

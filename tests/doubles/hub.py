@@ -1,14 +1,19 @@
 """A double of the Hugging Face Hub, with the content network to which it sends large files."""
 
+import collections
 import hashlib
 import hmac
+import itertools
 import json
 import re
-from urllib.parse import quote, unquote, urlencode
+import threading
+import time
+from urllib.parse import parse_qsl, quote, unquote, urlencode
 
 from doubles.web import Reply, Server, ranged
 
 LFS_ABOVE = 1024
+CLIENT_ID = "26be6b09-91c5-47da-9861-d2d2bb7a7e36"
 REPO = r"(?P<name>[^/]+(?:/[^/]+)??)"
 API = rf"/api/(?P<kind>models|datasets)/{REPO}"
 REVISION = r"(?P<revision>[^/]+)"
@@ -50,12 +55,20 @@ class Hub:
     """`requests` and `cdn_requests` hold (method, path with query, Authorization header)."""
 
     token = "hf_onlyForTests"
+    refresh_token = "re+fresh"
 
     def __init__(self):
         self.page_size = 1000
         self.requests = []
         self.cdn_requests = []
         self.lfs = {}  # What the content network serves, by SHA-256.
+        self.uses_of_an_address = None  # After so many, a signed one has run out.
+        self.limited = {}  # For "api" or "resolvers": the seconds that the next request must wait.
+        self.refused_early = 0  # Requests that came while they were to wait.
+        self._windows = {}
+        self._serials = itertools.count()
+        self._uses = collections.Counter()
+        self._lock = threading.Lock()
         self._access = {}
         self._commits = {}
         self._server = Server(self._respond)
@@ -87,6 +100,9 @@ class Hub:
 
     def _respond(self, request):
         self.requests.append((request.command, request.path, request.authorization))
+        if request.route == "/oauth/token":
+            return self._refresh(request)
+        self._limit("resolvers" if "/resolve" in request.route else "api")
         cache = r"/api/resolve-cache/(?P<kind>models|datasets)"
         for pattern, answer in (
             (rf"{API}/tree/{REVISION}(?:/(?P<path>.*))?", self._tree),
@@ -100,6 +116,27 @@ class Hub:
                 commit = self._find(request, repo, parts.get("revision", "main"))
                 return answer(request, repo, commit, parts.get("path", ""))
         return Reply(404, {"error": "Sorry, we can't find the page you are looking for."})
+
+    def _limit(self, kind):
+        with self._lock:
+            if kind in self.limited:
+                self._windows[kind] = time.monotonic() + self.limited.pop(kind)
+            elif time.monotonic() < self._windows.get(kind, 0):
+                self.refused_early += 1
+            left = self._windows.get(kind, 0) - time.monotonic()
+        if left > 0:
+            headers = {"RateLimit": f'"{kind}";r=0;t={int(left)}'}
+            raise Reply(429, {"error": "We had to rate limit you."}, headers)
+
+    def _refresh(self, request):
+        """Each refresh token is good once."""
+        form = dict(parse_qsl(request.body.decode()))
+        wanted = {"grant_type": "refresh_token", "client_id": CLIENT_ID}
+        if form != {**wanted, "refresh_token": self.refresh_token}:
+            return Reply(400, {"error": "invalid_grant"})
+        self.refresh_token += "-again"
+        tokens = {"access_token": self.token, "refresh_token": self.refresh_token}
+        return Reply(200, {**tokens, "expires_in": 30 * 24 * 3600})
 
     def _is_signed_in(self, request):
         return request.authorization == f"Bearer {self.token}"
@@ -140,7 +177,8 @@ class Hub:
         return Reply(200, found[start:end], link)
 
     def _entry(self, request, repo, commit, path):
-        if self._access[repo] == "gated" and not self._is_signed_in(request):
+        is_shown = path in ("README.md", "LICENSE")
+        if self._access[repo] == "gated" and not is_shown and not self._is_signed_in(request):
             raise refusal(401, "GatedRepo", f"Access to {repo[1]} is restricted. Please log in.")
         if path not in commit.entries:
             raise refusal(404, "EntryNotFound", "Entry not found")
@@ -153,7 +191,12 @@ class Hub:
         if "lfs" not in entry:
             cached = quote(f"/api/resolve-cache/{'/'.join(repo)}/{commit.sha}/{path}")
             return Reply(307, b"Temporary Redirect", {**headers, "Location": cached})
-        signed = self._cdn.endpoint + self._signed_path(oid)
+        terms = {
+            "Expires": int(time.time()) + 3600,
+            "n": next(self._serials),
+            "range": request.headers.get("Range", ""),
+        }
+        signed = self._cdn.endpoint + self._signed_path(oid, terms)
         return Reply(302, b"Found", {**headers, "X-Linked-Size": entry["size"], "Location": signed})
 
     def _serve_small(self, request, repo, commit, path):
@@ -161,16 +204,24 @@ class Hub:
         headers = {"X-Repo-Commit": commit.sha, "ETag": f'"{oid}"'}
         return ranged(request, commit.files[path], headers)
 
-    def _signed_path(self, oid):
+    def _signed_path(self, oid, terms):
         # The escapes catch a client that encodes a Location again, or decodes it.
-        signature = hmac.new(self.token.encode(), oid.encode(), "sha256").hexdigest()
-        return f"/lfs/{oid}?response-content-disposition=inline%3B+a%2Fb&Signature={signature}"
+        path = f"/lfs/{oid}?response-content-disposition=inline%3B+a%2Fb&{urlencode(terms)}"
+        signature = hmac.new(self.token.encode(), path.encode(), "sha256").hexdigest()
+        return f"{path}&Signature={signature}"
 
     def _serve_lfs(self, request):
         self.cdn_requests.append((request.command, request.path, request.authorization))
         oid = request.route.removeprefix("/lfs/")
         if request.authorization:
             return Reply(400, b"<Error><Message>Only one auth mechanism allowed</Message></Error>")
-        if request.path != self._signed_path(oid) or oid not in self.lfs:
+        terms = {name: request.query.get(name, "") for name in ("Expires", "n", "range")}
+        with self._lock:
+            self._uses[request.path] += 1
+            has_run_out = self._uses[request.path] > (self.uses_of_an_address or float("inf"))
+        if request.path != self._signed_path(oid, terms) or oid not in self.lfs or has_run_out:
             return Reply(403, b"<Error><Code>AccessDenied</Code></Error>")
+        # An address that was asked for with a range is good for no other.
+        if terms["range"] not in ("", request.headers["Range"]):
+            return Reply(403, b"Auth failed: invalid range")
         return ranged(request, self.lfs[oid], {"ETag": f'"{oid}"'})

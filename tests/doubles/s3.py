@@ -1,4 +1,5 @@
-"""A real SeaweedFS on loopback, as an S3 that checks signatures."""
+"""A real SeaweedFS on loopback, as an S3 that checks signatures. dtrain reaches it through
+`front`, which is as strict as Amazon."""
 
 import contextlib
 import itertools
@@ -12,10 +13,10 @@ import botocore.config
 import botocore.exceptions
 import pytest
 
+from doubles.amazon_s3 import REGION, AmazonFront
 from doubles.middlebox import free_ports
 from support import REPOSITORY, wait_for
 
-REGION = "us-east-1"
 PARTS = ("s3", "master", "volume", "filer")
 PORTS = [f"{part}.port{grpc}" for part in PARTS for grpc in ("", ".grpc")]
 FLAGS = """-dir=. -ip=127.0.0.1 -master.peers=none -master.telemetry=false -volume.max=10000
@@ -71,12 +72,20 @@ class S3:
 
     def close(self):
         self.client.close()
+        self.front.close()
         self._process.communicate()
 
-    def new_bucket(self):
+    def new_bucket(self, is_versioned=False):
         name = f"bucket-{next(self._numbers)}"
         self.client.create_bucket(Bucket=name)
+        if is_versioned:
+            setting = {"Status": "Enabled"}
+            self.client.put_bucket_versioning(Bucket=name, VersioningConfiguration=setting)
         return name
+
+    def old_versions(self, bucket):
+        versions = self.client.list_object_versions(Bucket=bucket).get("Versions", [])
+        return [version["Key"] for version in versions if not version["IsLatest"]]
 
     def put(self, bucket, key, data):
         self.client.put_object(Bucket=bucket, Key=key, Body=data)
@@ -90,8 +99,8 @@ class S3:
 
     def _start(self, weed):
         ports = dict(zip(PORTS, free_ports(len(PORTS)), strict=True))
-        self.port = ports["s3.port"]
-        self.endpoint = f"http://127.0.0.1:{self.port}"
+        self.front = AmazonFront(ports["s3.port"])
+        self.port, self.endpoint = self.front.server_port, self.front.endpoint
         self.env = {
             "AWS_ACCESS_KEY_ID": self.access_key,
             "AWS_SECRET_ACCESS_KEY": self.secret_key,
@@ -99,7 +108,7 @@ class S3:
             "AWS_ENDPOINT_URL": self.endpoint,
             "AWS_EC2_METADATA_DISABLED": "true",
         }
-        self.client = self._make_client()
+        self.client = self._make_client(ports["s3.port"])
         data = self._folder / f"data-{self.port}"
         data.mkdir()
         keys = {"accessKey": self.access_key, "secretKey": self.secret_key}
@@ -125,7 +134,7 @@ class S3:
         wait_for(lambda: self._process.poll() is not None or self._stores(), "SeaweedFS")
         return self._process.returncode is None
 
-    def _make_client(self):
+    def _make_client(self, port):
         config = botocore.config.Config(
             s3={"addressing_style": "path"},
             signature_version="s3v4",
@@ -133,7 +142,7 @@ class S3:
             proxies={},
         )
         session = boto3.Session(self.access_key, self.secret_key, region_name=REGION)
-        return session.client("s3", endpoint_url=self.endpoint, config=config)
+        return session.client("s3", endpoint_url=f"http://127.0.0.1:{port}", config=config)
 
     def _stores(self):
         """The port opens before there is anywhere to keep an object."""

@@ -88,7 +88,7 @@ class Request(BaseHTTPRequestHandler):
         if self.command != "HEAD":
             self.wfile.write(body)
 
-    do_GET = do_HEAD = do_POST = do_PUT = do_DELETE = _exchange
+    do_GET = do_HEAD = do_POST = do_PUT = do_PATCH = do_DELETE = _exchange
 
     def _read_body(self):
         if self.headers["Transfer-Encoding"] != "chunked":

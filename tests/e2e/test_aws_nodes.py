@@ -91,6 +91,26 @@ def test_a_spot_warning_leads_to_a_save_a_replacement_and_a_resumed_job(dtrain, 
     assert not aws.alive() and len(aws.instances) == 3
 
 
+def test_a_store_in_dtrains_bucket_is_reached_with_the_role_or_else_by_url(dtrain, aws, bucket):
+    def writers_in(folder):
+        flags = ["--checkpoint-store", f"s3://{bucket}/{folder}", "--fresh", "--replace"]
+        said = dtrain("deploy", *flags, *dtrain.counter("--steps", 10)).stderr
+        assert "access to it ends" not in said
+        dtrain("wait")
+        block = f"{folder}/dtrain-checkpoints/block"
+
+        def writers():
+            requests = aws.s3.front.requests
+            return {who for place, _, key, who in requests if place == bucket and block in key}
+
+        return wait_for(writers, "a block")
+
+    dtrain("rent", "--wait")
+    assert writers_in("one") == {S3.role_key}
+    aws.s3.front.denied[bucket] = {f"PutObject by {S3.role_key}"}
+    assert writers_in("two") == {S3.access_key}
+
+
 def test_an_abandoned_node_ends_its_billing_once_its_results_are_in_the_bucket(dtrain, aws, bucket):
     dtrain("rent", "--cluster", "unused", "--spot", "--idle-timeout", 8)
     launch = dtrain.start("launch", "--spot", "--idle-timeout", 3, *dtrain.counter("--steps", 40))

@@ -178,6 +178,7 @@ def test_an_unchanged_file_is_not_sent_to_the_bucket_again(dtrain, gcs):
     assert sum(map(len, gcs.objects.values())) < 2_100_000
     dtrain("data", "pull", "gs://bucket/run", "pulled")
     assert files_in(dtrain.project / "pulled") == {"base": bytes(2_000_000), "step": b"4\n"}
+    dtrain("destroy", "--discard")  # while the bucket is there
 
 
 def test_a_supervisor_renews_a_token_that_runs_out(dtrain, gcs):
@@ -204,6 +205,7 @@ def test_a_short_lived_token_is_not_fetched_anew_for_every_url(dtrain, gcs):
     dtrain.rent_local(1)
     dtrain.deploy_shell("true", "--checkpoint-dir", "ckpt", "--checkpoint-store", "gs://bucket/run")
     assert [path for _, path, _ in gcs.requests].count("/v1/token") == 1
+    dtrain("destroy", "--discard", "--yes")  # while the bucket is there
 
 
 def test_a_bucket_that_cannot_be_written_is_found_before_renting(dtrain, s3):

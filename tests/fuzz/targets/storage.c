@@ -71,7 +71,7 @@ static bool fuzz_web_download(struct trial *trial)
 
 static bool fuzz_bucket_index(struct trial *trial)
 {
-    AUTO(store_close) struct store *store = store_open_bucket("s3://bucket/run", trial->err);
+    AUTO(store_close) struct store *store = store_open_bucket("gs://bucket/run", trial->err);
     const Dt__Shelf *index =
         shelf_read(&(struct shelf){.store = store}, false, trial->pool, trial->err);
     for (size_t i = 0; index && i < index->n_versions; i++)
