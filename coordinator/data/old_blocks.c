@@ -23,14 +23,15 @@ void old_blocks_warn(struct store *store)
                     days * DOLLARS_PER_TB_DAY, store->bucket);
 }
 
-/* Trying the bucket has overwritten an object, so one that keeps versions has some by now. */
 void old_blocks_begin(const char *address)
 {
     AUTO(pool_free) struct pool pool = {0};
     struct dt_err dropping, ruling;
     AUTO(store_close) struct store *store = store_open_bucket(address, &dropping);
-    int dropped =
-        store && shelf_may_keep_old(store) ? store_drop_old_versions(store, FOLDER, &dropping) : 0;
+    /* Trying it overwrites an object, so a bucket that keeps versions then has some. */
+    if (!store || shelf_try(store, FOR_OURSELVES, &dropping) < 0 || !shelf_may_keep_old(store))
+        return;
+    int dropped = store_drop_old_versions(store, FOLDER, &dropping);
     if (!dropped || (dropped < 0 && text_after(address, "gs://"))) /* which seldom has versions */
         return;
     if (store_expire_old_versions(store, FOLDER, true, &ruling) == 0)

@@ -1,5 +1,6 @@
 """--data and --checkpoint-store under a coordinator."""
 
+import contextlib
 import random
 import re
 import shutil
@@ -7,6 +8,7 @@ import shutil
 import pytest
 
 from doubles.hub import Hub
+from doubles.web import Reply, Server, ranged
 from support import files_in, wait_for
 
 FILES = {"large.bin": random.Random(2).randbytes(9 * 2**20), "deep/a b": b"small", "empty": b""}
@@ -116,6 +118,24 @@ def test_a_gated_model_reaches_the_nodes_and_its_token_does_not(dtrain):
     assert "of which 5 B came from this laptop" in said
     assert files_in(dtrain.workspace(1) / "model") == FILES
     assert hub.token.encode() not in stored_on_nodes(dtrain)
+
+
+def test_a_node_tells_what_the_source_answered_and_what_it_waits_for(dtrain):
+    answers = []
+
+    def respond(request):
+        is_the_laptop = request.headers["Range"] == "bytes=0-0"
+        return ranged(request, b"data", {}) if is_the_laptop or not answers else answers.pop(0)
+
+    dtrain.rent_local(1)
+    with contextlib.closing(Server(respond)) as server:
+        flags = ["--data", f"{server.endpoint}/file"]
+        answers += [Reply(400, {"error": "Not from there"})] * 2
+        assert "Not from there (HTTP 400)" in dtrain.deploy_shell("true", *flags, code=1).stderr
+        answers += [Reply(429, b"", {"Retry-After": 2})]
+        said = dtrain.deploy_shell("true", *flags).stderr
+    assert re.search("node 0: waiting .* for the source's rate limit", said)
+    assert (dtrain.workspace(0) / "file").read_bytes() == b"data"
 
 
 def launch_counter(dtrain, store, steps, *flags, code=0):
