@@ -171,7 +171,8 @@ static int carry_out(struct checkpoints *checkpoints, enum chore chore, const Dt
     if (!(manifest = vault_load_manifest(&pool, checkpoints->vault, whole, err)))
         return err->code == DT_ENOTFOUND ? 0 : -1; /* a newer one may have taken its place */
     shelf.meter = checkpoints_giving_meter(checkpoints);
-    shelf.is_versioned = &(atomic_bool){false};
+    atomic_bool is_versioned = false;
+    shelf.is_versioned = &is_versioned;
     if (shelf_put(&shelf, checkpoints->vault, manifest, err) < 0)
         return -1;
     drop_old_blocks(checkpoints, &shelf, has_warned); /* first, as the job may then end */
