@@ -34,7 +34,7 @@ SHARED := $(call objects,common proto storage) $(GENERATED).o $(BUILD)/obj/commo
 STATIC_ONLY := $(BUILD)/obj/agent/static_link.o
 CARRIED := $(patsubst agent/carried/%.c,$(BUILD)/carried/%,$(wildcard agent/carried/*.c))
 AGENT := $(filter-out $(STATIC_ONLY) $(call objects,agent/carried),$(call objects,agent)) \
-	$(BUILD)/obj/agent/carried_images.o
+	$(BUILD)/obj/agent/carried_images.o $(BUILD)/obj/agent/login/scripts.o
 COORDINATOR := $(call objects,coordinator) $(BUILD)/obj/coordinator/agent_image.o \
 	$(BUILD)/obj/coordinator/image/templates.o $(BUILD)/obj/coordinator/providers/carried_scripts.o \
 	$(BUILD)/obj/coordinator/web/page.o
@@ -81,6 +81,10 @@ $(BUILD)/carried/%: $(BUILD)/obj/agent/carried/%.o scripts/link-portable
 
 $(BUILD)/obj/agent/carried_images.o: agent/carried_images.S $(CARRIED) agent/carried/sitecustomize.py
 	$(CC) -Wa,-I$(BUILD)/carried -c -o $@ $<
+
+$(BUILD)/obj/agent/login/scripts.o: agent/login/scripts.S $(wildcard agent/login/scripts/*)
+	@mkdir -p $(@D)
+	$(CC) -c -o $@ $<
 
 $(BUILD)/obj/common/web/roots.o: common/web/roots.S
 	@mkdir -p $(@D)
@@ -254,7 +258,7 @@ lint:
 	$(TOOLS)/mypy --python-executable "$$(scripts/find-pytorch)" --ignore-missing-imports docker \
 		$(filter %.py,$(SCRIPTS))
 	shellcheck .ci/run scripts/* tests/live/* tests/gpu/run packaging/make-deb packaging/dtrain.bash \
-		$(filter %.sh,$(SCRIPTS))
+		$(filter %.sh,$(SCRIPTS)) agent/login/scripts/*.bash agent/login/scripts/*.sh
 	mandoc -T lint -W warning docs/*.1
 
 fmt:

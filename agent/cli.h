@@ -20,6 +20,7 @@ struct agent_args {
 int agent_run(struct agent_args *args, struct dt_err *err);    /* run/run.c */
 int agent_commit(struct agent_args *args, struct dt_err *err); /* commit.c */
 int agent_rescue(struct agent_args *args, struct dt_err *err); /* rescue.c */
+int agent_login(struct agent_args *args, struct dt_err *err);  /* login/command.c */
 int agent_serve(struct agent_args *args, struct dt_err *err);  /* serve.c */
 int agent_start(struct agent_args *args, struct dt_err *err);  /* daemon.c, as the rest */
 int agent_enrol(struct agent_args *args, struct dt_err *err);

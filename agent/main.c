@@ -1,12 +1,14 @@
 #include <fcntl.h>
 #include <signal.h>
 #include <sodium.h>
+#include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
 #include "agent/cli.h"
+#include "agent/login/ask.h"
+#include "agent/login/session.h"
 #include "agent/worker/keeper.h"
-#include "agent/worker/login_env.h"
 #include "common/files.h"
 #include "common/text.h"
 
@@ -38,6 +40,11 @@ static const struct option_spec stop_flags[] = {
     {0},
 };
 
+static const struct option_spec login_flags[] = {
+    {"login-env", 0, OPTION_SWITCH, AT(login_env), NULL, "default: add only a login's functions"},
+    {0},
+};
+
 static const struct option_spec rescue_flags[] = {
     {"workspace", 0, OPTION_TEXT, AT(workspace), "DIR", "as it was given to `serve`"},
     {0},
@@ -55,6 +62,7 @@ static const struct command {
     {"enrol", "print a running agent's enrolment, which is a secret", agent_enrol, NULL},
     {"stop", "stop the agent and all that it runs", agent_stop, stop_flags},
     {"rescue", "upload its results to the bucket's folder URL", agent_rescue, rescue_flags},
+    {"login", "run one shell command as after a login", agent_login, login_flags},
     {"relay", "join stdin and stdout to its `calls` or `stream` port", agent_relay, NULL},
 };
 
@@ -123,8 +131,10 @@ int main(int argc, char **argv)
     const char *first = argc > 1 ? argv[1] : "";
     if (text_equal(first, KEEPER_COMMAND))
         return keeper_main();
-    if (text_equal(first, PRINT_ENV_COMMAND))
-        return login_env_print();
+    if (text_equal(first, ASK_LOGIN_COMMAND) && argc == 4)
+        return login_ask(argv[0], (enum login_need)strtol(argv[2], NULL, 10), argv[3]);
+    if (text_equal(first, TELL_LOGIN_COMMAND) && argc == 3)
+        return session_tell(argv[2]);
     if (text_equal(first, "--version"))
         return puts("dtrain-agent " DTRAIN_VERSION) < 0;
     if (!*first || text_equal(first, "--help") || text_equal(first, "-h")) {

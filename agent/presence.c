@@ -30,13 +30,22 @@ int presence_claim(const char *state_folder, struct dt_err *err)
     return dt_fail_errno(err, "cannot lock %s", state_folder);
 }
 
-pid_t presence_find(const char *state_folder)
+static bool find_holder(const char *state_folder, struct flock *holder)
 {
     AUTO(io_close) int fd = open_mark(state_folder, 0);
-    struct flock holder = {.l_type = F_WRLCK};
-    if (fd < 0 || fcntl(fd, F_GETLK, &holder) < 0 || holder.l_type == F_UNLCK)
-        return 0;
-    return MAX(holder.l_pid, 0);
+    *holder = (struct flock){.l_type = F_WRLCK};
+    return fd >= 0 && fcntl(fd, F_GETLK, holder) == 0 && holder->l_type != F_UNLCK;
+}
+
+pid_t presence_find(const char *state_folder)
+{
+    struct flock holder;
+    return find_holder(state_folder, &holder) ? MAX(holder.l_pid, 0) : 0;
+}
+
+bool presence_is_claimed(const char *state_folder)
+{
+    return find_holder(state_folder, &(struct flock){0});
 }
 
 const char *presence_build(struct pool *pool, const char *executable)

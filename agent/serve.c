@@ -1,4 +1,5 @@
 /* `dtrain-agent serve`: opens the two ports and stays until it is told to go. */
+#include <fcntl.h>
 #include <signal.h>
 #include <stdlib.h>
 #include <sys/prctl.h>
@@ -12,6 +13,7 @@
 #include "agent/presence.h"
 #include "agent/service.h"
 #include "agent/worker/process.h"
+#include "agent/workspace/claim.h"
 #include "common/clock.h"
 #include "common/env.h"
 #include "common/net.h"
@@ -105,7 +107,7 @@ static int open_site(struct agent *agent, const struct agent_args *args, struct 
     site->node_id = service->enrolment->node_id;
     site->state_folder = args->state;
     site->door = (struct door){.host = args->listen, .port = (int)service->enrolment->stream_port};
-    if (site_open(site, args->workspace, args->login_env, err) < 0)
+    if (site_open(site, args->workspace, args->login_env ? LOGIN_ALL : LOGIN_FUNCTIONS, err) < 0)
         return -1;
     service_open(service, presence_build(&agent->pool, args->executable));
     HOLD(&service->lock);
@@ -130,6 +132,14 @@ static int claim_state_folder(struct agent_args *args, struct dt_err *err)
         if (fd >= 0 || err->code != DT_EEXISTS)
             return fd;
     }
+}
+
+/* Over NFS a program dies when another host replaces its file, unless that has a second name. */
+static void hold_executable(const struct agent_args *args)
+{
+    const char *held = path_join(args->pool, args->state, "executable");
+    unlink(held);
+    linkat(AT_FDCWD, args->executable, AT_FDCWD, held, AT_SYMLINK_FOLLOW);
 }
 
 static int take_token(struct agent *agent, struct agent_args *args, struct dt_err *err)
@@ -169,6 +179,8 @@ int agent_serve(struct agent_args *args, struct dt_err *err)
     int mark_fd = claim_state_folder(args, err);
     if (mark_fd < 0 || (args->token && take_token(&agent, args, err) < 0))
         return -1;
+    if (claim_cluster(args->pool, args->state))
+        hold_executable(args);
     Dt__StoredIdentity *identity = identity_load(&agent.pool, args->state, err);
     if (!identity && err->code == DT_ENOTFOUND)
         identity = identity_create(&agent.pool, err);

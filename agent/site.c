@@ -4,9 +4,9 @@
 #include "agent/worker/contract.h"
 #include "common/env.h"
 
-int site_open(struct site *site, const char *workspace, bool ask_shell, struct dt_err *err)
+int site_open(struct site *site, const char *workspace, enum login_need need, struct dt_err *err)
 {
-    site->login = login_env_new(ask_shell);
+    site->login = login_env_new(need, site->state_folder);
     site->gpus = gpu_watch_new(site->login);
     site->guard = guard_new(site->state_folder);
     pthread_mutex_init(&site->taking_version, NULL);

@@ -27,9 +27,8 @@ struct site {
     pthread_mutex_t watching;       /* held while snapshots are taken or restored; after that one */
 };
 
-/* The caller has set the node's id and the state folder. See workspace_init() for `workspace`, and
- * login_env_new() for `ask_shell`. */
-int site_open(struct site *site, const char *workspace, bool ask_shell, struct dt_err *err);
+/* The caller has set the node's id and the state folder. See workspace_init() for `workspace`. */
+int site_open(struct site *site, const char *workspace, enum login_need need, struct dt_err *err);
 
 struct site_view {
     struct strings env;

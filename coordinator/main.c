@@ -7,6 +7,7 @@
 #include "coordinator/cli/command.h"
 #include "coordinator/cli/job_file.h"
 #include "coordinator/cli/platform/platform.h"
+#include "coordinator/cluster/shell.h"
 #include "coordinator/ui/say.h"
 
 #define JOB_FILE "dtrain.yaml"
@@ -160,7 +161,7 @@ int main(int argc, char **argv)
 {
     signal(SIGPIPE, SIG_IGN);
     signal(SIGCHLD, SIG_DFL); /* if inherited as ignored, ssh could not be waited for */
-    io_raise_descriptor_limit();
+    shell_note_descriptor_limit(io_raise_descriptor_limit());
     struct args args = args_defaults();
     args.program = argv[0];
     struct dt_err err = {.code = DT_EFAILED, .msg = "libsodium cannot start"};

@@ -13,6 +13,9 @@
 #define REPLY_DONE "done"
 #define REPLY_RELAY "relay" /* all that follows the line comes from the agent's port */
 
+/* In the state folder of a node that chose its workspace, for a shell to find it with no agent. */
+#define WORKSPACE_PATH_FILE "workspace-path"
+
 /* Names a build of the agent. */
 char *build_id(struct pool *pool, const void *executable, size_t size);
 /* `builds` has commas between them. */

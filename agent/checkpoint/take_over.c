@@ -7,6 +7,7 @@
 #include <stdio.h>
 #include <unistd.h>
 
+#include "agent/workspace/claim.h"
 #include "common/io.h"
 #include "common/text.h"
 
@@ -38,6 +39,15 @@ static bool is_anothers(const struct taking *taking)
         *folder && (*settings->folder || !is_known) && !text_equal(folder, settings->folder);
     return is_other_folder || (is_known && (taking->owner->has_succeeded ||
                                             !text_equal(taking->owner->owner, settings->owner)));
+}
+
+/* On the user's own host the files outlast the node, and with it the record of them. */
+static bool is_left_by_another(struct taking *taking)
+{
+    const struct checkpoints *checkpoints = taking->checkpoints;
+    const char *owner = claim_owner_of_saves(&taking->pool, checkpoints->site->workspace.path);
+    return !taking->stored && !checkpoints->spec->standalone && !checkpoints->settings->resume &&
+           *owner && !text_equal(owner, checkpoints->settings->owner);
 }
 
 /* With no coordinator the folder is the user's own, so nothing in it is moved. */
@@ -170,7 +180,7 @@ static int set_aside(struct taking *taking, struct dt_err *err)
     if (save_what_only_it_has(taking, aside, err) < 0)
         return -1;
     for (size_t i = 0; i < named.count; i++)
-        if ((is_fresh || has_earlier_saves(taking, named.items[i])) &&
+        if ((is_fresh || has_earlier_saves(taking, named.items[i]) || is_left_by_another(taking)) &&
             set_folder_aside(taking, named.items[i], err) < 0)
             return -1;
     if (!named.count && (is_fresh || is_same_script) && set_saves_aside(taking, aside, err) < 0)
@@ -206,9 +216,12 @@ int take_over(struct checkpoints *checkpoints, struct dt_err *err)
     if (spec->standalone && refuse_anothers(&taking, err) < 0)
         return -1;
     bool is_same_job = taking.stored && text_equal(taking.stored->job_id, spec->id);
-    bool starts_anew = !is_same_job && (checkpoints->settings->fresh || is_anothers(&taking));
+    bool starts_anew = !is_same_job && (checkpoints->settings->fresh || is_anothers(&taking) ||
+                                        is_left_by_another(&taking));
     if (starts_anew && set_aside(&taking, err) < 0)
         return -1;
+    if (!spec->standalone)
+        claim_note_owner_of_saves(checkpoints->site->workspace.path, checkpoints->settings->owner);
     if (!starts_anew && (taking.stored || taking.versions.count)) {
         checkpoints->record.fingerprint = 0;
         checkpoints->record.has_succeeded = taking.owner && taking.owner->has_succeeded;

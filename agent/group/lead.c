@@ -55,7 +55,9 @@ void lead_hear(struct lead *lead, size_t index, const struct report *report,
                      (seat->report.outcome && !report->outcome);
     if (overtaken)
         return;
-    if (report->staged_bytes != seat->report.staged_bytes)
+    /* Nodes that share a home set up in turn, so each that is done is progress. */
+    if (report->staged_bytes != seat->report.staged_bytes ||
+        (report->prepared && seat->heard && !seat->report.prepared))
         lead->staged_at = now;
     seat->heard = true;
     seat->heard_at = now;

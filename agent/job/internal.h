@@ -121,8 +121,10 @@ void job_describe_workers(const struct job *job, struct pool *pool, Dt__Worker *
 void job_attend_lead(struct job *job);    /* attend.c; returns when the lead is no longer needed */
 void job_watch_for_work(struct job *job); /* hang.c */
 void job_probe(struct job *job);          /* network.c */
-void job_prepare(struct job *job);        /* prepare.c */
-void job_run_attempt(struct job *job);    /* attempt.c */
+/* Returns a descriptor that holds the turn, or -1 if none is needed or the job is stopped. */
+int job_await_setup_turn(struct job *job);
+void job_prepare(struct job *job);     /* prepare.c */
+void job_run_attempt(struct job *job); /* attempt.c */
 /* files.c */
 int job_protect_earlier_files(struct job *job, struct dt_err *err);
 void job_release_earlier_files(struct job *job);

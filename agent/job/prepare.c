@@ -10,6 +10,7 @@
 #include "agent/worker/shell.h"
 #include "agent/workspace/setup_inputs.h"
 #include "common/env.h"
+#include "common/io.h"
 #include "common/text.h"
 
 #define GPU_COUNT_MAX_AGE_MS SECONDS(60)
@@ -59,14 +60,15 @@ static void run_setup(struct job *job, struct strings env, struct pool *pool,
     }
     if (changed)
         spool_note(job->spool, "setup runs again, as it read %s, which has changed", changed);
+    AUTO(io_close) int turn = job_await_setup_turn(job);
     struct setup_run run = {
         .job = job,
         .tap = {.spool = job->spool,
                 .source = LOG_SOURCE_SETUP,
                 .mask = {.secrets = spec->masked, .secret_count = spec->n_masked}},
     };
-    struct process_spec process = {shell_argv(pool, &env, spec->setup), env, workspace->path,
-                                   false};
+    struct process_spec process = {shell_argv(pool, &env, spec->setup), env,
+                                   .folder = workspace->path};
     struct crew_hooks hooks = {&run,     NULL,    on_output,
                                on_ended, on_tick, .wake_fd = job->task_wakeup.read_fd};
     workspace_begin_setup(workspace);
@@ -170,6 +172,9 @@ void job_prepare(struct job *job)
     AUTO(pool_free) struct pool pool = {0};
     struct failure failure = {.node = job->member.node};
     struct site_view view = look_at_site(job, &pool);
+    const char *problem = login_env_problem(job->site->login, &pool);
+    if (problem)
+        spool_note(job->spool, "warning: %s", problem);
     uint32_t workers = framework_count_processes(job->spec->framework, job->position,
                                                  count_workers(job, &view, &pool, &failure));
     env_set(&pool, &view.env, NODE_INDEX_VARIABLE, "%u", failure.node);

@@ -86,6 +86,8 @@ static const struct option_spec own_flags[] = {
     {"notify", 0, OPTION_TEXT, AT(notify), "URL", "a webhook; default: $DTRAIN_NOTIFY"},
     {"setup", 0, OPTION_TEXT, AT(setup), "COMMAND", "run before the barrier"},
     {"login-env", 0, OPTION_SWITCH, AT(login_env), NULL, "run programs as a login shell would"},
+    {"login-additions", 0, OPTION_SWITCH, AT(login_additions), NULL,
+     "the same, but variables that are set stay"},
     {"mask", 0, OPTION_REPEATED, AT(masks), "NAME", "hide this variable's value in all output"},
     {"spot-warnings", 0, OPTION_SWITCH, AT(spot_warnings), NULL, "take EC2's warning as TERM"},
     {"journal", 0, OPTION_SWITCH, AT(journal), NULL, "tag each line, and add the node's state"},

@@ -29,7 +29,8 @@ struct run_flags {
     const char *setup, *report_folder;
     const char *notify;
     struct strings masks, results, metrics;
-    bool journal, numbers_lines, lists_results, spot_warnings, login_env, mixed_commands;
+    bool journal, numbers_lines, lists_results, spot_warnings, login_env, login_additions,
+        mixed_commands;
     int is_host; /* from --rdzv-conf */
 };
 

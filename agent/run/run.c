@@ -147,6 +147,13 @@ static int open_ports(Dt__JobSpec *spec, int listeners[2], struct dt_err *err)
     return place_advertise(flags, spec->members[run.place.rank], door->port, err);
 }
 
+static enum login_need login_need(const struct run_flags *flags)
+{
+    return flags->login_env         ? LOGIN_IN_IMAGE
+           : flags->login_additions ? LOGIN_ADDITIONS
+                                    : LOGIN_NOTHING;
+}
+
 static int run_job(const char *executable, Dt__JobSpec *spec, int listeners[2], struct dt_err *err)
 {
     struct service *service = &run.service;
@@ -156,7 +163,7 @@ static int run_job(const char *executable, Dt__JobSpec *spec, int listeners[2], 
     /* Not the node's id, which an agent of another job on this machine may have too. */
     process_setup(executable, text_random_hex(run.flags.pool, 8));
     if (open_ports(spec, listeners, err) < 0 ||
-        site_open(&service->site, here ? here : ".", run.flags.login_env, err) < 0)
+        site_open(&service->site, here ? here : ".", login_need(&run.flags), err) < 0)
         return -1;
     service_open(service, "");
     monitor_lock(&service->lock);

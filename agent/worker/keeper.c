@@ -8,7 +8,6 @@
 #include <stdio.h>
 #include <string.h>
 #include <sys/prctl.h>
-#include <sys/resource.h>
 #include <sys/signalfd.h>
 #include <sys/stat.h>
 #include <sys/wait.h>
@@ -27,7 +26,7 @@
 struct program {
     char *folder;
     struct strings argv, env;
-    uint64_t descriptor_limit;
+    struct traits traits;
 };
 
 struct keeper {
@@ -53,7 +52,7 @@ static int read_program(struct pool *pool, struct program *program)
     char *text = pool_alloc(pool, request.text_bytes + 1);
     if (io_read_all(KEEPER_SOCKET_FD, text, request.text_bytes, NEVER) < 0)
         return -1;
-    *program = (struct program){.folder = text, .descriptor_limit = request.descriptor_limit};
+    *program = (struct program){.folder = text, .traits = request.traits};
     for (size_t i = 0; i < request.arg_count + request.env_count; i++) {
         text += strlen(text) + 1;
         strings_add(pool, i < request.arg_count ? &program->argv : &program->env, text);
@@ -68,11 +67,7 @@ static _Noreturn void become(const struct program *program, pid_t keeper, int fa
     sigprocmask(SIG_SETMASK, &none, NULL);
     setsid();
     prctl(PR_SET_PDEATHSIG, SIGKILL);
-    struct rlimit limit;
-    if (getrlimit(RLIMIT_NOFILE, &limit) == 0 && program->descriptor_limit) {
-        limit.rlim_cur = program->descriptor_limit;
-        setrlimit(RLIMIT_NOFILE, &limit);
-    }
+    traits_adopt(&program->traits);
     environ = program->env.items; /* execvp searches the program's own PATH */
     if (getppid() == keeper && chdir(program->folder) == 0)
         execvp(program->argv.items[0], program->argv.items);

@@ -5,6 +5,7 @@
  * has died, it kills everything at once. */
 #pragma once
 
+#include "agent/login/traits.h"
 #include "common/base.h"
 
 #define KEEPER_COMMAND "keeper"
@@ -17,7 +18,7 @@ enum {
  * with its NUL. */
 struct keeper_request {
     uint64_t text_bytes, arg_count, env_count;
-    uint64_t descriptor_limit;
+    struct traits traits;
 };
 
 /* Each int64_t that follows asks for TERM now, and KILL after that many milliseconds. */

@@ -1,52 +1,45 @@
-#define _GNU_SOURCE
 #include "agent/worker/login_env.h"
 
-#include <stdio.h>
-#include <string.h>
-#include <unistd.h>
-
+#include "agent/login/answer.h"
 #include "agent/worker/crew.h"
+#include "agent/worker/proc.h"
 #include "common/clock.h"
 #include "common/env.h"
 #include "common/files.h"
 #include "common/text.h"
 #include "common/thread.h"
 
-#define SHELL_TIMEOUT_MS SECONDS(20)
-
-/* With its NUL, which a shell's own chatter does not hold. An empty string ends the list. */
-static const char list_start[] = "dtrain-environment";
+#define ASKING_TIMEOUT_MS MINUTES(2) /* beyond its own patience with each shell */
 
 struct login_env {
-    bool ask_shell;
+    enum login_need need;
+    const char *state_folder;
     struct monitor lock;
     struct pool pool;
-    struct strings env;
+    bool is_known;
+    struct answer answer;
     uint64_t files_stamp;
 };
 
-struct login_env *login_env_new(bool ask_shell)
+struct login_env *login_env_new(enum login_need need, const char *state_folder)
 {
     struct login_env *login = xcalloc(1, sizeof *login);
-    login->ask_shell = ask_shell;
+    bool was_typed = env_own("SHELL");
+    login->need = need == LOGIN_FUNCTIONS && !was_typed ? LOGIN_NOTHING : need;
+    login->state_folder = state_folder;
     monitor_init(&login->lock);
     return login;
-}
-
-int login_env_print(void)
-{
-    fwrite(list_start, 1, sizeof list_start, stdout);
-    for (char **entry = environ; *entry; entry++)
-        fwrite(*entry, 1, strlen(*entry) + 1, stdout);
-    return putchar('\0') == EOF;
 }
 
 static uint64_t stamp_start_up_files(void)
 {
     static const char *const names[] = {
-        ".bashrc",      ".bash_profile",  ".bash_login",      ".profile",
-        ".zshrc",       ".zprofile",      ".zshenv",          ".cshrc",
-        "/etc/profile", "/etc/profile.d", "/etc/bash.bashrc", ".config/fish/config.fish",
+        ".bashrc",       ".bash_profile",    ".bash_login",
+        ".bash_aliases", ".profile",         ".zshrc",
+        ".zprofile",     ".zshenv",          ".zlogin",
+        ".cshrc",        ".tcshrc",          ".login",
+        "/etc/profile",  "/etc/profile.d",   "/etc/bash.bashrc",
+        "/etc/bashrc",   "/etc/environment", ".config/fish/config.fish",
     };
     AUTO(pool_free) struct pool pool = {0};
     const char *home = env_own_or("HOME", "/");
@@ -59,48 +52,62 @@ static uint64_t stamp_start_up_files(void)
     return stamp;
 }
 
-static bool ask(struct login_env *login, const char *shell_flags)
+static struct strings without_marker(struct pool *pool, struct strings env)
 {
-    AUTO(pool_free) struct pool pool = {0};
-    struct process_spec spec = {.env = env_own_list(&pool), .folder = "/", .separate_errors = true};
-    const char *command =
-        pool_printf(&pool, "%s " PRINT_ENV_COMMAND, text_shell_quote(&pool, process_agent_path()));
-    STRINGS_ADD(&pool, &spec.argv, env_own_or("SHELL", "/bin/sh"), shell_flags, command);
-    AUTO(buf_free) struct buf output = {0};
-    struct ending ending;
-    crew_capture(&spec, SHELL_TIMEOUT_MS, &output, &ending);
-
-    const char *at = memmem(buf_text(&output), output.len, list_start, sizeof list_start);
-    const char *end = output.data + output.len;
-    login->env = (struct strings){0};
-    for (; at && (at += strlen(at) + 1) < end && *at;)
-        strings_add(&login->pool, &login->env, pool_string(&login->pool, at));
-    return at && at < end;
+    struct strings kept = {0};
+    for (size_t i = 0; i < env.count; i++)
+        if (!text_after(env.items[i], MARKER_VARIABLE "="))
+            strings_add(pool, &kept, env.items[i]);
+    return kept;
 }
 
 static void refresh(struct login_env *login)
 {
-    pool_free(&login->pool);
-    /* A start-up file may swap an interactive shell for tmux or zsh, which ignores our command. */
-    if (!login->ask_shell || (!ask(login, "-lic") && !ask(login, "-lc")))
-        login->env = env_own_list(&login->pool);
+    struct pool *pool = &login->pool;
+    pool_free(pool);
+    login->answer = (struct answer){.problem = "", .env = env_own_list(pool)};
+    if (login->need == LOGIN_NOTHING)
+        return;
+    struct process_spec spec = {.env = login->answer.env,
+                                .folder = "/",
+                                .separate_errors = true,
+                                .has_agents_traits = true};
+    STRINGS_ADD(pool, &spec.argv, process_agent_path(), ASK_LOGIN_COMMAND,
+                pool_printf(pool, "%d", login->need),
+                path_join(pool, login->state_folder, "login.bash"));
+    AUTO(buf_free) struct buf output = {0};
+    struct ending ending;
+    crew_capture(&spec, ASKING_TIMEOUT_MS, &output, &ending);
+    if (answer_read(pool, &output, &login->answer))
+        process_set_traits(&login->answer.traits);
+    else
+        login->answer.problem = "no login shell could be asked, so programs lack what it sets";
+    login->answer.env = without_marker(pool, login->answer.env);
 }
 
 struct strings login_env_get(struct login_env *login, struct pool *pool)
 {
-    uint64_t stamp = login->ask_shell ? stamp_start_up_files() : 0;
+    uint64_t stamp = login->need == LOGIN_NOTHING ? 0 : stamp_start_up_files();
     HOLD(&login->lock);
-    if (login->env.count == 0 || stamp != login->files_stamp)
+    if (!login->is_known || stamp != login->files_stamp)
         refresh(login);
+    login->is_known = true;
     login->files_stamp = stamp;
     struct strings copy = {0};
-    for (size_t i = 0; i < login->env.count; i++)
-        strings_add(pool, &copy, pool_string(pool, login->env.items[i]));
+    for (size_t i = 0; i < login->answer.env.count; i++)
+        strings_add(pool, &copy, pool_string(pool, login->answer.env.items[i]));
     return copy;
+}
+
+const char *login_env_problem(struct login_env *login, struct pool *pool)
+{
+    HOLD(&login->lock);
+    const char *problem = login->answer.problem;
+    return problem && *problem ? pool_string(pool, problem) : NULL;
 }
 
 void login_env_forget(struct login_env *login)
 {
     HOLD(&login->lock);
-    login->env.count = 0;
+    login->is_known = false;
 }

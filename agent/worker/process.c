@@ -25,7 +25,7 @@
 static struct {
     struct monitor lock;
     const char *agent_path, *node_id;
-    uint64_t descriptor_limit; /* as the agent found it */
+    struct traits found, traits; /* as the agent found them, and as programs get them */
     uint64_t serial;
     struct buf keepers; /* pids; any other child was orphaned by a dead keeper */
 } children;
@@ -35,7 +35,8 @@ void process_setup(const char *agent_path, const char *node_id)
     monitor_init(&children.lock);
     children.agent_path = agent_path;
     children.node_id = node_id;
-    children.descriptor_limit = io_raise_descriptor_limit();
+    children.found = children.traits = traits_own();
+    io_raise_descriptor_limit();
     prctl(PR_SET_CHILD_SUBREAPER, 1);
     proc_sweep(node_id);
 }
@@ -49,6 +50,18 @@ const char *process_agent_file(struct pool *pool)
 {
     const char *file = path_real(pool, children.agent_path);
     return file ? file : children.agent_path;
+}
+
+struct traits process_traits(void)
+{
+    HOLD(&children.lock);
+    return children.traits;
+}
+
+void process_set_traits(const struct traits *traits)
+{
+    HOLD(&children.lock);
+    children.traits = *traits;
 }
 
 static int send_program(const struct process_spec *spec, const struct process *process)
@@ -66,7 +79,7 @@ static int send_program(const struct process_spec *spec, const struct process *p
     for (size_t i = 0; i < texts.count; i++)
         buf_add(&text, texts.items[i], strlen(texts.items[i]) + 1);
     struct keeper_request request = {text.len, spec->argv.count, env.count,
-                                     children.descriptor_limit};
+                                     spec->has_agents_traits ? children.found : process_traits()};
     if (io_write_all(process->socket, &request, sizeof request, NEVER) < 0)
         return -1;
     return io_write_all(process->socket, text.data, text.len, NEVER);

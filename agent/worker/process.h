@@ -3,13 +3,15 @@
 
 #include <sys/types.h>
 
+#include "agent/login/traits.h"
 #include "common/err.h"
 #include "common/pool.h"
 
 struct process_spec {
     struct strings argv, env;
     const char *folder;
-    bool separate_errors; /* otherwise stderr shares stdout's pipe, which keeps their order */
+    bool separate_errors;   /* otherwise stderr shares stdout's pipe, which keeps their order */
+    bool has_agents_traits; /* as the agent found them, in place of a login's */
 };
 
 struct process {
@@ -25,6 +27,10 @@ void process_setup(const char *agent_path, const char *node_id);
 const char *process_agent_path(void);
 /* One that works for any process of the user's, but may come to name another build. */
 const char *process_agent_file(struct pool *pool);
+
+/* The limits and the umask that programs get. At first they are the agent's own. */
+struct traits process_traits(void);
+void process_set_traits(const struct traits *traits);
 
 int process_start(const struct process_spec *spec, struct process *process, struct dt_err *err);
 void process_stop(const struct process *process, int64_t grace_ms);

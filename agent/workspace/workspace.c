@@ -5,6 +5,7 @@
 #include <time.h>
 #include <unistd.h>
 
+#include "agent/workspace/claim.h"
 #include "common/clock.h"
 #include "common/env.h"
 
@@ -60,6 +61,9 @@ int workspace_init(struct workspace *workspace, const char *path, const char *st
     *workspace = (struct workspace){0};
     struct pool *pool = &workspace->pool;
     monitor_init(&workspace->lock);
+    if (!path && claim_cluster(pool, state_folder) &&
+        !(path = claim_workspace(pool, default_path(pool), state_folder, err)))
+        return -1;
     workspace->path = path_absolute(pool, path ? path : default_path(pool));
     workspace->record_path = path_join(pool, state_folder, "workspace");
     workspace->code_list_path = path_join(pool, state_folder, "code");

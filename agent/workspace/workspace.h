@@ -14,7 +14,8 @@ struct workspace {
     Dt__StoredWorkspace *record;
 };
 
-/* `path` NULL means /workspace if that can be written, and otherwise ~/workspace. */
+/* `path` NULL means /workspace if that can be written, and otherwise ~/workspace, unless
+ * another node has that: see claim.h. */
 int workspace_init(struct workspace *workspace, const char *path, const char *state_folder,
                    struct dt_err *err);
 /* Returns a descriptor for the folder, which is made again if it was deleted. */

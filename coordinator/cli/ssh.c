@@ -6,6 +6,7 @@
 #include "coordinator/cli/command.h"
 #include "coordinator/cli/platform/platform.h"
 #include "coordinator/cluster/shell.h"
+#include "proto/enrolment.h"
 
 static int open_shell(struct args *args, struct dt_err *err)
 {
@@ -27,7 +28,11 @@ static int open_shell(struct args *args, struct dt_err *err)
     /* A shell is most wanted when the agent is in trouble, so its answer is not needed. */
     nodes_hurry(nodes);
     struct dt_err ignored;
-    const char *enter = "cd /workspace 2>/dev/null || cd workspace 2>/dev/null";
+    const char *enter =
+        pool_printf(&args->pool,
+                    "{ own=$(cat %s/" WORKSPACE_PATH_FILE
+                    ") && cd \"$own\" || cd /workspace || cd workspace; } 2>/dev/null",
+                    text_shell_quote(&args->pool, node->machine.state_folder));
     if (node_survey(node, false, &ignored) == 0)
         enter = pool_printf(&args->pool, "cd %s",
                             text_shell_quote(&args->pool, node->status->workspace));

@@ -39,18 +39,21 @@ char *bootstrap_script(struct pool *pool, const struct machine *machine, const c
                        agent_command(pool, machine, command, words));
 }
 
-/* The file takes its name only when all of it has arrived. */
+/* The file takes its name only when all of it has arrived. Hosts that share a home install at once,
+ * and none replaces the same bytes that another may have begun to run. */
 static char *install_script(struct pool *pool, const struct machine *machine, size_t size,
                             const char *then)
 {
     const char *path = text_shell_quote(pool, machine->agent_path);
     const char *draft = pool_printf(pool, "%s.%s", path, text_random_hex(pool, 4));
-    return pool_printf(pool,
-                       "cd 2>/dev/null; if (umask 077; mkdir -p %s && cat >%s) && "
-                       "[ $(wc -c <%s) -eq %zu ] && chmod 700 %s && mv -f %s %s; "
-                       "then %s; else rm -f %s; exit 1; fi",
-                       text_shell_quote(pool, path_parent(pool, machine->agent_path)), draft, draft,
-                       size, draft, draft, path, then, draft);
+    return pool_printf(
+        pool,
+        "cd 2>/dev/null; if (umask 077; mkdir -p %s && cat >%s) && "
+        "[ $(wc -c <%s) -eq %zu ] && chmod 700 %s && "
+        "{ { ln %s %s || { [ -x %s ] && cmp -s %s %s; }; } 2>/dev/null || mv -f %s %s; }; "
+        "then rm -f %s; %s; else rm -f %s; exit 1; fi",
+        text_shell_quote(pool, path_parent(pool, machine->agent_path)), draft, draft, size, draft,
+        draft, path, path, draft, path, draft, path, draft, then, draft);
 }
 
 struct conversation {
@@ -178,4 +181,20 @@ int bootstrap_stop(const struct machine *machine, enum leftovers leftovers, stru
     if (reply && text_after(reply, REPLY_MISSING))
         reply = install(&talk, reply, script, err);
     return reply ? 0 : -1;
+}
+
+const char *bootstrap_login_script(struct pool *pool, const struct machine *machine,
+                                   const char *folder, const char *command, struct dt_err *err)
+{
+    const char *check = bootstrap_script(pool, machine, "login", &(struct strings){0});
+    size_t route = 0;
+    AUTO(conversation_free) struct conversation talk = {pool, machine, &route, {{0}, {0}, 0}};
+    const char *reply = ask(&talk, check, NULL, 0, STOP_PATIENCE_MS, err);
+    if (!reply || (text_after(reply, REPLY_MISSING) && !install(&talk, reply, check, err)))
+        return NULL;
+    return pool_printf(
+        pool, "cd; %s; cd %s 2>/dev/null; exec ~/%s login --state ~/%s %s-- %s",
+        machine->before_start ? machine->before_start : ":", text_shell_quote(pool, folder),
+        text_shell_quote(pool, machine->agent_path), text_shell_quote(pool, machine->state_folder),
+        machine->ssh_route_count ? "--login-env " : "", text_shell_quote(pool, command));
 }

@@ -31,3 +31,8 @@ int bootstrap_stop(const struct machine *machine, enum leftovers leftovers, stru
 /* A script that runs `dtrain-agent COMMAND --state ...` and the given words. */
 char *bootstrap_script(struct pool *pool, const struct machine *machine, const char *command,
                        const struct strings *words);
+
+/* A script that runs `command` in `folder` with what a login gets, where no agent serves. Installs
+ * the agent for that if need be. The machine's paths must start at the home. */
+const char *bootstrap_login_script(struct pool *pool, const struct machine *machine,
+                                   const char *folder, const char *command, struct dt_err *err);

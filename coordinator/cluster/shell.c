@@ -15,6 +15,8 @@ enum {
     SSH_ITSELF_FAILED = 255
 };
 
+static uint64_t users_descriptor_limit;
+
 static void add_destination(struct pool *pool, struct strings *argv, const struct machine *machine,
                             size_t route)
 {
@@ -42,12 +44,47 @@ static char *quote_path(struct pool *pool, const char *path)
     return pool_printf(pool, "\"%s\"", buf_text(&quoted));
 }
 
+void shell_note_descriptor_limit(uint64_t limit)
+{
+    users_descriptor_limit = limit;
+}
+
+/* The user's own shell is a local node's login, so the script gets what that handed to dtrain. */
+static void add_local_shell(struct pool *pool, struct strings *argv, const char *script)
+{
+    struct strings env = env_own_list(pool);
+    bool has_functions = false; /* that were exported, and which dash would drop */
+    for (size_t i = 0; i < env.count; i++)
+        has_functions |= text_after(env.items[i], "BASH_FUNC_") != NULL;
+    if (has_functions && access("/bin/bash", X_OK) == 0)
+        STRINGS_ADD(pool, argv, "/bin/bash", "--norc", "--posix");
+    else
+        strings_add(pool, argv, "/bin/sh");
+    if (users_descriptor_limit)
+        script = pool_printf(pool, "ulimit -S -n %llu 2>/dev/null; %s",
+                             (unsigned long long)users_descriptor_limit, script);
+    STRINGS_ADD(pool, argv, "-c", script);
+}
+
+/* The login shell reads this first. Even in quotes, csh refuses a newline and expands a '!', and
+ * fish takes a backslash for an escape, so a script with any of them travels in octal escapes. */
+static char *remote_command(struct pool *pool, const char *script)
+{
+    AUTO(buf_free) struct buf escaped = {0};
+    for (const unsigned char *at = (const unsigned char *)script; *at; at++)
+        buf_printf(&escaped, *at < ' ' || *at > '~' || strchr("!\\", *at) ? "\\0%03o" : "%c", *at);
+    if (escaped.len == strlen(script))
+        return pool_printf(pool, "exec sh -c %s", text_shell_quote(pool, script));
+    return pool_printf(pool, "exec sh -c 'eval \"shift; $(printf %%b \"$1\")\"' sh %s",
+                       text_shell_quote(pool, buf_text(&escaped)));
+}
+
 static char **build(struct pool *pool, const struct machine *machine, size_t route,
                     const char *script, bool for_a_person)
 {
     struct strings argv = {0};
     if (machine->ssh_route_count == 0) {
-        STRINGS_ADD(pool, &argv, "/bin/sh", "-c", script);
+        add_local_shell(pool, &argv, script);
         return argv.items;
     }
     /* A new key goes into the first file; the user's own file vouches for hosts that they know. */
@@ -67,7 +104,7 @@ static char **build(struct pool *pool, const struct machine *machine, size_t rou
         STRINGS_ADD(pool, &argv, "-T", "-x", "-o", "BatchMode=yes", "-o",
                     "ClearAllForwardings=yes");
     add_destination(pool, &argv, machine, route);
-    strings_add(pool, &argv, pool_printf(pool, "exec sh -c %s", text_shell_quote(pool, script)));
+    strings_add(pool, &argv, remote_command(pool, script));
     return argv.items;
 }
 

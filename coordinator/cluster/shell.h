@@ -4,6 +4,9 @@
 #include "common/spawn.h"
 #include "coordinator/providers/provider.h"
 
+/* Call at the start, with the soft limit that dtrain found before it raised its own. */
+void shell_note_descriptor_limit(uint64_t limit);
+
 /* The command that runs `script` under sh, with no terminal and no questions. */
 char **shell_command(struct pool *pool, const struct machine *machine, size_t route,
                      const char *script);

@@ -1,6 +1,7 @@
 """A machine with a real sshd: its own network, processes, host name and root folder."""
 
 import os
+import re
 import shlex
 import shutil
 import subprocess
@@ -44,6 +45,7 @@ class SshHost:
         self.port = port
         self.network = Namespace()
         self._shared = [*SYSTEM_FOLDERS, *map(str, shared)]
+        self.homes_from = None  # a host whose /home this one mounts, as over NFS
         self._init = None
         self._lay_out_files()
 
@@ -64,6 +66,21 @@ class SshHost:
 
     def authorize(self, public_key, user="root"):
         self.write(f"{USERS[user][1]}/.ssh/authorized_keys", public_key, 0o600, user)
+
+    def set_shell(self, shell):
+        """Every account's, as `chsh` would."""
+        accounts = self.path("/etc/passwd").read_text()
+        self.write("/etc/passwd", re.sub(r"[^:\n]+$", shell, accounts, flags=re.M))
+
+    def give_stock_files(self, user="user"):
+        """Debian's own start-up files, whose .bashrc returns at once unless it is interactive."""
+        self.write("/etc/profile", Path("/usr/share/base-files/profile").read_text())
+        for name in (".bashrc", ".profile"):
+            self.write(f"{USERS[user][1]}/{name}", Path("/etc/skel", name).read_text(), owner=user)
+
+    def append(self, inside, text):
+        with self.path(inside).open("a") as file:
+            file.write(text)
 
     def start(self, boot_command=":", env=None):
         """Boot, and return once sshd listens. `boot_command` runs in the background as root."""
@@ -142,6 +159,9 @@ class SshHost:
         for folder in filter(os.path.isdir, self._shared):
             self.path(folder).mkdir(parents=True, exist_ok=True)
             commands.append(f"mount --bind -o ro {shlex.quote(folder)} {inside(folder)}")
+        if self.homes_from:
+            homes = shlex.quote(str(self.homes_from.path("/home")))
+            commands.append(f"mount --bind {homes} {inside('/home')}")
         commands += [
             f"mount --rbind /dev {inside('/dev')}",
             f"mount -t proc proc {inside('/proc')}",

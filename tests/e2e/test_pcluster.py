@@ -5,6 +5,8 @@ import os
 import pty
 import subprocess
 import sys
+import zipfile
+from pathlib import Path
 
 import pytest
 
@@ -16,6 +18,9 @@ from support import REPOSITORY
 
 SUBNET = "subnet-0123456789abcdef0"
 CHOICES = ["--region", "us-west-2", "--subnet", SUBNET, "--key-pair", "007", "--bucket", "corpus"]
+INSTALL = "pip install --no-index model-1-py3-none-any.whl"
+TRAIN = """import os, sys, model
+print(model.NAME, "in", sys.prefix, "on", os.environ["SLURM_CPUS_PER_TASK"], "CPUs")"""
 OWN_FILE = f"""\
 Region: eu-west-1
 Image: {{Os: alinux2023}}
@@ -94,6 +99,57 @@ def test_a_cluster_is_made_used_for_slurm_and_deleted(dtrain, pcluster):
             "shared": ["/shared"],
         }
     ]
+
+
+@pytest.fixture
+def head(dtrain, pcluster):
+    """A cluster that is up, with Ubuntu's start-up files and a Python that pip may not change."""
+    with SlurmRig(dtrain) as rig:
+        rig.slurm.host.give_stock_files()
+        rig.slurm.path("/opt/parallelcluster").mkdir()
+        (pip,) = Path("/usr/share/python-wheels").glob("pip-*.whl")
+        rig.slurm.host.write("/opt/slurm/bin/pip", f'#!/bin/sh\nexec python3 {pip}/pip "$@"', 0o755)
+        rig.slurm.host.write("/etc/profile.d/slurm.sh", "PATH=$PATH:/opt/slurm/bin")
+        pcluster.set(user="user", address=slurm.LOGIN)
+        dtrain("pcluster", "create", *CHOICES)
+        with zipfile.ZipFile(dtrain.project / "model-1-py3-none-any.whl", "w") as wheel:
+            wheel.writestr("model.py", "NAME = 'gpt'")
+            wheel.writestr(
+                "model-1.dist-info/METADATA", "Metadata-Version: 2.1\nName: model\nVersion: 1"
+            )
+            wheel.writestr("model-1.dist-info/WHEEL", "Wheel-Version: 1.0\nRoot-Is-Purelib: true")
+            wheel.writestr("model-1.dist-info/RECORD", "")
+        dtrain.write("train.py", TRAIN)
+        yield rig.slurm
+
+
+def test_the_documented_launch_installs_with_pip_and_has_cpus_for_its_gpus(dtrain, head):
+    job = ["--provider", "slurm", "--gpus", 1, "--setup", INSTALL, "--script", "train.py"]
+    done = dtrain("launch", *job)
+    assert "gpt in /usr on 2 CPUs" in done.stdout and "only one CPU" not in done.stderr
+    assert "on 3 CPUs" in dtrain("launch", "--cpus", 3, *job).stdout
+
+
+def test_the_workflow_with_a_venv_in_bashrc_carries_over(dtrain, head):
+    lines = [
+        "source /shared/venv/bin/activate",
+        "ulimit -Sn 777; umask 027",
+        "module() { export LOADED=$2; }",
+    ]
+    for step in ("python3 -m venv /shared/venv", *(f"echo '{line}' >>~/.bashrc" for line in lines)):
+        dtrain("run", "--provider", "slurm", step)
+    job = ["--provider", "slurm", "-n", 2, "--setup", INSTALL, "--script", "train.py"]
+    said = dtrain("launch", *job).stdout
+    assert said.count("gpt in /shared/venv on 4 CPUs") == 2
+    assert dtrain("run", "python -c 'import model; print(model.NAME)'").stdout == "gpt\n"
+
+    script = """\
+        #!/bin/bash -eu
+        source /shared/venv/bin/activate; module load cuda
+        echo "$(hostname) $LOADED $(ulimit -n) $(umask)"; python train.py"""
+    dtrain.write("job.sh", script, 0o755)
+    said = dtrain("launch", "--provider", "slurm", "--", "./job.sh").stdout
+    assert "gpu-1 cuda 777 0027" in said and "gpt in /shared/venv" in said
 
 
 def test_the_defaults_come_from_the_account(dtrain, pcluster, seaweed):

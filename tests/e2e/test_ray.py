@@ -50,6 +50,18 @@ def test_the_example_trains_on_two_nodes_and_its_results_come_back(dtrain, rig):
     assert "--host" in dtrain("ssh", code=2).stderr
 
 
+def test_setup_and_workers_get_a_logins_additions_and_keep_rays_variables(dtrain, rig):
+    profile = rig.cluster.folder / ".bash_profile"
+    profile.write_text("export SITE=lab GIVEN=login; ulimit -Sn 777; module() { LOADED=$2; }")
+    ask = "module load cuda; echo $LOADED $SITE $GIVEN $(ulimit -n)"
+    try:
+        flags = ["--env", "GIVEN=job", "--setup", ask]
+        done = dtrain("launch", *rig.flags, *flags, "--", "bash", "-c", ask)
+    finally:
+        profile.unlink()
+    assert (done.stdout + done.stderr).count("cuda lab job 777") == 2
+
+
 def test_a_lost_actor_is_replaced_and_stop_saves_and_leaves_no_process(dtrain, rig):
     mark = f"--resume={rig.name}"
     job = dtrain.counter("--save-on-term", "--saves", 1, mark)

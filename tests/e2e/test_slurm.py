@@ -5,6 +5,7 @@ import re
 import shutil
 import signal
 import subprocess
+from pathlib import Path
 
 import pytest
 
@@ -149,6 +150,24 @@ def test_what_slurm_or_setup_refuses_leaves_no_job(dtrain, rig):
     launch.send_signal(signal.SIGINT)
     launch.finish(130)
     assert nothing_of_ours_runs(rig.slurm) and rig.made() == 0
+
+
+def test_a_tcsh_user_whose_slurm_is_loaded_only_for_interactive_shells(dtrain, rig):
+    host = rig.slurm.host
+    host.set_shell("/usr/bin/tcsh")
+    tools = rig.slurm.path("/opt/tools")  # all that is on the PATH, but for Slurm
+    tools.mkdir()
+    for tool in Path("/usr/bin").iterdir():
+        if tool.name not in ("squeue", "sbatch"):
+            (tools / tool.name).symlink_to(tool)
+    settings = (
+        "if (! $?prompt) exit\nsetenv PATH /usr/bin\nsetenv FROM cshrc; limit descriptors 777"
+    )
+    host.write("/home/user/.cshrc", f"setenv PATH /opt/tools\n{settings}\n", owner="user")
+    host.write("/home/user/.profile", "echo Welcome; read answer\n", owner="user")
+    said = dtrain("launch", *rig.flags, "--", "sh", "-c", "echo $FROM $(ulimit -n)!").stdout
+    assert "cshrc 777!" in said
+    assert dtrain("run", "echo $FROM!").stdout == "cshrc!\n"
 
 
 def test_a_job_that_never_saves_is_not_requeued_for_ever(dtrain, rig):

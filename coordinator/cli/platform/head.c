@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include "common/text.h"
+#include "coordinator/cluster/bootstrap.h"
 #include "coordinator/cluster/shell.h"
 #include "coordinator/json.h"
 
@@ -23,9 +24,10 @@ static const char *find_way(struct job_provider *provider, const char *command,
     const char *folder = ops->head(provider, machine, err);
     if (!folder)
         return NULL;
-    return pool_printf(pool, "cd; cd %s 2>/dev/null; exec \"${SHELL:-sh}\" -l%s%s",
-                       text_shell_quote(pool, folder), *command ? "c " : "",
-                       *command ? text_shell_quote(pool, command) : "");
+    if (*command)
+        return bootstrap_login_script(pool, machine, folder, command, err);
+    return pool_printf(pool, "cd; cd %s 2>/dev/null; exec \"${SHELL:-sh}\" -l",
+                       text_shell_quote(pool, folder));
 }
 
 int platform_ssh(struct args *args, struct job_provider *provider, struct dt_err *err)

@@ -86,8 +86,9 @@ class Node:
         env = {"PYTHON_EXEC": sys.executable, **os.environ, **place, "NODE_RANK": self.rank}
         # Ray sets this to the CPUs that the actor has reserved, which are not the workers'.
         env.pop("OMP_NUM_THREADS", None)
+        flags = ["--report-dir", str(self.folder), "--list-results", "--login-additions"]
         self.agent = subprocess.Popen(
-            [agent, "run", "--report-dir", self.folder, "--list-results", *self.job["arguments"]],
+            [agent, "run", *flags, *self.job["arguments"]],
             cwd=self.workspace,
             env={name: str(value) for name, value in {**env, **self.job["env"]}.items()},
             stdin=subprocess.DEVNULL,

@@ -1,5 +1,6 @@
 /* The ray provider's table, and what it does to a job that is there. */
 #include "coordinator/providers/ray/ray.h"
+#include "coordinator/cluster/bootstrap.h"
 
 #include <fcntl.h>
 #include <string.h>
@@ -224,7 +225,11 @@ static int ray_fetch(struct job_provider *provider, const struct remote_job *job
 
 static const char *ray_head(struct job_provider *provider, struct machine *out, struct dt_err *err)
 {
-    *out = (struct machine){.id = provider->venue.host, .ssh_key = provider->venue.ssh_key};
+    *out = (struct machine){.id = provider->venue.host,
+                            .ssh_key = provider->venue.ssh_key,
+                            .agent_path = REMOTE_AGENT_PATH};
+    out->state_folder =
+        pool_printf(provider->pool, REMOTE_NODES_FOLDER "/%s@ray", provider->cluster);
     if (!out->id)
         dt_err_set(err, DT_EUSAGE, "--host USER@HEAD, or `ray attach CLUSTER.yaml`",
                    "Ray's API has no shell, and the head's SSH address is not known");

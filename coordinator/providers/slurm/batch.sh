@@ -1,7 +1,8 @@
 #!/bin/sh
 # usage: batch.sh JOB_FOLDER SECONDS RESTARTS
 # Runs `dtrain-agent run` on every node, for at most SECONDS unless that is 0. When Slurm wants the
-# nodes back, the workers get to save and the job is requeued. JOB_FOLDER/env has its arguments.
+# nodes back, the workers get to save and the job is requeued. JOB_FOLDER/env has its arguments,
+# and JOB_FOLDER/login.bash the shell functions of the login from which it was submitted.
 # shellcheck disable=SC2317 # functions that only traps call
 job=$SLURM_SUBMIT_DIR/$1 limit=$2 restarts=$3
 shift 3
@@ -48,7 +49,8 @@ fi
     trap : TERM
     # shellcheck disable=SC2016 # for the shell on each node
     srun --export=ALL --ntasks-per-node=1 --kill-on-bad-exit=0 --wait=0 \
-        sh -c '. "$0/env" && exec "$0/dtrain-agent" run --report-dir "$0" "$@"' "$job" "$@"
+        sh -c '[ ! -e "$0/login.bash" ] || export BASH_ENV="$0/login.bash"
+            . "$0/env" && exec "$0/dtrain-agent" run --report-dir "$0" "$@"' "$job" "$@"
     echo $? >"$job/code"
 ) &
 until wait; do :; done
@@ -77,5 +79,5 @@ if [ "$code" != 0 ] && [ -z "$(recorded stop)" ] && ls "$job"/signalled.* >/dev/
     fi
 fi
 record outcome "$code"
-rm -f "$job/env" "$job/dtrain-agent"
+rm -f "$job/env" "$job/login.bash" "$job/dtrain-agent"
 exit "$code"

@@ -17,8 +17,16 @@
 #define BEGINNING "\n-- dtrain --\n" /* a profile may print anything before this */
 #define NO_SLURM "dtrain: no squeue"
 /* The script comes on stdin, which keeps its secrets out of command lines. */
-#define AS_AT_LOGIN "exec \"$(command -v bash || echo sh)\" -lc 'exec sh -s'"
 #define AS_IT_IS "exec sh -s"
+#define AFTER_PROFILE                                                                              \
+    "exec \"$(command -v bash || echo sh)\" -lc 'exec sh -s <&3 3<&-' 3<&0 </dev/null"
+#define QUICKEST_WAY                                                                               \
+    "PATH=$PATH:/opt/slurm/bin; command -v squeue >/dev/null && " AS_IT_IS "; " AFTER_PROFILE
+/* Its system Python is marked as externally managed, so pip would not even install into the home,
+ * which all of its nodes share. */
+#define LET_PIP_INSTALL                                                                            \
+    "[ ! -d " PARALLELCLUSTER_FOLDER                                                               \
+    " ] || export PIP_BREAK_SYSTEM_PACKAGES=\"${PIP_BREAK_SYSTEM_PACKAGES-1}\""
 #define NOT_OURS "dtrain: not ours"
 /* A profile's filters would hide our jobs. Another user's jobs would look as if they had ended. */
 #define PREAMBLE                                                                                   \
@@ -45,8 +53,12 @@ const char *slurm_head(struct job_provider *provider, struct machine *out, struc
     struct pool *pool = provider->pool;
     const char *host = provider->venue.host;
     const char *workspace = path_join(pool, slurm_folder(provider, provider->cluster), "workspace");
-    *out = (struct machine){&login_node, host ? host : "this machine", provider->cluster,
-                            .ssh_key = provider->venue.ssh_key, .agent_path = REMOTE_AGENT_PATH};
+    *out = (struct machine){&login_node,
+                            host ? host : "this machine",
+                            provider->cluster,
+                            .ssh_key = provider->venue.ssh_key,
+                            .agent_path = REMOTE_AGENT_PATH,
+                            .before_start = LET_PIP_INSTALL};
     out->state_folder = pool_printf(pool, REMOTE_NODES_FOLDER "/%s@slurm", provider->cluster);
     STRINGS_ADD(pool, &out->agent_flags, "--listen", "127.0.0.1", "--workspace", workspace);
     if (host)
@@ -89,22 +101,42 @@ static int explain(const struct job_provider *provider, struct captured *result,
                          : "the login shell ended without running our command");
 }
 
+static int send_script(struct job_provider *provider, enum slurm_shell shell, const char *script,
+                       struct captured *result, struct dt_err *err)
+{
+    struct machine head;
+    if (!slurm_head(provider, &head, err))
+        return -1;
+    const char *start = shell == LOGIN_SHELL
+                            ? bootstrap_login_script(provider->pool, &head, ".", AS_IT_IS, err)
+                        : provider->venue.host ? QUICKEST_WAY
+                                               : AS_IT_IS;
+    const char *folder = text_shell_quote(provider->pool, slurm_folder(provider, NULL));
+    const char *whole =
+        pool_printf(provider->pool, "{ folder=%s\n%s%s\n} </dev/null\n", folder, PREAMBLE, script);
+    return start ? shell_run(&head, &(size_t){0}, start, whole, strlen(whole), PATIENCE_MS, result,
+                             err)
+                 : -1;
+}
+
+static bool has_begun(struct captured *result)
+{
+    bool is_cut = result->output.len > MIB - KIB; /* only the last MiB is kept */
+    return is_cut || strstr(buf_text(&result->output), BEGINNING);
+}
+
 static int run_once(struct job_provider *provider, enum slurm_shell shell, const char *script,
                     struct buf *out, struct dt_err *err)
 {
     AUTO(captured_free) struct captured result = {0};
-    struct machine head;
-    const char *start = !provider->venue.host  ? AS_IT_IS
-                        : shell == LOGIN_SHELL ? AS_AT_LOGIN
-                                               : "command -v squeue >/dev/null && " AS_IT_IS
-                                                 "; " AS_AT_LOGIN;
-    const char *folder = text_shell_quote(provider->pool, slurm_folder(provider, NULL));
-    const char *whole =
-        pool_printf(provider->pool, "{ folder=%s\n%s%s\n} </dev/null\n", folder, PREAMBLE, script);
-    if (!slurm_head(provider, &head, err) ||
-        shell_run(&head, &(size_t){0}, start, whole, strlen(whole), PATIENCE_MS, &result, err) < 0)
+    if (send_script(provider, shell, script, &result, err) < 0)
         return -1;
-    if (result.exit_code || !result.output.len)
+    /* Slurm may be a module that only an interactive shell loads. */
+    bool needs_login = shell == ANY_SHELL && provider->venue.host && !has_begun(&result) &&
+                       !strstr(buf_text(&result.errors), NOT_OURS);
+    if (needs_login && send_script(provider, LOGIN_SHELL, script, &result, err) < 0)
+        return -1;
+    if (result.exit_code || !has_begun(&result))
         return explain(provider, &result, err);
     const char *text = buf_text(&result.output), *beginning = strstr(text, BEGINNING);
     if (!beginning)

@@ -9,6 +9,7 @@
 #include "coordinator/providers/job_provider.h"
 
 #define SLURM_NAME_PREFIX "dtrain-"
+#define PARALLELCLUSTER_FOLDER "/opt/parallelcluster"
 
 /* head.c */
 int slurm_open(struct job_provider *provider, struct dt_err *err);

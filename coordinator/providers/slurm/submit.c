@@ -16,6 +16,7 @@
 
 #define COMMIT_S 30 /* beyond the workers' grace */
 #define LONGEST_NOTICE_S 65535
+#define HAS_CPUS "has_its_share_of_cpus"
 
 extern const char slurm_batch_script[];
 
@@ -72,6 +73,37 @@ static int add_users_options(struct pool *pool, const struct strings *given, str
     return 0;
 }
 
+static bool leaves_cpus_open(struct pool *pool, const struct submission *job)
+{
+    struct strings words = {0};
+    add_users_options(pool, &job->placement.sbatch, &words, &(struct dt_err){0});
+    for (size_t i = 0; i < words.count; i++)
+        if (text_after(words.items[i], "-c") || text_after(words.items[i], "--cpus") ||
+            text_after(words.items[i], "--excl"))
+            return false;
+    return job->placement.cpus <= 0;
+}
+
+/* ParallelCluster confines a task to one CPU unless it asks for more, though its nodes are paid
+ * for whole. So a job gets the CPUs that go with its GPUs, on the kind of node that has fewest. */
+static void add_share_of_cpus(struct pool *pool, const struct submission *job, struct buf *script)
+{
+    const char *partition = job->placement.partition;
+    if (!leaves_cpus_open(pool, job))
+        return;
+    buf_printf(script,
+               "cpus=\n"
+               "[ ! -d " PARALLELCLUSTER_FOLDER " ] || cpus=$(sinfo -h -e %s%s -o '%%c %%G' |\n"
+               "    awk -v asked=%lld '{ sub(/\\(.*/, \"\"); gpus = $2; sub(/.*:/, \"\", gpus)\n"
+               "        if (gpus + 0 < asked) next\n"
+               "        share = asked ? int($1 * asked / gpus) : $1 + 0\n"
+               "        if (!least || share < least) least = share }\n"
+               "    END { if (least) print least }')\n"
+               "[ -z \"$cpus\" ] || echo " HAS_CPUS "\n",
+               partition ? "-p " : "", partition ? text_shell_quote(pool, partition) : "",
+               (long long)MAX(job->want.gpus, job->want.gpu_name ? 1 : 0));
+}
+
 /* The user's options may overrule ours, but for those by which the job is found again. */
 static const char *sbatch_command(struct pool *pool, const struct submission *job,
                                   struct dt_err *err)
@@ -93,6 +125,8 @@ static const char *sbatch_command(struct pool *pool, const struct submission *jo
     strings_add(pool, &words, pool_printf(pool, "%u", job->spec->max_restarts));
     for (size_t i = 0; i < words.count; i++)
         words.items[i] = text_shell_quote(pool, words.items[i]);
+    if (leaves_cpus_open(pool, job))
+        words.items[0] = "sbatch ${cpus:+--cpus-per-task=$cpus}";
     return strings_join(pool, &words, " ");
 }
 
@@ -103,7 +137,8 @@ static void add_export(struct pool *pool, struct buf *out, const char *assignmen
                text_shell_quote(pool, is_hidden ? "***" : assignment + length + 1));
 }
 
-static void add_files(struct pool *pool, const struct submission *job, struct buf *script)
+static void add_files(struct pool *pool, const struct submission *job, const struct machine *head,
+                      struct buf *script)
 {
     AUTO(buf_free) struct buf env = {0};
     for (size_t i = 0; i < job->env.count; i++)
@@ -115,11 +150,14 @@ static void add_files(struct pool *pool, const struct submission *job, struct bu
     for (size_t i = 0; i < job->arguments.count; i++)
         buf_printf(&env, " %s", text_shell_quote(pool, job->arguments.items[i]));
     buf_printf(script,
-               "    rm -f jobs/*/env jobs/*/dtrain-agent\n"
+               "    rm -f jobs/*/env jobs/*/login.bash jobs/*/dtrain-agent\n"
                "    mkdir -p $job && cp ~/" REMOTE_AGENT_PATH " $job || exit\n"
+               "    functions=~/%s/login.bash\n"
+               "    [ ! -e \"$functions\" ] || cp \"$functions\" $job || exit\n"
                "    (umask 077; printf %%s %s >$job/env) || exit\n"
                "    cat >$job/batch.sh <<'END' || exit\n%sEND\n",
-               text_shell_quote(pool, buf_text(&env)), slurm_batch_script);
+               text_shell_quote(pool, head->state_folder), text_shell_quote(pool, buf_text(&env)),
+               slurm_batch_script);
     const char *kept = job->is_fresh ? job->spec->checkpoints->folder : NULL;
     if (kept)
         buf_printf(script,
@@ -134,13 +172,13 @@ static void add_files(struct pool *pool, const struct submission *job, struct bu
         text_shell_quote(pool, pool_printf(pool, "store=%s", job->store ? job->store : "")));
 }
 
-static void mention_defaults(const struct submission *job)
+static void mention_defaults(const struct submission *job, bool has_cpus)
 {
     if (job->placement.sbatch.count)
         return;
     if (!job->want.gpus && !job->want.gpu_name)
         say("no GPU is asked of Slurm; --gpus N does that");
-    else if (job->placement.cpus <= 0)
+    else if (job->placement.cpus <= 0 && !has_cpus)
         say("a node's workers may get only one CPU among them; --cpus N asks for more");
 }
 
@@ -152,19 +190,21 @@ int slurm_submit(struct job_provider *provider, const struct submission *submiss
     AUTO(buf_free) struct buf reply = {0};
     const char *sbatch = sbatch_command(pool, submission, err), *id = submission->id;
     const char *folder = text_shell_quote(pool, slurm_folder(provider, provider->cluster));
-    if (!sbatch)
+    struct machine head;
+    if (!sbatch || !slurm_head(provider, &head, err))
         return -1;
     buf_printf(&script, "cd %s || exit\njob=jobs/%s\nif [ ! -e $job/record ]; then\n", folder, id);
-    add_files(pool, submission, &script);
+    add_files(pool, submission, &head, &script);
+    buf_add_text(&script, "fi\n");
+    add_share_of_cpus(pool, submission, &script);
     buf_printf(&script,
-               "fi\n"
                "id=$(squeue -h -a -t all -u \"$(id -un)\" -n " SLURM_NAME_PREFIX
                "%s -o %%i) || exit\n"
                "[ -n \"$id\" ] || id=$(%s) || exit\n"
                "echo \"slurm_id=${id%%%%[!0-9]*}\" | tee -a $job/record",
                id, sbatch);
-    mention_defaults(submission);
     if (submission->is_dry) {
+        mention_defaults(submission, false);
         say("would copy %zu file%s to %s/workspace on %s, stage any data and run any setup, and "
             "then run:",
             submission->bundle->files.count, text_plural(submission->bundle->files.count), folder,
@@ -179,7 +219,9 @@ int slurm_submit(struct job_provider *provider, const struct submission *submiss
                       &reply, &(struct dt_err){0});
         return -1;
     }
-    const char *handle = text_after(text_trim(buf_text(&reply)), "slurm_id=");
+    mention_defaults(submission, text_after(buf_text(&reply), HAS_CPUS));
+    const char *line = strstr(text_trim(buf_text(&reply)), "slurm_id=");
+    const char *handle = line ? text_after(line, "slurm_id=") : NULL;
     *out = (struct remote_job){id, provider->cluster, pool_string(pool, handle ? handle : "?"),
                                .nodes = submission->nodes, .store = submission->store};
     return 0;
