@@ -1,6 +1,8 @@
 """The aws provider's calls, against moto with its signature checks on."""
 
 import json
+import re
+import secrets
 import shutil
 
 import pytest
@@ -29,13 +31,13 @@ def zones(aws):
 def test_search_prices_each_type_in_each_zone(dtrain, rig):
     spot = prices(dtrain, "--spot")
     assert list(spot.items())[:2] == [
-        ("g4dn.xlarge@us-east-1a", 0.21),
-        ("g4dn.xlarge@us-east-1b", 0.22),
+        ("g4dn.xlarge@us-east-1a", 0.2174),  # with 100 GB at 273 MiB/s
+        ("g4dn.xlarge@us-east-1b", 0.2274),
     ]
     assert not [name for name in spot if name.startswith(("g4ad", "g5g", "m5"))]
     assert prices(dtrain, "--vram", 24, "--gpus", 1, "--region", "us-west-2b", "--disk", 200) == {
-        "g6.xlarge@us-west-2b": 0.82,
-        "g5.xlarge@us-west-2b": 1.02,
+        "g6.xlarge@us-west-2b": 0.8328,
+        "g5.xlarge@us-west-2b": 1.0328,
     }
     assert prices(dtrain, "m5.large@us-east-1c") == {"m5.large@us-east-1c": 0.11}
     assert list(prices(dtrain, "--gpu", "a10g", "--bid", 0.41)) == ["g5.xlarge@us-east-1a"]
@@ -48,6 +50,7 @@ def test_search_prices_each_type_in_each_zone(dtrain, rig):
         (["g5g.xlarge"], 1, "g5g.xlarge is arm64"),
         (["g99.xlarge"], 1, "no instance type g99.xlarge"),
         (["gpu_ram>=24"], 2, "g5.xlarge"),
+        (["throughput=100"], 2, "from 125 to 2000 MiB/s"),
     ]:
         assert complaint in dtrain("search", *flags, code=code).stderr
 
@@ -79,7 +82,7 @@ def test_rent_sends_what_the_dry_run_showed_and_only_once(dtrain, rig):
             or value == instance.tags["dtrain:request"]
         )
     assert instance.fields["ImageId"] == PYTORCH_IMAGE
-    assert instance.fields["InstanceMarketOptions.SpotOptions.MaxPrice"] == "0.290000"
+    assert instance.fields["InstanceMarketOptions.SpotOptions.MaxPrice"] == "0.282600"
 
     # The cluster is found, and grows, outside the configured region.
     assert "keep to one zone" in dtrain("rent", "--region", "us-east-1", code=2).stderr
@@ -94,7 +97,7 @@ def test_rent_sends_what_the_dry_run_showed_and_only_once(dtrain, rig):
     other.env.update(aws.env, AWS_REGION="us-west-2")
     other.enter = aws.enter
     nodes = other.json("status", "--provider", "aws")["nodes"]
-    assert [node["price_per_hour"] for node in nodes] == [0.21, 0.51]
+    assert [node["price_per_hour"] for node in nodes] == [0.2174, 0.5174]
 
     aws.refusals["DescribeInstances"] = [(403, "UnauthorizedOperation", "no")]
     assert "UnauthorizedOperation" in dtrain("status", code=1).stderr
@@ -151,7 +154,9 @@ def test_setup_and_teardown_are_safe_to_repeat(dtrain, seaweed):
         aws.refusals["AddRoleToInstanceProfile"] = [(403, "AccessDenied", "no")]
         assert "instance profile" in dtrain("aws", "setup", code=1).stderr
         assert states("setup")["policy"] == "made"
-        assert list(states("setup").values()).count("there already") == 6
+        assert list(states("setup").values()).count("there already") == 7
+        (rule,) = seaweed.client.get_bucket_lifecycle_configuration(Bucket=bucket)["Rules"]
+        assert rule["AbortIncompleteMultipartUpload"] == {"DaysAfterInitiation": 7}
 
         profile = iam.get_instance_profile(InstanceProfileName=name)["InstanceProfile"]
         (role,) = profile["Roles"]
@@ -193,3 +198,79 @@ def test_setup_and_teardown_are_safe_to_repeat(dtrain, seaweed):
             "not there",
         }
         assert "chosen" not in [one["Name"] for one in seaweed.client.list_buckets()["Buckets"]]
+
+
+def test_setup_keeps_the_rules_that_a_bucket_has(dtrain, seaweed):
+    bucket = f"own-{secrets.token_hex(4)}"
+    own = {
+        "ID": "logs",
+        "Status": "Enabled",
+        "Filter": {"Prefix": "a&b/"},
+        "Expiration": {"Days": 9},
+    }
+    seaweed.client.create_bucket(Bucket=bucket)
+    seaweed.client.put_bucket_lifecycle_configuration(
+        Bucket=bucket, LifecycleConfiguration={"Rules": [own]}
+    )
+    with Rig(dtrain, seaweed):
+        dtrain("aws", "setup", "--bucket", bucket)
+    kept, added = seaweed.client.get_bucket_lifecycle_configuration(Bucket=bucket)["Rules"]
+    assert kept == own and "AbortIncompleteMultipartUpload" in added and "Expiration" not in added
+
+
+def fabric(instance):
+    names = ("NetworkInterface.1.InterfaceType", "Placement.GroupName")
+    return tuple(map(instance.fields.get, names))
+
+
+def test_the_disk_is_as_fast_as_the_gpus_memory_needs(dtrain, rig):
+    def disk(*order):
+        shown = dtrain("rent", "--dry-run", *order).stdout
+        return tuple(map(int, re.findall(r"Ebs\.(?:Throughput|Iops)=(\d+)", shown)))
+
+    assert disk("m5.large") == (125, 3000)
+    assert disk("g4dn.xlarge") == (273, 3000)
+    assert disk("g4dn.xlarge", "throughput=1000") == (1000, 4000)
+    assert disk("p4d.24xlarge") == (2000, 8000)
+    assert prices(dtrain, "p4d.24xlarge@us-east-1a") == {"p4d.24xlarge@us-east-1a": 22.12875}
+
+
+def test_types_with_efa_get_it_and_a_placement_group(dtrain, seaweed):
+    with Rig(dtrain, seaweed) as rig:
+        aws, ec2 = rig.aws, rig.aws.client("ec2")
+        dtrain.env["DTRAIN_PROVIDER"] = "aws"
+        placement = "dtrain-default-us-east-1a"
+        shown = dtrain("rent", "-n", 2, "p6-b300.48xlarge", "--dry-run").stdout
+        assert placement in shown and "=efa" not in shown and not aws.placements.tags
+        assert "=efa" not in dtrain("rent", "p4d.24xlarge", "efa=off", "--dry-run").stdout
+
+        aws.placements.room = 2
+        assert "is outside it" in dtrain("rent", "-n", 3, "p4d.24xlarge").stderr
+        assert list(map(fabric, aws.alive())) == [("efa", placement)] * 2 + [("efa", None)]
+        (group,) = ec2.describe_security_groups(GroupNames=["dtrain"])["SecurityGroups"]
+        for rules in (group["IpPermissions"], group["IpPermissionsEgress"]):
+            everything = [rule for rule in rules if rule["IpProtocol"] == "-1"]
+            others = [pair["GroupId"] for rule in everything for pair in rule["UserIdGroupPairs"]]
+            assert others == [group["GroupId"]]
+        assert "cannot join the EFA" in dtrain("rent", "g4dn.xlarge", code=1).stderr
+        dtrain("destroy")
+
+        aws.placements.tags["dtrain-by-hand"] = {}
+        aws.refusals["DeletePlacementGroup"] = [(400, "InvalidPlacementGroup.InUse", "in use")]
+        dtrain("aws", "teardown")
+        assert list(aws.placements.tags) == ["dtrain-by-hand"]
+
+
+def test_efa_is_left_out_where_it_would_not_work(dtrain, rig):
+    aws = rig.aws
+    for action in ("AuthorizeSecurityGroupEgress", "CreatePlacementGroup"):
+        aws.refusals[action] = [(403, "UnauthorizedOperation", "no")]
+    said = dtrain("rent", "-n", 2, "g4dn.12xlarge").stderr
+    assert "get no EFA" in said and "get no placement group" in said
+    assert list(map(fabric, aws.alive())) == [(None, None)] * 2
+    dtrain("rent", "g4dn.12xlarge")  # which may have it now, but the others do not
+
+    own = aws.client("ec2").create_security_group(GroupName="own", Description="no rules")
+    said = dtrain("rent", "--cluster", "own", "g4dn.12xlarge", f"group={own['GroupId']}").stderr
+    assert "to and from itself" in said
+    assert [fabric(instance)[0] for instance in aws.alive()] == [None] * 4

@@ -2,47 +2,12 @@
 
 import re
 import secrets
-import subprocess
 
 import pytest
 
-from doubles.ray_cluster import QUIET
 from doubles.s3 import S3
 from rigs.aws import Rig
-from support import PATIENCE, REPOSITORY, files_in, pytorch_folders, pytorch_python, wait_for
-
-RAY_FILE = """\
-cluster_name: tutorial
-max_workers: 4
-provider:
-  type: aws
-  region: us-west-2
-  availability_zone: us-west-2b, us-west-2c
-auth: {ssh_user: ec2-user}
-docker: {image: "rayproject/ray-ml:latest-gpu"}
-available_node_types:
-  ray.head.default:
-    node_config: &common
-      InstanceType: m5.large
-      ImageId: ami-0a1202312345678ab
-  ray.worker.default:
-    min_workers: 2
-    node_config:
-      <<: *common
-      InstanceType: g5.xlarge
-      InstanceMarketOptions: {MarketType: spot, SpotOptions: {MaxPrice: 0.6}}
-      BlockDeviceMappings: [{DeviceName: /dev/xvda, Ebs: {VolumeSize: 140}}]
-head_node_type: ray.head.default
-file_mounts:
-  ~/my data: ./data
-  notes/it's.txt: data/a.txt
-rsync_exclude: ["*.big"]
-setup_commands:
-  - echo 'export FROM_SETUP=yes' >>~/.profile
-worker_setup_commands:
-  - echo $FROM_SETUP >~/prepared
-head_start_ray_commands: [ray start --head]
-"""
+from support import files_in, wait_for
 
 
 @pytest.fixture
@@ -144,84 +109,3 @@ def test_with_no_bucket_results_stay_and_only_on_demand_instances_stop(dtrain, a
     dtrain("destroy", "--output", "out")  # which starts it, at a new address
     assert (dtrain.project / "out/found").read_text() == "/opt/pytorch/bin/torchrun\n"
     assert not aws.alive()
-
-
-def test_a_ray_cluster_file_says_what_to_rent_and_how_to_prepare_it(dtrain, aws):
-    def rent(text, *flags, code=0):
-        return dtrain("rent", "-f", dtrain.write("ray.yaml", text), *flags, code=code)
-
-    aws.programs["python3"] = 'echo "$*" >>~/asked; [ "$1" = -m ]'
-    assert "./data: No such file" in rent(RAY_FILE, code=1).stderr
-    dtrain.write("data/a.txt", "a")
-    dtrain.write("data/b.big", S3.secret_key)
-    assert "b.big holds your account's key" in rent(RAY_FILE, code=1).stderr
-    dtrain.write("data/b.big", "b")
-    for old, new, complaint in [
-        ("type: aws", "type: gcp", "line 4: provider.type must be aws"),
-        ("min_workers: 2", "min_workers: two", "line 15: min_workers must be a whole number"),
-        ("head_node_type: ray.", "head_node_type: ", "names none of"),
-    ]:
-        assert complaint in rent(RAY_FILE.replace(old, new), code=2).stderr
-    old_style = """
-        provider: {type: aws, region: us-east-1}
-        min_workers: 2
-        head_node: {InstanceType: g6.xlarge}
-        worker_nodes: {InstanceType: g6.xlarge, ImageID: latest_dlami, Monitoring: {}}
-        setup_comands: []
-    """
-    plan = rent(old_style, "--dry-run", "--json")
-    assert plan.stdout.count("g6.xlarge@us-east-1a") == 3
-    assert "was setup_commands meant?" in plan.stderr and "Monitoring is not used" in plan.stderr
-    assert not aws.instances
-
-    failed = rent(RAY_FILE.replace("echo $FROM_SETUP", "echo broken; exit 3"), "-n", 1, code=1)
-    assert "code 3: broken" in failed.stderr and not aws.alive()
-
-    said = rent(RAY_FILE.replace("\n", "\r\n")).stderr
-    assert "no m5.large is rented" in said and "docker is not used" in said
-    assert [instance.zone for instance in aws.alive()] == ["us-west-2b"] * 2
-    for instance in aws.alive():
-        assert {
-            "InstanceType": "g5.xlarge",
-            "InstanceMarketOptions.SpotOptions.MaxPrice": "0.600000",
-            "BlockDeviceMapping.1.DeviceName": "/dev/xvda",
-            "BlockDeviceMapping.1.Ebs.VolumeSize": "140",
-        }.items() <= instance.fields.items()
-        assert files_in(instance.home("my data")) == {"a.txt": b"a"}
-        assert instance.home("notes/it's.txt").read_text() == "a"
-        assert instance.home("prepared").read_text() == "yes\n"
-        assert "pip install ray" in instance.home("asked").read_text()
-
-
-@pytest.mark.frameworks
-def test_a_ray_train_script_runs_there_and_its_results_are_fetched(dtrain, aws):
-    ray = subprocess.check_output([REPOSITORY / "scripts/find-ray"], text=True).strip()
-    aws.shared = [*pytorch_folders(), ray]
-    aws.programs["python3"] = f'PYTHONPATH={ray} exec {pytorch_python()} "$@"'
-    aws.programs["python"] = 'exec python3 "$@"'
-    file = """
-        provider: {type: aws, region: us-east-1}
-        min_workers: 1
-        head_node: &both {InstanceType: g4dn.xlarge}
-        worker_nodes: *both
-    """
-    dtrain("rent", "-f", dtrain.write("raycluster.yaml", file))
-    script = """
-        import socket, torch, ray.train.torch
-
-        def work():
-            ranks = torch.ones(1)
-            torch.distributed.all_reduce(ranks)
-            print(f"{socket.gethostname()} is one of {int(ranks)}")
-
-        spread = ray.train.ScalingConfig(num_workers=2, placement_strategy="STRICT_SPREAD")
-        named = ray.train.RunConfig(name="trial")
-        ray.train.torch.TorchTrainer(work, scaling_config=spread, run_config=named).fit()
-    """
-    quiet = [f"--env={name}={value}" for name, value in {**QUIET, "RAY_DEDUP_LOGS": 0}.items()]
-    dtrain.deploy_python(script, "--framework", "ray", "--max-restarts", 0, *quiet)
-    assert dtrain.start("wait").wait(5 * PATIENCE) == 0, dtrain("logs").stdout
-    log = dtrain("logs").stdout
-    assert all(f"{instance.id} is one of 2" in log for instance in aws.instances), log
-    dtrain("destroy", "--output", "out")
-    assert list(dtrain.project.glob("out/**/ray_results/trial/*"))

@@ -110,13 +110,23 @@ static int sign(const struct aws_call *call, const struct message *message, stru
     char moment[32];
     strftime(moment, sizeof moment, "%Y%m%dT%H%M%SZ",
              gmtime_r(&(time_t){time(NULL)}, &(struct tm){0}));
-    const char *body_hash = sha256_hex(pool, message->body ? message->body : "");
+    const char *body = message->body ? message->body : "";
+    uint8_t hash[crypto_hash_sha256_BYTES];
+    crypto_hash_sha256(hash, (const uint8_t *)body, strlen(body));
+    const char *body_hash = text_hex(pool, hash, sizeof hash);
 
     /* In order of name. */
     strings_add(pool, headers, pool_printf(pool, "host:%s", url.authority));
+    bool needs_checksum = text_equal(message->method, "PUT") && *message->query;
+    if (needs_checksum)
+        strings_add(
+            pool, headers,
+            pool_printf(pool, "x-amz-checksum-sha256:%s", text_base64(pool, hash, sizeof hash)));
     if (call->service == AWS_S3)
         strings_add(pool, headers, pool_printf(pool, "x-amz-content-sha256:%s", body_hash));
     strings_add(pool, headers, pool_printf(pool, "x-amz-date:%s", moment));
+    if (needs_checksum)
+        strings_add(pool, headers, "x-amz-sdk-checksum-algorithm:SHA256");
     if (*own.token)
         strings_add(pool, headers, pool_printf(pool, "x-amz-security-token:%s", own.token));
     if (service->target)
@@ -315,6 +325,7 @@ const struct xml *aws_bucket_call(struct aws_call *call, const char *method, con
     AUTO(http_reply_free) struct http_reply reply = {0};
     if (exchange(call, &message, &reply, err) < 0)
         return NULL;
+    call->text = pool_string(call->pool, buf_text(&reply.body));
     static const struct xml nothing = {"", .text = ""};
     const struct xml *root = reply.body.len ? xml_parse(call->pool, &reply.body) : &nothing;
     return root ? root : unreadable(call, err);

@@ -27,6 +27,7 @@ struct aws_call {
     struct strings fields; /* "Name=value", not escaped */
 
     const char *refusal; /* AWS's code for the failure, or "" */
+    const char *text;    /* of S3's reply */
     bool was_unclear;    /* some try may have taken effect unseen */
 };
 

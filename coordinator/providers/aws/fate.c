@@ -55,7 +55,11 @@ enum fate aws_trace(struct provider *provider, const struct machine *machine, st
     const char *words = *message ? message : *code ? code : "it gives no reason";
     dt_err_set(why, DT_EFAILED, reason->hint, "EC2 ended %s in %s: %.400s", machine->id,
                machine->terms.region, words);
-    return reason->fate;
+    const char *placement = xml_text(instance, "placement/groupName");
+    if (!*placement || !text_after(code, "Server.Insufficient"))
+        return reason->fate;
+    aws_placement_note_full(placement); /* the rest of the zone may have room */
+    return FATE_ENDED;
 }
 
 /* Its `reason` reads "User initiated (2026-01-02 03:04:05 GMT)". */

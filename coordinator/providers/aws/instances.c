@@ -42,6 +42,9 @@ static int read_instance(struct provider *provider, const struct xml *instance,
         return -1;
     read_state(instance, &machine);
     aws_describe_agent(pool, &machine);
+    if (machine.cluster)
+        aws_note_peer(provider, (struct aws_peer){machine.cluster, machine.terms.id, zone,
+                                                  machine.index, *aws_tag(instance, AWS_EFA_TAG)});
     POOL_APPEND(pool, out->items, out->count, machine);
     return 0;
 }
@@ -71,6 +74,7 @@ int aws_list(struct provider *provider, struct machines *out, struct dt_err *err
     struct pool *pool = provider->pool;
     struct strings regions = {0};
     struct aws_place configured = {0};
+    aws_state_of(provider)->peer_count = 0;
     if (aws_remembered(pool, &regions, err) < 0)
         return -1;
     /* The configured one may be another store's, such as R2's "auto". */

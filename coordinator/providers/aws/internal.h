@@ -28,6 +28,21 @@ int aws_groups_find(struct pool *pool, const char *region, const char *vpc, stru
 int aws_group_make(struct pool *pool, const char *region, const char *vpc, const char **id,
                    struct dt_err *err);
 
+/* Gives dtrain's own group the outbound rule that EFA needs. */
+int aws_group_admit_efa(struct pool *pool, const char *region, const char *id, struct dt_err *err);
+/* DT_ESTATE unless one of them lets all traffic pass to and from itself. */
+int aws_groups_check_efa(struct pool *pool, const char *region, struct strings ids,
+                         struct dt_err *err);
+
+/* placement.c */
+int aws_placements_find(struct pool *pool, const char *region, struct strings *names,
+                        struct dt_err *err);
+char *aws_placement_name(struct pool *pool, const char *cluster, const char *zone);
+int aws_placement_make(struct pool *pool, const char *region, const char *name, struct dt_err *err);
+/* Once a group has had no room, this process launches outside it. */
+void aws_placement_note_full(const char *name);
+bool aws_placement_is_full(const char *name);
+
 /* names.c */
 char *aws_role_name(struct pool *pool, const char *region); /* and the instance profile's */
 bool aws_is_bucket_name(const char *text);
@@ -39,11 +54,29 @@ struct aws_order {
     struct strings types; /* TYPE or TYPE@ZONE; none: any with NVIDIA GPUs */
     struct strings subnets, groups;
     const char *profile; /* or NULL */
+    int64_t throughput;  /* of the disk, in MiB/s; 0: as suits the type */
+    bool shuns_efa;
 };
 
 int aws_order_read(struct pool *pool, const struct want *want, struct aws_order *order,
                    struct dt_err *err);
 bool aws_order_allows(const struct aws_order *order, const char *type, const char *zone);
+
+/* disk.c */
+#define AWS_FREE_THROUGHPUT 125
+#define AWS_MOST_THROUGHPUT 2000
+
+struct aws_disk {
+    int64_t throughput, iops; /* the first in MiB/s */
+};
+
+struct aws_disk_prices {
+    double per_gb, per_mibps, per_iops; /* an hour; NaN if unknown */
+};
+
+/* `type` is an item of DescribeInstanceTypes. */
+struct aws_disk aws_disk_for(const struct aws_order *order, const struct xml *type, double gb);
+double aws_disk_cost(const struct aws_disk_prices *prices, struct aws_disk disk, double gb);
 
 /* image.c */
 struct aws_image {
@@ -72,7 +105,8 @@ int aws_spot_prices(struct pool *pool, const char *region, struct strings types,
 /* With no `types`, those of all that have GPUs. */
 int aws_on_demand_prices(struct pool *pool, const char *region, struct strings types,
                          struct aws_prices *out, struct dt_err *err);
-int aws_disk_price(struct pool *pool, const char *region, double *per_gb, struct dt_err *err);
+int aws_disk_prices(struct pool *pool, const char *region, struct aws_disk_prices *out,
+                    struct dt_err *err);
 double aws_price_of(const struct aws_prices *prices, const char *type, const char *zone); /* NaN */
 
 /* offers.c */
@@ -91,11 +125,46 @@ void aws_describe_agent(struct pool *pool, struct machine *machine);
 
 /* tags.c */
 #define AWS_FORMAT_TAG "dtrain:format"
+#define AWS_EFA_TAG "dtrain:efa"
 #define AWS_USED_TAG "dtrain:used"
 int aws_tags_write(struct aws_call *call, const struct slot *slot, const struct offer *offer,
-                   const char *login, struct dt_err *err);
+                   const char *login, bool has_efa, struct dt_err *err);
+const char *aws_tag(const struct xml *resource, const char *key); /* or "" */
 int aws_tags_read(struct pool *pool, const struct xml *instance, struct machine *machine,
                   struct dt_err *err);
+
+/* fabric.c */
+/* An instance that was listed or has just been launched. */
+struct aws_peer {
+    const char *cluster, *offer, *zone;
+    uint32_t index;
+    bool has_efa;
+};
+
+/* The provider's state. */
+struct aws_state {
+    struct site *site;
+    struct aws_peer *peers;
+    size_t peer_count;
+};
+
+/* How an instance is joined to the others of its cluster. */
+struct aws_fabric {
+    bool has_efa;
+    bool needs_efa;        /* as the others have it */
+    const char *placement; /* or NULL */
+};
+
+struct aws_state *aws_state_of(struct provider *provider);
+void aws_note_peer(struct provider *provider, struct aws_peer peer);
+/* Changes nothing. DT_ENOTFOUND if NCCL on this type could not talk to the cluster's others. */
+int aws_fabric_plan(struct provider *provider, const struct aws_order *order,
+                    const struct xml *type, const struct offer *offer, const struct slot *slot,
+                    struct aws_fabric *fabric, struct dt_err *err);
+/* Makes what the plan needs, and goes without what the account does not allow. `own_group` is
+ * dtrain's security group, unless the order names others. */
+int aws_fabric_make(struct pool *pool, const struct aws_order *order, const char *own_group,
+                    struct aws_fabric *fabric, struct dt_err *err);
 
 /* launch.c */
 int aws_create(struct provider *provider, const struct want *want, const struct offer *offer,

@@ -14,20 +14,31 @@
 #define LONGEST_PAUSE_MS SECONDS(8)
 #define LEAST_BID 0.0011
 
-/* What all of one command's requests in a region share. It is the provider's state. */
+/* What all of one command's requests in a region share. */
 struct site {
     struct aws_order order;
     struct aws_image image;
     struct aws_subnets subnets;
     const char *key_pair, *bucket;
     const char *vpc, *group; /* dtrain's own group, once it and the key pair are known to exist */
+    const struct xml *type;  /* as DescribeInstanceTypes gave the latest offer's */
+};
+
+/* One RunInstances, before it is put into words. */
+struct launch {
+    struct site *site;
+    const struct want *want;
+    const struct offer *offer;
+    struct slot slot;
+    const struct aws_subnet *subnet;
+    struct aws_fabric fabric;
 };
 
 static struct site *survey(struct provider *provider, const struct want *want,
                            const struct offer *offer, struct dt_err *err)
 {
     struct pool *pool = provider->pool;
-    struct site *site = provider->state;
+    struct site *site = aws_state_of(provider)->site;
     struct want there = *want;
     const char *region = there.region = aws_region_of(pool, offer->region);
     if (site && text_equal(site->order.place.region, region))
@@ -40,7 +51,7 @@ static struct site *survey(struct provider *provider, const struct want *want,
         aws_subnets_find(pool, &order->place, order->subnets, &site->subnets, err) < 0 ||
         (!(site->bucket = aws_bucket_find(pool, region, err)) && err->code != DT_ENOTFOUND))
         return NULL;
-    return provider->state = site;
+    return aws_state_of(provider)->site = site;
 }
 
 static const struct aws_subnet *subnet_for(const struct site *site, const struct offer *offer,
@@ -51,6 +62,32 @@ static const struct aws_subnet *subnet_for(const struct site *site, const struct
             return &site->subnets.items[i];
     dt_err_set(err, DT_ENOTFOUND, NULL, "there is no subnet in %s", offer->region);
     return NULL;
+}
+
+static int describe_type(struct pool *pool, struct site *site, const struct offer *offer,
+                         struct dt_err *err)
+{
+    const char *name = pool_copy(pool, offer->id, strcspn(offer->id, "@"));
+    if (text_equal(xml_text(site->type, "instanceType"), name))
+        return 0;
+    struct aws_call call = {pool, AWS_EC2, site->order.place.region,
+                            .action = "DescribeInstanceTypes"};
+    aws_set(&call, "InstanceType.1=%s", name);
+    const struct xml *reply = aws_query(&call, err);
+    site->type = xml_first(reply, "instanceTypeSet");
+    return reply ? 0 : -1;
+}
+
+/* Completes a launch that has its want, offer and slot. Changes nothing. */
+static int plan(struct provider *provider, struct launch *launch, struct dt_err *err)
+{
+    const struct offer *offer = launch->offer;
+    struct site *site = launch->site = survey(provider, launch->want, offer, err);
+    if (!site || !(launch->subnet = subnet_for(site, offer, err)) ||
+        describe_type(provider->pool, site, offer, err) < 0)
+        return -1;
+    return aws_fabric_plan(provider, &site->order, site->type, offer, &launch->slot,
+                           &launch->fabric, err);
 }
 
 char *aws_cluster_folder(struct pool *pool, const char *bucket, const char *cluster)
@@ -68,9 +105,21 @@ static void set_market(struct aws_call *call, const struct want *want, const str
         aws_set(call, "InstanceMarketOptions.SpotOptions.MaxPrice=%.6f", fmax(most, LEAST_BID));
 }
 
-static void set_machine(struct aws_call *call, const struct site *site, const struct offer *offer,
-                        const struct aws_subnet *subnet)
+static void set_disk(struct aws_call *call, const struct site *site, const struct offer *offer)
 {
+    struct aws_disk disk = aws_disk_for(&site->order, site->type, offer->disk_gb);
+    aws_set(call, "BlockDeviceMapping.1.DeviceName=%s", site->image.root_device);
+    aws_set(call, "BlockDeviceMapping.1.Ebs.VolumeSize=%.0f", offer->disk_gb);
+    aws_set(call, "BlockDeviceMapping.1.Ebs.VolumeType=gp3");
+    aws_set(call, "BlockDeviceMapping.1.Ebs.Throughput=%lld", (long long)disk.throughput);
+    aws_set(call, "BlockDeviceMapping.1.Ebs.Iops=%lld", (long long)disk.iops);
+    aws_set(call, "BlockDeviceMapping.1.Ebs.DeleteOnTermination=true");
+}
+
+static void set_machine(struct aws_call *call, const struct launch *launch)
+{
+    const struct site *site = launch->site;
+    const struct offer *offer = launch->offer;
     const struct aws_order *order = &site->order;
     aws_set(call, "InstanceType=%.*s", (int)strcspn(offer->id, "@"), offer->id);
     aws_set(call, "ImageId=%s", site->image.id);
@@ -80,14 +129,15 @@ static void set_machine(struct aws_call *call, const struct site *site, const st
                 "MetadataOptions.HttpTokens=required", "MetadataOptions.HttpPutResponseHopLimit=2",
                 "NetworkInterface.1.DeviceIndex=0",
                 "NetworkInterface.1.AssociatePublicIpAddress=true");
-    aws_set(call, "NetworkInterface.1.SubnetId=%s", subnet->id);
+    aws_set(call, "NetworkInterface.1.SubnetId=%s", launch->subnet->id);
+    if (launch->fabric.has_efa)
+        aws_set(call, "NetworkInterface.1.InterfaceType=efa");
+    if (launch->fabric.placement)
+        aws_set(call, "Placement.GroupName=%s", launch->fabric.placement);
     for (size_t i = 0; i < MAX(order->groups.count, 1); i++)
         aws_set(call, "NetworkInterface.1.SecurityGroupId.%zu=%s", i + 1,
                 order->groups.count ? order->groups.items[i] : site->group);
-    aws_set(call, "BlockDeviceMapping.1.DeviceName=%s", site->image.root_device);
-    aws_set(call, "BlockDeviceMapping.1.Ebs.VolumeSize=%.0f", offer->disk_gb);
-    aws_set(call, "BlockDeviceMapping.1.Ebs.VolumeType=gp3");
-    aws_set(call, "BlockDeviceMapping.1.Ebs.DeleteOnTermination=true");
+    set_disk(call, site, offer);
     if (order->profile)
         aws_set(call, "IamInstanceProfile.%s=%s",
                 text_after(order->profile, "arn:") ? "Arn" : "Name", order->profile);
@@ -96,17 +146,19 @@ static void set_machine(struct aws_call *call, const struct site *site, const st
 }
 
 /* Sets all but the user data, which it returns. */
-static const char *compose(struct aws_call *call, const struct site *site, const struct want *want,
-                           const struct offer *offer, struct slot slot, struct dt_err *err)
+static const char *compose(struct aws_call *call, const struct launch *launch, struct dt_err *err)
 {
     struct pool *pool = call->pool;
+    const struct site *site = launch->site;
+    const struct offer *offer = launch->offer;
+    struct slot slot = launch->slot;
     *call = (struct aws_call){pool, AWS_EC2, site->order.place.region, .action = "RunInstances"};
     aws_set(call, "ClientToken=dtrain-%s", text_random_hex(pool, 16));
-    set_machine(call, site, offer, subnet_for(site, offer, err));
+    set_machine(call, launch);
     if (!isnan(offer->bid))
-        set_market(call, want, offer);
+        set_market(call, launch->want, offer);
     slot.successor.region = slot.successor.region ? slot.successor.region : call->region;
-    if (aws_tags_write(call, &slot, offer, site->image.login, err) < 0)
+    if (aws_tags_write(call, &slot, offer, site->image.login, launch->fabric.has_efa, err) < 0)
         return NULL;
     const char *folder = site->bucket ? aws_cluster_folder(pool, site->bucket, slot.cluster) : NULL;
     return aws_user_data(pool, &(struct aws_boot){site->image.login, call->region, folder, &slot});
@@ -116,15 +168,19 @@ const char *aws_preview(struct provider *provider, const struct want *want,
                         const struct offer *offer, struct slot slot, struct dt_err *err)
 {
     struct pool *pool = provider->pool;
-    const struct site *site = survey(provider, want, offer, err);
-    const struct aws_subnet *subnet = site ? subnet_for(site, offer, err) : NULL;
+    struct launch launch = {.want = want, .offer = offer, .slot = slot};
     struct strings groups = {0};
-    if (!subnet || aws_groups_find(pool, site->order.place.region, subnet->vpc, &groups, err) < 0)
+    if (plan(provider, &launch, err) < 0 || aws_groups_find(pool, launch.site->order.place.region,
+                                                            launch.subnet->vpc, &groups, err) < 0)
         return NULL;
-    struct site imagined = *site;
+    struct site imagined = *launch.site;
     imagined.group = groups.count ? groups.items[0] : "(the group '" AWS_GROUP_NAME "', once made)";
+    launch.site = &imagined;
+    if (imagined.order.groups.count && launch.fabric.has_efa)
+        launch.fabric.has_efa = aws_groups_check_efa(pool, imagined.order.place.region,
+                                                     imagined.order.groups, err) == 0;
     struct aws_call call = {.pool = pool};
-    const char *user_data = compose(&call, &imagined, want, offer, slot, err);
+    const char *user_data = compose(&call, &launch, err);
     return user_data ? pool_printf(pool, "%s in %s\n%s\nUserData, before base64:\n%s", call.action,
                                    call.region, strings_join(pool, &call.fields, "\n"), user_data)
                      : NULL;
@@ -149,6 +205,7 @@ static bool is_still_spreading(const struct site *site, const struct aws_call *c
     if (text_equal(call->refusal, "InvalidParameterValue"))
         return !site->order.profile && text_contains_any_case(err->msg, "instance profile");
     return text_equal(call->refusal, "InvalidKeyPair.NotFound") ||
+           text_equal(call->refusal, "InvalidPlacementGroup.Unknown") ||
            (text_equal(call->refusal, "InvalidGroup.NotFound") && !site->order.groups.count);
 }
 
@@ -183,26 +240,25 @@ static int explain(const struct aws_call *call, const struct offer *offer, struc
     return -1;
 }
 
-int aws_create(struct provider *provider, const struct want *want, const struct offer *offer,
-               struct slot slot, const char **id, struct dt_err *err)
+/* For a failure before any instance was asked for. */
+static int fail_plainly(struct dt_err *err)
 {
-    struct pool *pool = provider->pool;
-    struct site *site = survey(provider, want, offer, err);
-    const struct aws_subnet *subnet = site ? subnet_for(site, offer, err) : NULL;
-    struct aws_call call = {.pool = pool};
-    const char *user_data = NULL;
-    if (!subnet || furnish(pool, site, subnet->vpc, want->ssh_key, err) < 0 ||
-        !(user_data = compose(&call, site, want, offer, slot, err)) ||
-        aws_remember(call.region, slot.cluster, err) < 0) {
-        err->code = dt_err_is_transient(err) ? DT_EFAILED : err->code; /* nothing was asked for */
-        return -1;
-    }
-    aws_set(&call, "UserData=%s", text_base64(pool, user_data, strlen(user_data)));
+    err->code = dt_err_is_transient(err) ? DT_EFAILED : err->code;
+    return -1;
+}
+
+static int run(struct aws_call *call, const struct launch *launch, const char **id,
+               struct dt_err *err)
+{
+    const char *user_data = compose(call, launch, err);
+    if (!user_data || aws_remember(call->region, launch->slot.cluster, err) < 0)
+        return fail_plainly(err);
+    aws_set(call, "UserData=%s", text_base64(call->pool, user_data, strlen(user_data)));
     int64_t deadline = clock_after(SPREAD_MS);
     const struct xml *reply;
-    for (int64_t pause_ms = FIRST_PAUSE_MS; !(reply = aws_query(&call, err)); pause_ms *= 2) {
-        if (!is_still_spreading(site, &call, err) || !clock_left(deadline))
-            return explain(&call, offer, err);
+    for (int64_t pause_ms = FIRST_PAUSE_MS; !(reply = aws_query(call, err)); pause_ms *= 2) {
+        if (!is_still_spreading(launch->site, call, err) || !clock_left(deadline))
+            return explain(call, launch->offer, err);
         if (pause_ms == FIRST_PAUSE_MS)
             say("waiting for EC2 to learn of what was just set up");
         if (interrupt_pause(MIN(pause_ms, LONGEST_PAUSE_MS), err) < 0)
@@ -213,4 +269,34 @@ int aws_create(struct provider *provider, const struct want *want, const struct 
         return dt_fail(err, DT_EUNAVAILABLE, NULL, "AWS's reply names no instance");
     *id = made;
     return 0;
+}
+
+/* A policy may allow instances, and yet none in a placement group. */
+static bool may_work_unplaced(const struct aws_call *call, const struct launch *launch)
+{
+    return launch->fabric.placement && !call->was_unclear && call->refusal &&
+           (strstr(call->refusal, "Capacity") ||
+            text_equal(call->refusal, "UnauthorizedOperation"));
+}
+
+int aws_create(struct provider *provider, const struct want *want, const struct offer *offer,
+               struct slot slot, const char **id, struct dt_err *err)
+{
+    struct pool *pool = provider->pool;
+    struct launch launch = {.want = want, .offer = offer, .slot = slot};
+    if (plan(provider, &launch, err) < 0 ||
+        furnish(pool, launch.site, launch.subnet->vpc, want->ssh_key, err) < 0 ||
+        aws_fabric_make(pool, &launch.site->order, launch.site->group, &launch.fabric, err) < 0)
+        return fail_plainly(err);
+    struct aws_call call = {.pool = pool};
+    int result = run(&call, &launch, id, err);
+    if (result < 0 && may_work_unplaced(&call, &launch)) {
+        launch.fabric.placement = NULL;
+        if ((result = run(&call, &launch, id, err)) == 0)
+            say("node %u could not be had in the placement group, and is outside it", slot.index);
+    }
+    if (result == 0 || dt_err_is_transient(err))
+        aws_note_peer(provider, (struct aws_peer){slot.cluster, offer->id, offer->region,
+                                                  slot.index, launch.fabric.has_efa});
+    return result;
 }

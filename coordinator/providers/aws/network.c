@@ -70,6 +70,53 @@ int aws_groups_find(struct pool *pool, const char *region, const char *vpc, stru
     return 0;
 }
 
+static int authorize(struct aws_call *call, struct dt_err *err)
+{
+    for (int64_t deadline = clock_after(GROUP_LAG_MS);; clock_sleep(SECONDS(1))) {
+        if (aws_query(call, err) || err->code == DT_EEXISTS)
+            return 0;
+        if (err->code != DT_ENOTFOUND || !clock_left(deadline))
+            return -1;
+    }
+}
+
+/* EFA's traffic has no IP address, so the usual rule for 0.0.0.0/0 does not let it out. */
+int aws_group_admit_efa(struct pool *pool, const char *region, const char *id, struct dt_err *err)
+{
+    struct aws_call call = {pool, AWS_EC2, region, .action = "AuthorizeSecurityGroupEgress"};
+    aws_set(&call, "GroupId=%s", id);
+    aws_set(&call, "IpPermissions.1.IpProtocol=-1");
+    aws_set(&call, "IpPermissions.1.Groups.1.GroupId=%s", id);
+    return authorize(&call, err);
+}
+
+static bool admits_itself(const struct xml *group, const char *rules)
+{
+    XML_EACH (rule, group, rules)
+        XML_EACH (other, rule, "groups")
+            if (text_equal(xml_text(rule, "ipProtocol"), "-1") &&
+                text_equal(xml_text(other, "groupId"), xml_text(group, "groupId")))
+                return true;
+    return false;
+}
+
+int aws_groups_check_efa(struct pool *pool, const char *region, struct strings ids,
+                         struct dt_err *err)
+{
+    struct aws_call call = {pool, AWS_EC2, region, .action = "DescribeSecurityGroups"};
+    for (size_t i = 0; i < ids.count; i++)
+        aws_set(&call, "GroupId.%zu=%s", i + 1, ids.items[i]);
+    struct xml_list found = {0};
+    if (aws_query_all(&call, "securityGroupInfo", &found, err) < 0)
+        return -1;
+    for (size_t i = 0; i < found.count; i++)
+        if (admits_itself(found.items[i], "ipPermissions") &&
+            admits_itself(found.items[i], "ipPermissionsEgress"))
+            return 0;
+    return dt_fail(err, DT_ESTATE, NULL, "%s needs rules for all traffic to and from itself",
+                   strings_join(pool, &ids, " or "));
+}
+
 /* A rule that is there is left alone, as its owner may have narrowed it to their own address. */
 static int admit(struct aws_call call, const struct xml *group, const char *protocol,
                  struct dt_err *err)
@@ -85,12 +132,7 @@ static int admit(struct aws_call call, const struct xml *group, const char *prot
                     "IpPermissions.1.ToPort=22", "IpPermissions.1.IpRanges.1.CidrIp=0.0.0.0/0");
     else
         aws_set(&call, "IpPermissions.1.Groups.1.GroupId=%s", id);
-    for (int64_t deadline = clock_after(GROUP_LAG_MS);; clock_sleep(SECONDS(1))) {
-        if (aws_query(&call, err) || err->code == DT_EEXISTS)
-            return 0;
-        if (err->code != DT_ENOTFOUND || !clock_left(deadline))
-            return -1;
-    }
+    return authorize(&call, err);
 }
 
 int aws_group_make(struct pool *pool, const char *region, const char *vpc, const char **id,

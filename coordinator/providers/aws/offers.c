@@ -19,7 +19,8 @@ struct search {
     const struct want *want;
     struct aws_order order;
     struct aws_subnets subnets;
-    struct offers kinds; /* one for each type that will do, with the type as its id */
+    struct offers kinds;          /* one for each type that will do, with the type as its id */
+    struct xml_list descriptions; /* of the same types */
     struct strings types, arm_types;
     struct aws_prices prices;
     struct offer common;
@@ -137,6 +138,7 @@ static int choose_types(struct search *search, struct dt_err *err)
             fmax(kind.vram_gb, 0) < want->vram_gb * VRAM_TOLERANCE)
             continue;
         POOL_APPEND(pool, search->kinds.items, search->kinds.count, kind);
+        POOL_APPEND(pool, search->descriptions.items, search->descriptions.count, rows.items[i]);
         strings_add(pool, &search->types, kind.id);
         if (!runs(rows.items[i], "x86_64"))
             strings_add(pool, &search->arm_types, kind.id);
@@ -167,14 +169,21 @@ static int find_terms(struct search *search, struct dt_err *err)
         if (strings_contain(&search->arm_types, search->types.items[i]) != image.is_arm)
             return dt_fail(err, DT_EINVAL, "a type and an --image of one processor",
                            "%s cannot run %s", search->types.items[i], image.id);
-    double per_gb = NAN;
-    if (aws_disk_price(pool, region, &per_gb, err) < 0 && !atomic_flag_test_and_set(&has_warned))
-        say_warning("prices leave out the disk: %s", err->msg);
+    struct aws_disk_prices disk_prices;
+    if (aws_disk_prices(pool, region, &disk_prices, err) < 0 &&
+        !atomic_flag_test_and_set(&has_warned))
+        say_warning("prices leave out the disk%s: %s", isnan(disk_prices.per_gb) ? "" : "'s speed",
+                    err->msg);
     struct offer *common = &search->common;
     common->image = pool_printf(pool, "%s (%s)", image.id, image.name);
     common->disk_gb =
         fmax(want->disk_gb > 0 ? ceil(want->disk_gb) : DEFAULT_DISK_GB, image.least_disk_gb);
-    common->disk_price_per_hour = per_gb * common->disk_gb;
+    for (size_t i = 0; i < search->kinds.count; i++) {
+        struct aws_disk disk =
+            aws_disk_for(&search->order, search->descriptions.items[i], common->disk_gb);
+        search->kinds.items[i].disk_price_per_hour =
+            aws_disk_cost(&disk_prices, disk, common->disk_gb);
+    }
     return 0;
 }
 
@@ -198,7 +207,6 @@ static void add_offer(const struct search *search, struct offer offer, const cha
     offer.location = offer.region = zone;
     offer.image = search->common.image;
     offer.disk_gb = search->common.disk_gb;
-    offer.disk_price_per_hour = search->common.disk_price_per_hour;
     offer.price_per_hour = price + fmax(offer.disk_price_per_hour, 0);
     if (want->spot) {
         offer.least_bid = price;

@@ -72,10 +72,14 @@ static void add_product(struct pool *pool, const char *text, struct aws_prices *
     AUTO(json_free) cJSON *json = cJSON_Parse(text);
     const cJSON *attributes = json_get(json_get(json, "product"), "attributes"), *term, *rate;
     struct aws_price price = {.type = pool_string(pool, json_text(attributes, "instanceType", ""))};
-    cJSON_ArrayForEach (term, json_get(json_get(json, "terms"), "OnDemand"))
-        cJSON_ArrayForEach (rate, json_get(term, "priceDimensions"))
+    cJSON_ArrayForEach (term, json_get(json_get(json, "terms"), "OnDemand")) {
+        cJSON_ArrayForEach (rate, json_get(term, "priceDimensions")) {
+            /* Throughput is sold by the MiB/s, and listed by the GiB/s. */
+            double units = text_after(json_text(rate, "unit", ""), "GiBps") ? 1024 : 1;
             price.dollars =
-                fmax(price.dollars, json_number(json_get(rate, "pricePerUnit"), "USD", 0));
+                fmax(price.dollars, json_number(json_get(rate, "pricePerUnit"), "USD", 0) / units);
+        }
+    }
     if (price.dollars > 0)
         POOL_APPEND(pool, out->items, out->count, price);
 }
@@ -126,15 +130,27 @@ int aws_on_demand_prices(struct pool *pool, const char *region, struct strings t
     return 0;
 }
 
-int aws_disk_price(struct pool *pool, const char *region, double *per_gb, struct dt_err *err)
+static int price_gp3(struct pool *pool, const char *region, const char *family, double *hourly,
+                     struct dt_err *err)
 {
-    const char *terms[] = {"regionCode", region, "productFamily", "Storage", "volumeApiName",
+    const char *terms[] = {"regionCode", region, "productFamily", family, "volumeApiName",
                            "gp3",        NULL};
     struct aws_prices monthly = {0};
     if (get_products(pool, terms, &monthly, err) < 0)
         return -1;
     if (!monthly.count)
-        return dt_fail(err, DT_ENOTFOUND, NULL, "the price list has no gp3 disk for %s", region);
-    *per_gb = monthly.items[0].dollars / HOURS_A_MONTH;
+        return dt_fail(err, DT_ENOTFOUND, NULL, "the price list has no '%s' for gp3 in %s", family,
+                       region);
+    *hourly = monthly.items[0].dollars / HOURS_A_MONTH;
     return 0;
+}
+
+int aws_disk_prices(struct pool *pool, const char *region, struct aws_disk_prices *out,
+                    struct dt_err *err)
+{
+    *out = (struct aws_disk_prices){NAN, NAN, NAN};
+    if (price_gp3(pool, region, "Storage", &out->per_gb, err) < 0 ||
+        price_gp3(pool, region, "Provisioned Throughput", &out->per_mibps, err) < 0)
+        return -1;
+    return price_gp3(pool, region, "System Operation", &out->per_iops, err);
 }

@@ -6,14 +6,12 @@
 #include "common/env.h"
 #include "common/text.h"
 #include "common/units.h"
-#include "coordinator/yaml_reader.h"
+#include "coordinator/providers/aws/ray_commands.h"
 #include "proto/job_state.h"
 
-#define NOTE(reader, file, ...)                                                                    \
-    strings_add((reader)->pool, &(file)->notes, pool_printf((reader)->pool, __VA_ARGS__))
-
 enum {
-    DEPTH_LIMIT = 16
+    DEPTH_LIMIT = 16,
+    MOST_UNASKED = 8 /* workers that are rented on the word of max_workers alone */
 };
 
 static const char *const top_keys[] = {"cluster_name",
@@ -51,11 +49,16 @@ static const char *const config_keys[] = {"InstanceType",
                                           "<<",
                                           NULL};
 
-struct node_type {
-    const char *name;
-    const yaml_node_t *node, *config;
-    int64_t least;
-};
+static const char *const type_keys[] = {"node_config",
+                                        "resources",
+                                        "min_workers",
+                                        "max_workers",
+                                        "initialization_commands",
+                                        "setup_commands",
+                                        "head_setup_commands",
+                                        "worker_setup_commands",
+                                        "<<",
+                                        NULL};
 
 static size_t count_pairs(struct yaml_reader *reader, const yaml_node_t *mapping, const char *path)
 {
@@ -102,14 +105,23 @@ static double read_number(struct yaml_reader *reader, const yaml_node_t *from, c
     return number;
 }
 
+/* -1 if it is absent. */
+static int64_t read_count(struct yaml_reader *reader, const yaml_node_t *from, const char *key)
+{
+    const char *text = yaml_optional(reader, from, key);
+    int64_t count = -1;
+    if (*text && !parse_count(text, &count))
+        yaml_complain(reader, yaml_find(reader, from, key), key, "must be a whole number");
+    return reader->has_failed ? -1 : count;
+}
+
 static int64_t read_least(struct yaml_reader *reader, const yaml_node_t *from)
 {
-    const char *text = yaml_optional(reader, from, "min_workers");
-    int64_t count = 0;
-    if (*text && (!parse_count(text, &count) || count >= JOB_NODE_LIMIT))
+    int64_t count = read_count(reader, from, "min_workers");
+    if (count >= JOB_NODE_LIMIT)
         yaml_complain(reader, yaml_find(reader, from, "min_workers"), "min_workers",
                       "must be a whole number below 1024");
-    return reader->has_failed ? 0 : count;
+    return reader->has_failed ? 0 : MAX(count, 0);
 }
 
 static void read_list(struct yaml_reader *reader, const yaml_node_t *from, const char *path,
@@ -152,27 +164,44 @@ static void choose_types(struct yaml_reader *reader, const yaml_node_t *root,
         NOTE(reader, file, "of the workers' types, only %s is rented", worker->name);
 }
 
-static struct node_type count_nodes(struct yaml_reader *reader, const yaml_node_t *root,
-                                    struct ray_file *file)
+/* No autoscaler runs, so a file that leaves its workers to one gets all that it could have added.
+ */
+static int64_t count_workers(struct yaml_reader *reader, const yaml_node_t *root,
+                             const struct node_type *worker, struct ray_file *file)
 {
-    struct node_type head = {0}, worker = {0};
-    choose_types(reader, root, &head, &worker, file);
-    const char *head_type = yaml_optional(reader, head.config, "InstanceType");
-    const char *worker_type = yaml_optional(reader, worker.config, "InstanceType");
-    if (!*worker_type || text_equal(yaml_optional(reader, root, "max_workers"), "0")) {
-        file->want.count = 1 + head.least;
-        return head;
-    }
-    bool is_alike = text_equal(head_type, worker_type);
-    file->want.count = MAX(worker.least + (is_alike ? 1 + head.least : 0), 1);
-    if (*head_type && !is_alike)
-        NOTE(reader, file, "no %s is rented for the head, which runs on node 0", head_type);
-    const char *most = yaml_optional(reader, worker.node, "max_workers");
-    int64_t limit;
-    if (parse_count(*most ? most : yaml_optional(reader, root, "max_workers"), &limit) &&
-        limit > worker.least)
+    int64_t own = read_count(reader, worker->node, "max_workers");
+    int64_t overall = read_count(reader, root, "max_workers");
+    int64_t most = own < 0 || overall < 0 ? MAX(own, overall) : MIN(own, overall);
+    if (most <= worker->least)
+        return worker->least;
+    if (worker->least) {
         NOTE(reader, file, "nothing scales it from min_workers to max_workers; -n N sets its size");
-    return worker;
+        return worker->least;
+    }
+    if (most > MOST_UNASKED)
+        file->open_count = pool_printf(reader->pool, "it asks for anything from 0 to %lld workers",
+                                       (long long)most);
+    else
+        NOTE(reader, file, "its size is max_workers, as nothing scales it; -n N sets another");
+    return MIN(most, MOST_UNASKED);
+}
+
+/* Returns whether any workers are rented. */
+static bool count_nodes(struct yaml_reader *reader, const yaml_node_t *root,
+                        const struct node_type *head, const struct node_type *worker,
+                        struct ray_file *file)
+{
+    const char *head_type = yaml_optional(reader, head->config, "InstanceType");
+    const char *worker_type = yaml_optional(reader, worker->config, "InstanceType");
+    if (!*worker_type || read_count(reader, root, "max_workers") == 0) {
+        file->want.count = 1 + head->least;
+        return false;
+    }
+    int64_t heads = text_equal(head_type, worker_type) ? 1 + head->least : 0;
+    file->want.count = MAX(count_workers(reader, root, worker, file) + heads, 1);
+    if (*head_type && !heads)
+        NOTE(reader, file, "no %s is rented for the head, which runs on node 0", head_type);
+    return true;
 }
 
 static void read_config(struct yaml_reader *reader, const yaml_node_t *config, const char *user,
@@ -190,8 +219,11 @@ static void read_config(struct yaml_reader *reader, const yaml_node_t *config, c
     want->bid = read_number(reader, config, "InstanceMarketOptions.SpotOptions.MaxPrice");
     const yaml_node_t *disks = yaml_find(reader, config, "BlockDeviceMappings");
     size_t disk_count = yaml_count(reader, disks, "BlockDeviceMappings");
-    if (disk_count)
-        want->disk_gb = read_number(reader, yaml_item(reader, disks, 0), "Ebs.VolumeSize");
+    const yaml_node_t *disk = disk_count ? yaml_item(reader, disks, 0) : NULL;
+    want->disk_gb = read_number(reader, disk, "Ebs.VolumeSize");
+    const char *throughput = yaml_optional(reader, disk, "Ebs.Throughput");
+    if (*throughput)
+        strings_add(pool, &want->names, pool_printf(pool, "throughput=%s", throughput));
     if (disk_count > 1)
         NOTE(reader, file, "only the first of BlockDeviceMappings is used");
     const char *profile = yaml_optional(reader, config, "IamInstanceProfile.Arn");
@@ -204,8 +236,7 @@ static void read_config(struct yaml_reader *reader, const yaml_node_t *config, c
     read_list(reader, config, "SecurityGroupIds", "group=", &want->names);
 }
 
-static void read_preparation(struct yaml_reader *reader, const yaml_node_t *root,
-                             struct node_type type, struct ray_file *file)
+static void read_mounts(struct yaml_reader *reader, const yaml_node_t *root, struct ray_file *file)
 {
     const yaml_node_t *mounts = yaml_find(reader, root, "file_mounts");
     for (size_t i = 0; i < count_pairs(reader, mounts, "file_mounts"); i++) {
@@ -215,19 +246,6 @@ static void read_preparation(struct yaml_reader *reader, const yaml_node_t *root
         POOL_APPEND(reader->pool, file->mounts, file->mount_count, mount);
     }
     read_list(reader, root, "rsync_exclude", "", &file->excluded);
-    read_list(reader, root, "initialization_commands", "", &file->commands);
-    read_list(reader, root, "setup_commands", "", &file->commands);
-    bool is_head = text_equal(type.name, "head_node") ||
-                   text_equal(type.name, yaml_optional(reader, root, "head_node_type"));
-    const char *own = is_head ? "head_setup_commands" : "worker_setup_commands";
-    read_list(reader, yaml_find(reader, type.node, own) ? type.node : root, own, "",
-              &file->commands);
-    if (!is_head &&
-        yaml_count(reader, yaml_find(reader, root, "head_setup_commands"), "head_setup_commands"))
-        NOTE(reader, file, "head_setup_commands is not used, as every node is set up as a worker");
-    if (*yaml_optional(reader, root, "docker.image") ||
-        *yaml_optional(reader, root, "docker.worker_image"))
-        NOTE(reader, file, "docker is not used: commands and jobs run on the instance itself");
 }
 
 int ray_file_read(struct pool *pool, const char *path, struct ray_file *file, struct dt_err *err)
@@ -249,9 +267,16 @@ int ray_file_read(struct pool *pool, const char *path, struct ray_file *file, st
     const char *key = yaml_optional(&reader, root, "auth.ssh_private_key");
     file->want.region = *zones ? zones : yaml_required(&reader, root, "provider.region");
     file->want.ssh_key = *key ? path_with_home(pool, key) : NULL;
-    struct node_type type = count_nodes(&reader, root, file);
-    read_config(&reader, type.config, yaml_optional(&reader, root, "auth.ssh_user"), file);
-    if (!reader.has_failed)
-        read_preparation(&reader, root, type, file);
+    struct node_type head = {0}, worker = {0};
+    choose_types(&reader, root, &head, &worker, file);
+    bool has_workers = count_nodes(&reader, root, &head, &worker, file);
+    const struct node_type *rented = has_workers ? &worker : &head;
+    note_unread(&reader, rented->node, "the node type", type_keys, file);
+    read_config(&reader, rented->config, yaml_optional(&reader, root, "auth.ssh_user"), file);
+    read_mounts(&reader, root, file);
+    ray_commands_read(&reader, root, &head, has_workers ? &worker : NULL, file);
+    if (*yaml_optional(&reader, root, "docker.image") ||
+        *yaml_optional(&reader, root, "docker.worker_image"))
+        NOTE(&reader, file, "docker is not used: commands and jobs run on the instance itself");
     return reader.has_failed ? dt_wrap(err, "%s", path) : 0;
 }

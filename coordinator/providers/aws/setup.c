@@ -114,6 +114,18 @@ static int make_bucket(struct aws_setup *setup, struct dt_err *err)
     return -1;
 }
 
+/* All else works without it, and the bucket may be one whose rules are another's to set. */
+static int make_bucket_rule(struct aws_setup *setup, struct dt_err *err)
+{
+    const char *thing = "lifecycle rule", *name = "unfinished uploads";
+    int made = setup->is_dry_run ? 1 : aws_expire_uploads(setup, err);
+    if (made >= 0 || dt_err_is_transient(err))
+        return note_made(setup, thing, name, made, err);
+    say_warning("uploads that are cut off will bill until you abort them: %s", err->msg);
+    aws_note_step(setup, thing, name, "not made");
+    return 0;
+}
+
 static int make_role(struct aws_setup *setup, const char *name, struct dt_err *err)
 {
     const char *access =
@@ -189,6 +201,7 @@ int aws_set_up(struct aws_setup *setup, struct dt_err *err)
     aws_note_step(setup, "account", caller.account, setup->region);
     if (make_network(setup, err) < 0 ||
         note_made(setup, "bucket", setup->bucket, make_bucket(setup, err), err) < 0 ||
+        make_bucket_rule(setup, err) < 0 ||
         note_made(setup, "role", role, make_role(setup, role, err), err) < 0 ||
         note_made(setup, "instance profile", role, make_profile(setup, role, err), err) < 0 ||
         make_policy(setup, &caller, role, err) < 0)

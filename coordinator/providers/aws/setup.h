@@ -29,6 +29,8 @@ int aws_change(struct aws_setup *setup, enum aws_service service, const char *ac
                const char *const *fields, enum dt_code harmless, struct dt_err *err);
 /* Settles `bucket`: the one that was given, or set up before, or else a name of the account's. */
 int aws_choose_bucket(struct aws_setup *setup, const char *account, struct dt_err *err);
+/* Has the bucket drop the parts of uploads that were never completed. Returns 1, or 0 if it did. */
+int aws_expire_uploads(struct aws_setup *setup, struct dt_err *err);
 char *aws_policy_name(struct aws_setup *setup);
 char *aws_policy_arn(struct aws_setup *setup, const char *account);
 

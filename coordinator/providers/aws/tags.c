@@ -44,13 +44,15 @@ static void specify(struct aws_call *call, int number, const char *resource, cha
 }
 
 int aws_tags_write(struct aws_call *call, const struct slot *slot, const struct offer *offer,
-                   const char *login, struct dt_err *err)
+                   const char *login, bool has_efa, struct dt_err *err)
 {
     struct pool *pool = call->pool;
     struct strings pairs = {0};
     STRINGS_ADD(pool, &pairs, "Name", pool_printf(pool, "dtrain-%s-%u", slot->cluster, slot->index),
                 CLUSTER_TAG, slot->cluster, AWS_FORMAT_TAG, FORMAT, NODE_TAG,
                 pool_printf(pool, "%u", slot->index), REQUEST_TAG, slot->tag, LOGIN_TAG, login);
+    if (has_efa)
+        STRINGS_ADD(pool, &pairs, AWS_EFA_TAG, "true");
     if (offer->gpu_name)
         STRINGS_ADD(pool, &pairs, GPU_TAG, offer->gpu_name);
     for (size_t i = 0; i < COUNT_OF(figures); i++) {
@@ -70,9 +72,9 @@ int aws_tags_write(struct aws_call *call, const struct slot *slot, const struct 
     return 0;
 }
 
-static const char *value_of(const struct xml *instance, const char *key)
+const char *aws_tag(const struct xml *resource, const char *key)
 {
-    XML_EACH (tag, instance, "tagSet")
+    XML_EACH (tag, resource, "tagSet")
         if (text_equal(xml_text(tag, "key"), key))
             return xml_text(tag, "value");
     return "";
@@ -83,28 +85,28 @@ int aws_tags_read(struct pool *pool, const struct xml *instance, struct machine 
                   struct dt_err *err)
 {
     int64_t number;
-    if (parse_count(value_of(instance, AWS_FORMAT_TAG), &number) && number > 1)
+    if (parse_count(aws_tag(instance, AWS_FORMAT_TAG), &number) && number > 1)
         return dt_fail(err, DT_EUNSUPPORTED, "upgrade dtrain", "a newer dtrain has rented %s",
                        machine->id);
-    const char *cluster = value_of(instance, CLUSTER_TAG), *tag = value_of(instance, REQUEST_TAG);
+    const char *cluster = aws_tag(instance, CLUSTER_TAG), *tag = aws_tag(instance, REQUEST_TAG);
     if (text_is_name(cluster, CLUSTER_NAME_LIMIT) && text_is_name(tag, 64) &&
-        parse_count(value_of(instance, NODE_TAG), &number) && number <= INT32_MAX) {
+        parse_count(aws_tag(instance, NODE_TAG), &number) && number <= INT32_MAX) {
         machine->cluster = cluster;
         machine->index = (uint32_t)number;
         machine->tag = tag;
     }
-    machine->used = *value_of(instance, AWS_USED_TAG);
-    const char *login = value_of(instance, LOGIN_TAG), *gpu = value_of(instance, GPU_TAG);
+    machine->used = *aws_tag(instance, AWS_USED_TAG);
+    const char *login = aws_tag(instance, LOGIN_TAG), *gpu = aws_tag(instance, GPU_TAG);
     machine->ssh_user = text_is_name(login, 32) ? login : "ubuntu";
     machine->terms.gpu_name = *gpu ? gpu : NULL;
     for (size_t i = 0; i < COUNT_OF(figures); i++) {
         double value;
-        if (parse_decimal(value_of(instance, figures[i].key), &value))
+        if (parse_decimal(aws_tag(instance, figures[i].key), &value))
             *(double *)((char *)&machine->terms + figures[i].offset) = value;
     }
     struct strings pieces = {0};
     for (const char *piece;
-         *(piece = value_of(instance, pool_printf(pool, WANT_TAG, pieces.count)));)
+         *(piece = aws_tag(instance, pool_printf(pool, WANT_TAG, pieces.count)));)
         strings_add(pool, &pieces, piece);
     machine->successor = want_decode(pool, strings_join(pool, &pieces, ""));
     return 0;

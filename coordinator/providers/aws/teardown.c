@@ -98,20 +98,36 @@ static int remove_bucket(struct aws_setup *setup, struct dt_err *err)
     return 0;
 }
 
-/* An instance holds on to its group until it has quite shut down. */
-static int remove_group(struct aws_setup *setup, const char *id, struct dt_err *err)
+/* An instance holds on to its groups until it has quite shut down. */
+static int remove_group(struct aws_setup *setup, const char *action, const char *key,
+                        const char *name, struct dt_err *err)
 {
-    struct aws_call call = {setup->pool, AWS_EC2, setup->region, .action = "DeleteSecurityGroup"};
-    aws_set(&call, "GroupId=%s", id);
+    struct aws_call call = {setup->pool, AWS_EC2, setup->region, .action = action};
+    aws_set(&call, "%s=%s", key, name);
     int64_t deadline = clock_after(SHUTDOWN_MS);
     for (int tries = 0; !setup->is_dry_run && !aws_query(&call, err); tries++) {
-        if (!text_equal(call.refusal, "DependencyViolation") || !clock_left(deadline))
-            return err->code == DT_ENOTFOUND ? 0 : -1;
+        bool is_held = text_equal(call.refusal, "DependencyViolation") ||
+                       text_equal(call.refusal, "InvalidPlacementGroup.InUse");
+        if (!is_held || !clock_left(deadline))
+            return err->code == DT_ENOTFOUND || text_ends_with(call.refusal, ".Unknown") ? 0 : -1;
         if (tries == 0)
-            say("waiting for the instances in security group %s to shut down", id);
+            say("waiting for the instances in %s to shut down", name);
         clock_sleep(MIN(SECONDS(tries + 1), SECONDS(10)));
     }
     return 1;
+}
+
+static int remove_placements(struct aws_setup *setup, struct dt_err *err)
+{
+    struct strings names = {0};
+    if (aws_placements_find(setup->pool, setup->region, &names, err) < 0)
+        return -1;
+    for (size_t i = 0; i < names.count; i++) {
+        int removed = remove_group(setup, "DeletePlacementGroup", "GroupName", names.items[i], err);
+        if (note_removed(setup, "placement group", names.items[i], removed, err) < 0)
+            return -1;
+    }
+    return 0;
 }
 
 static bool is_our_key(const char *name)
@@ -139,8 +155,10 @@ static int remove_network(struct aws_setup *setup, struct dt_err *err)
             return -1;
     }
     for (size_t i = 0; i < groups.count; i++)
-        if (note_removed(setup, "security group", AWS_GROUP_NAME,
-                         remove_group(setup, groups.items[i], err), err) < 0)
+        if (note_removed(
+                setup, "security group", AWS_GROUP_NAME,
+                remove_group(setup, "DeleteSecurityGroup", "GroupId", groups.items[i], err),
+                err) < 0)
             return -1;
     return 0;
 }
@@ -159,7 +177,7 @@ int aws_tear_down(struct aws_setup *setup, struct dt_err *err)
         note_removed(setup, "role", role, remove_role(setup, role, err), err) < 0 ||
         note_removed(setup, "policy", aws_policy_name(setup),
                      remove_policy(setup, caller.account, err), err) < 0 ||
-        remove_network(setup, err) < 0)
+        remove_network(setup, err) < 0 || remove_placements(setup, err) < 0)
         return -1;
     return setup->is_dry_run ? 0 : aws_forget(setup->region, err);
 }

@@ -11,6 +11,7 @@ from doubles.aws import prices
 from doubles.aws.instance import Instance
 from doubles.aws.moto import shared_moto
 from doubles.aws.network import Cloud, Server, Tunnel
+from doubles.aws.placements import Placements
 from doubles.aws.wire import Call
 from doubles.s3 import REGION, S3
 from doubles.web import Reply
@@ -44,6 +45,7 @@ class FakeAws:
         self.folder, self.s3 = folder, s3
         self.shared, self.programs = [], {}
         self.instances, self.keys, self.calls = [], {}, []
+        self.placements = Placements(self)
 
         self.throttled = 0  # calls
         self.lost_replies = 0  # to RunInstances
@@ -147,6 +149,7 @@ class FakeAws:
             "GetParameter": self._get_parameter,
             "RunInstances": self._run,
             "DescribeInstances": self._describe,
+            **self.placements.actions,
         }
         return special.get(call.action, self._pass_on)(call)
 
@@ -195,7 +198,8 @@ class FakeAws:
         there = sum(instance.zone == zone for instance in self.alive())
         if self.room is not None and there >= self.room.get(zone, 0):
             return call.refusal(500, "InsufficientInstanceCapacity", f"No capacity in {zone}")
-        reply = self._moto.forward(call.request)
+        self._check_hardware(call)
+        reply = self.placements.refusal(call, zone) or self._moto.forward(call.request)
         if reply.status != 200:
             return reply
         root = parse(reply)
@@ -209,6 +213,19 @@ class FakeAws:
             self.instances.append(Instance(self, call, name, zone, address))
         self._tokens[token] = call.fields, self._readdress(root)
         return self._tokens[token][1]
+
+    def _check_hardware(self, call):
+        """EC2 would refuse these, and moto does not."""
+        fields, ec2 = call.fields, self.client("ec2", call.region)
+        if fields.get("NetworkInterface.1.InterfaceType") == "efa":
+            found = ec2.describe_instance_types(InstanceTypes=[fields["InstanceType"]])
+            network = found["InstanceTypes"][0]["NetworkInfo"]
+            assert network["EfaInfo"]["MaximumEfaInterfaces"] == network["MaximumNetworkCards"]
+        gb, rate, iops = (
+            int(fields[f"BlockDeviceMapping.1.Ebs.{name}"])
+            for name in ("VolumeSize", "Throughput", "Iops")
+        )
+        assert 125 <= rate <= min(2000, iops / 4) and 3000 <= iops <= max(3000, 500 * gb)
 
     def _readdress(self, root):
         addresses = {one.id: one.address for one in self.instances if one.state == "running"}

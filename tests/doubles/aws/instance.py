@@ -14,10 +14,21 @@ from doubles.web import Reply
 UID = 1000
 PATH = f"/opt/double:{SYSTEM_PATH}"
 PROFILE = 'for script in /etc/profile.d/*.sh; do [ -r "$script" ] && . "$script"; done\n'
-# The real `shutdown` is never run.
+PLAIN_IMAGE = "ami-0ba5e00012345678a"  # which has no driver
+# The real programs are never run. NVIDIA's driver works once it is installed and loaded.
 SUDO = """#!/bin/sh
-[ "$*" = "-n shutdown -h now" ] || { echo "sudo: the double cannot run: $*" >&2; exit 1; }
-exec curl -fsS -X POST "$AWS_EC2_METADATA_SERVICE_ENDPOINT/double/shutdown"
+case "$*" in
+"-n shutdown -h now") exec curl -fsS -X POST "$AWS_EC2_METADATA_SERVICE_ENDPOINT/double/shutdown" ;;
+*"apt install nvidia-driver-"*) touch /tmp/driver-installed ;;
+"modprobe nvidia") [ -e /tmp/driver-installed ] && touch /tmp/driver-loaded ;;
+"apt "* | *" apt "* | "modprobe -r nvidia") ;;
+*) echo "sudo: the double cannot run: $*" >&2; exit 1 ;;
+esac
+"""
+SMI_WITHOUT_DRIVER = """#!/bin/sh
+[ -e /tmp/driver-loaded ] && exec /opt/double/driver/nvidia-smi "$@"
+echo "NVIDIA-SMI has failed because it couldn't communicate with the NVIDIA driver."
+exit 9
 """
 FIRST_BOOT = "/var/lib/cloud/user-data"
 LATER_BOOTS = 'for script in /var/lib/cloud/scripts/per-boot/*; do "$script"; done'
@@ -81,9 +92,11 @@ class Instance:
         self.host.write("/etc/profile", PROFILE)
         self.host.write("/opt/double/sudo", SUDO, 0o755)
         gpu = {"name": self.tags.get("dtrain:gpu")}
-        nvidia_smi.install(
-            self.host.path("/opt/double"), [gpu] * int(float(self.tags["dtrain:gpus"]))
-        )
+        folder = "/opt/double"
+        if self.fields["ImageId"] == PLAIN_IMAGE:
+            self.host.write(f"{folder}/nvidia-smi", SMI_WITHOUT_DRIVER, 0o755)
+            folder += "/driver"
+        nvidia_smi.install(self.host.path(folder), [gpu] * int(float(self.tags["dtrain:gpus"])))
         for name, script in {"torchrun": "", **self._aws.programs}.items():
             self.host.write(f"/opt/pytorch/bin/{name}", f"#!/bin/sh\n{script}\n", 0o755)
         user_data = base64.b64decode(self.fields["UserData"], validate=True).decode()

@@ -12,10 +12,13 @@ ON_DEMAND = {
     "g5.xlarge": 1.0,
     "g6.xlarge": 0.8,
     "p4d.24xlarge": 22.0,
+    "p6-b300.48xlarge": 140.0,
     "m5.large": 0.1,
 }
 SPOT_SHARE = {"a": 0.40, "b": 0.42, "c": 0.44}
 DISK_A_GB_MONTH = 0.073
+DISK_A_GIBPS_MONTH = 0.0365 * 1024
+DISK_AN_IOPS_MONTH = 0.00365
 LINUX = {
     "operatingSystem": "Linux",
     "tenancy": "Shared",
@@ -52,6 +55,8 @@ def spot_history(call):
 def catalogue():
     yield {"productFamily": "Storage", "volumeApiName": "io2"}, 9
     yield {"productFamily": "Storage", "volumeApiName": "gp3"}, DISK_A_GB_MONTH
+    yield {"productFamily": "Provisioned Throughput", "volumeApiName": "gp3"}, DISK_A_GIBPS_MONTH
+    yield {"productFamily": "System Operation", "volumeApiName": "gp3"}, DISK_AN_IOPS_MONTH
     for kind, price in ON_DEMAND.items():
         family = "GPU instance" if kind[0] in "gp" else "General purpose"
         plain = {**LINUX, "instanceType": kind, "instanceFamily": family}
@@ -59,18 +64,20 @@ def catalogue():
         yield plain, price
 
 
+def terms(attributes, price):
+    rate = {"pricePerUnit": {"USD": f"{price:.10f}"}}
+    if attributes.get("productFamily") == "Provisioned Throughput":
+        rate["unit"] = "GiBps-mo"
+    return {"OnDemand": {"A.B": {"priceDimensions": {"A.B.C": rate}}}}
+
+
 def products(call):
     wanted = {term["Field"]: term["Value"] for term in call.fields["Filters"]}
     assert wanted.pop("regionCode") and call.region == "us-east-1"
     found = [
-        {
-            "product": {"attributes": attributes},
-            "terms": {
-                "OnDemand": {"A.B": {"priceDimensions": {"A.B.C": {"pricePerUnit": {"USD": usd}}}}}
-            },
-        }
+        {"product": {"attributes": attributes}, "terms": terms(attributes, price)}
         for attributes, price in catalogue()
-        if wanted.items() <= attributes.items() and (usd := f"{price:.10f}")
+        if wanted.items() <= attributes.items()
     ]
     end = int(call.fields.get("NextToken", 0)) + PAGE
     more = {"NextToken": str(end)} if end < len(found) else {}
