@@ -7,4 +7,5 @@
 /* Reads the file into those flags that were not given. */
 int ray_cluster_adopt(struct args *args, struct ray_file *file, struct dt_err *err);
 /* Copies its files to the machines that have just come up, and runs its commands there. */
-int ray_cluster_prepare(const struct ray_file *file, struct renter *renter, struct dt_err *err);
+int ray_cluster_prepare(const char *path, const struct ray_file *file, struct renter *renter,
+                        struct dt_err *err);

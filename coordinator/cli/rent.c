@@ -6,6 +6,7 @@
 #include "coordinator/cli/ray_cluster.h"
 #include "coordinator/cli/report.h"
 #include "coordinator/cluster/await.h"
+#include "coordinator/cluster/ray_nodes.h"
 #include "coordinator/interrupt.h"
 #include "coordinator/ui/say.h"
 
@@ -141,7 +142,8 @@ int rent_spend(const struct args *args, struct renter *renter, struct dt_err *er
     record->renting = cluster->provider.ops->bills;
     record->ssh_key =
         record->ssh_key && cluster->nodes.count ? record->ssh_key : renter->want.ssh_key;
-    if (cluster_record_save(cluster->name, record, err) < 0)
+    if ((!cluster->nodes.count && ray_nodes_remember(cluster->name, NULL, err) < 0) ||
+        cluster_record_save(cluster->name, record, err) < 0)
         return -1;
     interrupt_defer("\ninterrupted: releasing what was rented. If you interrupt again, run `dtrain "
                     "destroy`.\n");
@@ -229,7 +231,7 @@ static int rent(struct args *args, struct dt_err *err)
         return agreed;
     if (rent_spend(args, &renter, err) < 0)
         return -1;
-    if (args->file && ray_cluster_prepare(&ray, &renter, err) < 0)
+    if (args->file && ray_cluster_prepare(args->file, &ray, &renter, err) < 0)
         return give_back(&renter, err);
     print_outcome(args, &cluster);
     return 0;

@@ -8,6 +8,7 @@
 #include "coordinator/check/check.h"
 #include "coordinator/cluster/bootstrap.h"
 #include "coordinator/cluster/members.h"
+#include "coordinator/cluster/ray_nodes.h"
 #include "coordinator/code/push.h"
 #include "coordinator/data/bucket.h"
 #include "coordinator/ui/say.h"
@@ -43,13 +44,31 @@ static const struct concern *run_check(struct pool *pool, const Dt__JobSpec *spe
     return NULL;
 }
 
+/* A Ray cluster file's commands may be what installs the GPUs' driver. */
+static int prepare_as_the_others(struct station *station, struct node *node, struct pool *pool,
+                                 struct dt_err *err)
+{
+    struct supervisor *supervisor = station->supervisor;
+    const Dt__NodeStatus *of_head = NULL;
+    monitor_lock(&supervisor->lock);
+    bool is_borrowed = station->post.borrowed;
+    for (size_t i = 0; i < supervisor->world.post_count; i++) {
+        const struct station *other = supervisor->stations[i];
+        if (other->post.slot == 0 && other->status && !other->post.lost_at)
+            of_head = message_copy(pool, other->status);
+    }
+    monitor_unlock(&supervisor->lock);
+    return is_borrowed ? 0 : ray_nodes_catch_up(supervisor->task.run->cluster, node, of_head, err);
+}
+
 static int have_stand_by(struct station *station, struct node *node, struct pool *pool,
                          const char **bad, struct dt_err *err)
 {
     const struct supervision *task = &station->supervisor->task;
     struct nodes alone = {&node, 1};
     AUTO(bundle_close) struct bundle bundle = {.folder_fd = -1};
-    if (run_open_code(task->run, pool, &bundle, err) < 0 || node_survey(node, false, err) < 0)
+    if (run_open_code(task->run, pool, &bundle, err) < 0 ||
+        prepare_as_the_others(station, node, pool, err) < 0 || node_survey(node, false, err) < 0)
         return -1;
     const struct concern *concern = run_check(pool, task->spec, alone);
     if (concern) {

@@ -172,6 +172,15 @@ def test_a_gpu_type_that_shows_no_gpu_is_released(aws, rent, guide):
     assert len(aws.instances) == 1 and not aws.alive()
 
 
+def test_a_node_that_a_supervisor_rents_is_prepared_as_the_others(dtrain, aws, rent, guide):
+    dtrain.write("words.txt", "mounted")
+    rent(guide + "file_mounts: {~/words: words.txt}\n", "-n", 1)
+    order = ["-n", 2, "--provider", "aws", "--image", PLAIN_IMAGE, "g4dn.xlarge", "--check", "off"]
+    script = 'echo "$(nvidia-smi -L | grep -c ^GPU) $(cat ~/words) $(grep -c install ~/pip-calls)"'
+    said = dtrain.start("launch", *order, "--", "sh", "-c", script).finish()
+    assert said.count("1 mounted 1") == 2 and len(aws.instances) == 2
+
+
 def test_jobs_get_what_ray_start_would_have_had(dtrain, aws, rent, guide):
     start = """\
   - |
@@ -209,7 +218,7 @@ def test_a_guides_workflow_carries_over(dtrain, aws, rent, guide):
     assert all("trainers" in one.fields["IamInstanceProfile.Arn"] for one in aws.instances)
 
     script = """
-        import socket, torch, ray.train.torch
+        import os, socket, time, torch, ray.train.torch
 
         def work():
             ranks = torch.ones(1)
@@ -220,15 +229,23 @@ def test_a_guides_workflow_carries_over(dtrain, aws, rent, guide):
         each = ray.train.ScalingConfig(num_workers=2, resources_per_worker={"resources": 15})
         named = ray.train.RunConfig(name="trial")
         ray.train.torch.TorchTrainer(work, scaling_config=each, run_config=named).fit()
+        print("trained", flush=True)
+        while not os.path.exists(os.path.expanduser("~/looked")):
+            time.sleep(0.1)
     """
     dtrain.write("train.py", textwrap.dedent(script))
     quiet = [f"--env={name}={value}" for name, value in {**QUIET, "RAY_DEDUP_LOGS": 0}.items()]
     submit = ["--framework", "ray", "--workdir", ".", "--max-restarts", 0, *quiet]
     dtrain("deploy", *submit, "--", "python3", "train.py")  # ray job submit
-    assert dtrain.start("wait").wait(5 * PATIENCE) == 0, dtrain("logs").stdout
+    dtrain.start("logs", "-f").wait_to_say("trained", patience=5 * PATIENCE)
+    dtrain.start("forward", 8265).wait_to_say(":8265")  # ray dashboard
+    ask = ["curl", "-fsS", "--noproxy", "*", "http://127.0.0.1:8265/api/version"]
+    assert "ray_version" in subprocess.check_output([*aws.enter, *ask], text=True)
+    aws.instances[0].home("looked").touch()
+    dtrain("wait")
     log = dtrain("logs").stdout
     assert all(f"{instance.id} is one of 2" in log for instance in aws.instances), log
 
-    assert "trial" in dtrain("run", "--node", 0, "ls ~/ray_results").stdout  # ray attach
+    assert "trial" in dtrain("ssh", "--", "ls ~/ray_results").stdout  # ray attach
     dtrain("destroy", "--output", "out")  # ray down
     assert list(dtrain.project.glob("out/**/ray_results/trial/*")) and not aws.alive()
