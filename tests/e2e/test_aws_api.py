@@ -5,10 +5,12 @@ import re
 import secrets
 import shutil
 
+import botocore.parsers
 import pytest
 
 from doubles.aws.front import PYTORCH_IMAGE
 from doubles.aws.moto import ACCOUNT
+from doubles.aws.wire import model
 from doubles.s3 import S3
 from rigs.aws import Rig
 
@@ -26,6 +28,13 @@ def prices(dtrain, *flags):
 
 def zones(aws):
     return [instance.zone for instance in aws.alive()]
+
+
+def lifecycle_rules(seaweed, bucket):
+    """As boto3 reads them."""
+    shape = model("s3").operation_model("GetBucketLifecycleConfiguration").output_shape
+    reply = {"status_code": 200, "headers": {}, "body": seaweed.front.lifecycles[bucket]}
+    return botocore.parsers.RestXMLParser().parse(reply, shape)["Rules"]
 
 
 def test_search_prices_each_type_in_each_zone(dtrain, rig):
@@ -155,7 +164,7 @@ def test_setup_and_teardown_are_safe_to_repeat(dtrain, seaweed):
         assert "instance profile" in dtrain("aws", "setup", code=1).stderr
         assert states("setup")["policy"] == "made"
         assert list(states("setup").values()).count("there already") == 7
-        (rule,) = seaweed.client.get_bucket_lifecycle_configuration(Bucket=bucket)["Rules"]
+        (rule,) = lifecycle_rules(seaweed, bucket)
         assert rule["AbortIncompleteMultipartUpload"] == {"DaysAfterInitiation": 7}
 
         profile = iam.get_instance_profile(InstanceProfileName=name)["InstanceProfile"]
@@ -202,19 +211,15 @@ def test_setup_and_teardown_are_safe_to_repeat(dtrain, seaweed):
 
 def test_setup_keeps_the_rules_that_a_bucket_has(dtrain, seaweed):
     bucket = f"own-{secrets.token_hex(4)}"
-    own = {
-        "ID": "logs",
-        "Status": "Enabled",
-        "Filter": {"Prefix": "a&b/"},
-        "Expiration": {"Days": 9},
-    }
     seaweed.client.create_bucket(Bucket=bucket)
-    seaweed.client.put_bucket_lifecycle_configuration(
-        Bucket=bucket, LifecycleConfiguration={"Rules": [own]}
-    )
+    seaweed.front.lifecycles[bucket] = b"""<?xml version="1.0" encoding="UTF-8"?>
+        <LifecycleConfiguration xmlns="http://s3.amazonaws.com/doc/2006-03-01/"><Rule>
+        <ID>logs</ID><Filter><Prefix>a&amp;b/</Prefix></Filter><Status>Enabled</Status>
+        <Expiration><Days>9</Days></Expiration></Rule></LifecycleConfiguration>"""
+    (own,) = lifecycle_rules(seaweed, bucket)
     with Rig(dtrain, seaweed):
-        dtrain("aws", "setup", "--bucket", bucket)
-    kept, added = seaweed.client.get_bucket_lifecycle_configuration(Bucket=bucket)["Rules"]
+        assert "warning" not in dtrain("aws", "setup", "--bucket", bucket).stderr
+    kept, added = lifecycle_rules(seaweed, bucket)
     assert kept == own and "AbortIncompleteMultipartUpload" in added and "Expiration" not in added
 
 

@@ -10,6 +10,7 @@
 #include "common/thread.h"
 #include "common/web/url.h"
 #include "coordinator/providers/http.h"
+#include "storage/digest.h"
 
 #define GLOBAL_REGION "us-east-1"
 #define RENEW_EARLY_S 120
@@ -110,23 +111,18 @@ static int sign(const struct aws_call *call, const struct message *message, stru
     char moment[32];
     strftime(moment, sizeof moment, "%Y%m%dT%H%M%SZ",
              gmtime_r(&(time_t){time(NULL)}, &(struct tm){0}));
-    const char *body = message->body ? message->body : "";
-    uint8_t hash[crypto_hash_sha256_BYTES];
-    crypto_hash_sha256(hash, (const uint8_t *)body, strlen(body));
-    const char *body_hash = text_hex(pool, hash, sizeof hash);
+    const char *body = message->body ? message->body : "", *body_hash = sha256_hex(pool, body);
 
     /* In order of name. */
+    if (call->service == AWS_S3 && *body) {
+        struct digest md5 = digest_md5(body, strlen(body));
+        strings_add(pool, headers,
+                    pool_printf(pool, "content-md5:%s", text_base64(pool, md5.bytes, MD5_BYTES)));
+    }
     strings_add(pool, headers, pool_printf(pool, "host:%s", url.authority));
-    bool needs_checksum = text_equal(message->method, "PUT") && *message->query;
-    if (needs_checksum)
-        strings_add(
-            pool, headers,
-            pool_printf(pool, "x-amz-checksum-sha256:%s", text_base64(pool, hash, sizeof hash)));
     if (call->service == AWS_S3)
         strings_add(pool, headers, pool_printf(pool, "x-amz-content-sha256:%s", body_hash));
     strings_add(pool, headers, pool_printf(pool, "x-amz-date:%s", moment));
-    if (needs_checksum)
-        strings_add(pool, headers, "x-amz-sdk-checksum-algorithm:SHA256");
     if (*own.token)
         strings_add(pool, headers, pool_printf(pool, "x-amz-security-token:%s", own.token));
     if (service->target)

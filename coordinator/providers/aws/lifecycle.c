@@ -8,8 +8,9 @@
 
 #define OPENING "<LifecycleConfiguration xmlns=\"http://s3.amazonaws.com/doc/2006-03-01/\">"
 #define CLOSING "</LifecycleConfiguration>"
+#define RULE_ID "dtrain-unfinished-uploads"
 #define RULE                                                                                       \
-    "<Rule><ID>dtrain-unfinished-uploads</ID>%s<Status>Enabled</Status>"                           \
+    "<Rule><ID>" RULE_ID "</ID>%s<Status>Enabled</Status>"                                         \
     "<AbortIncompleteMultipartUpload><DaysAfterInitiation>7</DaysAfterInitiation>"                 \
     "</AbortIncompleteMultipartUpload></Rule>"
 #define EVERY_KEY "<Prefix></Prefix>"
@@ -18,7 +19,7 @@ static bool does_it_already(const struct xml *rule)
 {
     bool is_narrowed = *xml_text(rule, "Prefix") || *xml_text(rule, "Filter/Prefix") ||
                        xml_find(rule, "Filter/And");
-    return text_after(xml_text(rule, "ID"), "dtrain-") ||
+    return text_equal(xml_text(rule, "ID"), RULE_ID) ||
            (xml_find(rule, "AbortIncompleteMultipartUpload") && !is_narrowed &&
             text_equal(xml_text(rule, "Status"), "Enabled"));
 }
