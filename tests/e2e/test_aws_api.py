@@ -200,6 +200,8 @@ def test_setup_and_teardown_are_safe_to_repeat(dtrain, seaweed):
             "dtrain-by-hand"
         ]
 
+        for there in ("chosen", f"dtrain-{ACCOUNT}-eu-west-1"):
+            seaweed.front.regions[there] = "eu-west-1"
         dtrain("aws", "setup", "--region", "eu-west-1", "--bucket", "chosen")
         assert states("teardown", "--region", "eu-west-1")["bucket"] == "removed"
         assert set(states("teardown", "--region", "eu-west-1").values()) == {
