@@ -126,7 +126,8 @@ $(BUILD)/obj/coordinator/image/templates.o: coordinator/image/templates.S $(wild
 	@mkdir -p $(@D)
 	$(CC) -Wa,-Idocker/templates -c -o $@ $<
 
-SCRIPTS := coordinator/providers/slurm/batch.sh coordinator/providers/ray/driver.py
+SCRIPTS := coordinator/providers/slurm/batch.sh coordinator/providers/ray/driver.py \
+	coordinator/providers/watchdog.sh
 
 $(BUILD)/obj/coordinator/providers/carried_scripts.o: coordinator/providers/carried_scripts.S $(SCRIPTS)
 	@mkdir -p $(@D)

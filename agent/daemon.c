@@ -140,6 +140,9 @@ int agent_start(struct agent_args *args, struct dt_err *err)
         reply_print(REPLY_NOT_RUNNING);
         return 0;
     }
+    pid_t running = turn < 0 ? 0 : presence_find(args->state);
+    if (running)
+        kill(running, SIGCONT);
     if (turn < 0 || (args->gpu_share && save_gpu_share(args, err) < 0) ||
         (args->expect_build && retire_if_outdated(args, err) < 0) ||
         (!presence_find(args->state) && launch(args, err) < 0))

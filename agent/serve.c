@@ -7,6 +7,7 @@
 
 #include "agent/carried.h"
 #include "agent/cli.h"
+#include "agent/guard/watchdog.h"
 #include "agent/identity.h"
 #include "agent/platforms/rental_end.h"
 #include "agent/platforms/spot_warning.h"
@@ -158,12 +159,18 @@ static int take_token(struct agent *agent, struct agent_args *args, struct dt_er
 static void wait_for_the_end(struct agent *agent, const sigset_t *signals, int mark_fd)
 {
     struct stat mark = {.st_nlink = 1};
+    struct site *site = &agent->service.site;
+    struct watchdog watchdog = watchdog_find(site->state_folder);
+    watchdog_feed(&watchdog);
     while (mark.st_nlink &&
            sigtimedwait(signals, NULL, &(struct timespec){.tv_sec = HOUSEKEEPING_SECONDS}) < 0) {
         usage_sample(&agent->service.usage);
         process_reap_orphans();
         fstat(mark_fd, &mark);
+        if (mark.st_nlink && guard_is_alert(site->guard))
+            watchdog_feed(&watchdog);
     }
+    watchdog_take_leave(&watchdog);
 }
 
 int agent_serve(struct agent_args *args, struct dt_err *err)

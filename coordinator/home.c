@@ -3,6 +3,7 @@
 #include "common/clock.h"
 #include "common/env.h"
 #include "common/files.h"
+#include "common/text.h"
 #include "coordinator/json.h"
 #include "coordinator/ui/say.h"
 
@@ -64,6 +65,18 @@ struct strings home_list_load(struct pool *pool, const char *name)
     return list;
 }
 
+static void save_list(const char *name, struct strings list)
+{
+    AUTO(pool_free) struct pool pool = {0};
+    struct dt_err err;
+    AUTO(json_free) cJSON *json = cJSON_CreateObject();
+    cJSON *items = cJSON_AddArrayToObject(json, "items");
+    for (size_t i = list.count > LIST_LIMIT ? list.count - LIST_LIMIT : 0; i < list.count; i++)
+        cJSON_AddItemToArray(items, cJSON_CreateString(list.items[i]));
+    if (json_save(home_path(&pool, "%s.json", name), json, &err) < 0)
+        say_warning("%s", err.msg);
+}
+
 void home_list_add(const char *name, const char *item)
 {
     AUTO(pool_free) struct pool pool = {0};
@@ -76,10 +89,16 @@ void home_list_add(const char *name, const char *item)
     if (strings_contain(&list, item))
         return;
     strings_add(&pool, &list, item);
-    AUTO(json_free) cJSON *json = cJSON_CreateObject();
-    cJSON *items = cJSON_AddArrayToObject(json, "items");
-    for (size_t i = list.count > LIST_LIMIT ? list.count - LIST_LIMIT : 0; i < list.count; i++)
-        cJSON_AddItemToArray(items, cJSON_CreateString(list.items[i]));
-    if (json_save(home_path(&pool, "%s.json", name), json, &err) < 0)
-        say_warning("%s", err.msg);
+    save_list(name, list);
+}
+
+void home_list_remove(const char *name, const char *item)
+{
+    AUTO(pool_free) struct pool pool = {0};
+    struct strings list = home_list_load(&pool, name), rest = {0};
+    for (size_t i = 0; i < list.count; i++)
+        if (!text_equal(list.items[i], item))
+            strings_add(&pool, &rest, list.items[i]);
+    if (rest.count < list.count)
+        save_list(name, rest);
 }

@@ -19,3 +19,4 @@ int cluster_lock(const char *cluster, struct dt_err *err);
  * a file that cannot be read is an empty list and a warning, and is not written over. */
 struct strings home_list_load(struct pool *pool, const char *name);
 void home_list_add(const char *name, const char *item);
+void home_list_remove(const char *name, const char *item);

@@ -17,7 +17,7 @@
 
 static struct wakeup interrupted = {-1, -1};
 static atomic_int last_signal;
-static const char *_Atomic notice;
+static char notice[256];
 
 static void note_interrupt(int number)
 {
@@ -26,15 +26,20 @@ static void note_interrupt(int number)
     io_write_all(STDERR_FILENO, notice, strlen(notice), 0);
 }
 
-void interrupt_defer(const char *text)
+static void catch_signals(void)
 {
-    if (interrupted.read_fd < 0)
-        wakeup_init(&interrupted);
-    notice = text;
     struct sigaction action = {.sa_handler = note_interrupt, .sa_flags = SA_RESETHAND | SA_RESTART};
     sigaction(SIGINT, &action, NULL);
     sigaction(SIGTERM, &action, NULL);
     sigaction(SIGHUP, &action, NULL);
+}
+
+void interrupt_defer(const char *text)
+{
+    if (interrupted.read_fd < 0)
+        wakeup_init(&interrupted);
+    text_copy(notice, sizeof notice, text);
+    catch_signals();
 }
 
 int interrupt_pause(int64_t pause_ms, struct dt_err *err)
@@ -49,7 +54,7 @@ int interrupt_take(void)
     int number = atomic_exchange(&last_signal, 0);
     if (number) {
         wakeup_clear(&interrupted);
-        interrupt_defer(notice);
+        catch_signals();
     }
     return number;
 }

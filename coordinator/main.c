@@ -8,6 +8,8 @@
 #include "coordinator/cli/job_file.h"
 #include "coordinator/cli/platform/platform.h"
 #include "coordinator/cluster/shell.h"
+#include "coordinator/ui/hints.h"
+#include "coordinator/ui/outlet.h"
 #include "coordinator/ui/say.h"
 
 #define JOB_FILE "dtrain.yaml"
@@ -104,6 +106,7 @@ static int run(const struct command *command, char **argv, struct args *args, st
         printf("\nexample: %s\n", command->example);
         return 0;
     }
+    hints_set_cluster(args->cluster);
     if (!command->takes_command)
         strings_add_all(&args->pool, &operands->words, operands->after_break.items,
                         operands->after_break.count);
@@ -168,8 +171,10 @@ int main(int argc, char **argv)
     int result = argc < 1 || sodium_init() < 0 ? -1 : dispatch(argv + 1, &args, &err);
     if (result < 0)
         say_error(&err);
+    hints_set_cluster(NULL);
     pool_free(&args.pool);
-    if (result >= 0 && (fflush(stdout) != 0 || ferror(stdout)))
+    bool is_written = fflush(stdout) == 0 && !ferror(stdout);
+    if (!(outlet_close() && is_written) && result >= 0)
         return MAX(result, 1);
     return result >= 0 ? result : err.code == DT_EUSAGE ? 2 : 1;
 }

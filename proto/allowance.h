@@ -3,6 +3,10 @@
 
 #include "proto/message.h"
 
+/* What a node that has no supervisor leaves with its provider, before ":JOB". */
+#define MARK_OVER "over"
+#define MARK_IDLE "idle" /* it stopped itself before the job's end */
+
 /* The node as it is now. */
 struct circumstances {
     double spent;

@@ -238,7 +238,7 @@ class Laptop:
             process.wait()
         for log in self.home.glob("clusters/*/run/supervisor.log"):
             subprocess.run(["fuser", "-ks", log], check=False)
-        self("destroy", "--all", "--discard", "--provider", "local", code=None)
+        self("destroy", "--all", "--yes", "--discard", "--provider", "local", code=None)
         reports = [
             path.read_text()
             for path in [*self.folder.glob("sanitizer.*"), *self.folder.glob("*/sanitizer.*")]

@@ -4,6 +4,7 @@
 #include <stdio.h>
 #include <unistd.h>
 
+#include "agent/guard/watchdog.h"
 #include "agent/worker/crew.h"
 #include "common/clock.h"
 #include "common/env.h"
@@ -13,9 +14,13 @@
 
 /* A program that the provider's set-up leaves here. It takes `stop` or `destroy`. */
 #define RELEASE_PROGRAM "release"
-/* Made whenever the owner calls, for a timer that the same set-up may have left running. */
+/* Another, which may be absent. It leaves its argument where a listing shows it. */
+#define MARK_PROGRAM "mark"
+/* Made whenever the owner calls, for the watchdog. */
 #define VISITED_FILE "visited"
 #define RELEASE_TIMEOUT_MS MINUTES(120) /* it may have to upload the results first */
+#define MARK_TIMEOUT_MS MINUTES(1)
+#define STALLED_MS SECONDS(10) /* without a tick */
 #define RELEASE_AGAIN_MS SECONDS(20)
 #define FIRST_CALL_MS MINUTES(1) /* for whoever has started it again to get through */
 #define BETWEEN_CALLS_MS SECONDS(10)
@@ -23,7 +28,8 @@
 #define SAVE_EVERY_MS SECONDS(5)
 
 struct guard {
-    const char *book_path, *record_path, *release_path, *visited_path;
+    const char *book_path, *record_path, *release_path, *mark_path, *visited_path;
+    struct watchdog watchdog;
     struct pool pool;
 
     struct monitor lock;
@@ -36,6 +42,8 @@ struct guard {
     bool is_wanted; /* since it booted; an outbid machine comes back unasked */
     int64_t booted_at, awaits_call_until, ticked_at, saved_at, used_at, release_at;
     int64_t saved_set_ahead_ms;
+    int64_t by_hand_at, mark_at, judged_at;
+    bool is_marked_over, is_calling_provider;
     double received, sent;
     int uses;
     uint64_t supervisor;
@@ -89,8 +97,11 @@ struct guard *guard_new(const char *state_folder)
     guard->book_path = path_join(&guard->pool, state_folder, "book");
     guard->record_path = path_join(&guard->pool, state_folder, "guard");
     guard->release_path = path_join(&guard->pool, state_folder, RELEASE_PROGRAM);
+    guard->mark_path = path_join(&guard->pool, state_folder, MARK_PROGRAM);
+    guard->watchdog = watchdog_find(state_folder);
+    guard->by_hand_at = watchdog_used_by_hand_at(&guard->watchdog);
     guard->visited_path = path_join(&guard->pool, state_folder, VISITED_FILE);
-    guard->booted_at = guard->ticked_at = guard->used_at = clock_ms();
+    guard->booted_at = guard->judged_at = guard->ticked_at = guard->used_at = clock_ms();
     monitor_init(&guard->lock);
     struct dt_err err;
     if ((guard->is_book_unread = book_open(&guard->book, guard->book_path, NULL, &err) < 0))
@@ -129,6 +140,8 @@ void guard_begin(struct guard *guard, const Dt__JobSpec *spec, bool is_new)
         guard->was_spent_at_boot = false;
         guard->ticked_at = clock_ms();
     }
+    watchdog_arm(&guard->watchdog, spec->policy && spec->policy->idle_timeout_ms);
+    guard->is_marked_over = false;
     guard->results_held = guard->results_held && !is_new;
     if (guard->is_stored_as_held && !guard->results_held)
         save(guard);
@@ -311,10 +324,15 @@ static enum remedy judge(struct guard *guard, const struct job_condition *job,
     HOLD(&guard->lock);
     count_time(guard);
     count_traffic(guard, traffic);
+    guard->judged_at = clock_ms();
     guard->is_over = job->over;
     guard->has_seen_job_run |= !job->over;
     if (guard->uses) /* one call may stage data for hours */
         note_visit(guard);
+    int64_t by_hand_at = watchdog_used_by_hand_at(&guard->watchdog);
+    if (by_hand_at != guard->by_hand_at)
+        guard->used_at = clock_ms();
+    guard->by_hand_at = by_hand_at;
     struct circumstances now = {
         .spent = own_bill(guard) ? bill_total(own_bill(guard)) : 0,
         .elapsed_ms = guard->book.pages->elapsed_ms,
@@ -324,7 +342,7 @@ static enum remedy judge(struct guard *guard, const struct job_condition *job,
                         ? 0
                         : clock_ms() - MAX(guard->used_at, job->active_at),
         .is_being_fetched = is_being_fetched(guard),
-        .holds_nothing = !job->has_run || (job->over && guard->results_held),
+        .holds_nothing = !by_hand_at && (!job->has_run || (job->over && guard->results_held)),
     };
     enum remedy remedy = allowance_judge(job->policy, guard->allowance, &now, why);
     if (remedy > STOP_JOB &&
@@ -353,24 +371,63 @@ static enum remedy judge(struct guard *guard, const struct job_condition *job,
     return remedy;
 }
 
-static void release(const struct guard *guard, enum remedy remedy)
+static void set_calling_provider(struct guard *guard, bool is_calling)
+{
+    HOLD(&guard->lock);
+    guard->is_calling_provider = is_calling;
+}
+
+static bool call_provider(struct guard *guard, const char *program, const char *argument,
+                          int64_t timeout_ms)
 {
     AUTO(pool_free) struct pool pool = {0};
     AUTO(buf_free) struct buf output = {0};
     struct process_spec spec = {.env = env_own_list(&pool), .folder = "/"};
     struct ending ending;
-    STRINGS_ADD(&pool, &spec.argv, "/bin/sh", guard->release_path,
-                remedy == STOP_MACHINE ? "stop" : "destroy");
-    if (!crew_capture(&spec, RELEASE_TIMEOUT_MS, &output, &ending) || ending_exit_code(ending))
-        fprintf(stderr, "dtrain-agent: cannot end this machine's billing: %.400s\n",
+    STRINGS_ADD(&pool, &spec.argv, "/bin/sh", program, argument);
+    set_calling_provider(guard, true);
+    bool has_worked =
+        crew_capture(&spec, timeout_ms, &output, &ending) && !ending_exit_code(ending);
+    set_calling_provider(guard, false);
+    if (!has_worked)
+        fprintf(stderr, "dtrain-agent: `%s %s` failed: %.400s\n", path_base(program), argument,
                 buf_text(&output));
+    return has_worked;
+}
+
+/* A supervisor that returns cannot ask a stopped machine, and would train the job again. */
+static const char *choose_mark(struct guard *guard, const struct job_condition *job,
+                               enum remedy remedy)
+{
+    HOLD(&guard->lock);
+    if (!job->policy || !job->has_run || guard->is_marked_over || !file_exists(guard->mark_path))
+        return NULL;
+    bool is_due = job->over && !clock_left(guard->lease_until) && !clock_left(guard->mark_at);
+    if (remedy != STOP_MACHINE && !is_due)
+        return NULL;
+    guard->mark_at = clock_after(RELEASE_AGAIN_MS);
+    return job->over ? MARK_OVER : MARK_IDLE;
+}
+
+bool guard_is_alert(struct guard *guard)
+{
+    HOLD(&guard->lock);
+    return guard->is_calling_provider || clock_ms() - guard->judged_at < STALLED_MS;
 }
 
 enum remedy guard_tick(struct guard *guard, const struct job_condition *job,
                        const Dt__Traffic *traffic, const char **why)
 {
     enum remedy remedy = judge(guard, job, traffic, why);
+    AUTO(pool_free) struct pool pool = {0};
+    const char *mark = choose_mark(guard, job, remedy);
+    if (mark && call_provider(guard, guard->mark_path, pool_printf(&pool, "%s:%s", mark, job->id),
+                              MARK_TIMEOUT_MS)) {
+        HOLD(&guard->lock);
+        guard->is_marked_over = job->over;
+    }
     if (remedy > STOP_JOB)
-        release(guard, remedy);
+        call_provider(guard, guard->release_path, remedy == STOP_MACHINE ? "stop" : "destroy",
+                      RELEASE_TIMEOUT_MS);
     return remedy;
 }

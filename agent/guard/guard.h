@@ -26,6 +26,7 @@ void guard_steer(struct guard *guard, const Dt__Steering *steering, Dt__Standing
                  struct pool *pool);
 
 struct job_condition {
+    const char *id;
     const Dt__Policy *policy;
     bool over, failed, has_run;
     int64_t active_at;
@@ -36,6 +37,8 @@ struct job_condition {
 enum remedy guard_tick(struct guard *guard, const struct job_condition *job,
                        const Dt__Traffic *traffic, const char **why);
 
+/* Whether it is still being ticked, and so would end the bill. */
+bool guard_is_alert(struct guard *guard);
 bool guard_is_supervised(struct guard *guard);
 bool guard_has_noted(struct guard *guard, const char *text);
 /* How near the job is to being stopped for money, from 0 to 1. */

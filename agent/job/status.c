@@ -82,6 +82,7 @@ struct job_condition job_condition(struct job *job)
     Dt__JobState state = member_job_state(&job->member);
     bool has_workers = job->member.report.busy && job->member.report.prepared;
     return (struct job_condition){
+        .id = job->spec->id,
         .policy = job->spec->policy,
         .over = job_state_is_final(state),
         .failed = state == DT__JOB_STATE__JOB_FAILED,

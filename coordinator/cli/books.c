@@ -6,6 +6,7 @@
 #include "coordinator/cli/report.h"
 #include "coordinator/supervise/receipt.h"
 #include "coordinator/supervise/run.h"
+#include "coordinator/ui/hints.h"
 #include "coordinator/ui/say.h"
 
 /* The nodes' copies and the laptop's together. The laptop's serves alone once they are gone. */
@@ -63,7 +64,8 @@ static int show_events(struct args *args, struct dt_err *err)
             strftime(when, sizeof when, "%b %e %H:%M:%S", &local);
         add_event_json(json, events[i]);
         if (!args->json)
-            printf("%s  %s\n", when, text_printable(&args->pool, events[i]->text));
+            printf("%s  %s\n", when,
+                   text_printable(&args->pool, hints_name_cluster(&args->pool, events[i]->text)));
     }
     if (args->json)
         json_print(json);

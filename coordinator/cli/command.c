@@ -59,7 +59,7 @@ struct patience patience_for(const struct args *args, const struct cluster *clus
 {
     return (struct patience){cluster->provider.ops->bills ? args->boot_timeout_ms
                                                           : args->barrier_timeout_ms,
-                             4 * args->node_timeout_ms};
+                             args->node_timeout_ms};
 }
 
 int open_nodes_once_launched(const struct args *args, int64_t deadline, struct cluster *cluster,

@@ -32,6 +32,9 @@ static int make_way(const struct args *args, struct nodes nodes, struct dt_err *
         if (node_has_active_job(nodes.items[i]))
             return dt_fail(err, DT_ESTATE, "--replace to stop it first, or `dtrain wait`",
                            "job %s is still running", nodes.items[i]->status->job->id);
+    for (size_t i = 0; i < nodes.count; i++)
+        if (nodes.items[i]->status && nodes.items[i]->status->job)
+            run_note_replaced(nodes.items[i]->machine.cluster, nodes.items[i]->status->job->id);
     if (jobs_stop_for_successor(nodes) == 0)
         nodes_each(nodes, upgrade_now_idle, NULL);
     return nodes_report(nodes, err);
@@ -235,6 +238,7 @@ static int deploy(struct args *args, struct dt_err *err)
     /* The job that it replaces may have named the folders. */
     keeping_leave_out_saves(&args->pool, draft, &bundle);
     inventory_show(&bundle, INVENTORY_BRIEF);
+    draft->is_one_of_many = args->independent && nodes.count > 1;
     draft->is_rented = cluster.provider.ops->bills;
     bucket_choose_access(&cluster.provider, NULL, cluster.name, draft);
     keeping_warn(&cluster.provider, draft, nodes.items[0]->machine.terms.bid > 0);

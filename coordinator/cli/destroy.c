@@ -1,3 +1,5 @@
+#include <unistd.h>
+
 #include "common/clock.h"
 #include "common/io.h"
 #include "common/text.h"
@@ -11,6 +13,7 @@
 #include "coordinator/data/plan.h"
 #include "coordinator/json.h"
 #include "coordinator/supervise/supervisor.h"
+#include "coordinator/ui/hints.h"
 #include "coordinator/ui/say.h"
 
 #define SUPERVISOR_NOTICES_MS SECONDS(1)
@@ -231,20 +234,28 @@ static int destroy_all(struct args *args, struct outcome *outcome, struct dt_err
     int result = census_take(&args->pool, args->provider, &census, err);
     if (census.count == 0)
         return result;
-    say("destroying:");
+    bool can_ask = args->yes || isatty(STDIN_FILENO);
+    say("%s:", can_ask ? "destroying" : "this would destroy");
     list_targets(&args->pool, &census);
+    if (!can_ask)
+        return dt_fail(err, DT_ECANCELLED, "the same command with --yes",
+                       "nothing was destroyed, as there is no terminal to ask on");
     if (!confirm(args->yes, "Destroy all of these?"))
         return dt_fail(err, DT_ECANCELLED, NULL, "nothing was destroyed");
     for (const struct tally *tally = census.items; tally < census.items + census.count; tally++) {
         struct dt_err failure;
         args->operands.words = tally->ids;
+        hints_set_cluster(tally->cluster);
         if (destroy_cluster(args, tally->cluster, tally->provider->name, outcome, &failure) == 0)
             continue;
+        hints_complete(&failure);
+        hints_set_cluster(HINTS_AS_THEY_ARE);
         if (result < 0)
             say_error(err);
         *err = failure;
         result = -1;
     }
+    hints_set_cluster(HINTS_AS_THEY_ARE);
     return result;
 }
 

@@ -17,6 +17,7 @@
 #include "coordinator/code/inventory.h"
 #include "coordinator/data/bucket.h"
 #include "coordinator/data/plan.h"
+#include "coordinator/ui/outlet.h"
 #include "coordinator/ui/say.h"
 
 #define LEAVING_MS SECONDS(15) /* for the supervisor of a run that has just been destroyed */
@@ -245,6 +246,7 @@ static int set_out(struct args *args, struct supervision *supervision, int *lock
     int agreed = rent_agree(args, &renter, err);
     if (agreed <= 0)
         return agreed;
+    supervision->provider = provider->ops->name;
     if (prepare_run(args, cluster.name, spec, &bundle, supervision->run, err) < 0 ||
         data_plan_save(cluster.name, data, err) < 0 || rent_spend(args, &renter, err) < 0) {
         if (supervision->run->folder)
@@ -252,7 +254,6 @@ static int set_out(struct args *args, struct supervision *supervision, int *lock
         return -1;
     }
     open_book(&cluster, spec, supervision->run);
-    supervision->provider = provider->ops->name;
     return 1;
 }
 
@@ -260,9 +261,12 @@ static int launch(struct args *args, struct dt_err *err)
 {
     if (args->backend)
         return launch_in_containers(args, err);
+    outlet_open();
     AUTO(io_close) int lock = -1;
     struct supervision supervision = {.run = &(struct run){0}};
     int result = set_out(args, &supervision, &lock, err);
+    if (result < 0 && supervision.provider)
+        return say_what_still_bills(args->cluster, supervision.provider, result, err);
     return result <= 0 ? result : supervise_as_asked(args, supervision, &lock, err);
 }
 

@@ -8,6 +8,7 @@
 #include "coordinator/cluster/await.h"
 #include "coordinator/cluster/ray_nodes.h"
 #include "coordinator/interrupt.h"
+#include "coordinator/ui/hints.h"
 #include "coordinator/ui/say.h"
 
 static int check_provider_is_free(struct cluster *cluster, struct dt_err *err)
@@ -145,8 +146,10 @@ int rent_spend(const struct args *args, struct renter *renter, struct dt_err *er
     if ((!cluster->nodes.count && ray_nodes_remember(cluster->name, NULL, err) < 0) ||
         cluster_record_save(cluster->name, record, err) < 0)
         return -1;
-    interrupt_defer("\ninterrupted: releasing what was rented. If you interrupt again, run `dtrain "
-                    "destroy`.\n");
+    interrupt_defer(hints_name_cluster(
+        &cluster->pool,
+        "\ninterrupted: releasing what was rented. If you interrupt again, run `dtrain "
+        "destroy`.\n"));
     if (bring_up(args, renter, err) < 0)
         return give_back(renter, err);
     note_settled(renter);
@@ -164,7 +167,8 @@ static void print_outcome(const struct args *args, struct cluster *cluster)
     printf("cluster '%s' has %zu node%s", cluster->name, cluster->nodes.count,
            text_plural(cluster->nodes.count));
     if (cluster->provider.ops->bills)
-        printf(", billing $%.3f an hour until `dtrain destroy`", price);
+        printf(", billing $%.3f an hour until `%s`", price,
+               hints_command(&cluster->pool, "dtrain destroy"));
     putchar('\n');
 }
 

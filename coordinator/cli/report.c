@@ -6,6 +6,7 @@
 #include "coordinator/cli/outlook.h"
 #include "coordinator/cluster/shell.h"
 #include "coordinator/cluster/traffic.h"
+#include "coordinator/ui/hints.h"
 #include "coordinator/ui/say.h"
 
 const char *node_state_name(const struct node *node)
@@ -193,7 +194,7 @@ static void print_job(FILE *out, const struct cluster_job *job, bool name_node)
         return;
     bool failed = status->state == DT__JOB_STATE__JOB_FAILED;
     fprintf(out, "%s: %s\n", failed ? "cause" : "last restart",
-            text_printable(&pool, status->cause->summary));
+            text_printable(&pool, hints_name_cluster(&pool, status->cause->summary)));
     if (failed)
         say_quoted(out, status->cause->detail);
 }

@@ -8,6 +8,7 @@
 #include "coordinator/cluster/census.h"
 #include "coordinator/cluster/shell.h"
 #include "coordinator/cluster/traffic.h"
+#include "coordinator/ui/hints.h"
 #include "coordinator/ui/say.h"
 #include "coordinator/ui/table.h"
 
@@ -37,7 +38,8 @@ static void print_nodes(struct pool *pool, struct nodes nodes)
         table_add(&table, "%s",
                   ssh                   ? ssh
                   : node->machine.token ? "-"
-                                        : pool_printf(pool, "dtrain ssh %u", node->machine.index));
+                                        : hints_command(pool, pool_printf(pool, "dtrain ssh %u",
+                                                                          node->machine.index)));
     }
     table_print(&table);
 }

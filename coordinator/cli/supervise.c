@@ -6,6 +6,7 @@
 #include "common/clock.h"
 #include "common/io.h"
 #include "common/spawn.h"
+#include "coordinator/ui/outlet.h"
 #include "coordinator/ui/say.h"
 
 #define HANDING_OVER_MS SECONDS(3) /* the supervisor that started us may still be leaving */
@@ -57,31 +58,60 @@ static int take_up(struct args *args, struct supervision *supervision, struct dt
     return run_save(supervision->run, err);
 }
 
-int supervise_as_asked(struct args *args, struct supervision supervision, int *lock,
+static int see_through(struct args *args, struct supervision *supervision, int *lock,
                        struct dt_err *err)
 {
-    supervision.json = args->json;
-    supervision.is_quiet = args->quiet;
+    supervision->json = args->json;
+    supervision->is_quiet = args->quiet;
     if (args->detach)
-        return detach(args, &supervision, lock, err);
+        return detach(args, supervision, lock, err);
     for (;;) {
         enum supervision_end end;
-        int code = supervise(&supervision, &end, err);
+        int code = supervise(supervision, &end, err);
         if (code < 0 || end == SUPERVISION_FINISHED)
             return code;
         if (end == SUPERVISION_DETACHED)
-            return detach(args, &supervision, lock, err) < 0 ? -1 : code;
+            return detach(args, supervision, lock, err) < 0 ? -1 : code;
         if (end == SUPERVISION_LEFT) {
             say("no longer supervising; `dtrain supervise` takes the job up again");
             return code;
         }
-        if (take_up(args, &supervision, err) < 0)
+        if (take_up(args, supervision, err) < 0)
             return -1;
     }
 }
 
+int say_what_still_bills(const char *name, const char *provider, int code, const struct dt_err *err)
+{
+    AUTO(cluster_close) struct cluster cluster = {0};
+    struct dt_err why;
+    if (cluster_open(&cluster, name, provider, TO_USE, &why) < 0 || !cluster.provider.ops->bills)
+        return code;
+    bool is_known = cluster_list(&cluster, ONLY_LOOK, &why) == 0;
+    size_t count = cluster.nodes.count;
+    if (!count && (cluster.record.destroyed || (is_known && !cluster.record.renting)))
+        return code;
+    if (code < 0)
+        say_error(err);
+    if (count)
+        say("%zu machine%s STILL BILLING, $%.3f an hour; `dtrain destroy` ends that", count,
+            count == 1 ? " is" : "s are", nodes_price(cluster.nodes));
+    else
+        say("machines MAY STILL BE BILLING; `dtrain status` shows them, and `dtrain destroy` ends "
+            "that");
+    return code < 0 ? 1 : code;
+}
+
+int supervise_as_asked(struct args *args, struct supervision supervision, int *lock,
+                       struct dt_err *err)
+{
+    int code = see_through(args, &supervision, lock, err);
+    return say_what_still_bills(args->cluster, supervision.provider, code, err);
+}
+
 static int supervise_cluster(struct args *args, struct dt_err *err)
 {
+    outlet_open();
     AUTO(cluster_close) struct cluster cluster = {0};
     if (cluster_open(&cluster, args->cluster, args->provider, TO_USE, err) < 0)
         return -1;

@@ -4,6 +4,7 @@
 #include "common/io.h"
 #include "common/text.h"
 #include "common/units.h"
+#include "coordinator/cluster/bad_hosts.h"
 #include "coordinator/cluster/jobs.h"
 #include "coordinator/interrupt.h"
 #include "coordinator/ui/say.h"
@@ -11,13 +12,15 @@
 #define FIRST_POLL_MS SECONDS(1)
 #define LONGEST_POLL_MS SECONDS(10)
 #define REMINDER_MS SECONDS(60)
+#define ROUTINE_WAIT_MS MINUTES(3)
 #define KEY_DELAY_MS MINUTES(3) /* a new machine may refuse our key for a while */
 
 /* What is remembered of a machine from one listing to the next. */
 struct watch {
     struct machine machine; /* as first seen */
     const char *last_news;
-    int64_t told_at, silent_since, refused_since;
+    struct silence silence;
+    int64_t told_at, refused_since;
     bool ready;
 };
 
@@ -112,13 +115,12 @@ static bool assess(struct vigil *vigil, struct node *node)
     struct machine *machine = &node->machine;
     struct watch *watch = watch_of(vigil, node);
     const struct provider_ops *ops = machine->provider;
-    /* "Connection refused" is not silence, but a live host whose sshd has yet to start. */
     bool offline = machine->state == MACHINE_OFFLINE;
-    bool silent = offline || (machine->state == MACHINE_RUNNING && node->err.code == DT_ETIMEOUT);
-    if (has_lasted(&watch->silent_since, silent && node_is_new(node), vigil->patience.silence_ms)) {
+    const char *why_bad = host_judge_silence(&watch->silence, machine, node->err.code,
+                                             vigil->patience.node_timeout_ms);
+    if (why_bad && node_is_new(node)) {
         machine->state = MACHINE_BAD_HOST;
-        machine->detail =
-            offline ? machine->detail : "it is running, but none of its ports answers";
+        machine->detail = why_bad;
     }
     if (machine->state != MACHINE_RUNNING) {
         dt_err_hint(&node->err, "start it at %s, or `dtrain destroy --node %u --discard`",
@@ -133,6 +135,15 @@ static bool assess(struct vigil *vigil, struct node *node)
     return refused || dt_err_is_transient(&node->err);
 }
 
+const char *node_describe_wait(const struct machine *machine, const struct dt_err *last_call,
+                               int64_t waited_ms)
+{
+    bool is_routine = machine->provider->bills && !machine->used &&
+                      machine->state == MACHINE_RUNNING && last_call->code == DT_EUNAVAILABLE &&
+                      waited_ms < ROUTINE_WAIT_MS;
+    return is_routine ? "its SSH server is starting" : last_call->msg;
+}
+
 static void tell_news(struct vigil *vigil, const struct node *node)
 {
     struct pool *pool = &vigil->cluster->pool;
@@ -141,11 +152,13 @@ static void tell_news(struct vigil *vigil, const struct node *node)
     if (!node->failed && !watch->ready && *watch->last_news)
         say("%s is ready after %s", node_name(pool, node), elapsed);
     watch->ready = !node->failed;
+    const char *news = node_describe_wait(
+        &node->machine, &node->err, watch->silence.since ? clock_ms() - watch->silence.since : 0);
     if (!node->failed ||
-        (text_equal(node->err.msg, watch->last_news) && clock_ms() - watch->told_at < REMINDER_MS))
+        (text_equal(news, watch->last_news) && clock_ms() - watch->told_at < REMINDER_MS))
         return;
-    say("waiting for %s [%s]: %s", node_name(pool, node), elapsed, node->err.msg);
-    watch->last_news = pool_string(pool, node->err.msg);
+    say("waiting for %s [%s]: %s", node_name(pool, node), elapsed, news);
+    watch->last_news = pool_string(pool, news);
     watch->told_at = clock_ms();
 }
 

@@ -5,7 +5,7 @@
 
 struct patience {
     int64_t overall_ms;
-    int64_t silence_ms; /* for a new machine that is said to run, and on which every port is dead */
+    int64_t node_timeout_ms;
 };
 
 /* Starts from the cluster's present listing. Waits until the agents of the nodes at `index` (or
@@ -17,3 +17,7 @@ int cluster_await(struct cluster *cluster, int64_t index, struct patience patien
 
 /* Before anything of the user's runs: from now on `destroy` must look for results there. */
 int cluster_mark_used(struct cluster *cluster, struct nodes nodes, struct dt_err *err);
+/* What to tell the user of a machine that has not answered for so long. A new one refuses
+ * connections for a while, which is no cause for alarm. */
+const char *node_describe_wait(const struct machine *machine, const struct dt_err *last_call,
+                               int64_t waited_ms);

@@ -114,8 +114,8 @@ int renter_discard(struct renter *renter, struct node *node, struct dt_err *err)
                       : machine->detail                                      ? machine->detail
                                         : machine_state_name(machine->state);
     say("destroying %s, which is of no use: %s", node_name(&cluster->pool, node), why);
-    if (machine->state == MACHINE_BAD_HOST)
-        bad_hosts_add(cluster, machine);
+    if (node_is_dud(node))
+        bad_hosts_add(cluster, machine, host_blame(machine), why);
     for (size_t i = 0; i < renter->vacancy_count; i++) {
         struct vacancy *vacancy = &renter->vacancies[i];
         if (vacancy->tag && machine->tag && text_equal(vacancy->tag, machine->tag))

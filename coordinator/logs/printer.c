@@ -9,6 +9,7 @@
 #include "common/units.h"
 #include "coordinator/json.h"
 #include "coordinator/logs/lines.h"
+#include "coordinator/ui/hints.h"
 #include "coordinator/ui/say.h"
 
 #define BAR_INTERVAL_MS SECONDS(5)
@@ -109,7 +110,8 @@ static void show_line(void *context, const char *line, size_t size)
     if (aside) {
         write_pending(printer);
         fflush(printer->settings.output);
-        fwrite(note.data, 1, note.len, printer->settings.notes);
+        AUTO(pool_free) struct pool pool = {0};
+        fputs(hints_name_cluster(&pool, buf_text(&note)), printer->settings.notes);
     }
 }
 

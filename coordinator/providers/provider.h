@@ -60,6 +60,8 @@ struct machine {
     struct offer terms;
     struct want successor; /* from its slot; without a price limit if it is not known */
     bool used;             /* the user's programs may have run on it */
+    /* By its own word, or NULL: the job that it saw end, or the one that it gave up waiting on. */
+    const char *ended_job, *idle_job;
 
     /* With no routes it is this very machine. All but the routes may be NULL. */
     struct ssh_route ssh_routes[2];

@@ -78,6 +78,8 @@ struct machine machine_copy(struct pool *pool, const struct machine *machine)
         &copy.cluster,
         &copy.tag,
         &copy.detail,
+        &copy.ended_job,
+        &copy.idle_job,
         &copy.terms.id,
         &copy.terms.host,
         &copy.terms.gpu_name,

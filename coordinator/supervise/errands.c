@@ -61,6 +61,14 @@ static int prepare_as_the_others(struct station *station, struct node *node, str
     return is_borrowed ? 0 : ray_nodes_catch_up(supervisor->task.run->cluster, node, of_head, err);
 }
 
+static bool has_later_job(struct station *station, const Dt__JobStatus *job)
+{
+    struct supervisor *supervisor = station->supervisor;
+    HOLD(&supervisor->lock);
+    return run_job_is_replaced(supervisor->task.run, supervisor->task.spec->id) ||
+           supervisor_is_outdone_by(supervisor, job);
+}
+
 static int have_stand_by(struct station *station, struct node *node, struct pool *pool,
                          const char **bad, struct dt_err *err)
 {
@@ -70,6 +78,10 @@ static int have_stand_by(struct station *station, struct node *node, struct pool
     if (run_open_code(task->run, pool, &bundle, err) < 0 ||
         prepare_as_the_others(station, node, pool, err) < 0 || node_survey(node, false, err) < 0)
         return -1;
+    /* `deploy` has been here since the node last answered. */
+    const Dt__JobStatus *job = node->status->job;
+    if (has_later_job(station, job))
+        return 0;
     const struct concern *concern = run_check(pool, task->spec, alone);
     if (concern) {
         *bad = concern->text;
@@ -95,10 +107,11 @@ static void warm_up(void *argument)
     station_open(station, &node);
     int result = have_stand_by(station, &node, &pool, &bad, &err);
     HOLD(&station->supervisor->lock);
+    /* A source that refuses, or data that does not fit, is no fault of the machine's. */
     if (result < 0 && ++station->errand_failures == MOST_FAILURES)
-        bad = err.msg;
+        station_set_unfit(station, dt_err_is_transient(&err) ? BLAME_UNSURE : BLAME_JOB, err.msg);
     if (bad)
-        station_set_unfit(station, bad);
+        station_set_unfit(station, BLAME_HOST, bad);
     /* Until its next answer it still seems to have no job. */
     station->errand_at = clock_after(RETRY_MS);
     station->is_on_errand = false;
@@ -151,7 +164,7 @@ static bool passes_together(struct forming *forming)
     HOLD(&supervisor->lock);
     for (size_t i = 0; concern && i < forming->nodes.count; i++)
         if (concern->node == forming->nodes.items[i])
-            station_set_unfit(forming->stations[i], concern->text);
+            station_set_unfit(forming->stations[i], BLAME_HOST, concern->text);
     if (concern && !concern->node)
         supervisor->fatal = pool_string(&supervisor->pool, concern->text);
     return !concern;

@@ -36,6 +36,13 @@ void facts_set_members(struct supervisor *supervisor, const Dt__Epoch *epoch,
     supervisor->highest_counter = MAX(supervisor->highest_counter, epoch->counter);
 }
 
+bool supervisor_is_outdone_by(const struct supervisor *supervisor, const Dt__JobStatus *job)
+{
+    return job && !job->standby && !text_equal(job->id, supervisor->task.spec->id) &&
+           text_equal(job->run_id, supervisor->book.pages->run_id) &&
+           (!supervisor->epoch || epoch_compare(job->epoch, supervisor->epoch) > 0);
+}
+
 /* The members are those of the highest epoch that anyone has seen. */
 static void learn_from(struct supervisor *supervisor, const struct station *station)
 {
@@ -43,15 +50,12 @@ static void learn_from(struct supervisor *supervisor, const struct station *stat
                         *job = station_job(station);
     if (any && any->epoch)
         supervisor->highest_counter = MAX(supervisor->highest_counter, any->epoch->counter);
-    if (any && !job && !any->standby && supervisor->epoch &&
-        epoch_compare(any->epoch, supervisor->epoch) > 0 &&
-        strings_contain(&supervisor->members, station->id)) {
-        supervisor->is_succeeded = text_equal(any->run_id, supervisor->book.pages->run_id);
-        supervisor->is_displaced = !supervisor->is_succeeded;
-    }
-    if (any && !job && !any->standby && !supervisor->epoch &&
-        text_equal(any->run_id, supervisor->book.pages->run_id))
+    if (supervisor_is_outdone_by(supervisor, any))
         supervisor->is_succeeded = true;
+    else if (any && !job && !any->standby && supervisor->epoch &&
+             epoch_compare(any->epoch, supervisor->epoch) > 0 &&
+             strings_contain(&supervisor->members, station->id))
+        supervisor->is_displaced = true;
     if (!job || job->standby)
         return;
     if (epoch_compare(job->epoch, supervisor->epoch) > 0) {
@@ -87,6 +91,20 @@ static bool has_moved(const struct supervisor *supervisor, const struct station 
            !text_equal(member->endpoints[0]->host, machine->public_host);
 }
 
+static void judge_newcomer(struct station *station)
+{
+    struct post *post = &station->post;
+    bool is_new =
+        !post->heard_at && !post->ran && !station->status && station->supervisor->ops->bills;
+    const char *why_bad =
+        host_judge_silence(&station->silence, &station->machine, station->trouble.code,
+                           station->supervisor->task.spec->node_timeout_ms);
+    post->is_coming_up =
+        is_new && (!station->trouble.code || dt_err_is_transient(&station->trouble));
+    if (is_new && why_bad)
+        station_set_unfit(station, BLAME_HOST, why_bad);
+}
+
 static void judge_fitness(struct station *station, const Dt__JobStatus *job)
 {
     AUTO(pool_free) struct pool pool = {0};
@@ -94,14 +112,21 @@ static void judge_fitness(struct station *station, const Dt__JobStatus *job)
         const Dt__Gpu *gpu = station->status->gpus[i];
         if (text_equal(gpu->health, "failed"))
             station_set_unfit(
-                station, pool_printf(&pool, "GPU %u is unhealthy: %s", gpu->index, gpu->problem));
+                station, BLAME_HOST,
+                pool_printf(&pool, "GPU %u is unhealthy: %s", gpu->index, gpu->problem));
     }
+    double ends_at = station->machine.terms.ends_at;
+    bool is_at_its_end = ends_at > 0 && ends_at * 1000 - (double)clock_wall_ms() < HOUR_MS;
+    bool is_hosts_fault = *job->own_fault && !is_at_its_end;
     /* A machine of the user's own may come back from its shutdown. */
     if (job->leaving && station->supervisor->world.renews && station->supervisor->ops->bills)
-        station_set_unfit(station, *job->own_fault ? job->own_fault : "it cannot go on");
+        station_set_unfit(station, is_hosts_fault ? BLAME_HOST : BLAME_UNSURE,
+                          *job->own_fault ? job->own_fault : "it cannot go on");
+    /* Setup has passed elsewhere, so it may pass on the next machine. */
     if (job->standby && job->state == DT__JOB_STATE__JOB_FAILED &&
         station->supervisor->members.count)
-        station_set_unfit(station, job->cause ? job->cause->summary : "its setup failed");
+        station_set_unfit(station, BLAME_UNSURE,
+                          job->cause ? job->cause->summary : "its setup failed");
 }
 
 static void describe(struct supervisor *supervisor, struct station *station)
@@ -131,6 +156,7 @@ static void describe(struct supervisor *supervisor, struct station *station)
     version_set(&post->committed, job ? job->committed : NULL);
     version_set(&post->held, job ? job->held : NULL);
     station->is_planned = true;
+    judge_newcomer(station);
     if (!job)
         return;
     post->keeps_nothing = station_keeps_nothing(station);
@@ -143,7 +169,7 @@ static void describe(struct supervisor *supervisor, struct station *station)
         bill->traffic / ((double)MAX(bill->running_ms, LEAST_AVERAGED_MS) / HOUR_MS);
     judge_fitness(station, job);
     if (job->prepared && !station->has_proved_itself)
-        supervisor->setbacks = 0;
+        supervisor->setbacks = supervisor->own_faults = 0;
     station->has_proved_itself |= job->prepared;
     if (supervisor->ops->bills && !station->can_release && !station->has_warned)
         say_warning("node %u cannot end its own billing, so keep a supervisor awake", post->slot);

@@ -288,13 +288,10 @@ static int give_back(struct ending *ending, struct receipt *receipt, struct dt_e
     struct supervisor *supervisor = ending->supervisor;
     struct cluster *cluster = &ending->cluster;
     struct nodes doomed = {0}, kept = {0}, all = {0};
-    size_t borrowed = 0;
     for (size_t i = 0; i < ending->ours.count; i++) {
         struct node *node = ending->ours.items[i];
-        if (policy_has_borrowed(supervisor->task.spec->policy, &node->machine)) {
-            borrowed++;
+        if (policy_has_borrowed(supervisor->task.spec->policy, &node->machine))
             continue;
-        }
         bool is_still_needed = ending->is_too_large || !supervisor->ops->destroy_keeps_files;
         bool stays = must_stay(ending, node) && is_still_needed;
         if (stays && !node->failed)
@@ -313,9 +310,6 @@ static int give_back(struct ending *ending, struct receipt *receipt, struct dt_e
         supervisor_tell(supervisor, DT__EVENT_KIND__EVENT_RELEASED, "destroyed %zu node%s",
                         destroyed, text_plural(destroyed));
     monitor_unlock(&supervisor->lock);
-    if (borrowed && supervisor->ops->bills)
-        say("%zu machine%s that the job did not rent MAY STILL BE BILLING until `dtrain destroy`",
-            borrowed, text_plural(borrowed));
     if (destroyed == cluster->nodes.count && !ending->has_left_strays)
         cluster_record_save(
             cluster->name,
@@ -375,6 +369,8 @@ int supervisor_finish(struct supervisor *supervisor, const char *reason, bool *i
     sort_nodes(&ending);
     stop_everywhere(&ending);
     await_last_logs(supervisor);
+    if (!ending.status) /* an earlier supervisor may have seen it end */
+        ending.status = run_outcome_of(task->run, task->spec->id);
     int code = show_outcome(&ending);
     run_save_outcome(task->run, ending.status);
     supervisor_notify_of_end(supervisor, ending.members, ending.status);

@@ -8,6 +8,7 @@
 
 #include "common/clock.h"
 #include "common/thread.h"
+#include "coordinator/cluster/bad_hosts.h"
 #include "coordinator/data/stager.h"
 #include "coordinator/logs/printer.h"
 #include "coordinator/supervise/plan.h"
@@ -29,14 +30,16 @@ struct station {
     size_t events_sent, events_known, renewals_sent, renewals_sending;
     bool can_release, refuses_key, needs_key, was_authorized, has_warned, has_proved_itself;
     bool is_logging, has_whole_log, is_planned, is_priced, is_on_errand, was_parked;
-    bool has_untold_loss;
+    bool has_untold_loss, has_outlived_mark;
     bool is_left_behind; /* with its zone, through no fault of its own */
     enum errand last_errand;
     int64_t remind_at;
-    char trouble[400]; /* of the last call that failed */
+    struct dt_err trouble; /* of the last call that failed */
+    struct silence silence;
     int errand_failures;
     int64_t errand_at; /* no sooner */
     char unfit[400];
+    enum blame blame; /* for that */
 };
 
 /* A machine that was rented and is not listed, at a provider that can be asked about it. */
@@ -84,6 +87,7 @@ struct supervisor {
     uint32_t attempt, restarts, forgiven;
     uint64_t highest_counter;
 
+    int signal;            /* the last that the user sent */
     const char *fatal;     /* why the job cannot go on */
     int64_t waiting_since; /* for the lease */
     bool is_succeeded, is_displaced, is_pushing, is_forming, is_finishing, has_deferred,
@@ -91,7 +95,8 @@ struct supervisor {
     Dt__Version to_push;
     int64_t formed_at, successor_by;
     struct supervisor *earlier;
-    int setbacks; /* new machines in a row that were of no use */
+    int setbacks;   /* new machines in a row that were of no use */
+    int own_faults; /* those of them that the job itself is to blame for */
     size_t breakdowns;
     int64_t broke_down_at; /* in trained time */
     struct stray *strays;  /* these and the letdowns are the main thread's alone */
@@ -104,7 +109,7 @@ struct supervisor {
 /* station.c. All but the last two need the lock. */
 struct station *station_new(struct supervisor *supervisor, const struct machine *machine);
 void station_update(struct station *station, const struct machine *machine);
-void station_set_unfit(struct station *station, const char *why);
+void station_set_unfit(struct station *station, enum blame blame, const char *why);
 bool station_is_being_taken_back(const struct station *station);
 const Dt__JobStatus *station_job(const struct station *station); /* if it is ours, or else NULL */
 bool station_keeps_nothing(const struct station *station);       /* its job was deployed without */
@@ -120,6 +125,8 @@ bool station_pause(struct station *station, int64_t pause_ms);
 
 /* facts.c, with the lock. Turns what the nodes have said into the planner's terms. */
 void facts_gather(struct supervisor *supervisor);
+/* Whether `deploy --replace` has put that job, which may be NULL, in the place of ours. */
+bool supervisor_is_outdone_by(const struct supervisor *supervisor, const Dt__JobStatus *job);
 void facts_set_members(struct supervisor *supervisor, const Dt__Epoch *epoch,
                        struct strings machines);
 Dt__Allowance allowance_for(const struct machine *machine, const struct post *post);
@@ -160,6 +167,7 @@ void letdowns_leave_zone(struct supervisor *supervisor, struct cluster *cluster)
 
 /* setbacks.c, with the lock. For a machine that never ran the job, and for one that did. */
 void supervisor_note_setback(struct supervisor *supervisor, const char *why);
+void supervisor_note_own_fault(struct supervisor *supervisor, const char *why);
 void supervisor_note_breakdown(struct supervisor *supervisor, const char *why);
 
 /* supervisor.c. Without the lock. Ends the threads, and saves the book. */

@@ -67,7 +67,7 @@ void letdowns_leave_zone(struct supervisor *supervisor, struct cluster *cluster)
     for (size_t i = 0; i < supervisor->world.post_count; i++) {
         struct station *station = supervisor->stations[i];
         station->is_left_behind = true;
-        station_set_unfit(station, NO_ROOM);
+        station_set_unfit(station, BLAME_UNSURE, NO_ROOM);
         letdowns_add(supervisor, station->machine.terms.id, true, NO_ROOM);
     }
 }

@@ -38,7 +38,7 @@ const Dt__Version *world_safe_version(const struct world *world, const struct po
 
 bool post_is_precious(const struct world *world, const struct post *post)
 {
-    if (!post->ran || !world->spec->checkpoints || post->keeps_nothing)
+    if (!post->ran || !world->spec->checkpoints || post->keeps_nothing || post->saw_job_end)
         return post->ran;
     const Dt__Version *safe = world_safe_version(world, post);
     if (post_is_answering(world, post))
@@ -112,7 +112,7 @@ static const char *why_lost(const struct world *world, const struct witnesses *w
                    ? "the other nodes have lost touch with it"
                    : NULL;
     if (!post->heard_at && !post->ran) {
-        int64_t limit_ms = post->state == MACHINE_BOOTING
+        int64_t limit_ms = post->state == MACHINE_BOOTING || post->is_coming_up
                                ? world->spec->policy->boot_timeout_ms
                                : MAX(4 * timeout_ms, LEAST_BOOT_SILENCE_MS);
         return silence_ms >= limit_ms ? "it has not come up" : NULL;

@@ -29,7 +29,14 @@ static void announce_release(struct supervisor *supervisor, const struct station
     int64_t stake_ms = post->stake_ms - world_safe_version(&supervisor->world, post)->trained_ms;
     const char *name = station->id;
     bool ends_unannounced = post->errand == DISCARD && !post->lost_at;
-    if (post->errand == WIN_BACK)
+    const char *why = !post->ran && !was_found_unfit(station) &&
+                              station->machine.state >= MACHINE_BAD_HOST && station->machine.detail
+                          ? station->machine.detail
+                          : post->why;
+    if (post->errand == WIN_BACK && post->saw_job_end)
+        supervisor_tell(supervisor, DT__EVENT_KIND__EVENT_NOTE,
+                        "starting node %u (%s) for the results", post->slot, name);
+    else if (post->errand == WIN_BACK)
         supervisor_tell(supervisor, DT__EVENT_KIND__EVENT_NOTE,
                         "node %u (%s) may hold the newest checkpoint; asking for it back",
                         post->slot, name);
@@ -42,7 +49,7 @@ static void announce_release(struct supervisor *supervisor, const struct station
     else if (post->errand == DISCARD)
         supervisor_tell(supervisor, DT__EVENT_KIND__EVENT_RELEASED, "destroying node %u (%s): %s",
                         post->slot, name,
-                        station->was_parked ? "the job has passed all that it held" : post->why);
+                        station->was_parked ? "the job has passed all that it held" : why);
     else if (post->borrowed || !supervisor->task.spec->checkpoints || !post->stake_ms ||
              post->stake_ms >= UNKNOWN_STAKE_MS)
         supervisor_tell(supervisor, DT__EVENT_KIND__EVENT_RELEASED,
@@ -61,15 +68,31 @@ static void count_setback(struct supervisor *supervisor, struct cluster *cluster
                           const struct station *station)
 {
     const struct machine *machine = &station->machine;
-    if (machine->state == MACHINE_BAD_HOST || was_found_unfit(station))
-        bad_hosts_add(cluster, machine);
+    const struct post *post = &station->post;
     HOLD(&supervisor->lock);
-    const char *why =
-        machine->detail && machine->state >= MACHINE_BAD_HOST ? machine->detail : station->post.why;
+    enum blame blame = host_blame(machine);
+    const char *why = machine->detail && !post->ran && machine->state >= MACHINE_STOPPED
+                          ? machine->detail
+                          : post->why;
+    if (was_found_unfit(station)) {
+        blame = station->blame;
+        why = station->unfit;
+    } else if (machine->state == MACHINE_RUNNING && !station->status && station->trouble.code &&
+               !dt_err_is_transient(&station->trouble)) {
+        blame = BLAME_JOB; /* it answers, and turns us down: our key, or its image */
+        why = station->trouble.msg;
+    }
+    bool was_only_superseded = post->unfit && !was_found_unfit(station) && !post->lost_at;
+    if (was_only_superseded)
+        return;
+    if (!post->ran || blame == BLAME_HOST)
+        bad_hosts_add(cluster, machine, blame, why);
     if (machine->state == MACHINE_BAD_IMAGE && supervisor->members.count == 0)
         supervisor->fatal = pool_printf(&supervisor->pool, "the image cannot be pulled: %s", why);
-    /* Being outbid is no sign that the next machine will fail too. */
-    else if (!station->post.ran && machine->state != MACHINE_STOPPED)
+    else if (!post->ran && blame == BLAME_JOB)
+        supervisor_note_own_fault(supervisor, why);
+    /* Being outbid once it has come up is no sign that the next machine will fail too. */
+    else if (!post->ran && (machine->state != MACHINE_STOPPED || !station->status))
         supervisor_note_setback(supervisor, why);
     else if (machine->state != MACHINE_STOPPED)
         supervisor_note_breakdown(supervisor, why);

@@ -262,7 +262,7 @@ static bool wants_listing(const struct world *world)
     return !world->tried_listing_at || since_ms >= pause_ms;
 }
 
-/* Nobody outbids these, so they stopped themselves, and only they know why. */
+/* Nobody outbids a machine on demand, so it stopped itself, and only it knows why. */
 static bool may_have_ended_unseen(const struct world *world)
 {
     bool any = false;
@@ -276,11 +276,30 @@ static bool may_have_ended_unseen(const struct world *world)
     return any;
 }
 
+static bool any_saw_job_end(const struct world *world)
+{
+    for (size_t i = 0; i < world->post_count; i++)
+        if (is_member(world->posts[i]) && world->posts[i]->saw_job_end)
+            return true;
+    return false;
+}
+
+static bool all_members_are_given_up(const struct world *world)
+{
+    for (size_t i = 0; i < world->post_count; i++)
+        if (is_member(world->posts[i]) && !world->posts[i]->released_at)
+            return false;
+    return true;
+}
+
 static const char *why_end(const struct world *world, const struct plan *plan)
 {
     const Dt__Policy *policy = world->spec->policy;
     if (world->is_deserted)
         return "its machines have all gone, so it was finished or destroyed from elsewhere";
+    if (any_saw_job_end(world) && all_members_are_given_up(world))
+        return "it is over, and its machines cannot be started now for its results; try `dtrain "
+               "supervise` later";
     if (may_have_ended_unseen(world))
         return "it may be over, and its machines cannot be started now to tell; try `dtrain "
                "supervise` later";
@@ -315,8 +334,9 @@ struct plan plan_step(struct world *world)
     plan.money_lasts_ms = budget_share(world, find_vacancies(world, plan.is_over ? &idle : &plan));
     plan.end = why_end(world, &plan);
     bool can_afford_more = plan.money_lasts_ms > 2 * policy_unvisited_ms(policy);
-    for (size_t i = 0; i < world->berth_count && (plan.end || !can_afford_more); i++)
+    bool has_future = !plan.end && !any_saw_job_end(world);
+    for (size_t i = 0; i < world->berth_count && (!has_future || !can_afford_more); i++)
         world->berths[i].rent = false;
-    plan.form = plan.form && !plan.end;
+    plan.form = plan.form && has_future;
     return plan;
 }

@@ -29,12 +29,14 @@ struct post {
     uint32_t slot, generation;
     enum machine_state state;
     bool borrowed, ran, is_on_demand, can_win_back;
+    bool saw_job_end;                        /* by the mark that it has left there */
     double price, disk_price, traffic_price; /* an hour; the first when it runs, with its disk */
     double price_per_gb_out;
 
     /* From its agent. */
     int64_t watched_since, heard_at; /* the latter is 0 if it has not been heard since then */
     bool is_broken;                  /* the last call failed */
+    bool is_coming_up;               /* it has yet to answer, and its host has not been found bad */
     double known_limit;              /* that it had when it last answered */
     bool has_lease, prepared, is_current, moved;
     bool is_leaving;   /* it has been warned, or cannot go on */

@@ -7,6 +7,7 @@
 #include "common/text.h"
 #include "common/units.h"
 #include "coordinator/json.h"
+#include "coordinator/ui/hints.h"
 
 struct sums {
     double rent, disk, traffic, checkpoint_bytes;
@@ -184,8 +185,7 @@ void receipt_print(const struct receipt *receipt, const struct book *book, bool 
     if (receipt->folder)
         printf("results     %s\n", text_printable(&pool, receipt->folder));
     if (receipt->stopped_nodes)
-        printf(
-            "stopped     %zu node%s, whose disks STILL BILL $%.2f a day until `dtrain destroy`\n",
-            receipt->stopped_nodes, text_plural(receipt->stopped_nodes),
-            receipt->stopped_price_per_day);
+        printf("stopped     %zu node%s, whose disks STILL BILL $%.2f a day until `%s`\n",
+               receipt->stopped_nodes, text_plural(receipt->stopped_nodes),
+               receipt->stopped_price_per_day, hints_command(&pool, "dtrain destroy"));
 }

@@ -7,6 +7,7 @@
 #include "coordinator/home.h"
 #include "coordinator/json.h"
 #include "coordinator/ui/say.h"
+#include "proto/job_state.h"
 #include "proto/vault.h"
 
 #define RUN_FOLDER "clusters/%s/run"
@@ -16,6 +17,7 @@
 #define HANDING_OVER_MS SECONDS(2) /* from one supervisor to the one that it has started */
 #define POLL_MS 200
 #define CANCELLED "cancelled"
+#define REPLACED "replaced-%s" /* an empty file, with the job's id */
 
 char *run_path(struct pool *pool, const struct run *run, const char *name)
 {
@@ -83,6 +85,22 @@ void run_cancel(const char *cluster)
         run_tidy(&run, true);
 }
 
+void run_note_replaced(const char *cluster, const char *job_id)
+{
+    AUTO(pool_free) struct pool pool = {0};
+    struct run run;
+    struct dt_err ignored; /* the nodes tell a supervisor too */
+    if (text_is_name(job_id, 64) && run_load(&pool, cluster, &run, &ignored) == 0)
+        file_replace(run_path(&pool, &run, pool_printf(&pool, REPLACED, job_id)), "", 0, 0600,
+                     SURVIVES_CRASH, &ignored);
+}
+
+bool run_job_is_replaced(const struct run *run, const char *job_id)
+{
+    AUTO(pool_free) struct pool pool = {0};
+    return file_exists(run_path(&pool, run, pool_printf(&pool, REPLACED, job_id)));
+}
+
 bool run_is_over(const char *cluster)
 {
     AUTO(pool_free) struct pool pool = {0};
@@ -140,6 +158,14 @@ const Dt__JobStatus *run_load_outcome(const struct run *run)
         message_load(run->pool, &dt__stored_outcome__descriptor, run_path(run->pool, run, OUTCOME),
                      &(struct dt_err){0});
     return stored ? stored->status : NULL;
+}
+
+const Dt__JobStatus *run_outcome_of(const struct run *run, const char *job_id)
+{
+    const Dt__JobStatus *outcome = run_load_outcome(run);
+    return outcome && text_equal(outcome->id, job_id) && job_state_is_final(outcome->state)
+               ? outcome
+               : NULL;
 }
 
 void run_await(const char *cluster, enum run_stage stage, int64_t deadline)

@@ -21,6 +21,9 @@ int run_save(const struct run *run, struct dt_err *err);
 /* Tells a supervisor on this laptop that the cluster is being destroyed. */
 void run_cancel(const char *cluster);
 bool run_is_cancelled(const struct run *run);
+/* Tells a supervisor on this laptop, now or later, never to start that job again. */
+void run_note_replaced(const char *cluster, const char *job_id);
+bool run_job_is_replaced(const struct run *run, const char *job_id);
 bool run_is_over(const char *cluster);
 /* Keeps other supervisors on this laptop out. Returns a descriptor to close. */
 int run_lock(const char *cluster, int64_t patience_ms, struct dt_err *err);
@@ -43,6 +46,8 @@ int run_save_spec(const struct run *run, const Dt__JobSpec *spec, struct dt_err 
 Dt__JobSpec *run_load_spec(const struct run *run, struct dt_err *err);
 void run_save_outcome(const struct run *run, const Dt__JobStatus *status); /* NULL forgets it */
 const Dt__JobStatus *run_load_outcome(const struct run *run);              /* or NULL */
+/* The same, if it says that this job has ended. */
+const Dt__JobStatus *run_outcome_of(const struct run *run, const char *job_id);
 /* Deletes the secrets, the code and, unless they may be the only copy, the checkpoints. */
 void run_tidy(struct run *run, bool keep_checkpoints);
 

@@ -4,21 +4,35 @@
 #define SETBACK_PAUSE_MS MINUTES(5)
 
 enum {
-    SPARE_SETBACKS = 4
+    SPARE_SETBACKS = 4,
+    MOST_OWN_FAULTS = 2 /* one refusal may be of that host's address alone */
 };
 
 /* A job that has enough nodes goes on, and only tries less often for more. */
-void supervisor_note_setback(struct supervisor *supervisor, const char *why)
+static void give_up_renting(struct supervisor *supervisor, const char *reason)
 {
     struct world *world = &supervisor->world;
-    if ((size_t)++supervisor->setbacks <= world->berth_count + SPARE_SETBACKS)
-        return;
     if (supervisor->plan.is_short)
-        supervisor->fatal =
-            pool_printf(&supervisor->pool, "%d machines in a row were of no use; the last: %s",
-                        supervisor->setbacks, why);
+        supervisor->fatal = reason;
     for (size_t i = 0; i < world->berth_count; i++)
         world->berths[i].retry_at = clock_after(SETBACK_PAUSE_MS);
+}
+
+void supervisor_note_setback(struct supervisor *supervisor, const char *why)
+{
+    if ((size_t)++supervisor->setbacks > supervisor->world.berth_count + SPARE_SETBACKS)
+        give_up_renting(supervisor, pool_printf(&supervisor->pool,
+                                                "%d machines in a row were of no use; the last: %s",
+                                                supervisor->setbacks, why));
+}
+
+void supervisor_note_own_fault(struct supervisor *supervisor, const char *why)
+{
+    if (++supervisor->own_faults >= MOST_OWN_FAULTS)
+        give_up_renting(supervisor,
+                        pool_printf(&supervisor->pool,
+                                    "this has failed on two machines, and would on the next: %s",
+                                    why));
 }
 
 /* A script may wedge every host that it runs on. */

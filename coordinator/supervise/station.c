@@ -88,6 +88,8 @@ void station_update(struct station *station, const struct machine *machine)
     post->price = fmax(machine->terms.price_per_hour, 0);
     post->disk_price = fmax(machine->terms.disk_price_per_hour, 0);
     post->price_per_gb_out = fmax(machine->terms.upload_price_per_gb, 0);
+    post->saw_job_end =
+        machine->ended_job && text_equal(machine->ended_job, station->supervisor->task.spec->id);
     post->is_on_demand = isnan(machine->terms.bid);
     post->can_win_back =
         machine->provider->start &&
@@ -108,12 +110,13 @@ struct station *station_new(struct supervisor *supervisor, const struct machine 
     return station;
 }
 
-void station_set_unfit(struct station *station, const char *why)
+void station_set_unfit(struct station *station, enum blame blame, const char *why)
 {
     if (station->post.unfit)
         return;
     text_copy(station->unfit, sizeof station->unfit, why);
     station->post.unfit = station->unfit;
+    station->blame = blame;
 }
 
 bool station_is_being_taken_back(const struct station *station)

@@ -58,6 +58,7 @@ static bool take_standing(struct station *station, const struct node *node,
     station->renewals_sent = station->renewals_sending;
     station->post.heard_at = clock_ms();
     station->post.is_broken = false;
+    station->has_outlived_mark |= station->machine.idle_job != NULL;
     station->post.has_lease = standing->has_lease;
     station->post.known_limit = standing->limit;
     station->can_release = standing->can_release;
@@ -80,9 +81,9 @@ static void take_failure(struct station *station, const struct dt_err *err)
     HOLD(&station->supervisor->lock);
     station->post.is_broken = true;
     station->refuses_key = err->code == DT_EDENIED;
-    text_copy(station->trouble, sizeof station->trouble, err->msg);
+    station->trouble = *err;
     if (err->code == DT_EUNSUPPORTED)
-        station_set_unfit(station, err->msg);
+        station_set_unfit(station, BLAME_JOB, err->msg);
     supervisor_wake(station->supervisor);
 }
 
@@ -144,7 +145,6 @@ void steer_station(void *argument)
 static void show(struct station *station, uint32_t index, const Dt__LogBatch *batch)
 {
     struct supervisor *supervisor = station->supervisor;
-    /* Not the supervisor's lock: the output may be a pager that nobody is reading. */
     HOLD(&supervisor->printing);
     if (!supervisor->printer)
         return;

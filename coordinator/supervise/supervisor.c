@@ -10,6 +10,7 @@
 #include "common/io.h"
 #include "common/text.h"
 #include "common/units.h"
+#include "coordinator/cluster/await.h"
 #include "coordinator/data/bucket.h"
 #include "coordinator/data/plan.h"
 #include "coordinator/interrupt.h"
@@ -87,7 +88,7 @@ static struct supervisor *supervisor_new(const struct supervision *task,
     *world = (struct world){.spec = spec,
                             .renews = ops->renews,
                             .berth_count = policy->n_slots,
-                            .has_ended = run->keep_until_ms};
+                            .has_ended = run->keep_until_ms || run_outcome_of(run, spec->id)};
     world->price_limit = want_decode(pool, policy->want).max_price;
     world->berths = POOL_NEW(pool, struct berth, policy->n_slots);
     for (size_t i = 0; i < policy->n_slots; i++)
@@ -101,6 +102,15 @@ static struct supervisor *supervisor_new(const struct supervision *task,
     return supervisor;
 }
 
+/* A mark of idleness stays when the machine is started again, and has then been heard since. */
+static bool has_stopped_itself(const struct supervisor *supervisor, const struct station *station)
+{
+    const Dt__JobSpec *spec = supervisor->task.spec;
+    const char *idle_job = station->machine.idle_job;
+    bool was_idle = idle_job && text_equal(idle_job, spec->id) && !station->has_outlived_mark;
+    return station->post.state == MACHINE_STOPPED && (station->post.saw_job_end || was_idle);
+}
+
 static void announce_loss(struct supervisor *supervisor, const struct station *station)
 {
     const struct post *post = &station->post;
@@ -108,6 +118,13 @@ static void announce_loss(struct supervisor *supervisor, const struct station *s
                         station_is_being_taken_back(station);
     if (post->position == NOT_A_MEMBER && (!post->heard_at || !supervisor->plan.leads))
         return;
+    if (has_stopped_itself(supervisor, station)) {
+        supervisor_tell(supervisor, DT__EVENT_KIND__EVENT_NOTE,
+                        "node %u (%s) has stopped itself, as %s", post->slot, station->id,
+                        post->saw_job_end ? "the job is over"
+                                          : "nothing ran or its money was spent");
+        return;
+    }
     Dt__EventKind kind =
         is_preempted ? DT__EVENT_KIND__EVENT_PREEMPTED : DT__EVENT_KIND__EVENT_LOST;
     Dt__Event *event = supervisor_tell(
@@ -127,9 +144,10 @@ static void remind_of_waiting(struct supervisor *supervisor)
         if (post->heard_at || post->lost_at || waited_ms < SUSPECT_MS ||
             clock_left(station->remind_at))
             continue;
-        const char *detail = station->machine.detail && post->state != MACHINE_RUNNING
-                                 ? station->machine.detail
-                                 : station->trouble;
+        const char *detail =
+            station->machine.detail && post->state != MACHINE_RUNNING
+                ? station->machine.detail
+                : node_describe_wait(&station->machine, &station->trouble, waited_ms);
         say("waiting for node %u (%s) [%s]: %s", post->slot, station->id,
             format_duration(waited_ms).text, *detail ? detail : "connecting");
         station->remind_at = clock_after(REMIND_EVERY_MS);
@@ -141,6 +159,11 @@ static bool make_plan(struct supervisor *supervisor)
 {
     struct world *world = &supervisor->world;
     facts_gather(supervisor);
+    /* To a job that has been replaced its nodes look empty, and it must not fill them. */
+    bool is_replaced = run_job_is_replaced(supervisor->task.run, supervisor->task.spec->id);
+    world->has_ended |= is_replaced || supervisor->is_succeeded || supervisor->is_displaced;
+    if (is_replaced && !supervisor->successor_by)
+        supervisor->successor_by = clock_after(SUCCESSOR_MS);
     world->is_forming =
         supervisor->is_forming || world->now - supervisor->formed_at < SETTLE_FORM_MS;
     struct plan before = supervisor->plan, *plan = &supervisor->plan;
@@ -197,6 +220,7 @@ static const char *take_interrupt(struct supervisor *supervisor, bool has_starte
     int number = interrupt_take();
     if (!number)
         return NULL;
+    supervisor->signal = number;
     if (number == SIGTERM) {
         *end = SUPERVISION_LEFT;
         return NULL;
@@ -300,7 +324,10 @@ int supervise(const struct supervision *supervision, enum supervision_end *end, 
         supervisor_close(supervisor);
         if (supervisor->is_displaced)
             say_warning("another job has taken the machines, and they bill until `dtrain destroy`");
-        return supervisor->is_displaced;
+        /* The job has not succeeded yet, and a script must not take it that it has. */
+        return supervisor->is_displaced   ? 1
+               : supervisor->is_succeeded ? 0
+                                          : 128 + supervisor->signal;
     }
     bool is_kept = false;
     int code = supervisor_finish(supervisor, reason, &is_kept, err);

@@ -7,6 +7,7 @@
 #include "common/clock.h"
 #include "common/io.h"
 #include "common/text.h"
+#include "coordinator/cluster/jobs.h"
 #include "coordinator/cluster/wake.h"
 #include "coordinator/data/plan.h"
 #include "coordinator/ui/say.h"
@@ -125,6 +126,33 @@ static bool goes_on_from(const Dt__JobSpec *spec, const Dt__JobSpec *earlier)
             text_equal(earlier->checkpoints->folder, settings->folder));
 }
 
+static bool has_job_of_its_own(const struct node *node, const Dt__JobSpec *spec)
+{
+    const Dt__JobStatus *job = node->status ? node->status->job : NULL;
+    for (size_t i = 0; job && i < spec->n_members; i++)
+        if (text_equal(spec->members[i]->node_id, node_id(node)))
+            return false;
+    if (!job || job->standby || job_was_launched(job))
+        return false;
+    return text_equal(job->id, spec->id) ? epoch_compare(job->epoch, spec->epoch) == 0
+                                         : !job_state_is_final(job->state);
+}
+
+/* Watching one of them would report its end as the end of all. */
+static int refuse_several_jobs(const struct cluster *cluster, const Dt__JobSpec *spec,
+                               struct dt_err *err)
+{
+    bool are_several = spec->is_one_of_many;
+    for (size_t i = 0; i < cluster->nodes.count; i++)
+        are_several |= has_job_of_its_own(cluster->nodes.items[i], spec);
+    if (!are_several)
+        return 0;
+    return dt_fail(
+        err, DT_ESTATE,
+        "`dtrain wait`, then `dtrain destroy`; or launch each job in a cluster of its own",
+        "the nodes have separate jobs, as after --independent, and a supervisor looks after one");
+}
+
 static Dt__JobSpec *learn_from(struct cluster *cluster, struct node *node, struct run *run,
                                bool has_run, struct dt_err *err)
 {
@@ -134,7 +162,7 @@ static Dt__JobSpec *learn_from(struct cluster *cluster, struct node *node, struc
     if (!spec && err->code == DT_EUNSUPPORTED)
         dt_err_set(err, DT_EUNSUPPORTED, "`dtrain deploy --replace`",
                    "an older dtrain started the job, so it cannot be supervised");
-    if (!spec)
+    if (!spec || refuse_several_jobs(cluster, spec, err) < 0)
         return NULL;
     spec = message_copy(pool, spec);
     settle_policy(cluster, pool, spec);
@@ -191,18 +219,20 @@ Dt__JobSpec *supervision_take_up(struct cluster *cluster, struct pool *pool, str
     struct dt_err why_unreadable = is_unreadable ? *err : (struct dt_err){0};
     if (why_unreadable.code == DT_EUNSUPPORTED || (own && check_files(run, err) < 0))
         return NULL;
+    bool is_replaced = own && run_job_is_replaced(run, own->id);
     if (cluster_list(cluster, RESTART_ONLY, err) < 0)
         return NULL;
     nodes_glance(cluster->nodes);
     struct node *node = find_best_informed(cluster->nodes);
     struct nodes sleeping = cluster->nodes;
-    if (!node && !own && cluster->nodes.count &&
+    if (!node && (!own || is_replaced) && cluster->nodes.count &&
         cluster_wake(cluster, &sleeping, &(struct strings){0}, err) == 0)
         node = find_best_informed(sleeping);
     const Dt__JobStatus *job = node ? node->status->job : NULL;
     bool is_earlier = own && job && !text_equal(job->run_id, run->id) &&
                       job_state_is_final(job->state) && !own->n_members;
-    if (own && (!job || text_equal(job->id, own->id) || is_earlier))
+    bool is_current = own && (job ? text_equal(job->id, own->id) || is_earlier : !is_replaced);
+    if (is_current)
         return keep_its_files(pool, own);
     if (node)
         return learn_from(cluster, node, run, has_run, err);

@@ -7,6 +7,8 @@
 
 #include "common/env.h"
 #include "common/text.h"
+#include "coordinator/ui/hints.h"
+#include "coordinator/ui/outlet.h"
 
 #define ERASE_LINE "\r\033[K"
 
@@ -15,7 +17,8 @@ static bool passing_line_shown;
 
 bool is_terminal(FILE *stream)
 {
-    return isatty(fileno(stream)) && !(env_own("TERM") && text_equal(env_own("TERM"), "dumb"));
+    return isatty(outlet_destination(fileno(stream))) &&
+           !(env_own("TERM") && text_equal(env_own("TERM"), "dumb"));
 }
 
 bool wants_colour(FILE *stream)
@@ -26,7 +29,7 @@ bool wants_colour(FILE *stream)
 size_t terminal_width(FILE *stream)
 {
     struct winsize size;
-    return ioctl(fileno(stream), TIOCGWINSZ, &size) == 0 ? size.ws_col : 0;
+    return ioctl(outlet_destination(fileno(stream)), TIOCGWINSZ, &size) == 0 ? size.ws_col : 0;
 }
 
 static void begin_line(void)
@@ -41,7 +44,8 @@ static void begin_line(void)
 static void PRINTF_LIKE(2, 0) say_after(const char *lead, const char *format, va_list args)
 {
     AUTO(pool_free) struct pool pool = {0};
-    const char *text = text_printable(&pool, pool_vprintf(&pool, format, args));
+    const char *text =
+        text_printable(&pool, hints_name_cluster(&pool, pool_vprintf(&pool, format, args)));
     begin_line();
     fprintf(stderr, "%s%s\n", lead, text);
     pthread_mutex_unlock(&speaking);
@@ -65,8 +69,10 @@ void say_warning(const char *format, ...)
 
 void say_error(const struct dt_err *err)
 {
+    struct dt_err complete = *err;
+    hints_complete(&complete);
     begin_line();
-    dt_err_print(wants_colour(stderr) ? "\033[31mdtrain\033[m" : "dtrain", err);
+    dt_err_print(wants_colour(stderr) ? "\033[31mdtrain\033[m" : "dtrain", &complete);
     pthread_mutex_unlock(&speaking);
 }
 

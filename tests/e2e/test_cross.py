@@ -54,7 +54,7 @@ def emulating(dtrain):
         dtrain.enter = ["nsenter", f"--user=/proc/{holder.pid}/ns/user", "--preserve-credentials"]
         dtrain.env["QEMU_LD_PREFIX"] = ARM_LIBC
         yield
-        dtrain("destroy", "--all", "--discard", "--provider", "local", code=None)
+        dtrain("destroy", "--all", "--yes", "--discard", "--provider", "local", code=None)
         dtrain.enter = []
 
 

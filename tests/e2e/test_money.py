@@ -99,7 +99,7 @@ def test_each_node_keeps_to_the_budget_alone(dtrain, vast):
 
 def test_deploy_takes_a_budget_and_plain_rent_arms_nothing(dtrain, vast):
     (machine,) = dtrain.rent_vast(vast, 1, **DEAR)
-    assert "sleep" not in machine.rental.onstart
+    assert "idle_s=0 " in machine.rental.onstart
     dtrain("deploy", "--budget", 2, "--grace", 1, "--idle-timeout", 3, *dtrain.counter())
     vast.wait_until(lambda: not gpus_bill(vast), 60)
     assert not machine.destroyed and machine.host.path("/workspace/ckpt/last").exists()

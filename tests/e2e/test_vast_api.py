@@ -444,7 +444,7 @@ def test_every_page_is_followed_and_strangers_are_only_mentioned(dtrain, vast):
 
     dtrain("destroy", strangers[0].id)
     assert strangers[0].destroyed and len(vast.live()) == 60
-    assert f"NOT dtrain's, at vast: {strangers[1].id} " in dtrain("destroy", "--all").stderr
+    assert f"NOT dtrain's, at vast: {strangers[1].id} " in dtrain("destroy", "--all", "-y").stderr
     assert vast.live() == []
 
 

@@ -3,6 +3,7 @@
 
 #include "common/text.h"
 #include "coordinator/cluster/bootstrap.h"
+#include "coordinator/providers/watchdog.h"
 
 #define STATE_FOLDER REMOTE_NODES_FOLDER "/aws"
 #define AGENT_FLAGS "--login-env", "--spot-warnings"
@@ -21,27 +22,21 @@
 /* Shutting down terminates the instance, and its disk goes with it. */
 #define RELEASE                                                                                    \
     "cd \"$(dirname \"$0\")\"/../../.. && . " SETTINGS_FILE " || exit\n"                           \
-    "[ \"$1\" = destroy ] || %s || exit\n"                                                         \
+    "[ \"$1\" = destroy ] || { %s; } || exit\n"                                                    \
     "sudo -n shutdown -h now\n"
-#define RESCUE REMOTE_AGENT_PATH " rescue --state " STATE_FOLDER " %s"
+/* The spare is for an agent whose own file has been deleted or damaged. */
+#define RESCUE                                                                                     \
+    "rescue() { $1 rescue --state " STATE_FOLDER " %s; } && { rescue " REMOTE_AGENT_PATH           \
+    " || rescue " STATE_FOLDER "/spare-agent; }"
 #define NO_RESCUE "{ echo 'there is no bucket for its results'; false; }"
-
-/* Once it has a job, the agent keeps watch. */
-#define TIMER                                                                                      \
-    "(cd " STATE_FOLDER "; while rm -f visited; sleep %lld; [ ! -e job ]; do "                     \
-    "[ -e visited ] || sh ./release %s; done) </dev/null >/dev/null 2>&1 &\n"
-#define STOP_IF_USED "$([ -e identity ] && echo stop || echo destroy)"
 
 #define AT_EACH_BOOT                                                                               \
     "cd\n"                                                                                         \
     ". " SETTINGS_FILE "\n"                                                                        \
     "(umask 077; mkdir -p " STATE_FOLDER ")\n"                                                     \
     "cat >" STATE_FOLDER "/release <<'RELEASE'\n%sRELEASE\n"                                       \
-    "%s"                                                                                           \
     "touch " READY_FILE "\n"                                                                       \
-    "if [ -x " REMOTE_AGENT_PATH " ]; then\n" REMOTE_AGENT_PATH " start --state " STATE_FOLDER     \
-    " %s </dev/null >/dev/null\n"                                                                  \
-    "fi\n"
+    "%s"
 
 #define USER_DATA                                                                                  \
     "#!/bin/sh\n"                                                                                  \
@@ -85,16 +80,13 @@ char *aws_user_data(struct pool *out, const struct aws_boot *boot)
     const char *rescue =
         boot->folder ? pool_printf(&pool, RESCUE, pool_printf(&pool, "%s/results", boot->folder))
                      : NO_RESCUE;
-    const char *timer =
-        slot->unvisited_ms ? pool_printf(&pool, TIMER, (long long)(slot->unvisited_ms + 999) / 1000,
-                                         slot->may_be_used ? STOP_IF_USED : "destroy")
-                           : "";
     return pool_printf(
         out, USER_DATA,
         pool_printf(&pool, SETTINGS, boot->region, boot->region, endpoint_setting(&pool)),
         boot->login,
-        pool_printf(&pool, AT_EACH_BOOT, pool_printf(&pool, RELEASE, rescue), timer,
-                    strings_join(&pool, &flags, " ")));
+        pool_printf(
+            &pool, AT_EACH_BOOT, pool_printf(&pool, RELEASE, rescue),
+            watchdog_boot_commands(&pool, STATE_FOLDER, strings_join(&pool, &flags, " "), slot)));
 }
 
 void aws_describe_agent(struct pool *pool, struct machine *machine)

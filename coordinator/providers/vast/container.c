@@ -4,6 +4,7 @@
 #include "common/text.h"
 #include "coordinator/cluster/bootstrap.h"
 #include "coordinator/providers/vast/vast.h"
+#include "coordinator/providers/watchdog.h"
 
 #define STATE_FOLDER REMOTE_NODES_FOLDER "/vast"
 #define ENVIRONMENT_FILE STATE_FOLDER "/container-environment"
@@ -39,24 +40,23 @@
     "env -u CONTAINER_API_KEY sh -c 'export -p' >" ENVIRONMENT_FILE ".new\n"                       \
     "mv " ENVIRONMENT_FILE ".new " ENVIRONMENT_FILE "\n"                                           \
     ")\n"                                                                                          \
-    "%s"                                                                                           \
-    "if [ -x " REMOTE_AGENT_PATH " ]; then\n"                                                      \
-    "env -u CONTAINER_API_KEY " REMOTE_AGENT_PATH " start --state " STATE_FOLDER                   \
-    " %s >/dev/null\n"                                                                             \
-    "fi\n"
+    "unset CONTAINER_API_KEY\n"                                                                    \
+    "%s"
 
 /* How a machine ends its own billing, with the key that can change it alone. The key stays out of
- * command lines. It is left out if it could not work, which the agent reports. */
+ * command lines. It is left out if it could not work, which the agent reports. With `mark` it
+ * adds to its label, as a listing does not tell its own stop from a lost bid. */
 #define RELEASE_FILE STATE_FOLDER "/release"
+#define MARK_FILE STATE_FOLDER "/mark"
 #define RELEASE                                                                                    \
-    "rm -f " RELEASE_FILE "\n"                                                                     \
+    "rm -f " RELEASE_FILE " " MARK_FILE "\n"                                                       \
     "if [ -n \"$CONTAINER_API_KEY\" ] && { command -v curl || command -v python3; } >/dev/null; "  \
     "then\n"                                                                                       \
     "cat >" RELEASE_FILE " <<'END'\n"                                                              \
     ". /root/" STATE_FOLDER "/instance.v1\n"                                                       \
     "export CONTAINER_API_KEY url=%s$CONTAINER_ID/ verb=PUT body='{\"state\":\"stopped\"}'\n"      \
     "[ \"$1\" = destroy ] && verb=DELETE body={}\n"                                                \
-    "sync\n"                                                                                       \
+    "[ \"$1\" = mark ] && body='{\"label\":\"%s:'$2'\"}' || sync\n"                                \
     "echo \"header = \\\"Authorization: Bearer $CONTAINER_API_KEY\\\"\" | "                        \
     "curl -fsS -m 30 -K - -X $verb -H 'Content-Type: application/json' -d \"$body\" \"$url\" || "  \
     "python3 -c 'from os import environ as e; from urllib.request import *; "                      \
@@ -64,13 +64,8 @@
     "\"Authorization\": \"Bearer \" + e[\"CONTAINER_API_KEY\"]}, method=e[\"verb\"]), "            \
     "timeout=20)'\n"                                                                               \
     "END\n"                                                                                        \
+    "echo 'sh /root/" RELEASE_FILE " mark $1' >" MARK_FILE "\n"                                    \
     "fi\n"
-
-/* Once it has a job, the agent keeps watch. */
-#define TIMER                                                                                      \
-    "(cd " STATE_FOLDER "; while rm -f visited; sleep %lld; [ ! -e job ]; do "                     \
-    "[ -e visited ] || sh release %s; done) >/dev/null 2>&1 &\n"
-#define STOP_IF_USED "$([ -e identity ] && echo stop || echo destroy)"
 
 /* An SSH login lacks the image's PATH and the like, and may come before onstart has finished. */
 #define BEFORE_START                                                                               \
@@ -93,14 +88,11 @@ void vast_furnish(cJSON *request, const char *public_key, const struct slot *slo
     struct strings flags = {0};
     STRINGS_ADD(&pool, &flags, AGENT_FLAGS);
     const char *release =
-        pool_printf(&pool, RELEASE, text_shell_quote(&pool, vast_url(&pool, "/api/v0/instances/")));
-    const char *timer =
-        slot->unvisited_ms ? pool_printf(&pool, TIMER, (long long)(slot->unvisited_ms + 999) / 1000,
-                                         slot->may_be_used ? STOP_IF_USED : "destroy")
-                           : "";
-    json_add_text(
-        request, "onstart",
-        pool_printf(&pool, ONSTART, public_key, release, timer, strings_join(&pool, &flags, " ")));
+        pool_printf(&pool, RELEASE, text_shell_quote(&pool, vast_url(&pool, "/api/v0/instances/")),
+                    vast_label(&pool, *slot, true));
+    const char *watchdog =
+        watchdog_boot_commands(&pool, STATE_FOLDER, strings_join(&pool, &flags, " "), slot);
+    json_add_text(request, "onstart", pool_printf(&pool, ONSTART, public_key, release, watchdog));
 }
 
 void vast_describe_agent(struct pool *pool, struct machine *machine)

@@ -9,8 +9,10 @@
 #include "coordinator/home.h"
 #include "coordinator/providers/http.h"
 #include "coordinator/providers/vast/vast.h"
+#include "proto/allowance.h"
 
-/* "dtrain1:CLUSTER:INDEX:TAG", then ":used" once a program has run. The 1 is the version. */
+/* "dtrain1:CLUSTER:INDEX:TAG", then ":used" once a program has run. The machine itself adds
+ * ":over:JOB" or ":idle:JOB". The 1 is the version. */
 #define LABEL_PREFIX "dtrain1"
 #define LABEL_USED "used"
 #define DISK_TOLERANCE 0.95
@@ -38,7 +40,10 @@ static void read_label(struct pool *pool, const char *label, struct machine *mac
     machine->cluster = cluster;
     machine->index = (uint32_t)number;
     machine->tag = tag;
-    machine->used = rest;
+    machine->used = text_split(&rest, ':');
+    const char *mark = text_split(&rest, ':');
+    machine->idle_job = rest && text_equal(mark, MARK_IDLE) ? rest : NULL;
+    machine->ended_job = rest && text_equal(mark, MARK_OVER) ? rest : NULL;
 }
 
 static bool mentions_any(const char *text, const char *const *signs)
@@ -55,15 +60,12 @@ static bool says(const cJSON *row, const char *key, const char *value)
 
 static bool blames_image(const char *message)
 {
-    static const char *const signs[] = {"manifest unknown",
-                                        "unauthorized",
-                                        "pull access denied",
-                                        "requested access to the resource is denied",
-                                        "repository does not exist",
-                                        "invalid reference format",
-                                        "no matching manifest",
-                                        "exec format error",
-                                        NULL};
+    static const char *const signs[] = {
+        "manifest unknown",          "unauthorized",
+        "pull access denied",        "requested access to the resource is denied",
+        "repository does not exist", "invalid reference format",
+        "no matching manifest",      "exec format error",
+        "executable file not found", NULL};
     return mentions_any(message, signs) ||
            (strstr(message, "failed to resolve reference") && strstr(message, ": not found"));
 }
@@ -104,25 +106,28 @@ static enum machine_state read_state(const cJSON *row, const char *message, bool
     return cJSON_IsTrue(json_get(row, "is_bid")) ? MACHINE_STOPPED : MACHINE_BAD_HOST;
 }
 
-static const char *describe_stop(struct pool *pool, const cJSON *row, const char *message)
+static const char *describe_stop(struct pool *pool, const cJSON *row, const struct machine *machine,
+                                 const char *message)
 {
     double ends_at = json_number(row, "end_date", 0);
     if (ends_at > 0 && ends_at <= (double)time(NULL))
         return "its rental has ended; `vastai copy` can get its files for 48 hours after that";
     const char *what = says(row, "actual_status", "frozen") ? "it is frozen, and bills in full"
+                       : machine->ended_job ? "its job is over, and it bills for its disk"
                        : cJSON_IsTrue(json_get(row, "is_bid"))
                            ? "it may have been outbid, and bills for its disk"
                            : "it bills for its disk";
     return is_error(message) ? pool_printf(pool, "%s; vast.ai says: %.300s", what, message) : what;
 }
 
-static const char *describe_state(struct pool *pool, const cJSON *row, enum machine_state state,
-                                  const char *message)
+static const char *describe_state(struct pool *pool, const cJSON *row,
+                                  const struct machine *machine, const char *message)
 {
+    enum machine_state state = machine->state;
     if (state == MACHINE_OFFLINE)
         return "vast.ai has lost touch with its host";
     if (state == MACHINE_STOPPED)
-        return describe_stop(pool, row, message);
+        return describe_stop(pool, row, machine, message);
     if (state == MACHINE_BAD_HOST && !is_error(message))
         return pool_printf(pool, "its host stopped it before it had started%s%.300s",
                            *message ? ", at: " : "", message);
@@ -190,7 +195,7 @@ static struct machine read_instance(struct provider *provider, const cJSON *row)
     read_label(pool, json_text(row, "label", ""), &machine);
     char *message = text_trim(pool_string(pool, json_text(row, "status_msg", "")));
     machine.state = read_state(row, message, machine.used);
-    machine.detail = describe_state(pool, row, machine.state, message);
+    machine.detail = describe_state(pool, row, &machine, message);
     if (cJSON_IsTrue(json_get(row, "is_bid")))
         machine.terms.bid = json_number(row, "dph_base", 0);
     bool frozen = says(row, "actual_status", "frozen");
