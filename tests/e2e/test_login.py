@@ -6,8 +6,9 @@ from pathlib import Path
 
 import pytest
 
+from rigs.aws import Rig as AwsRig
 from rigs.ssh import Lab
-from support import AGENT, PATIENCE
+from support import AGENT, PATIENCE, wait_for
 
 # Each sets a variable, two limits and the umask, and defines a `conda` that changes the shell.
 POSIX = """
@@ -128,6 +129,36 @@ def test_setup_workers_and_run_have_it_over_ssh(dtrain, lab, name):
     odd = "hi!x \\\\ \\n %s 'é'\n\"$1\"\t"
     assert dtrain("ssh", "--", "printf", "%s", odd).stdout.endswith(odd)
     dtrain("destroy", "--discard")
+
+
+def has_agent(dtrain):
+    """`status` starts none."""
+    return dtrain.json("status", code=None)["nodes"][0]["agent"]
+
+
+def test_an_agent_that_a_container_starts_has_it_too(dtrain, vast):
+    (instance,) = dtrain.rent_vast(vast, 1)
+    instance.host.append("/root/.bashrc", POSIX)
+    vast.preempt(instance.id)
+    vast.resume(instance.id)
+    wait_for(lambda: has_agent(dtrain))
+    assert dtrain("run", ASK).stdout == ANSWER
+
+
+def test_an_agent_that_cloud_init_starts_has_what_pam_gives_a_login(dtrain, seaweed):
+    with AwsRig(dtrain, seaweed) as rig:
+        dtrain("rent", "--provider", "aws", "--wait")
+        (instance,) = rig.aws.instances
+        instance.stop()
+        host = instance.host
+        host.write("/etc/pam.d/runuser", Path("/etc/pam.d/runuser").read_text())
+        host.write("/etc/security/limits.conf", "* soft memlock 64\n")
+        host.write("/etc/environment", 'export SITE="the lab"\n')
+        instance.home(".profile").write_text(POSIX)
+        instance.start()
+        wait_for(lambda: has_agent(dtrain))
+        said = dtrain("run", f"echo $(ulimit -l) $SITE; {ASK}").stdout
+        assert said == f"64 the lab\n{ANSWER}"
 
 
 def test_a_local_node_has_the_shell_in_which_dtrain_was_typed(dtrain):

@@ -93,3 +93,10 @@ def test_a_ray_train_script_is_the_driver(dtrain, rig):
     launch.wait_to_say(r"\[rank 0\] 2 workers found a slope of 3\.0", patience=240)
     assert "storage_path" in launch.finish()
     assert rig.jobs()[0]["entrypoint"].endswith(" ./t.py")
+
+
+@pytest.mark.parametrize(("first_line", "mode"), [("", 0o644), ("#!/bin/bash", 0o755)])
+def test_a_shell_script_that_is_the_driver_runs_under_bash(dtrain, rig, first_line, mode):
+    dtrain.write("job.sh", f'{first_line}\nwords=(under bash); echo "${{words[@]}}"', mode)
+    done = dtrain("launch", *rig.flags, "--framework", "ray", "--script", "job.sh")
+    assert "under bash" in done.stdout + done.stderr

@@ -38,6 +38,12 @@
     "touch " READY_FILE "\n"                                                                       \
     "%s"
 
+/* runuser gives the limits that PAM gives a login, such as the locked memory that EFA needs. */
+#define AS_THE_USER                                                                                \
+    "set -- runuser -u $USER --\n"                                                                 \
+    "\"$@\" true 2>/dev/null || set -- setpriv --reuid $USER --regid \"$(id -g $USER)\" "          \
+    "--init-groups\n"
+
 #define USER_DATA                                                                                  \
     "#!/bin/sh\n"                                                                                  \
     "hook=/var/lib/cloud/scripts/per-boot/dtrain\n"                                                \
@@ -46,8 +52,8 @@
     "cat >$hook <<'HOOK'\n"                                                                        \
     "#!/bin/sh\n"                                                                                  \
     "export USER=%s SHELL=/bin/bash\n"                                                             \
-    "export LOGNAME=$USER HOME=\"$(getent passwd $USER | cut -d: -f6)\"\n"                         \
-    "setpriv --reuid $USER --regid \"$(id -g $USER)\" --init-groups setsid sh <<'BOOT'\n%sBOOT\n"  \
+    "export LOGNAME=$USER HOME=\"$(getent passwd $USER | cut -d: -f6)\"\n" AS_THE_USER             \
+    "\"$@\" setsid sh <<'BOOT'\n%sBOOT\n"                                                          \
     "HOOK\n"                                                                                       \
     "chmod 644 " SETTINGS_FILE "\n"                                                                \
     "chmod 755 $hook\n"                                                                            \

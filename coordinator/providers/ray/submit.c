@@ -13,6 +13,7 @@
 
 #define KEEPING_RESULTS_S 600 /* after the grace, until Ray kills a driver that was stopped */
 #define PYTHON "\"$(command -v python || echo python3)\""
+#define BASH "\"$(command -v bash || echo sh)\""
 
 extern const char ray_driver_script[];
 
@@ -79,10 +80,15 @@ static const char *entrypoint(struct pool *pool, const struct submission *job)
     struct strings words = {0};
     if (!is_bare(job))
         return "exec " PYTHON " " RAY_OWN_FOLDER "/driver.py";
-    strings_add(pool, &words, "exec");
-    if (*spec->script)
-        STRINGS_ADD(pool, &words, text_ends_with(spec->script, ".py") ? PYTHON : "sh",
-                    text_shell_quote(pool, path_join(pool, ".", spec->script)));
+    const char *script = text_shell_quote(pool, path_join(pool, ".", spec->script));
+    const Dt__File *file = file_list_find(&job->bundle->files, spec->script);
+    if (!*spec->script)
+        strings_add(pool, &words, "exec");
+    else if (!text_ends_with(spec->script, ".py") && file && file->mode & 0100)
+        STRINGS_ADD(pool, &words, "chmod +x", script, "&& exec", script); /* zips keep no modes */
+    else
+        STRINGS_ADD(pool, &words, "exec", text_ends_with(spec->script, ".sh") ? BASH : PYTHON,
+                    script);
     for (size_t i = 0; i < spec->n_args; i++)
         strings_add(pool, &words, text_shell_quote(pool, spec->args[i]));
     return strings_join(pool, &words, " ");
