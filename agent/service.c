@@ -344,6 +344,7 @@ static int handle_enlist(const struct rpc_request *request, struct dt_err *err)
     if (!job)
         return dt_fail(err, DT_ESTATE, NULL, "there is no job here");
     Dt__Seat seat = *(const Dt__Seat *)request->message;
+    seat.nodes = job_spec(job)->cluster_size;
     return job_enlist(job, &seat, err) == 0 ? rpc_send(request->call, &seat, err) : -1;
 }
 

@@ -4,6 +4,7 @@ import functools
 import hashlib
 import json
 import os
+import re
 import shlex
 import shutil
 import subprocess
@@ -90,6 +91,16 @@ def paths_of(python):
     paths = {Path(path) for path in [*lines, LIBRARIES, *links_from(Path(python))]}
     paths = {path for path in paths - {Path("/usr"), Path("/usr/local")} if path.exists()}
     return {path for path in paths if not paths.intersection(path.parents)}
+
+
+def add_program(root, program):
+    """Puts one of this machine's programs, and its libraries, among an image's files."""
+    listed = subprocess.check_output(["ldd", program], text=True).split()
+    for path in [program, *(word for word in listed if word.startswith("/"))]:
+        # In the base image, /bin and /lib are links into /usr.
+        copy = root / re.sub(r"^/(?=bin/|lib/)", "/usr/", path).lstrip("/")
+        copy.parent.mkdir(parents=True, exist_ok=True)
+        shutil.copy(path, copy)
 
 
 class Podman:

@@ -28,9 +28,19 @@ static const char await_ray[] =
     "    time.sleep(0.2)\n"
     "sys.exit('the Ray cluster was not whole after 10 minutes')\n";
 
-bool framework_has_driver(Dt__Framework framework)
+static bool is_served(Dt__Framework framework)
 {
     return framework == DT__FRAMEWORK__FRAMEWORK_DASK || framework == DT__FRAMEWORK__FRAMEWORK_RAY;
+}
+
+static uint32_t count_parameter_servers(const Dt__JobSpec *job)
+{
+    return job->launcher ? job->launcher->parameter_servers : 0;
+}
+
+bool framework_has_driver(const Dt__JobSpec *job)
+{
+    return is_served(job->framework) || count_parameter_servers(job);
 }
 
 uint32_t framework_count_processes(Dt__Framework framework, size_t position, uint32_t workers)
@@ -53,18 +63,37 @@ static char *address_of(struct pool *pool, const char *host, uint32_t port)
                              : pool_printf(pool, "%s:%u", host, port);
 }
 
+/* With parameter servers, the lead coordinates the others and is no worker itself. */
 static void for_tensorflow(struct pool *pool, const Dt__JobSpec *job, const struct placement *place,
                            struct strings *env)
 {
-    struct strings workers = {0};
-    for (size_t i = 0; i < job->n_members; i++) {
-        const Dt__Endpoint *endpoint = place->colleagues[i]->endpoint;
-        strings_add(pool, &workers,
-                    pool_printf(pool, "\"%s\"", address_of(pool, endpoint->host, endpoint->port)));
+    size_t servers = count_parameter_servers(job), first = 0, index = 0;
+    const struct {
+        const char *name;
+        size_t end;
+    } roles[] = {
+        {"chief", servers > 0}, {"worker", job->n_members - servers}, {"ps", job->n_members}};
+    struct strings cluster = {0};
+    const char *type = "";
+    for (size_t role = 0; role < COUNT_OF(roles); first = roles[role++].end) {
+        struct strings hosts = {0};
+        for (size_t i = first; i < roles[role].end; i++) {
+            const Dt__Endpoint *at = place->colleagues[i]->endpoint;
+            strings_add(pool, &hosts,
+                        pool_printf(pool, "\"%s\"", address_of(pool, at->host, at->port)));
+            if (i == place->position) {
+                type = roles[role].name;
+                index = i - first;
+            }
+        }
+        if (hosts.count)
+            strings_add(pool, &cluster,
+                        pool_printf(pool, "\"%s\": [%s]", roles[role].name,
+                                    strings_join(pool, &hosts, ", ")));
     }
     env_set(pool, env, "TF_CONFIG",
-            "{\"cluster\": {\"worker\": [%s]}, \"task\": {\"type\": \"worker\", \"index\": %u}}",
-            strings_join(pool, &workers, ", "), place->position);
+            "{\"cluster\": {%s}, \"task\": {\"type\": \"%s\", \"index\": %zu}}",
+            strings_join(pool, &cluster, ", "), type, index);
 }
 
 static void for_horovod(struct pool *pool, const Dt__JobSpec *job, const struct placement *place,
@@ -149,7 +178,7 @@ void framework_adapt(struct pool *pool, const Dt__JobSpec *job, const struct pla
         for_tensorflow(pool, job, place, &process->env);
     if (job->framework == DT__FRAMEWORK__FRAMEWORK_HOROVOD)
         for_horovod(pool, job, place, local_rank, &process->env);
-    if (!framework_has_driver(job->framework))
+    if (!is_served(job->framework))
         return;
     process->env = without_ranks(pool, &shared->env, &process->env);
     for_driver(pool, job, place, local_rank, process);

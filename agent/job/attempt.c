@@ -103,7 +103,7 @@ static void record_ending(struct attempt *attempt, size_t index, struct ending e
     job->workers[index].was_stopped = job->task_grace != KEEP_GOING;
     if (ending_exit_code(ending) != 0)
         job_advance(job, (struct member_event){.kind = MEMBER_FAILED, .failure = &failure});
-    else if (failure.rank == 0 && framework_has_driver(job->spec->framework))
+    else if (failure.rank == 0 && framework_has_driver(job->spec))
         job_advance(job, (struct member_event){.kind = MEMBER_FINISHED});
 }
 

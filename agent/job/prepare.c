@@ -148,17 +148,24 @@ static uint32_t count_workers(struct job *job, const struct site_view *view, str
                    "warning: one worker leaves %zu of this node's %zu GPUs unused; try "
                    "--nproc-per-node gpu",
                    view->gpus.count - 1, view->gpus.count);
-    if (job->spec->workers)
+    /* An image may lack nvidia-smi and still use the GPUs, if it is told how many there are. */
+    bool has_devices = file_exists("/dev/nvidiactl") || file_exists("/dev/kfd");
+    bool lacks_gpus = launcher && launcher->needs_gpus && view->gpus.count == 0 &&
+                      !(job->spec->workers && (has_devices || !view->gpus_known));
+    if (job->spec->workers && !lacks_gpus)
         return job->spec->workers;
     if (!view->gpus_known && view->gpus.count == 0) {
         failure->kind = DT__FAILURE_KIND__FAILURE_EXEC;
         text_copy(failure->detail, sizeof failure->detail,
                   pool_printf(pool, "cannot count its GPUs: %s; give --nproc-per-node",
                               view->gpus.error));
-    } else if (launcher && launcher->needs_gpus && view->gpus.count == 0) {
+    } else if (lacks_gpus) {
         failure->kind = DT__FAILURE_KIND__FAILURE_EXEC;
         text_copy(failure->detail, sizeof failure->detail,
-                  "has no GPU, and --nproc-per-node is gpu");
+                  pool_printf(pool, "has no GPU, and the job asked for GPUs: %s",
+                              view->gpus.error ? view->gpus.error
+                              : has_devices ? "no nvidia-smi counts them; give --nproc-per-node N"
+                                            : "no nvidia-smi on the PATH shows any"));
     } else if (view->gpus.error) {
         spool_note(job->spool, "found %zu GPU%s, and %s", view->gpus.count,
                    text_plural(view->gpus.count), view->gpus.error);

@@ -45,3 +45,11 @@ int oci_find(struct pool *pool, struct place *place, struct dt_err *err)
         return -1;
     return platform_count("NODE_RANK", &place->rank, err);
 }
+
+int oci_alone_find(struct pool *pool, struct place *place, struct dt_err *err)
+{
+    (void)pool, (void)err;
+    if (env_own("JOB_RUN_OCID"))
+        *place = (struct place){"OCI", .nodes = 1, .job_id = env_own("JOB_OCID")};
+    return 0;
+}

@@ -11,7 +11,9 @@ struct place {
     int64_t nodes, rank;
     const char *lead_host; /* NULL while the platform has not said yet: ask again */
     int64_t lead_port;
-    const char *job_id; /* or NULL */
+    const char *job_id;  /* or NULL */
+    int64_t least_nodes; /* below `nodes` if the lead is to settle how many there are; or 0 */
+    bool ends_with_lead; /* the platform kills the other nodes when node 0 has exited */
 };
 
 int platform_find(struct pool *pool, struct place *place, struct dt_err *err);
@@ -19,6 +21,7 @@ int platform_find(struct pool *pool, struct place *place, struct dt_err *err);
 /* One for each platform. Each leaves `place` alone if its variables are not there. */
 int vertex_find(struct pool *pool, struct place *place, struct dt_err *err);
 int oci_find(struct pool *pool, struct place *place, struct dt_err *err);
+int oci_alone_find(struct pool *pool, struct place *place, struct dt_err *err);
 int slurm_find(struct pool *pool, struct place *place, struct dt_err *err);
 
 /* Reads a whole number. One that is unset leaves `value` alone. */

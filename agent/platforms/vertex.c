@@ -37,7 +37,7 @@ int vertex_find(struct pool *pool, struct place *place, struct dt_err *err)
     const char *address = json_string_value(json_array_get(leads_hosts, 0));
     char *host = pool_string(pool, address ? address : ""), *colon = strrchr(host, ':');
     *place = (struct place){"Vertex AI", (int64_t)json_array_size(members) + 1, .lead_host = host,
-                            .job_id = env_own("CLOUD_ML_JOB_ID")};
+                            .job_id = env_own("CLOUD_ML_JOB_ID"), .ends_with_lead = true};
     if (json_array_size(leads_hosts) != 1 || !colon || !parse_count(colon + 1, &place->lead_port))
         return dt_fail(err, DT_EUSAGE, NULL, "CLUSTER_SPEC must have one HOST:PORT in workerpool0");
     *colon = '\0';

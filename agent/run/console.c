@@ -69,6 +69,9 @@ int console_open(struct console *console, const struct run_flags *flags, const c
         has_files = has_files || console->outlets[i].to_file;
     }
     console->role = flags->role ? flags->role : "default";
+    console->prefix_template = flags->prefix_template && *flags->prefix_template
+                                   ? flags->prefix_template
+                                   : "[${role_name}${local_rank}]:";
     if (!has_files)
         return 0;
     const char *parent = flags->log_dir ? flags->log_dir : env_own_or("TMPDIR", "/tmp");
@@ -101,21 +104,44 @@ static void write_to_file(struct console *console, const struct log_record *reco
     outlet->to_console = true;
 }
 
+/* As Python's Template.safe_substitute() does, which leaves an unknown name as it is. */
+static void add_prefix(const struct console *console, uint32_t first_rank, uint32_t local_rank,
+                       struct buf *out)
+{
+    AUTO(pool_free) struct pool pool = {0};
+    char host[256] = "";
+    gethostname(host, sizeof host - 1);
+    struct strings values = {0};
+    env_set(&pool, &values, "role_name", "%s", console->role);
+    env_set(&pool, &values, "local_rank", "%u", local_rank);
+    env_set(&pool, &values, "rank", "%u", first_rank + local_rank);
+    env_set(&pool, &values, "hostname", "%s", host);
+    for (const char *at = console->prefix_template; *at;) {
+        bool is_braced = text_after(at, "${");
+        const char *name = at + 1 + is_braced, *end = name + env_name_length(name);
+        const char *value = *at == '$' && (!is_braced || *end == '}')
+                                ? env_get(&values, pool_copy(&pool, name, (size_t)(end - name)))
+                                : NULL;
+        buf_add(out, value ? value : at, value ? strlen(value) : 1);
+        at = value ? end + is_braced : at + (text_after(at, "$$") ? 2 : 1);
+    }
+}
+
 static void add_with_prefixes(struct console *console, const struct log_record *record,
-                              struct buf *out)
+                              uint32_t first_rank, struct buf *out)
 {
     struct outlet *outlet = &console->outlets[record->source];
     for (size_t at = 0, length; at < record->size; at += length) {
         const char *line = record->data + at, *end = memchr(line, '\n', record->size - at);
         length = end ? (size_t)(end - line) + 1 : record->size - at;
         if (!outlet->is_mid_line)
-            buf_printf(out, "[%s%d]:", console->role, record->source / 2);
+            add_prefix(console, first_rank, (uint32_t)record->source / 2, out);
         buf_add(out, line, length);
         outlet->is_mid_line = !end;
     }
 }
 
-void console_show(struct console *console, const struct log_record *record)
+void console_show(struct console *console, const struct log_record *record, uint32_t first_rank)
 {
     if (record->source < 0) {
         fprintf(stderr, "dtrain-agent: %.*s", (int)record->size, record->data);
@@ -126,7 +152,7 @@ void console_show(struct console *console, const struct log_record *record)
     if (outlet->to_file)
         write_to_file(console, record);
     if (outlet->has_prefix)
-        add_with_prefixes(console, record, &prefixed);
+        add_with_prefixes(console, record, first_rank, &prefixed);
     if (outlet->to_console)
         io_write_all(record->source % 2 ? STDERR_FILENO : STDOUT_FILENO,
                      outlet->has_prefix ? prefixed.data : record->data,

@@ -6,7 +6,7 @@
 #include "proto/log_record.h"
 
 struct console {
-    const char *folder, *role; /* the former is NULL if there are no files */
+    const char *folder, *role, *prefix_template; /* the former is NULL if there are no files */
     uint32_t attempt;
     struct outlet {
         bool to_file, to_console, has_prefix, is_mid_line;
@@ -16,4 +16,4 @@ struct console {
 
 int console_open(struct console *console, const struct run_flags *flags, const char *job_id,
                  struct dt_err *err);
-void console_show(struct console *console, const struct log_record *record);
+void console_show(struct console *console, const struct log_record *record, uint32_t first_rank);

@@ -8,13 +8,16 @@
 
 #include "agent/group/command_print.h"
 #include "agent/worker/contract.h"
+#include "common/clock.h"
 #include "common/env.h"
+#include "common/spawn.h"
 #include "common/text.h"
 #include "common/units.h"
 #include "proto/job_state.h"
 #include "proto/stream_link.h"
 #include "storage/data_set.h"
 
+#define IMPORT_TORCH_MS MINUTES(5)
 #define LOG_LIMIT (64 * MIB) /* how far a slow reader of our output may fall behind */
 
 enum {
@@ -29,6 +32,25 @@ static uint32_t count_processors(void)
                : 1;
 }
 
+/* Only PyTorch knows which of them it can use, and whether a tile counts as one. */
+static int count_intel_gpus(struct pool *pool, uint32_t *workers, struct dt_err *err)
+{
+    struct strings env = env_own_list(pool);
+    const char *python = contract_python(pool, &env);
+    char *argv[] = {python ? (char *)python : "python", "-c",
+                    "import torch; print('\\nxpus', torch.xpu.device_count(), end='')", NULL};
+    AUTO(captured_free) struct captured result = {0};
+    if (spawn_capture(argv, "", 0, IMPORT_TORCH_MS, &result, err) < 0)
+        return dt_wrap(err, "--nproc-per-node xpu");
+    const char *said = strstr(buf_text(&result.output), "\nxpus ");
+    int64_t count;
+    if (!said || !parse_count(said + strlen("\nxpus "), &count) || count < 1)
+        return dt_fail(err, DT_ENOTFOUND, "a number in its place",
+                       "--nproc-per-node is xpu, and the PyTorch of %s shows none", argv[0]);
+    *workers = (uint32_t)MIN(count, JOB_WORKER_LIMIT);
+    return 0;
+}
+
 static int set_workers(const struct run_flags *flags, const struct place *place, Dt__JobSpec *spec,
                        struct dt_err *err)
 {
@@ -37,6 +59,7 @@ static int set_workers(const struct run_flags *flags, const struct place *place,
     spec->launcher->warns_of_unused_gpus =
         !given && !place->platform &&
         (!spec->framework || spec->framework == DT__FRAMEWORK__FRAMEWORK_HOROVOD);
+    spec->launcher->needs_gpus = flags->needs_gpus;
     if (!given)
         count = place->platform ? 0 : 1;
     else if (text_equal(given, "cpu"))
@@ -45,11 +68,41 @@ static int set_workers(const struct run_flags *flags, const struct place *place,
         spec->launcher->workers_without_gpus = count_processors();
     else if (text_equal(given, "gpu"))
         spec->launcher->needs_gpus = true;
+    else if (text_equal(given, "xpu"))
+        return count_intel_gpus(flags->pool, &spec->workers, err);
     else if (!parse_count(given, &count) || count < 1 || count > JOB_WORKER_LIMIT)
         return dt_fail(err, DT_EUSAGE, NULL,
-                       "--nproc-per-node is gpu, cpu, auto, or from 1 to %d, not '%s'",
+                       "--nproc-per-node is gpu, xpu, cpu, auto, or from 1 to %d, not '%s'",
                        JOB_WORKER_LIMIT, given);
     spec->workers = (uint32_t)count;
+    return 0;
+}
+
+/* By the rule of a job that has a coordinator. Python is looked for later, after any setup. */
+static void choose_interpreter(struct pool *pool, Dt__JobSpec *spec)
+{
+    Dt__JobSpec alone = *spec;
+    struct strings env = env_own_list(pool), argv = {0};
+    alone.launcher = NULL;
+    alone.n_args = 0;
+    if (contract_command(pool, &alone, &env, ".", &argv, &(struct dt_err){0}) < 0 ||
+        strings_contain(&argv, "-u"))
+        return;
+    strings_add_all(pool, &argv, spec->args, spec->n_args);
+    spec->script = "";
+    spec->args = argv.items;
+    spec->n_args = argv.count;
+}
+
+static int set_parameter_servers(const struct run_flags *flags, Dt__JobSpec *spec,
+                                 struct dt_err *err)
+{
+    if (flags->parameter_servers && (spec->framework != DT__FRAMEWORK__FRAMEWORK_TENSORFLOW ||
+                                     flags->parameter_servers > (int64_t)spec->cluster_size - 2))
+        return dt_fail(err, DT_EUSAGE, NULL,
+                       "--parameter-servers needs --framework tensorflow, and two more nodes: a "
+                       "chief and a worker");
+    spec->launcher->parameter_servers = (uint32_t)flags->parameter_servers;
     return 0;
 }
 
@@ -62,6 +115,8 @@ static int set_command(const struct run_flags *flags, Dt__JobSpec *spec, struct 
     spec->args = flags->command.items + !is_program;
     spec->n_args = flags->command.count - !is_program;
     spec->launcher->is_module = flags->module && !flags->run_path;
+    if (flags->any_script && !is_program && !flags->module && !flags->run_path)
+        choose_interpreter(flags->pool, spec);
     return 0;
 }
 
@@ -188,7 +243,7 @@ Dt__JobSpec *run_describe_job(const struct run_flags *flags, const struct place 
     spec->cluster_size = (uint32_t)place->nodes;
     if (job_spec_set_framework(spec, flags->framework, err) < 0 || set_data(flags, spec, err) < 0 ||
         set_checkpoints(flags, spec, err) < 0 || set_workers(flags, place, spec, err) < 0 ||
-        set_command(flags, spec, err) < 0 ||
+        set_command(flags, spec, err) < 0 || set_parameter_servers(flags, spec, err) < 0 ||
         job_spec_set_mesh(spec, flags->mesh, flags->mesh_encrypt, err) < 0 ||
         job_spec_set_watching(pool, spec, &flags->metrics, flags->notify, err) < 0 ||
         set_key(pool, spec, err) < 0)

@@ -2,6 +2,7 @@
  * ranks. */
 #include "agent/run/internal.h"
 
+#include <sodium.h>
 #include <unistd.h>
 
 #include "agent/group/command_print.h"
@@ -33,8 +34,31 @@ static bool may_lead(const struct run_flags *flags, const struct place *place)
     return (flags->port && flags->node_rank == 0) || is_this_machine(place->lead_host);
 }
 
-static int ask_for_rank(const struct run_flags *flags, const Dt__JobSpec *spec, struct place *place,
-                        struct dt_err *err)
+/* The job's key stays that of its greatest size, which is all that a late node knows. */
+static void settle_size(Dt__JobSpec *spec, struct place *place, int64_t nodes)
+{
+    if (place->least_nodes < place->nodes)
+        run_say("the job starts with %lld node%s, and keeps that size", (long long)nodes,
+                text_plural((size_t)nodes));
+    place->nodes = nodes;
+    spec->n_members = spec->cluster_size = (uint32_t)nodes;
+}
+
+static int lead(const struct run_flags *flags, Dt__JobSpec *spec, struct place *place,
+                int *listener, struct dt_err *err)
+{
+    int64_t nodes = place->least_nodes < place->nodes
+                        ? run_muster(flags, spec, place, *listener, err)
+                        : place->nodes;
+    if (nodes < 0)
+        return -1;
+    place->rank = 0;
+    settle_size(spec, place, nodes);
+    return 0;
+}
+
+static int ask_for_rank(const struct run_flags *flags, Dt__JobSpec *spec, struct place *place,
+                        uint64_t caller, struct dt_err *err)
 {
     AUTO(pool_free) struct pool pool = {0};
     int64_t deadline = clock_after(CALL_MS);
@@ -45,31 +69,34 @@ static int ask_for_rank(const struct run_flags *flags, const Dt__JobSpec *spec, 
                                                   spec->members[0]->node_id, deadline, err);
     Dt__Seat wish = DT__SEAT__INIT;
     wish.position = (uint32_t)MIN(MAX(flags->node_rank, 0), place->nodes);
+    wish.caller = caller;
     wish.command = spec->launcher->command;
     const Dt__Seat *seat = link && rpc_greet(link, &pool, deadline, err)
                                ? rpc_unary(link, "Enlist", &wish, &pool, deadline, err)
                                : NULL;
     if (!seat)
         return -1;
-    if (seat->position == 0 || seat->position >= place->nodes)
+    int64_t nodes = seat->nodes ? seat->nodes : place->nodes;
+    if (seat->position == 0 || seat->position >= nodes || nodes > place->nodes)
         return dt_fail(err, DT_EPROTO, NULL, "it gave a rank that the job does not have");
     place->rank = seat->position;
+    settle_size(spec, place, nodes);
     return 0;
 }
 
-int run_enlist(const struct run_flags *flags, const Dt__JobSpec *spec, struct place *place,
-               int *listener, struct dt_err *err)
+int run_enlist(const struct run_flags *flags, Dt__JobSpec *spec, struct place *place, int *listener,
+               struct dt_err *err)
 {
     bool has_complained = false;
+    uint64_t caller;
+    randombytes_buf(&caller, sizeof caller);
     for (int64_t began_at = clock_ms();;) {
         /* Of several on one machine, the one that gets the port leads. */
         if (may_lead(flags, place) &&
-            (*listener = net_listen(
-                 flags->listen, (int)(flags->port ? flags->port : place->lead_port), err)) >= 0) {
-            place->rank = 0;
-            return 0;
-        }
-        if (ask_for_rank(flags, spec, place, err) == 0)
+            (*listener = net_listen(flags->listen,
+                                    (int)(flags->port ? flags->port : place->lead_port), err)) >= 0)
+            return lead(flags, spec, place, listener, err);
+        if (ask_for_rank(flags, spec, place, caller, err) == 0)
             return 0;
         int64_t waited_ms = clock_ms() - began_at;
         if (waited_ms >= flags->barrier_timeout_ms)

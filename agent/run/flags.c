@@ -11,8 +11,8 @@
 #define AT(field) offsetof(struct run_flags, field)
 
 static const struct option_spec torchrun_flags[] = {
-    {"nnodes", 0, OPTION_TEXT, AT(nnodes), "N", "default: 1, or the platform's"},
-    {"nproc-per-node", 0, OPTION_TEXT, AT(nproc_per_node), "N|gpu|cpu|auto",
+    {"nnodes", 0, OPTION_TEXT, AT(nnodes), "N|MIN:MAX", "default: 1, or the platform's"},
+    {"nproc-per-node", 0, OPTION_TEXT, AT(nproc_per_node), "N|gpu|xpu|cpu|auto",
      "default: 1; on a platform, one for each GPU"},
     {"node-rank", 0, OPTION_COUNT, AT(node_rank), "R", "from 0, which leads"},
     {"master-addr", 0, OPTION_TEXT, AT(master_addr), "HOST", "where others reach node 0"},
@@ -21,7 +21,8 @@ static const struct option_spec torchrun_flags[] = {
     {"rdzv-backend", 0, OPTION_TEXT, AT(rdzv_backend), "static|c10d",
      "with c10d, the endpoint's host gives out the ranks"},
     {"rdzv-id", 0, OPTION_TEXT, AT(rdzv_id), "ID", "the job's name"},
-    {"rdzv-conf", 0, OPTION_TEXT, AT(rdzv_conf), "K=V,...", "timeout, join_timeout and is_host"},
+    {"rdzv-conf", 0, OPTION_TEXT, AT(rdzv_conf), "K=V,...",
+     "timeout, join_timeout, last_call_timeout and is_host"},
     {"standalone", 0, OPTION_SWITCH, AT(standalone), NULL, "this node alone"},
     {"local-addr", 0, OPTION_TEXT, AT(local_addr), "HOST", "where others reach this node"},
     {"max-restarts", 0, OPTION_COUNT, AT(max_restarts), "N", "default: 0; on a platform, 3"},
@@ -52,7 +53,8 @@ static const struct option_spec torchrun_flags[] = {
     {"numa-binding", 0, OPTION_TEXT, AT(numa_binding), "MODE", "not honoured"},
     {"duplicate-stdout-filters", 0, OPTION_TEXT, AT(stdout_filters), "TEXTS", "not honoured"},
     {"duplicate-stderr-filters", 0, OPTION_TEXT, AT(stderr_filters), "TEXTS", "not honoured"},
-    {"log-line-prefix-template", 0, OPTION_TEXT, AT(prefix_template), "TEXT", "not honoured"},
+    {"log-line-prefix-template", 0, OPTION_TEXT, AT(prefix_template), "TEXT",
+     "for --tee, with ${rank}, ${local_rank}, ${role_name} and ${hostname}"},
     {"exit-barrier-timeout", 0, OPTION_TEXT, AT(exit_barrier_timeout), "SECONDS", "not honoured"},
     {"print-completion", 0, OPTION_TEXT, AT(completion), "SHELL", "refused: it is torchrun's own"},
     {0},
@@ -96,6 +98,19 @@ static const struct option_spec own_flags[] = {
     {"list-results", 0, OPTION_SWITCH, AT(lists_results), NULL,
      "and at the end, a list of results"},
     {"result", 0, OPTION_REPEATED, AT(results), "PATH", "for that; default: what the job wrote"},
+    {"results-to", 0, OPTION_TEXT, AT(results_to), "DIR", "copy the results to a mounted bucket"},
+    {"results-below", 0, OPTION_TEXT, AT(results_below), "PATH", "the job's folder in that"},
+    {"results-every", 0, OPTION_DURATION, AT(results_every_ms), "DURATION",
+     "and at the end; default: 1m"},
+    {"results-anywhere", 0, OPTION_SWITCH, AT(results_anywhere), NULL,
+     "in a container: also from outside this folder"},
+    {"results-log", 0, OPTION_SWITCH, AT(results_log), NULL, "add the journal to them"},
+    {"needs-gpus", 0, OPTION_SWITCH, AT(needs_gpus), NULL, "fail on a node that shows no GPU"},
+    {"any-script", 0, OPTION_SWITCH, AT(any_script), NULL,
+     "run a program as it is, and a .sh file with bash"},
+    {"parameter-servers", 0, OPTION_COUNT, AT(parameter_servers), "N",
+     "tensorflow: the last N nodes; node 0 is the chief"},
+    {"opctl", 0, OPTION_SWITCH, AT(opctl), NULL, "set OCI__MODE, and keep OCI__SYNC_DIR"},
     {"help", 'h', OPTION_SWITCH, AT(help), NULL, "show this"},
     {0},
 };
@@ -122,6 +137,7 @@ void run_flags_print_help(void)
 /* As flags, which later ones then overrule. */
 static int read_variables(struct run_flags *flags, struct dt_err *err)
 {
+    flags->prefix_template = env_own("TORCHELASTIC_LOG_LINE_PREFIX_TEMPLATE");
     const char *grace = env_own("TORCH_ELASTIC_SHUTDOWN_TIMEOUT");
     if (grace && !parse_duration(grace, &flags->grace_ms))
         return dt_fail(err, DT_EUSAGE, NULL,
@@ -159,11 +175,14 @@ static int read_rendezvous_settings(struct run_flags *flags, struct dt_err *err)
                            "--rdzv-conf takes KEY=VALUE,..., and '%s' has no value", key);
         if (text_equal(key, "is_host")) {
             flags->is_host = strchr("1tTyY", *value) != NULL;
-        } else if (!text_equal(key, "timeout") && !text_equal(key, "join_timeout")) {
+        } else if (!text_equal(key, "timeout") && !text_equal(key, "join_timeout") &&
+                   !text_equal(key, "last_call_timeout")) {
             run_say("%s in --rdzv-conf is not honoured", key);
         } else if (!parse_duration(value, &timeout_ms)) {
             return dt_fail(err, DT_EUSAGE, NULL, "%s in --rdzv-conf must be seconds, not '%s'", key,
                            value);
+        } else if (text_equal(key, "last_call_timeout")) {
+            flags->last_call_ms = timeout_ms;
         } else if (flags->barrier_timeout_ms == UNSET) {
             flags->barrier_timeout_ms = timeout_ms;
         }
@@ -181,7 +200,6 @@ static void warn_of_the_unhonoured(const struct run_flags *flags)
         {"numa-binding", flags->numa_binding, ""},
         {"duplicate-stdout-filters", flags->stdout_filters, ""},
         {"duplicate-stderr-filters", flags->stderr_filters, ""},
-        {"log-line-prefix-template", flags->prefix_template, ""},
         {"exit-barrier-timeout", flags->exit_barrier_timeout, ""},
     };
     for (size_t i = 0; i < COUNT_OF(all); i++)
@@ -194,6 +212,8 @@ int run_flags_read(struct pool *pool, char **argv, struct run_flags *flags, stru
     *flags = (struct run_flags){pool, .grace_ms = SECONDS(30), .node_timeout_ms = SECONDS(30),
                                 .checkpoints.keep = UNSET, .is_host = UNSET};
     flags->node_rank = flags->master_port = flags->max_restarts = flags->barrier_timeout_ms = UNSET;
+    flags->results_every_ms = MINUTES(1);
+    flags->last_call_ms = SECONDS(30); /* torchrun's */
     struct operands operands = {.first_word_breaks = true, .takes_abbreviations = true};
     if (read_variables(flags, err) < 0 ||
         options_parse(pool, tables, argv, flags, &operands, err) < 0 ||
@@ -210,6 +230,8 @@ int run_flags_read(struct pool *pool, char **argv, struct run_flags *flags, stru
         return dt_fail(
             err, DT_EUSAGE, NULL,
             "--node-timeout and --hang-timeout are at least 3s, and --barrier-timeout 1s");
+    if (flags->results_every_ms < SECONDS(1))
+        return dt_fail(err, DT_EUSAGE, NULL, "--results-every is at least 1s");
     if (flags->completion)
         return dt_fail(err, DT_EUSAGE, "torchrun --print-completion",
                        "there is no completion of torchrun here");

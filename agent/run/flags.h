@@ -31,6 +31,9 @@ struct run_flags {
     struct strings masks, results, metrics;
     bool journal, numbers_lines, lists_results, spot_warnings, login_env, login_additions,
         mixed_commands;
+    const char *results_to, *results_below;
+    int64_t results_every_ms, last_call_ms, parameter_servers;
+    bool results_anywhere, results_log, needs_gpus, any_script, opctl;
     int is_host; /* from --rdzv-conf */
 };
 

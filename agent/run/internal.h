@@ -25,6 +25,10 @@ Dt__JobSpec *run_describe_job(const struct run_flags *flags, const struct place 
 void run_announce(const struct run_flags *flags, const struct place *place,
                   const Dt__JobSpec *spec);
 
-/* enlist.c. Sets the rank. The node that turns out to lead gets its `listener`. */
-int run_enlist(const struct run_flags *flags, const Dt__JobSpec *spec, struct place *place,
-               int *listener, struct dt_err *err);
+/* enlist.c. Sets the rank. The node that turns out to lead gets its `listener`. The job may
+ * get fewer nodes than it was described with. */
+int run_enlist(const struct run_flags *flags, Dt__JobSpec *spec, struct place *place, int *listener,
+               struct dt_err *err);
+/* muster.c. Returns how many nodes the job is to have. */
+int64_t run_muster(const struct run_flags *flags, const Dt__JobSpec *spec,
+                   const struct place *place, int listener, struct dt_err *err);

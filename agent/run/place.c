@@ -17,20 +17,15 @@ enum {
     MOST_ADDRESSES = 8
 };
 
-static int count_nodes(const struct run_flags *flags, int64_t *nodes, struct dt_err *err)
+static int count_nodes(const struct run_flags *flags, struct place *place, struct dt_err *err)
 {
     char *most = pool_string(flags->pool, flags->nnodes ? flags->nnodes : "1");
     const char *least = text_trim(text_split(&most, ':'));
-    int64_t limit;
-    if (!parse_count(least, nodes) || !parse_count(most ? text_trim(most) : least, &limit) ||
-        *nodes < 1 || *nodes > JOB_NODE_LIMIT || limit < *nodes)
-        return dt_fail(err, DT_EUSAGE, NULL, "--nnodes is from 1 to %d, not '%s'", JOB_NODE_LIMIT,
-                       flags->nnodes);
-    if (limit > *nodes)
-        return dt_fail(err, DT_EUSAGE, "one number; `dtrain launch -n MIN:MAX` can shrink and grow",
-                       "--nnodes %s cannot be honoured: here a job keeps its size, and waits for a "
-                       "node that is lost",
-                       flags->nnodes);
+    if (!parse_count(least, &place->least_nodes) ||
+        !parse_count(most ? text_trim(most) : least, &place->nodes) || place->least_nodes < 1 ||
+        place->nodes > JOB_NODE_LIMIT || place->nodes < place->least_nodes)
+        return dt_fail(err, DT_EUSAGE, NULL, "--nnodes is N or MIN:MAX, from 1 to %d, not '%s'",
+                       JOB_NODE_LIMIT, flags->nnodes);
     return 0;
 }
 
@@ -39,7 +34,7 @@ static int place_by_flags(const struct run_flags *flags, struct place *place, st
     const char *backend = flags->rdzv_backend ? flags->rdzv_backend : "static";
     bool gives_out_ranks = text_equal(backend, "c10d"),
          has_endpoint = flags->rdzv_endpoint && *flags->rdzv_endpoint;
-    if (count_nodes(flags, &place->nodes, err) < 0)
+    if (count_nodes(flags, place, err) < 0)
         return -1;
     if (place->nodes == 1)
         return flags->node_rank > 0 && !gives_out_ranks
@@ -105,7 +100,7 @@ static void keep_to_loopback(struct run_flags *flags, const struct place *place)
         flags->listen = "127.0.0.1";
     else if (net_is_loopback(place->lead_host))
         flags->listen = place->lead_host;
-    if (flags->listen && place->rank == 0)
+    if (flags->listen && place->rank == 0 && place->nodes > 1)
         run_say("only nodes on this machine can join; --listen 0.0.0.0 lets others in");
 }
 

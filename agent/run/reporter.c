@@ -97,18 +97,23 @@ void reporter_start(struct reporter *reporter, const struct run_flags *flags,
         pthread_detach(thread_start(report_now_and_then, reporter));
 }
 
-void reporter_add_record(struct reporter *reporter, const struct log_record *record,
-                         struct buf *out)
+uint32_t reporter_first_rank(struct reporter *reporter, const struct log_record *record)
 {
-    struct log_record ranked = *record;
     if (record->source >= 0 && record->attempt != reporter->attempt) {
         AUTO(pool_free) struct pool pool = {0};
         const Dt__JobStatus *job = describe(reporter, &pool, false)->job;
         reporter->attempt = record->attempt;
         reporter->first_rank = job->n_workers ? job->workers[0]->rank : reporter->first_rank;
     }
+    return reporter->first_rank;
+}
+
+void reporter_add_record(struct reporter *reporter, const struct log_record *record,
+                         struct buf *out)
+{
+    struct log_record ranked = *record;
     if (record->source >= 0) /* each local rank has two streams */
-        ranked.source = (int32_t)reporter->first_rank + record->source / 2;
+        ranked.source = (int32_t)reporter_first_rank(reporter, record) + record->source / 2;
     journal_add_record(out, reporter->node, &ranked);
 }
 

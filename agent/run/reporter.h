@@ -20,5 +20,7 @@ void reporter_start(struct reporter *reporter, const struct run_flags *flags,
                     struct service *service, uint32_t node);
 void reporter_add_record(struct reporter *reporter, const struct log_record *record,
                          struct buf *out);
+/* Of this node, in the record's attempt. */
+uint32_t reporter_first_rank(struct reporter *reporter, const struct log_record *record);
 void reporter_write(struct reporter *reporter, const struct buf *lines);
 void reporter_finish(struct reporter *reporter, bool was_signalled);

@@ -7,8 +7,11 @@
 
 #include "agent/carried.h"
 #include "agent/cli.h"
+#include "agent/platforms/mounted_driver.h"
+#include "agent/platforms/opctl.h"
 #include "agent/platforms/spot_warning.h"
 #include "agent/run/console.h"
+#include "agent/run/mirror.h"
 #include "agent/run/reporter.h"
 #include "agent/service.h"
 #include "agent/worker/process.h"
@@ -18,6 +21,8 @@
 
 #define LINGER_MS SECONDS(5)
 #define HAND_OVER_MS SECONDS(20)
+#define OTHERS_RESULTS_MS MINUTES(60)
+#define OTHERS_RESULTS_IF_FAILED_MS MINUTES(5) /* as one of them may be gone */
 #define REAP_EVERY_MS SECONDS(1)
 
 /* Its threads run until the process exits. */
@@ -27,6 +32,7 @@ static struct {
     struct place place;
     struct console console;
     struct reporter reporter;
+    struct mirror mirror;
     atomic_bool is_hurried;
 } run;
 
@@ -70,8 +76,9 @@ static void print_records(const struct buf *records)
         if (run.flags.journal)
             reporter_add_record(&run.reporter, &record, &journal);
         else
-            console_show(&run.console, &record);
+            console_show(&run.console, &record, reporter_first_rank(&run.reporter, &record));
     }
+    outputs_add_to_log(&run.flags, &run.service.site, run.place.rank, &journal);
     reporter_write(&run.reporter, &journal);
 }
 
@@ -109,6 +116,21 @@ static void follow_to_the_end(struct job *job)
     if (job_checkpoints(job))
         checkpoints_see_through(job_checkpoints(job), (struct cancellation){is_hurried, NULL});
     print_what_is_new(spool, &reader);
+}
+
+static int keep_results(struct job *job)
+{
+    struct dt_err err;
+    int result = mirror_finish(&run.mirror, &err);
+    bool has_succeeded = job_state(job) == DT__JOB_STATE__JOB_SUCCEEDED;
+    if (result < 0)
+        run_say("%s", err.msg);
+    if (run.place.ends_with_lead && run.place.rank == 0 && !signals_first())
+        mirror_await_others(
+            &run.mirror,
+            clock_after(has_succeeded ? OTHERS_RESULTS_MS : OTHERS_RESULTS_IF_FAILED_MS),
+            (struct cancellation){is_hurried, NULL});
+    return result;
 }
 
 static int report_the_end(struct job *job)
@@ -177,13 +199,16 @@ static int run_job(const char *executable, Dt__JobSpec *spec, int listeners[2], 
     if (run.flags.spot_warnings)
         spot_warning_watch(heed_warning, NULL);
     reporter_start(&run.reporter, &run.flags, service, (uint32_t)run.place.rank);
+    mirror_start(&run.mirror, service);
     follow_to_the_end(job);
     if (!job_has_left(job))
         job_linger(job, clock_after(LINGER_MS));
     job_finish_notifying(job);
     job_close(job);
+    bool has_lost_results = keep_results(job) < 0;
     reporter_finish(&run.reporter, signals_first());
-    return report_the_end(job);
+    int code = report_the_end(job);
+    return code ? code : has_lost_results;
 }
 
 static char *make_state_folder(const struct run_flags *flags, struct dt_err *err)
@@ -211,10 +236,14 @@ int agent_run(struct agent_args *args, struct dt_err *err)
     }
     int listeners[2] = {-1, -1};
     Dt__JobSpec *spec = NULL;
+    mounted_driver_add_to_paths(flags->pool);
     if (signals_take_over(flags, err) < 0 || place_find(flags, &run.place, err) < 0 ||
         !(spec = run_describe_job(flags, &run.place, err)) ||
         console_open(&run.console, flags, spec->id, err) < 0 ||
         (run.place.rank == UNSET && run_enlist(flags, spec, &run.place, listeners, err) < 0) ||
+        (flags->opctl &&
+         opctl_set_variables(flags->pool, &run.place, flags->parameter_servers, err) < 0) ||
+        mirror_open(&run.mirror, flags, &run.place, err) < 0 ||
         !(run.service.site.state_folder = make_state_folder(flags, err)))
         return signals_first() ? 128 + signals_first() : -1;
     if (!flags->journal || run.place.rank == 0)

@@ -2,6 +2,7 @@
 
 #include "common/text.h"
 #include "common/web/webhook.h"
+#include "storage/store.h"
 
 static void add_flag(struct pool *pool, struct strings *words, const char *name, const char *value)
 {
@@ -21,6 +22,18 @@ void agent_secrets_add(struct pool *pool, Dt__JobSpec *spec)
         POOL_APPEND(pool, spec->secrets, spec->n_secrets,
                     pool_printf(pool, WEBHOOK_VARIABLE "=%s", spec->notify));
     spec->notify = "";
+}
+
+int agent_check_store(const Dt__JobSpec *spec, struct dt_err *err)
+{
+    const Dt__StoreAccess *access = spec->checkpoints ? spec->checkpoints->store : NULL;
+    AUTO(store_close) struct store *store = access ? store_open_bucket(access->address, err) : NULL;
+    if (!access || store)
+        return 0;
+    if (text_after(access->address, "oci://"))
+        dt_err_hint(err, "--results-store %s, which keeps the saves among the results",
+                    access->address);
+    return dt_wrap(err, "--checkpoint-store");
 }
 
 void agent_arguments_add(struct args *args, const Dt__JobSpec *spec, const char *code_folder,
@@ -51,9 +64,7 @@ void agent_arguments_add(struct args *args, const Dt__JobSpec *spec, const char 
         add_number(pool, words, "copy-every", spec->checkpoints->copy_every_ms, "ms");
     }
     if (!text_ends_with(spec->script, ".py"))
-        strings_add(pool, words, "--no-python");
-    if (text_ends_with(spec->script, ".sh"))
-        strings_add(pool, words, "sh");
+        strings_add(pool, words, *spec->script ? "--any-script" : "--no-python");
     if (*spec->script)
         strings_add(pool, words, path_join(pool, code_folder, spec->script));
     strings_add_all(pool, words, spec->args, spec->n_args);

@@ -8,3 +8,5 @@ void agent_secrets_add(struct pool *pool, Dt__JobSpec *spec);
 /* Ends with the script or the command, so other flags go in first. */
 void agent_arguments_add(struct args *args, const Dt__JobSpec *spec, const char *code_folder,
                          struct strings *words);
+/* Fails for a --checkpoint-store that the agents would refuse. Reaches nothing. */
+int agent_check_store(const Dt__JobSpec *spec, struct dt_err *err);

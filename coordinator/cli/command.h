@@ -38,7 +38,7 @@ struct args {
 
     struct venue venue;
     struct placement placement;
-    const char *job;
+    const char *job, *job_name, *auth;
 
     const char *program; /* as it was invoked */
     const char *file, *nodes;

@@ -17,7 +17,7 @@ const struct option_spec image_flags[] = {
     {"build-arg", 0, OPTION_REPEATED, ARG(image.build_args), "NAME=VALUE", "such as BASE=IMAGE"},
     {"auto-increment", 'i', OPTION_SWITCH, ARG(image.increments), NULL,
      "raise the tag: 1.0, 1.0_v_1, 1.0_v_2"},
-    {"push", 0, OPTION_SWITCH, ARG(image.pushes), NULL, "publish it once it is built"},
+    {"push", 'p', OPTION_SWITCH, ARG(image.pushes), NULL, "publish it once it is built"},
     JSON_FLAG,
     {0},
 };
@@ -37,13 +37,19 @@ static int print_name(const struct args *args)
     return 0;
 }
 
-int build_as_asked(struct args *args, struct dt_err *err)
+static int build(struct args *args, bool is_for_platform, struct dt_err *err)
 {
     const char *engine = image_settle(&args->pool, &args->image, err) < 0 ? NULL : engine_find(err);
     if (!engine || image_build(engine, &args->image, err) < 0 ||
+        (is_for_platform && image_add_agent(engine, &args->image, err) < 0) ||
         (args->image.pushes && image_publish(engine, &args->image, err) < 0))
         return -1;
     return print_name(args);
+}
+
+int build_as_asked(struct args *args, struct dt_err *err)
+{
+    return build(args, true, err);
 }
 
 int publish_as_asked(struct args *args, struct dt_err *err)
@@ -56,7 +62,7 @@ int publish_as_asked(struct args *args, struct dt_err *err)
 static int image(struct args *args, struct dt_err *err)
 {
     int verb = command_choose_verb(args, (const char *[]){"build", "publish", NULL}, err);
-    return verb < 0 ? -1 : (verb ? publish_as_asked : build_as_asked)(args, err);
+    return verb < 0 ? -1 : verb ? publish_as_asked(args, err) : build(args, false, err);
 }
 
 const struct command image_command = {

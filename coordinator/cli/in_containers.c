@@ -111,7 +111,8 @@ int launch_in_containers(struct args *args, struct dt_err *err)
                        "-b local takes none of --detach, --fresh, --resume-from and --json");
     AUTO(bundle_close) struct bundle bundle = {.folder_fd = -1};
     Dt__JobSpec *spec = job_spec_draft(args, &bundle, err);
-    if (!spec || keeping_apply(args, AGENTS_ALONE, spec, &bundle, err) < 0)
+    if (!spec || keeping_apply(args, AGENTS_ALONE, spec, &bundle, err) < 0 ||
+        agent_check_store(spec, err) < 0)
         return -1;
     job.source_folder = bundle.folder;
     agent_secrets_add(pool, spec);

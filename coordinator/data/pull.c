@@ -98,6 +98,21 @@ static void note_pulled(void *context, uint64_t bytes)
                        staging_total_bytes(pull->staging));
 }
 
+int data_pull_listed(struct store *store, const Dt__DataSet *set, const char *to,
+                     struct pulled *pulled, struct dt_err *err)
+{
+    struct pull pull = {0};
+    progress_begin(&pull.progress, "downloading");
+    AUTO(staging_close)
+    struct staging *staging = pull.staging =
+        staging_open(set, to, (struct staging_watch){.meter = {note_pulled, &pull}}, err);
+    int result = staging ? staging_download(staging, store, err) : -1;
+    progress_end(&pull.progress);
+    if (result == 0)
+        *pulled = (struct pulled){set->n_objects, data_set_bytes(set), staging_done_bytes(staging)};
+    return result;
+}
+
 int data_pull(const char *from, const char *to, struct pulled *pulled, struct dt_err *err)
 {
     AUTO(pool_free) struct pool pool = {0};
@@ -110,16 +125,7 @@ int data_pull(const char *from, const char *to, struct pulled *pulled, struct dt
         to = pool_copy(&pool, to, strlen(to) - 1);
     if (data_set_find(&set, SHELF_FOLDER "/index"))
         return pull_checkpoint(store, to, pulled, err);
-    struct pull pull = {0};
-    progress_begin(&pull.progress, "downloading");
-    AUTO(staging_close)
-    struct staging *staging = pull.staging =
-        staging_open(&set, to, (struct staging_watch){.meter = {note_pulled, &pull}}, err);
-    int result = staging ? staging_download(staging, store, err) : -1;
-    progress_end(&pull.progress);
-    if (result == 0)
-        *pulled = (struct pulled){set.n_objects, data_set_bytes(&set), staging_done_bytes(staging)};
-    return result;
+    return data_pull_listed(store, &set, to, pulled, err);
 }
 
 const char *data_find_latest(struct pool *pool, const char *from, struct dt_err *err)

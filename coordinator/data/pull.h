@@ -12,5 +12,8 @@ struct pulled {
 int data_list_saying(struct pool *pool, struct store *store, Dt__DataSet *set, struct dt_err *err);
 /* Of a store of checkpoints it takes the newest, into a folder that must be new. */
 int data_pull(const char *from, const char *to, struct pulled *pulled, struct dt_err *err);
+/* Each of these objects goes to its path below `to`. */
+int data_pull_listed(struct store *store, const Dt__DataSet *set, const char *to,
+                     struct pulled *pulled, struct dt_err *err);
 /* Of the folders below `from`, the name of the one that was written last. DT_ENOTFOUND if none. */
 const char *data_find_latest(struct pool *pool, const char *from, struct dt_err *err);

@@ -85,7 +85,7 @@ static char **describe(struct pool *pool, const struct container_job *job,
                                 job->secrets.items[i]));
     for (size_t i = 0; i < job->env.count; i++)
         strings_add(pool, &argv, pool_printf(pool, "--env=%s", job->env.items[i]));
-    STRINGS_ADD(pool, &argv, "--", job->image, "run", "--listen=127.0.0.1",
+    STRINGS_ADD(pool, &argv, "--", job->image, "run", "--login-env", "--listen=127.0.0.1",
                 pool_printf(pool, "--nnodes=%lld", (long long)job->nodes),
                 pool_printf(pool, "--node-rank=%lld", (long long)rank),
                 pool_printf(pool, "--master-port=%d", meeting->port),

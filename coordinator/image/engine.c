@@ -6,6 +6,7 @@
 #include "common/clock.h"
 #include "common/env.h"
 #include "common/spawn.h"
+#include "common/text.h"
 
 #define PATIENCE_MS SECONDS(30)
 
@@ -35,6 +36,22 @@ const char *engine_find(struct dt_err *err)
 bool engine_has_image(const char *engine, const char *image)
 {
     return run_quietly((char *[]){(char *)engine, "image", "inspect", (char *)image, NULL}) == 0;
+}
+
+const char *engine_image_variable(struct pool *pool, const char *engine, const char *image,
+                                  const char *name)
+{
+    AUTO(captured_free) struct captured result = {0};
+    char *argv[] = {(char *)engine, "image",
+                    "inspect",      "--format={{range .Config.Env}}{{println .}}{{end}}",
+                    (char *)image,  NULL};
+    if (spawn_capture(argv, "", 0, PATIENCE_MS, &result, &(struct dt_err){0}) < 0)
+        return NULL;
+    struct strings env = {0};
+    char *rest = pool_string(pool, buf_text(&result.output));
+    for (const char *line; (line = text_split(&rest, '\n'));)
+        strings_add(pool, &env, line);
+    return env_get(&env, name);
 }
 
 bool engine_registry_lacks(const char *engine, const char *image)

@@ -6,6 +6,7 @@
 #include "common/files.h"
 #include "coordinator/agent_binary.h"
 #include "coordinator/image/engine.h"
+#include "coordinator/image/held_back.h"
 #include "coordinator/ui/say.h"
 
 int image_write_agent(const char *path, struct dt_err *err)
@@ -47,12 +48,13 @@ int image_build(const char *engine, const struct image_choices *image, struct dt
             STRINGS_ADD(&pool, &argv, "--build-arg", proxies[i]);
     for (size_t i = 0; i < image->build_args.count; i++)
         STRINGS_ADD(&pool, &argv, "--build-arg", image->build_args.items[i]);
-    STRINGS_ADD(&pool, &argv, "--tag", image->name,
-                pool_printf(&pool, "--file=%s", image->dockerfile), ".");
+    STRINGS_ADD(&pool, &argv, "--tag", image->name);
     say("building %s with %s", image->name, engine);
-    if (image_write_agent(AGENT_FOR_IMAGES, err) < 0 || engine_run(&argv, err) < 0)
+    if (image_write_agent(AGENT_FOR_IMAGES, err) < 0 ||
+        held_back_add_flags(&pool, engine, image->dockerfile, &argv, err) < 0)
         return -1;
-    return image_remember(image, err);
+    strings_add(&pool, &argv, ".");
+    return engine_run(&argv, err) < 0 ? -1 : image_remember(image, err);
 }
 
 int image_add_agent(const char *engine, const struct image_choices *image, struct dt_err *err)

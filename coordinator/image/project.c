@@ -12,6 +12,7 @@
 #include "coordinator/ui/say.h"
 #include "proto/job_state.h"
 
+#define ARTIFACTS "oci_dist_training_artifacts"
 #define PYTHON "python:3.11-slim"
 #define PYTHON_FOR_HOROVOD "python:3.10" /* which has a compiler; Horovod has no wheels */
 #define HOROVOD(with, packages)                                                                    \
@@ -69,6 +70,20 @@ static int write_new(const char *path, const char *template, const struct framew
     return 0;
 }
 
+/* Oracle's guide to Horovod builds from these. Its base needs no other file for GPUs. */
+static int write_guides_dockerfiles(struct pool *pool, const struct framework *framework,
+                                    struct dt_err *err)
+{
+    static const char *const processors[] = {"cpu", "gpu"};
+    const char *library = text_after(framework->name, "horovod-");
+    for (size_t i = 0; library && i < COUNT_OF(processors); i++)
+        if (write_new(pool_printf(pool, ARTIFACTS "/horovod/v1/docker/%s.%s.Dockerfile", library,
+                                  processors[i]),
+                      template_dockerfile, framework, err) < 0)
+            return -1;
+    return 0;
+}
+
 int project_write(const char *name, enum project_style style, struct dt_err *err)
 {
     AUTO(pool_free) struct pool pool = {0};
@@ -82,10 +97,10 @@ int project_write(const char *name, enum project_style style, struct dt_err *err
                        name);
     bool is_ours = style == FOR_DTRAIN;
     const char *dockerfile =
-        is_ours ? "Dockerfile"
-                : pool_printf(&pool, "oci_dist_training_artifacts/%s/v1/Dockerfile", name);
+        is_ours ? "Dockerfile" : pool_printf(&pool, ARTIFACTS "/%s/v1/Dockerfile", name);
     if (write_new("train.py", framework->script, framework, err) < 0 ||
         write_new(dockerfile, template_dockerfile, framework, err) < 0 ||
+        (!is_ours && write_guides_dockerfiles(&pool, framework, err) < 0) ||
         write_new(".dockerignore", template_dockerignore, framework, err) < 0 ||
         write_new(is_ours ? "dtrain.yaml" : "train.yaml",
                   is_ours ? template_job_file : template_opctl_file, framework, err) < 0 ||

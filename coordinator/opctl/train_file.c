@@ -7,8 +7,8 @@
 #include "common/env.h"
 #include "common/text.h"
 #include "common/units.h"
-#include "coordinator/ui/say.h"
-#include "coordinator/yaml_reader.h"
+#include "common/words.h"
+#include "coordinator/opctl/unread.h"
 #include "proto/job_state.h"
 
 enum {
@@ -31,13 +31,46 @@ static void read_env(struct yaml_reader *reader, const yaml_node_t *root, const 
     }
 }
 
-/* Oracle's images join the arguments with spaces, and a shell splits them again. */
-static void add_words(struct pool *pool, const char *text, struct strings *words)
+/* Swaps each character of `from` for the one at its place in `to`. */
+static char *swap_characters(char *text, const char *from, const char *to)
 {
-    for (size_t length; text && *(text += strspn(text, " \t\n")); text += length) {
-        length = strcspn(text, " \t\n");
-        strings_add(pool, words, pool_copy(pool, text, length));
+    for (char *at = text; (at = strpbrk(at, from)); at++)
+        *at = to[strchr(from, *at) - from];
+    return text;
+}
+
+/* Oracle's images split with Python's shlex, to which these three are ordinary characters. */
+static void add_words(struct yaml_reader *reader, const char *text, const char *path,
+                      struct strings *words)
+{
+    static const char special[] = "#$`", stand_ins[] = "\1\2\3";
+    size_t first = words->count;
+    if (strpbrk(text, stand_ins))
+        yaml_complain(reader, NULL, path, "has a control character");
+    else if (text_split_words(reader->pool,
+                              swap_characters(pool_string(reader->pool, text), special, stand_ins),
+                              words, &(struct dt_err){0}) < 0)
+        yaml_complain(reader, NULL, path,
+                      "has a quote that is not closed; as with ads, a shell's rules split it");
+    for (size_t i = first; i < words->count; i++)
+        swap_characters(words->items[i], stand_ins, special);
+}
+
+/* ads joins a list with spaces first, so a quote may span its items. */
+static const char *read_args(struct yaml_reader *reader, const yaml_node_t *args, const char *path)
+{
+    struct strings items = {0};
+    bool is_one_text = args && args->type == YAML_SCALAR_NODE;
+    for (size_t i = 0; i < (is_one_text ? 1 : yaml_count(reader, args, path)); i++) {
+        const yaml_node_t *item = is_one_text ? args : yaml_item(reader, args, i);
+        if (!is_one_text && item->end_mark.line > item->start_mark.line &&
+            strstr(yaml_text(item), " - "))
+            yaml_complain(reader, item, path,
+                          "has an item that runs on into the next; indent every '-' alike");
+        const char *text = yaml_scalar(reader, item, path);
+        strings_add(reader->pool, &items, text ? text : "");
     }
+    return strings_join(reader->pool, &items, " ");
 }
 
 static void read_runtime(struct yaml_reader *reader, const yaml_node_t *root,
@@ -50,20 +83,24 @@ static void read_runtime(struct yaml_reader *reader, const yaml_node_t *root,
         yaml_complain(reader, NULL, "spec.runtime",
                       "takes its code from elsewhere; put that in the source folder");
     file->entry_point = yaml_required(reader, root, "spec.runtime.spec.entryPoint");
-    const yaml_node_t *args = yaml_find(reader, root, path);
-    for (size_t i = 0; i < yaml_count(reader, args, path); i++) {
-        if (yaml_item(reader, args, i)->end_mark.line >
-                yaml_item(reader, args, i)->start_mark.line &&
-            strstr(yaml_text(yaml_item(reader, args, i)), " - "))
-            yaml_complain(reader, yaml_item(reader, args, i), path,
-                          "has an item that runs on into the next; indent every '-' alike");
-        add_words(reader->pool, yaml_scalar(reader, yaml_item(reader, args, i), path), &file->args);
-    }
+    add_words(reader, read_args(reader, yaml_find(reader, root, path), path), path, &file->args);
     const char *keywords = yaml_optional(reader, root, "spec.runtime.spec.kwargs");
     if (*keywords && text_equal(file->framework, "pytorch"))
-        say_warning("kwargs is not passed to a PyTorch script, as with Oracle's image; use args");
+        strings_add(reader->pool, &file->unread,
+                    "kwargs is not passed to a PyTorch script, as with Oracle's image; use args");
     else
-        add_words(reader->pool, keywords, &file->args);
+        add_words(reader, keywords, "spec.runtime.spec.kwargs", &file->args);
+}
+
+static int64_t count_replicas(struct yaml_reader *reader, const yaml_node_t *root, const char *role)
+{
+    const char *own = pool_printf(reader->pool, "spec.cluster.spec.%s", role),
+               *path = pool_printf(reader->pool, "%s.replicas", own),
+               *replicas = yaml_optional(reader, root, path);
+    int64_t count = 1;
+    if (*replicas && (!parse_count(replicas, &count) || count >= JOB_NODE_LIMIT))
+        yaml_complain(reader, yaml_find(reader, root, path), path, "must be a number below 1024");
+    return yaml_find(reader, root, own) ? MAX(count, 1) : 0;
 }
 
 static void read_cluster(struct yaml_reader *reader, const yaml_node_t *root,
@@ -78,49 +115,131 @@ static void read_cluster(struct yaml_reader *reader, const yaml_node_t *root,
                       "must be pytorch, tensorflow, horovod, dask or ray");
     file->image = yaml_required(reader, root, "spec.cluster.spec.image");
     file->work_dir = yaml_optional(reader, root, "spec.cluster.spec.workDir");
-    const char *path = "spec.cluster.spec.worker.replicas",
-               *replicas = yaml_optional(reader, root, path);
-    int64_t workers = 1;
-    if (*replicas && (!parse_count(replicas, &workers) || workers >= JOB_NODE_LIMIT))
-        yaml_complain(reader, yaml_find(reader, root, path), path, "must be a number below 1024");
-    file->nodes = yaml_find(reader, root, "spec.cluster.spec.worker") ? 1 + MAX(workers, 1) : 1;
+    if (count_replicas(reader, root, "main") > 1)
+        strings_add(reader->pool, &file->unread, "main has one replica, as with ads");
+    int64_t workers = count_replicas(reader, root, "worker");
+    file->parameter_servers = count_replicas(reader, root, "ps");
+    file->nodes = 1 + workers + file->parameter_servers;
+    if (file->parameter_servers && (!workers || !text_equal(kind, "tensorflow")))
+        yaml_complain(reader, yaml_find(reader, root, "spec.cluster.spec.ps"),
+                      "spec.cluster.spec.ps", "is for a tensorflow cluster that has a worker");
+    if (file->nodes > JOB_NODE_LIMIT)
+        yaml_complain(reader, NULL, "spec.cluster.spec", "has more than 1024 nodes");
+}
+
+const char *train_file_snake_case(struct pool *pool, const char *key)
+{
+    char *snake = pool_alloc(pool, 2 * strlen(key) + 1), *out = snake;
+    for (bool was_lower = false; *key; was_lower = islower((unsigned char)*key++)) {
+        if (was_lower && isupper((unsigned char)*key))
+            *out++ = '_';
+        *out++ = (char)tolower((unsigned char)*key);
+    }
+    return snake;
+}
+
+static const yaml_node_t *setting(struct yaml_reader *reader, const yaml_node_t *from,
+                                  const char *key)
+{
+    const yaml_node_t *node = yaml_find(reader, from, key);
+    return node ? node : yaml_find(reader, from, train_file_snake_case(reader->pool, key));
 }
 
 static const char *text_or_null(struct yaml_reader *reader, const yaml_node_t *from,
-                                const char *path)
+                                const char *key)
 {
-    const char *value = yaml_optional(reader, from, path);
-    return *value ? value : NULL;
+    const char *value = yaml_scalar(reader, setting(reader, from, key), key);
+    return value && *(value = text_trim((char *)value)) ? value : NULL;
 }
 
-static double amount(struct yaml_reader *reader, const yaml_node_t *from, const char *path)
+static double amount(struct yaml_reader *reader, const yaml_node_t *from, const char *key)
 {
-    const char *value = yaml_optional(reader, from, path);
+    const char *value = text_or_null(reader, from, key);
     double number = 0;
-    if (*value && !parse_decimal(value, &number))
-        yaml_complain(reader, yaml_find(reader, from, path), path,
-                      "must be a number, with no unit");
+    if (value && !parse_decimal(value, &number))
+        yaml_complain(reader, setting(reader, from, key), key, "must be a number, with no unit");
     return number;
+}
+
+static void read_mounts(struct yaml_reader *reader, const yaml_node_t *list,
+                        struct placement *placement)
+{
+    for (size_t i = 0; i < yaml_count(reader, list, "storageMount"); i++) {
+        const yaml_node_t *item = yaml_item(reader, list, i);
+        struct storage_mount mount = {text_or_null(reader, item, "src"),
+                                      text_or_null(reader, item, "dest")};
+        if (!mount.source || !mount.destination)
+            yaml_complain(reader, item, "storageMount", "needs src and dest in each item");
+        POOL_APPEND(reader->pool, placement->mounts, placement->mount_count, mount);
+    }
+}
+
+/* Defined tags are a level deeper, in namespaces. */
+static void read_tags(struct yaml_reader *reader, const yaml_node_t *mapping, const char *what,
+                      const char *space, struct placement *placement)
+{
+    if (mapping && mapping->type != YAML_MAPPING_NODE)
+        yaml_complain(reader, mapping, what, "must be a mapping here");
+    if (!mapping || reader->has_failed)
+        return;
+    for (const yaml_node_pair_t *pair = mapping->data.mapping.pairs.start;
+         pair < mapping->data.mapping.pairs.top && !reader->has_failed; pair++) {
+        const char *name =
+            yaml_scalar(reader, yaml_document_get_node(reader->document, pair->key), what);
+        const yaml_node_t *value = name ? yaml_child(reader, mapping, name) : NULL;
+        if (!space && text_equal(what, "definedTags")) {
+            read_tags(reader, value, what, name, placement);
+            continue;
+        }
+        struct job_tag tag = {space, name, yaml_scalar(reader, value, what)};
+        POOL_APPEND(reader->pool, placement->tags, placement->tag_count, tag);
+    }
 }
 
 static void read_infrastructure(struct yaml_reader *reader, const yaml_node_t *root,
                                 struct train_file *file)
 {
-    const yaml_node_t *spec = yaml_find(reader, root, "spec.infrastructure.spec");
+    const yaml_node_t *spec = yaml_find(reader, root, "spec.infrastructure.spec"),
+                      *size = setting(reader, spec, "shapeConfigDetails");
+    struct placement *placement = &file->placement;
     file->title = text_or_null(reader, root, "spec.cluster.spec.name");
     if (!file->title)
         file->title = text_or_null(reader, spec, "displayName");
-    file->shape = text_or_null(reader, spec, "shapeName");
+    if (!file->title)
+        file->title = text_or_null(reader, root, "spec.name");
     file->project = text_or_null(reader, spec, "projectId");
     file->compartment = text_or_null(reader, spec, "compartmentId");
-    file->subnet = text_or_null(reader, spec, "subnetId");
-    file->log_group = text_or_null(reader, spec, "logGroupId");
-    file->log = text_or_null(reader, spec, "logId");
     file->disk_gb = amount(reader, spec,
-                           yaml_find(reader, spec, "blockStorageSize") ? "blockStorageSize"
-                                                                       : "blockStorageSizeInGBs");
-    file->cpus = amount(reader, spec, "shapeConfigDetails.ocpus");
-    file->memory_gb = amount(reader, spec, "shapeConfigDetails.memoryInGBs");
+                           setting(reader, spec, "blockStorageSize") ? "blockStorageSize"
+                                                                     : "blockStorageSizeInGBs");
+    placement->machine_type = text_or_null(reader, spec, "shapeName");
+    placement->subnet = text_or_null(reader, spec, "subnetId");
+    placement->log_group = text_or_null(reader, spec, "logGroupId");
+    placement->log = text_or_null(reader, spec, "logId");
+    placement->cpus = amount(reader, size, "ocpus");
+    placement->memory_gb = amount(reader, size, "memoryInGBs");
+    read_mounts(reader, setting(reader, spec, "storageMount"), placement);
+    read_tags(reader, setting(reader, spec, "freeformTags"), "freeformTags", NULL, placement);
+    read_tags(reader, setting(reader, spec, "definedTags"), "definedTags", NULL, placement);
+}
+
+const char *train_file_variable(const struct train_file *file, const char *name)
+{
+    const char *value = env_get(&file->main_env, name);
+    value = value ? value : env_get(&file->env, name);
+    return value && *value ? value : NULL;
+}
+
+const char *info_file_read_job(struct pool *pool, const char *path, struct dt_err *err)
+{
+    AUTO(yaml_document_delete) yaml_document_t document = {0};
+    if (yaml_file_load(path, (struct yaml_rules){.depth_limit = DEPTH_LIMIT}, &document, err) < 0)
+        return NULL;
+    struct yaml_reader reader = {pool, &document, .err = err};
+    const char *ocid = yaml_required(&reader, yaml_document_get_root_node(&document), "jobId");
+    if (reader.has_failed)
+        dt_err_prefix(err, "%s", path);
+    return reader.has_failed ? NULL : ocid;
 }
 
 int train_file_read(struct pool *pool, const char *path, struct train_file *file,
@@ -145,6 +264,9 @@ int train_file_read(struct pool *pool, const char *path, struct train_file *file
     read_env(&reader, root, "spec.runtime.spec.env", &file->env);
     read_env(&reader, root, "spec.cluster.spec.main.config.env", &file->main_env);
     read_env(&reader, root, "spec.cluster.spec.worker.config.env", &file->worker_env);
+    read_env(&reader, root, "spec.cluster.spec.ps.config.env", &file->ps_env);
     read_infrastructure(&reader, root, file);
+    if (!reader.has_failed)
+        unread_find(&reader, root, file);
     return reader.has_failed ? dt_wrap(err, "%s", path) : 0;
 }

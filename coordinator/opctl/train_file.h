@@ -1,20 +1,27 @@
-/* The train.yaml of Oracle's `ads opctl`. Values are taken as written. Keys that we have no use for
- * are passed over. */
+/* The train.yaml of Oracle's `ads opctl`. Values are taken as written. */
 #pragma once
 
-#include "common/err.h"
-#include "common/pool.h"
+#include "coordinator/providers/job_provider.h"
 
 struct train_file {
     const char *framework, *image, *work_dir, *entry_point;
-    int64_t nodes;
+    int64_t nodes, parameter_servers; /* the first counts the second too */
     struct strings args, env;
-    struct strings main_env, worker_env; /* for that role alone */
+    struct strings main_env, worker_env, ps_env; /* for that role alone */
 
     /* The infrastructure: NULL or 0 where it is not given. */
-    const char *title, *shape, *project, *compartment, *subnet, *log_group, *log;
-    double disk_gb, cpus, memory_gb;
+    const char *title, *project, *compartment;
+    double disk_gb;
+    struct placement placement;
+
+    struct strings unread; /* a line for each setting that has no effect */
 };
 
 int train_file_read(struct pool *pool, const char *path, struct train_file *file,
                     struct dt_err *err);
+/* As the main node has it. NULL if it is unset or empty. */
+const char *train_file_variable(const struct train_file *file, const char *name);
+/* ads takes the infrastructure's keys in this form too. */
+const char *train_file_snake_case(struct pool *pool, const char *key);
+/* Of an info.yaml, into which the output of `opctl run` was saved. */
+const char *info_file_read_job(struct pool *pool, const char *path, struct dt_err *err);

@@ -15,6 +15,15 @@ struct venue {
     const char *shared;         /* a folder that all nodes see */
     const char *address;        /* of Ray's dashboard */
     const char *project, *region, *compartment;
+    const char *oci_config, *oci_profile;
+};
+
+struct storage_mount {
+    const char *source, *destination;
+};
+
+struct job_tag {
+    const char *space, *name, *value; /* the first is NULL for a free-form one */
 };
 
 /* What only some platforms are told. NULL or empty where nothing was asked. */
@@ -24,6 +33,11 @@ struct placement {
     const char *machine_type, *subnet; /* Vertex AI and OCI */
     const char *service_account, *log_group, *log;
     double cpus, memory_gb; /* of a flexible shape; 0 where nothing was asked */
+    const char *results_store, *reservation;
+    bool flex_start;
+    struct storage_mount *mounts; /* these are OCI's */
+    struct job_tag *tags;
+    size_t mount_count, tag_count;
 };
 
 struct submission {
@@ -37,6 +51,8 @@ struct submission {
     struct strings env;       /* NAME=value */
     const char *token;        /* for DTRAIN_TOKEN on each node. A dry run has "***" */
     const char *store;        /* the bucket for checkpoints, or NULL */
+    const char *results;      /* the job's own folder in a bucket, or NULL */
+    bool is_checked;          /* so the provider has made its remarks about it */
     bool is_dry;              /* print on stdout exactly what would be sent, and change nothing */
 
     /* Only where there is no image. */
@@ -62,7 +78,7 @@ struct remote_job {
     const char *native_state, *reason; /* in the platform's words; the second may be NULL */
     int64_t nodes, submitted_s;        /* the second on the wall clock; 0 if unknown */
     int exit_code;                     /* 0 unless it has failed and the platform says how */
-    const char *store;                 /* as submitted, or NULL */
+    const char *store, *results;       /* as submitted, or NULL */
     bool is_bare;                      /* it has no agent, and so no journal */
     const void *detail;                /* the provider's own */
 };
@@ -124,6 +140,9 @@ struct job_provider_ops {
 
     /* The rest may be NULL. */
 
+    const struct results_ops *results; /* where a bucket keeps them: cloud/kept_results.h */
+    /* Fails as `submit` would for what was asked, before any image is built. Reaches nothing. */
+    int (*check)(struct job_provider *, const struct submission *, struct dt_err *);
     /* For a job that `cancel` has not ended within its grace. */
     int (*kill)(struct job_provider *, const struct remote_job *, struct dt_err *);
     /* Copies `path`, or with NULL the results, and adds to the counts. DT_EUNSUPPORTED, with a

@@ -19,6 +19,8 @@ static const struct field {
     {"shared", offsetof(struct venue, shared), false},
     {"region", offsetof(struct venue, region), false},
     {"compartment", offsetof(struct venue, compartment), false},
+    {"oci-config", offsetof(struct venue, oci_config), false},
+    {"oci-profile", offsetof(struct venue, oci_profile), false},
 };
 
 static const char **value_of(const struct venue *venue, const struct field *field)

@@ -17,7 +17,8 @@ spec:
     apiVersion: v1.0
     spec:
       image: "@image"
-      workDir: oci://bucket@namespace/train
+      # For the results. Without it, dtrain makes a bucket in the compartment.
+      # workDir: oci://bucket@namespace/train
       main:
         name: main
         replicas: 1

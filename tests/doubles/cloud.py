@@ -21,6 +21,7 @@ from support import BUILD, REPOSITORY
 
 GRACE = 10
 OVERTAKEN_BY = 0.3
+OUTLIVES_THE_LEAD_BY = 2
 
 
 @functools.cache
@@ -47,6 +48,20 @@ class Line:
     received: float
 
 
+def as_a_process(places, command):
+    """It is no container, so the rest of this machine is not the job's."""
+    for place, folder in places.items():
+        command = [re.sub(rf"(^|=){place}(?=/|$)", rf"\1{folder}", word) for word in command]
+    return [word for word in command if word != "--results-anywhere"]
+
+
+def in_a_container(podman, mounts, image, command, variables):
+    flags = [f"--volume={folder}:{place}" for place, folder in mounts.items()]
+    flags += [f"--env={name}={value}" for name, value in variables.items()]
+    words = ["podman", "run", "--rm", *flags, f"--entrypoint={command[0]}", image, *command[1:]]
+    return words, {"PATH": os.environ["PATH"], "HOME": str(podman.folder), **podman.env}
+
+
 class Job:
     """Its phase is queued, running, stopping, and then succeeded, failed or stopped."""
 
@@ -56,9 +71,11 @@ class Job:
         self.is_foreign = False
         self.failure = None  # The first node to fail, and its exit code.
         self.lines = []
+        self.mounts = {}  # Folders of this machine, by their places in a container.
+        self._is_cut_short = False
         self._numbers = itertools.count()
         self._processes = []
-        self._namespace = self._watcher = None
+        self._namespace = self._watcher = self._cloud = None
         self._lock = threading.Lock()
 
     @property
@@ -76,15 +93,19 @@ class Job:
         return sorted(found, key=lambda line: (line.written, line.number))
 
     def start(self, cloud, nodes):
-        """`nodes` has a command and variables for each. Each gets its own copy of the code."""
+        """`nodes` has an image, a command and variables for each."""
         self._namespace = netns.Namespace() if cloud.isolates else None
+        self._cloud = cloud
         enter = self._namespace.enter if self._namespace else []
         readers = []
-        for node, (command, variables) in enumerate(nodes):
+        for node, (image, command, variables) in enumerate(nodes):
             home = cloud.folder / self.name / f"node-{node}"
             shutil.copytree(cloud.code, home / "code")
-            words = [re.sub(r"(^|=)/code(?=/|$)", rf"\1{home}/code", word) for word in command]
-            env = {**cloud.image_env(), "HOME": str(home), "TMPDIR": str(home), **variables}
+            if cloud.podman:
+                words, env = in_a_container(cloud.podman, self.mounts, image, command, variables)
+            else:
+                words = as_a_process({"/code": home / "code", **self.mounts}, command)
+                env = {**cloud.image_env(), "HOME": str(home), "TMPDIR": str(home), **variables}
             process = subprocess.Popen(
                 [*enter, *words],
                 cwd=home / "code",
@@ -108,20 +129,34 @@ class Job:
                 self.log(line.decode(errors="replace").removesuffix("\n"), node, delay=delay)
         code = process.wait()
         with self._lock:
-            if code and not self.failure:
+            if code and not self.failure and not self._is_cut_short:
                 self.failure = node, code if code > 0 else 128 - code
 
     def _watch(self, readers):
         for reader in readers:
             reader.start()
+        if self._cloud.ends_with_lead:
+            self._end_with_lead(readers)
         for reader in readers:
             reader.join()
+        self._cloud.unmount(self)
         time.sleep(OVERTAKEN_BY)  # A platform takes far longer to give its machines back.
         if self._namespace:
             self._namespace.close()
         with self._lock:
             outcome = "failed" if self.failure else "succeeded"
             self.end("stopped" if self.phase == "stopping" else outcome)
+
+    def _end_with_lead(self, readers):
+        readers[0].join()
+        if self._processes[0].returncode:
+            return
+        deadline = time.monotonic() + OUTLIVES_THE_LEAD_BY
+        for reader in readers:
+            reader.join(max(deadline - time.monotonic(), 0))
+        self._is_cut_short = True
+        for process in self._processes:
+            process.kill()
 
     def end(self, phase):
         self.ended = time.time()
@@ -153,6 +188,8 @@ class Cloud:
 
     A subclass has `routes`, `admit` for credentials and `too_many_requests`."""
 
+    ends_with_lead = False
+
     def __init__(self, folder, code, image_env):
         self.folder, self.code = Path(folder), code
         self.folder.mkdir(parents=True, exist_ok=True)
@@ -165,6 +202,7 @@ class Cloud:
         self.has_capacity = self.has_quota = True
         self.starts_jobs = True  # Or else they run, with no processes, and a test writes their log.
         self.isolates = True  # Each job has a network of its own, with nothing else in reach.
+        self.podman = None  # With one, the nodes are real containers of the image.
         self._lock = threading.RLock()
         self._server = Server(self._respond)
         self.endpoint = self._server.endpoint
@@ -190,6 +228,9 @@ class Cloud:
             job.start(self, nodes)
         else:
             job.phase = "running"
+
+    def unmount(self, job):
+        """Called when its processes have ended."""
 
     def look_at(self, job):
         """A job that finds no machine is accepted, and has failed by the next look."""

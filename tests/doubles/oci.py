@@ -1,4 +1,4 @@
-"""A double of OCI Data Science's multi-node jobs and of OCI Logging's search.
+"""A double of OCI Data Science's jobs, with their mounts, and of OCI Logging's search.
 
 Every signature must verify, and be the very one that Oracle's SDK makes. Every body must pass
 through the SDK's models unchanged. The behaviour has not been compared with the live service.
@@ -17,6 +17,7 @@ from cryptography.hazmat.primitives import serialization
 
 from doubles.cloud import Cloud, Job, from_rfc3339, to_rfc3339
 from doubles.google_auth import is_signed, private_key
+from doubles.oci_objects import NAMESPACE, ObjectStorage
 from doubles.oci_sdk import Mismatch, check_body, sdk, signed_headers
 from doubles.web import Reply
 
@@ -64,6 +65,9 @@ def key_file(form=serialization.PrivateFormat.PKCS8, pass_phrase=None):
 
 
 def node_group(job):
+    """A job of one node has the group's settings itself."""
+    if "jobNodeConfigurationDetails" not in job:
+        return job
     (group,) = job["jobNodeConfigurationDetails"]["jobNodeGroupConfigurationDetailsList"]
     return group
 
@@ -74,6 +78,8 @@ class Oci(Cloud):
     def __init__(self, folder, code, image_env):
         super().__init__(folder, code, image_env)
         self.definitions = {}
+        self.storage = ObjectStorage(self.folder / "buckets", COMPARTMENT)
+        self.resources = []  # For the search: a type, an OCID, and the text that finds it.
         self.accepts_credentials = True
         self.largest_result = None  # A search that finds more is refused.
         self.env = {"DTRAIN_OCI_URL": self.endpoint}
@@ -140,6 +146,7 @@ class Oci(Cloud):
     def routes(self):
         return (
             ("POST /20190101/jobs", self._create_job),
+            ("GET /20190101/jobs/([^/]+)", self._get_job),
             ("DELETE /20190101/jobs/([^/]+)", self._delete_job),
             ("POST /20190101/jobRuns", self._create_run),
             ("GET /20190101/jobRuns", self._list),
@@ -147,6 +154,8 @@ class Oci(Cloud):
             ("POST /20190101/jobRuns/([^/]+)/actions/cancelJobRun", self._cancel),
             ("GET /20200531/logGroups/([^/]+)", self._log_group),
             ("POST /20190909/search", self._search),
+            ("POST /20180409/resources", self._search_resources),
+            *self.storage.routes(),
         )
 
     def _ocid(self, kind):
@@ -178,10 +187,37 @@ class Oci(Cloud):
             container = node_group(body)["jobEnvironmentConfigurationDetails"]
             size = len("".join(container["entrypoint"] + container["cmd"]).encode())
             demand(size < 2048, "cmd and entrypoint are too long")
+            demand(node_group(body).get("replicas", 2) > 1, "A multi-node job has several nodes")
+            mounts = body.get("jobStorageMountConfigurationDetailsList", [])
+            names = [mount["destinationDirectoryName"] for mount in mounts]
+            demand(len(set(names)) == len(names) <= 5, "At most five mounts, of different names")
+            demand(all(re.fullmatch(r"[\w-]+", name) for name in names), "Bad directory name")
             self.definitions[ocid := self._ocid("job")] = body
             return {**body, "id": ocid, "lifecycleState": "ACTIVE"}
 
         return self._once(request, "CreateJobDetails", make)
+
+    def _get_job(self, request, ocid):
+        find(ocid in self.definitions)
+        return Reply(200, {**self.definitions[ocid], "id": ocid})
+
+    def _search_resources(self, request):
+        text = self._body(request, "SearchDetails", "resource_search")["text"]
+        found = [one for one in self.resources if text in one[1:]]
+        items = [{"resourceType": kind, "identifier": ocid} for kind, ocid, _ in found]
+        return Reply(200, {"items": items})
+
+    def _mount(self, run):
+        job = self.definitions[run.body["jobId"]]
+        for mount in job.get("jobStorageMountConfigurationDetailsList", []):
+            if mount["storageType"] == "OBJECT_STORAGE":
+                bucket = self.storage.folder / mount["bucket"]
+                find(mount["namespace"] == NAMESPACE and bucket.is_dir())
+                place = (
+                    f"{mount.get('destinationPath', '/mnt')}/{mount['destinationDirectoryName']}"
+                )
+                run.mounts[place] = bucket / mount.get("prefix", "")
+                run.mounts[place].mkdir(parents=True, exist_ok=True)
 
     def _delete_job(self, request, ocid):
         find(self.definitions.pop(ocid, None))
@@ -189,20 +225,22 @@ class Oci(Cloud):
 
     def _nodes(self, run):
         group = node_group(self.definitions[run.body["jobId"]])
-        container, ranks = group["jobEnvironmentConfigurationDetails"], range(group["replicas"])
-        addresses = self.folder / f"{run.name}.json"
-        addresses.write_text(
-            json.dumps([{"Rank": rank, "IPAddress": f"127.0.0.{rank + 1}"} for rank in ranks])
-        )
+        container = group["jobEnvironmentConfigurationDetails"]
+        image, command = container["image"], container["entrypoint"] + container["cmd"]
         env = {
             **group["jobConfigurationDetails"]["environmentVariables"],
             "JOB_OCID": run.body["jobId"],
             "JOB_RUN_OCID": run.name,
-            "INITIAL_CLUSTER_SIZE": str(len(ranks)),
-            "CLUSTER_NODES_METADATA_FILE": str(addresses),
         }
-        for rank in ranks:
-            yield container["entrypoint"] + container["cmd"], {**env, "NODE_RANK": str(rank)}
+        if "replicas" not in group:
+            return [(image, command, env)]
+        ranks = range(group["replicas"])
+        addresses = run.mounts[self.folder / f"{run.name}.json"] = self.folder / f"{run.name}.json"
+        addresses.write_text(
+            json.dumps([{"Rank": rank, "IPAddress": f"127.0.0.{rank + 1}"} for rank in ranks])
+        )
+        env.update(INITIAL_CLUSTER_SIZE=str(len(ranks)), CLUSTER_NODES_METADATA_FILE=str(addresses))
+        return [(image, command, {**env, "NODE_RANK": str(rank)}) for rank in ranks]
 
     def _create_run(self, request):
         def make(body):
@@ -214,6 +252,7 @@ class Oci(Cloud):
                     "The following service limits were exceeded: ds-gpu-a10-count.",
                 )
             run = Job(self._ocid("jobrun"), body)
+            self._mount(run)
             reply = self._describe(run)
             self.launch(run, self._nodes(run))
             return reply

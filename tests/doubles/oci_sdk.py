@@ -7,7 +7,12 @@ import sys
 
 from doubles.cloud import peer_packages
 
-SERVICES = {"data_science": "DataScienceClient", "loggingsearch": "LogSearchClient"}
+SERVICES = {
+    "data_science": "DataScienceClient",
+    "loggingsearch": "LogSearchClient",
+    "object_storage": "ObjectStorageClient",
+    "resource_search": "ResourceSearchClient",
+}
 
 
 class Mismatch(Exception):

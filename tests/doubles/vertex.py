@@ -1,7 +1,8 @@
 """A double of Vertex AI's custom jobs and of Cloud Logging's entries:list.
 
 Every request and reply must fit Google's discovery documents. The behaviour follows Google's pages,
-and has not been compared with the live service. It restarts no replica.
+and has not been compared with the live service. It restarts no replica. What a job writes below
+/gcs reaches its bucket when the job ends.
 """
 
 import functools
@@ -12,9 +13,10 @@ import secrets
 from cryptography.hazmat.primitives import serialization
 
 from doubles.cloud import Cloud, Job, from_rfc3339, to_rfc3339
-from doubles.google_auth import EMAIL, Tokens, private_key
+from doubles.gcs import Gcs
+from doubles.google_auth import EMAIL, private_key
 from doubles.middlebox import free_ports
-from doubles.vertex_schema import Method, Mismatch, expect
+from doubles.vertex_schema import Method, Mismatch, check_schema, expect
 from doubles.web import Reply
 
 PROJECT, PROJECT_NUMBER, REGION = "birdsong-1", "123456789012", "europe-west4"
@@ -26,6 +28,7 @@ STATES = {
     "succeeded": "SUCCEEDED",
     "failed": "FAILED",
 }
+NEVER_ON_DEMAND = r"a3-highgpu-[124]g|a3-ultragpu-8g|a4-highgpu-8g"
 
 
 def error(code, status, message):
@@ -50,7 +53,18 @@ def check_job(body):
         )
     pools = body["jobSpec"]["workerPoolSpecs"]
     expect(pools[0]["replicaCount"] == "1", "Replica count for master worker pool should be 1.")
+    scheduling = body["jobSpec"]["scheduling"]
+    if scheduling["strategy"] == "FLEX_START":
+        expect(int(scheduling.get("timeout", "0s")[:-1]) <= 7 * 24 * 3600, "Over 7 days.")
+        accelerator = pools[0]["machineSpec"].get("acceleratorType", "")
+        expect(re.search("L4|A100|H100|H200|B200", accelerator), "Flex-start has no such GPU.")
     for pool in pools:
+        machine = pool["machineSpec"]
+        is_on_demand = scheduling["strategy"] == "STANDARD" and "reservationAffinity" not in machine
+        expect(
+            not (is_on_demand and re.fullmatch(NEVER_ON_DEMAND, machine["machineType"])),
+            "The machine type is not supported on demand.",
+        )
         variables = pool["containerSpec"].get("env", [])
         expect(int(pool["replicaCount"]) > 0 and pool["machineSpec"]["machineType"], "Empty pool.")
         expect(len(variables) <= 100, "Too many environment variables.")
@@ -70,10 +84,37 @@ def matches(term, entry):
     return value == found[3] if found[2] == "=" else found[3].lower() in (value or "").lower()
 
 
+class Storage(Gcs):
+    """With the project's own buckets, which can be listed and made."""
+
+    def __init__(self, folder):
+        super().__init__(folder)
+        self.own = {}
+        self.may_make_buckets = True
+
+    def _respond(self, request):
+        if request.route != "/storage/v1/b":
+            return super()._respond(request)
+        if request.query["project"] != PROJECT or not self.may_make_buckets:
+            return error(403, "PERMISSION_DENIED", "No storage.buckets.list access to the project.")
+        if request.command == "GET":
+            names = sorted(name for name in self.own if name.startswith(request.query["prefix"]))
+            return Reply(200, {"items": [self.own[name] for name in names]} if names else {})
+        bucket = json.loads(request.body)
+        check_schema("storage.v1", "Bucket", bucket)
+        self.own[bucket["name"]] = bucket
+        self.buckets.add(bucket["name"])
+        return Reply(200, bucket)
+
+
 class Vertex(Cloud):
+    ends_with_lead = True
+
     def __init__(self, folder, code, image_env):
         super().__init__(folder, code, image_env)
-        self.tokens = Tokens()
+        self.storage = Storage(self.folder / "storage")
+        self.tokens = self.storage.tokens
+        self.may_act_as = True
         self.accepts_credentials = True
         self.listing_lag = 0  # So many listings, once there is a job, do not show it yet.
         self._cursors = {}
@@ -89,7 +130,21 @@ class Vertex(Cloud):
         self.env = {
             "DTRAIN_VERTEX_URL": self.endpoint,
             "GOOGLE_APPLICATION_CREDENTIALS": str(self.credentials),
+            **self.storage.env,
         }
+
+    def __exit__(self, *exception):
+        super().__exit__(*exception)
+        self.storage.close()
+
+    def unmount(self, job):
+        """Like Cloud Storage FUSE, it makes an object for each folder too."""
+        for path in job.mounts["/gcs"].glob("*/**/*"):
+            bucket, name = str(path.relative_to(job.mounts["/gcs"])).split("/", 1)
+            if path.is_dir():
+                self.storage.put(bucket, f"{name}/", b"")
+            else:
+                self.storage.put(bucket, name, path.read_bytes())
 
     def add_foreign_job(self, labels, env=()):
         container = {"imageUri": "theirs", "env": list(env)}
@@ -178,9 +233,13 @@ class Vertex(Cloud):
                     "task": {"type": kind, "index": index},
                 }
                 env = {"CLUSTER_SPEC": json.dumps(spec), "CLOUD_ML_JOB_ID": job.name}
+                if output := job.body["jobSpec"].get("baseOutputDirectory"):
+                    env["AIP_MODEL_DIR"] = f"{output['outputUriPrefix']}/model/"
+                    env["AIP_CHECKPOINT_DIR"] = f"{output['outputUriPrefix']}/checkpoints/"
                 for variable in container.get("env", []):
                     env[variable["name"]] = expand(variable["value"], env)
-                yield [expand(word, env) for word in container["command"] + container["args"]], env
+                words = [expand(word, env) for word in container["command"] + container["args"]]
+                yield container["imageUri"], words, env
 
     def _create(self, body):
         check_job(body)
@@ -188,7 +247,12 @@ class Vertex(Cloud):
             metric = "aiplatform.googleapis.com/custom_model_training_nvidia_t4_gpus"
             message = f"The following quota metrics exceed quota limits: {metric}"
             raise error(429, "RESOURCE_EXHAUSTED", message)
+        if (account := body["jobSpec"].get("serviceAccount")) and not self.may_act_as:
+            expect(False, f"You do not have permission to act as service_account: {account}.")
         job = Job(self._new_id(), body)
+        job.mounts["/gcs"] = self.folder / job.name / "gcs"
+        for bucket in self.storage.buckets:
+            (job.mounts["/gcs"] / bucket).mkdir(parents=True)
         reply = self._describe(job)
         self.launch(job, self._replicas(job))
         return self.created(reply)

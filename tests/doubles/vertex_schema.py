@@ -35,6 +35,12 @@ def document(name):
     return json.loads((folder / f"{name}.json").read_text())
 
 
+def check_schema(api, name, body):
+    checker = Method.__new__(Method)
+    checker._schemas = document(api)["schemas"]
+    checker._check(body, {"$ref": name}, "body", True)
+
+
 class Method:
     """Such as Method("logging.v2", "entries.list")."""
 

@@ -9,6 +9,7 @@ import sys
 
 import pytest
 
+from doubles.oci import key_file
 from support import BUILD, EXAMPLE, REPOSITORY, TINY_MODEL, final_weights, pytorch_python, wait_for
 
 SHELL_DOCKERFILE = """\
@@ -50,6 +51,23 @@ def test_build_and_publish_remember_their_settings(dtrain, podman):
     dtrain.write("images/Dockerfile.x", "FROM")
     dtrain("image", "build", "-i", code=1)
     assert "tag = 1.0_v_1\n" in config.read_text()
+
+
+@pytest.mark.static
+def test_keys_stay_out_of_an_image_unless_they_are_named(dtrain, podman):
+    dtrain.write("Dockerfile", SHELL_DOCKERFILE.format(base=podman.base_image()))
+    dtrain.write(".dockerignore", "scratch\r\n/.env\r\n!public.env\r\n")
+    for name in "train.py", "scratch/big", "public.env", ".env", ".oci/config":
+        dtrain.write(name, "A=1")
+    dtrain.write("keys/my [api] key.txt", key_file())
+    done = dtrain("image", "build")
+    assert ".env, .oci, keys/my [api] key.txt;" in done.stderr
+    inside = podman.run("run", "--rm", done.stdout.strip(), "find", "/code", "-type", "f")
+    assert {name for name in inside.splitlines() if "/.d" not in name} == {
+        "/code/Dockerfile",
+        "/code/public.env",
+        "/code/train.py",
+    }
 
 
 @pytest.mark.torch

@@ -117,13 +117,92 @@ def test_a_train_file_becomes_one_multi_node_job(dtrain, rig):
     for old, new, complaint in (
         ("Size: 200", "Size: 200GB", "line 13: blockStorageSize must be a number"),
         ("shapeName", "shape", "spec.infrastructure.spec.shapeName is missing"),
-        ("main: {", "main: {config: {env: [{name: A, value: b}]}, ", "all nodes share"),
+        ("main: {", "ps: {replicas: 1}\n      main: {", "is for a tensorflow cluster"),
+        ("SEED", "WORKSPACE, value: <bucket>}, {name: SEED", "'oci://<bucket>/' is not"),
+        ("blockStorageSize: 200", "storageMount: [{src: s3://b, dest: d}]", "it is none of"),
+        ("blockStorageSize: 200", "definedTags: {flat: 1}", "must be a mapping"),
     ):
         dtrain.write("train.yaml", TRAIN.replace(old, new))
         assert complaint in dtrain(*run, code=2).stderr
     assert not rig.cloud.requests and not (dtrain.project / "config.ini").exists()
     with pytest.raises(oci_sdk.Mismatch):
         oci_sdk.check_body("data_science", "CreateJobDetails", {**job, "shape": "misplaced"})
+
+
+def test_mounts_tags_and_the_flags_of_ads_are_sent(dtrain, rig):
+    more = """\
+      storage_mount:
+        - {src: oci://songs@acme/dawn chorus/, dest: data}
+        - {src: "10.0.0.7:/scratch", dest: /opc/fast/}
+      freeformTags: {a: 1, b: 2, c: 3, d: 4, e.f: 5}
+      definedTags: {Finance: {CostCenter: 042}}
+  cluster:"""
+    dtrain.write("train.yaml", TRAIN.replace("  cluster:", more))
+    (dtrain.folder / ".oci/config").rename(dtrain.project / "account")
+    for bucket in "songs", "models":
+        (rig.cloud.storage.folder / bucket).mkdir()
+    rig.cloud.starts_jobs = False
+    rig.cloud.resources = [
+        ("PrivateIp", "ocid1.privateip.oc1..a", "10.0.0.7"),
+        ("MountTarget", "ocid1.mounttarget.oc1..b", "ocid1.privateip.oc1..a"),
+        ("Export", "ocid1.export.oc1..c", "/scratch"),
+    ]
+    run = ["opctl", "run", "-f", "train.yaml", "-reg", "iad.ocir.io/acme/song", "-nobuild"]
+    run += ["--oci-config", "account", "--oci-profile", "DEFAULT", "--auth", "api_key"]
+    run += ["--env-var", "WORKSPACE=models", "--env-var", "WORKSPACE_PREFIX=take/2"]
+    done = dtrain(*run, "--job-name", "Mine", "--max-hours", 2)
+    ((_, job),), (started,) = rig.cloud.definitions.items(), rig.cloud.own_jobs()
+    assert [list(one.values()) for one in job["jobStorageMountConfigurationDetailsList"]] == [
+        ["data", "OBJECT_STORAGE", "acme", "songs", "dawn chorus"],
+        ["fast", "/opc", "FILE_STORAGE", "ocid1.mounttarget.oc1..b", "ocid1.export.oc1..c"],
+        ["dtrain-results", "/mnt", "OBJECT_STORAGE", "acme", "models", "take/2"],
+    ]
+    assert job["definedTags"] == started.body["definedTags"] == {"Finance": {"CostCenter": "042"}}
+    assert job["freeformTags"]["e.f"] == "5" and started.body["freeformTags"]["d"] == "4"
+    assert "the tag e.f is on the job alone" in done.stderr
+    assert job["displayName"] == "Mine"
+    assert job["jobNodeConfigurationDetails"]["maximumRuntimeInMinutes"] == 120
+    assert "IN_PROGRESS" in dtrain("status").stdout  # It remembers the account.
+    dtrain.write("info.yaml", done.stdout)
+    dtrain("opctl", "distributed-training", "cancel", "-f", "info.yaml")
+    assert started.phase == "stopped"
+    (_, job), _ = requests_in(dtrain(*run, "-r", "--env-var", "SYNC_ARTIFACTS=0").stdout)
+    assert len(job["jobStorageMountConfigurationDetailsList"]) == 2
+
+
+def test_parameter_servers_get_nodes_and_each_role_its_variables(dtrain, rig):
+    roles = "".join(
+        f"      {role}: {{replicas: {count}, config: {{env: [{{name: MINE, value: {role}}}]}}}}\n"
+        for role, count in (("main", 1), ("worker", 2), ("ps", 1))
+    )
+    train = re.sub(r" +main: .*\n +worker: .*\n", roles, TRAIN)
+    dtrain.write("train.yaml", train.replace("pytorch", "tensorflow").replace("train.py", "job.sh"))
+    dtrain.write(
+        "job.sh",
+        """
+        echo "$OCI__MODE $MINE $TF_CONFIG"
+        touch "$CONTROL/$RANK"
+        [[ $OCI__MODE = MAIN ]] || exec sleep 600
+        until [ "$(ls "$CONTROL" | wc -l)" = 4 ]; do sleep 0.05; done""",
+    )
+    (control := dtrain.folder / "control").mkdir()
+    run = ["opctl", "run", "-f", "train.yaml", "-reg", "iad.ocir.io/acme/song", "-nobuild"]
+    dtrain(*run, "--env-var", f"CONTROL={control}")
+    lines = re.findall(r"\[rank \d\] (\w+) (\w+) (.*)", dtrain("opctl", "watch").stdout)
+    dtrain("wait")
+    tasks = [(mode, mine, *json.loads(config)["task"].values()) for mode, mine, config in lines]
+    assert sorted(tasks) == [
+        ("MAIN", "main", "chief", 0),
+        ("PS", "ps", "ps", 0),
+        ("WORKER", "worker", "worker", 0),
+        ("WORKER", "worker", "worker", 1),
+    ]
+    cluster = json.loads(lines[0][2])["cluster"]
+    assert {role: len(hosts) for role, hosts in cluster.items()} == {
+        "chief": 1,
+        "worker": 2,
+        "ps": 1,
+    }
 
 
 def test_flags_become_a_job_and_what_cannot_is_explained(dtrain, rig):
@@ -144,7 +223,8 @@ def test_flags_become_a_job_and_what_cannot_is_explained(dtrain, rig):
     (url, job), _ = requests_in(done.stdout)
     assert url == "https://datascience.eu-frankfurt-2.oci.oraclecloud.eu/20190101/jobs"
     assert node_group(job)["jobInfrastructureConfigurationDetails"]["shapeName"] == "VM.GPU.A10.2"
-    assert job["jobNodeConfigurationDetails"]["maximumRuntimeInMinutes"] == 90
+    assert job["jobConfigurationDetails"]["maximumRuntimeInMinutes"] == 90
+    assert job["jobInfrastructureConfigurationDetails"]["jobInfrastructureType"] == "ME_STANDALONE"
     assert "with no log group" in done.stderr
     assert "OCI takes 2047" in dtrain(*launch, *SCRIPT, "--", "x" * 2048, code=2).stderr
     assert "--log-group" in dtrain(*launch, "--log", "ocid1.log.oc1..a", *SCRIPT, code=2).stderr
@@ -154,8 +234,11 @@ def test_flags_become_a_job_and_what_cannot_is_explained(dtrain, rig):
 
 
 def test_without_a_log_group_a_job_still_ends_with_its_own_code(dtrain, rig):
-    job = ["--image", "iad.ocir.io/acme/song:1", "--max-restarts", 0, "--", "sh", "-c", "exit 7"]
+    job = ["--image", "iad.ocir.io/acme/song:1", "--max-restarts", 0, "--", "sh", "-c"]
+    job += ["echo for the record; exit 7"]
     assert "with no log group" in dtrain("launch", *rig.flags, *job, code=7).stderr
+    (log,) = dtrain.project.glob("dtrain-results/*/dtrain-node-0.log")
+    assert "r0] for the record\n" in log.read_text()
     assert not any("search" in request.path for request in rig.cloud.requests)
 
 

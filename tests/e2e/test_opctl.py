@@ -1,5 +1,9 @@
 """The commands and files of Oracle's `ads opctl`."""
 
+import json
+import re
+import shlex
+
 import pytest
 
 from support import pytorch_python
@@ -43,7 +47,15 @@ def test_a_train_file_becomes_a_command(dtrain):
     (dtrain.folder / ".oci").mkdir()
     lines = plan(dtrain)
     arguments = [line.removeprefix("argument: ") for line in lines if line.startswith("argument")]
-    assert arguments == ["--framework=pytorch", "/code/fit.py", "--epochs", "012", "--rate", "1e-3"]
+    assert arguments == [
+        "--opctl",
+        "--framework=pytorch",
+        "/code/fit.py",
+        "--epochs",
+        "012",
+        "--rate",
+        "1e-3",
+    ]
     assert {"nodes: 3", "env: NCCL_DEBUG=WARN", "env: SEED=7", "dockerfile: Dockerfile"} <= set(
         lines
     )
@@ -51,6 +63,37 @@ def test_a_train_file_becomes_a_command(dtrain):
     dtrain.write("config.ini", CONFIG.replace("\n", " \r\n").encode("utf-16"))
     assert plan(dtrain, train=TRAIN.replace("\n", "\r\n").encode("utf-8-sig")) == lines
     assert (dtrain.project / "config.ini").read_bytes().startswith(b"\xff\xfe")
+
+
+def test_arguments_are_split_as_oracles_images_split_them(dtrain):
+    items = [
+        '--name "two words"',
+        """'{"a": [1, 2]}'""",
+        "#fff",
+        '"\\$x',
+        'y"',
+        "a\\ b",
+        "''",
+        "$(z)",
+    ]
+    lines = plan(dtrain, train=TRAIN.replace('[--epochs, 012, "--rate 1e-3"]', json.dumps(items)))
+    arguments = [line.removeprefix("argument: ") for line in lines if line.startswith("argument")]
+    assert arguments[3:] == shlex.split(" ".join(items))
+
+
+def test_every_setting_that_is_not_read_is_named(dtrain):
+    train = TRAIN.replace("displayName", "subnetID: a, logGroup: b, displayName")
+    train = train.replace("  env: [{", "  startOptions: [--nthreads 2]\n  env: [{")
+    train = train.replace("name: follower", "image: other").replace("SEED", "MAX_NP")
+    dtrain.write("train.yaml", train)
+    said = dtrain("opctl", "run", "-f", "train.yaml", "-b", "local", "-r").stderr
+    assert re.findall(r"(\S+) is not read", said) == [
+        "shared",
+        "spec.infrastructure.spec.logGroup",
+        "spec.cluster.spec.config.startOptions",
+        "spec.cluster.spec.worker.image",
+    ]
+    assert "the nearest key is logGroupId" in said and "only the script sees MAX_NP" in said
 
 
 @pytest.mark.parametrize(
@@ -85,6 +128,7 @@ def test_the_image_is_named_as_ads_names_it(dtrain, image, flags, expected):
         ("  runtime:\n", "  runtime:\n    type: git\n", "takes its code from elsewhere"),
         ("  env: [{name: NCCL_DEBUG, value: WARN}]", "  <<: *shared", "goes round in a circle"),
         ('"@image"', "@image", "line 11"),
+        ("--epochs", "it's", "has a quote that is not closed"),
         ("[--epochs,", "[" * 20, "nested deeper than the limit of 16"),
     ],
 )

@@ -111,7 +111,7 @@ def test_ocis_file_of_addresses_may_come_late_and_in_pieces(dtrain, nodes):
         ),
         ([], {"MASTER_ADDR": "a", "NNODES": "2", "RANK": "2"}, "this is node 2 of 2"),
         ([], {"PET_MAX_RESTARTS": "many"}, "PET_MAX_RESTARTS"),
-        (["--nnodes", "1:4"], {}, "cannot be honoured"),
+        (["--nnodes", "4:1"], {}, "--nnodes is N or MIN:MAX"),
         (["--nnodes", 2, "--rdzv-backend", "etcd"], {}, "etcd cannot be honoured"),
         (["--ma", 1], {}, "unknown flag --ma"),
         (["-t", 4], {}, "--tee takes 0 to 3"),
@@ -119,6 +119,33 @@ def test_ocis_file_of_addresses_may_come_late_and_in_pieces(dtrain, nodes):
 )
 def test_what_cannot_work_is_explained(nodes, arguments, env, complaint):
     assert complaint in nodes.start_alone(*arguments, *SAY, **env).finish(code=2)
+
+
+def test_a_range_of_nodes_starts_with_those_that_come(nodes):
+    def start(size, last_call, count):
+        flags = ["--rdzv-backend", "c10d", "--rdzv-endpoint", f"127.0.0.1:{free_ports(1)[0]}"]
+        flags += ["--rdzv-conf", f"last_call_timeout={last_call}"]
+        return [nodes.start_alone(*flags, *SAY, PET_NNODES=size) for _ in range(count)]
+
+    for size, last_call, count in ("1:2", 600, 2), ("2:4", 1, 2), ("1:4", 1, 1):
+        said = "".join(agent.finish() for agent in start(size, last_call, count))
+        assert all(f"rank {rank} of {count}" in said for rank in range(count))
+
+
+def test_intels_gpus_are_counted_by_pytorch(dtrain, nodes):
+    dtrain.write("torch.py", "import os\nclass xpu:\n    device_count = lambda: os.environ['XPUS']")
+    flags = ["--nproc-per-node", "xpu", *SAY]
+    assert "rank 2 of 3" in nodes.start_alone(*flags, XPUS="3").finish()
+    assert "shows none" in nodes.start_alone(*flags, XPUS="0").finish(code=1)
+
+
+def test_a_script_is_run_by_one_rule_everywhere(dtrain, nodes):
+    dtrain.write("plain.sh", "source /dev/null && echo by bash $1")
+    dtrain.write("own.sh", '#!/usr/bin/awk -f\nBEGIN { print "by awk", ARGV[1] }')
+    dtrain.write("train", "import sys; print('by Python', sys.argv[1])")
+    (dtrain.project / "own.sh").chmod(0o755)
+    for script, runner in ("plain.sh", "bash"), ("own.sh", "awk"), ("train", "Python"):
+        assert f"by {runner} it" in nodes.start_alone("--any-script", script, "it").finish()
 
 
 def test_flags_overrule_the_platform_and_the_unhonoured_are_named(nodes):

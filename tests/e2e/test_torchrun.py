@@ -89,7 +89,9 @@ def test_every_flag_of_torchrun_is_known(torchrun):
     assert len(flags) > 25 and flags <= set(re.findall(r"--[\w-]+", ours))
 
 
-def test_output_goes_where_torchrun_puts_it(dtrain, torchrun):
+@pytest.mark.parametrize("template", ["", "<${rank} $local_rank $$ ${role_name}x ${other} $ranks>"])
+def test_output_goes_where_torchrun_puts_it(dtrain, torchrun, template):
+    dtrain.env["TORCHELASTIC_LOG_LINE_PREFIX_TEMPLATE"] = template
     # One write for each line: torchrun puts its prefix on every piece that it reads.
     say = "os.write({}, f\"{} {{os.environ['RANK']}}\\n\".encode())\n"
     dtrain.write("say.py", "import os\n" + say.format(1, "out") + say.format(2, "err"))

@@ -5,7 +5,7 @@ import shutil
 
 import pytest
 
-from doubles.vertex import PROJECT, REGION
+from doubles.vertex import PROJECT, REGION, check_job
 from doubles.vertex_schema import Method, Mismatch
 from rigs.vertex import Rig
 from support import EXAMPLE, TINY_MODEL, final_weights, pytorch_python
@@ -26,26 +26,27 @@ def plan(dtrain, *flags):
     """The URL and the body."""
     first, body = dtrain(*LAUNCH, "--dry-run", *flags, *SCRIPT).stdout.split("\n", 1)
     Method(*CREATE).check_request({}, json.loads(body))
+    check_job(json.loads(body))
     return first.removeprefix("POST "), json.loads(body)
 
 
 @pytest.mark.torch
-def test_the_example_trains_on_two_nodes_and_another_laptop_fetches_it(dtrain, rig, gcs):
+def test_the_example_trains_on_two_nodes_and_another_laptop_fetches_it(dtrain, rig):
     shutil.copytree(EXAMPLE, dtrain.project, dirs_exist_ok=True)
     dtrain.env["PYTHON_EXEC"] = str(pytorch_python())
     rig.crowd()
     rig.cloud.log_page_size = 20
     rig.cloud.isolates = False  # The nodes must reach the bucket.
-    gcs.tokens = rig.cloud.tokens
-    dtrain.env.update(rig.cloud.env)
+    rig.cloud.storage.buckets.add("bucket")
     keeping = ["--checkpoint-dir", "ckpt", "--checkpoint-store", "gs://bucket/bird song"]
     job = [*rig.order, "-n", 2, *keeping, *SCRIPT, "--", *TINY_MODEL, "--steps", 40]
     weights = final_weights(dtrain("launch", *rig.flags, *job).stdout, 2)
     other = dtrain.sibling("other")
-    other.env.update(rig.cloud.env, **gcs.env)
+    other.env.update(rig.cloud.env)
     assert final_weights(other("logs", *rig.flags).stdout, 2) == weights
     other("fetch", *rig.flags, "-o", "got")
     assert list((other.project / "got/checkpoint").rglob("*.pt"))
+    assert list((other.project / "got/ckpt").rglob("*.pt")) and not rig.cloud.storage.own
     assert (rig.made(), rig.alive()) == (1, 0)
 
 
@@ -113,6 +114,53 @@ def test_flags_become_worker_pools(dtrain, rig):
     assert not rig.cloud.requests
     with pytest.raises(Mismatch, match="spot"):
         Method(*CREATE).check_request({}, {**body, "jobSpec": {**spec, "spot": True}})
+
+
+def test_gpus_that_are_not_sold_on_demand_are_queued_for_or_reserved(dtrain, rig):
+    reservation = "projects/p/zones/europe-west4-b/reservations/ours"
+    for flags, strategy in {
+        "--gpu H100": "FLEX_START",
+        "--gpu H200": "FLEX_START",
+        "--gpu H100 --gpus 8": "STANDARD",
+        "--gpu H100 --spot": "SPOT",
+        "--gpu L4 --flex-start --max-hours 168": "FLEX_START",
+        "--gpu H100 --reservation any": "STANDARD",
+        f"--gpu H100 --reservation {reservation}": "STANDARD",
+    }.items():
+        spec = plan(dtrain, *flags.split())[1]["jobSpec"]
+        assert spec["scheduling"]["strategy"] == strategy
+    assert spec["workerPoolSpecs"][0]["machineSpec"]["reservationAffinity"]["values"] == [
+        reservation
+    ]
+    for flags, complaint in {
+        "--gpu T4 --flex-start": "cannot be had with --flex-start",
+        "--gpu H100 --max-hours 169": "at most 7 days",
+        "--gpu L4 --spot --flex-start": "only one of",
+        "--gpu L4 --reservation ours": "zones/ZONE",
+    }.items():
+        assert complaint in dtrain(*LAUNCH, "--dry-run", *flags.split(), *SCRIPT, code=2).stderr
+
+
+def test_the_job_has_an_output_directory_and_on_spot_its_saves_are_stored(dtrain, rig):
+    spec = plan(dtrain, "--spot", "--results-store", "gs://mine/songs/")[1]["jobSpec"]
+    folder = spec["baseOutputDirectory"]["outputUriPrefix"]
+    assert folder.startswith("gs://mine/songs/train-")
+    assert {
+        "--results-to=/gcs/mine",
+        f"--results-below={folder.removeprefix('gs://mine/')}",
+        "--checkpoint-dir=.",
+        f"--checkpoint-store={folder}-checkpoints",
+    } <= set(spec["workerPoolSpecs"][0]["containerSpec"]["args"])
+    rig.cloud.starts_jobs = rig.cloud.may_act_as = False
+    launch = ["launch", "-d", *rig.flags, *rig.order, *SCRIPT]
+    said = dtrain(*launch, "--service-account", "nodes@p.iam.gserviceaccount.com", code=1).stderr
+    assert "roles/iam.serviceAccountUser on nodes@p" in said
+    dtrain(*launch)
+    (job,) = rig.cloud.own_jobs()
+    folder = job.body["jobSpec"]["baseOutputDirectory"]["outputUriPrefix"]
+    rig.cloud.storage.put(*f"{folder}/model/saved.pb".removeprefix("gs://").split("/", 1), "mine")
+    dtrain("fetch", "-o", "got")
+    assert (dtrain.project / "got/model/saved.pb").read_text() == "mine"
 
 
 def test_the_project_and_region_are_found_as_gcloud_finds_them(dtrain, rig):

@@ -10,6 +10,7 @@ const struct option_spec venue_flags[] = {
     {"address", 0, OPTION_TEXT, ARG(venue.address), "URL", "ray: its dashboard"},
     {"project", 0, OPTION_TEXT, ARG(venue.project), "ID", "vertex, oci"},
     {"compartment", 0, OPTION_TEXT, ARG(venue.compartment), "OCID", "oci"},
+    OCI_ACCOUNT_FLAGS,
     {0},
 };
 
@@ -27,7 +28,7 @@ static bool names_a_platform(const struct args *args)
     return args->job || venue->host || venue->shared || venue->address || venue->project ||
            venue->compartment || place->partition || place->account || place->time ||
            place->sbatch.count || place->machine_type || place->service_account || place->subnet ||
-           place->log_group;
+           place->log_group || place->results_store || place->flex_start || place->reservation;
 }
 
 int platform_dispatch(const struct command *command, struct args *args, struct dt_err *err)

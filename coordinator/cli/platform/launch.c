@@ -20,6 +20,11 @@ const struct option_spec placement_flags[] = {
     {"memory", 0, OPTION_DECIMAL, ARG(placement.memory_gb), "GB", "slurm, oci: on each node"},
     {"machine-type", 0, OPTION_TEXT, ARG(placement.machine_type), "NAME", "vertex; oci's shape"},
     {"service-account", 0, OPTION_TEXT, ARG(placement.service_account), "EMAIL", "vertex"},
+    {"flex-start", 0, OPTION_SWITCH, ARG(placement.flex_start), NULL,
+     "vertex: queue until all GPUs are free"},
+    {"reservation", 0, OPTION_TEXT, ARG(placement.reservation), "NAME|any", "vertex"},
+    {"results-store", 0, OPTION_TEXT, ARG(placement.results_store), "URL|none",
+     "vertex, oci; default: a bucket of dtrain's"},
     {"subnet", 0, OPTION_TEXT, ARG(placement.subnet), "OCID", "oci"},
     {"log-group", 0, OPTION_TEXT, ARG(placement.log_group), "OCID", "oci"},
     {"log", 0, OPTION_TEXT, ARG(placement.log), "OCID", "oci: one in that group"},
@@ -92,7 +97,8 @@ int platform_launch(struct args *args, struct job_provider *provider, struct dt_
         ops->name, venue_describe(&args->pool, &provider->venue));
     if (ops->runs_images && !args->dry_run && !confirm(args->yes, "Start the job, which bills?"))
         return dt_fail(err, DT_ECANCELLED, NULL, "nothing was submitted");
-    if ((is_built_here && !args->dry_run &&
+    if (platform_keep_results(args, provider, &submission, err) < 0 ||
+        (is_built_here && !args->dry_run &&
          image_publish_as(&args->image, submission.want.image, err) < 0) ||
         submit_job(provider, &submission, &job, err) < 0)
         return -1;

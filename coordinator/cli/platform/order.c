@@ -12,6 +12,7 @@
 #include "coordinator/code/inventory.h"
 #include "coordinator/data/plan.h"
 #include "coordinator/image/containers.h"
+#include "coordinator/providers/cloud/cloud.h"
 #include "coordinator/ui/say.h"
 #include "proto/job_state.h"
 #include "storage/data_set.h"
@@ -48,6 +49,9 @@ static void name_idle_flags(struct args *args, const struct job_provider_ops *op
         {"machine-type", place->machine_type},
         {"subnet", place->subnet},
         {"service-account", place->service_account},
+        {"flex-start", place->flex_start},
+        {"reservation", place->reservation},
+        {"results-store", place->results_store},
         {"log-group", place->log_group},
         {"log", place->log},
         {"cpus", place->cpus > 0},
@@ -70,6 +74,8 @@ static int refuse_the_impossible(const struct args *args, const struct job_provi
     if (args->resume_from)
         return dt_fail(err, DT_EUSAGE, "--checkpoint-store, or send the checkpoint as --data",
                        "%s cannot take --resume-from", ops->name);
+    if (agent_check_store(spec, err) < 0)
+        return -1;
     if (args->fresh && args->checkpoints.store)
         return dt_fail(err, DT_EUSAGE, "another folder of the bucket",
                        "--fresh does not empty a --checkpoint-store");
@@ -115,6 +121,9 @@ static void add_arguments(struct args *args, const struct job_provider_ops *ops,
 {
     struct pool *pool = &args->pool;
     strings_add(pool, words, "--journal");
+    /* The clouds know it better, from the machine type. */
+    if (!ops->runs_images && args->want.gpus > 0)
+        strings_add(pool, words, "--needs-gpus");
     if (spec->workers)
         strings_add(pool, words, pool_printf(pool, "--nproc-per-node=%u", spec->workers));
     if (*spec->setup && !ops->runs_images && !ops->stages_data)
@@ -176,11 +185,10 @@ int platform_order(struct args *args, struct job_provider *provider, struct bund
         return -1;
     add_arguments(args, ops, spec, &submission->arguments);
     name_idle_flags(args, ops, spec);
-    if (ops->runs_images && !submission->store)
-        say_warning("without --checkpoint-store, what the script does not itself put in a bucket "
-                    "ends with its containers");
     if (ops->runs_images)
-        return name_image(args, submission, err);
+        return name_image(args, submission, err) < 0
+                   ? -1
+                   : cloud_check(provider, args->placement.results_store, submission, err);
     inventory_show(bundle, args->dry_run ? INVENTORY_WHOLE : INVENTORY_BRIEF);
     return args->dry_run ? 0 : job_check_size(args, &(struct cluster){0}, bundle, err);
 }

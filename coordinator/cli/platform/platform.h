@@ -4,6 +4,12 @@
 #include "coordinator/cli/command.h"
 #include "coordinator/cluster/fetch.h"
 
+#define OCI_ACCOUNT_FLAGS                                                                          \
+    {"oci-config", 0, OPTION_TEXT, ARG(venue.oci_config), "FILE", "oci; default: ~/.oci/config"},  \
+    {                                                                                              \
+        "oci-profile", 0, OPTION_TEXT, ARG(venue.oci_profile), "NAME", "oci; default: DEFAULT"     \
+    }
+
 /* dispatch.c. The second has those that `launch` has of its own, or cannot use. */
 extern const struct option_spec venue_flags[], later_venue_flags[];
 int platform_dispatch(const struct command *command, struct args *args, struct dt_err *err);
@@ -14,6 +20,10 @@ int platform_launch(struct args *args, struct job_provider *provider, struct dt_
 /* order.c: from launch's flags to what is submitted. */
 int platform_order(struct args *args, struct job_provider *provider, struct bundle *bundle,
                    struct submission *submission, struct dt_err *err);
+
+/* keep.c. May make a bucket. */
+int platform_keep_results(struct args *args, struct job_provider *provider,
+                          struct submission *submission, struct dt_err *err);
 
 /* show.c */
 int platform_status(struct args *args, struct job_provider *provider, struct dt_err *err);

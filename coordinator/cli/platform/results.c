@@ -4,12 +4,15 @@
 #include <fcntl.h>
 #include <unistd.h>
 
+#include "common/text.h"
 #include "coordinator/cli/report.h"
 #include "coordinator/cluster/output_folder.h"
 #include "coordinator/data/pull.h"
+#include "coordinator/providers/cloud/kept_results.h"
 #include "coordinator/submit/follow.h"
 #include "coordinator/submit/submit.h"
 #include "coordinator/ui/say.h"
+#include "storage/data_set.h"
 
 #define STORED_CHECKPOINT "checkpoint"
 #define LATE_LINES_MS MINUTES(3)
@@ -41,23 +44,87 @@ static int save_log(struct job_provider *provider, struct remote_job *job, const
 
 /* An earlier fetch's copy stays until the new one is whole. */
 static int pull_checkpoint(struct pool *pool, const struct remote_job *job, const char *folder,
-                           struct fetched *fetched, struct dt_err *err)
+                           const char *name, struct fetched *fetched, struct dt_err *err)
 {
-    const char *to = path_join(pool, folder, STORED_CHECKPOINT),
+    const char *to = path_join(pool, folder, name),
                *draft = path_join(pool, folder, OUTPUT_FOLDER_DRAFT);
     struct pulled pulled;
     AUTO(output_folder_flush) struct output_folder output = {0};
     say("fetching the newest checkpoint from %s", job->store);
     if (output_folder_open(&output, pool, folder, job->id, err) < 0 ||
         path_remove(draft, err) < 0 || data_pull(job->store, draft, &pulled, err) < 0 ||
-        output_folder_vacate(&output, STORED_CHECKPOINT, err) < 0)
+        output_folder_vacate(&output, name, err) < 0)
         return -1;
     fetched->files += pulled.files;
     fetched->bytes += pulled.bytes;
     if (rename(draft, to) < 0)
         return dt_fail_errno(err, "cannot write %s", to);
-    output_folder_claim(&output, STORED_CHECKPOINT);
+    output_folder_claim(&output, name);
     return 0;
+}
+
+static int download(struct job_provider *provider, const struct remote_job *job,
+                    const Dt__DataSet *files, const char *folder, struct fetched *fetched,
+                    struct dt_err *err)
+{
+    const char *draft = path_join(provider->pool, folder, OUTPUT_FOLDER_DRAFT);
+    AUTO(output_folder_flush) struct output_folder output = {0};
+    say("fetching the results from %s", job->results);
+    if (output_folder_open(&output, provider->pool, folder, job->id, err) < 0 ||
+        path_remove(draft, err) < 0 ||
+        provider->ops->results->download(provider, job->results, files, draft, err) < 0 ||
+        output_folder_take(&output, draft, err) < 0) {
+        if (err->code == DT_ENOTFOUND) /* which would pass for a job that has no results */
+            err->code = DT_EFAILED;
+        return -1;
+    }
+    fetched->files += files->n_objects;
+    fetched->bytes += data_set_bytes(files);
+    return 0;
+}
+
+static int judge_unfinished(struct pool *pool, const struct remote_job *job,
+                            const struct kept_results *kept, struct dt_err *err)
+{
+    const struct strings *nodes = &kept->unfinished;
+    if (!nodes->count)
+        return 0;
+    const char *which = pool_printf(pool, "node%s %.200s", text_plural(nodes->count),
+                                    strings_join(pool, nodes, ", "));
+    if (job->state == REMOTE_SUCCEEDED)
+        return dt_fail(err, DT_EFAILED, "`dtrain logs`, to see why",
+                       "not all results of %s have reached %s", which, job->results);
+    if (!remote_job_is_over(job))
+        say("the job has not ended, so these are its files as they were last copied");
+    else if (kept->files.n_objects)
+        say_warning("%s ended without a last copy, so the newest files may be missing", which);
+    return 0;
+}
+
+static const char *name_checkpoint(const Dt__DataSet *results)
+{
+    for (size_t i = 0; i < results->n_objects; i++)
+        if (file_path_is_within(STORED_CHECKPOINT, results->objects[i]->path))
+            return "stored-" STORED_CHECKPOINT;
+    return STORED_CHECKPOINT;
+}
+
+static int pull_kept(struct job_provider *provider, const struct remote_job *job, const char *path,
+                     const char *folder, struct fetched *fetched, struct dt_err *err)
+{
+    struct kept_results kept;
+    if (kept_results_list(provider, job, path, &kept, err) < 0 ||
+        (kept.files.n_objects && download(provider, job, &kept.files, folder, fetched, err) < 0))
+        return -1;
+    if (path && !kept.files.n_objects)
+        return dt_fail(err, DT_ENOTFOUND, "`dtrain fetch`, for all that there is",
+                       "%s is not among the results in %s", path, job->results);
+    if (job->store && !path &&
+        pull_checkpoint(provider->pool, job, folder, name_checkpoint(&kept.files), fetched, err) <
+            0 &&
+        err->code != DT_ENOTFOUND)
+        return -1;
+    return judge_unfinished(provider->pool, job, &kept, err);
 }
 
 static int copy_results(struct job_provider *provider, const struct remote_job *job,
@@ -65,13 +132,14 @@ static int copy_results(struct job_provider *provider, const struct remote_job *
                         struct dt_err *err)
 {
     const struct job_provider_ops *ops = provider->ops;
+    if (job->results)
+        return pull_kept(provider, job, path, folder, fetched, err);
     int result =
-        ops->fetch ? ops->fetch(provider, job, path, folder, &fetched->files, &fetched->bytes, err)
-                   : dt_fail(err, DT_EUNSUPPORTED,
-                             "--checkpoint-store, or have the script write to a bucket",
-                             "%s keeps none of a job's files", ops->name);
+        ops->fetch
+            ? ops->fetch(provider, job, path, folder, &fetched->files, &fetched->bytes, err)
+            : dt_fail(err, DT_EUNSUPPORTED, NULL, "the job was given no bucket for its results");
     if (result < 0 && err->code == DT_EUNSUPPORTED && job->store && !path)
-        return pull_checkpoint(provider->pool, job, folder, fetched, err);
+        return pull_checkpoint(provider->pool, job, folder, STORED_CHECKPOINT, fetched, err);
     return result;
 }
 

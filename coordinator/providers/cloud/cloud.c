@@ -42,6 +42,33 @@ struct strings cloud_environment(struct pool *pool, const struct submission *sub
     return env;
 }
 
+struct strings cloud_arguments(struct pool *pool, const struct submission *submission,
+                               bool has_gpus, const char *mounted_at, const char *below)
+{
+    struct strings words = {0};
+    strings_add(pool, &words, "--login-env");
+    if (has_gpus)
+        strings_add(pool, &words, "--needs-gpus");
+    if (submission->results)
+        STRINGS_ADD(pool, &words, pool_printf(pool, "--results-to=%s", mounted_at),
+                    pool_printf(pool, "--results-below=%s", below), "--results-anywhere");
+    strings_add_all(pool, &words, submission->arguments.items, submission->arguments.count);
+    return words;
+}
+
+int cloud_check(struct job_provider *provider, const char *store, struct submission *submission,
+                struct dt_err *err)
+{
+    struct submission trial = *submission;
+    trial.is_dry = true;
+    trial.token = "***";
+    trial.title = trial.id;
+    submission->is_checked = true;
+    if (!kept_results_are_declined(store) && kept_results_place(provider, store, &trial, err) < 0)
+        return -1;
+    return provider->ops->check(provider, &trial, err);
+}
+
 static bool is_utf8(const char *text)
 {
     json_t *string = json_string(text);

@@ -1,8 +1,8 @@
 /* What the clouds that run a job's image have in common. */
 #pragma once
 
+#include "coordinator/providers/cloud/kept_results.h"
 #include "coordinator/providers/http.h"
-#include "coordinator/providers/job_provider.h"
 
 #define CLOUD_FORMAT "1" /* of what dtrain keeps with a job */
 #define NO_SHELL_HINT "`dtrain status` and `logs`; `dtrain launch -b local` runs the image here"
@@ -14,6 +14,14 @@ int cloud_check_name(const char *name, const char *what, const char *hint, struc
 
 /* The container's variables: the user's, and the token. */
 struct strings cloud_environment(struct pool *pool, const struct submission *submission);
+/* All that follows `dtrain-agent run`. The results go below a bucket that the platform has mounted.
+ */
+struct strings cloud_arguments(struct pool *pool, const struct submission *submission,
+                               bool has_gpus, const char *mounted_at, const char *below);
+/* The provider's `check`, as if the results were kept below `store`, which is as --results-store
+ * has it. */
+int cloud_check(struct job_provider *provider, const char *store, struct submission *submission,
+                struct dt_err *err);
 /* Refuses text that JSON cannot carry. */
 int cloud_check_text(const struct submission *submission, struct dt_err *err);
 /* A service may quote the request that it refuses. */

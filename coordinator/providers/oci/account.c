@@ -11,7 +11,7 @@
 #include "coordinator/providers/oci/oci.h"
 
 #define DEFAULT_PROFILE "DEFAULT"
-#define SETUP_HINT "`oci setup config`, or choose with OCI_CLI_CONFIG_FILE and OCI_CLI_PROFILE"
+#define SETUP_HINT "`oci setup config`, or choose with --oci-config and --oci-profile"
 
 static const char *setting(const struct oci_account *account, const char *name)
 {
@@ -32,7 +32,7 @@ static const char *required(const struct oci_account *account, const char *name,
 }
 
 /* A mistyped profile must not fall back on the default one's account. */
-static int check_profile(const struct oci_account *account, struct dt_err *err)
+static int check_profile(const struct oci_account *account, bool is_from_flag, struct dt_err *err)
 {
     struct nearest nearest = {.typed = account->profile};
     for (size_t i = 0; i < account->config.count; i++) {
@@ -45,7 +45,8 @@ static int check_profile(const struct oci_account *account, struct dt_err *err)
     dt_err_set(err, DT_EDENIED, SETUP_HINT, "%s has no profile [%s]", account->path,
                account->profile);
     if (nearest.best)
-        dt_err_hint(err, "OCI_CLI_PROFILE=%s", nearest.best);
+        dt_err_hint(err, "%s%s",
+                    is_from_flag ? "--oci-profile " : "OCI_CLI_PROFILE=", nearest.best);
     return -1;
 }
 
@@ -58,9 +59,14 @@ int oci_open(struct job_provider *provider, struct dt_err *err)
         cloud_variable(pool, (const char *[]){"OCI_CLI_CONFIG_FILE", "OCI_CONFIG_FILE", NULL});
     const char *profile =
         cloud_variable(pool, (const char *[]){"OCI_CLI_PROFILE", "OCI_CONFIG_PROFILE", NULL});
+    if (venue->oci_config) /* it is remembered, for commands in other folders too */
+        path = venue->oci_config = path_absolute(pool, path_with_home(pool, venue->oci_config));
+    if (venue->oci_profile)
+        profile = venue->oci_profile;
     account->path = path_with_home(pool, path ? path : "~/.oci/config");
     account->profile = profile ? profile : DEFAULT_PROFILE;
-    if (ini_read(pool, account->path, &account->config, err) < 0 || check_profile(account, err) < 0)
+    if (ini_read(pool, account->path, &account->config, err) < 0 ||
+        check_profile(account, venue->oci_profile != NULL, err) < 0)
         return -1;
     if (!venue->region)
         venue->region = cloud_variable(pool, (const char *[]){"OCI_CLI_REGION", NULL});

@@ -40,7 +40,8 @@ char *oci_url(const struct job_provider *provider, const char *service, const ch
     struct pool *pool = provider->pool;
     const char *origin = cloud_variable(pool, (const char *[]){URL_VARIABLE, NULL});
     if (!origin)
-        origin = pool_printf(pool, "https://%s.%s.oci.%s", service, provider->venue.region,
+        origin = pool_printf(pool, "https://%s.%s.%s%s", service, provider->venue.region,
+                             text_equal(service, OCI_OBJECTS) ? "" : "oci.",
                              domain_of(pool, provider->venue.compartment));
     va_list args;
     va_start(args, format);

@@ -1,5 +1,7 @@
 #include "coordinator/providers/oci/oci.h"
 
+#include <string.h>
+
 #include "common/clock.h"
 #include "common/text.h"
 #include "common/web/url.h"
@@ -49,6 +51,7 @@ static bool read_run(struct pool *pool, const cJSON *json, struct remote_job *jo
         .nodes = (int64_t)MIN(MAX(json_number(tags, OCI_TAG_NODES, 0), 0), JOB_NODE_LIMIT),
         .submitted_s = time_from_iso(json_text(json, "timeAccepted", "")),
         .store = json_copy_text(pool, tags, OCI_TAG_STORE),
+        .results = json_copy_text(pool, tags, OCI_TAG_RESULTS),
         .is_bare = !run->log_group,
         .detail = run,
     };
@@ -100,6 +103,34 @@ static int poll_run(struct job_provider *provider, const struct remote_job *job,
     return read_reply(provider, reply, out, err);
 }
 
+int oci_find_run(struct job_provider *provider, const char *ocid, struct remote_job *out,
+                 struct dt_err *err)
+{
+    bool is_run = strstr(ocid, ".datasciencejobrun.");
+    if (!text_is_name(ocid, OCID_LIMIT) || !(is_run || strstr(ocid, ".datasciencejob.")))
+        return dt_fail(err, DT_EUSAGE, "the mainJobRunId that `dtrain opctl run` printed",
+                       "'%.300s' is the OCID of neither a job nor a job run", ocid);
+    struct oci_call call = {
+        "GET", .url = OCI_JOBS_URL(provider, "%s/%s", is_run ? "jobRuns" : "jobs", ocid)};
+    AUTO(json_free) cJSON *reply = oci_call(provider, &call, err);
+    const char *compartment = name_at(provider->kept_pool, reply, "compartmentId", OCID_LIMIT);
+    if (!compartment)
+        return reply ? dt_fail(err, DT_EPROTO, NULL, "OCI's reply names no compartment") : -1;
+    provider->venue.compartment = compartment;
+    struct remote_jobs jobs;
+    if (list(provider, &jobs, err) < 0)
+        return -1;
+    for (size_t i = 0; i < jobs.count; i++) {
+        const struct oci_run *run = jobs.items[i].detail;
+        if (text_equal(is_run ? jobs.items[i].handle : run->job_ocid, ocid)) {
+            *out = jobs.items[i];
+            return 0;
+        }
+    }
+    return dt_fail(err, DT_ENOTFOUND, "`ads opctl`, for a job that it started",
+                   "dtrain did not start %s", ocid);
+}
+
 static int cancel(struct job_provider *provider, const struct remote_job *job, struct dt_err *err)
 {
     struct oci_call call = {
@@ -137,6 +168,13 @@ static int create(struct job_provider *provider, const struct submission *submis
     return -1;
 }
 
+static int check(struct job_provider *provider, const struct submission *submission,
+                 struct dt_err *err)
+{
+    AUTO(json_free) cJSON *body = oci_describe_job(provider, submission, err);
+    return body ? 0 : -1;
+}
+
 static int submit(struct job_provider *provider, const struct submission *submission,
                   struct remote_job *out, struct dt_err *err)
 {
@@ -158,7 +196,7 @@ static int submit(struct job_provider *provider, const struct submission *submis
 
 const struct job_provider_ops oci_provider = {
     .name = "oci",
-    .flags = " gpu gpus vram disk machine-type cpus memory subnet log-group log ",
+    .flags = " gpu gpus vram disk machine-type cpus memory subnet log-group log results-store ",
     .runs_images = true,
     .poll_ms = SECONDS(3),
     .log_lag_ms = SECONDS(90),
@@ -169,4 +207,6 @@ const struct job_provider_ops oci_provider = {
     .poll = poll_run,
     .read_log = oci_read_log,
     .cancel = cancel,
+    .check = check,
+    .results = &oci_results,
 };

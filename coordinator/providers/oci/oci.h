@@ -1,4 +1,4 @@
-/* OCI Data Science's multi-node jobs, with their output in OCI Logging. dtrain's job is a job run,
+/* OCI Data Science's jobs, with their output in OCI Logging. dtrain's job is a job run,
  * of a job that is made for it alone. */
 #pragma once
 
@@ -12,6 +12,11 @@
 #define OCI_TAG_NODES "dtrain-nodes"
 #define OCI_TAG_STORE "dtrain-store"
 #define OCI_TAG_LOG_GROUP "dtrain-log-group"
+#define OCI_TAG_RESULTS "dtrain-results"
+
+#define OCI_SCHEME "oci://"
+#define OCI_OBJECTS "objectstorage" /* the service */
+#define OCI_RESULTS_MOUNT "/mnt/dtrain-results"
 
 /* A provider's state. */
 struct oci_account {
@@ -26,6 +31,11 @@ struct oci_run {
     const char *job_ocid;
     const char *log_group; /* NULL if no output is kept */
     int64_t finished_s;
+};
+
+/* oci://BUCKET@NAMESPACE/PREFIX. The namespace may be left out, and is then NULL. */
+struct oci_folder {
+    const char *bucket, *space, *prefix;
 };
 
 struct oci_call {
@@ -51,6 +61,15 @@ char *oci_url(const struct job_provider *provider, const char *service, const ch
 /* A reply with no body is an empty object. */
 cJSON *oci_call(struct job_provider *provider, struct oci_call *call, struct dt_err *err);
 
+int oci_folder_parse(struct pool *pool, const char *address, struct oci_folder *folder,
+                     struct dt_err *err);
+/* The user's, and the one for the results. A dry run leaves a file system's address as it is. */
+int oci_add_mounts(struct job_provider *provider, const struct submission *submission, cJSON *job,
+                   struct dt_err *err);
+/* Finds dtrain's run by its OCID or its job's, and turns the provider to its compartment. */
+int oci_find_run(struct job_provider *provider, const char *ocid, struct remote_job *out,
+                 struct dt_err *err);
+
 /* CreateJobDetails, and CreateJobRunDetails. */
 cJSON *oci_describe_job(struct job_provider *provider, const struct submission *submission,
                         struct dt_err *err);
@@ -60,4 +79,5 @@ cJSON *oci_describe_run(struct job_provider *provider, const struct submission *
 int oci_read_log(struct job_provider *provider, const struct remote_job *job,
                  struct log_reading *reading, struct dt_err *err);
 
+extern const struct results_ops oci_results;
 extern const struct job_provider_ops oci_provider;

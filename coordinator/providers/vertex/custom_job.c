@@ -3,6 +3,7 @@
 #include <math.h>
 #include <string.h>
 
+#include "common/clock.h"
 #include "common/env.h"
 #include "common/text.h"
 #include "common/web/url.h"
@@ -12,6 +13,8 @@
 
 #define CPU_MACHINE "n1-standard-4"
 #define TAKES_ANY_GPU "n1-" /* the other families have theirs built in */
+#define BUCKETS_MOUNT "/gcs"
+#define LONGEST_FLEX_START_MS MINUTES(7 * 24 * 60)
 
 enum {
     VARIABLE_LIMIT = 100,
@@ -53,6 +56,10 @@ static const struct machine_type machine_types[] = {
     {0},
 };
 
+/* These are sold only as Spot, with Flex-start or from a reservation. */
+static const char *const never_on_demand[] = {"a3-highgpu-1g",  "a3-highgpu-2g", "a3-highgpu-4g",
+                                              "a3-ultragpu-8g", "a4-highgpu-8g", NULL};
+
 static int choose_machine(const struct submission *submission, struct machine_type *chosen,
                           struct dt_err *err)
 {
@@ -76,11 +83,40 @@ static int choose_machine(const struct submission *submission, struct machine_ty
     const struct machine_type *type = &(struct machine_type){.name = CPU_MACHINE};
     if (want_has_gpus(want) && !(type = machine_type_choose(machine_types, want, err)))
         return -1;
-    if (!name && !type->gpus)
+    if (!name && !type->gpus && !submission->is_checked)
         say("no --gpu was asked for, so the job runs on the CPUs of " CPU_MACHINE);
     *chosen = *type;
     chosen->name = name ? name : type->name;
     return 0;
+}
+
+static const char *choose_strategy(const struct submission *submission,
+                                   const struct machine_type *type, struct dt_err *err)
+{
+    const struct placement *placement = &submission->placement;
+    int ways = submission->want.spot + placement->flex_start + (placement->reservation != NULL);
+    bool must_queue = !ways && text_is_among(type->name, never_on_demand);
+    bool queues = must_queue || placement->flex_start;
+    if (ways > 1) {
+        dt_err_set(err, DT_EUSAGE, NULL, "give only one of --spot, --flex-start and --reservation");
+    } else if (queues && (!type->gpus || text_after(type->name, TAKES_ANY_GPU))) {
+        dt_err_set(err, DT_EUSAGE, "--gpu L4, A100, H100, H200 or B200",
+                   "%s cannot be had with --flex-start", type->name);
+    } else if (queues && submission->time_limit_ms > LONGEST_FLEX_START_MS) {
+        dt_err_set(err, DT_EUSAGE, "--max-hours 168, --spot or --reservation",
+                   "with Flex-start, %s runs for at most 7 days", type->name);
+    } else if (placement->reservation && !text_equal(placement->reservation, "any") &&
+               !text_after(placement->reservation, "projects/")) {
+        dt_err_set(err, DT_EUSAGE, NULL,
+                   "--reservation is any, or projects/PROJECT/zones/ZONE/reservations/NAME");
+    } else {
+        if (must_queue && !submission->is_checked)
+            say("%s is not sold on demand, so the job queues for it with Flex-start, for up to a "
+                "day",
+                type->name);
+        return queues ? "FLEX_START" : submission->want.spot ? "SPOT" : "STANDARD";
+    }
+    return NULL;
 }
 
 /* The service expands $(NAME) and reads $$ as $, in arguments and variables alike. */
@@ -94,15 +130,18 @@ static const char *escape(struct pool *pool, const char *text)
 }
 
 static void add_container(struct pool *pool, cJSON *container, const struct submission *submission,
-                          const struct strings *env)
+                          bool has_gpus, const struct strings *env)
 {
+    char *below = pool_string(
+        pool, submission->results ? text_after(submission->results, VERTEX_SCHEME) : "");
+    const char *bucket = pool_printf(pool, BUCKETS_MOUNT "/%s", text_split(&below, '/'));
+    struct strings words = cloud_arguments(pool, submission, has_gpus, bucket, below);
     cJSON_AddStringToObject(container, "imageUri", submission->want.image);
     cJSON_AddItemToObject(container, "command",
                           cJSON_CreateStringArray((const char *[]){"dtrain-agent", "run"}, 2));
     cJSON *args = cJSON_AddArrayToObject(container, "args");
-    for (size_t i = 0; i < submission->arguments.count; i++)
-        cJSON_AddItemToArray(args,
-                             cJSON_CreateString(escape(pool, submission->arguments.items[i])));
+    for (size_t i = 0; i < words.count; i++)
+        cJSON_AddItemToArray(args, cJSON_CreateString(escape(pool, words.items[i])));
     cJSON *variables = cJSON_AddArrayToObject(container, "env");
     for (size_t i = 0; i < env->count; i++) {
         char *value = pool_string(pool, env->items[i]);
@@ -113,9 +152,22 @@ static void add_container(struct pool *pool, cJSON *container, const struct subm
     }
 }
 
-static cJSON *add_pool(struct pool *pool, cJSON *pools, int64_t replicas,
-                       const struct machine_type *type, double disk_gb)
+static void add_reservation(cJSON *machine, const char *name)
 {
+    cJSON *affinity = json_add_object(machine, "reservationAffinity");
+    bool is_any = text_equal(name, "any");
+    cJSON_AddStringToObject(affinity, "reservationAffinityType",
+                            is_any ? "ANY_RESERVATION" : "SPECIFIC_RESERVATION");
+    if (is_any)
+        return;
+    cJSON_AddStringToObject(affinity, "key", "compute.googleapis.com/reservation-name");
+    cJSON_AddItemToObject(affinity, "values", cJSON_CreateStringArray(&name, 1));
+}
+
+static cJSON *add_pool(struct pool *pool, cJSON *pools, int64_t replicas,
+                       const struct machine_type *type, const struct submission *submission)
+{
+    double disk_gb = submission->want.disk_gb;
     cJSON *workers = json_add_object(pools, NULL),
           *machine = json_add_object(workers, "machineSpec");
     cJSON_AddStringToObject(machine, "machineType", type->name);
@@ -123,6 +175,8 @@ static cJSON *add_pool(struct pool *pool, cJSON *pools, int64_t replicas,
         cJSON_AddStringToObject(machine, "acceleratorType", type->accelerator);
         cJSON_AddNumberToObject(machine, "acceleratorCount", type->gpus);
     }
+    if (submission->placement.reservation)
+        add_reservation(machine, submission->placement.reservation);
     cJSON_AddStringToObject(workers, "replicaCount",
                             pool_printf(pool, "%lld", (long long)replicas));
     if (disk_gb > 0)
@@ -158,7 +212,9 @@ cJSON *vertex_describe(struct job_provider *provider, const struct submission *s
 {
     struct pool *pool = provider->pool;
     struct machine_type type;
-    if (cloud_check_text(submission, err) < 0 || choose_machine(submission, &type, err) < 0)
+    const char *strategy;
+    if (cloud_check_text(submission, err) < 0 || choose_machine(submission, &type, err) < 0 ||
+        !(strategy = choose_strategy(submission, &type, err)))
         return NULL;
     struct strings env = cloud_environment(pool, submission);
     env_set(pool, &env, VERTEX_RECORD, "%s %s%s%s", submission->id, provider->cluster,
@@ -177,15 +233,18 @@ cJSON *vertex_describe(struct job_provider *provider, const struct submission *s
     cJSON *pools = cJSON_AddArrayToObject(spec, "workerPoolSpecs");
     const int64_t replicas[] = {1, submission->nodes - 1};
     for (size_t i = 0; i < COUNT_OF(replicas) && replicas[i]; i++)
-        add_container(pool, add_pool(pool, pools, replicas[i], &type, submission->want.disk_gb),
-                      submission, &env);
+        add_container(pool, add_pool(pool, pools, replicas[i], &type, submission), submission,
+                      type.gpus > 0, &env);
 
     cJSON *scheduling = json_add_object(spec, "scheduling");
-    cJSON_AddStringToObject(scheduling, "strategy", submission->want.spot ? "SPOT" : "STANDARD");
+    cJSON_AddStringToObject(scheduling, "strategy", strategy);
     if (submission->time_limit_ms)
         cJSON_AddStringToObject(
             scheduling, "timeout",
             pool_printf(pool, "%llds", (long long)(submission->time_limit_ms + 999) / 1000));
+    if (submission->results)
+        cJSON_AddStringToObject(json_add_object(spec, "baseOutputDirectory"), "outputUriPrefix",
+                                submission->results);
     if (submission->placement.service_account)
         cJSON_AddStringToObject(spec, "serviceAccount", submission->placement.service_account);
     return job;

@@ -63,6 +63,8 @@ static bool read_job(struct pool *pool, const cJSON *json, struct remote_job *jo
     if (job->state == REMOTE_FAILED)
         job->exit_code = cloud_exit_code(job->reason, "non-zero status of ");
     read_pools(pool, json_get(json_get(json, "jobSpec"), "workerPoolSpecs"), job);
+    job->results = json_copy_text(pool, json_get(json_get(json, "jobSpec"), "baseOutputDirectory"),
+                                  "outputUriPrefix");
     return job->id && job->cluster && text_is_name(job->id, NAME_LIMIT) &&
            text_is_name(job->cluster, NAME_LIMIT) && text_is_name(job->handle, NAME_LIMIT);
 }
@@ -180,6 +182,23 @@ static int create(struct job_provider *provider, const struct submission *submis
     }
 }
 
+static void hint_at_acting_as(const struct job_provider *provider,
+                              const struct submission *submission, struct dt_err *err)
+{
+    if (submission->placement.service_account)
+        dt_err_hint(err,
+                    "besides roles/aiplatform.user in %.64s, you need roles/iam.serviceAccountUser "
+                    "on %.120s, to act as it",
+                    provider->venue.project, submission->placement.service_account);
+}
+
+static int check(struct job_provider *provider, const struct submission *submission,
+                 struct dt_err *err)
+{
+    AUTO(json_free) cJSON *body = vertex_describe(provider, submission, err);
+    return body ? 0 : -1;
+}
+
 static int submit(struct job_provider *provider, const struct submission *submission,
                   struct remote_job *out, struct dt_err *err)
 {
@@ -192,13 +211,16 @@ static int submit(struct job_provider *provider, const struct submission *submis
     }
     if (create(provider, submission, body, out, err) == 0)
         return 0;
+    if (err->code == DT_EDENIED || strstr(err->msg, "act as"))
+        hint_at_acting_as(provider, submission, err);
     cloud_hide_token(submission, err);
     return -1;
 }
 
 const struct job_provider_ops vertex_provider = {
     .name = "vertex",
-    .flags = " gpu gpus vram spot disk machine-type service-account ",
+    .flags = " gpu gpus vram spot disk machine-type service-account flex-start reservation "
+             "results-store ",
     .runs_images = true,
     .poll_ms = SECONDS(3), /* a project may search its logs once a second */
     .log_lag_ms = SECONDS(20),
@@ -209,4 +231,6 @@ const struct job_provider_ops vertex_provider = {
     .poll = poll_job,
     .read_log = vertex_read_log,
     .cancel = cancel,
+    .check = check,
+    .results = &vertex_results,
 };

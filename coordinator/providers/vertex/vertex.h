@@ -4,6 +4,7 @@
 #include "coordinator/providers/cloud/cloud.h"
 
 #define VERTEX_LABEL "dtrain" /* on all our jobs, with CLOUD_FORMAT as its value */
+#define VERTEX_SCHEME "gs://"
 #define VERTEX_JOB_LABEL "dtrain_job"
 /* Labels have no capitals, so a variable holds the rest: "ID CLUSTER STORE", the last escaped. */
 #define VERTEX_RECORD "DTRAIN_SUBMITTED"
@@ -28,3 +29,5 @@ cJSON *vertex_describe(struct job_provider *provider, const struct submission *s
                        struct dt_err *err);
 int vertex_read_log(struct job_provider *provider, const struct remote_job *job,
                     struct log_reading *reading, struct dt_err *err);
+
+extern const struct results_ops vertex_results;
