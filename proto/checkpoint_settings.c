@@ -77,3 +77,13 @@ int job_spec_set_checkpoints(struct pool *pool, Dt__JobSpec *spec,
     }
     return 0;
 }
+
+Dt__JobSpec *job_spec_keep_files(struct pool *pool, Dt__JobSpec *spec)
+{
+    if (!spec->checkpoints) {
+        job_spec_set_checkpoints(pool, spec, &(struct checkpoint_choices){.keep = -1}, true,
+                                 &(struct dt_err){0}); /* the defaults cannot fail */
+        spec->checkpoints->owner = spec->id;
+    }
+    return spec;
+}

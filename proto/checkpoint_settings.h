@@ -37,6 +37,9 @@ struct checkpoint_choices {
 int job_spec_set_checkpoints(struct pool *pool, Dt__JobSpec *spec,
                              const struct checkpoint_choices *choices, bool keeps_anyway,
                              struct dt_err *err);
+/* For a job that was not asked to: it keeps all that it writes, and goes on from no other job's
+ * saves. Returns `spec`. */
+Dt__JobSpec *job_spec_keep_files(struct pool *pool, Dt__JobSpec *spec);
 /* The script that a command runs, by its name; or "". */
 const char *command_script(char *const *words, size_t count);
 bool checkpoint_settings_are_sound(const Dt__JobSpec *spec); /* as another program sent them */

@@ -60,6 +60,18 @@ class EveryJobProvider(EveryProvider):
         dtrain("stop")
         assert rig.alive() == 0
 
+    def test_a_launch_that_is_left_fails_and_says_what_goes_on(self, dtrain, rig):
+        launch = dtrain.start(
+            "launch", *rig.flags, *rig.order, "--", "sh", "-c", "echo up; sleep 600"
+        )
+        launch.wait_to_say(r"\] up")
+        launch.terminate()
+        launch.finish(143)
+        last = launch.err.read_text().splitlines()[-1]
+        assert "`dtrain stop`" in last
+        assert ("STILL BILLING" in last) == bool({"vertex", "oci"} & set(rig.flags))
+        dtrain("stop")
+
     def test_a_dry_run_sends_nothing_and_shows_no_token(self, dtrain, rig):
         shown = dtrain("launch", "--dry-run", *rig.flags, *rig.order, "--", "echo", "a b").stdout
         assert "--journal" in shown and "a b" in shown and "***" in shown

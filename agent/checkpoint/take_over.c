@@ -190,7 +190,7 @@ static int set_aside(struct taking *taking, struct dt_err *err)
         file_exists(scope_locate(&taking->scope, &taking->pool, newest->resume)))
         spool_note(
             checkpoints->spool,
-            "another script's save is still at %.300s, for this one to read; --fresh sets it aside",
+            "an earlier job's save is still at %.300s, for this one to read; --fresh sets it aside",
             newest->resume);
     /* The watcher of the job before may still be at its last copy. */
     pthread_mutex_lock(&checkpoints->site->watching);

@@ -132,6 +132,8 @@ static int start(struct args *args, Dt__JobSpec *draft, struct nodes nodes, cons
             launch.specs[i] = job_spec_for(pool, draft, (struct nodes){&nodes.items[i], 1});
         else
             launch.specs[i] = i ? launch.specs[0] : job_spec_for(pool, draft, nodes);
+        if (draft->is_one_of_many)
+            bucket_give_own_folder(pool, launch.specs[i], nodes.items[i]->machine.index);
     }
     nodes_each_lead_first(nodes, start_node, &launch);
     bool has_bill = draft->policy || nodes.items[0]->machine.provider->bills;
@@ -241,7 +243,9 @@ static int deploy(struct args *args, struct dt_err *err)
     draft->is_one_of_many = args->independent && nodes.count > 1;
     draft->is_rented = cluster.provider.ops->bills;
     bucket_choose_access(&cluster.provider, NULL, cluster.name, draft);
-    keeping_warn(&cluster.provider, draft, nodes.items[0]->machine.terms.bid > 0);
+    if (keeping_for_spot(&args->pool, &cluster, nodes, draft, err) < 0)
+        return -1;
+    keeping_warn_of_credit(&cluster.provider, draft);
     rental_end_warn(nodes, draft->policy ? draft->policy->time_limit_ms : 0);
     data_plan_show_upload(data, nodes_price(nodes));
     if (check_first(args, draft, nodes, err) < 0 || push_code(nodes, &bundle, err) < 0 ||

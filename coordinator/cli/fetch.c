@@ -1,4 +1,5 @@
 #include "coordinator/cluster/fetch.h"
+#include "common/text.h"
 #include "coordinator/cli/command.h"
 #include "coordinator/cli/platform/platform.h"
 #include "coordinator/cli/report.h"
@@ -20,6 +21,25 @@ static int pull_results(struct pool *pool, const char *from, const char *to, con
     return output_folder_take(&output, draft, err);
 }
 
+/* Of a job whose machines were taken away before they could leave their results. */
+static int fetch_last_copy(struct args *args, const char *bucket, const char *job,
+                           const struct fetch_request *request, struct dt_err *err)
+{
+    struct pool *pool = &args->pool;
+    const char *from = pool_printf(pool, "%s/%s/checkpoints", bucket, job);
+    const char *folder =
+        request->destination ? request->destination : path_join(pool, RESULTS_FOLDER, job);
+    const char *to = path_join(pool, folder, "last-copy");
+    struct pulled pulled;
+    say("the machines have gone; fetching the last copy of the job's files from %s", from);
+    if (output_folder_make(folder, err) < 0 || data_pull_checkpoints(from, to, &pulled, err) < 0)
+        return -1;
+    fetched_print(
+        &(struct fetched){{(char **)&to, 1}, .files = pulled.files, .bytes = pulled.bytes},
+        args->json);
+    return 0;
+}
+
 /* What machines that ended their own billing have left in the provider's bucket. */
 static int fetch_rescued(struct args *args, struct cluster *cluster,
                          const struct fetch_request *request, struct dt_err *err)
@@ -28,7 +48,10 @@ static int fetch_rescued(struct args *args, struct cluster *cluster,
     struct pool *pool = &args->pool;
     struct dt_err failure;
     const char *bucket = provider->ops->bucket(provider, NULL, cluster->name, &failure);
-    const char *all = bucket ? path_join(pool, bucket, "results/") : NULL;
+    const char *latest = bucket ? data_find_latest(pool, bucket, &failure) : NULL;
+    if (latest && !text_equal(latest, "results"))
+        return fetch_last_copy(args, bucket, latest, request, err);
+    const char *all = latest ? path_join(pool, bucket, "results/") : NULL;
     const char *job = all ? data_find_latest(pool, all, &failure) : NULL;
     if (!job && failure.code != DT_ENOTFOUND)
         *err = failure;

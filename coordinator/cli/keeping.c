@@ -1,10 +1,12 @@
 #include "coordinator/cli/keeping.h"
 
+#include <math.h>
 #include <sodium.h>
 #include <string.h>
 
 #include "common/clock.h"
 #include "common/text.h"
+#include "coordinator/data/bucket.h"
 #include "coordinator/supervise/policy.h"
 #include "coordinator/ui/say.h"
 
@@ -167,11 +169,22 @@ int keeping_apply(struct args *args, enum attendance attendance, Dt__JobSpec *dr
     return 0;
 }
 
-void keeping_warn(struct provider *provider, const Dt__JobSpec *draft, bool is_spot)
+int keeping_for_spot(struct pool *pool, struct cluster *cluster, struct nodes nodes,
+                     Dt__JobSpec *draft, struct dt_err *err)
 {
-    if (is_spot && !draft->checkpoints)
-        say_warning("a node that is taken away takes its files with it, unless you give "
-                    "--checkpoint-dir . or run `dtrain supervise`");
+    struct provider *provider = &cluster->provider;
+    bool has_spot = false;
+    for (size_t i = 0; i < nodes.count; i++)
+        has_spot |= !isnan(nodes.items[i]->machine.terms.bid);
+    if (!has_spot || !provider->ops->bucket ||
+        !provider->ops->bucket(provider, NULL, cluster->name, &(struct dt_err){0}))
+        return 0;
+    job_spec_keep_files(pool, draft);
+    return bucket_of_provider(provider, NULL, cluster->name, pool, draft, err);
+}
+
+void keeping_warn_of_credit(struct provider *provider, const Dt__JobSpec *draft)
+{
     double credit, budget = draft->policy ? draft->policy->budget : 0;
     if (budget > 0 && provider->ops->credit &&
         provider->ops->credit(provider, &credit, &(struct dt_err){0}) == 0 && credit < budget)

@@ -23,4 +23,8 @@ char *keeping_owner(struct pool *pool, const Dt__JobSpec *draft, const struct bu
 bool keeping_is_same_script(const char *one, const char *other);
 /* Fails if the job's script has succeeded on these surveyed nodes, and no flag says what then. */
 int keeping_check_owner(const Dt__JobSpec *draft, struct nodes nodes, struct dt_err *err);
-void keeping_warn(struct provider *provider, const Dt__JobSpec *draft, bool is_spot);
+/* Where a spot machine's disk goes with it, even an attended job keeps its files in the provider's
+ * bucket. */
+int keeping_for_spot(struct pool *pool, struct cluster *cluster, struct nodes nodes,
+                     Dt__JobSpec *draft, struct dt_err *err);
+void keeping_warn_of_credit(struct provider *provider, const Dt__JobSpec *draft);

@@ -233,19 +233,21 @@ static int set_out(struct args *args, struct supervision *supervision, int *lock
     AUTO(io_close) int renting = rent_open(args, &cluster, err);
     if (renting < 0 || borrow_idle_nodes(args, &cluster, *lock < 0, spec->policy, err) < 0 ||
         keeping_check_owner(spec, cluster.nodes, err) < 0 ||
-        plan_renting(args, &renter, spec->policy, err) < 0 ||
-        bucket_of_provider(provider, &args->want, cluster.name, &args->pool, spec, err) < 0)
+        plan_renting(args, &renter, spec->policy, err) < 0)
         return -1;
+    bucket_choose_access(provider, &args->want, cluster.name, spec);
     spec->is_rented = provider->ops->bills;
     inventory_show(&bundle, args->dry_run ? INVENTORY_WHOLE : INVENTORY_BRIEF);
     rent_show_plan(args, &renter);
     show_limits(&renter, spec, data);
     renter.unvisited_ms = policy_unvisited_ms(spec->policy);
     renter.tag_prefix = policy_tag_prefix(&args->pool, spec->policy, 1);
-    keeping_warn(provider, spec, args->want.spot);
+    keeping_warn_of_credit(provider, spec);
     int agreed = rent_agree(args, &renter, err);
     if (agreed <= 0)
         return agreed;
+    if (bucket_of_provider(provider, &args->want, cluster.name, &args->pool, spec, err) < 0)
+        return -1;
     supervision->provider = provider->ops->name;
     if (prepare_run(args, cluster.name, spec, &bundle, supervision->run, err) < 0 ||
         data_plan_save(cluster.name, data, err) < 0 || rent_spend(args, &renter, err) < 0) {

@@ -211,6 +211,8 @@ int rent_agree(const struct args *args, struct renter *renter, struct dt_err *er
         return show_requests(renter, err);
     if (!args->dry_run && provider->ops->bills && !confirm(args->yes, "Rent?"))
         return dt_fail(err, DT_ECANCELLED, NULL, "nothing was rented");
+    if (!args->dry_run && provider->ops->provide_bucket)
+        provider->ops->provide_bucket(provider, &args->want);
     return !args->dry_run;
 }
 

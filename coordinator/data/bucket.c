@@ -109,7 +109,6 @@ void bucket_choose_access(struct provider *provider, const struct want *want, co
 int bucket_of_provider(struct provider *provider, const struct want *want, const char *cluster,
                        struct pool *pool, Dt__JobSpec *draft, struct dt_err *err)
 {
-    bucket_choose_access(provider, want, cluster, draft);
     if (!provider->ops->bucket)
         return 0;
     const char *folder = provider->ops->bucket(provider, want, cluster, err);
@@ -121,6 +120,15 @@ int bucket_of_provider(struct provider *provider, const struct want *want, const
     access->address = pool_printf(pool, "%s/%s/checkpoints", folder, draft->id);
     say("checkpoints also go to %s", access->address);
     return 0;
+}
+
+void bucket_give_own_folder(struct pool *pool, Dt__JobSpec *spec, uint32_t node)
+{
+    if (!spec->checkpoints || !spec->checkpoints->store)
+        return;
+    spec->checkpoints = message_copy(pool, spec->checkpoints);
+    Dt__StoreAccess *access = spec->checkpoints->store;
+    access->address = pool_printf(pool, "%s/node-%u", access->address, node);
 }
 
 bool bucket_access_runs_out(const Dt__JobSpec *spec)

@@ -18,6 +18,8 @@ void bucket_await(struct nodes nodes);
 
 /* False with no store, and where the nodes have credentials of their own. */
 bool bucket_access_runs_out(const Dt__JobSpec *spec);
-/* Chooses the access, or gives a job that has no store the provider's own, if it has one. */
+/* Gives a job that has no store the provider's own, if it has one. */
 int bucket_of_provider(struct provider *provider, const struct want *want, const char *cluster,
                        struct pool *pool, Dt__JobSpec *draft, struct dt_err *err);
+/* Within that, for one of several independent jobs. */
+void bucket_give_own_folder(struct pool *pool, Dt__JobSpec *spec, uint32_t node);

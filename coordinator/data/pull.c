@@ -145,3 +145,28 @@ const char *data_find_latest(struct pool *pool, const char *from, struct dt_err 
     dt_err_set(err, DT_ENOTFOUND, NULL, "there is nothing in %s", from);
     return NULL;
 }
+
+int data_pull_checkpoints(const char *from, const char *to, struct pulled *pulled,
+                          struct dt_err *err)
+{
+    AUTO(pool_free) struct pool pool = {0};
+    AUTO(store_close) struct store *store = store_open_bucket(from, err);
+    Dt__DataSet set = DT__DATA_SET__INIT;
+    set.source = (char *)from;
+    if (!store || data_set_list(&pool, store, &set, &(struct strings){0}, err) < 0)
+        return -1;
+    *pulled = (struct pulled){0};
+    for (size_t i = 0; i < set.n_objects; i++) {
+        const char *path = set.objects[i]->path;
+        if (!text_ends_with(path, SHELF_FOLDER "/index"))
+            continue;
+        const char *below = pool_copy(&pool, path, strlen(path) - strlen(SHELF_FOLDER "/index"));
+        struct pulled one;
+        if (data_pull(path_join(&pool, from, below), path_join(&pool, to, below), &one, err) < 0)
+            return -1;
+        pulled->files += one.files;
+        pulled->bytes += one.bytes;
+    }
+    return pulled->files ? 0
+                         : dt_fail(err, DT_ENOTFOUND, NULL, "there is no checkpoint in %s", from);
+}

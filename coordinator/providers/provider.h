@@ -158,6 +158,9 @@ struct provider_ops {
      * up. With no want, it is where the cluster last was. */
     const char *(*bucket)(struct provider *, const struct want *, const char *cluster,
                           struct dt_err *);
+    /* Once the user has agreed to rent: sets that bucket up if it is needed, or says why it cannot.
+     */
+    void (*provide_bucket)(struct provider *, const struct want *);
     /* The account's credentials, which must not reach a node. Empty if none are set up. */
     struct strings (*account_keys)(struct pool *);
     /* Where credentials are no sign of that: whether this laptop may have machines there. */

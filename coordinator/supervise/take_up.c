@@ -104,17 +104,6 @@ static int keep_book(struct node *node, const struct run *run, struct dt_err *er
     return book_save(&book, path, err);
 }
 
-/* A supervised job keeps all that it writes, also if it was deployed without. */
-static Dt__JobSpec *keep_its_files(struct pool *pool, Dt__JobSpec *spec)
-{
-    if (!spec->checkpoints) {
-        job_spec_set_checkpoints(pool, spec, &(struct checkpoint_choices){.keep = -1}, true,
-                                 &(struct dt_err){0}); /* the defaults cannot fail */
-        spec->checkpoints->owner = spec->id;
-    }
-    return spec;
-}
-
 /* As the nodes have decided, which have set the other saves aside. */
 static bool goes_on_from(const Dt__JobSpec *spec, const Dt__JobSpec *earlier)
 {
@@ -189,7 +178,7 @@ static Dt__JobSpec *learn_from(struct cluster *cluster, struct node *node, struc
     run->is_finished = false;
     run_save_outcome(run, NULL);
     bool starts_afresh = !may_be_same_job && !goes_on_from(spec, earlier);
-    keep_its_files(pool, spec);
+    job_spec_keep_files(pool, spec);
     if ((starts_afresh && path_remove(run_path(pool, run, RUN_VAULT), err) < 0) ||
         path_remove(code, err) < 0 || folder_make(code, 0700, err) < 0 ||
         node_try(node, fetch_code, (char *)code, err) < 0 ||
@@ -233,7 +222,7 @@ Dt__JobSpec *supervision_take_up(struct cluster *cluster, struct pool *pool, str
                       job_state_is_final(job->state) && !own->n_members;
     bool is_current = own && (job ? text_equal(job->id, own->id) || is_earlier : !is_replaced);
     if (is_current)
-        return keep_its_files(pool, own);
+        return job_spec_keep_files(pool, own);
     if (node)
         return learn_from(cluster, node, run, has_run, err);
     if (is_unreadable) {

@@ -80,6 +80,7 @@ def test_rent_sends_what_the_dry_run_showed_and_only_once(dtrain, rig):
     rig.crowd()
     rig.throttle(1)
     rig.lose_next_create_reply()
+    aws.denied = {"iam"}
     assert "cannot end its own billing" in dtrain(*order).stderr
     (instance,) = aws.instances
     assert [call.action for call in aws.calls].count("RunInstances") == 2

@@ -1,12 +1,16 @@
 """Jobs on instances that are namespaces with a real sshd, and that run their user data."""
 
+import os
 import re
 import secrets
+import signal
+from pathlib import Path
 
 import pytest
 
 from doubles.s3 import S3
 from rigs.aws import Rig
+from soak import processes
 from support import files_in, wait_for
 
 
@@ -90,12 +94,13 @@ def test_an_abandoned_node_ends_its_billing_once_its_results_are_in_the_bucket(d
 
 
 def test_with_no_bucket_results_stay_and_only_on_demand_instances_stop(dtrain, aws):
+    aws.denied = {"iam"}
     dtrain("rent")
-    dtrain("rent", "--spot", "--wait")
+    assert "cannot end its own billing" in dtrain("rent", "--spot", "--wait").stderr
     dtrain.deploy_shell("command -v torchrun >found")
     dtrain("wait")
     on_demand, spot = aws.instances
-    kept = dtrain("run", "sh ~/.dtrain/nodes/aws/release stop", code=1)
+    kept = dtrain("run", "--node", 1, "sh ~/.dtrain/nodes/aws/release stop", code=1)
     assert "no bucket" in kept.stdout and len(aws.alive()) == 2
 
     for instance in aws.instances:
@@ -109,3 +114,52 @@ def test_with_no_bucket_results_stay_and_only_on_demand_instances_stop(dtrain, a
     dtrain("destroy", "--output", "out")  # which starts it, at a new address
     assert (dtrain.project / "out/found").read_text() == "/opt/pytorch/bin/torchrun\n"
     assert not aws.alive()
+
+
+def test_with_no_bucket_an_abandoned_on_demand_node_stops_with_its_results(dtrain, aws):
+    launch = dtrain.start("launch", "--idle-timeout", 3, *dtrain.counter("--steps", 40))
+    launch.wait_to_say("starts at")
+    launch.kill()
+    (instance,) = aws.instances
+    wait_for(lambda: instance.state == "off")
+    dtrain("destroy", "--output", "out")
+    assert (dtrain.project / "out/result.txt").read_text() == "40\n" and not aws.alive()
+
+
+def test_a_node_whose_agent_is_deleted_still_saves_its_results_and_ends(dtrain, aws, bucket):
+    launch = dtrain.start("launch", "--spot", "--", "sh", "-c", "echo 1 >f; echo up; sleep 999")
+    launch.wait_to_say(r"\] up")
+    launch.kill()
+    (instance,) = aws.instances
+    spare = instance.home(".dtrain/nodes/aws/spare-agent")
+    agent = instance.home(".dtrain/bin/dtrain-agent")
+    wait_for(lambda: spare.exists() and spare.stat().st_size == agent.stat().st_size)
+    agent.unlink()
+    os.kill(processes.running(instance, ".*dtrain-agent serve")[0], signal.SIGKILL)
+    wait_for(lambda: not aws.alive())
+    dtrain("fetch", "--output", "out")
+    assert (dtrain.project / "out/f").read_text() == "1\n"
+
+
+@pytest.mark.parametrize(
+    ("flags", "files"),
+    [([], ["f0", "f1"]), (["--independent"], ["node-0/f0", "node-1/f1"])],
+)
+def test_a_plain_deploy_on_spot_outlives_its_nodes_with_no_set_up(dtrain, aws, flags, files):
+    dtrain.env["DTRAIN_CLUSTER"] = mark = secrets.token_hex(4)
+    dtrain("rent", "-n", 2, "--spot", "--wait")
+    script = f"echo {mark} >f$DTRAIN_NODE_INDEX; sleep 999"
+    said = dtrain.deploy_shell(script, "--check", "off", *flags).stderr
+    store = re.search(r"checkpoints also go to (\S+)", said)[1]
+
+    def is_in_bucket(path):
+        dtrain("data", "pull", f"{store}/{path.parent}".rstrip("/."), "seen", code=None)
+        return (dtrain.project / "seen" / path.name).exists()
+
+    wait_for(lambda: all(is_in_bucket(Path(name)) for name in files))
+    for instance in aws.instances:
+        aws.terminate(instance)
+    dtrain("fetch", "--output", "out")
+    assert files_in(dtrain.project / "out/last-copy") == {
+        name: f"{mark}\n".encode() for name in files
+    }

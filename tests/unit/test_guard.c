@@ -21,7 +21,7 @@ TEST(a_node_that_cannot_release_itself_stops_a_job_that_has_overshot_its_budget)
     guard_steer(guard, steering, NEW_MESSAGE(&pool, standing), &pool);
 
     const char *why;
-    struct job_condition running = {spec->policy, .has_run = true};
+    struct job_condition running = {.policy = spec->policy, .has_run = true};
     Dt__Traffic *traffic = NEW_MESSAGE(&pool, traffic);
     assert_int_equal(guard_tick(guard, &running, traffic, &why), CARRY_ON);
     traffic->sent_bytes = 5e9;

@@ -5,6 +5,7 @@
 #include "coordinator/cli/report.h"
 #include "coordinator/image/image.h"
 #include "coordinator/interrupt.h"
+#include "coordinator/pcluster/record.h"
 #include "coordinator/submit/follow.h"
 #include "coordinator/submit/submit.h"
 #include "coordinator/submit/survey.h"
@@ -31,12 +32,23 @@ const struct option_spec placement_flags[] = {
     {0},
 };
 
-static void say_how_to_go_on(void)
+static void say_how_to_go_on(const struct job_provider *provider)
 {
-    say("`dtrain logs -f` follows it, `dtrain stop` ends it, and `dtrain fetch` gets its results");
+    say("%s`dtrain logs -f` follows it, `dtrain stop` ends it, and `dtrain fetch` gets its results",
+        provider->ops->runs_images ? "the job is STILL BILLING; " : "");
 }
 
-/* Returns 1 if the user has left it running. */
+/* Unlike a job, a ParallelCluster's head node does not end by itself. */
+static void say_if_head_bills(struct pool *pool, const struct job_provider *provider)
+{
+    struct pcluster pcluster;
+    if (pcluster_open(pool, provider->cluster, &pcluster, &(struct dt_err){0}) == 0 &&
+        pcluster.host && provider->venue.host && text_equal(pcluster.host, provider->venue.host))
+        say("the head node is STILL BILLING; `dtrain pcluster delete` ends that");
+}
+
+/* Returns 0 once it is over. If it is left running, returns the exit code, which is never 0: a
+ * script must not take it that the job has succeeded. */
 static int follow(const struct args *args, struct job_provider *provider, struct remote_job *job,
                   struct dt_err *err)
 {
@@ -51,9 +63,10 @@ static int follow(const struct args *args, struct job_provider *provider, struct
             dt_err_hint(err, "`dtrain status`, as THE JOB MAY STILL BE RUNNING");
             return -1;
         }
-        char answer = interrupt_ask(interrupt_take());
+        int number = interrupt_take();
+        char answer = interrupt_ask(number);
         if (answer == 'd')
-            return 1;
+            return 128 + number;
         if (answer == 's' && provider->ops->cancel(provider, job, err) < 0)
             return -1;
     }
@@ -107,8 +120,13 @@ int platform_launch(struct args *args, struct job_provider *provider, struct dt_
     say("submitted job %s to %s%s%s", job.id, ops->name,
         text_equal(job.id, job.handle) ? "" : ", as ",
         text_equal(job.id, job.handle) ? "" : job.handle);
-    int is_left = args->detach ? 1 : follow(args, provider, &job, err);
-    if (is_left > 0)
-        say_how_to_go_on();
-    return is_left ? MIN(is_left, 0) : conclude(args, provider, &job, err);
+    int code = args->detach ? 0 : follow(args, provider, &job, err);
+    if (code < 0)
+        return -1;
+    if (args->detach || code > 0)
+        say_how_to_go_on(provider);
+    else
+        code = conclude(args, provider, &job, err);
+    say_if_head_bills(&args->pool, provider);
+    return code;
 }

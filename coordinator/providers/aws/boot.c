@@ -19,7 +19,7 @@
     "done\n"                                                                                       \
     "unset dtrain_bin\n"
 
-/* Shutting down terminates the instance, and its disk goes with it. */
+/* Unless it keeps the disk, shutting down terminates the instance. */
 #define RELEASE                                                                                    \
     "cd \"$(dirname \"$0\")\"/../../.. && . " SETTINGS_FILE " || exit\n"                           \
     "[ \"$1\" = destroy ] || { %s; } || exit\n"                                                    \
@@ -85,7 +85,8 @@ char *aws_user_data(struct pool *out, const struct aws_boot *boot)
     STRINGS_ADD(&pool, &flags, AGENT_FLAGS);
     const char *rescue =
         boot->folder ? pool_printf(&pool, RESCUE, pool_printf(&pool, "%s/results", boot->folder))
-                     : NO_RESCUE;
+        : boot->shutdown_keeps_disk ? "true"
+                                    : NO_RESCUE;
     return pool_printf(
         out, USER_DATA,
         pool_printf(&pool, SETTINGS, boot->region, boot->region, endpoint_setting(&pool)),

@@ -118,6 +118,7 @@ struct aws_boot {
     const char *login, *region;
     const char *folder; /* the cluster's, in the bucket; or NULL */
     const struct slot *slot;
+    bool shutdown_keeps_disk;
 };
 
 char *aws_user_data(struct pool *pool, const struct aws_boot *boot);

@@ -95,6 +95,12 @@ char *aws_cluster_folder(struct pool *pool, const char *bucket, const char *clus
     return pool_printf(pool, "s3://%s/dtrain/%s", bucket, cluster);
 }
 
+/* With no bucket for its results, that is how it can end its bill. A spot instance cannot stop. */
+static bool shutdown_keeps_disk(const struct launch *launch)
+{
+    return !launch->site->bucket && isnan(launch->offer->bid);
+}
+
 static void set_market(struct aws_call *call, const struct want *want, const struct offer *offer)
 {
     STRINGS_ADD(call->pool, &call->fields, "InstanceMarketOptions.MarketType=spot",
@@ -124,8 +130,9 @@ static void set_machine(struct aws_call *call, const struct launch *launch)
     aws_set(call, "InstanceType=%.*s", (int)strcspn(offer->id, "@"), offer->id);
     aws_set(call, "ImageId=%s", site->image.id);
     aws_set(call, "KeyName=%s", site->key_pair);
+    aws_set(call, "InstanceInitiatedShutdownBehavior=%s",
+            shutdown_keeps_disk(launch) ? "stop" : "terminate");
     STRINGS_ADD(call->pool, &call->fields, "MinCount=1", "MaxCount=1",
-                "InstanceInitiatedShutdownBehavior=terminate",
                 "MetadataOptions.HttpTokens=required", "MetadataOptions.HttpPutResponseHopLimit=2",
                 "NetworkInterface.1.DeviceIndex=0",
                 "NetworkInterface.1.AssociatePublicIpAddress=true");
@@ -161,7 +168,8 @@ static const char *compose(struct aws_call *call, const struct launch *launch, s
     if (aws_tags_write(call, &slot, offer, site->image.login, launch->fabric.has_efa, err) < 0)
         return NULL;
     const char *folder = site->bucket ? aws_cluster_folder(pool, site->bucket, slot.cluster) : NULL;
-    return aws_user_data(pool, &(struct aws_boot){site->image.login, call->region, folder, &slot});
+    return aws_user_data(pool, &(struct aws_boot){site->image.login, call->region, folder, &slot,
+                                                  shutdown_keeps_disk(launch)});
 }
 
 const char *aws_preview(struct provider *provider, const struct want *want,

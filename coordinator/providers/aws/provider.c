@@ -6,6 +6,7 @@
 #include "common/clock.h"
 #include "common/env.h"
 #include "common/text.h"
+#include "coordinator/providers/aws/setup.h"
 #include "coordinator/providers/ssh_key.h"
 #include "coordinator/ui/say.h"
 
@@ -114,14 +115,31 @@ static int aws_check_ready(struct provider *provider, const struct want *want, s
     const char *bucket = aws_bucket_find(pool, order.place.region, err);
     if (!bucket && err->code != DT_ENOTFOUND)
         return -1;
-    if (!bucket)
-        say_warning("%s, so a node that holds results cannot end its own billing, even past a "
-                    "budget; try %s",
-                    err->msg, err->hint);
-    else if (order.profile)
+    if (!bucket && want->spot)
+        say("%s. As a spot instance cannot keep its disk, renting one does what %s does", err->msg,
+            err->hint);
+    else if (bucket && order.profile)
         say("checkpoints and abandoned results reach s3://%s only if %s may write there", bucket,
             order.profile);
     return 0;
+}
+
+static void aws_provide_bucket(struct provider *provider, const struct want *want)
+{
+    struct pool *pool = provider->pool;
+    struct aws_order order;
+    struct dt_err err;
+    if (!want->spot || aws_order_read(pool, want, &order, &err) < 0 ||
+        aws_bucket_find(pool, order.place.region, &err) || err.code != DT_ENOTFOUND)
+        return;
+    struct aws_setup setup = {pool, order.place.region, .ssh_key = want->ssh_key};
+    if (aws_set_up(&setup, &err) == 0)
+        say("set up s3://%s, and a role with which the nodes reach it", setup.bucket);
+    else
+        say_warning(
+            "%s. With no bucket, a spot node that holds results cannot end its own billing, "
+            "even past a budget; have an administrator run `dtrain aws setup --region %s`",
+            err.msg, order.place.region);
 }
 
 static struct strings aws_keys(struct pool *pool)
@@ -184,6 +202,7 @@ const struct provider_ops aws_provider = {
     .authorize = aws_authorize,
     .check_ready = aws_check_ready,
     .bucket = aws_bucket,
+    .provide_bucket = aws_provide_bucket,
     .account_keys = aws_keys,
     .is_in_use = aws_is_in_use,
     .examine = aws_examine,

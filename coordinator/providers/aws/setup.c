@@ -12,9 +12,10 @@
 
 #define TRUST                                                                                      \
     POLICY(ALLOW("\"sts:AssumeRole\"", "\"Principal\":{\"Service\":\"ec2.amazonaws.com\"}"))
-#define LIST_BUCKET ALLOW("\"s3:ListBucket\"", ON("arn:aws:s3:::%s"))
+#define LIST_BUCKET ALLOW("\"s3:ListBucket\",\"s3:ListBucketVersions\"", ON("arn:aws:s3:::%s"))
 #define USE_OBJECTS                                                                                \
-    ALLOW("\"s3:GetObject\",\"s3:PutObject\",\"s3:DeleteObject\",\"s3:AbortMultipartUpload\"",     \
+    ALLOW("\"s3:GetObject\",\"s3:PutObject\",\"s3:DeleteObject\","                                 \
+          "\"s3:DeleteObjectVersion\",\"s3:AbortMultipartUpload\"",                                \
           ON("arn:aws:s3:::%s/*"))
 #define PASS_ROLE ALLOW("\"iam:PassRole\"", ON("arn:aws:iam::%s:role/%s"))
 #define SEE_PROFILE ALLOW("\"iam:GetInstanceProfile\"", ON("arn:aws:iam::%s:instance-profile/%s"))

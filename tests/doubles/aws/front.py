@@ -100,6 +100,12 @@ class FakeAws:
                 self.client("ec2", instance.region).terminate_instances(InstanceIds=[instance.id])
                 instance.close()
 
+    def stop(self, instance):
+        with self._lock:
+            if instance.state == "running":
+                self.client("ec2", instance.region).stop_instances(InstanceIds=[instance.id])
+                instance.stop()
+
     def hasten_dooms(self):
         with self._lock:
             for _, doom in self._doomed.values():

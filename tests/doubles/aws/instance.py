@@ -105,8 +105,10 @@ class Instance:
 
     def _answer(self, request):
         if (request.command, request.route) == ("POST", "/double/shutdown"):
-            assert self.fields["InstanceInitiatedShutdownBehavior"] == "terminate"
-            threading.Thread(target=self._aws.terminate, args=(self,)).start()
+            stops = self.fields["InstanceInitiatedShutdownBehavior"] == "stop"
+            assert not (stops and self.is_spot)
+            end = self._aws.stop if stops else self._aws.terminate
+            threading.Thread(target=end, args=(self,)).start()
             return Reply(200)
         if (request.command, request.route) == ("PUT", "/latest/api/token"):
             lifetime = request.headers["X-aws-ec2-metadata-token-ttl-seconds"]
