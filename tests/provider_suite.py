@@ -68,7 +68,7 @@ class EveryJobProvider(EveryProvider):
         launch.terminate()
         launch.finish(143)
         last = launch.err.read_text().splitlines()[-1]
-        assert "`dtrain stop`" in last
+        assert "`dtrain stop" in last
         assert ("STILL BILLING" in last) == bool({"vertex", "oci"} & set(rig.flags))
         dtrain("stop")
 

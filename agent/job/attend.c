@@ -1,7 +1,9 @@
 /* Both ends of the Attend call, which joins each member to the lead. */
 #include "agent/job/internal.h"
 
+#include <errno.h>
 #include <math.h>
+#include <string.h>
 
 #include "agent/group/command_print.h"
 #include "agent/group/wire.h"
@@ -198,10 +200,23 @@ static bool attend_once(struct job *job, enum dialling dialling, struct dt_err *
     return heard;
 }
 
+static void say_why_waiting(struct job *job, const struct dt_err *err, bool has_heard,
+                            bool wrong_key)
+{
+    /* Nodes start in any order, so at first a refusal is no fault. */
+    const char *refusal = has_heard ? NULL : strstr(err->msg, strerror(ECONNREFUSED));
+    if (refusal)
+        spool_note(job->spool, "waiting for the lead: %.*snothing listens there yet",
+                   (int)(refusal - err->msg), err->msg);
+    else
+        spool_note(job->spool, "cannot reach the lead, and will keep trying: %s%s", err->msg,
+                   wrong_key ? "; DTRAIN_TOKEN, --rdzv-id and --nnodes must be the same" : "");
+}
+
 void job_attend_lead(struct job *job)
 {
     int64_t pause_ms = FIRST_RETRY_MS, lost_at = clock_ms(), search_at = lost_at + FIRST_SEARCH_MS;
-    for (bool complained = false; needs_lead(job);) {
+    for (bool complained = false, has_heard = false; needs_lead(job);) {
         struct dt_err err = {0};
         bool search = job->spec->mesh && clock_left(search_at) == 0;
         if (attend_once(job, search ? ANY_ROUTE : KNOWN_ROUTES, &err)) {
@@ -209,6 +224,7 @@ void job_attend_lead(struct job *job)
             lost_at = clock_ms();
             search_at = lost_at + FIRST_SEARCH_MS;
             complained = false;
+            has_heard = true;
             continue;
         }
         int64_t lost_ms = clock_ms() - lost_at;
@@ -223,8 +239,7 @@ void job_attend_lead(struct job *job)
         complained |= is_turned_away;
         if (!complained && (wrong_key || lost_ms >= COMPLAIN_AFTER_MS) &&
             !job_state_is_final(job_state(job))) {
-            spool_note(job->spool, "cannot reach the lead, and will keep trying: %s%s", err.msg,
-                       wrong_key ? "; DTRAIN_TOKEN, --rdzv-id and --nnodes must be the same" : "");
+            say_why_waiting(job, &err, has_heard, wrong_key);
             complained = true;
         }
         wakeup_wait(&job->closed_wakeup, clock_after(pause_ms));

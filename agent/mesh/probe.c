@@ -49,6 +49,10 @@ static int visit(uint32_t node, const Dt__ProbeTarget *target, struct dt_err *er
         return dt_fail(err, DT_EPROTO, NULL, "node %u: the reply is incomplete", node);
     int64_t deadline = clock_after(DIAL_MS);
     AUTO(io_close) int fd = net_dial(endpoint->host, (int)endpoint->port, deadline, err);
+    /* That is how every container behind NAT answers, and its wording would alarm. */
+    if (fd < 0 && err->code == DT_EUNAVAILABLE)
+        return dt_fail(err, err->code, NULL, "node %u at its own address, %.64s", node,
+                       endpoint->host);
     if (fd < 0)
         return dt_wrap(err, "node %u at its own address, %.64s", node, endpoint->host);
     if (io_read_all(fd, heard, sizeof heard, clock_after(DIAL_MS)) < 0 ||

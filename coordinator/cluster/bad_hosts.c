@@ -107,7 +107,7 @@ void bad_hosts_add(struct cluster *cluster, const struct machine *machine, enum 
     POOL_APPEND(pool, failures.items, failures.count,
                 ((struct failure_at_host){prefix, pool_string(pool, why), NULL,
                                           clock_after(PASSED_OVER_MS)}));
-    if (blame != BLAME_HOST || pardon_if_alike(why))
+    if (blame != BLAME_HOST || (!machine->broke_terms && pardon_if_alike(why)))
         return;
     const char *entry = pool_printf(pool, "%s%lld", prefix, (long long)time(NULL));
     home_list_add(BAD_HOSTS, failures.items[failures.count - 1].entry = entry);

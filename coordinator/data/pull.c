@@ -161,7 +161,7 @@ int data_pull_checkpoints(const char *from, const char *to, struct pulled *pulle
         if (!text_ends_with(path, SHELF_FOLDER "/index"))
             continue;
         const char *below = pool_copy(&pool, path, strlen(path) - strlen(SHELF_FOLDER "/index"));
-        struct pulled one;
+        struct pulled one = {0};
         if (data_pull(path_join(&pool, from, below), path_join(&pool, to, below), &one, err) < 0)
             return -1;
         pulled->files += one.files;

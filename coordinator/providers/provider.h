@@ -59,6 +59,7 @@ struct machine {
     double price_per_hour; /* what it bills now; NaN if unknown */
     struct offer terms;
     struct want successor; /* from its slot; without a price limit if it is not known */
+    bool broke_terms;      /* it is bad for giving less than was agreed, which no image causes */
     bool used;             /* the user's programs may have run on it */
     /* By its own word, or NULL: the job that it saw end, or the one that it gave up waiting on. */
     const char *ended_job, *idle_job;

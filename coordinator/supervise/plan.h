@@ -35,9 +35,9 @@ struct post {
 
     /* From its agent. */
     int64_t watched_since, heard_at; /* the latter is 0 if it has not been heard since then */
+    double known_limit;              /* that it had when it last answered */
     bool is_broken;                  /* the last call failed */
     bool is_coming_up;               /* it has yet to answer, and its host has not been found bad */
-    double known_limit;              /* that it had when it last answered */
     bool has_lease, prepared, is_current, moved;
     bool is_leaving;   /* it has been warned, or cannot go on */
     bool is_at_fault;  /* the latter */

@@ -118,8 +118,8 @@ def test_saves_are_kept_when_a_shared_folder_passes_to_another_node(dtrain, node
 
     def start(rank, turn):
         folder = "shared/ckpt" if rank else "own/ckpt"
-        keeping = ["--checkpoint-dir", folder, "--settle", "200ms", "--no-python"]
-        return nodes.start(rank, *keeping, "sh", "-c", script, "-", folder, turn)
+        keeping = ["--checkpoint-dir", folder, "--settle", "200ms", "--mixed-commands"]
+        return nodes.start(rank, *keeping, "--no-python", "sh", "-c", script, "-", folder, turn)
 
     for turn, keeper in enumerate([1, 1, 2, 1, 2]):
         lock.unlink(missing_ok=True)

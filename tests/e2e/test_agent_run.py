@@ -8,6 +8,7 @@ import sys
 
 import pytest
 
+from doubles.middlebox import free_ports
 from doubles.vast import FakeVast
 from standalone import TOKEN
 from support import AGENT, PATIENCE, TALKER, wait_for
@@ -180,3 +181,12 @@ def test_three_containers_behind_nat_meet_as_nobody(dtrain, namespaces):
         assert "node 1 cannot be dialled from here, so it calls back" in texts[2]
         assert "intact: True" in texts[2]
         assert not any("refused connection" in text for text in texts)
+
+
+def test_a_node_that_starts_before_its_lead_shows_no_error(nodes):
+    (port,) = free_ports(1)
+    place = ["--nnodes", 2, "--rdzv-endpoint", f"127.0.0.1:{port}"]
+    early = nodes.start_alone(*place, "--node-rank", 1, "--no-python", "true")
+    early.wait_to_say(f"waiting for the lead: .*{port}.*nothing listens there yet")
+    nodes.start_alone(*place, "--node-rank", 0, "--no-python", "true").finish()
+    assert "refused" not in early.finish()

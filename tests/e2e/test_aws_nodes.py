@@ -153,8 +153,9 @@ def test_a_plain_deploy_on_spot_outlives_its_nodes_with_no_set_up(dtrain, aws, f
     store = re.search(r"checkpoints also go to (\S+)", said)[1]
 
     def is_in_bucket(path):
-        dtrain("data", "pull", f"{store}/{path.parent}".rstrip("/."), "seen", code=None)
-        return (dtrain.project / "seen" / path.name).exists()
+        seen = dtrain.folder / secrets.token_hex(4)
+        dtrain("data", "pull", f"{store}/{path.parent}".rstrip("/."), seen, code=None)
+        return (seen / path.name).exists()
 
     wait_for(lambda: all(is_in_bucket(Path(name)) for name in files))
     for instance in aws.instances:

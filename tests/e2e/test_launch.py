@@ -95,7 +95,7 @@ def test_nodes_that_were_there_are_used_and_left(dtrain):
     assert len(dtrain.json("status")["nodes"]) == 2
 
 
-@pytest.mark.parametrize(("answer", "code"), [("s", 1), ("d", 0)])
+@pytest.mark.parametrize(("answer", "code"), [("s", 1), ("d", 130)])
 def test_ctrl_c_offers_to_stop_or_detach(dtrain, answer, code):
     keyboard, terminal = pty.openpty()
     launch = dtrain.start(*LOCAL, "-y", *dtrain.counter(), stdin=terminal)

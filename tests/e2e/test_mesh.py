@@ -55,6 +55,7 @@ def test_training_gives_the_flat_networks_weights(dtrain, vast, flat_weights, ob
         assert re.findall(r"CapEff:\s+(\w+)", logs.stdout) == ["0" * 16] * 3
         assert final_weights(logs.stdout, ranks=3) == flat_weights
         assert expected in logs.stderr
+        assert "refused" not in logs.stdout + logs.stderr
 
     refusal = dtrain("deploy", "--mesh", "off", *TRAINING, code=1).stderr
     assert "the mesh is off, and NCCL and Gloo would fail without it: node " in refusal

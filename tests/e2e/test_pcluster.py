@@ -106,10 +106,13 @@ def head(dtrain, pcluster):
     """A cluster that is up, with Ubuntu's start-up files and a Python that pip may not change."""
     with SlurmRig(dtrain) as rig:
         rig.slurm.host.give_stock_files()
+        rig.slurm.set_gpus()
         rig.slurm.path("/opt/parallelcluster").mkdir()
         (pip,) = Path("/usr/share/python-wheels").glob("pip-*.whl")
         rig.slurm.host.write("/opt/slurm/bin/pip", f'#!/bin/sh\nexec python3 {pip}/pip "$@"', 0o755)
-        rig.slurm.host.write("/etc/profile.d/slurm.sh", "PATH=$PATH:/opt/slurm/bin")
+        rig.slurm.host.write(
+            "/etc/profile.d/slurm.sh", f"PATH=$PATH:/opt/slurm/bin:{slurm.SITE_BIN}"
+        )
         pcluster.set(user="user", address=slurm.LOGIN)
         dtrain("pcluster", "create", *CHOICES)
         with zipfile.ZipFile(dtrain.project / "model-1-py3-none-any.whl", "w") as wheel:
@@ -127,6 +130,7 @@ def test_the_documented_launch_installs_with_pip_and_has_cpus_for_its_gpus(dtrai
     job = ["--provider", "slurm", "--gpus", 1, "--setup", INSTALL, "--script", "train.py"]
     done = dtrain("launch", *job)
     assert "gpt in /usr on 2 CPUs" in done.stdout and "only one CPU" not in done.stderr
+    assert "STILL BILLING; `dtrain pcluster delete`" in done.stderr.splitlines()[-1]
     assert "on 3 CPUs" in dtrain("launch", "--cpus", 3, *job).stdout
 
 

@@ -181,7 +181,7 @@ def test_another_laptop_takes_the_job_up_and_one_supervisor_rents(run, dtrain, v
     assert len(vast.instances) == 3
 
     run.process.send_signal(signal.SIGTERM)
-    run.process.finish()
+    run.process.finish(143)
     run.process = second
     starts = len(run.wait_for_starts(4))
     vast.preempt(run.machine(0).id)
@@ -246,7 +246,7 @@ def test_bad_replacements_do_not_end_a_job_that_has_enough_nodes(run, vast):
     run.launch("1:2", offers=2)
     offer_machines(vast, 8, fatal_message="OCI runtime create failed: could not start")
     vast.preempt(run.machine(1).id, min_bid=50)
-    run.process.wait_to_say("it will not come up", 7)
+    run.process.wait_to_say("destroying node 1 .*: OCI runtime create failed", 7)
     run.process.wait_to_say("saved", run.process.said().count("saved") + 2)
     run.finish()
 

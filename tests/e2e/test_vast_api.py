@@ -543,3 +543,17 @@ def test_doctor_checks_the_key_the_credit_and_the_ssh_key(dtrain, vast):
     vast.settings.bad_key_status = 404
     dtrain.env["VAST_API_KEY"] = "wrong"
     assert "vastai set api-key" in problems()["vast key"]
+
+
+@pytest.mark.parametrize(
+    ("bits", "name", "has_key"), [(4096, "default", True), (6144, "n" * 32, False)]
+)
+def test_onstart_fits_vasts_limit_with_a_long_key(dtrain, vast, bits, name, has_key):
+    add_offers(vast, 0.3)
+    key = dtrain.folder / "rsa"
+    subprocess.run(
+        ["ssh-keygen", "-q", "-t", "rsa", "-b", str(bits), "-N", "", "-f", key], check=True
+    )
+    dtrain("rent", "--ssh-key", key, "--cluster", name, "--idle-timeout", "1h")
+    assert ("ssh-rsa" in vast.live()[0].rental.onstart) == has_key
+    assert len(vast.live()[0].rental.onstart) < 4048

@@ -28,31 +28,29 @@
     "cd\n"                                                                                         \
     "touch .no_auto_tmux\n" ACTIVATE_PYTHON "(\n"                                                  \
     "umask 077\n"                                                                                  \
-    "mkdir -p .ssh " STATE_FOLDER "\n"                                                             \
-    "key='%s'\n"                                                                                   \
-    "grep -qsF \"$key\" .ssh/authorized_keys || printf '\\n%%s\\n' \"$key\" "                      \
-    ">>.ssh/authorized_keys\n"                                                                     \
-    "chown 0:0 . .ssh .ssh/authorized_keys\n"                                                      \
-    "chmod go-w . .ssh .ssh/authorized_keys\n"                                                     \
-    "env | grep -E '^(CONTAINER_(ID|API_KEY)|PUBLIC_IPADDR|VAST_TCP_PORT_[0-9]+)=' >" STATE_FOLDER \
-    "/instance.v1\n"                                                                               \
+    "dir=" STATE_FOLDER " keys=.ssh/authorized_keys saved=" ENVIRONMENT_FILE " key='%s'\n"         \
+    "mkdir -p .ssh $dir\n"                                                                         \
+    "grep -qsF \"$key\" $keys || printf '\\n%%s\\n' \"$key\" >>$keys\n"                            \
+    "chown 0:0 . .ssh $keys\n"                                                                     \
+    "chmod go-w . .ssh $keys\n"                                                                    \
+    "env | grep -E '^(CONTAINER_(ID|API_KEY)|PUBLIC_IPADDR|VAST_TCP_PORT_[0-9]+)=' "               \
+    ">$dir/instance.v1\n"                                                                          \
     "%s"                                                                                           \
-    "env -u CONTAINER_API_KEY sh -c 'export -p' >" ENVIRONMENT_FILE ".new\n"                       \
-    "mv " ENVIRONMENT_FILE ".new " ENVIRONMENT_FILE "\n"                                           \
+    "env -u CONTAINER_API_KEY sh -c 'export -p' >$saved.new\n"                                     \
+    "mv $saved.new $saved\n"                                                                       \
     ")\n"                                                                                          \
     "unset CONTAINER_API_KEY\n"                                                                    \
     "%s"
+#define ONSTART_LIMIT 4048
 
 /* How a machine ends its own billing, with the key that can change it alone. The key stays out of
  * command lines. It is left out if it could not work, which the agent reports. With `mark` it
  * adds to its label, as a listing does not tell its own stop from a lost bid. */
-#define RELEASE_FILE STATE_FOLDER "/release"
-#define MARK_FILE STATE_FOLDER "/mark"
 #define RELEASE                                                                                    \
-    "rm -f " RELEASE_FILE " " MARK_FILE "\n"                                                       \
+    "rm -f $dir/release $dir/mark\n"                                                               \
     "if [ -n \"$CONTAINER_API_KEY\" ] && { command -v curl || command -v python3; } >/dev/null; "  \
     "then\n"                                                                                       \
-    "cat >" RELEASE_FILE " <<'END'\n"                                                              \
+    "cat >$dir/release <<'END'\n"                                                                  \
     ". /root/" STATE_FOLDER "/instance.v1\n"                                                       \
     "export CONTAINER_API_KEY url=%s$CONTAINER_ID/ verb=PUT body='{\"state\":\"stopped\"}'\n"      \
     "[ \"$1\" = destroy ] && verb=DELETE body={}\n"                                                \
@@ -64,7 +62,7 @@
     "\"Authorization\": \"Bearer \" + e[\"CONTAINER_API_KEY\"]}, method=e[\"verb\"]), "            \
     "timeout=20)'\n"                                                                               \
     "END\n"                                                                                        \
-    "echo 'sh /root/" RELEASE_FILE " mark $1' >" MARK_FILE "\n"                                    \
+    "echo 'sh /root/" STATE_FOLDER "/release mark $1' >$dir/mark\n"                                \
     "fi\n"
 
 /* An SSH login lacks the image's PATH and the like, and may come before onstart has finished. */
@@ -92,7 +90,11 @@ void vast_furnish(cJSON *request, const char *public_key, const struct slot *slo
                     vast_label(&pool, *slot, true));
     const char *watchdog =
         watchdog_boot_commands(&pool, STATE_FOLDER, strings_join(&pool, &flags, " "), slot);
-    json_add_text(request, "onstart", pool_printf(&pool, ONSTART, public_key, release, watchdog));
+    const char *onstart = pool_printf(&pool, ONSTART, public_key, release, watchdog);
+    /* The key is attached through the API as well, so a very long one can do without this. */
+    if (strlen(onstart) >= ONSTART_LIMIT)
+        onstart = pool_printf(&pool, ONSTART, "", release, watchdog);
+    json_add_text(request, "onstart", onstart);
 }
 
 void vast_describe_agent(struct pool *pool, struct machine *machine)

@@ -207,6 +207,7 @@ static struct machine read_instance(struct provider *provider, const cJSON *row)
     if (complaint) {
         machine.state = MACHINE_BAD_HOST;
         machine.detail = complaint;
+        machine.broke_terms = true;
     }
     if (machine.id)
         read_routes(pool, row, &machine);
