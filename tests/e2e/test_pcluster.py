@@ -144,7 +144,7 @@ def test_the_workflow_with_a_venv_in_bashrc_carries_over(dtrain, head):
         dtrain("run", "--provider", "slurm", step)
     job = ["--provider", "slurm", "-n", 2, "--setup", INSTALL, "--script", "train.py"]
     said = dtrain("launch", *job).stdout
-    assert said.count("gpt in /shared/venv on 4 CPUs") == 2
+    assert said.count("gpt in /shared/venv on 4 CPUs") == 2 * slurm.GPUS
     assert dtrain("run", "python -c 'import model; print(model.NAME)'").stdout == "gpt\n"
 
     script = """\
