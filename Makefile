@@ -257,7 +257,7 @@ lint:
 	$(TOOLS)/ruff format --check .
 	$(TOOLS)/mypy --python-executable "$$(scripts/find-pytorch)" examples
 	$(TOOLS)/mypy --python-executable "$$(scripts/find-pytorch)" --ignore-missing-imports docker \
-		$(filter %.py,$(SCRIPTS))
+		$(filter %.py,$(SCRIPTS)) agent/carried/sitecustomize.py
 	shellcheck .ci/run scripts/* tests/live/* tests/gpu/run packaging/make-deb packaging/dtrain.bash \
 		$(filter %.sh,$(SCRIPTS)) agent/login/scripts/*.bash agent/login/scripts/*.sh
 	mandoc -T lint -W warning docs/*.1

@@ -10,6 +10,11 @@ import os
 import sys
 import time
 
+TYPE_CHECKING = False  # importing `typing` would slow the start of every worker
+if TYPE_CHECKING:
+    from collections.abc import Callable
+    from typing import Any
+
 BAR_MODULES = (
     "lightning.pytorch.callbacks.progress.rich_progress",
     "pytorch_lightning.callbacks.progress.rich_progress",
@@ -17,7 +22,7 @@ BAR_MODULES = (
 PAUSE_S = 1
 
 
-def describe(bar):
+def describe(bar: "Any") -> str:
     task = bar.train_progress_bar
     total = "?" if task.total == float("inf") else int(task.total)
     words = [task.description.strip(), f"[{int(task.completed)}/{total}]"]
@@ -29,12 +34,12 @@ def describe(bar):
     return " ".join(words)
 
 
-def with_report(on_train_batch_end):
+def with_report(on_train_batch_end: "Callable[..., None]") -> "Callable[..., None]":
     """Only a finished batch prints, so a job that hangs still falls silent."""
-    due = 0
+    due = 0.0
 
     @functools.wraps(on_train_batch_end)
-    def report(bar, *arguments, **named):
+    def report(bar: "Any", *arguments: object, **named: object) -> None:
         nonlocal due
         on_train_batch_end(bar, *arguments, **named)
         with contextlib.suppress(Exception):  # another version's bar must not stop the training
@@ -49,18 +54,18 @@ def with_report(on_train_batch_end):
 class ImportWatcher:
     """Finds no module. It only learns, from Lightning's later imports, that the bar is defined."""
 
-    def __init__(self):
+    def __init__(self) -> None:
         self.awaited = set(BAR_MODULES)
 
-    def find_spec(self, name, path=None, target=None):
+    def find_spec(self, name: str, path: object = None, target: object = None) -> None:
         for module in list(self.awaited):
-            bar = getattr(sys.modules.get(module), "RichProgressBar", None)
+            bar: Any = getattr(sys.modules.get(module), "RichProgressBar", None)
             if hasattr(bar, "on_train_batch_end"):
                 self.awaited.discard(module)
                 bar.on_train_batch_end = with_report(bar.on_train_batch_end)
 
 
-def leave_the_path():
+def leave_the_path() -> None:
     own = os.path.dirname(__file__)
     sys.path[:] = [folder for folder in sys.path if folder != own]
     sys.path_importer_cache.pop(own, None)

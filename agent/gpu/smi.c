@@ -30,6 +30,7 @@ enum field {
     RECOVERY_ACTION,
     PCIE_WIDTH,
     PCIE_FULL_WIDTH,
+    MEMORY_UTILIZATION,
     NAME,
     FIELD_COUNT
 };
@@ -52,6 +53,7 @@ static const char *const field_names[FIELD_COUNT] = {
     "gpu_recovery_action",
     "pcie.link.width.current",
     "pcie.link.width.max",
+    "utilization.memory",
     "name",
 };
 
@@ -83,7 +85,7 @@ Dt__Gpu *gpu_new(struct pool *pool)
 {
     Dt__Gpu *gpu = NEW_MESSAGE(pool, gpu);
     gpu->memory_total_mib = gpu->memory_used_mib = gpu->utilization = gpu->temperature_c = NAN;
-    gpu->power_w = gpu->power_limit_w = gpu->ecc_errors = NAN;
+    gpu->power_w = gpu->power_limit_w = gpu->ecc_errors = gpu->memory_utilization = NAN;
     gpu->health = "unknown";
     return gpu;
 }
@@ -173,6 +175,7 @@ static Dt__Gpu *parse_row(struct pool *pool, uint32_t fields, char *rest)
     gpu->memory_total_mib = number(values[MEMORY_TOTAL], 1e8);
     gpu->memory_used_mib = number(values[MEMORY_USED], 1e8);
     gpu->utilization = number(values[UTILIZATION], 100);
+    gpu->memory_utilization = number(values[MEMORY_UTILIZATION], 100);
     gpu->temperature_c = number(values[TEMPERATURE], 200);
     gpu->power_w = number(values[POWER], 1e4);
     gpu->power_limit_w = number(values[POWER_LIMIT], 1e4);

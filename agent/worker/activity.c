@@ -12,7 +12,9 @@
 
 #define WORKING_CPU_SHARE 0.05
 #define WORKING_BYTES_PER_S 100e3 /* far more than heartbeats and logs */
-/* A GPU that spins in a collective reads 100% busy, but draws little and never varies. */
+/* A GPU that spins in a collective reads 100% busy, but draws little, never varies, and leaves
+ * its memory alone. */
+#define WORKING_MEMORY_PERCENT 3
 #define WORKING_POWER_SHARE 0.55
 #define WORKING_POWER_SWING 0.08
 #define BUSY_PERCENT 90
@@ -70,8 +72,9 @@ struct activity activity_sample(const pid_t *pids, size_t count, const struct gp
         add_process(&activity, pids[i], pids[i], 0);
     for (; activity.gpu_count < MIN(gpus->count, ACTIVITY_GPUS); activity.gpu_count++) {
         const Dt__Gpu *gpu = gpus->gpus[activity.gpu_count];
-        activity.gpus[activity.gpu_count] = (struct gpu_activity){
-            gpu->utilization, gpu->power_w / gpu->power_limit_w, gpu->memory_used_mib};
+        activity.gpus[activity.gpu_count] =
+            (struct gpu_activity){gpu->utilization, gpu->power_w / gpu->power_limit_w,
+                                  gpu->memory_used_mib, gpu->memory_utilization};
     }
     return activity;
 }
@@ -82,6 +85,7 @@ static bool gpu_shows_work(const struct gpu_activity *before, const struct gpu_a
     if (isnan(after->power_share))
         return after->utilization > 0;
     return after->power_share >= WORKING_POWER_SHARE ||
+           after->memory_utilization >= WORKING_MEMORY_PERCENT ||
            fabs(after->power_share - before->power_share) >= WORKING_POWER_SWING ||
            (after->utilization > 0 && after->utilization < BUSY_PERCENT) ||
            fabs(after->memory_mib - before->memory_mib) >= 1;

@@ -15,7 +15,7 @@ struct activity {
     double main_threads_wrote; /* bytes, wherever to */
     size_t gpu_count;
     struct gpu_activity {
-        double utilization, power_share, memory_mib;
+        double utilization, power_share, memory_mib, memory_utilization;
     } gpus[ACTIVITY_GPUS];
 };
 

@@ -10,6 +10,7 @@ RTX_4090 = {
     "memory.total": 24564,
     "memory.used": 1,
     "utilization.gpu": 0,
+    "utilization.memory": 0,
     "temperature.gpu": 34,
     "power.draw": "18.42",
     "enforced.power.limit": "450.00",

@@ -5,7 +5,7 @@
 #include "agent/gpu/share.h"
 #include "common/env.h"
 
-#define QUIET ", 0x0000000000000001, 0x0000000000000001, 0, No, No, No, None, 8, 16, "
+#define QUIET ", 0x0000000000000001, 0x0000000000000001, 0, No, No, No, None, 8, 16, 41, "
 
 TEST(odd_values_are_unknown_and_never_zero)
 {
@@ -18,6 +18,7 @@ TEST(odd_values_are_unknown_and_never_zero)
     assert_string_equal(list.gpus[0]->name, "RTX 4090, Founders");
     assert_true(list.gpus[0]->power_w == 301.5 && list.gpus[0]->utilization == 99);
     assert_true(list.gpus[0]->pcie_width == 8 && list.gpus[0]->pcie_full_width == 16);
+    assert_true(list.gpus[0]->memory_utilization == 41);
     const Dt__Gpu *odd = list.gpus[1];
     assert_true(isnan(odd->memory_used_mib) && isnan(odd->utilization) &&
                 isnan(odd->temperature_c) && isnan(odd->power_w) && isnan(odd->power_limit_w));
@@ -38,7 +39,7 @@ TEST(health_follows_the_worst_sign)
     };
     for (size_t i = 0; i < COUNT_OF(cases); i++) {
         const char *row =
-            pool_printf(&pool, "0, GPU-a, 1, 1, 1, 1, 1, 1, %s, [N/A], 16, X", cases[i][0]);
+            pool_printf(&pool, "0, GPU-a, 1, 1, 1, 1, 1, 1, %s, [N/A], 16, 0, X", cases[i][0]);
         assert_string_equal(smi_parse(&pool, SMI_ALL_FIELDS, row).gpus[0]->health, cases[i][1]);
     }
 }
