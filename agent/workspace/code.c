@@ -71,9 +71,11 @@ static int consider(struct file_sink *sink, Dt__File *file, const Dt__File *befo
 {
     struct stat info;
     bool present = fstatat(sink->root_fd, file->path, &info, AT_SYMLINK_NOFOLLOW) == 0;
-    if (present && before && before->stamp == file->stamp && file_matches(file, &info) &&
-        (info.st_mode & 0777) == file->mode)
+    if (present && before && before->stamp == file->stamp && before->size == file->size &&
+        file_matches(before, &info) && (info.st_mode & 0777) == file->mode) {
+        file->modified_ns = before->modified_ns; /* which may be the time of its arrival */
         return 0;
+    }
     if (file->kind != DT__FILE_KIND__FILE_REGULAR)
         return file_sink_make(sink, file, err);
     Dt__File *request = NEW_MESSAGE(sink->pool, file);
@@ -83,6 +85,51 @@ static int consider(struct file_sink *sink, Dt__File *file, const Dt__File *befo
     if (present && S_ISREG(info.st_mode) && (uint64_t)info.st_size == file->size)
         return file_hash(sink->pool, sink->root_fd, file->path, sign, &request->hash, err);
     return 0;
+}
+
+/* Files that the user may have added or edited, each with the inode that is about to be replaced.
+ */
+struct edits {
+    struct edit {
+        Dt__File *file;
+        ino_t inode;
+    } * items;
+    size_t count;
+};
+
+/* Putting back what a job has changed or deleted is no edit. */
+static struct edits find_edits(struct pool *pool, int root_fd, const struct file_list *before,
+                               const struct file_list *code, const struct file_list *wanted)
+{
+    struct edits edits = {0};
+    for (size_t i = 0; before->count && i < wanted->count; i++) {
+        const char *path = wanted->files[i]->path;
+        const Dt__File *earlier = file_list_find(before, path);
+        struct stat info;
+        bool is_present = fstatat(root_fd, path, &info, AT_SYMLINK_NOFOLLOW) == 0;
+        if (earlier ? is_present && file_matches(earlier, &info) : !is_present)
+            POOL_APPEND(pool, edits.items, edits.count,
+                        ((struct edit){file_list_find(code, path), is_present ? info.st_ino : 0}));
+    }
+    return edits;
+}
+
+/* An edit's time on the laptop may be before the last build here, and `make` would then pass over
+ * it. All get one time, so that none is older than another. */
+static void date_as_new(int root_fd, struct edits edits)
+{
+    struct timespec times[] = {{.tv_nsec = UTIME_OMIT}, {.tv_nsec = UTIME_NOW}};
+    for (size_t i = 0; i < edits.count; i++) {
+        const struct edit *edit = &edits.items[i];
+        const char *path = edit->file->path;
+        struct stat info;
+        bool was_written = fstatat(root_fd, path, &info, 0) == 0 && info.st_ino != edit->inode;
+        if (!was_written || utimensat(root_fd, path, times, 0) < 0 ||
+            fstatat(root_fd, path, &info, 0) < 0)
+            continue;
+        times[1] = info.st_mtim;
+        edit->file->modified_ns = stat_modified_ns(&info);
+    }
 }
 
 int code_receive(struct rpc_call *call, struct workspace *workspace, struct pool *pool,
@@ -111,9 +158,11 @@ int code_receive(struct rpc_call *call, struct workspace *workspace, struct pool
             life_sign_show(&sign, err) < 0)
             return -1;
     }
+    struct edits edits = find_edits(pool, root_fd, &before, &code, &wanted);
     if (file_list_send(call, &wanted, &summary, err) < 0 ||
         file_receive_all(call, &sink, &wanted, err) < 0)
         return -1;
+    date_as_new(root_fd, edits);
 
     Dt__StoredCode stored = DT__STORED_CODE__INIT;
     stored.files = code.files;
