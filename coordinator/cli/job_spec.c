@@ -10,6 +10,7 @@
 #include "common/env.h"
 #include "common/text.h"
 #include "common/units.h"
+#include "coordinator/code/credentials.h"
 #include "coordinator/code/env_file.h"
 #include "coordinator/ui/say.h"
 #include "proto/job_state.h"
@@ -80,12 +81,16 @@ static int check_flags(const struct args *args, struct dt_err *err)
     return 0;
 }
 
-/* An env file holds settings too, and masking "true" or "1000" would spoil the log. */
-static bool is_plain_setting(const char *value)
+/* An env file holds settings too, and masking "train" or "1000" would spoil the log. */
+static bool is_plain_setting(struct pool *pool, const char *assignment)
 {
+    char *value = pool_string(pool, assignment);
+    const char *name = text_split(&value, '=');
     double number;
-    return (strlen(value) < 8 && parse_decimal(value, &number)) || !strcasecmp(value, "true") ||
-           !strcasecmp(value, "false") || !strcasecmp(value, "none");
+    bool is_short_word =
+        strlen(value) < 8 && (parse_decimal(value, &number) || text_is_name(value, 8));
+    return !strcasecmp(value, "true") || !strcasecmp(value, "false") ||
+           !strcasecmp(value, "none") || (is_short_word && !name_suggests_secret(name));
 }
 
 static int read_secrets(struct args *args, struct strings *secrets, struct strings *masked,
@@ -97,7 +102,7 @@ static int read_secrets(struct args *args, struct strings *secrets, struct strin
             return -1;
     for (size_t i = 0; i < secrets->count; i++) {
         const char *value = strchr(secrets->items[i], '=') + 1;
-        if (strlen(value) >= SHORTEST_MASKED && !is_plain_setting(value))
+        if (strlen(value) >= SHORTEST_MASKED && !is_plain_setting(pool, secrets->items[i]))
             strings_add(pool, masked, value);
     }
     for (size_t i = 0; i < args->secrets.count; i++) {

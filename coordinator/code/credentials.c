@@ -1,14 +1,15 @@
 #include "coordinator/code/credentials.h"
 
 #include <ctype.h>
-#include <mbedtls/pk.h>
 #include <string.h>
 
 #include "common/env.h"
 #include "common/files.h"
 #include "common/text.h"
+#include "coordinator/code/private_keys.h"
 
 #define LARGEST_READ (256 * KIB)
+#define LARGEST_PROGRAM_READ (16 * MIB) /* a notebook holds its pictures */
 #define LETTERS_AND_DIGITS "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789"
 #define BASE64 LETTERS_AND_DIGITS "+/"
 #define TOKEN_CHARACTERS LETTERS_AND_DIGITS "_-"
@@ -16,11 +17,10 @@
 #define CREDENTIALS "credentials"
 
 enum {
-    SHORTEST_KEY_LINE = 40,
-    LONGEST_KEY_HEADERS = 200, /* "Proc-Type" and the like, before the key's first line */
     SHORTEST_SECRET = 20,
     SHORTEST_TOKEN = 30,
-    MOST_OTHER_LINES = 2 /* in a file that is there for its token */
+    MOST_OTHER_LINES = 2, /* in a file that is there for its token */
+    MOST_OTHER_FIELDS = 4
 };
 
 static const char conventional_names[] =
@@ -33,6 +33,7 @@ static const char conventional_names[] =
     ".modal.toml\n.terraformrc\n.vault-token\n.htpasswd\nrclone.conf\nkaggle.json\nkubeconfig\n"
     "vast_api_key\n.vast_api_key\ncredentials.json\nclient_secret*.json\n"
     "application_default_credentials.json\n*.tfstate\n"
+    "**/.dvc/config.local\nclearml.conf\n.comet.config\n.mozilla/\n*.keychain\n*.keychain-db\n"
     "id_rsa\nid_dsa\nid_ecdsa\nid_ecdsa_sk\nid_ed25519\nid_ed25519_sk\n"
     "*.p12\n*.pfx\n*.ppk\n*.jks\n*.keystore\n*.kdbx\n.*_history\n"
     "!*.example\n!*.sample\n!*.template\n!*.dist\n!example.env\n!sample.env\n";
@@ -61,33 +62,14 @@ struct credential_rules credential_rules_make(struct pool *pool)
     return rules;
 }
 
-/* Code that only mentions the marker has no key after it. */
-static bool has_private_key(const char *text)
+bool name_suggests_secret(const char *name)
 {
-    if (text_after(text, "PuTTY-User-Key-File-") || strstr(text, "\nAGE-SECRET-KEY-1") ||
-        text_after(text, "AGE-SECRET-KEY-1"))
-        return true;
-    for (const char *at = text; (at = strstr(at, "PRIVATE KEY")); at++) {
-        const char *body = text_after(at, "PRIVATE KEY-----");
-        body = body ? body : text_after(at, "PRIVATE KEY BLOCK-----");
-        for (size_t i = 0; body && body[i] && i < LONGEST_KEY_HEADERS; i++) {
-            if (text_after(body + i, "-----"))
-                break;
-            if (strspn(body + i, BASE64) >= SHORTEST_KEY_LINE)
-                return true;
-        }
-    }
+    static const char *const signs[] = {"key", "token", "secret", "pass",
+                                        "pw",  "auth",  "cred",   "pin"};
+    for (size_t i = 0; i < COUNT_OF(signs); i++)
+        if (text_contains_any_case(name, signs[i]))
+            return true;
     return false;
-}
-
-static bool is_binary_key(const struct buf *bytes)
-{
-    mbedtls_pk_context key;
-    mbedtls_pk_init(&key);
-    bool parses =
-        mbedtls_pk_parse_key(&key, (const uint8_t *)bytes->data, bytes->len, NULL, 0) == 0;
-    mbedtls_pk_free(&key);
-    return parses;
 }
 
 /* Unlike a name in the code, or a row of x's in its instructions. */
@@ -132,6 +114,80 @@ static bool has_secret_field(const char *text)
         }
     }
     return false;
+}
+
+static bool is_hex_secret(const char *word, size_t length)
+{
+    return length >= SHORTEST_TOKEN && strspn(word, "0123456789abcdef") == length &&
+           strspn(word, "0123456789") < length && strspn(word, "abcdef") < length;
+}
+
+static bool starts_with_secret(const char *value)
+{
+    size_t length = strspn(value, BASE64 "_-~");
+    bool may_be_code = value[length] == '(' || strcspn(value, "0123456789") >= length;
+    return !may_be_code &&
+           (looks_random(value, length, SHORTEST_SECRET) || is_hex_secret(value, length));
+}
+
+/* Whatever its case and its separators. */
+static bool name_ends_with(const char *text, const char *end, const char *ending)
+{
+    for (size_t left = strlen(ending); left; end--) {
+        if (end == text)
+            return false;
+        if (!strchr("_- \t\"'", end[-1]) && tolower((unsigned char)end[-1]) != ending[--left])
+            return false;
+    }
+    return true;
+}
+
+static bool name_ends_with_any(const char *text, const char *end, const char *const *endings)
+{
+    for (; *endings; endings++)
+        if (name_ends_with(text, end, *endings))
+            return true;
+    return false;
+}
+
+/* Of `NAME: VALUE` and `NAME=VALUE`, in any language of settings. */
+struct field_count {
+    size_t certain, likely; /* secrets: a bare "key" may be a cache's */
+    size_t numbers, others;
+};
+
+static struct field_count count_fields(const char *text)
+{
+    static const char *const certain[] = {"privatekey", "secretkey", "secretaccesskey",
+                                          "accountkey", NULL};
+    static const char *const likely[] = {"key", "token", "secret", "password", NULL};
+    struct field_count count = {0};
+    for (const char *at = text; (at = strpbrk(at, ":=")); at++) {
+        const char *value = at + 1 + strspn(at + 1, "\"' \t");
+        bool is_secret = name_ends_with_any(text, at, likely) &&
+                         !name_ends_with(text, at, "publickey") && starts_with_secret(value);
+        count.certain += is_secret && name_ends_with_any(text, at, certain);
+        count.likely += is_secret;
+        count.numbers += !is_secret && isdigit((unsigned char)*value);
+        count.others += !is_secret;
+    }
+    return count;
+}
+
+/* A training run's settings have numbers, and a login has little but its secret. */
+static bool is_a_login(const char *text)
+{
+    struct field_count fields = count_fields(text);
+    return fields.certain ||
+           (fields.likely && !fields.numbers && fields.others <= MOST_OTHER_FIELDS);
+}
+
+/* A lone word could as well be a commit or a checksum, so the file's name must agree. */
+static bool is_a_bare_secret(const char *path, const char *text)
+{
+    const char *rest = text + strcspn(text, " \t\r\n");
+    return !rest[strspn(rest, " \t\r\n")] && starts_with_secret(text) &&
+           name_suggests_secret(path_base(path));
 }
 
 static const char *skip_export(const char *line)
@@ -181,14 +237,16 @@ static struct line_count count_lines(const char *text)
 
 static bool is_program(const char *path)
 {
-    return text_ends_with(path, ".py") || text_ends_with(path, ".ipynb") ||
-           text_ends_with(path, ".md");
+    return text_ends_with(path, ".py") || text_ends_with(path, ".pyi") ||
+           text_ends_with(path, ".ipynb") || text_ends_with(path, ".md");
 }
 
 static struct credential_finding judge_text(const char *path, const char *text)
 {
-    if (has_private_key(text))
+    if (private_key_is_in_text(text))
         return (struct credential_finding){.kind = PRIVATE_KEY};
+    if (!is_program(path) && (is_a_login(text) || is_a_bare_secret(path, text)))
+        return (struct credential_finding){.kind = CREDENTIALS};
     bool has_field = has_secret_field(text), has_issued = has_token(text);
     if (!has_field && !has_issued && !strchr(text, '='))
         return (struct credential_finding){0};
@@ -203,7 +261,8 @@ static struct credential_finding judge_text(const char *path, const char *text)
 static bool is_hidden_in_home(const struct credential_rules *rules, const char *path)
 {
     const char *below = rules->home ? path_below(rules->home, path) : NULL;
-    return below && *below == '.' && !strchr(below, '/');
+    static const char *const of_applications[] = {"Library", "AppData", "snap", NULL};
+    return below && !strchr(below, '/') && (*below == '.' || text_is_among(below, of_applications));
 }
 
 struct credential_finding credential_find(const struct credential_rules *rules, const char *path,
@@ -218,10 +277,12 @@ struct credential_finding credential_find(const struct credential_rules *rules, 
         return (struct credential_finding){.kind = "your own settings"};
     AUTO(buf_free) struct buf bytes = {0}, text = {0};
     struct dt_err ignored; /* what cannot be read cannot be sent either */
-    if (!S_ISREG(info->st_mode) || !info->st_size || (size_t)info->st_size > LARGEST_READ ||
-        file_read(path, LARGEST_READ, &bytes, &ignored) < 0 || !bytes.len)
+    size_t limit = is_program(path) ? LARGEST_PROGRAM_READ : LARGEST_READ;
+    if (!S_ISREG(info->st_mode) || !info->st_size || (size_t)info->st_size > limit ||
+        file_read(path, limit, &bytes, &ignored) < 0 || !bytes.len)
         return (struct credential_finding){0};
     if (text_decode(bytes.data, bytes.len, &text))
         return judge_text(path, buf_text(&text));
-    return (struct credential_finding){.kind = is_binary_key(&bytes) ? PRIVATE_KEY : NULL};
+    return (struct credential_finding){.kind =
+                                           private_key_is_in_bytes(&bytes) ? PRIVATE_KEY : NULL};
 }

@@ -17,6 +17,9 @@ struct credential_finding {
     bool has_token;   /* among other things, which the job may well need */
 };
 
-/* `path` is absolute. Files of over 256 KiB go by their names alone. */
+/* `path` is absolute. Files of over 256 KiB, or programs of over 16 MiB, go by their names alone.
+ */
 struct credential_finding credential_find(const struct credential_rules *rules, const char *path,
                                           const struct stat *info);
+/* Of a file or a variable. It errs towards yes. */
+bool name_suggests_secret(const char *name);

@@ -40,6 +40,8 @@ static void show_sent(struct pool *pool, const struct bundle *bundle, size_t mos
         if (strchr(path, '/'))
             continue;
         size_t count = is_folder ? count_files_below(list, i, path) : 0;
+        if (is_folder && !count)
+            continue;
         strings_add(pool, &top,
                     is_folder
                         ? pool_printf(pool, "%s/ (%zu file%s)", path, count, text_plural(count))

@@ -119,6 +119,16 @@ static int enter(struct chooser *chooser, const char *folder, const char *why_sh
     return load_rules(chooser, folder, err) < 0 ? -1 : WALK_TAKE;
 }
 
+/* Git tracks no empty folder but the place of a submodule. */
+static bool is_missing_submodule(const struct chooser *chooser, const char *folder)
+{
+    AUTO(pool_free) struct pool scratch = {0};
+    struct strings names;
+    return tracked_has(&chooser->bundle->tracked, folder) &&
+           folder_list(&scratch, AT_FDCWD, folder, &names, &(struct dt_err){0}) == 0 &&
+           !names.count;
+}
+
 static int choose(void *context, const char *relative, const struct stat *info, struct dt_err *err)
 {
     struct chooser *chooser = context;
@@ -134,6 +144,8 @@ static int choose(void *context, const char *relative, const struct stat *info, 
     const char *why = verdict == INCLUDED ? NULL : why_untracked_stays(chooser, path, is_folder);
     if (why && !tracked_has(&chooser->bundle->tracked, path))
         return omit(chooser, relative, is_folder, why, false);
+    if (is_folder && is_missing_submodule(chooser, path))
+        return omit(chooser, relative, true, "empty; try `git submodule update --init`", false);
     /* A wildcard does not say that the user has thought of this file. */
     if (!ignore_includes_by_name(&chooser->dtrain, path, is_folder)) {
         struct credential_finding finding = credential_find(&chooser->credentials, path, info);

@@ -1,9 +1,14 @@
 """The right code reaches the nodes, and no credential does. Every secret here is made up."""
 
+import base64
+import gzip
+import io
 import json
+import os
 import random
 import string
 import subprocess
+import zipfile
 
 import pytest
 from cryptography.hazmat.primitives import serialization as form
@@ -101,7 +106,28 @@ def test_tracked_code_in_the_checkpoint_folder_is_sent_and_stays_when_saves_are_
     assert set(files_in(aside)) == {"last.pt"}
 
 
+def zipped(name, text):
+    with zipfile.ZipFile(packed := io.BytesIO(), "w", zipfile.ZIP_DEFLATED) as archive:
+        archive.writestr("notes", "hello")
+        archive.writestr(name, text)
+    return packed.getvalue()
+
+
+HEX = "0123456789abcdef" * 2
 SECRETS = {
+    "wandb_key.txt": f"{HEX}\n",
+    "secrets.yaml": f"wandb_api_key: {HEX}\npassword: open sesame\n",
+    "download (1).json": json.dumps({"username": "me", "key": HEX}),
+    "principal.json": json.dumps({"appId": "x", "password": f"ab8Q~{noise(34)}", "tenant": "t"}),
+    "remote.conf": f"[r2]\nparts = 4\nsecret_access_key = {HEX}\n",
+    "azure.txt": f"AccountName=a;AccountKey={noise(86)}==;",
+    "wg0.conf": f"[Interface]\nListenPort = 51820\nPrivateKey = {noise(43)}=\n",
+    "signer.json": json.dumps({"kty": "EC", "x": noise(43), "d": noise(43)}),
+    "tls.yaml": f"data:\n  tls.key: {base64.b64encode(PEM.encode()).decode()}\n",
+    "wrapped.b64": base64.encodebytes(PEM.encode()),
+    "key.gz": gzip.compress(PEM.encode()),
+    "backup.zip": zipped("home/box", PEM),
+    "long.ipynb": json.dumps({"outputs": "x" * 400_000, "source": PEM}),
     ".env": "A=1",
     "conf/prod.env": "A=1",
     ".env.local": "A=1",
@@ -124,6 +150,12 @@ SECRETS = {
     "keys.sh": f"#!/bin/sh\nexport WANDB_API_KEY={'0123456789abcdef' * 2}\n",
 }
 INNOCENT = {
+    "sign.js": "secretKey = loadSecretKeyFromVaultV2(); privateKey = theKeyOfThisOneUserOnly;",
+    "commit.txt": f"{HEX}\n",
+    "cache.json": json.dumps({"key": HEX, "rows": 50000}),
+    "peer.conf": f"PublicKey = {noise(43)}=\n",
+    "verifier.json": json.dumps({"kty": "EC", "x": noise(43), "y": noise(43)}),
+    "data.zip": zipped("rows.csv", "1,2\n"),
     ".env.example": "HF_TOKEN=\n",
     "env.py": "KEY = 1",
     "credentials.py": 'aws_secret_access_key = os.environ["AWS_SECRET_ACCESS_KEY"]',
@@ -198,6 +230,10 @@ def test_a_setup_runs_again_when_code_that_it_read_changes(dtrain, install):
     dtrain.write("src/new.py", "c")
     assert installed() == ("bc", True)
     assert installed() == ("bc", False)
+    dtrain.write("src/a.py", "d")
+    os.utime(dtrain.project / "src/a.py", (1, 1))  # as if edited while the last setup ran
+    assert installed() == ("dc", True)
+    assert installed() == ("dc", False)
 
 
 def test_a_project_that_pip_installs_is_installed_again_after_an_edit(dtrain):
@@ -230,3 +266,20 @@ def test_a_secret_of_several_lines_is_masked_however_it_is_printed(dtrain):
     assert "{ ordinary key }" in log
     for part in (*PEM.splitlines()[1:-1], *map(noise, (30, 31, 12, 13))):
         assert part not in log
+
+
+def test_an_env_files_plain_settings_do_not_garble_the_log(dtrain):
+    dtrain.rent_local(1)
+    dtrain.write("vars", "MODE=train\nDB_PASS=hunter2\nPIN=123456\nX=a-longer-value\n")
+    dtrain.deploy_shell("echo train_loss $DB_PASS $PIN $X", "--env-file", "vars")
+    assert dtrain.finished_logs("--raw") == "train_loss *** *** ***\n"
+
+
+def test_a_submodule_that_is_not_checked_out_is_named(dtrain):
+    dtrain.write("t.py", "")
+    commit_all(dtrain)
+    (dtrain.project / "kernels").mkdir()
+    link = ["update-index", "--add", "--cacheinfo", f"160000,{'1' * 40},kernels"]
+    subprocess.run(["git", *link], cwd=dtrain.project, check=True)
+    said = dtrain("launch", "--provider", "local", "--dry-run", "--script", "t.py").stderr
+    assert "kernels/ (empty; try `git submodule update --init`)" in said
