@@ -7,6 +7,7 @@
 #include "agent/workspace/bulk.h"
 #include "agent/workspace/code.h"
 #include "agent/workspace/staged.h"
+#include "common/env.h"
 #include "common/text.h"
 #include "proto/file_receive.h"
 
@@ -78,6 +79,12 @@ static bool is_private_outside(const char *path)
     return scope_is_outside(path) && *path_base(path) == '.';
 }
 
+static bool is_anothers_outside(const char *path, const struct stat *info)
+{
+    return scope_is_outside(path) && !(info->st_mode & S_IROTH) && geteuid() != 0 &&
+           info->st_uid != geteuid();
+}
+
 bool scope_takes_file(const struct scope *scope, const char *path, const struct stat *info)
 {
     if (!is_written_by_a_job(scope, info) && !scope_is_named(scope, path))
@@ -85,8 +92,8 @@ bool scope_takes_file(const struct scope *scope, const char *path, const struct 
     bool is_own_log = !scope->is_for_results && !strchr(path, '/') && strstr(path, ".log") &&
                       log_file_is_dtrains(scope->state_folder, info);
     return !is_own_log && !text_after(path_base(path), PARTIAL_FILE_PREFIX) &&
-           !is_private_outside(path) && !scope_is_code(scope, path, info) &&
-           !staged_files_contain(scope->staged, info) &&
+           !is_private_outside(path) && !is_anothers_outside(path, info) &&
+           !scope_is_code(scope, path, info) && !staged_files_contain(scope->staged, info) &&
            !bulk_covers(scope->record, path, info, scope->is_for_results);
 }
 
@@ -96,6 +103,16 @@ static bool has_entry(const char *folder, const char *name)
     return access(path_join(&pool, folder, name), F_OK) == 0;
 }
 
+/* The job may write below one, as in /home/ubuntu or /opt/dlami/nvme. */
+static bool may_lead_to_own_folder(const char *real)
+{
+    const char *home = env_own("HOME"), *second = strchr(real + 1, '/');
+    bool is_near_the_root = !second || !strchr(second + 1, '/');
+    struct stat info;
+    return (is_near_the_root || (home && path_below(real, home))) && stat(real, &info) == 0 &&
+           info.st_uid == 0 && access(real, R_OK | X_OK) == 0;
+}
+
 static bool is_the_systems(const char *path, const char *real)
 {
     static const char *const system[] = {"/bin",   "/boot",  "/dev",  "/etc",     "/lib",
@@ -103,7 +120,8 @@ static bool is_the_systems(const char *path, const char *real)
                                          "/sys",   "/usr",   "/var",  "/tmp/ray", NULL};
     const char *name = path_base(path);
     return text_is_among(real, system) || is_private_outside(path) ||
-           text_after(name, "torchinductor_") || access(real, W_OK) < 0;
+           text_after(name, "torchinductor_") ||
+           (access(real, W_OK) < 0 && !may_lead_to_own_folder(real));
 }
 
 bool scope_enters_folder(const char *path, const char *real)

@@ -21,12 +21,22 @@ static int pull_results(struct pool *pool, const char *from, const char *to, con
     return output_folder_take(&output, draft, err);
 }
 
+#define RESCUED_FOLDER "results"
+
+enum {
+    MOST_EARLIER_NAMED = 10
+};
+
 /* Of a job whose machines were taken away before they could leave their results. */
-static int fetch_last_copy(struct args *args, const char *bucket, const char *job,
+static int fetch_last_copy(struct args *args, const char *bucket, struct strings jobs,
                            const struct fetch_request *request, struct dt_err *err)
 {
     struct pool *pool = &args->pool;
-    const char *from = pool_printf(pool, "%s/%s/checkpoints", bucket, job);
+    const char *job = jobs.items[0], *from = pool_printf(pool, "%s/%s/checkpoints", bucket, job);
+    if (request->paths.count)
+        return dt_fail(err, DT_ESTATE, "`dtrain fetch`, with no path",
+                       "the machines have gone, and the last copy in %s comes only as a whole",
+                       from);
     const char *folder =
         request->destination ? request->destination : path_join(pool, RESULTS_FOLDER, job);
     const char *to = path_join(pool, folder, "last-copy");
@@ -34,6 +44,11 @@ static int fetch_last_copy(struct args *args, const char *bucket, const char *jo
     say("the machines have gone; fetching the last copy of the job's files from %s", from);
     if (output_folder_make(folder, err) < 0 || data_pull_checkpoints(from, to, &pulled, err) < 0)
         return -1;
+    for (size_t i = 1; i < MIN(jobs.count, 1 + MOST_EARLIER_NAMED); i++)
+        if (!text_equal(jobs.items[i], RESCUED_FOLDER))
+            say("an earlier job's files are not among them; `dtrain data pull %s/%s/checkpoints "
+                "%s` gets those",
+                bucket, jobs.items[i], jobs.items[i]);
     fetched_print(
         &(struct fetched){{(char **)&to, 1}, .files = pulled.files, .bytes = pulled.bytes},
         args->json);
@@ -48,11 +63,13 @@ static int fetch_rescued(struct args *args, struct cluster *cluster,
     struct pool *pool = &args->pool;
     struct dt_err failure;
     const char *bucket = provider->ops->bucket(provider, NULL, cluster->name, &failure);
-    const char *latest = bucket ? data_find_latest(pool, bucket, &failure) : NULL;
-    if (latest && !text_equal(latest, "results"))
-        return fetch_last_copy(args, bucket, latest, request, err);
-    const char *all = latest ? path_join(pool, bucket, "results/") : NULL;
-    const char *job = all ? data_find_latest(pool, all, &failure) : NULL;
+    struct strings folders, jobs;
+    bool has_any = bucket && data_list_folders(pool, bucket, &folders, &failure) == 0;
+    if (has_any && !text_equal(folders.items[0], RESCUED_FOLDER))
+        return fetch_last_copy(args, bucket, folders, request, err);
+    const char *all = has_any ? path_join(pool, bucket, RESCUED_FOLDER "/") : NULL;
+    const char *job =
+        all && data_list_folders(pool, all, &jobs, &failure) == 0 ? jobs.items[0] : NULL;
     if (!job && failure.code != DT_ENOTFOUND)
         *err = failure;
     if (!job)

@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 
 #include "common/text.h"
@@ -128,22 +129,30 @@ int data_pull(const char *from, const char *to, struct pulled *pulled, struct dt
     return data_pull_listed(store, &set, to, pulled, err);
 }
 
-const char *data_find_latest(struct pool *pool, const char *from, struct dt_err *err)
+static int compare_newest_first(const void *left, const void *right)
+{
+    const Dt__Object *one = *(Dt__Object *const *)left, *other = *(Dt__Object *const *)right;
+    return one->modified_s != other->modified_s ? (one->modified_s < other->modified_s ? 1 : -1)
+                                                : strcmp(other->path, one->path);
+}
+
+int data_list_folders(struct pool *pool, const char *from, struct strings *names,
+                      struct dt_err *err)
 {
     AUTO(store_close) struct store *store = store_open_bucket(from, err);
     Dt__DataSet set = DT__DATA_SET__INIT;
     set.source = (char *)from;
+    *names = (struct strings){0};
     if (!store || data_set_list(pool, store, &set, &(struct strings){0}, err) < 0)
-        return NULL;
-    const Dt__Object *latest = NULL;
-    for (size_t i = 0; i < set.n_objects; i++)
-        if (strchr(set.objects[i]->path, '/') &&
-            (!latest || set.objects[i]->modified_s >= latest->modified_s))
-            latest = set.objects[i];
-    if (latest)
-        return pool_copy(pool, latest->path, strcspn(latest->path, "/"));
-    dt_err_set(err, DT_ENOTFOUND, NULL, "there is nothing in %s", from);
-    return NULL;
+        return -1;
+    if (set.n_objects)
+        qsort(set.objects, set.n_objects, sizeof(Dt__Object *), compare_newest_first);
+    for (size_t i = 0; i < set.n_objects; i++) {
+        const char *path = set.objects[i]->path, *name = pool_copy(pool, path, strcspn(path, "/"));
+        if (strchr(path, '/') && !strings_contain(names, name))
+            strings_add(pool, names, name);
+    }
+    return names->count ? 0 : dt_fail(err, DT_ENOTFOUND, NULL, "there is nothing in %s", from);
 }
 
 int data_pull_checkpoints(const char *from, const char *to, struct pulled *pulled,

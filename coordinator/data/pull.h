@@ -15,8 +15,9 @@ int data_pull(const char *from, const char *to, struct pulled *pulled, struct dt
 /* Each of these objects goes to its path below `to`. */
 int data_pull_listed(struct store *store, const Dt__DataSet *set, const char *to,
                      struct pulled *pulled, struct dt_err *err);
-/* Of the folders below `from`, the name of the one that was written last. DT_ENOTFOUND if none. */
-const char *data_find_latest(struct pool *pool, const char *from, struct dt_err *err);
+/* Those in a bucket's folder, the one written last first. DT_ENOTFOUND if there are none. */
+int data_list_folders(struct pool *pool, const char *from, struct strings *names,
+                      struct dt_err *err);
 /* The newest version of each store at or below `from`, to the same place below `to`. */
 int data_pull_checkpoints(const char *from, const char *to, struct pulled *pulled,
                           struct dt_err *err);

@@ -160,7 +160,39 @@ def test_a_plain_deploy_on_spot_outlives_its_nodes_with_no_set_up(dtrain, aws, f
     wait_for(lambda: all(is_in_bucket(Path(name)) for name in files))
     for instance in aws.instances:
         aws.terminate(instance)
+    assert "only as a whole" in dtrain("fetch", "f0", code=1).stderr
     dtrain("fetch", "--output", "out")
     assert files_in(dtrain.project / "out/last-copy") == {
         name: f"{mark}\n".encode() for name in files
     }
+
+
+def test_what_a_job_writes_in_its_home_is_restored_and_comes_home(dtrain, aws, bucket):
+    script = """[ "$DTRAIN_ATTEMPT" != 1 ] || { mkdir ~/outs; echo first >~/outs/m; sleep 999; }
+        cp ~/outs/m ~/outs/seen"""
+    launch = dtrain.start("launch", "--spot", "-o", "out", "--", "sh", "-c", script)
+    launch.wait_to_say("committed checkpoint")
+    wait_for(lambda: dtrain.json("status")["job"]["safe_checkpoint"], "a copy off the node")
+    aws.terminate(aws.instances[0])
+    launch.finish()
+    assert (dtrain.project / "out/outside-workspace/home/ubuntu/outs/seen").read_text() == "first\n"
+
+
+def test_after_a_reclaim_fetch_names_the_files_of_an_earlier_job(dtrain, aws, bucket):
+    dtrain("rent", "--spot", "--wait")
+    for name in ("first", "second"):
+        dtrain.write(f"{name}.sh", f"echo 1 >{name}")
+        dtrain("deploy", "--script", f"{name}.sh")
+        dtrain("wait")
+        wait_for(
+            lambda name=name: any(
+                key.endswith("/index") and name in key for key in aws.s3.keys(bucket, "dtrain/")
+            )
+        )
+        wait_for(lambda: dtrain.json("status")["job"]["safe_checkpoint"])
+    aws.terminate(aws.instances[0])
+    said = dtrain("fetch", "--output", "out").stderr
+    assert (dtrain.project / "out/last-copy/second").exists()
+    hint = re.search(r"`dtrain (data pull .*)`", said)[1].split()
+    dtrain(*hint)
+    assert (dtrain.project / hint[-1] / "first").exists()
