@@ -95,6 +95,8 @@ Dt__NodeStatus *service_describe_node(struct service *service, struct pool *pool
     }
     AUTO(job_release) struct job *job = service_job(service);
     status.job = job ? job_status(job, pool) : NULL;
+    status.supervisor_is_behind = job && job_state_is_final(status.job->state) &&
+                                  guard_supervisor_lacks_end(service->site.guard);
     return message_copy(pool, &status);
 }
 
@@ -138,6 +140,8 @@ static int handle_steer(const struct rpc_request *request, struct dt_err *err)
     if (job && standing.has_lease && job_checkpoints(job))
         checkpoints_note_owners_copy(job_checkpoints(job), steering->on_laptop);
     standing.status = service_describe_node(service, request->pool, false);
+    if (standing.has_lease && standing.status->supervisor_is_behind)
+        guard_note_end_told(service->site.guard);
     struct gpu_list gpus;
     if (steering->supervisor &&
         gpu_watch_read(service->site.gpus, HEALTH_MAX_AGE_MS, 0, request->pool, &gpus)) {

@@ -46,6 +46,7 @@ struct guard {
     bool is_marked_over, is_calling_provider;
     double received, sent;
     int uses;
+    int times_end_was_told; /* to the supervisor that has the lease */
     uint64_t supervisor;
     int64_t lease_until;
 };
@@ -142,6 +143,7 @@ void guard_begin(struct guard *guard, const Dt__JobSpec *spec, bool is_new)
     }
     watchdog_arm(&guard->watchdog, spec->policy && spec->policy->idle_timeout_ms);
     guard->is_marked_over = false;
+    guard->times_end_was_told = 0;
     guard->results_held = guard->results_held && !is_new;
     if (guard->is_stored_as_held && !guard->results_held)
         save(guard);
@@ -171,6 +173,19 @@ bool guard_is_supervised(struct guard *guard)
 {
     HOLD(&guard->lock);
     return clock_left(guard->lease_until);
+}
+
+void guard_note_end_told(struct guard *guard)
+{
+    HOLD(&guard->lock);
+    guard->times_end_was_told++;
+}
+
+/* Only its next call shows that a reply has reached it. */
+bool guard_supervisor_lacks_end(struct guard *guard)
+{
+    HOLD(&guard->lock);
+    return clock_left(guard->lease_until) && guard->times_end_was_told < 2;
 }
 
 double guard_budget_used(struct guard *guard, double budget)

@@ -40,6 +40,9 @@ enum remedy guard_tick(struct guard *guard, const struct job_condition *job,
 /* Whether it is still being ticked, and so would end the bill. */
 bool guard_is_alert(struct guard *guard);
 bool guard_is_supervised(struct guard *guard);
+/* Of a job that is over: a reply has told its supervisor so, and whether that may not know yet. */
+void guard_note_end_told(struct guard *guard);
+bool guard_supervisor_lacks_end(struct guard *guard);
 bool guard_has_noted(struct guard *guard, const char *text);
 /* How near the job is to being stopped for money, from 0 to 1. */
 double guard_budget_used(struct guard *guard, double budget);

@@ -13,6 +13,7 @@
 #include "coordinator/data/plan.h"
 #include "coordinator/data/stager.h"
 #include "coordinator/logs/feed.h"
+#include "coordinator/supervise/policy.h"
 #include "coordinator/supervise/supervisor.h"
 #include "coordinator/ui/say.h"
 #include "proto/vault_transfer.h"
@@ -28,6 +29,14 @@ static int upgrade_now_idle(struct node *node, void *context, struct dt_err *err
 
 static int make_way(const struct args *args, struct nodes nodes, struct dt_err *err)
 {
+    for (size_t i = 0; i < nodes.count; i++) {
+        const struct node *node = nodes.items[i];
+        if (machine_was_launched(&node->machine) && node->status && !node->status->job)
+            return dt_fail(err, DT_ESTATE,
+                           "again once its job has started, or `dtrain destroy` and launch anew",
+                           "`launch` has rented node %u, and is still preparing it",
+                           node->machine.index);
+    }
     for (size_t i = 0; i < nodes.count && !args->replace; i++)
         if (node_has_active_job(nodes.items[i]))
             return dt_fail(err, DT_ESTATE, "--replace to stop it first, or `dtrain wait`",

@@ -16,7 +16,8 @@
 #include "coordinator/ui/hints.h"
 #include "coordinator/ui/say.h"
 
-#define SUPERVISOR_NOTICES_MS SECONDS(1)
+#define SUPERVISOR_NOTICES_MS SECONDS(15) /* longer than its lease */
+#define LOOK_MS 100
 
 enum {
     SETTLING_LISTINGS = 3
@@ -30,6 +31,19 @@ struct outcome {
 static bool may_hold_results(const struct args *args, const struct node *node)
 {
     return !args->discard && node->machine.cluster && (node->machine.used || node->route);
+}
+
+/* To a supervisor on another laptop, a machine that goes before it has seen the job end is lost,
+ * and is to be replaced. */
+static void let_supervisor_notice(struct nodes nodes)
+{
+    int64_t deadline = clock_after(SUPERVISOR_NOTICES_MS);
+    for (size_t i = 0; i < nodes.count; i++) {
+        struct node *node = nodes.items[i];
+        while (!node->failed && node_survey(node, false, &(struct dt_err){0}) == 0 &&
+               node->status->supervisor_is_behind && clock_left(deadline))
+            clock_sleep(LOOK_MS);
+    }
 }
 
 /* Returns the nodes that hold nothing of value any more. The others are stopped. */
@@ -54,6 +68,7 @@ static int save_results(const struct args *args, struct cluster *cluster, struct
     teardown_save_results(outcome->pool, holders, request, &fetched);
     strings_add_all(outcome->pool, &outcome->folders, fetched.folders.items, fetched.folders.count);
     bucket_await(holders);
+    let_supervisor_notice(holders);
     for (size_t i = 0; i < holders.count; i++) {
         struct node *node = holders.items[i];
         bool stays_anyway = node->machine.provider->destroy_keeps_files && !fetched.is_too_large;
@@ -105,7 +120,7 @@ static int destroy_nodes(const struct args *args, struct cluster *cluster, struc
                 nodes_add(&cluster->pool, &members, targets.items[i]);
         nodes_hurry(members);
         jobs_stop(members, 0);
-        clock_sleep(any_was_launched(targets) ? SUPERVISOR_NOTICES_MS : 0);
+        let_supervisor_notice(members);
     }
     if (save_results(args, cluster, targets, outcome, &doomed, err) < 0)
         return -1;
@@ -237,11 +252,14 @@ static int destroy_all(struct args *args, struct outcome *outcome, struct dt_err
     bool can_ask = args->yes || isatty(STDIN_FILENO);
     say("%s:", can_ask ? "destroying" : "this would destroy");
     list_targets(&args->pool, &census);
-    if (!can_ask)
-        return dt_fail(err, DT_ECANCELLED, "the same command with --yes",
-                       "nothing was destroyed, as there is no terminal to ask on");
-    if (!confirm(args->yes, "Destroy all of these?"))
-        return dt_fail(err, DT_ECANCELLED, NULL, "nothing was destroyed");
+    if (!can_ask || !confirm(args->yes, "Destroy all of these?")) {
+        for (size_t i = 0; i < census.count; i++)
+            strings_add_all(outcome->pool, &outcome->remaining, census.items[i].ids.items,
+                            census.items[i].ids.count);
+        return dt_fail(err, DT_ECANCELLED, can_ask ? NULL : "the same command with --yes",
+                       "nothing was destroyed%s",
+                       can_ask ? "" : ", as there is no terminal to ask on");
+    }
     for (const struct tally *tally = census.items; tally < census.items + census.count; tally++) {
         struct dt_err failure;
         args->operands.words = tally->ids;

@@ -43,6 +43,16 @@ bool supervisor_is_outdone_by(const struct supervisor *supervisor, const Dt__Job
            (!supervisor->epoch || epoch_compare(job->epoch, supervisor->epoch) > 0);
 }
 
+/* Whether somebody has put that job, which is not ours, on one of our machines. */
+static bool is_taken_by(const struct supervisor *supervisor, const struct station *station,
+                        const Dt__JobStatus *job)
+{
+    bool is_of_this_run = text_equal(job->run_id, supervisor->book.pages->run_id);
+    bool is_later = supervisor->epoch && epoch_compare(job->epoch, supervisor->epoch) > 0 &&
+                    strings_contain(&supervisor->members, station->id);
+    return !job->standby && (is_later || (!is_of_this_run && !job_state_is_final(job->state)));
+}
+
 /* The members are those of the highest epoch that anyone has seen. */
 static void learn_from(struct supervisor *supervisor, const struct station *station)
 {
@@ -52,9 +62,7 @@ static void learn_from(struct supervisor *supervisor, const struct station *stat
         supervisor->highest_counter = MAX(supervisor->highest_counter, any->epoch->counter);
     if (supervisor_is_outdone_by(supervisor, any))
         supervisor->is_succeeded = true;
-    else if (any && !job && !any->standby && supervisor->epoch &&
-             epoch_compare(any->epoch, supervisor->epoch) > 0 &&
-             strings_contain(&supervisor->members, station->id))
+    else if (any && !job && is_taken_by(supervisor, station, any))
         supervisor->is_displaced = true;
     if (!job || job->standby)
         return;

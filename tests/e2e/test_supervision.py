@@ -81,6 +81,7 @@ def test_destroying_everything_needs_a_yes(dtrain, vast):
     stranger = vast.add_instance(label="a colleague's")
     refusal = dtrain("destroy", "--all", code=1).stderr
     assert "--yes" in refusal and str(stranger.id) in refusal
+    assert dtrain.json("destroy", "--all", code=1)["remaining"] == [str(stranger.id)]
     assert not stranger.destroyed
 
 
@@ -153,3 +154,30 @@ def test_a_machine_that_stopped_itself_was_not_preempted(run, dtrain, vast):
     run.process.wait_to_say(r"node 1 \(\d+\) has stopped itself")
     run.process.wait_to_say(r"node 0 \(\d+\) was preempted")
     assert len(dtrain.events("preempted")) == 1
+
+
+@pytest.mark.parametrize("flags", [[], ["--discard"]])
+def test_a_cluster_that_another_laptop_destroys_is_not_rented_again(dtrain, vast, flags):
+    offer_machines(vast, 2)
+    launch = dtrain.start("launch", "--", "sh", "-c", "echo up; sleep 999")
+    launch.wait_to_say(r"\] up")
+    other = dtrain.sibling("other").like(dtrain)
+    launch.send_signal(signal.SIGSTOP)
+    destroy = other.start("destroy", *flags)
+    wait_for(lambda: dtrain.json("status")["job"]["state"] == "stopped")
+    launch.send_signal(signal.SIGCONT)
+    destroy.finish()
+    launch.finish(1)
+    assert len(vast.instances) == 1 and not vast.ledger.open()
+
+
+def test_deploy_leaves_a_machine_that_launch_is_preparing(dtrain, vast):
+    offer_machines(vast, 2, held=True)
+    launch = dtrain.start("launch", "--", "true")
+    launch.wait_to_say("waiting for node 0")
+    launch.send_signal(signal.SIGSTOP)
+    vast.release(vast.live()[0].id)
+    assert "still preparing" in dtrain("deploy", "--replace", "--", "true", code=1).stderr
+    launch.send_signal(signal.SIGCONT)
+    launch.finish()
+    assert len(vast.instances) == 1
