@@ -31,16 +31,16 @@ static int make_way(const struct args *args, struct nodes nodes, struct dt_err *
 {
     for (size_t i = 0; i < nodes.count; i++) {
         const struct node *node = nodes.items[i];
-        if (machine_was_launched(&node->machine) && node->status && !node->status->job)
+        const Dt__JobStatus *job = node->status ? node->status->job : NULL;
+        if (job && !args->replace && node_has_active_job(node))
+            return dt_fail(err, DT_ESTATE, "--replace to stop it first, or `dtrain wait`",
+                           "job %s is still running", job->id);
+        if (!job && node->status && machine_was_launched(&node->machine))
             return dt_fail(err, DT_ESTATE,
                            "again once its job has started, or `dtrain destroy` and launch anew",
                            "`launch` has rented node %u, and is still preparing it",
                            node->machine.index);
     }
-    for (size_t i = 0; i < nodes.count && !args->replace; i++)
-        if (node_has_active_job(nodes.items[i]))
-            return dt_fail(err, DT_ESTATE, "--replace to stop it first, or `dtrain wait`",
-                           "job %s is still running", nodes.items[i]->status->job->id);
     for (size_t i = 0; i < nodes.count; i++)
         if (nodes.items[i]->status && nodes.items[i]->status->job)
             run_note_replaced(nodes.items[i]->machine.cluster, nodes.items[i]->status->job->id);

@@ -87,6 +87,7 @@ def test_the_account_key_reaches_no_node_argv_or_output(dtrain, vast):
     vast.add_offer()
     dtrain.write(".env", f"VAST_API_KEY={vast.api_key}\nOTHER=passed-on\n")
     dtrain.write("notes.txt", f"my key: {vast.api_key}")
+    dtrain.write(".dtrainignore", "!notes.txt")  # which sends any other credential
     runs = [dtrain("rent", "--wait"), dtrain.deploy_shell("true", "--env-file", ".env", code=1)]
     assert "notes.txt holds your account's key" in runs[-1].stderr
     dtrain.write(".dtrainignore", "notes.txt")
