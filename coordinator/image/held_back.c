@@ -1,6 +1,7 @@
 #include "coordinator/image/held_back.h"
 
 #include <fcntl.h>
+#include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
@@ -106,6 +107,9 @@ int held_back_add_flags(struct pool *pool, const char *engine, const char *docke
         add_pattern(&ignored, search.found.items[i]);
     if (is_podman)
         strings_add(pool, argv, "--ignorefile=" OWN_DOCKERFILE IGNORE_ENDING);
+    /* Its legacy builder would pass over that file. With this, docker uses BuildKit or fails. */
+    else if (setenv("DOCKER_BUILDKIT", "1", 1) < 0)
+        return dt_fail_errno(err, "cannot ask docker for BuildKit");
     say("held back from the image, as keys or credentials: %s%s; a line !NAME in " IGNORE_ENDING
         " lets one in",
         strings_join(pool, &(struct strings){search.found.items, MIN(count, MOST_NAMED)}, ", "),

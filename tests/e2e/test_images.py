@@ -70,6 +70,15 @@ def test_keys_stay_out_of_an_image_unless_they_are_named(dtrain, podman):
     }
 
 
+def test_docker_never_builds_beside_a_key_with_its_legacy_builder(dtrain):
+    dtrain.write("bin/docker", '#!/bin/sh\n[ "$1" != build ] || echo $DOCKER_BUILDKIT >seen', 0o755)
+    dtrain.env.update(PATH=f"{dtrain.project}/bin", DOCKER_BUILDKIT="0")
+    dtrain.write("Dockerfile", "FROM scratch\nCOPY . /code\n")
+    dtrain.write("key", key_file())
+    dtrain("image", "build")
+    assert (dtrain.project / "seen").read_text() == "1\n"
+
+
 @pytest.mark.torch
 def test_a_new_project_trains_in_containers_and_on_local_nodes(dtrain, podman):
     dtrain("init")
