@@ -74,9 +74,11 @@ static Dt__Changes *describe_changes(const struct checkpoints *checkpoints,
     for (size_t i = 0; i < placed.count; i++)
         if (!file_list_find(&snapshot->files, placed.files[i]->path))
             POOL_APPEND(pool, changes->deleted, changes->n_deleted, placed.files[i]->path);
+    /* Read once: were the clock to tick between two writes, the later would seem the older. */
+    int64_t since_ms = clock_ms() - snapshot->writes_at;
     for (size_t i = 0; i < snapshot->write_count; i++) {
         Dt__Write *write = pool_copy(pool, snapshot->writes[i], sizeof *write);
-        write->age_ms += clock_ms() - snapshot->writes_at;
+        write->age_ms += since_ms;
         POOL_APPEND(pool, changes->writes, changes->n_writes, write);
     }
     return changes;

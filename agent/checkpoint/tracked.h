@@ -46,6 +46,7 @@ struct sighting {
 };
 
 struct tracker {
+    int64_t wall_now; /* read once for a look, so that its writes keep their order */
     const struct scope *scope;
     struct file_list start, known;
     int64_t settle_ms, now;

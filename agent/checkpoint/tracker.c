@@ -204,7 +204,7 @@ static struct sighting sighting_of(const struct visit *visit, const struct track
     if (below && sighting.moved_from)
         sighting.moved_from = path_join(&tracker->look_pool, notice->moved_from, below);
     if (!tracker->has_walked) /* it was written before anyone looked */
-        sighting.at -= MAX(clock_wall_ms() - file->modified_ns / 1000000, 0);
+        sighting.at -= MAX(tracker->wall_now - file->modified_ns / 1000000, 0);
     return sighting;
 }
 
@@ -304,6 +304,7 @@ int tracker_look(struct tracker *tracker, struct steps steps, enum thoroughness 
 {
     tracker->steps = steps;
     tracker->now = clock_ms();
+    tracker->wall_now = clock_wall_ms();
     tracker->knows_open_files = tracker->has_noted_change = false;
     struct notices notices = notifier_read(tracker->notifier, &tracker->look_pool);
     int result = follow_notices(tracker, notices, err);
