@@ -21,6 +21,7 @@ struct transfer {
     uint64_t done;
     uint64_t skip; /* of this reply, as it starts too early */
     bool has_begun;
+    bool was_refused_the_shortcut;
 };
 
 struct shortcut *shortcut_new(void)
@@ -39,18 +40,18 @@ void shortcut_free(struct shortcut *shortcut)
     free(shortcut);
 }
 
-/* Returns 1 if the address was found earlier, and so may have run out. */
+/* Returns 1 if `access` now holds the address that the pieces share. */
 static int take_shortcut(const struct download *download, struct access *access, struct dt_err *err)
 {
     struct shortcut *shortcut = download->shortcut;
     HOLD(&shortcut->lock);
-    bool was_known = shortcut->is_known;
-    if (!was_known && link_resolve(download->web, access, &shortcut->pool, &shortcut->url, err) < 0)
+    if (!shortcut->is_known &&
+        link_resolve(download->web, access, &shortcut->pool, &shortcut->url, err) < 0)
         return -1;
     shortcut->is_known = true;
     if (shortcut->url)
         *access = (struct access){.url = shortcut->url};
-    return was_known && shortcut->url;
+    return shortcut->url != NULL;
 }
 
 static void forget_shortcut(struct shortcut *shortcut, const char *url)
@@ -122,8 +123,11 @@ static int try_once(struct transfer *transfer, struct dt_err *err)
     if (download->store &&
         store_locate(download->store, TO_READ, FOR_OURSELVES, object, &pool, &access, err) < 0)
         return -1;
-    int may_be_stale = download->shortcut ? take_shortcut(download, &access, err) : 0;
-    if (may_be_stale < 0)
+    /* However new, a shared address may have run out: other pieces use it, and laptops sleep. So a
+     * refusal is believed only when it comes the long way, by the object's own address. */
+    bool may_share = download->shortcut && !transfer->was_refused_the_shortcut;
+    int is_shared = may_share ? take_shortcut(download, &access, err) : 0;
+    if (is_shared < 0)
         return note_failure(download);
     struct web_request request = {.url = access.url,
                                   .bearer = access.bearer,
@@ -142,8 +146,9 @@ static int try_once(struct transfer *transfer, struct dt_err *err)
         return note_failure(download);
     if (!web_succeeded(&reply) && reply.status != 416) {
         store_refusal(&reply, err);
-        if (may_be_stale && !dt_err_is_transient(err)) {
+        if (is_shared && !dt_err_is_transient(err)) {
             forget_shortcut(download->shortcut, access.url);
+            transfer->was_refused_the_shortcut = true;
             err->code = DT_EUNAVAILABLE;
         }
         return -1;
@@ -165,6 +170,7 @@ int download_range(struct download *download, struct dt_err *err)
             break;
         if (transfer.done > before) {
             failures = 0;
+            transfer.was_refused_the_shortcut = false;
             give_up_at = clock_after(OUTAGE_MS);
             paused_ms = 0;
         }

@@ -63,6 +63,7 @@ class Hub:
         self.cdn_requests = []
         self.lfs = {}  # What the content network serves, by SHA-256.
         self.uses_of_an_address = None  # After so many, a signed one has run out.
+        self.dead_addresses = 0  # So many of the first ones have run out before their first use.
         self.limited = {}  # For "api" or "resolvers": the seconds that the next request must wait.
         self.refused_early = 0  # Requests that came while they were to wait.
         self._windows = {}
@@ -219,7 +220,8 @@ class Hub:
         with self._lock:
             self._uses[request.path] += 1
             has_run_out = self._uses[request.path] > (self.uses_of_an_address or float("inf"))
-        if request.path != self._signed_path(oid, terms) or oid not in self.lfs or has_run_out:
+        is_signed = request.path == self._signed_path(oid, terms) and oid in self.lfs
+        if not is_signed or has_run_out or int(terms["n"]) < self.dead_addresses:
             return Reply(403, b"<Error><Code>AccessDenied</Code></Error>")
         # An address that was asked for with a range is good for no other.
         if terms["range"] not in ("", request.headers["Range"]):

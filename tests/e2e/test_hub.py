@@ -44,6 +44,22 @@ def test_a_file_is_resolved_once_and_again_when_its_address_runs_out(dtrain, hub
     assert files_in(dtrain.project / "once") == files_in(dtrain.project / "twice") == FILES
 
 
+def test_an_address_that_runs_out_before_its_first_use_is_replaced(dtrain, hub):
+    hub.add_repo("me/model", FILES, access="gated")
+    dtrain.env["HF_TOKEN"] = hub.token
+    hub.dead_addresses = 1
+    dtrain("data", "pull", "hf://me/model", "here")
+    assert files_in(dtrain.project / "here") == FILES
+
+
+def test_a_file_whose_every_address_is_refused_fails_with_the_refusal(dtrain, hub):
+    hub.add_repo("me/model", FILES)
+    hub.dead_addresses = float("inf")
+    said = dtrain("data", "pull", "hf://me/model", "here", code=1).stderr
+    assert "model.bin: AccessDenied (HTTP 403)" in said
+    assert len(resolves(hub)) <= 2 * 3  # twice for each piece
+
+
 def test_a_rate_limit_is_waited_out_and_shown(dtrain, nodes, hub):
     hub.add_repo("me/model", {"model.bin": LARGE})
     hub.limited = {"api": 2, "resolvers": 2}
