@@ -154,6 +154,8 @@ WEB_STAND_INS := channel_open channel_write channel_read channel_has_input chann
 	clock_ms clock_after clock_left clock_sleep
 $(BUILD)/tests/test_staging: private LINK += $(WEB_STAND_INS:%=-Wl,--wrap=%)
 
+$(BUILD)/tests/test_tracker: private LINK += -Wl,--wrap=notices_open_files
+
 $(BUILD)/tests/test_%: $(BUILD)/obj/tests/unit/test_%.o $(BUILD)/obj/libtested.a
 	@mkdir -p $(@D)
 	$(LINK) -o $@ $(filter %.o,$^) $(filter %.a,$^) -lcmocka $(COORDINATOR_LIBS)

@@ -79,6 +79,8 @@ struct tracker {
 struct tracked *tracker_find(const struct tracker *tracker, const char *path);
 void tracker_each(const struct tracker *tracker, void (*visit)(void *context, struct tracked *file),
                   void *context);
+/* Takes its size and times from `info`, and returns whether its bytes may differ from before. */
+bool tracked_measure(struct tracked *file, const struct stat *info);
 
 /* uses.c. `file` has its new size and times; `is_rewritten` says whether its bytes may differ. */
 void uses_note_first_sight(struct tracker *tracker, struct tracked *file, struct sighting sighting);

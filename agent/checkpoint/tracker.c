@@ -133,6 +133,21 @@ const struct tracker_view *tracker_view(const struct tracker *tracker)
     return &tracker->view;
 }
 
+bool tracked_measure(struct tracked *file, const struct stat *info)
+{
+    Dt__File now;
+    file_describe(&now, info);
+    bool is_rewritten = file->size != now.size || file->modified_ns != now.modified_ns ||
+                        file->inode != info->st_ino;
+    file->kind = now.kind;
+    file->mode = now.mode;
+    file->size = now.size;
+    file->stamp = now.stamp;
+    file->modified_ns = now.modified_ns;
+    file->inode = info->st_ino;
+    return is_rewritten;
+}
+
 /* One notice's file or folder, or all of them. */
 struct visit {
     struct tracker *tracker;
@@ -165,14 +180,7 @@ static int take(void *context, const struct tree_entry *entry, struct dt_err *er
                    (file->stamp == now.stamp && file->size == now.size && !is_closed_now);
     if (is_same && !changed.is_first)
         return 0;
-    changed.is_rewritten = file->size != now.size || file->modified_ns != now.modified_ns ||
-                           file->inode != entry->info->st_ino;
-    file->kind = now.kind;
-    file->mode = now.mode;
-    file->size = now.size;
-    file->stamp = now.stamp;
-    file->modified_ns = now.modified_ns;
-    file->inode = entry->info->st_ino;
+    changed.is_rewritten = tracked_measure(file, entry->info);
     POOL_APPEND(&tracker->look_pool, visit->changed, visit->changed_count, changed);
     return 0;
 }
@@ -287,6 +295,7 @@ static int walk(struct tracker *tracker, struct dt_err *err)
     int result =
         tree_walk(tracker->scope, &(struct tree_visitor){&visit, take, .enter = watch_folder}, err);
     int64_t cost_us = clock_us() - began_us;
+    tracker->knows_open_files = false; /* the walk may have found files that were opened since */
     note_changes(&visit);
     if (result == 0)
         tracker_each(tracker, drop_if_unseen, &visit);

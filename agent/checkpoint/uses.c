@@ -86,6 +86,14 @@ static const Dt__File *find_open(struct tracker *tracker, const struct tracked *
     return file_list_find(&tracker->open_files, file->real);
 }
 
+/* For a file that nothing has open. It may have been finished since it was measured, and its last
+ * bytes would then pass for the growth of a log. Returns whether it has changed. */
+static bool measure_again(struct tracked *file)
+{
+    struct stat info;
+    return stat(file->real, &info) == 0 && S_ISREG(info.st_mode) && tracked_measure(file, &info);
+}
+
 /* When there is no room, a stream of files pushes out its own kind and not a save. */
 static void make_room_for_write(struct tracker *tracker, const char *path)
 {
@@ -123,14 +131,16 @@ static void add_write(struct tracker *tracker, const struct tracked *file, struc
         counted->changes++;
 }
 
-/* "1" may become "10", so a text must have ended its line. */
+/* "1" may become "10", so a text must have ended its line. A save may have been seen half written
+ * just after a close, as when several ranks write one file. */
 static bool has_only_grown(const struct tracked *file, int fd)
 {
     bool could_grow = file->ends.is_text
                           ? file->ends.ends_a_line || file->use == DT__FILE_USE__USE_APPENDED
                           : file->closed_size >= LEAST_BINARY_LOG_BYTES;
     return could_grow && file->ends.hash && file->size > file->closed_size &&
-           format_read_ends(fd, file->closed_size).hash == file->ends.hash;
+           format_read_ends(fd, file->closed_size).hash == file->ends.hash &&
+           (file->use || format_of(fd, file->closed_size) != DT__FILE_FORMAT__FORMAT_CUT);
 }
 
 static bool is_part_of_a_database(struct tracker *tracker, const struct tracked *file)
@@ -169,8 +179,12 @@ void uses_note_change(struct tracker *tracker, struct tracked *file, struct sigh
 {
     bool is_regular = file->kind == DT__FILE_KIND__FILE_REGULAR, was_open = file->is_open;
     bool is_open = is_regular && sighting.kind == NOTICE_WRITING;
-    if (is_regular && sighting.kind == NOTICE_TOUCHED)
-        is_open = is_rewritten && !file->use ? find_open(tracker, file) != NULL : was_open;
+    if (is_regular && sighting.kind == NOTICE_TOUCHED) {
+        bool may_be_a_save = is_rewritten && !file->use;
+        is_open = may_be_a_save ? find_open(tracker, file) != NULL : was_open;
+        if (may_be_a_save && !is_open)
+            measure_again(file);
+    }
     bool is_closed_now = !is_open && (is_rewritten || was_open);
     if (is_regular && (is_rewritten || (is_closed_now && !file->use)))
         read_use(tracker, file, sighting, is_open);
@@ -272,7 +286,7 @@ void uses_review_open_files(struct tracker *tracker, bool at_once)
             let_stand(tracker, file, use);
         else if (!open && file->changed_at < tracker->now) /* as a hard link, which none closes */
             uses_note_change(tracker, file, (struct sighting){NOTICE_CLOSED, .at = tracker->now},
-                             false);
+                             measure_again(file));
     }
 }
 
