@@ -142,6 +142,20 @@ void steer_station(void *argument)
                        : MIN(MAX(pause_ms + pause_ms / 2, FIRST_RETRY_MS), LONGEST_RETRY_MS);
 }
 
+/* A machine may be lost before its status has told of an attempt whose output has been shown. The
+ * next attempt must not take the same number. */
+static void learn_attempt(struct supervisor *supervisor, const Dt__LogBatch *batch)
+{
+    HOLD(&supervisor->lock);
+    struct log_record record;
+    for (size_t at = 0, length; at < batch->records.len; at += length) {
+        if (!(length = log_record_parse((char *)batch->records.data + at, batch->records.len - at,
+                                        &record)))
+            break;
+        supervisor->attempt = MAX(supervisor->attempt, record.attempt);
+    }
+}
+
 static void show(struct station *station, uint32_t index, const Dt__LogBatch *batch)
 {
     struct supervisor *supervisor = station->supervisor;
@@ -194,6 +208,7 @@ static int read_log(struct station *station, struct archive *archive, struct dt_
         if (log_batch_check(batch, request.offset, err) < 0)
             return -1;
         request.offset = batch->next_offset;
+        learn_attempt(station->supervisor, batch);
         if (batch->records.len || batch->lost_bytes)
             archive_add(archive, batch, task->spec->log_limit);
         show(station, node.machine.index, batch);
