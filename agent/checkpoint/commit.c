@@ -299,6 +299,8 @@ static bool doubts(struct registrar *registrar, const struct draft *draft,
         return true;
     }
     habits_confirm(&registrar->habits, is_vouched_for ? NEVER : evidence->went_on_at);
+    if (!is_over)
+        habits_note_pause(&registrar->habits);
     struct state state = {draft->files,
                           manifest_files(draft->before),
                           draft->number,

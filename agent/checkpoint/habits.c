@@ -14,6 +14,7 @@
 enum {
     MOST_ROLES = 4096,
     MOST_OF_ONE_SHAPE = 64, /* on one node; more are a stream of outputs, not a save's shards */
+    MOST_DEADLOCKED_ROUNDS = 4,
     NEWCOMERS = 0
 };
 
@@ -227,8 +228,21 @@ static void found_group(struct habits *habits, const struct file_role *first, st
     }
 }
 
+static void count_deadlocked_round(struct habits *habits, struct moment again)
+{
+    struct deadlock *deadlock = &habits->deadlock;
+    bool runs_straight_on = false;
+    EACH_ROLE (role, habits) {
+        runs_straight_on |= role->group == deadlock->group && again.at - role->at < SAME_BURST_MS;
+    }
+    deadlock->rounds = runs_straight_on ? deadlock->rounds + deadlock->has_paused : 0;
+    deadlock->has_paused = false;
+}
+
 static void begin_round(struct habits *habits, struct file_role *first, struct moment again)
 {
+    if (first->group != NEWCOMERS && first->group == habits->deadlock.group)
+        count_deadlocked_round(habits, again);
     if (first->group == NEWCOMERS)
         found_group(habits, first, again);
     else
@@ -369,6 +383,16 @@ void habits_confirm(struct habits *habits, int64_t time)
         if (is_over)
             end_round(habits, role->group);
     }
+}
+
+void habits_note_pause(struct habits *habits)
+{
+    const struct file_role *written, *awaited = habits_awaited(habits, &written);
+    if (!awaited || awaited->group != habits->deadlock.group)
+        habits->deadlock = (struct deadlock){.group = awaited ? awaited->group : 0};
+    habits->deadlock.has_paused = true;
+    if (habits->deadlock.rounds >= MOST_DEADLOCKED_ROUNDS)
+        end_round(habits, habits->deadlock.group);
 }
 
 Dt__File *role_file(const struct file_role *role, const struct file_list *files)

@@ -25,6 +25,11 @@ struct habits {
     uint32_t last_group;
     uint64_t order;
     int64_t settle_ms;
+    struct deadlock {
+        uint32_t group;  /* that was unfinished at the latest pause; or 0 */
+        uint32_t rounds; /* in a row that paused unfinished, and then ran straight into the next */
+        bool has_paused; /* in its present round */
+    } deadlock;
 };
 
 /* Those of a version, which may be NULL, as far as they concern so many members. */
@@ -45,6 +50,9 @@ struct noted_write {
 void habits_note(struct habits *habits, struct noted_write noted);
 /* Training went on after this time, so all that was written by then was a whole save. */
 void habits_confirm(struct habits *habits, int64_t time);
+/* The files have been at rest as they are now. A group that only ever rests unfinished has been
+ * learnt wrongly, as a fast stream of samples can be, and is split so that it holds up no save. */
+void habits_note_pause(struct habits *habits);
 /* Forgets the roles of logs, and of files that have gone for good. */
 void habits_tidy(struct habits *habits, const struct file_list *files,
                  const struct file_list *before);

@@ -34,16 +34,16 @@ def test_files_of_any_name_and_place_outlast_a_lost_node(scripted):
     }
 
 
-@pytest.mark.parametrize("shows_steps", [True, False])
+@pytest.mark.parametrize(("shows_steps", "pause"), [(True, 0.2), (False, 0.2), (True, 0.12)])
 @pytest.mark.parametrize(
     "sample",
     ["echo x >$step.png; rm -f last.png; ln -s $step.png last.png", "mktemp -p . >/dev/null"],
     ids=["link", "new names"],
 )
-def test_a_stream_of_samples_holds_up_no_save(scripted, sample, shows_steps):
+def test_a_stream_of_samples_holds_up_no_save(scripted, sample, shows_steps, pause):
     scripted.launch(
         f"""step=0
-        while sleep 0.2; do
+        while sleep {pause}; do
             step=$((step + 1)); {"echo step $step loss 1" if shows_steps else ":"}; {sample}
             [ $step != 3 ] || echo weights >model.pt
         done""",

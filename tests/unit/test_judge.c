@@ -240,6 +240,58 @@ TEST(habits_outlast_the_attempt_that_showed_them)
     assert_contains(verdict(), "not yet optim");
 }
 
+static const char *verdict_in_a_pause(int64_t pause_ms)
+{
+    script.now += pause_ms;
+    habits_note_pause(&script.habits);
+    return verdict();
+}
+
+/* When the files are seen varies, as the agent looks only now and then. */
+static int most_refusals_in_a_row(int64_t pause_ms, int64_t jitter_ms)
+{
+    unsigned seed = (unsigned)jitter_ms;
+    int in_a_row = 0, most = 0;
+    begin();
+    for (int step = 1; step <= 60; step++) {
+        save(pool_printf(&pool, "%d.png", step));
+        script.now += rand_r(&seed) % jitter_ms;
+        save("last.png");
+        const char *said = verdict_in_a_pause(pause_ms - rand_r(&seed) % jitter_ms);
+        in_a_row = text_equal(said, "whole") ? 0 : in_a_row + 1;
+        most = MAX(most, in_a_row);
+    }
+    return most;
+}
+
+TEST(a_fast_stream_of_samples_holds_up_a_save_only_briefly)
+{
+    for (int pause_ms = 80; pause_ms < 400; pause_ms += 10)
+        for (int jitter_ms = 1; jitter_ms < 60; jitter_ms += 2)
+            assert_in_range(most_refusals_in_a_row(pause_ms, jitter_ms), 0, 20);
+}
+
+static void assert_awaited_in_every_save(int64_t between_saves_ms, bool rests_between_saves)
+{
+    begin();
+    save("model optim");
+    commit_and_wait();
+    for (int round = 0; round < 20; round++) {
+        save("model");
+        assert_contains(verdict_in_a_pause(SECONDS(10)), "not yet optim");
+        save("optim");
+        if (rests_between_saves)
+            assert_string_equal(verdict_in_a_pause(0), "whole");
+        script.now += between_saves_ms;
+    }
+}
+
+TEST(a_save_that_always_stalls_in_the_middle_is_no_stream)
+{
+    assert_awaited_in_every_save(SECONDS(1), false);
+    assert_awaited_in_every_save(100, true);
+}
+
 RUN_TESTS(CASE(a_new_numbered_folder_is_unfinished_until_it_has_what_the_last_one_had),
           CASE(a_save_is_unfinished_until_it_has_changed_all_that_the_last_one_changed),
           CASE(numbers_do_not_make_a_save_another_kind), CASE(every_nodes_shard_is_awaited),
@@ -254,4 +306,6 @@ RUN_TESTS(CASE(a_new_numbered_folder_is_unfinished_until_it_has_what_the_last_on
           CASE(a_file_without_its_formats_end_is_unfinished_even_in_a_first_save),
           CASE(a_save_that_was_deleted_stays_until_another_takes_its_place),
           CASE(a_first_save_waits_for_the_steps_to_go_on),
+          CASE(a_fast_stream_of_samples_holds_up_a_save_only_briefly),
+          CASE(a_save_that_always_stalls_in_the_middle_is_no_stream),
           CASE(habits_outlast_the_attempt_that_showed_them))
