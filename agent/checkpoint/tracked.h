@@ -70,7 +70,7 @@ struct tracker {
     int64_t saved_at, ended_at;
     struct counted_shape {
         uint64_t shape;
-        uint32_t changes;
+        uint32_t changes, restless_from;
         bool is_restless;
     } shapes[COUNTED_SHAPES];
 };

@@ -19,22 +19,46 @@
 
 enum {
     STANDING_SETTLE_TIMES = 6,
-    RESTLESS_CHANGES = 8
+    RESTLESS_CHANGES = 8,
+    /* Some saves have chunks that are named by hashes, and slower streams leave pauses. */
+    RESTLESS_RANDOM_NAMES = 128
 };
 
-static struct counted_shape *count_of(struct tracker *tracker, const struct tracked *file)
+static struct counted_shape *count_of(struct tracker *tracker, uint64_t shape)
 {
-    uint64_t shape = path_shape(file->path);
     struct counted_shape *counted = &tracker->shapes[shape % COUNTED_SHAPES];
     if (counted->shape != shape && !counted->is_restless)
         *counted = (struct counted_shape){.shape = shape};
     return counted->shape == shape ? counted : NULL;
 }
 
-static bool is_restless(struct tracker *tracker, const struct tracked *file)
+/* Random names, as of hashes and temporary files, share only their folder and their length. */
+static uint64_t random_name_shape(const char *path)
 {
-    const struct counted_shape *counted = count_of(tracker, file);
-    return counted && counted->is_restless && file->size < LARGEST_RESTLESS_BYTES;
+    AUTO(pool_free) struct pool pool = {0};
+    return path_shape(path_parent(&pool, path)) + strlen(path_base(path));
+}
+
+static void count_write(struct tracker *tracker, uint64_t shape, uint32_t restless_from)
+{
+    struct counted_shape *counted = count_of(tracker, shape);
+    if (!counted)
+        return;
+    counted->changes++;
+    counted->restless_from = restless_from;
+}
+
+static bool is_restless_shape(const struct tracker *tracker, uint64_t shape)
+{
+    const struct counted_shape *counted = &tracker->shapes[shape % COUNTED_SHAPES];
+    return counted->shape == shape && counted->is_restless;
+}
+
+static bool is_restless(const struct tracker *tracker, const struct tracked *file)
+{
+    return file->size < LARGEST_RESTLESS_BYTES &&
+           (is_restless_shape(tracker, path_shape(file->path)) ||
+            is_restless_shape(tracker, random_name_shape(file->path)));
 }
 
 /* Numbers tell the files of one save apart if they are shards, or in a numbered folder. */
@@ -126,9 +150,11 @@ static void add_write(struct tracker *tracker, const struct tracked *file, struc
     message->step = tracker->steps.latest;
     message->step_is_own = tracker->steps.are_own;
     message->may_be_cut = !tracker->has_walked;
-    struct counted_shape *counted = count_of(tracker, file);
-    if (counted)
-        counted->changes++;
+    const struct counted_shape *counted = count_of(tracker, write->shape);
+    bool is_first_of_its_shape = !counted || !counted->changes;
+    if (is_first_of_its_shape)
+        count_write(tracker, random_name_shape(file->path), RESTLESS_RANDOM_NAMES);
+    count_write(tracker, write->shape, RESTLESS_CHANGES);
 }
 
 /* "1" may become "10", so a text must have ended its line. A save may have been seen half written
@@ -188,6 +214,8 @@ void uses_note_change(struct tracker *tracker, struct tracked *file, struct sigh
     bool is_closed_now = !is_open && (is_rewritten || was_open);
     if (is_regular && (is_rewritten || (is_closed_now && !file->use)))
         read_use(tracker, file, sighting, is_open);
+    if (file->kind == DT__FILE_KIND__FILE_LINK && is_restless(tracker, file))
+        file->use = DT__FILE_USE__USE_LIVE;
     if (is_rewritten) {
         file->changed_at = sighting.at;
         file->is_early = !tracker->steps.count;
@@ -345,7 +373,7 @@ const char *tracker_review_restless(struct tracker *tracker, bool are_starved)
     bool has_found = false;
     for (size_t i = 0; i < COUNTED_SHAPES; i++) {
         struct counted_shape *counted = &tracker->shapes[i];
-        if (are_starved && counted->changes >= RESTLESS_CHANGES)
+        if (are_starved && counted->changes && counted->changes >= counted->restless_from)
             has_found = counted->is_restless = true;
         counted->changes = 0;
     }

@@ -34,7 +34,9 @@ def test_files_of_any_name_and_place_outlast_a_lost_node(scripted):
     }
 
 
-@pytest.mark.parametrize(("shows_steps", "pause"), [(True, 0.2), (False, 0.2), (True, 0.12)])
+@pytest.mark.parametrize(
+    ("shows_steps", "pause"), [(True, 0.2), (False, 0.2), (True, 0.12), (True, 0.01)]
+)
 @pytest.mark.parametrize(
     "sample",
     ["echo x >$step.png; rm -f last.png; ln -s $step.png last.png", "mktemp -p . >/dev/null"],

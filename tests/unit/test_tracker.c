@@ -1,4 +1,4 @@
-/* Telling a save from a log, when the script acts in the middle of a look at its files. */
+/* Telling saves from logs and streams, even if the script acts in the middle of a look. */
 #include <fcntl.h>
 #include <unistd.h>
 
@@ -131,8 +131,33 @@ TEST(a_file_that_grows_from_one_close_to_the_next_is_a_log)
     assert_int_equal(use_after_two_closes(RECORD, RECORD), DT__FILE_USE__USE_APPENDED);
 }
 
+static bool random_names_are_restless(int count)
+{
+    struct tracker *tracker = track_scratch();
+    for (int i = 0; i < count; i++) {
+        const char *name = pool_printf(&pool, "chunk-%c%c", 'a' + i / 26, 'a' + i % 26);
+        close(open(path_join(&pool, scratch, name), O_WRONLY | O_CREAT, 0600));
+    }
+    look(tracker);
+    bool are_restless = tracker_review_restless(tracker, true) != NULL;
+    tracker_free(tracker);
+    return are_restless;
+}
+
+TEST(a_slow_save_with_some_random_names_is_no_stream)
+{
+    assert_false(random_names_are_restless(50));
+}
+
+TEST(hundreds_of_random_names_with_no_pause_are_a_stream)
+{
+    assert_true(random_names_are_restless(500));
+}
+
 RUN_TESTS(CASE(a_save_that_ends_just_after_a_walk_has_found_it_is_no_log),
           CASE(a_save_that_ends_while_open_files_are_reviewed_is_no_log),
           CASE(a_file_that_changes_during_a_look_and_is_not_open_holds_up_no_save),
+          CASE(a_slow_save_with_some_random_names_is_no_stream),
+          CASE(hundreds_of_random_names_with_no_pause_are_a_stream),
           CASE(an_archive_that_was_closed_half_written_is_no_log),
           CASE(a_file_that_grows_from_one_close_to_the_next_is_a_log))
