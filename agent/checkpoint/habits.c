@@ -391,8 +391,14 @@ void habits_note_pause(struct habits *habits)
     if (!awaited || awaited->group != habits->deadlock.group)
         habits->deadlock = (struct deadlock){.group = awaited ? awaited->group : 0};
     habits->deadlock.has_paused = true;
-    if (habits->deadlock.rounds >= MOST_DEADLOCKED_ROUNDS)
-        end_round(habits, habits->deadlock.group);
+    if (habits->deadlock.rounds < MOST_DEADLOCKED_ROUNDS)
+        return;
+    EACH_ROLE (role, habits) {
+        if (role->group != habits->deadlock.group)
+            continue;
+        role->group = ++habits->last_group;
+        role->is_written = true;
+    }
 }
 
 Dt__File *role_file(const struct file_role *role, const struct file_list *files)

@@ -142,16 +142,23 @@ void steer_station(void *argument)
                        : MIN(MAX(pause_ms + pause_ms / 2, FIRST_RETRY_MS), LONGEST_RETRY_MS);
 }
 
+static bool next_record(const Dt__LogBatch *batch, size_t *at, struct log_record *record)
+{
+    if (*at == batch->records.len)
+        return false;
+    size_t length =
+        log_record_parse((char *)batch->records.data + *at, batch->records.len - *at, record);
+    *at += length;
+    return length != 0;
+}
+
 /* A machine may be lost before its status has told of an attempt whose output has been shown. The
  * next attempt must not take the same number. */
 static void learn_attempt(struct supervisor *supervisor, const Dt__LogBatch *batch)
 {
     HOLD(&supervisor->lock);
     struct log_record record;
-    for (size_t at = 0, length; at < batch->records.len; at += length) {
-        if (!(length = log_record_parse((char *)batch->records.data + at, batch->records.len - at,
-                                        &record)))
-            break;
+    for (size_t at = 0; next_record(batch, &at, &record);) {
         supervisor->attempt = MAX(supervisor->attempt, record.attempt);
     }
 }
@@ -165,10 +172,7 @@ static void show(struct station *station, uint32_t index, const Dt__LogBatch *ba
     if (batch->lost_bytes)
         printer_note_loss(supervisor->printer, index, batch->lost_bytes);
     struct log_record record;
-    for (size_t at = 0, length; at < batch->records.len; at += length) {
-        if (!(length = log_record_parse((char *)batch->records.data + at, batch->records.len - at,
-                                        &record)))
-            break;
+    for (size_t at = 0; next_record(batch, &at, &record);) {
         if (!supervisor->task.is_quiet || record.source == LOG_SOURCE_NOTE)
             printer_take(supervisor->printer, index, &record);
     }

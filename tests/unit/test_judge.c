@@ -248,27 +248,26 @@ static const char *verdict_in_a_pause(int64_t pause_ms)
 }
 
 /* When the files are seen varies, as the agent looks only now and then. */
-static int most_refusals_in_a_row(int64_t pause_ms, int64_t jitter_ms)
+static int refusals_in_a_stream(int64_t pause_ms, int64_t jitter_ms)
 {
     unsigned seed = (unsigned)jitter_ms;
-    int in_a_row = 0, most = 0;
+    int refusals = 0;
     begin();
-    for (int step = 1; step <= 60; step++) {
+    for (int step = 1; step <= 100; step++) {
         save(pool_printf(&pool, "%d.png", step));
         script.now += rand_r(&seed) % jitter_ms;
         save("last.png");
         const char *said = verdict_in_a_pause(pause_ms - rand_r(&seed) % jitter_ms);
-        in_a_row = text_equal(said, "whole") ? 0 : in_a_row + 1;
-        most = MAX(most, in_a_row);
+        refusals += !text_equal(said, "whole");
     }
-    return most;
+    return refusals;
 }
 
 TEST(a_fast_stream_of_samples_holds_up_a_save_only_briefly)
 {
     for (int pause_ms = 80; pause_ms < 400; pause_ms += 10)
-        for (int jitter_ms = 1; jitter_ms < 60; jitter_ms += 2)
-            assert_in_range(most_refusals_in_a_row(pause_ms, jitter_ms), 0, 20);
+        for (int jitter_ms = 1; jitter_ms < 60; jitter_ms += 5)
+            assert_in_range(refusals_in_a_stream(pause_ms, jitter_ms), 0, 20);
 }
 
 static void assert_awaited_in_every_save(int64_t between_saves_ms, bool rests_between_saves)
