@@ -309,8 +309,10 @@ static struct file_role *new_role(struct habits *habits, struct kin kin, const c
     if (opens_a_save)
         begin_round(habits, kin.sibling, (struct moment){began_at, 0});
     uint32_t group = kin.sibling ? kin.sibling->group : NEWCOMERS;
+    bool is_of_a_stream = kin.sibling && kin.sibling->is_of_a_stream;
     struct file_role *role = add_role(habits, path, writer);
-    role->group = group;
+    role->group = is_of_a_stream ? ++habits->last_group : group;
+    role->is_of_a_stream = is_of_a_stream;
     role->is_draft = is_draft;
     return role;
 }
@@ -397,7 +399,7 @@ void habits_note_pause(struct habits *habits)
         if (role->group != habits->deadlock.group)
             continue;
         role->group = ++habits->last_group;
-        role->is_written = true;
+        role->is_written = role->is_of_a_stream = true;
     }
 }
 

@@ -16,6 +16,7 @@ struct file_role {
     int64_t at, moved_at; /* of its last write, and of its being renamed since */
     bool is_written;      /* in its group's present round */
     bool is_vouched_for;  /* its last write was vouched for, so the next is of another save */
+    bool is_of_a_stream;  /* so it has a group to itself, as will others of its shape */
     bool is_optional, is_draft, is_named, was_renamed, may_be_cut, size_varies;
 };
 
