@@ -85,7 +85,7 @@ static int restore(struct checkpoints *checkpoints, const Dt__Manifest *manifest
     monitor_lock(&checkpoints->lock);
     bool is_current = !checkpoints->closed && checkpoints->workers.awaited == attempt;
     if (is_current) {
-        checkpoints->is_restoring = true;
+        checkpoints->is_restoring = checkpoints->is_placing = true;
         checkpoints->restored_for = 0;
     }
     monitor_unlock(&checkpoints->lock);
@@ -97,15 +97,16 @@ static int restore(struct checkpoints *checkpoints, const Dt__Manifest *manifest
     int result = put_in_place(checkpoints, manifest, order, err);
     pthread_mutex_unlock(&checkpoints->site->watching);
     pthread_mutex_unlock(&checkpoints->site->taking_version);
-    if (result < 0) {
+    if (result < 0)
         checkpoints_vault_changed(checkpoints);
-        return -1;
-    }
     HOLD(&checkpoints->lock);
-    version_set(&checkpoints->restored, order->fetch);
-    checkpoints->restored_for = attempt;
+    checkpoints->is_placing = false;
+    if (result == 0) {
+        version_set(&checkpoints->restored, order->fetch);
+        checkpoints->restored_for = attempt;
+    }
     checkpoints_wake(checkpoints);
-    return 0;
+    return result;
 }
 
 /* The lead's order, or NULL if it leaves nothing to do. */

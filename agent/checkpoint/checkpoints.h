@@ -75,8 +75,11 @@ void checkpoints_hand_over(struct checkpoints *checkpoints, int64_t deadline);
 void checkpoints_see_through(struct checkpoints *checkpoints, struct cancellation cancellation);
 /* When the job is over. False if this node leads, and has yet to judge the last state. */
 bool checkpoints_await_verdict(struct checkpoints *checkpoints, int64_t deadline);
-/* Before results are listed: waits only until the last state is judged, and the lead has it. */
+/* Before results are listed: waits only until the last state is judged, the lead has it, and no
+ * restore is half done. */
 void checkpoints_conclude(struct checkpoints *checkpoints, int64_t deadline);
+/* After checkpoints_close(), when no other can begin: waits for a restore that is under way. */
+void checkpoints_await_restore(struct checkpoints *checkpoints, struct cancellation cancellation);
 /* In place of the threads, for a member with no token: takes what the lead has left in a shared
  * folder or in the bucket. */
 int checkpoints_imitate_lead(struct checkpoints *checkpoints, uint32_t attempt, struct dt_err *err);

@@ -95,6 +95,7 @@ struct checkpoints {
     const char *resume;   /* in `base_pool`; {checkpoint}, as in a manifest */
     uint32_t restored_for;
     bool is_restoring; /* from its beginning until the attempt has begun */
+    bool is_placing;   /* the files are partly of one version, and partly of another */
 
     struct pool order_pool;
     Dt__CheckpointOrder *order;

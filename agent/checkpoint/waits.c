@@ -103,7 +103,16 @@ void checkpoints_conclude(struct checkpoints *checkpoints, int64_t deadline)
 {
     HOLD(&checkpoints->lock);
     int64_t began_at = clock_ms();
-    while ((is_unsettled(checkpoints) || awaits_record(checkpoints)) && clock_left(deadline) &&
-           !has_stalled(checkpoints, began_at, STALL_MS))
+    while ((is_unsettled(checkpoints) || awaits_record(checkpoints) || checkpoints->is_placing) &&
+           clock_left(deadline) && !has_stalled(checkpoints, began_at, STALL_MS))
         monitor_wait(&checkpoints->lock, MIN(deadline, clock_after(LOOK_MS)));
+}
+
+void checkpoints_await_restore(struct checkpoints *checkpoints, struct cancellation cancellation)
+{
+    HOLD(&checkpoints->lock);
+    int64_t began_at = clock_ms();
+    while (checkpoints->is_placing && !cancellation_is_due(cancellation) &&
+           !has_stalled(checkpoints, began_at, STALL_MS))
+        monitor_wait(&checkpoints->lock, clock_after(LOOK_MS));
 }

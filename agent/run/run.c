@@ -205,6 +205,9 @@ static int run_job(const char *executable, Dt__JobSpec *spec, int listeners[2], 
         job_linger(job, clock_after(LINGER_MS));
     job_finish_notifying(job);
     job_close(job);
+    /* Nodes are signalled one by one, so the last may have begun to restore for a next attempt. */
+    if (job_checkpoints(job))
+        checkpoints_await_restore(job_checkpoints(job), (struct cancellation){is_hurried, NULL});
     bool has_lost_results = keep_results(job) < 0;
     reporter_finish(&run.reporter, signals_first());
     int code = report_the_end(job);

@@ -85,6 +85,22 @@ def test_a_node_that_comes_back_empty_gets_every_shard(dtrain, nodes, lost):
         agent.wait_to_say("starts at 20 from 2 files")
 
 
+def test_a_node_that_is_signalled_in_a_restore_finishes_it(dtrain, nodes):
+    """Or its results would be listed with the checkpoint partly there."""
+    names = [f"shard-{number}" for number in range(8)]
+    for name in names:
+        dtrain.write(f"disk-0/ckpt/{name}", name * 4_000_000)
+    agents = [
+        nodes.start(rank, "--checkpoint-dir", f"disk-{rank}/ckpt", "--no-python", "sleep", 1000)
+        for rank in (0, 1)
+    ]
+    restored = dtrain.project / "disk-1/ckpt"
+    wait_for(lambda: list(restored.glob("*")), "the restore to begin")
+    agents[1].terminate()
+    agents[1].finish(code=143)
+    assert sorted(path.name for path in restored.iterdir()) == names
+
+
 @pytest.mark.parametrize("token", [TOKEN, ""])
 def test_nodes_that_see_one_folder_keep_one_copy(dtrain, nodes, token):
     nodes.token = token
