@@ -195,11 +195,18 @@ def test_a_hugging_face_trainer_goes_on_from_its_saved_step(dtrain, vast, run):
     run.process.wait_to_say("committed checkpoint", patience=180)
     run.process.wait_to_say(r"step 201\n")  # older checkpoints have been deleted by now
     run.wait_for_whole_copy()
-    vast.preempt(run.machine(0).id)
+    lost = run.machine(0)
+    vast.preempt(lost.id)
 
     first, second = map(int, run.process.wait_to_say(r"starting at step (\d+)", 2, patience=180))
     assert first == 0 and second >= 50 and second % 50 == 0
     run.process.wait_to_say(rf"starting at step {second}\n(?s:.*)step {second + 101}\n")
+    # It is only stopped until the job has committed more work than its disk may hold.
+    wait_for(
+        lambda: lost.id not in [charge.instance_id for charge in vast.ledger.open()],
+        "the lost machine to be destroyed",
+        patience=180,
+    )
     dtrain("stop")
     run.process.finish(code=1)
     assert list((dtrain.project / "out").glob("ckpt*/checkpoint-*/model.safetensors"))
