@@ -4,6 +4,8 @@
 #include "common/text.h"
 #include "coordinator/supervise/run.h"
 
+#define TEARDOWN_MS SECONDS(10)
+
 struct args args_defaults(void)
 {
     return (struct args){
@@ -62,15 +64,37 @@ struct patience patience_for(const struct args *args, const struct cluster *clus
                              args->node_timeout_ms};
 }
 
-int open_nodes_once_launched(const struct args *args, int64_t deadline, struct cluster *cluster,
-                             struct nodes *nodes, struct dt_err *err)
+static int list_jobs(const struct args *args, struct cluster *cluster, struct job_search *search,
+                     struct dt_err *err)
 {
-    if (cluster_open(cluster, args->cluster, args->provider, TO_USE, err) < 0)
+    search->nodes = (struct nodes){0};
+    search->has_no_nodes = false;
+    if (cluster_list(cluster, REINSTALL_IF_KNOWN, err) < 0 ||
+        cluster_select(cluster, args->node, &search->nodes, err) < 0) {
+        search->has_no_nodes = err->code == DT_ENOTFOUND;
         return -1;
-    run_await(cluster->name, RUN_FORMED, deadline);
-    return cluster_list(cluster, START_IF_STOPPED, err) < 0
-               ? -1
-               : cluster_select(cluster, args->node, nodes, err);
+    }
+    if (search->is_hurried)
+        nodes_hurry(search->nodes);
+    return jobs_find(cluster, search->nodes, &search->jobs, err);
+}
+
+int find_jobs_once_launched(const struct args *args, struct cluster *cluster,
+                            struct job_search *search, struct dt_err *err)
+{
+    if (cluster_open(cluster, args->cluster, args->provider, TO_USE, err) < 0) {
+        search->has_no_nodes = err->code == DT_ENOTFOUND && cluster->name;
+        return -1;
+    }
+    bool was_over = run_is_over(cluster->name);
+    run_await(cluster->name, RUN_FORMED, search->deadline);
+    if (list_jobs(args, cluster, search, err) == 0)
+        return 0;
+    if (search->has_no_nodes || was_over || !run_has_outcome(cluster->name))
+        return -1;
+    /* The supervisor may have been destroying the nodes while they were asked. */
+    run_await(cluster->name, RUN_CONCLUDED, MAX(search->deadline, clock_after(TEARDOWN_MS)));
+    return list_jobs(args, cluster, search, err);
 }
 
 int open_nodes_once_up(const struct args *args, enum effort effort, struct cluster *cluster,

@@ -4,6 +4,7 @@
 #include "common/clock.h"
 #include "common/options.h"
 #include "coordinator/cluster/await.h"
+#include "coordinator/cluster/jobs.h"
 #include "coordinator/image/settings.h"
 #include "coordinator/pcluster/config.h"
 #include "proto/checkpoint_settings.h"
@@ -113,9 +114,17 @@ extern const struct command search_command, rent_command, status_command, deploy
 /* For a command whose first word is one of these, which end with NULL. Returns which. */
 int command_choose_verb(const struct args *args, const char *const *verbs, struct dt_err *err);
 
-/* Waits first for a supervisor on this laptop that has yet to start its job. */
-int open_nodes_once_launched(const struct args *args, int64_t deadline, struct cluster *cluster,
-                             struct nodes *nodes, struct dt_err *err);
+struct job_search {
+    int64_t deadline; /* for a supervisor on this laptop that has yet to start its job */
+    bool is_hurried;
+    /* Filled in: */
+    struct nodes nodes;
+    struct cluster_jobs jobs;
+    bool has_no_nodes; /* which is why it failed; the laptop may remember the job */
+};
+
+int find_jobs_once_launched(const struct args *args, struct cluster *cluster,
+                            struct job_search *search, struct dt_err *err);
 /* Opens and lists the cluster that the flags name, and selects its nodes by --node. */
 int open_nodes(const struct args *args, enum effort effort, struct cluster *cluster,
                struct nodes *nodes, struct dt_err *err);

@@ -103,7 +103,9 @@ static int fetch(struct args *args, struct dt_err *err)
     AUTO(cluster_close) struct cluster cluster = {0};
     struct nodes nodes;
     struct fetched fetched = {0};
-    if (open_nodes(args, START_IF_STOPPED, &cluster, &nodes, err) < 0)
+    /* With its state gone, a node knows of no results, but it may still have a named file. */
+    enum effort effort = args->operands.words.count ? START_IF_STOPPED : REINSTALL_IF_KNOWN;
+    if (open_nodes(args, effort, &cluster, &nodes, err) < 0)
         return err->code == DT_ENOTFOUND && cluster.provider.ops && cluster.provider.ops->bucket
                    ? fetch_rescued(args, &cluster, &request, err)
                    : -1;

@@ -79,16 +79,17 @@ static int logs(struct args *args, struct dt_err *err)
     if (check_flags(args, err) < 0)
         return -1;
     AUTO(cluster_close) struct cluster cluster = {0};
-    struct nodes nodes = {0};
-    struct cluster_jobs jobs;
-    if (open_nodes_once_launched(args, args->follow ? NEVER : 0, &cluster, &nodes, err) == 0) {
-        nodes_hurry(nodes);
-        if (jobs_find(&cluster, nodes, &jobs, err) < 0 || check_rank(nodes, args->rank, err) < 0)
+    struct job_search search = {.deadline = args->follow ? NEVER : 0, .is_hurried = true};
+    bool is_found = find_jobs_once_launched(args, &cluster, &search, err) == 0;
+    struct nodes nodes = search.nodes;
+    struct cluster_jobs jobs = search.jobs;
+    if (is_found) {
+        if (check_rank(nodes, args->rank, err) < 0)
             return -1;
         jobs_excuse_replaced(jobs, nodes);
         for (size_t i = 0; i < jobs.count; i++)
             jobs.items[i].is_partial = nodes.count < cluster.nodes.count;
-    } else if (err->code != DT_ENOTFOUND || !cluster.name || !find_archived_job(&cluster, &jobs)) {
+    } else if (!search.has_no_nodes || !find_archived_job(&cluster, &jobs)) {
         return -1;
     }
     for (size_t i = 0; i < nodes.count; i++)

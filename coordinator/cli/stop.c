@@ -6,7 +6,7 @@ static int stop(struct args *args, struct dt_err *err)
 {
     AUTO(cluster_close) struct cluster cluster = {0};
     struct nodes nodes;
-    if (open_nodes(args, START_IF_STOPPED, &cluster, &nodes, err) < 0)
+    if (open_nodes(args, REINSTALL_IF_KNOWN, &cluster, &nodes, err) < 0)
         return -1;
     jobs_stop(nodes, args->grace_ms);
     struct cluster_jobs jobs = jobs_gather(&cluster.pool, nodes);

@@ -97,16 +97,15 @@ static int survey_again(const struct args *args, struct cluster *cluster, bool m
 static int wait_for_jobs(struct args *args, struct dt_err *err)
 {
     AUTO(cluster_close) struct cluster cluster = {0};
-    struct nodes nodes;
-    struct cluster_jobs jobs;
     int64_t deadline = args->timeout_ms < 0 ? NEVER : clock_after(args->timeout_ms);
-    if (open_nodes_once_launched(args, deadline, &cluster, &nodes, err) < 0)
-        return err->code == DT_ENOTFOUND && cluster.name &&
-                       recall_end(&cluster, NULL, deadline, &jobs)
-                   ? show_end(args, jobs)
-                   : -1;
-    if (jobs_find(&cluster, nodes, &jobs, err) < 0)
-        return -1;
+    struct job_search search = {.deadline = deadline};
+    if (find_jobs_once_launched(args, &cluster, &search, err) < 0) {
+        bool is_recalled =
+            search.has_no_nodes && recall_end(&cluster, NULL, deadline, &search.jobs);
+        return is_recalled ? show_end(args, search.jobs) : -1;
+    }
+    struct nodes nodes = search.nodes;
+    struct cluster_jobs jobs = search.jobs;
     const Dt__JobStatus *awaited = message_copy(&args->pool, jobs_foremost(jobs)->status);
     bool is_running = !job_state_is_final(jobs_foremost(jobs)->state);
     if (is_running && follow_to_the_end(args, &cluster, jobs, deadline, err) < 0)

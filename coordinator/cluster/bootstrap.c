@@ -126,6 +126,13 @@ static Dt__Enrolment *enrol_by_token(struct pool *pool, const struct machine *ma
     return enrolment && enrolment_check(enrolment, err) == 0 ? enrolment : NULL;
 }
 
+static Dt__Enrolment *fail_for_no_agent(enum effort effort, struct dt_err *err)
+{
+    dt_err_set(err, DT_ENOTFOUND, NULL, "its agent %s",
+               effort == ONLY_LOOK ? "is not running" : "has been removed");
+    return NULL;
+}
+
 Dt__Enrolment *bootstrap_enrol(struct pool *pool, const struct machine *machine, size_t *route,
                                enum effort effort, int64_t patience_ms, struct dt_err *err)
 {
@@ -134,7 +141,7 @@ Dt__Enrolment *bootstrap_enrol(struct pool *pool, const struct machine *machine,
     struct strings flags = {0};
     if (effort != ONLY_LOOK)
         strings_add_all(pool, &flags, machine->agent_flags.items, machine->agent_flags.count);
-    if (effort == RESTART_ONLY)
+    if (effort == RESTART_ONLY || effort == REINSTALL_IF_KNOWN)
         strings_add(pool, &flags, "--if-known");
     if (effort == UPGRADE_IF_IDLE)
         STRINGS_ADD(pool, &flags, "--expect-build", agent_binary_builds());
@@ -148,11 +155,8 @@ Dt__Enrolment *bootstrap_enrol(struct pool *pool, const struct machine *machine,
     if (!reply)
         return NULL;
     bool unusable = text_after(reply, REPLY_MISSING) || text_equal(reply, REPLY_OUTDATED);
-    if (effort <= RESTART_ONLY && (unusable || text_equal(reply, REPLY_NOT_RUNNING))) {
-        dt_err_set(err, DT_ENOTFOUND, NULL, "its agent %s",
-                   effort == ONLY_LOOK ? "is not running" : "has been removed");
-        return NULL;
-    }
+    if (effort <= RESTART_ONLY && unusable)
+        return fail_for_no_agent(effort, err);
     if (text_equal(reply, REPLY_OUTDATED)) {
         if (!(reply = ask(&talk, SAY_MISSING, NULL, 0, patience_ms, err)))
             return NULL;
@@ -161,6 +165,8 @@ Dt__Enrolment *bootstrap_enrol(struct pool *pool, const struct machine *machine,
     }
     if (unusable && !(reply = install(&talk, reply, script, err)))
         return NULL;
+    if (text_equal(reply, REPLY_NOT_RUNNING))
+        return fail_for_no_agent(effort, err);
     return enrolment_parse(pool, reply, err);
 }
 

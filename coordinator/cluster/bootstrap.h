@@ -10,8 +10,9 @@
 /* How far to go to get an agent. Each includes the one before. */
 enum effort {
     ONLY_LOOK,
-    RESTART_ONLY,     /* never one that has been destroyed */
-    START_IF_STOPPED, /* installing it first if it is missing */
+    RESTART_ONLY,       /* never one that has been destroyed */
+    REINSTALL_IF_KNOWN, /* the same, installing it first if it is missing */
+    START_IF_STOPPED,   /* also where none has run, or its state is gone */
     UPGRADE_IF_IDLE,
 };
 

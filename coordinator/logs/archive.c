@@ -38,6 +38,26 @@ Dt__LogBatch *archive_read(int fd, struct pool *pool)
     return message_unpack(pool, &dt__log_batch__descriptor, packed, size);
 }
 
+bool archive_is_whole(const char *path)
+{
+    AUTO(io_close) int fd = open(path, O_RDONLY | O_CLOEXEC);
+    AUTO(pool_free) struct pool pool = {0};
+    bool is_whole = false;
+    for (const Dt__LogBatch *batch; fd >= 0 && (batch = archive_read(fd, &pool)); pool_free(&pool))
+        is_whole = batch->caught_up;
+    return is_whole && text_ends_with(path, SUFFIX);
+}
+
+void archive_skip_to(Dt__LogBatch *batch, uint64_t offset)
+{
+    uint64_t unread = batch->next_offset > offset ? batch->next_offset - offset : 0;
+    size_t kept = (size_t)MIN(batch->records.len, unread);
+    if (kept < batch->records.len)
+        batch->records.data += batch->records.len - kept;
+    batch->records.len = kept;
+    batch->lost_bytes = MIN(batch->lost_bytes, unread - kept);
+}
+
 int archive_open(struct archive *archive, const char *path, struct dt_err *err)
 {
     AUTO(pool_free) struct pool pool = {0};

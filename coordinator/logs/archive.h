@@ -22,6 +22,10 @@ void archive_end(struct archive *archive);
 void archive_close(struct archive *archive);
 /* The next batch of a file that is open for reading, or NULL. */
 Dt__LogBatch *archive_read(int fd, struct pool *pool);
+/* Whether the log in that file was read to its end. */
+bool archive_is_whole(const char *path);
+/* Leaves out of a kept batch what lies before `offset` in the node's log. */
+void archive_skip_to(Dt__LogBatch *batch, uint64_t offset);
 
 struct archived {
     const char *path, *job_id, *node_id;

@@ -126,18 +126,46 @@ static int read_to_the_end(struct source *source, struct dt_err *err)
     return 0;
 }
 
-static void *replay_archive(void *argument)
+/* Hands over what the source has not read yet. Returns whether that reached the log's end. */
+static bool read_archive(struct source *source, const char *path)
 {
-    struct source *source = argument;
-    AUTO(io_close)
-    int fd = source->archive_path ? open(source->archive_path, O_RDONLY | O_CLOEXEC) : -1;
+    AUTO(io_close) int fd = path ? open(path, O_RDONLY | O_CLOEXEC) : -1;
     bool is_whole = false;
     for (bool going = fd >= 0; going;) {
         AUTO(pool_free) struct pool pool = {0};
-        const Dt__LogBatch *batch = archive_read(fd, &pool);
-        is_whole = batch ? batch->caught_up : is_whole;
-        going = batch && hand_over(source, batch, &pool, &(struct dt_err){0}) == 0;
+        Dt__LogBatch *batch = archive_read(fd, &pool);
+        if (!batch)
+            break;
+        is_whole = batch->caught_up;
+        if (source->request.offset)
+            archive_skip_to(batch, source->request.offset);
+        going = hand_over(source, batch, &pool, &(struct dt_err){0}) == 0;
     }
+    return is_whole;
+}
+
+/* A supervisor on this laptop destroys a node once it has the whole log, and does not wait for
+ * slower readers. They get the rest from its copy. */
+static bool finish_from_archive(struct source *source)
+{
+    AUTO(pool_free) struct pool pool = {0};
+    const struct cluster_job *job = source->job;
+    struct archives archives =
+        job->cluster ? archives_find(&pool, job->cluster) : (struct archives){0};
+    for (size_t i = 0; i < archives.count && source->node->status; i++) {
+        const struct archived *kept = &archives.items[i];
+        bool is_its_log = text_equal(kept->job_id, job->status->id) &&
+                          text_equal(kept->node_id, node_id(source->node));
+        if (is_its_log && archive_is_whole(kept->path))
+            return read_archive(source, kept->path);
+    }
+    return false;
+}
+
+static void *replay_archive(void *argument)
+{
+    struct source *source = argument;
+    bool is_whole = read_archive(source, source->archive_path);
     HOLD(&source->feed->lock);
     source->done = true;
     source->has_untold_gap = source->may_be_cut_short && !is_whole;
@@ -150,7 +178,7 @@ static void *run_source(void *argument)
     struct source *source = argument;
     struct node *node = source->node;
     bool was_hurried = node->hurried;
-    node->failed = read_to_the_end(source, &node->err) < 0;
+    node->failed = read_to_the_end(source, &node->err) < 0 && !finish_from_archive(source);
     node->hurried = was_hurried;
     HOLD(&source->feed->lock);
     source->done = true;

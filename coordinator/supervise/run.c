@@ -108,6 +108,13 @@ bool run_is_over(const char *cluster)
     return run_load(&pool, cluster, &run, &(struct dt_err){0}) == 0 && run.is_finished;
 }
 
+bool run_has_outcome(const char *cluster)
+{
+    AUTO(pool_free) struct pool pool = {0};
+    struct run run;
+    return run_load(&pool, cluster, &run, &(struct dt_err){0}) == 0 && run_load_outcome(&run);
+}
+
 bool run_is_cancelled(const struct run *run)
 {
     AUTO(pool_free) struct pool pool = {0};

@@ -20,6 +20,7 @@ int run_begin(struct pool *pool, const char *cluster, const char *id, struct run
 int run_save(const struct run *run, struct dt_err *err);
 /* Tells a supervisor on this laptop that the cluster is being destroyed. */
 void run_cancel(const char *cluster);
+bool run_has_outcome(const char *cluster); /* a supervisor has seen the job end */
 bool run_is_cancelled(const struct run *run);
 /* Tells a supervisor on this laptop, now or later, never to start that job again. */
 void run_note_replaced(const char *cluster, const char *job_id);

@@ -5,10 +5,11 @@ import os
 import pty
 import shutil
 import signal
+import subprocess
 
 import pytest
 
-from support import processes_with, wait_for
+from support import AGENT, processes_with, wait_for
 
 LOCAL = ["launch", "--provider", "local"]
 COMMITTED = "committed checkpoint"
@@ -185,6 +186,30 @@ def test_a_supervisor_that_wakes_after_destroy_starts_no_agent(dtrain):
     launch.send_signal(signal.SIGCONT)
     launch.finish(code=1)
     assert is_gone(dtrain)
+
+
+@pytest.mark.parametrize("command", ["logs", "wait", "stop", "fetch"])
+def test_no_command_about_a_job_brings_back_a_node_that_is_being_destroyed(dtrain, command):
+    dtrain("rent", "--provider", "local")
+    state = dtrain.home / "clusters/default/local/node-0/state"
+    subprocess.run([AGENT, "stop", "--forget", "--state", state], check=True)
+    assert "its agent has been removed" in dtrain(command, code=1).stderr
+    assert not state.exists()
+
+
+def test_a_slow_reader_gets_the_whole_log_of_a_node_that_was_destroyed_meanwhile(dtrain):
+    count = 3_000_000  # more than the sockets hold
+    script = f"echo 0; until [ -e finish ]; do sleep 0.05; done; seq {count}"
+    dtrain(*LOCAL, "--detach", "--", "sh", "-c", script)
+    with subprocess.Popen(
+        dtrain.command(["logs", "-f", "--raw"]), env=dtrain.env, stdout=subprocess.PIPE
+    ) as reader:
+        assert reader.stdout.readline() == b"0\n"
+        (dtrain.home / "clusters/default/local/node-0/workspace/finish").touch()
+        dtrain("wait")
+        rest = reader.stdout.read().split()
+    assert reader.returncode == 0
+    assert list(map(int, rest)) == list(range(1, count + 1))
 
 
 def test_logs_and_wait_may_follow_a_detached_launch_at_once_or_long_after(dtrain):
