@@ -152,7 +152,9 @@ static bool finish_from_archive(struct source *source)
     const struct cluster_job *job = source->job;
     struct archives archives =
         job->cluster ? archives_find(&pool, job->cluster) : (struct archives){0};
-    for (size_t i = 0; i < archives.count && source->node->status; i++) {
+    /* The copy of a node that was silent from the start is being replayed already. */
+    bool has_answered = source->node->status || source->owns_node;
+    for (size_t i = 0; i < archives.count && has_answered; i++) {
         const struct archived *kept = &archives.items[i];
         bool is_its_log = text_equal(kept->job_id, job->status->id) &&
                           text_equal(kept->node_id, node_id(source->node));

@@ -197,21 +197,6 @@ def test_no_command_about_a_job_brings_back_a_node_that_is_being_destroyed(dtrai
     assert not state.exists()
 
 
-def test_a_slow_reader_gets_the_whole_log_of_a_node_that_was_destroyed_meanwhile(dtrain):
-    count = 3_000_000  # more than the sockets hold
-    script = f"echo 0; until [ -e finish ]; do sleep 0.05; done; seq {count}"
-    dtrain(*LOCAL, "--detach", "--", "sh", "-c", script)
-    with subprocess.Popen(
-        dtrain.command(["logs", "-f", "--raw"]), env=dtrain.env, stdout=subprocess.PIPE
-    ) as reader:
-        assert reader.stdout.readline() == b"0\n"
-        (dtrain.home / "clusters/default/local/node-0/workspace/finish").touch()
-        dtrain("wait")
-        rest = reader.stdout.read().split()
-    assert reader.returncode == 0
-    assert list(map(int, rest)) == list(range(1, count + 1))
-
-
 def test_logs_and_wait_may_follow_a_detached_launch_at_once_or_long_after(dtrain):
     dtrain(
         *LOCAL, "--detach", "--output", "out", "--", "sh", "-c", "echo hi >made; echo hello; exit 5"

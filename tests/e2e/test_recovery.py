@@ -2,6 +2,7 @@
 
 import re
 import signal
+import subprocess
 
 import pytest
 
@@ -219,6 +220,29 @@ def test_logs_and_wait_follow_the_job_onto_new_machines(run, dtrain, vast, nodes
     said = following.finish()
     assert (said.count("starts at"), said.count("is done")) == (2 * nodes, nodes)
     assert "succeeded, attempt 2" in waiting.finish()
+
+
+@pytest.mark.parametrize("is_replacement", [False, True])
+def test_a_slow_reader_gets_the_whole_log_of_a_machine_that_was_destroyed_meanwhile(
+    run, dtrain, vast, is_replacement
+):
+    count = 3_000_000  # more than the sockets hold
+    offer_machines(vast, 2)
+    script = f"echo 0; until [ -e finish ]; do sleep 0.05; done; seq {count}"
+    run.process = dtrain.start("launch", "--quiet", "--spot", "--", "sh", "-c", script)
+    run.process.wait_to_say("attempt 1: starting")
+    with subprocess.Popen(
+        dtrain.command(["logs", "-f", "--raw"]), env=dtrain.env, stdout=subprocess.PIPE
+    ) as reader:
+        assert reader.stdout.readline() == b"0\n"
+        if is_replacement:
+            run.delete(run.machine(0))
+            assert reader.stdout.readline() == b"0\n"
+        order(run.machine(0), "finish")
+        run.process.finish()
+        rest = reader.stdout.read().split()
+    assert reader.returncode == 0
+    assert list(map(int, rest)) == list(range(1, count + 1))
 
 
 def test_a_job_that_was_finished_elsewhere_is_not_trained_again(run, dtrain, vast):
