@@ -28,16 +28,14 @@ CHART_JS ?= /usr/share/javascript/chart.js
 COORDINATOR_LIBS := $(CURSES) -larchive -lcurl -lcjson -lyaml $(LIBS)
 STATIC_FLAGS := -static -Wl,--gc-sections -Wl,--wrap=nni_plat_ncpu,--wrap=mbedtls_ssl_config_defaults
 
-objects = $(patsubst %.c,$(BUILD)/obj/%.o,$(sort $(shell find $(1) -name '*.c')))
+objects = $(patsubst %,$(BUILD)/obj/%.o,$(basename $(sort $(shell find $(1) -name '*.[cS]'))))
 GENERATED := $(BUILD)/gen/dtrain.pb-c
-SHARED := $(call objects,common proto storage) $(GENERATED).o $(BUILD)/obj/common/web/roots.o
-STATIC_ONLY := $(BUILD)/obj/agent/static_link.o
-CARRIED := $(patsubst agent/carried/%.c,$(BUILD)/carried/%,$(wildcard agent/carried/*.c))
-AGENT := $(filter-out $(STATIC_ONLY) $(call objects,agent/carried),$(call objects,agent)) \
-	$(BUILD)/obj/agent/carried_images.o $(BUILD)/obj/agent/login/scripts.o
-COORDINATOR := $(call objects,coordinator) $(BUILD)/obj/coordinator/agent_image.o \
-	$(BUILD)/obj/coordinator/image/templates.o $(BUILD)/obj/coordinator/providers/carried_scripts.o \
-	$(BUILD)/obj/coordinator/web/page.o
+SHARED := $(call objects,common proto lib storage) $(GENERATED).o
+STATIC_ONLY := $(BUILD)/obj/agent/cli/static_link.o
+PROGRAMS := agent/embedded/programs
+EMBEDDED := $(patsubst $(PROGRAMS)/%.c,$(BUILD)/embedded/%,$(wildcard $(PROGRAMS)/*.c))
+AGENT := $(filter-out $(STATIC_ONLY) $(call objects,$(PROGRAMS)),$(call objects,agent))
+COORDINATOR := $(call objects,coordinator)
 UNIT_TESTS := $(patsubst tests/unit/%.c,$(BUILD)/tests/%,$(wildcard tests/unit/test_*.c))
 TEST_TOOLS := $(patsubst tests/doubles/%.c,$(BUILD)/tests/%,$(wildcard tests/doubles/*.c))
 
@@ -60,7 +58,7 @@ $(BUILD)/gen/commit.h: FORCE
 	@echo '#define DTRAIN_COMMIT "$(COMMIT)"' >$@.new
 	@if cmp -s $@.new $@; then $(RM) $@.new; else mv $@.new $@; fi
 
-$(BUILD)/obj/coordinator/main.o $(BUILD)/tidy/coordinator/main.ok: $(BUILD)/gen/commit.h
+$(BUILD)/obj/coordinator/cli/main.o $(BUILD)/tidy/coordinator/cli/main.ok: $(BUILD)/gen/commit.h
 
 $(GENERATED).o: $(GENERATED).c
 	$(COMPILE) -w -c -o $@ $<
@@ -70,21 +68,26 @@ $(BUILD)/obj/%.o: %.c | $(GENERATED).h
 	$(COMPILE) -c -o $@ $<
 
 # These run against the node's glibc, so they take none of the flags that might need a newer one.
-$(BUILD)/obj/agent/carried/%.o: agent/carried/%.c
+$(BUILD)/obj/$(PROGRAMS)/%.o: $(PROGRAMS)/%.c
 	@mkdir -p $(@D)
 	$(CC) -std=c11 -D_GNU_SOURCE -I. $(WARNINGS) -MD -MP -O2 -fPIC -fvisibility=hidden \
 		-fno-stack-protector -U_FORTIFY_SOURCE \
 		$(if $(filter aarch64-%,$(shell $(CC) -dumpmachine)),-mno-outline-atomics) -c -o $@ $<
 
-$(BUILD)/carried/%: $(BUILD)/obj/agent/carried/%.o scripts/link-portable
+$(BUILD)/embedded/%: $(BUILD)/obj/$(PROGRAMS)/%.o scripts/link-portable
 	scripts/link-portable "$(CC)" $@ $< $(if $(filter shim,$*),-shared,-pie)
 
-$(BUILD)/obj/agent/carried_images.o: agent/carried_images.S $(CARRIED) agent/carried/sitecustomize.py
-	$(CC) -Wa,-I$(BUILD)/carried -c -o $@ $<
-
-$(BUILD)/obj/agent/login/scripts.o: agent/login/scripts.S $(wildcard agent/login/scripts/*)
+# A .S file embeds the files that lie beside it. Those that embed others say so below.
+.SECONDEXPANSION:
+$(BUILD)/obj/%.o: %.S common/embed.inc $$(shell find $$(dir $$*) -type f ! -name '*.[chS]' 2>/dev/null)
 	@mkdir -p $(@D)
-	$(CC) -c -o $@ $<
+	$(CC) -I. -Wa,-I$(<D) $(EMBED_FLAGS) -c -o $@ $<
+
+$(BUILD)/obj/agent/embedded/images.o: $(EMBEDDED)
+$(BUILD)/obj/agent/embedded/images.o: private EMBED_FLAGS = -Wa,-I$(BUILD)/embedded
+$(BUILD)/obj/coordinator/image/templates.o: $(wildcard docker/templates/*)
+$(BUILD)/obj/coordinator/image/templates.o: private EMBED_FLAGS = -Wa,-Idocker/templates
+$(BUILD)/obj/coordinator/web/page.o: private EMBED_FLAGS = -Wa,-I$(CHART_JS)
 
 $(BUILD)/obj/common/web/roots.o: common/web/roots.S
 	@mkdir -p $(@D)
@@ -92,7 +95,7 @@ $(BUILD)/obj/common/web/roots.o: common/web/roots.S
 		-exec cat {} + >$(@D)/roots.pem
 	$(CC) -Wa,-I$(@D) -c -o $@ $<
 
-# glibc warns that a static getaddrinfo may load shared libraries; agent/static_link.c prevents it.
+# glibc warns that a static getaddrinfo may load shared libraries; agent/cli/static_link.c prevents it.
 $(BUILD)/obj/dtrain-agent: $(AGENT) $(SHARED) $(if $(SANITIZE),,$(STATIC_ONLY))
 	$(LINK) $(if $(SANITIZE),,$(STATIC_FLAGS)) -o $@ $^ $(LIBS) 2>$@.log; status=$$?; \
 		grep -vE "in function .*(resolv|resolve)|Using 'getaddrinfo'" $@.log >&2; exit $$status
@@ -116,26 +119,9 @@ $(BUILD)/$(OTHER)/bin/dtrain-agent: FORCE
 		CC=$$triplet-gcc STRIP=$$triplet-strip LDFLAGS="-L$$root/usr/lib/$$triplet" \
 		CPPFLAGS="-isystem $$root/usr/include -isystem $$root/usr/include/$$triplet"
 
-$(BUILD)/obj/coordinator/agent_image.o: coordinator/agent_image.S $(BUILD)/bin/dtrain-agent \
-		$(CROSS_AGENT)
-	@mkdir -p $(@D)
-	$(CC) -DAGENT_PATH='"$(BUILD)/bin/dtrain-agent"' \
-		$(if $(CROSS_AGENT),-DCROSS_AGENT_PATH='"$(CROSS_AGENT)"') -c -o $@ $<
-
-$(BUILD)/obj/coordinator/image/templates.o: coordinator/image/templates.S $(wildcard docker/templates/*)
-	@mkdir -p $(@D)
-	$(CC) -Wa,-Idocker/templates -c -o $@ $<
-
-SCRIPTS := coordinator/providers/slurm/batch.sh coordinator/providers/ray/driver.py \
-	coordinator/providers/watchdog.sh
-
-$(BUILD)/obj/coordinator/providers/carried_scripts.o: coordinator/providers/carried_scripts.S $(SCRIPTS)
-	@mkdir -p $(@D)
-	$(CC) -c -o $@ $<
-
-$(BUILD)/obj/coordinator/web/page.o: coordinator/web/page.S $(wildcard coordinator/web/page/*)
-	@mkdir -p $(@D)
-	$(CC) -Wa,-Icoordinator/web/page,-I$(CHART_JS) -c -o $@ $<
+$(BUILD)/obj/coordinator/base/agent_image.o: $(BUILD)/bin/dtrain-agent $(CROSS_AGENT)
+$(BUILD)/obj/coordinator/base/agent_image.o: private EMBED_FLAGS = \
+	-DAGENT_PATH='"$(BUILD)/bin/dtrain-agent"' $(if $(CROSS_AGENT),-DCROSS_AGENT_PATH='"$(CROSS_AGENT)"')
 
 $(BUILD)/bin/dtrain: $(COORDINATOR) $(SHARED)
 	$(LINK) -o $@ $^ $(COORDINATOR_LIBS)
@@ -148,7 +134,7 @@ $(BUILD)/tests/test_supervisor: $(call objects,tests/unit/simulation)
 
 FALLIBLE := open openat mkstemp mkdir stat lstat statvfs rename unlink fsync read pread write \
 	fdopendir readdir
-$(BUILD)/tests/test_vault: private LINK += $(FALLIBLE:%=-Wl,--wrap=%)
+$(BUILD)/tests/test_checkpoint_cache: private LINK += $(FALLIBLE:%=-Wl,--wrap=%)
 
 WEB_STAND_INS := channel_open channel_write channel_read channel_has_input channel_close \
 	clock_ms clock_after clock_left clock_sleep
@@ -236,7 +222,8 @@ tsan:
 	$(MAKE) test BUILD=build/tsan SANITIZE=thread CFLAGS="-O1 -g" \
 		PYTEST_FLAGS="-m '$(SANITIZED)' $(PYTEST_FLAGS)"
 
-C_FILES := $(shell find agent common coordinator proto storage tests examples -name '*.[ch]')
+C_FILES := $(shell find agent common coordinator lib proto storage tests examples -name '*.[ch]')
+SCRIPTS := $(shell find agent coordinator -name '*.py' -o -name '*.sh' -o -name '*.bash')
 
 # Every check runs either way. The analyser gives up on a function after so many states.
 ANALYSIS := $(if $(BRIEF),-Xclang -analyzer-config -Xclang max-nodes=25000)
@@ -244,7 +231,7 @@ ANALYSIS := $(if $(BRIEF),-Xclang -analyzer-config -Xclang max-nodes=25000)
 $(BUILD)/tidy/%.ok: %.c .clang-tidy $(filter %.h,$(C_FILES))
 	@mkdir -p $(@D)
 	clang-tidy --quiet $< -- $(LANGUAGE) $(ANALYSIS) -isystem build/nccl/include \
-		$(if $(filter agent/carried/%,$<),-D_GNU_SOURCE) >$@.log 2>&1 || { cat $@.log; exit 1; }
+		$(if $(filter $(PROGRAMS)/%,$<),-D_GNU_SOURCE) >$@.log 2>&1 || { cat $@.log; exit 1; }
 	@touch $@
 
 lint:
@@ -259,9 +246,9 @@ lint:
 	$(TOOLS)/ruff format --check .
 	$(TOOLS)/mypy --python-executable "$$(scripts/find-pytorch)" examples
 	$(TOOLS)/mypy --python-executable "$$(scripts/find-pytorch)" --ignore-missing-imports docker \
-		$(filter %.py,$(SCRIPTS)) agent/carried/sitecustomize.py
+		$(filter %.py,$(SCRIPTS))
 	shellcheck .ci/run scripts/* tests/live/* tests/gpu/run packaging/make-deb packaging/dtrain.bash \
-		$(filter %.sh,$(SCRIPTS)) agent/login/scripts/*.bash agent/login/scripts/*.sh
+		$(filter %.sh %.bash,$(SCRIPTS))
 	mandoc -T lint -W warning docs/*.1
 
 fmt:

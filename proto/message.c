@@ -79,8 +79,9 @@ void *message_copy(struct pool *pool, const void *message)
 
 uint32_t message_format(message_type *type)
 {
-    bool is_of_versions = type == &dt__manifest__descriptor || type == &dt__shelf__descriptor ||
-                          type == &dt__stored_vault__descriptor;
+    bool is_of_versions = type == &dt__manifest__descriptor ||
+                          type == &dt__bucket_index__descriptor ||
+                          type == &dt__stored_checkpoint_cache__descriptor;
     return is_of_versions ? 2 : 1;
 }
 

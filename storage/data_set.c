@@ -6,7 +6,7 @@
 
 #include "common/io.h"
 #include "common/text.h"
-#include "proto/file_receive.h"
+#include "lib/files/file_receive.h"
 
 enum {
     MOST_WARNINGS = 5,

@@ -1,7 +1,7 @@
 /* The checksums that sources give. */
 #pragma once
 
-#include "proto/file_send.h"
+#include "lib/files/file_send.h"
 
 enum {
     MD5_BYTES = 16,

@@ -15,7 +15,7 @@
 #include "common/io.h"
 #include "common/text.h"
 #include "common/units.h"
-#include "proto/file_receive.h"
+#include "lib/files/file_receive.h"
 
 #define PIECE_BYTES (8 * MIB)
 #define OBJECT_LIMIT (8192 * GIB)

@@ -4,7 +4,7 @@
 
 #include "common/clock.h"
 #include "common/text.h"
-#include "proto/job_state.h"
+#include "lib/job/job_state.h"
 #include "proto/stream_link.h"
 
 #define LIFE_SIGN_MS 500
@@ -53,8 +53,8 @@ static void measure_links(struct check *check)
 
 static void examine(struct check *check)
 {
-    check->view = site_view(check->site, &check->pool, check->step->party, GPU_MAX_AGE_MS,
-                            clock_after(GPU_WAIT_MS));
+    check->view = local_node_view(check->node, &check->pool, check->step->party, GPU_MAX_AGE_MS,
+                                  clock_after(GPU_WAIT_MS));
     if (check->step->party)
         check->given = (struct strings){check->step->party->env, check->step->party->n_env};
     check_machine(check);
@@ -117,17 +117,17 @@ static int find_position(const Dt__CheckStep *first, const char *node_id, struct
     return dt_fail(err, DT_EINVAL, NULL, "the check's description is incomplete");
 }
 
-int check_serve(struct rpc_call *call, struct site *site,
+int check_serve(struct rpc_call *call, struct local_node *node,
                 bool (*offer)(void *context, struct mesh *mesh, bool is_open), void *context,
                 struct dt_err *err)
 {
-    struct check check = {.site = site};
+    struct check check = {.node = node};
     call->patience_ms = NEXT_STEP_MS;
     check.step = rpc_expect(call, &check.pool, err);
-    int position = check.step ? find_position(check.step, site->node_id, err) : -1;
+    int position = check.step ? find_position(check.step, node->node_id, err) : -1;
     if (position >= 0) {
         wakeup_init(&check.abandoned);
-        check.mesh = mesh_new(site, check.step->party, (size_t)position, ROLE_CHECKER, NULL);
+        check.mesh = mesh_new(node, check.step->party, (size_t)position, ROLE_CHECKER, NULL);
         if (offer(context, check.mesh, true)) {
             mesh_stand_by(check.mesh, NEVER);
         } else {

@@ -5,6 +5,6 @@
 
 /* `offer` is told when the check's mesh is to be open to its members, and when no longer. It
  * refuses while another is. */
-int check_serve(struct rpc_call *call, struct site *site,
+int check_serve(struct rpc_call *call, struct local_node *node,
                 bool (*offer)(void *context, struct mesh *mesh, bool is_open), void *context,
                 struct dt_err *err);

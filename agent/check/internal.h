@@ -5,10 +5,10 @@
 #include "agent/check/check.h"
 
 struct check {
-    struct site *site;
+    struct local_node *node;
     struct pool pool;
     struct mesh *mesh;
-    struct site_view view;
+    struct local_node_view view;
     struct strings given;          /* by --env */
     struct strings nccl_libraries; /* to try, in order */
     struct wakeup abandoned;

@@ -10,7 +10,7 @@
 #include "common/clock.h"
 #include "common/io.h"
 #include "common/text.h"
-#include "proto/file_receive.h"
+#include "lib/files/file_receive.h"
 
 #define BLOCK_BYTES MIB
 #define FLUSH_BYTES (16 * MIB)
@@ -29,13 +29,13 @@ static double free_mib(const char *path)
 static int measure_writing(struct check *check, struct dt_err *err)
 {
     AUTO(pool_free) struct pool pool = {0};
-    AUTO(io_close) int folder = workspace_open(&check->site->workspace, err);
+    AUTO(io_close) int folder = workspace_open(&check->node->workspace, err);
     if (folder < 0)
         return -1;
     const char *name = pool_printf(&pool, PARTIAL_FILE_PREFIX "%s", text_random_hex(&pool, 8));
     AUTO(io_close) int fd = openat(folder, name, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
     if (fd < 0 || unlinkat(folder, name, 0) < 0)
-        return dt_fail_errno(err, "cannot write in %s", check->site->workspace.path);
+        return dt_fail_errno(err, "cannot write in %s", check->node->workspace.path);
     if (!check->step->thorough || !(check->result->disk_free_mib * MIB > 4.0 * MOST_BYTES))
         return 0;
 
@@ -47,7 +47,7 @@ static int measure_writing(struct check *check, struct dt_err *err)
         written += BLOCK_BYTES;
         if (io_write_all(fd, block, BLOCK_BYTES, NEVER) < 0 ||
             (written % FLUSH_BYTES == 0 && fdatasync(fd) < 0))
-            return dt_fail_errno(err, "writing in %s", check->site->workspace.path);
+            return dt_fail_errno(err, "writing in %s", check->node->workspace.path);
     }
     check->result->disk_bytes_per_s = (double)written * 1e6 / (double)(clock_us() - began_at + 1);
     return 0;
@@ -59,7 +59,7 @@ void check_machine(struct check *check)
     result->gpus = check->view.gpus.gpus;
     result->n_gpus = check->view.gpus.count;
     result->gpu_error = (char *)check->view.gpus.error;
-    result->disk_free_mib = free_mib(check->site->workspace.path);
+    result->disk_free_mib = free_mib(check->node->workspace.path);
     result->shm_mib = free_mib("/dev/shm");
     struct dt_err err;
     if (measure_writing(check, &err) < 0)

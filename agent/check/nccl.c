@@ -1,10 +1,10 @@
 /* Running the carried NCCL check on each of the node's GPUs. */
 #include "agent/check/internal.h"
 
-#include "agent/carried.h"
+#include "agent/embedded/embedded.h"
 #include "agent/host/interfaces.h"
 #include "agent/worker/contract.h"
-#include "agent/worker/crew.h"
+#include "agent/worker/process_set.h"
 #include "common/clock.h"
 #include "common/env.h"
 #include "common/text.h"
@@ -28,7 +28,7 @@ static struct strings find_libraries(struct check *check)
 {
     struct pool *pool = &check->pool;
     struct process_spec spec = {
-        .env = check->view.env, .folder = check->site->workspace.path, .separate_errors = true};
+        .env = check->view.env, .folder = check->node->workspace.path, .separate_errors = true};
     struct strings found = {0};
     const char *named = env_get(&spec.env, "DTRAIN_NCCL_LIBRARY");
     if (named && *named) {
@@ -39,7 +39,7 @@ static struct strings find_libraries(struct check *check)
     AUTO(buf_free) struct buf output = {0};
     if (python) {
         STRINGS_ADD(pool, &spec.argv, python, "-c", find_in_python);
-        crew_capture(&spec, PYTHON_MS, &output, &(struct ending){0});
+        process_set_capture(&spec, PYTHON_MS, &output, &(struct ending){0});
     }
     for (char *rest = pool_string(pool, buf_text(&output)), *line;
          (line = text_split(&rest, '\n'));)
@@ -70,19 +70,19 @@ static void take_line(void *context, char *line)
     Dt__CheckResult *result = trial->check->result;
     const char *value;
     int64_t microseconds;
-    if ((value = carried_value(line, "library")))
+    if ((value = embedded_value(line, "library")))
         result->nccl_library = pool_string(pool, value);
-    if ((value = carried_value(line, "version")))
+    if ((value = embedded_value(line, "version")))
         result->nccl_version = pool_string(pool, value);
-    if ((value = carried_value(line, "error")))
+    if ((value = embedded_value(line, "error")))
         rank->error = pool_string(pool, value);
-    if ((value = carried_value(line, "microseconds")) && parse_count(value, &microseconds))
+    if ((value = embedded_value(line, "microseconds")) && parse_count(value, &microseconds))
         trial->slowest_us = MAX(trial->slowest_us, microseconds);
-    if (carried_value(line, "joined")) {
+    if (embedded_value(line, "joined")) {
         rank->joined = true;
         result->ranks_joined++;
     }
-    if (carried_value(line, "wrong"))
+    if (embedded_value(line, "wrong"))
         result->wrong_sums = rank->has_wrong_sums = true;
 }
 
@@ -90,7 +90,7 @@ static void on_output(void *context, size_t index, bool is_errors, const char *d
 {
     (void)is_errors;
     struct rank *rank = &((struct trial *)context)->ranks[index];
-    carried_read_lines(&rank->unfinished, data, size, take_line, rank);
+    embedded_read_lines(&rank->unfinished, data, size, take_line, rank);
 }
 
 static void blame(struct trial *trial, size_t index, const char *why)
@@ -137,7 +137,7 @@ static int64_t run_on_every_gpu(struct check *check, struct strings env, size_t 
     const Dt__CheckStep *step = check->step;
     size_t count = check->view.gpus.count;
     struct dt_err err;
-    const char *program = carried_path(pool, check->site->state_folder, CARRIED_NCCL_CHECK, &err);
+    const char *program = embedded_path(pool, check->node->state_folder, EMBEDDED_NCCL_CHECK, &err);
     if (!program) {
         check->result->problem = pool_string(pool, err.msg);
         return 0;
@@ -149,7 +149,7 @@ static int64_t run_on_every_gpu(struct check *check, struct strings env, size_t 
     for (size_t i = 0; i < count; i++) {
         struct process_spec *spec = &specs[i];
         trial.ranks[i].trial = &trial;
-        spec->folder = check->site->workspace.path;
+        spec->folder = check->node->workspace.path;
         STRINGS_ADD(pool, &spec->argv, program, pool_printf(pool, "%zu", bytes));
         strings_add_all(pool, &spec->argv, check->nccl_libraries.items,
                         check->nccl_libraries.count);
@@ -159,8 +159,9 @@ static int64_t run_on_every_gpu(struct check *check, struct strings env, size_t 
         env_set(pool, &spec->env, "LOCAL_RANK", "%zu", i);
         env_set(pool, &spec->env, "WORLD_SIZE", "%u", step->world_size);
     }
-    crew_run(specs, count,
-             &(struct crew_hooks){&trial, NULL, on_output, on_ended, .tick = on_tick});
+    process_set_run(
+        specs, count,
+        &(struct process_set_hooks){&trial, NULL, on_output, on_ended, .tick = on_tick});
     for (size_t i = 0; i < count; i++)
         buf_free(&trial.ranks[i].unfinished);
     return *check->result->problem ? 0 : trial.slowest_us;

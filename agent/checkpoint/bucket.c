@@ -12,19 +12,19 @@ enum {
     MOST_FAILURES = 3
 };
 
-static char *access_path(struct pool *pool, const struct site *site)
+static char *access_path(struct pool *pool, const struct local_node *node)
 {
-    return path_join(pool, site->state_folder, "store-access");
+    return path_join(pool, node->state_folder, "store-access");
 }
 
-void checkpoints_renew_access(const struct site *site, const Dt__JobSpec *spec,
+void checkpoints_renew_access(const struct local_node *node, const Dt__JobSpec *spec,
                               const Dt__StoreAccess *access)
 {
     AUTO(pool_free) struct pool pool = {0};
     Dt__StoredAccess stored = DT__STORED_ACCESS__INIT;
     stored.job_id = spec->id;
     stored.store = (Dt__StoreAccess *)access;
-    message_save(access_path(&pool, site), &stored, SURVIVES_CRASH, &(struct dt_err){0});
+    message_save(access_path(&pool, node), &stored, SURVIVES_CRASH, &(struct dt_err){0});
 }
 
 /* A node that was rented with another role, or with none, has its signed URLs to fall back on. */
@@ -32,22 +32,23 @@ static struct store *own_store(const struct checkpoints *checkpoints)
 {
     struct store *store = checkpoints->store;
     bool has_urls = checkpoints->settings->store->n_read_urls;
-    return store && has_urls && shelf_try(store, FOR_OURSELVES, &(struct dt_err){0}) < 0 ? NULL
-                                                                                         : store;
+    return store && has_urls && bucket_try_access(store, FOR_OURSELVES, &(struct dt_err){0}) < 0
+               ? NULL
+               : store;
 }
 
 /* Without a renewal that can be read, the job's own access is tried. */
-static struct shelf reach(struct checkpoints *checkpoints, struct pool *pool)
+static struct bucket_index reach(struct checkpoints *checkpoints, struct pool *pool)
 {
     const Dt__StoredAccess *renewed =
-        message_load(pool, &dt__stored_access__descriptor, access_path(pool, checkpoints->site),
+        message_load(pool, &dt__stored_access__descriptor, access_path(pool, checkpoints->node),
                      &(struct dt_err){0});
     bool is_ours = renewed && renewed->store && text_equal(renewed->job_id, checkpoints->spec->id);
-    return (struct shelf){own_store(checkpoints),
-                          is_ours ? renewed->store : checkpoints->settings->store,
-                          {checkpoints_are_closed, checkpoints},
-                          checkpoints_taking_meter(checkpoints),
-                          NULL};
+    return (struct bucket_index){own_store(checkpoints),
+                                 is_ours ? renewed->store : checkpoints->settings->store,
+                                 {checkpoints_are_closed, checkpoints},
+                                 checkpoints_taking_meter(checkpoints),
+                                 NULL};
 }
 
 static void set_moving(struct checkpoints *checkpoints, const Dt__Version *version)
@@ -61,17 +62,17 @@ static void set_stored(struct checkpoints *checkpoints, const Dt__Version *versi
 {
     HOLD(&checkpoints->lock);
     version_set(&checkpoints->stored, version);
-    registrar_hear_bucket(checkpoints->registrar, version, earlier);
+    planner_hear_bucket(checkpoints->planner, version, earlier);
     checkpoints_wake(checkpoints);
 }
 
 int bucket_bring_back(struct checkpoints *checkpoints, const Dt__Version *most,
                       const Dt__Manifest **brought, struct pool *pool, struct dt_err *err)
 {
-    struct shelf shelf = reach(checkpoints, pool);
-    const Dt__Shelf *index = shelf_read(&shelf, false, pool, err);
+    struct bucket_index bucket_index = reach(checkpoints, pool);
+    const Dt__BucketIndex *index = bucket_index_read(&bucket_index, false, pool, err);
     if (!index && err->code == DT_EDENIED) /* which may mean only that there is none yet */
-        index = shelf_read(&shelf, true, pool, err);
+        index = bucket_index_read(&bucket_index, true, pool, err);
     int result = index ? 0 : -1;
     *brought = NULL;
     for (size_t i = 0; index && i < index->n_versions && !*brought; i++) {
@@ -79,9 +80,9 @@ int bucket_bring_back(struct checkpoints *checkpoints, const Dt__Version *most,
         if (most && version_compare(manifest->version, most) > 0)
             continue;
         set_moving(checkpoints, manifest->version);
-        pthread_mutex_lock(&checkpoints->site->taking_version);
-        result = shelf_get(&shelf, index, manifest, checkpoints->vault, err);
-        pthread_mutex_unlock(&checkpoints->site->taking_version);
+        pthread_mutex_lock(&checkpoints->node->taking_version);
+        result = bucket_checkpoint_get(&bucket_index, index, manifest, checkpoints->cache, err);
+        pthread_mutex_unlock(&checkpoints->node->taking_version);
         if (result < 0 && err->code != DT_EPROTO)
             break;
         if (result < 0)
@@ -89,7 +90,7 @@ int bucket_bring_back(struct checkpoints *checkpoints, const Dt__Version *most,
                        version_name(pool, manifest->version), err->msg);
         *brought = result == 0 ? manifest : NULL;
     }
-    checkpoints_vault_changed(checkpoints);
+    checkpoints_checkpoint_cache_changed(checkpoints);
     return result;
 }
 
@@ -103,9 +104,9 @@ enum chore {
 static enum chore next_chore(struct checkpoints *checkpoints, int64_t send_at, Dt__Version *whole)
 {
     HOLD(&checkpoints->lock);
-    if (!registrar_knows_bucket(checkpoints->registrar))
+    if (!planner_knows_bucket(checkpoints->planner))
         return CONSULT;
-    version_set(whole, registrar_lacks_buckets(checkpoints->registrar));
+    version_set(whole, planner_lacks_buckets(checkpoints->planner));
     if (whole->sequence)
         return BRING_BACK;
     for (size_t i = checkpoints->holding_count; i-- > 0;)
@@ -137,18 +138,19 @@ static int bring_back(struct checkpoints *checkpoints, const Dt__Version *wanted
 }
 
 /* Only credentials can name a version, so for a node that has signed URLs the laptop does this. */
-static void drop_old_blocks(struct checkpoints *checkpoints, const struct shelf *shelf,
-                            bool *has_warned)
+static void drop_old_blocks(struct checkpoints *checkpoints,
+                            const struct bucket_index *bucket_index, bool *has_warned)
 {
     struct dt_err err;
-    if (!shelf->store || !(*shelf->is_versioned || text_after(shelf->store->address, "gs://")) ||
-        store_drop_old_versions(shelf->store, SHELF_FOLDER "/", &err) >= 0)
+    if (!bucket_index->store ||
+        !(*bucket_index->is_versioned || text_after(bucket_index->store->address, "gs://")) ||
+        store_drop_old_versions(bucket_index->store, BUCKET_CHECKPOINT_FOLDER "/", &err) >= 0)
         return;
-    if (*shelf->is_versioned && !*has_warned)
+    if (*bucket_index->is_versioned && !*has_warned)
         spool_note(checkpoints->spool,
                    "warning: %s keeps old checkpoints, and this node cannot delete them: %s; allow "
                    "s3:ListBucketVersions and s3:DeleteObjectVersion",
-                   shelf->store->address, err.msg);
+                   bucket_index->store->address, err.msg);
     *has_warned = true;
 }
 
@@ -156,26 +158,26 @@ static int carry_out(struct checkpoints *checkpoints, enum chore chore, const Dt
                      bool *has_warned, struct dt_err *err)
 {
     AUTO(pool_free) struct pool pool = {0};
-    struct shelf shelf = reach(checkpoints, &pool);
+    struct bucket_index bucket_index = reach(checkpoints, &pool);
     const Dt__Manifest *manifest;
     if (chore == CONSULT) {
-        const Dt__Shelf *index = shelf_read(&shelf, true, &pool, err);
+        const Dt__BucketIndex *index = bucket_index_read(&bucket_index, true, &pool, err);
         if (index)
-            set_stored(checkpoints, shelf_newest(index),
+            set_stored(checkpoints, bucket_index_newest(index),
                        index->n_versions > 1 ? index->versions[1]->version : NULL);
         return index ? 0 : -1;
     }
     if (chore == BRING_BACK)
         return bring_back(checkpoints, whole, &pool, err);
     set_moving(checkpoints, whole);
-    if (!(manifest = vault_load_manifest(&pool, checkpoints->vault, whole, err)))
+    if (!(manifest = checkpoint_cache_load_manifest(&pool, checkpoints->cache, whole, err)))
         return err->code == DT_ENOTFOUND ? 0 : -1; /* a newer one may have taken its place */
-    shelf.meter = checkpoints_giving_meter(checkpoints);
+    bucket_index.meter = checkpoints_giving_meter(checkpoints);
     atomic_bool is_versioned = false;
-    shelf.is_versioned = &is_versioned;
-    if (shelf_put(&shelf, checkpoints->vault, manifest, err) < 0)
+    bucket_index.is_versioned = &is_versioned;
+    if (bucket_checkpoint_put(&bucket_index, checkpoints->cache, manifest, err) < 0)
         return -1;
-    drop_old_blocks(checkpoints, &shelf, has_warned); /* first, as the job may then end */
+    drop_old_blocks(checkpoints, &bucket_index, has_warned); /* first, as the job may then end */
     set_stored(checkpoints, whole, NULL);
     return 0;
 }
@@ -184,8 +186,7 @@ static int carry_out(struct checkpoints *checkpoints, enum chore chore, const Dt
 static void give_up_reading(struct checkpoints *checkpoints, struct dt_err *err)
 {
     monitor_lock(&checkpoints->lock);
-    bool has_another =
-        registrar_has_version(checkpoints->registrar) || checkpoints->settings->awaited;
+    bool has_another = planner_has_version(checkpoints->planner) || checkpoints->settings->awaited;
     monitor_unlock(&checkpoints->lock);
     dt_err_prefix(err, "cannot use %s", checkpoints->settings->store->address);
     if (!has_another) {
@@ -207,7 +208,7 @@ static void note_sending(struct checkpoints *checkpoints, const struct dt_err *f
     checkpoints->bucket_fails = failure;
 }
 
-void checkpoints_shelve(struct checkpoints *checkpoints)
+void checkpoints_send_to_bucket(struct checkpoints *checkpoints)
 {
     if (checkpoints->fault.code)
         return;

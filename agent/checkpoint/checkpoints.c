@@ -8,16 +8,16 @@
 #include "common/env.h"
 #include "common/io.h"
 #include "common/text.h"
-#include "proto/job_state.h"
+#include "lib/job/job_state.h"
 
 #define SAME_READ_MS 20
 #define OUTPUT_DELAY_MS 100 /* by which a line may be read after a file that was written later */
 
-static void take_up_vault(struct checkpoints *checkpoints)
+static void take_up_checkpoint_cache(struct checkpoints *checkpoints)
 {
     struct dt_err *fault = &checkpoints->fault;
-    int result = checkpoints->spec->standalone ? alone_settle_in(checkpoints, fault) : 0;
-    if (result == 0 && !checkpoints->is_passenger)
+    int result = checkpoints->spec->standalone ? standalone_settle_in(checkpoints, fault) : 0;
+    if (result == 0 && !checkpoints->shares_folder)
         result = take_over(checkpoints, fault);
     if (result == 0)
         fault->code = DT_OK;
@@ -25,13 +25,13 @@ static void take_up_vault(struct checkpoints *checkpoints)
         dt_err_prefix(fault, "cannot keep checkpoints");
 }
 
-struct checkpoints *checkpoints_new(struct site *site, const Dt__JobSpec *spec,
+struct checkpoints *checkpoints_new(struct local_node *node, const Dt__JobSpec *spec,
                                     const Dt__CheckpointSettings *settings, size_t position,
                                     struct mesh *mesh, struct spool *spool,
                                     struct checkpoint_hooks hooks)
 {
     struct checkpoints *checkpoints = xcalloc(1, sizeof *checkpoints);
-    *checkpoints = (struct checkpoints){site,
+    *checkpoints = (struct checkpoints){node,
                                         spec,
                                         settings,
                                         position,
@@ -43,7 +43,7 @@ struct checkpoints *checkpoints_new(struct site *site, const Dt__JobSpec *spec,
     const Dt__StoreAccess *access = settings->store;
     bool confers = !job_spec_is_barrier_only(spec);
     places_choose(checkpoints);
-    checkpoints->vault = path_join(&checkpoints->pool, site->state_folder, VAULT_FOLDER);
+    checkpoints->cache = path_join(&checkpoints->pool, node->state_folder, CHECKPOINT_CACHE_FOLDER);
     checkpoints->member_count = confers ? spec->n_members : position == 0;
     checkpoints->folder_lock = checkpoints->writers_lock = -1;
     checkpoints->order = NEW_MESSAGE(&checkpoints->order_pool, checkpoint_order);
@@ -54,12 +54,12 @@ struct checkpoints *checkpoints_new(struct site *site, const Dt__JobSpec *spec,
     monitor_init(&checkpoints->lock);
     monitor_init(&checkpoints->pace.lock);
     if (position == 0)
-        checkpoints->registrar =
-            registrar_new(checkpoints->member_count, spec, settings, checkpoints->layout);
+        checkpoints->planner =
+            planner_new(checkpoints->member_count, spec, settings, checkpoints->layout);
     if (position == 0 && access && checkpoints->member_count < spec->n_members)
-        registrar_put_bucket_first(checkpoints->registrar);
+        planner_put_bucket_first(checkpoints->planner);
     if (checkpoints->member_count)
-        take_up_vault(checkpoints);
+        take_up_checkpoint_cache(checkpoints);
     /* If it cannot be opened, each use of it fails and says so. */
     if (access && (!access->n_read_urls || access->tries_own_first))
         checkpoints->store = store_open_bucket(access->address, &(struct dt_err){0});
@@ -77,7 +77,7 @@ void checkpoints_free(struct checkpoints *checkpoints)
 {
     for (size_t i = 0; i < checkpoints->snapshot_count; i++)
         pool_free(&checkpoints->snapshots[i].pool);
-    registrar_free(checkpoints->registrar);
+    planner_free(checkpoints->planner);
     store_close(&checkpoints->store);
     io_close(&checkpoints->folder_lock);
     io_close(&checkpoints->writers_lock);
@@ -108,7 +108,7 @@ bool checkpoints_pause(struct checkpoints *checkpoints, uint64_t *seen, int64_t 
     return !checkpoints->closed;
 }
 
-void checkpoints_vault_changed(struct checkpoints *checkpoints)
+void checkpoints_checkpoint_cache_changed(struct checkpoints *checkpoints)
 {
     HOLD(&checkpoints->lock);
     checkpoints->holdings_stale = checkpoints->wants_pruning = true;
@@ -139,7 +139,7 @@ void checkpoints_set_base(struct checkpoints *checkpoints, const Dt__Manifest *b
     pool_free(&older);
     pool_free(&checkpoints->base_pool);
     Dt__Manifest summary = base ? *base : (Dt__Manifest)DT__MANIFEST__INIT;
-    if (!checkpoints->registrar) /* only the lead needs its files */
+    if (!checkpoints->planner) /* only the lead needs its files */
         summary.n_files = 0;
     checkpoints->base = base ? message_copy(&checkpoints->base_pool, &summary) : NULL;
     checkpoints->resume = base ? checkpoints->base->resume : "";
@@ -159,13 +159,14 @@ void checkpoints_follow(struct checkpoints *checkpoints, struct workers_state wo
         return;
     /* At once, as the next job may come before the last save is committed. */
     struct dt_err err;
-    bool looks_after_vault = checkpoints->member_count && !checkpoints->is_passenger;
-    if (workers.has_succeeded && !checkpoints->workers.has_succeeded && looks_after_vault &&
-        checkpoints->attempt && record_save_owner(checkpoints, true, &err) < 0)
+    bool looks_after_checkpoint_cache = checkpoints->member_count && !checkpoints->shares_folder;
+    if (workers.has_succeeded && !checkpoints->workers.has_succeeded &&
+        looks_after_checkpoint_cache && checkpoints->attempt &&
+        record_save_owner(checkpoints, true, &err) < 0)
         spool_note(checkpoints->spool, "%s", err.msg);
     if ((workers.any_failed || workers.any_stopped) && !checkpoints->ending_since)
         checkpoints->ending_since = clock_ms();
-    alone_tell_of_workers(checkpoints, workers);
+    standalone_tell_of_workers(checkpoints, workers);
     checkpoints->workers = workers;
     checkpoints_wake(checkpoints);
 }
@@ -198,7 +199,7 @@ uint64_t checkpoints_note_figures(struct checkpoints *checkpoints, double step, 
     }
     steps->latest = has_step ? (uint64_t)step : 0;
     bool has_started_over =
-        checkpoints->registrar && registrar_hear_steps(checkpoints->registrar, *steps);
+        checkpoints->planner && planner_hear_steps(checkpoints->planner, *steps);
     return has_started_over ? checkpoints->base->version->step : 0;
 }
 
@@ -236,8 +237,8 @@ static void enter_attempt(struct checkpoints *checkpoints, uint32_t attempt)
     checkpoints->last_loss = NAN;
     checkpoints->awaits_bulk = !checkpoints->spec->standalone;
     checkpoints->order = NEW_MESSAGE(&checkpoints->order_pool, checkpoint_order);
-    if (checkpoints->registrar)
-        registrar_begin(checkpoints->registrar, attempt, checkpoints->base, clock_ms());
+    if (checkpoints->planner)
+        planner_begin(checkpoints->planner, attempt, checkpoints->base, clock_ms());
     checkpoints_wake(checkpoints);
 }
 
@@ -256,7 +257,7 @@ bool checkpoints_begin(struct checkpoints *checkpoints, uint32_t attempt, struct
                        struct strings *env, struct strings *argv)
 {
     struct scope scope = {.roots = checkpoints->roots, .root_count = checkpoints->root_count};
-    struct scope_root whole_machine[] = {{"", checkpoints->site->workspace.path},
+    struct scope_root whole_machine[] = {{"", checkpoints->node->workspace.path},
                                          {OUTSIDE_FOLDER, "/"}};
     if (!checkpoints->spec->standalone)
         scope = (struct scope){whole_machine, checkpoints->spec->is_rented ? 2 : 1, .since = 0};
@@ -279,7 +280,7 @@ bool checkpoints_begin(struct checkpoints *checkpoints, uint32_t attempt, struct
 bool checkpoints_is_storing(const struct checkpoints *checkpoints)
 {
     const Dt__CheckpointOrder *order = checkpoints->order;
-    return checkpoints->registrar && checkpoints->settings->store && !checkpoints->bucket_fails &&
+    return checkpoints->planner && checkpoints->settings->store && !checkpoints->bucket_fails &&
            (version_compare(order->fetch, &checkpoints->stored) > 0 ||
             (checkpoints->attempt && !checkpoints->workers.busy && !checkpoints->is_restoring &&
              !order->may_leave));
@@ -299,15 +300,15 @@ void checkpoints_describe(struct checkpoints *checkpoints, struct pool *pool, Dt
     status->copied_bytes = checkpoints->copied_bytes;
     status->copies_wait = checkpoints->order->copies_wait;
     status->is_keeping = true;
-    const struct registrar *registrar = checkpoints->registrar;
-    if (!registrar)
+    const struct commit_planner *planner = checkpoints->planner;
+    if (!planner)
         return;
-    status->at_rest = status->at_rest && registrar_is_at_rest(registrar);
-    status->wanted = version_copy(pool, registrar_awaited_version(registrar));
+    status->at_rest = status->at_rest && planner_is_at_rest(planner);
+    status->wanted = version_copy(pool, planner_awaited_version(planner));
     status->awaits_version = status->wanted != NULL;
-    status->safe = version_copy(pool, registrar_safe_version(registrar));
+    status->safe = version_copy(pool, planner_safe_version(planner));
     if (checkpoints->workers.busy)
-        status->unsafe_ms = registrar_unsafe_ms(registrar, clock_ms());
+        status->unsafe_ms = planner_unsafe_ms(planner, clock_ms());
 }
 
 char *checkpoints_name(const Dt__Manifest *manifest, struct pool *pool)

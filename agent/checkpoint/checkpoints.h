@@ -5,7 +5,7 @@
 #include "agent/mesh/mesh.h"
 #include "agent/workspace/results.h"
 #include "common/web/channel.h"
-#include "proto/manifest.h"
+#include "lib/checkpoint/manifest.h"
 
 struct checkpoints;
 
@@ -27,7 +27,7 @@ struct checkpoint_hooks {
 };
 
 /* All that is pointed to must outlive it. */
-struct checkpoints *checkpoints_new(struct site *site, const Dt__JobSpec *spec,
+struct checkpoints *checkpoints_new(struct local_node *node, const Dt__JobSpec *spec,
                                     const Dt__CheckpointSettings *settings, size_t position,
                                     struct mesh *mesh, struct spool *spool,
                                     struct checkpoint_hooks hooks);
@@ -35,7 +35,8 @@ struct checkpoints *checkpoints_new(struct site *site, const Dt__JobSpec *spec,
 void checkpoints_watch(struct checkpoints *checkpoints);
 void checkpoints_confer(struct checkpoints *checkpoints);
 void checkpoints_carry(struct checkpoints *checkpoints);
-void checkpoints_shelve(struct checkpoints *checkpoints); /* on the lead, if there is a bucket */
+void checkpoints_send_to_bucket(
+    struct checkpoints *checkpoints); /* on the lead, if there is a bucket */
 void checkpoints_close(struct checkpoints *checkpoints);
 void checkpoints_free(struct checkpoints *checkpoints);
 
@@ -83,7 +84,7 @@ void checkpoints_await_restore(struct checkpoints *checkpoints, struct cancellat
 /* In place of the threads, for a member with no token: takes what the lead has left in a shared
  * folder or in the bucket. */
 int checkpoints_imitate_lead(struct checkpoints *checkpoints, uint32_t attempt, struct dt_err *err);
-void checkpoints_renew_access(const struct site *site, const Dt__JobSpec *spec,
+void checkpoints_renew_access(const struct local_node *node, const Dt__JobSpec *spec,
                               const Dt__StoreAccess *access);
 
 void checkpoints_describe(struct checkpoints *checkpoints, struct pool *pool,
@@ -101,12 +102,13 @@ void checkpoints_note_owners_copy(struct checkpoints *checkpoints, const Dt__Ver
 int checkpoints_sift_results(struct checkpoints *checkpoints, struct pool *pool,
                              struct file_list *list, struct dt_err *err);
 /* The same for a coordinator's node, with or without a job. Once that is over, the lead also adds
- * what only its vault has: the last whole save if the workspace may not, and lost nodes' copies. */
+ * what only its cache has: the last whole save if the workspace may not, and lost nodes' copies. */
 int checkpoints_amend_results(struct workspace *workspace, const struct results_query *query,
                               bool is_over, struct pool *pool, struct file_list *list,
                               struct dt_err *err);
 /* Whose saves such a node has. Its owner is empty if it has none, or if that is not known. */
-Dt__StoredOwner *checkpoints_owner(const struct site *site, struct pool *pool, struct dt_err *err);
+Dt__StoredOwner *checkpoints_owner(const struct local_node *node, struct pool *pool,
+                                   struct dt_err *err);
 
 /* The Confer, ReadVersion and WriteVersion calls. */
 int checkpoints_serve(struct checkpoints *checkpoints, const struct rpc_request *request,

@@ -23,11 +23,13 @@ static bool refresh_holdings(struct checkpoints *checkpoints)
     struct pool pool = {0};
     struct manifests all;
     struct dt_err err;
-    int result = vault_manifests(&scratch, checkpoints->vault, &all, &err);
+    int result = checkpoint_cache_manifests(&scratch, checkpoints->cache, &all, &err);
     Dt__Holding **holdings = POOL_NEW(&pool, Dt__Holding *, all.count);
     for (size_t i = 0; i < all.count && result == 0; i++)
         result =
-            (holdings[i] = vault_holding(&pool, checkpoints->vault, all.items[i], &err)) ? 0 : -1;
+            (holdings[i] = checkpoint_cache_holding(&pool, checkpoints->cache, all.items[i], &err))
+                ? 0
+                : -1;
     if (result < 0) {
         pool_free(&pool);
         dt_err_prefix(&err, "cannot read its checkpoints");
@@ -48,7 +50,7 @@ static bool refresh_holdings(struct checkpoints *checkpoints)
 /* The version from which this node's files began; or NULL. A passenger places none itself. */
 static const Dt__Manifest *started_from(const struct checkpoints *checkpoints)
 {
-    return checkpoints->is_passenger ? checkpoints->base : checkpoints->placed;
+    return checkpoints->shares_folder ? checkpoints->base : checkpoints->placed;
 }
 
 static Dt__Changes *describe_changes(const struct checkpoints *checkpoints,
@@ -59,7 +61,7 @@ static Dt__Changes *describe_changes(const struct checkpoints *checkpoints,
     const Dt__Manifest *start = started_from(checkpoints);
     changes->snapshot = snapshot->id;
     changes->start_number = start ? start->number : 0;
-    if (checkpoints->is_passenger)
+    if (checkpoints->shares_folder)
         return changes;
     for (size_t i = 0; i < snapshot->files.count; i++) {
         Dt__File *file = snapshot->files.files[i];
@@ -104,9 +106,9 @@ static Dt__Snapshot *describe_snapshot(const struct checkpoints *checkpoints,
     snapshot->has_crashed = own->workers.any_crashed;
     snapshot->start = checkpoints->placed ? checkpoints->placed->version : NULL;
     snapshot->attempt =
-        checkpoints->is_passenger ? checkpoints->attempt : checkpoints->record.attempt;
+        checkpoints->shares_folder ? checkpoints->attempt : checkpoints->record.attempt;
     snapshot->position =
-        checkpoints->is_passenger ? (uint32_t)checkpoints->position : checkpoints->record.position;
+        checkpoints->shares_folder ? (uint32_t)checkpoints->position : checkpoints->record.position;
     snapshot->members = checkpoints->record.members;
     return snapshot;
 }
@@ -147,7 +149,7 @@ static Dt__CheckpointReport *describe_state(struct checkpoints *checkpoints, str
     report.problem_request = checkpoints->problem_request;
     report.given = version_if_set(pool, &checkpoints->given);
     report.copies_wait = checkpoints_copies_wait(checkpoints);
-    report.is_passenger = checkpoints->is_passenger;
+    report.shares_folder = checkpoints->shares_folder;
     report.unkept_save = checkpoints->unkept_save;
     report.unkept_ms = checkpoints->unkept_ms;
     report.last_kept_save = checkpoints->last_kept_save;
@@ -165,8 +167,9 @@ static Dt__CheckpointReport *make_report(struct checkpoints *checkpoints, struct
         report->changes = NEW_MESSAGE(pool, changes);
     /* If it has gone, the next holdings will say so. */
     struct dt_err err;
-    if (!(report->changes->manifest = vault_load_manifest(pool, checkpoints->vault, wanted, &err)))
-        checkpoints_vault_changed(checkpoints);
+    if (!(report->changes->manifest =
+              checkpoint_cache_load_manifest(pool, checkpoints->cache, wanted, &err)))
+        checkpoints_checkpoint_cache_changed(checkpoints);
     return report;
 }
 
@@ -175,15 +178,15 @@ Dt__CheckpointOrder *confer_here(struct checkpoints *checkpoints,
                                  struct dt_err *err)
 {
     monitor_lock(&checkpoints->lock);
-    if (!checkpoints->registrar || checkpoints->closed ||
+    if (!checkpoints->planner || checkpoints->closed ||
         report->position >= checkpoints->member_count) {
         monitor_unlock(&checkpoints->lock);
         dt_err_set(err, DT_ESTATE, NULL, "this node does not lead that job");
         return NULL;
     }
-    struct registrar_news news = registrar_hear(checkpoints->registrar, report, clock_ms());
+    struct planner_news news = planner_hear(checkpoints->planner, report, clock_ms());
     Dt__CheckpointOrder *order =
-        registrar_order(checkpoints->registrar, report->position, pool, clock_ms());
+        planner_order(checkpoints->planner, report->position, pool, clock_ms());
     const Dt__Manifest *committed =
         news.is_worth_telling && news.committed ? message_copy(pool, news.committed) : NULL;
     const char *doubted = news.note ? pool_string(pool, news.note) : NULL;
@@ -221,7 +224,8 @@ static void obey(struct checkpoints *checkpoints, Dt__CheckpointOrder *order, ui
     const Dt__Manifest *committed = order->committed;
     struct dt_err err;
     /* On a full disk this node goes on as one that holds nothing of the version. */
-    bool is_unsaved = committed && vault_save_manifest(checkpoints->vault, committed, &err) < 0;
+    bool is_unsaved =
+        committed && checkpoint_cache_save_manifest(checkpoints->cache, committed, &err) < 0;
     if (is_unsaved)
         spool_note(checkpoints->spool, "a checkpoint was NOT kept: %s", err.msg);
     order->committed = NULL;

@@ -6,7 +6,7 @@
 
 #include "common/clock.h"
 #include "common/text.h"
-#include "proto/save_layout.h"
+#include "lib/checkpoint/save_layout.h"
 
 #define SAME_BURST_MS 200
 #define LONG_AGO (INT64_MIN / 4)

@@ -5,7 +5,7 @@
  * written again first, the others were no part of it after all, and leave the group. */
 #pragma once
 
-#include "proto/manifest.h"
+#include "lib/checkpoint/manifest.h"
 
 struct file_role {
     char *path; /* the latest */

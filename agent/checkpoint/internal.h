@@ -2,14 +2,14 @@
 #pragma once
 
 #include "agent/checkpoint/checkpoints.h"
+#include "agent/checkpoint/commit_planner.h"
 #include "agent/checkpoint/pace.h"
-#include "agent/checkpoint/registrar.h"
 #include "agent/workspace/tree.h"
 #include "common/clock.h"
-#include "proto/vault_transfer.h"
-#include "storage/shelf.h"
+#include "lib/checkpoint/cache_transfer.h"
+#include "storage/bucket_checkpoints.h"
 
-#define VAULT_FOLDER "checkpoints"
+#define CHECKPOINT_CACHE_FOLDER "checkpoints"
 #define OWN_NAME ".dtrain"
 
 enum {
@@ -42,7 +42,7 @@ struct record {
 
 struct checkpoints {
     /* Fixed. */
-    struct site *site;
+    struct local_node *node;
     const Dt__JobSpec *spec;
     const Dt__CheckpointSettings *settings;
     size_t position;
@@ -51,7 +51,7 @@ struct checkpoints {
     struct checkpoint_hooks hooks;
     struct pool pool;
     const char *folder; /* the first --checkpoint-dir on this node, or NULL */
-    const char *vault;
+    const char *cache;
     struct file_layout layout;
     struct scope_root *roots; /* with no coordinator, in place of the workspace */
     size_t root_count;
@@ -59,7 +59,7 @@ struct checkpoints {
     struct store *store; /* the bucket, where this node has credentials of its own */
     int folder_lock, writers_lock;
     bool has_settled_in;
-    bool is_passenger;   /* another agent sees the same folder, and looks after it and the vault */
+    bool shares_folder;  /* another agent sees the same folder, and looks after it and the cache */
     struct dt_err fault; /* why it can neither restore nor keep anything; DT_OK if it can */
     struct pace_of_copies pace;
     int64_t sample_link_at; /* the watching thread's own */
@@ -108,7 +108,7 @@ struct checkpoints {
     bool holdings_stale, wants_pruning;
     bool bucket_fails, is_done, is_copying_aside, lead_has_gone;
 
-    struct registrar *registrar; /* on the lead */
+    struct commit_planner *planner; /* on the lead */
 };
 
 /* checkpoints.c */
@@ -116,7 +116,7 @@ void checkpoints_wake(struct checkpoints *checkpoints); /* with the lock held */
 /* Waits for a change since `*seen`, or so long. False once closed. */
 bool checkpoints_pause(struct checkpoints *checkpoints, uint64_t *seen, int64_t pause_ms);
 bool checkpoints_are_closed(void *checkpoints);
-void checkpoints_vault_changed(struct checkpoints *checkpoints);
+void checkpoints_checkpoint_cache_changed(struct checkpoints *checkpoints);
 void checkpoints_fail(struct checkpoints *checkpoints, const struct dt_err *err);
 /* With the lock held. Both may be NULL. */
 void checkpoints_set_base(struct checkpoints *checkpoints, const Dt__Manifest *base,
@@ -136,20 +136,21 @@ struct transfer_meter checkpoints_local_meter(struct checkpoints *checkpoints);
 void checkpoints_sample_link(struct checkpoints *checkpoints);
 bool checkpoints_copies_wait(const struct checkpoints *checkpoints); /* with the lock held */
 
-/* alone.c. The last three are called with the lock held. */
-int alone_settle_in(struct checkpoints *checkpoints, struct dt_err *err);
-void alone_tell_of_workers(const struct checkpoints *checkpoints, struct workers_state workers);
+/* standalone.c. The last three are called with the lock held. */
+int standalone_settle_in(struct checkpoints *checkpoints, struct dt_err *err);
+void standalone_tell_of_workers(const struct checkpoints *checkpoints,
+                                struct workers_state workers);
 /* With those of the nodes that share the folder, whose saves are this node's to keep. */
-struct workers_state alone_all_workers(const struct checkpoints *checkpoints);
-void alone_forget_failures(const struct checkpoints *checkpoints);
+struct workers_state standalone_all_workers(const struct checkpoints *checkpoints);
+void standalone_forget_failures(const struct checkpoints *checkpoints);
 /* bucket.c. The newest version there that is sound and no newer than `most`, if that is given. */
 int bucket_bring_back(struct checkpoints *checkpoints, const Dt__Version *most,
                       const Dt__Manifest **brought, struct pool *pool, struct dt_err *err);
 
 /* record.c. Loading gives NULL for what is absent. */
-int record_load(struct pool *pool, const char *vault, Dt__StoredVault **stored,
+int record_load(struct pool *pool, const char *cache, Dt__StoredCheckpointCache **stored,
                 Dt__StoredOwner **owner, struct dt_err *err);
-void record_adopt(struct checkpoints *checkpoints, const Dt__StoredVault *stored);
+void record_adopt(struct checkpoints *checkpoints, const Dt__StoredCheckpointCache *stored);
 int record_save(struct checkpoints *checkpoints, struct dt_err *err);
 /* The files are from now on as `left` says. With an attempt, they are that attempt's. */
 int record_begin(struct checkpoints *checkpoints, Dt__Found left, uint32_t attempt,
@@ -162,15 +163,15 @@ uint64_t record_fingerprint(const struct scope *scope, struct file_list files);
 Dt__Found record_compare(const struct checkpoints *checkpoints, const struct scope *scope,
                          struct file_list files, bool is_first);
 
-/* take_over.c. Goes on with the vault's saves if they are this job's, and otherwise sets them
+/* take_over.c. Goes on with the cache's saves if they are this job's, and otherwise sets them
  * aside. */
 int take_over(struct checkpoints *checkpoints, struct dt_err *err);
 
-/* kept.c. Adds what only the vault has to a sorted list of results. */
+/* kept.c. Adds what only the cache has to a sorted list of results. */
 struct kept_request {
-    const char *vault;
+    const char *cache;
     const struct scope *scope;
-    const Dt__StoredVault *record;
+    const Dt__StoredCheckpointCache *record;
     bool has_succeeded;
     bool is_narrowed; /* by --results */
 };
@@ -178,7 +179,7 @@ struct kept_request {
 int kept_list(const struct kept_request *request, struct pool *pool, struct file_list *list,
               struct dt_err *err);
 
-/* snapshot.c. Lists of files whose contents may be in the vault, the most recent first. */
+/* snapshot.c. Lists of files whose contents may be in the cache, the most recent first. */
 struct known_files {
     struct file_list lists[3];
 };

@@ -3,8 +3,8 @@
 #include "common/clock.h"
 #include "common/text.h"
 #include "common/units.h"
-#include "proto/save_choice.h"
-#include "proto/save_layout.h"
+#include "lib/checkpoint/save_choice.h"
+#include "lib/checkpoint/save_layout.h"
 
 #define LONGEST_PAUSE_MS SECONDS(30) /* that is waited out in a first save */
 #define NO_DOUBT ((struct doubt){0})

@@ -1,4 +1,4 @@
-/* What a node's vault adds to its results, and takes from them. This needs no running job. */
+/* What a node's cache adds to its results, and takes from them. This needs no running job. */
 #include "agent/checkpoint/internal.h"
 
 #include <stdlib.h>
@@ -14,11 +14,11 @@ struct keeping {
     struct file_list listed, added;
 };
 
-/* A file in parts has no one place in the vault until it is given one. */
+/* A file in parts has no one place in the cache until it is given one. */
 static int add(struct keeping *keeping, const Dt__File *kept, const char *name, struct dt_err *err)
 {
     struct pool *pool = keeping->pool;
-    const char *vault = keeping->request->vault;
+    const char *cache = keeping->request->cache;
     if (kept->kind == DT__FILE_KIND__FILE_FOLDER || file_list_find(&keeping->listed, name))
         return 0;
     Dt__File *file = pool_copy(pool, kept, sizeof *kept);
@@ -27,13 +27,13 @@ static int add(struct keeping *keeping, const Dt__File *kept, const char *name, 
     if (file->kind == DT__FILE_KIND__FILE_LINK)
         return 0;
     file->target = "";
-    file->origin = vault_content_path(pool, vault, file);
+    file->origin = checkpoint_cache_content_path(pool, cache, file);
     if (!file->n_parts)
         return 0;
-    file->origin = pool_printf(pool, "%s/" JOINED_FOLDER "/%s", vault, path_base(file->origin));
-    return file_exists(file->origin)
-               ? 0
-               : vault_extract(vault, kept, file->origin, (struct transfer_meter){0}, err);
+    file->origin = pool_printf(pool, "%s/" JOINED_FOLDER "/%s", cache, path_base(file->origin));
+    return file_exists(file->origin) ? 0
+                                     : checkpoint_cache_extract(cache, kept, file->origin,
+                                                                (struct transfer_meter){0}, err);
 }
 
 static bool is_in_place(const struct keeping *keeping, const Dt__File *file)
@@ -68,7 +68,7 @@ static int add_committed(struct keeping *keeping, const Dt__Manifest *manifest, 
 
 /* Whether a member has it under the script's name, and so lists it itself. */
 static bool is_on_a_member(const Dt__File *file, const Dt__Manifest *manifest,
-                           const Dt__StoredVault *record)
+                           const Dt__StoredCheckpointCache *record)
 {
     bool is_of_last_attempt = manifest->made_in == record->attempt && record->restored &&
                               file->born > record->restored->number;
@@ -77,7 +77,7 @@ static bool is_on_a_member(const Dt__File *file, const Dt__Manifest *manifest,
 }
 
 static const Dt__Manifest *in_own_layout(struct pool *pool, const Dt__Manifest *manifest,
-                                         const Dt__StoredVault *record)
+                                         const Dt__StoredCheckpointCache *record)
 {
     char *folder = text_equal(record->folder, ".") ? "" : record->folder;
     return manifest_in_layout(pool, manifest,
@@ -90,7 +90,7 @@ int kept_list(const struct kept_request *request, struct pool *pool, struct file
     struct whole_saves whole;
     if (request->record->position)
         return 0;
-    if (vault_find_whole(pool, request->vault, &whole, err) < 0)
+    if (checkpoint_cache_find_whole(pool, request->cache, &whole, err) < 0)
         return -1;
     const Dt__Manifest *manifest = in_own_layout(pool, whole.newest, request->record);
     struct keeping keeping = {request, pool, *list, {0}};
@@ -123,13 +123,14 @@ static int compare_stamps(const void *left, const void *right)
 
 /* Marks the files that were only restored here, and drops those that a later version has replaced.
  * They are told by their stamps, as results need not have the names that they have in a version. */
-static int sift(const char *vault, const Dt__StoredVault *record, const struct file_layout *layout,
-                struct pool *pool, struct file_list *list, struct dt_err *err)
+static int sift(const char *cache, const Dt__StoredCheckpointCache *record,
+                const struct file_layout *layout, struct pool *pool, struct file_list *list,
+                struct dt_err *err)
 {
     struct manifests versions;
     if (!record->restored || !record->restored->n_files)
         return 0;
-    if (vault_manifests(pool, vault, &versions, err) < 0)
+    if (checkpoint_cache_manifests(pool, cache, &versions, err) < 0)
         return -1;
     const Dt__Manifest *newest = versions.count ? versions.items[0] : NULL,
                        *placed = record->restored;
@@ -160,11 +161,11 @@ static int sift(const char *vault, const Dt__StoredVault *record, const struct f
 int checkpoints_sift_results(struct checkpoints *checkpoints, struct pool *pool,
                              struct file_list *list, struct dt_err *err)
 {
-    Dt__StoredVault *record;
+    Dt__StoredCheckpointCache *record;
     Dt__StoredOwner *owner;
-    if (record_load(pool, checkpoints->vault, &record, &owner, err) < 0)
+    if (record_load(pool, checkpoints->cache, &record, &owner, err) < 0)
         return -1;
-    return record ? sift(checkpoints->vault, record, &checkpoints->layout, pool, list, err) : 0;
+    return record ? sift(checkpoints->cache, record, &checkpoints->layout, pool, list, err) : 0;
 }
 
 int checkpoints_amend_results(struct workspace *workspace, const struct results_query *query,
@@ -172,17 +173,17 @@ int checkpoints_amend_results(struct workspace *workspace, const struct results_
                               struct dt_err *err)
 {
     struct scope scope = scope_of_workspace(pool, workspace, query->is_rented);
-    const char *vault = path_join(pool, scope.state_folder, VAULT_FOLDER);
-    Dt__StoredVault *record;
+    const char *cache = path_join(pool, scope.state_folder, CHECKPOINT_CACHE_FOLDER);
+    Dt__StoredCheckpointCache *record;
     Dt__StoredOwner *owner;
-    if (record_load(pool, vault, &record, &owner, err) < 0 ||
-        (record && sift(vault, record, NULL, pool, list, err) < 0))
+    if (record_load(pool, cache, &record, &owner, err) < 0 ||
+        (record && sift(cache, record, NULL, pool, list, err) < 0))
         return -1;
     bool was_fetched = record && record->attempt && record->left_at &&
                        scope.record->results_since >= record->left_at;
     if (!record || !is_over || was_fetched || query->others == NO_OTHERS)
         return 0;
-    struct kept_request request = {vault, &scope, record,
+    struct kept_request request = {cache, &scope, record,
                                    owner ? owner->has_succeeded : query->has_succeeded,
                                    query->others == EARLIER_JOBS};
     return kept_list(&request, pool, list, err);

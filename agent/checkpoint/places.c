@@ -40,7 +40,7 @@ static void choose_alone(struct checkpoints *checkpoints, struct strings folders
 {
     struct pool *pool = &checkpoints->pool;
     struct file_layout *layout = &checkpoints->layout;
-    const char *here = checkpoints->site->workspace.path;
+    const char *here = checkpoints->node->workspace.path;
     for (size_t i = 0; i < folders.count; i++) {
         const struct scope_root *root = root_for(checkpoints, outermost(folders, folders.items[i]));
         const char *below = path_below(root->real, folders.items[i]);
@@ -63,7 +63,7 @@ void places_choose(struct checkpoints *checkpoints)
         return;
     }
     const char *first = text_equal(settings->folder, ".") ? "" : settings->folder;
-    const char *workspace = checkpoints->site->workspace.path;
+    const char *workspace = checkpoints->node->workspace.path;
     checkpoints->layout = (struct file_layout){true, first, {0}};
     for (size_t i = 0; i < folders.count; i++)
         if (!text_equal(folders.items[i], "."))
@@ -75,7 +75,7 @@ void places_choose(struct checkpoints *checkpoints)
 struct scope checkpoints_scope(struct checkpoints *checkpoints, struct pool *pool)
 {
     const Dt__JobSpec *spec = checkpoints->spec;
-    struct scope scope = scope_of_workspace(pool, &checkpoints->site->workspace, spec->is_rented);
+    struct scope scope = scope_of_workspace(pool, &checkpoints->node->workspace, spec->is_rented);
     scope.named = checkpoints->layout.named;
     if (spec->standalone) {
         scope.roots = checkpoints->roots;

@@ -19,13 +19,13 @@ static int load(struct pool *pool, message_type *type, const char *path, void *m
     return -1;
 }
 
-int record_load(struct pool *pool, const char *vault, Dt__StoredVault **stored,
+int record_load(struct pool *pool, const char *cache, Dt__StoredCheckpointCache **stored,
                 Dt__StoredOwner **owner, struct dt_err *err)
 {
-    if (load(pool, &dt__stored_vault__descriptor, path_join(pool, vault, RECORD_FILE), stored,
-             err) < 0)
+    if (load(pool, &dt__stored_checkpoint_cache__descriptor, path_join(pool, cache, RECORD_FILE),
+             stored, err) < 0)
         return -1;
-    return load(pool, &dt__stored_owner__descriptor, path_join(pool, vault, OWNER_FILE), owner,
+    return load(pool, &dt__stored_owner__descriptor, path_join(pool, cache, OWNER_FILE), owner,
                 err);
 }
 
@@ -37,7 +37,7 @@ static Dt__Found left_in_format_1(Dt__Found left)
                : DT__FOUND__FOUND_TORN;
 }
 
-void record_adopt(struct checkpoints *checkpoints, const Dt__StoredVault *stored)
+void record_adopt(struct checkpoints *checkpoints, const Dt__StoredCheckpointCache *stored)
 {
     AUTO(pool_free) struct pool pool = {0};
     struct record *record = &checkpoints->record;
@@ -58,9 +58,9 @@ void record_adopt(struct checkpoints *checkpoints, const Dt__StoredVault *stored
 int record_save(struct checkpoints *checkpoints, struct dt_err *err)
 {
     AUTO(pool_free) struct pool pool = {0};
-    if (checkpoints->is_passenger)
+    if (checkpoints->shares_folder)
         return 0;
-    Dt__StoredVault stored = DT__STORED_VAULT__INIT;
+    Dt__StoredCheckpointCache stored = DT__STORED_CHECKPOINT_CACHE__INIT;
     monitor_lock(&checkpoints->lock);
     struct record record = checkpoints->record;
     stored.restored = checkpoints->placed ? message_copy(&pool, checkpoints->placed) : NULL;
@@ -75,9 +75,9 @@ int record_save(struct checkpoints *checkpoints, struct dt_err *err)
     stored.position = record.position;
     stored.members = record.members;
     stored.step = record.step;
-    if (folder_make(checkpoints->vault, 0700, err) < 0)
+    if (folder_make(checkpoints->cache, 0700, err) < 0)
         return -1;
-    return message_save(path_join(&pool, checkpoints->vault, RECORD_FILE), &stored,
+    return message_save(path_join(&pool, checkpoints->cache, RECORD_FILE), &stored,
                         SURVIVES_POWER_LOSS, err);
 }
 
@@ -106,7 +106,7 @@ int record_save_owner(const struct checkpoints *checkpoints, bool has_succeeded,
     owner.owner = checkpoints->settings->owner;
     owner.job_id = checkpoints->spec->id;
     owner.has_succeeded = has_succeeded;
-    return message_save(path_join(&pool, checkpoints->vault, OWNER_FILE), &owner,
+    return message_save(path_join(&pool, checkpoints->cache, OWNER_FILE), &owner,
                         SURVIVES_POWER_LOSS, err);
 }
 

@@ -11,7 +11,7 @@
 #include "agent/checkpoint/habits.h"
 #include "common/io.h"
 #include "common/text.h"
-#include "proto/save_layout.h"
+#include "lib/checkpoint/save_layout.h"
 
 #define SAME_SAVE_NS (MINUTES(10) * 1000000)
 
@@ -153,7 +153,7 @@ int restore_move(const char *path, const char *to, struct dt_err *err)
         AUTO(io_close) int from = tree_open(path);
         AUTO(io_close) int copy = open(to, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0600);
         crypto_generichash_state unused;
-        if (from < 0 || copy < 0 || vault_pour(from, copy, &unused, &(uint64_t){0}) < 0)
+        if (from < 0 || copy < 0 || checkpoint_cache_pour(from, copy, &unused, &(uint64_t){0}) < 0)
             return dt_fail_errno(err, "cannot move %s aside", path);
     }
     return path_remove(path, err);
@@ -177,7 +177,7 @@ static const char *torn_path(struct restoring *restoring, const char *path, cons
         const char *root = checkpoints->roots[0].real;
         *folder =
             pool_printf(pool, "%s%s", root,
-                        path_below(root, checkpoints->vault) ? "/" OWN_NAME "/torn" : TORN_SUFFIX);
+                        path_below(root, checkpoints->cache) ? "/" OWN_NAME "/torn" : TORN_SUFFIX);
         return path_join(pool, *folder, path);
     }
     const char *name = path_beside(pool, checkpoints->layout.named, path, TORN_SUFFIX);
@@ -357,8 +357,8 @@ static int fill_in(struct restoring *restoring, Dt__File *file, struct dt_err *e
         if (mend_dangling_links(&restoring->scope, file->path, err) < 0)
             return -1;
         const char *place = make_way(file, path, &pool, err);
-        if (!place || vault_extract(checkpoints->vault, file, place,
-                                    checkpoints_local_meter(checkpoints), err) < 0)
+        if (!place || checkpoint_cache_extract(checkpoints->cache, file, place,
+                                               checkpoints_local_meter(checkpoints), err) < 0)
             return -1;
     }
     struct stat info;
@@ -399,7 +399,7 @@ static int look_around(struct restoring *restoring, struct dt_err *err)
     struct pool *pool = &restoring->pool;
     restoring->scope = checkpoints_scope(checkpoints, pool);
     restoring->wanted = places_share(pool, restoring->manifest, (uint32_t)checkpoints->position);
-    if (vault_manifests(pool, checkpoints->vault, &restoring->versions, err) < 0 ||
+    if (checkpoint_cache_manifests(pool, checkpoints->cache, &restoring->versions, err) < 0 ||
         tree_list(&restoring->scope, pool, &restoring->here, err) < 0)
         return -1;
     for (size_t i = 0; i < restoring->versions.count; i++)

@@ -2,7 +2,7 @@
  *
  * After one death on loading the save before is tried. If that dies too, the saves are not to
  * blame: a run that has little to lose starts from nothing, and after that the newest is used. */
-#include "agent/checkpoint/seats.h"
+#include "agent/checkpoint/planner_state.h"
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -10,7 +10,7 @@
 
 #include "common/clock.h"
 #include "common/text.h"
-#include "proto/save_layout.h"
+#include "lib/checkpoint/save_layout.h"
 
 #define LOADING_MS MINUTES(5)          /* for a script that shows no steps */
 #define LONGEST_LOADING_MS MINUTES(60) /* for one that does */
@@ -22,105 +22,105 @@ enum {
     LEAST_STEPS_LOST = 10
 };
 
-const Dt__Version *resume_target(const struct registrar *registrar)
+const Dt__Version *resume_target(const struct commit_planner *planner)
 {
-    const Dt__Version *newest = newest_complete(registrar, NULL);
-    if (registrar->load_deaths == 1) {
-        const Dt__Version *earlier = newest_complete(registrar, &registrar->suspect);
-        return version_has_save(earlier) || !registrar->is_suspect_sure ? earlier : newest;
+    const Dt__Version *newest = newest_complete(planner, NULL);
+    if (planner->load_deaths == 1) {
+        const Dt__Version *earlier = newest_complete(planner, &planner->suspect);
+        return version_has_save(earlier) || !planner->is_suspect_sure ? earlier : newest;
     }
-    return registrar->load_deaths == 2 && registrar->may_start_over ? NULL : newest;
+    return planner->load_deaths == 2 && planner->may_start_over ? NULL : newest;
 }
 
-const Dt__Version *resume_lacks(const struct registrar *registrar)
+const Dt__Version *resume_lacks(const struct commit_planner *planner)
 {
-    if (registrar->load_deaths != 1 || newest_complete(registrar, &registrar->suspect))
+    if (planner->load_deaths != 1 || newest_complete(planner, &planner->suspect))
         return NULL;
-    const Dt__Version *offers[] = {&registrar->earlier_in_bucket, registrar->settings->earlier};
+    const Dt__Version *offers[] = {&planner->earlier_in_bucket, planner->settings->earlier};
     for (size_t i = 0; i < COUNT_OF(offers); i++) {
-        bool is_expected = registrar->now - registrar->suspected_at < EARLIER_AWAITED_MS ||
-                           seat_holding(registrar->seats, offers[i]);
-        if (version_has_save(offers[i]) && version_compare(offers[i], &registrar->suspect) < 0 &&
-            !version_same_save(offers[i], &registrar->suspect) && is_expected)
+        bool is_expected = planner->now - planner->suspected_at < EARLIER_AWAITED_MS ||
+                           member_holding(planner->members, offers[i]);
+        if (version_has_save(offers[i]) && version_compare(offers[i], &planner->suspect) < 0 &&
+            !version_same_save(offers[i], &planner->suspect) && is_expected)
             return offers[i];
     }
     return NULL;
 }
 
-static int64_t unkept_ms(const struct registrar *registrar, const Dt__CheckpointReport *report)
+static int64_t unkept_ms(const struct commit_planner *planner, const Dt__CheckpointReport *report)
 {
-    const Dt__Version *newest = newest_complete(registrar, NULL);
+    const Dt__Version *newest = newest_complete(planner, NULL);
     bool is_kept_now = version_has_save(newest) && newest->save > report->last_kept_save;
     return is_kept_now ? 0 : report->unkept_ms;
 }
 
 /* The member whose files are all that the job has, or NULL if several have their own. */
-static const Dt__CheckpointReport *only_keeper(const struct registrar *registrar)
+static const Dt__CheckpointReport *only_subreaper(const struct commit_planner *planner)
 {
-    const Dt__CheckpointReport *keeper = NULL;
-    for (size_t i = 0; i < registrar->count; i++) {
-        const Dt__CheckpointReport *report = registrar->seats[i].report;
-        if (keeper && !report->is_passenger)
+    const Dt__CheckpointReport *subreaper = NULL;
+    for (size_t i = 0; i < planner->count; i++) {
+        const Dt__CheckpointReport *report = planner->members[i].report;
+        if (subreaper && !report->shares_folder)
             return NULL;
-        keeper = report->is_passenger ? keeper : report;
+        subreaper = report->shares_folder ? subreaper : report;
     }
-    return keeper;
+    return subreaper;
 }
 
 /* Going back to a version would undo all that a node with a full disk has done since. */
-const Dt__CheckpointReport *resume_in_place_of(const struct registrar *registrar)
+const Dt__CheckpointReport *resume_in_place_of(const struct commit_planner *planner)
 {
-    const Dt__CheckpointReport *keeper = only_keeper(registrar);
-    if (!keeper || !*keeper->problem)
+    const Dt__CheckpointReport *subreaper = only_subreaper(planner);
+    if (!subreaper || !*subreaper->problem)
         return NULL;
     bool has_more_than_versions =
-        unkept_ms(registrar, keeper) > 0 || !version_has_save(newest_complete(registrar, NULL));
-    return has_more_than_versions ? keeper : NULL;
+        unkept_ms(planner, subreaper) > 0 || !version_has_save(newest_complete(planner, NULL));
+    return has_more_than_versions ? subreaper : NULL;
 }
 
-const char *resume_first_problem(const struct registrar *registrar)
+const char *resume_first_problem(const struct commit_planner *planner)
 {
-    for (size_t i = 0; i < registrar->count; i++)
-        if (*registrar->seats[i].report->problem)
-            return registrar->seats[i].report->problem;
+    for (size_t i = 0; i < planner->count; i++)
+        if (*planner->members[i].report->problem)
+            return planner->members[i].report->problem;
     return NULL;
 }
 
 /* One node that cannot copy its files holds up every version. With files as they are, ranks would
  * start from different saves, so all go back to a version, unless that gives up much work. */
-const Dt__CheckpointReport *resume_stranded_by(const struct registrar *registrar)
+const Dt__CheckpointReport *resume_stranded_by(const struct commit_planner *planner)
 {
-    if (only_keeper(registrar) || !resume_first_problem(registrar))
+    if (only_subreaper(planner) || !resume_first_problem(planner))
         return NULL;
-    for (size_t i = 0; i < registrar->count; i++)
-        if (unkept_ms(registrar, registrar->seats[i].report) >= LITTLE_WORK_MS)
-            return registrar->seats[i].report;
+    for (size_t i = 0; i < planner->count; i++)
+        if (unkept_ms(planner, planner->members[i].report) >= LITTLE_WORK_MS)
+            return planner->members[i].report;
     return NULL;
 }
 
-static void note_load_death(struct registrar *registrar, struct registrar_news *news)
+static void note_load_death(struct commit_planner *planner, struct planner_news *news)
 {
     AUTO(pool_free) struct pool pool = {0};
-    const Dt__Manifest *base = registrar->base;
-    if (registrar->load_deaths++ == 0) {
-        version_set(&registrar->suspect, base->version);
+    const Dt__Manifest *base = planner->base;
+    if (planner->load_deaths++ == 0) {
+        version_set(&planner->suspect, base->version);
         /* The user's own --resume-from, or hand-made folder, is never passed over. */
         bool is_given = !base->version->attempt;
-        registrar->is_suspect_sure = is_given || (base->is_sure && version_has_save(base->version));
-        registrar->may_start_over = !is_given && base->version->trained_ms < LITTLE_WORK_MS;
-        registrar->suspected_at = registrar->now;
+        planner->is_suspect_sure = is_given || (base->is_sure && version_has_save(base->version));
+        planner->may_start_over = !is_given && base->version->trained_ms < LITTLE_WORK_MS;
+        planner->suspected_at = planner->now;
     }
-    const Dt__Version *next = resume_lacks(registrar);
-    next = next ? next : resume_target(registrar);
+    const Dt__Version *next = resume_lacks(planner);
+    next = next ? next : resume_target(planner);
     if (!base || version_same_save(next, base->version))
         return;
     snprintf(
-        registrar->note, sizeof registrar->note,
+        planner->note, sizeof planner->note,
         "attempt %u died before it had trained on from checkpoint %s, so any next one starts from "
         "%s%s",
-        registrar->attempt, version_name(&pool, base->version), next ? "checkpoint " : "nothing",
+        planner->attempt, version_name(&pool, base->version), next ? "checkpoint " : "nothing",
         next ? version_name(&pool, next) : "");
-    news->note = registrar->note;
+    news->note = planner->note;
 }
 
 /* Early in a run, the start of a save may not be known for one yet. */
@@ -134,42 +134,42 @@ static bool may_be_to_blame(const Dt__Manifest *base)
                     (has_saved_files && base->version->trained_ms < LITTLE_WORK_MS));
 }
 
-bool resume_is_on_trial(struct registrar *registrar, const struct evidence *evidence,
-                        bool has_saved, struct registrar_news *news)
+bool resume_is_on_trial(struct commit_planner *planner, const struct evidence *evidence,
+                        bool has_saved, struct planner_news *news)
 {
-    const Dt__Manifest *base = registrar->base;
+    const Dt__Manifest *base = planner->base;
     bool is_over = evidence->seen_until == NEVER;
     int64_t loading_ms = base && base->version->step ? LONGEST_LOADING_MS : LOADING_MS;
-    bool has_trained = evidence->steps >= 2 || has_saved || registrar->saved_at ||
+    bool has_trained = evidence->steps >= 2 || has_saved || planner->saved_at ||
                        evidence->is_asked || evidence->has_finished ||
-                       registrar->now - registrar->began_at >= loading_ms;
+                       planner->now - planner->began_at >= loading_ms;
     if (has_trained) {
-        registrar->load_deaths = 0;
+        planner->load_deaths = 0;
         return false;
     }
-    bool was_resumed = registrar->load_deaths || may_be_to_blame(base);
+    bool was_resumed = planner->load_deaths || may_be_to_blame(base);
     bool has_died = is_over && evidence->has_crashed && was_resumed;
     if (has_died)
-        note_load_death(registrar, news);
-    return has_died || registrar->load_deaths;
+        note_load_death(planner, news);
+    return has_died || planner->load_deaths;
 }
 
 /* A progress bar may show 0 before it jumps to the restored step. */
-bool registrar_hear_steps(struct registrar *registrar, struct steps steps)
+bool planner_hear_steps(struct commit_planner *planner, struct steps steps)
 {
-    registrar->steps = steps;
-    uint64_t restored = registrar->base ? registrar->base->version->step : 0;
-    if (!steps.latest || registrar->has_judged_steps)
+    planner->steps = steps;
+    uint64_t restored = planner->base ? planner->base->version->step : 0;
+    if (!steps.latest || planner->has_judged_steps)
         return false;
-    if (!registrar->first_step || steps.latest <= registrar->first_step) {
-        registrar->first_step = steps.latest;
+    if (!planner->first_step || steps.latest <= planner->first_step) {
+        planner->first_step = steps.latest;
         return false;
     }
-    registrar->has_judged_steps = true;
-    registrar->has_started_over = registrar->first_step < restored / 2 &&
-                                  restored - registrar->first_step >= LEAST_STEPS_LOST &&
-                                  steps.latest < restored;
-    return registrar->has_started_over;
+    planner->has_judged_steps = true;
+    planner->has_started_over = planner->first_step < restored / 2 &&
+                                restored - planner->first_step >= LEAST_STEPS_LOST &&
+                                steps.latest < restored;
+    return planner->has_started_over;
 }
 
 static uint64_t step_of_unused(const Dt__File *file)
@@ -179,11 +179,11 @@ static uint64_t step_of_unused(const Dt__File *file)
 }
 
 /* Of several such saves only the one that got furthest is kept, or they would fill the disk. */
-void resume_keep_unused_save(const struct registrar *registrar, struct file_list *files,
+void resume_keep_unused_save(const struct commit_planner *planner, struct file_list *files,
                              struct pool *pool)
 {
-    const Dt__Manifest *base = registrar->base;
-    if (!registrar->has_started_over)
+    const Dt__Manifest *base = planner->base;
+    if (!planner->has_started_over)
         return;
     struct file_list kept = {0}, save = manifest_save(pool, base);
     for (size_t i = 0; i < files->count; i++) {

@@ -86,8 +86,8 @@ static int add(const struct copying *copying, int fd, Dt__File *file, struct dt_
     if (checkpoints_are_closed(copying->checkpoints))
         return dt_fail(err, DT_ESTATE, NULL, "the job has been closed");
     meter_add(checkpoints_local_meter(copying->checkpoints), file->size);
-    return vault_add(&copying->snapshot->pool, copying->checkpoints->vault, fd, file,
-                     earlier_of(copying, file), err);
+    return checkpoint_cache_add(&copying->snapshot->pool, copying->checkpoints->cache, fd, file,
+                                earlier_of(copying, file), err);
 }
 
 static int copy_batch(const struct copying *copying, struct batch *batch, struct dt_err *err)
@@ -280,7 +280,7 @@ static int find_changed(const struct copying *copying, struct pool *pool, struct
             continue;
         const Dt__File *known = known_find(copying->known, file->path, file->stamp);
         int is_held = known && known->hash.len && known->size == file->size
-                          ? vault_holds(copying->checkpoints->vault, known, err)
+                          ? checkpoint_cache_holds(copying->checkpoints->cache, known, err)
                           : 0;
         if (is_held < 0)
             return -1;
@@ -304,7 +304,7 @@ int snapshot_copy(struct checkpoints *checkpoints, const struct known_files *kno
     struct copying copying = {checkpoints, known, snapshot, unsteady};
     struct changed changed = {0};
     if (find_changed(&copying, &pool, &changed, err) < 0 ||
-        vault_check_room(checkpoints->vault, changed.bytes, changed.bytes, err) < 0 ||
+        checkpoint_cache_check_room(checkpoints->cache, changed.bytes, changed.bytes, err) < 0 ||
         copy_saved(&copying, changed.saved, err) < 0)
         return -1;
     for (size_t i = 0; i < changed.in_use.count; i++)

@@ -1,4 +1,4 @@
-/* Saves belong to their run. A job goes on from the vault's only if they are its own script's and
+/* Saves belong to their run. A job goes on from the cache's only if they are its own script's and
  * that has not succeeded, or if it is told to. Others are set aside, and stay results. */
 #include "agent/checkpoint/internal.h"
 
@@ -16,7 +16,7 @@
 struct taking {
     struct checkpoints *checkpoints;
     struct pool pool;
-    Dt__StoredVault *stored;
+    Dt__StoredCheckpointCache *stored;
     Dt__StoredOwner *owner;
     struct manifests versions;
     struct scope scope;
@@ -45,7 +45,7 @@ static bool is_anothers(const struct taking *taking)
 static bool is_left_by_another(struct taking *taking)
 {
     const struct checkpoints *checkpoints = taking->checkpoints;
-    const char *owner = claim_owner_of_saves(&taking->pool, checkpoints->site->workspace.path);
+    const char *owner = claim_owner_of_saves(&taking->pool, checkpoints->node->workspace.path);
     return !taking->stored && !checkpoints->spec->standalone && !checkpoints->settings->resume &&
            *owner && !text_equal(owner, checkpoints->settings->owner);
 }
@@ -148,23 +148,23 @@ static int set_saves_aside(struct taking *taking, const char *aside, struct dt_e
     return 0;
 }
 
-/* The vault is about to be emptied. */
+/* The cache is about to be emptied. */
 static int save_what_only_it_has(struct taking *taking, const char *aside, struct dt_err *err)
 {
     struct pool *pool = &taking->pool;
-    const Dt__StoredVault *stored = taking->stored;
+    const Dt__StoredCheckpointCache *stored = taking->stored;
     bool was_fetched =
         stored && stored->left_at && taking->scope.record->held_until >= stored->left_at;
-    struct kept_request request = {taking->checkpoints->vault, &taking->scope, stored,
+    struct kept_request request = {taking->checkpoints->cache, &taking->scope, stored,
                                    taking->owner && taking->owner->has_succeeded, false};
     struct file_list kept = {0};
     if (was_fetched || !stored)
         return 0;
     if (kept_list(&request, pool, &kept, err) < 0)
         return -1;
-    return kept.count
-               ? vault_export(request.vault, kept, scope_locate(&taking->scope, pool, aside), err)
-               : 0;
+    return kept.count ? checkpoint_cache_export(request.cache, kept,
+                                                scope_locate(&taking->scope, pool, aside), err)
+                      : 0;
 }
 
 static int set_aside(struct taking *taking, struct dt_err *err)
@@ -193,9 +193,9 @@ static int set_aside(struct taking *taking, struct dt_err *err)
             "an earlier job's save is still at %.300s, for this one to read; --fresh sets it aside",
             newest->resume);
     /* The watcher of the job before may still be at its last copy. */
-    pthread_mutex_lock(&checkpoints->site->watching);
-    int result = path_remove(checkpoints->vault, err);
-    pthread_mutex_unlock(&checkpoints->site->watching);
+    pthread_mutex_lock(&checkpoints->node->watching);
+    int result = path_remove(checkpoints->cache, err);
+    pthread_mutex_unlock(&checkpoints->node->watching);
     return result;
 }
 
@@ -204,14 +204,14 @@ int take_over(struct checkpoints *checkpoints, struct dt_err *err)
     AUTO(taking_free) struct taking taking = {.checkpoints = checkpoints};
     const Dt__JobSpec *spec = checkpoints->spec;
     const Dt__StoredWorkspace *workspace =
-        workspace_record(&checkpoints->site->workspace, &taking.pool);
+        workspace_record(&checkpoints->node->workspace, &taking.pool);
     /* Anything that is in a named folder already has been put there by hand. */
     int64_t began = spec->standalone ? workspace->results_since : workspace->job_began;
     checkpoints->record =
         (struct record){began, began, .position = (uint32_t)checkpoints->position,
                         .left = DT__FOUND__FOUND_TORN, .fingerprint = NO_FILES_FINGERPRINT};
-    if (record_load(&taking.pool, checkpoints->vault, &taking.stored, &taking.owner, err) < 0 ||
-        vault_manifests(&taking.pool, checkpoints->vault, &taking.versions, err) < 0)
+    if (record_load(&taking.pool, checkpoints->cache, &taking.stored, &taking.owner, err) < 0 ||
+        checkpoint_cache_manifests(&taking.pool, checkpoints->cache, &taking.versions, err) < 0)
         return -1;
     if (spec->standalone && refuse_anothers(&taking, err) < 0)
         return -1;
@@ -221,7 +221,7 @@ int take_over(struct checkpoints *checkpoints, struct dt_err *err)
     if (starts_anew && set_aside(&taking, err) < 0)
         return -1;
     if (!spec->standalone)
-        claim_note_owner_of_saves(checkpoints->site->workspace.path, checkpoints->settings->owner);
+        claim_note_owner_of_saves(checkpoints->node->workspace.path, checkpoints->settings->owner);
     if (!starts_anew && (taking.stored || taking.versions.count)) {
         checkpoints->record.fingerprint = 0;
         checkpoints->record.has_succeeded = taking.owner && taking.owner->has_succeeded;
@@ -233,14 +233,15 @@ int take_over(struct checkpoints *checkpoints, struct dt_err *err)
     return record_save(checkpoints, err) < 0 ? -1 : record_save_owner(checkpoints, false, err);
 }
 
-Dt__StoredOwner *checkpoints_owner(const struct site *site, struct pool *pool, struct dt_err *err)
+Dt__StoredOwner *checkpoints_owner(const struct local_node *node, struct pool *pool,
+                                   struct dt_err *err)
 {
-    const char *vault = path_join(pool, site->state_folder, VAULT_FOLDER);
-    Dt__StoredVault *stored;
+    const char *cache = path_join(pool, node->state_folder, CHECKPOINT_CACHE_FOLDER);
+    Dt__StoredCheckpointCache *stored;
     Dt__StoredOwner *owner;
     struct manifests versions;
-    if (record_load(pool, vault, &stored, &owner, err) < 0 ||
-        vault_manifests(pool, vault, &versions, err) < 0)
+    if (record_load(pool, cache, &stored, &owner, err) < 0 ||
+        checkpoint_cache_manifests(pool, cache, &versions, err) < 0)
         return NULL;
     bool has_save = versions.count && version_has_save(versions.items[0]->version);
     return owner && has_save ? owner : NEW_MESSAGE(pool, stored_owner);

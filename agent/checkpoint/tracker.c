@@ -96,9 +96,9 @@ struct tracker *tracker_new(const struct scope *scope, struct file_list start,
     tracker->start = start;
     tracker->known = known;
     tracker->settle_ms = settle_ms;
-    tracker->view.rhythm.settle_ms = settle_ms;
+    tracker->view.settle.settle_ms = settle_ms;
     tracker->notifier = notifier_new();
-    rhythm_note_change(&tracker->view.rhythm, clock_ms());
+    settle_time_note_change(&tracker->view.settle, clock_ms());
     grow_table(tracker);
     return tracker;
 }
@@ -325,7 +325,7 @@ int tracker_look(struct tracker *tracker, struct steps steps, enum thoroughness 
     else if (is_due)
         result = walk(tracker, err);
     uses_review_open_files(tracker, thoroughness != AS_NOTICED);
-    tracker->view.rhythm.went_on_at = steps.went_on_at;
+    tracker->view.settle.went_on_at = steps.went_on_at;
     tracker->view.being_saved = tracker->open ? tracker->open->path : NULL;
     pool_free(&tracker->look_pool);
     return result;

@@ -2,13 +2,13 @@
  * or held open. Only saved files have to be quiet for a snapshot. For one thread. */
 #pragma once
 
-#include "agent/checkpoint/rhythm.h"
+#include "agent/checkpoint/settle_time.h"
 #include "agent/checkpoint/steps.h"
 #include "agent/workspace/tree.h"
 
 struct tracker_view {
     uint64_t saved_changes, other_changes; /* counters */
-    struct rhythm rhythm;                  /* of the saved files */
+    struct settle_time settle;             /* of the saved files */
     const char *being_saved; /* one that is open, and not known to be anything else; or NULL */
     size_t file_count;
     uint64_t new_bytes; /* that were saved in this attempt */

@@ -17,7 +17,7 @@ static void note_moved(void *context, uint64_t bytes)
 static void note_taken(void *context, uint64_t bytes)
 {
     struct checkpoints *checkpoints = context;
-    guard_count_checkpoint_bytes(checkpoints->site->guard, bytes, false);
+    spend_limit_count_checkpoint_bytes(checkpoints->node->spend_limit, bytes, false);
     note_moved(checkpoints, bytes);
 }
 
@@ -31,7 +31,7 @@ static bool shares_the_link(struct checkpoints *checkpoints)
 static void note_given(void *context, uint64_t bytes)
 {
     struct checkpoints *checkpoints = context;
-    guard_count_checkpoint_bytes(checkpoints->site->guard, bytes, true);
+    spend_limit_count_checkpoint_bytes(checkpoints->node->spend_limit, bytes, true);
     note_moved(checkpoints, bytes);
     pace_count(&checkpoints->pace, bytes);
     if (shares_the_link(checkpoints))
@@ -64,15 +64,16 @@ struct transfer_meter checkpoints_local_meter(struct checkpoints *checkpoints)
 bool checkpoints_copies_wait(const struct checkpoints *checkpoints)
 {
     return !checkpoints->settings->copy_every_ms && checkpoints->workers.busy &&
-           guard_copies_are_too_dear(checkpoints->site->guard);
+           spend_limit_copies_are_too_dear(checkpoints->node->spend_limit);
 }
 
 static int check_copy(struct checkpoints *checkpoints, const Dt__Version *version,
                       struct pool *pool, struct dt_err *err)
 {
-    const Dt__Manifest *doubted = vault_load_manifest(pool, checkpoints->vault, version, err);
-    int result = doubted ? vault_verify(checkpoints->vault, doubted, err) : -1;
-    checkpoints_vault_changed(checkpoints);
+    const Dt__Manifest *doubted =
+        checkpoint_cache_load_manifest(pool, checkpoints->cache, version, err);
+    int result = doubted ? checkpoint_cache_verify(checkpoints->cache, doubted, err) : -1;
+    checkpoints_checkpoint_cache_changed(checkpoints);
     return result;
 }
 
@@ -89,8 +90,8 @@ static int lend(struct checkpoints *checkpoints, const struct rpc_request *reque
     if (is_owner)
         version_set(&checkpoints->lent, asked->version);
     monitor_unlock(&checkpoints->lock);
-    int result = vault_give(request->call, checkpoints->vault, asked->version,
-                            checkpoints_giving_meter(checkpoints), err);
+    int result = checkpoint_cache_give(request->call, checkpoints->cache, asked->version,
+                                       checkpoints_giving_meter(checkpoints), err);
     HOLD(&checkpoints->lock);
     if (is_owner && version_compare(&checkpoints->lent, asked->version) == 0)
         version_set(&checkpoints->lent, NULL);
@@ -115,13 +116,13 @@ int checkpoints_serve(struct checkpoints *checkpoints, const struct rpc_request 
     }
     monitor_lock(&checkpoints->lock);
     const Dt__Version *awaited =
-        checkpoints->registrar ? registrar_awaited_version(checkpoints->registrar) : NULL;
+        checkpoints->planner ? planner_awaited_version(checkpoints->planner) : NULL;
     monitor_unlock(&checkpoints->lock);
-    pthread_mutex_lock(&checkpoints->site->taking_version);
-    int result = vault_take(request->call, checkpoints->vault,
-                            awaited ? awaited : checkpoints->settings->awaited,
-                            checkpoints_taking_meter(checkpoints), err);
-    pthread_mutex_unlock(&checkpoints->site->taking_version);
-    checkpoints_vault_changed(checkpoints);
+    pthread_mutex_lock(&checkpoints->node->taking_version);
+    int result = checkpoint_cache_take(request->call, checkpoints->cache,
+                                       awaited ? awaited : checkpoints->settings->awaited,
+                                       checkpoints_taking_meter(checkpoints), err);
+    pthread_mutex_unlock(&checkpoints->node->taking_version);
+    checkpoints_checkpoint_cache_changed(checkpoints);
     return result;
 }

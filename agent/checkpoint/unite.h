@@ -1,7 +1,7 @@
 /* The files of all members together. No I/O. */
 #pragma once
 
-#include "proto/manifest.h"
+#include "lib/checkpoint/manifest.h"
 
 /* One member's part. */
 struct share {

@@ -3,7 +3,7 @@
 
 #include "agent/checkpoint/formats.h"
 #include "common/io.h"
-#include "proto/save_choice.h"
+#include "lib/checkpoint/save_choice.h"
 
 enum {
     SAVES_TRIED = 4 /* each takes a pass over all files */
@@ -91,7 +91,7 @@ int unkept_find(struct checkpoints *checkpoints, struct file_list files, struct 
                 struct unkept_save *unkept, struct dt_err *err)
 {
     struct manifests versions;
-    if (vault_manifests(pool, checkpoints->vault, &versions, err) < 0)
+    if (checkpoint_cache_manifests(pool, checkpoints->cache, &versions, err) < 0)
         return -1;
     const Dt__Manifest *newest =
         manifest_in_layout(pool, versions.count ? versions.items[0] : NULL, &checkpoints->layout);

@@ -7,8 +7,8 @@
 #include "common/clock.h"
 #include "common/io.h"
 #include "common/text.h"
-#include "proto/save_layout.h"
-#include "proto/vault.h"
+#include "lib/checkpoint/cache.h"
+#include "lib/checkpoint/save_layout.h"
 
 #define CHECK_OPEN_EVERY_MS 500
 #define CLOSED_BY_THE_END_MS 500 /* we hear of a close before we hear of the process's end */
@@ -62,7 +62,7 @@ static bool is_restless(const struct tracker *tracker, const struct tracked *fil
 }
 
 /* Numbers tell the files of one save apart if they are shards, or in a numbered folder. */
-static uint64_t rhythm_name(const char *path)
+static uint64_t settle_time_name(const char *path)
 {
     const char *name = path_base(path), *folder = name > path ? name - 1 : path;
     bool is_in_numbered_folder = false;
@@ -82,9 +82,9 @@ static void count_change(struct tracker *tracker, const struct tracked *file, bo
     }
     tracker->view.saved_changes++;
     if (!tracker->has_noted_change)
-        rhythm_note_change(&tracker->view.rhythm, tracker->now);
+        settle_time_note_change(&tracker->view.settle, tracker->now);
     tracker->has_noted_change = true;
-    rhythm_note_file(&tracker->view.rhythm, rhythm_name(file->path), is_new_save);
+    settle_time_note_file(&tracker->view.settle, settle_time_name(file->path), is_new_save);
 }
 
 static void set_open(struct tracker *tracker, struct tracked *file, bool is_open)

@@ -1,12 +1,12 @@
 /* What a version says of itself: its number, its save, and how far that can be trusted. */
-#include "agent/checkpoint/seats.h"
+#include "agent/checkpoint/planner_state.h"
 
 #include <stdio.h>
 
 #include "common/clock.h"
 #include "common/text.h"
-#include "proto/save_choice.h"
-#include "proto/save_layout.h"
+#include "lib/checkpoint/save_choice.h"
+#include "lib/checkpoint/save_layout.h"
 
 /* What has changed since the version before. */
 struct news_in_files {
@@ -73,25 +73,25 @@ static uint64_t step_of(const struct habits *habits, const struct file_role *las
     return last->step ? last->step : step;
 }
 
-static uint64_t next_save(const struct registrar *registrar)
+static uint64_t next_save(const struct commit_planner *planner)
 {
-    uint64_t highest = MAX(registrar->in_bucket.save, NO_SAVE_YET);
-    if (registrar->newest)
-        highest = MAX(highest, registrar->newest->version->save);
-    for (size_t i = 0; i < registrar->count; i++)
-        for (size_t k = 0; k < registrar->seats[i].report->n_holdings; k++)
-            highest = MAX(highest, registrar->seats[i].report->holdings[k]->version->save);
+    uint64_t highest = MAX(planner->in_bucket.save, NO_SAVE_YET);
+    if (planner->newest)
+        highest = MAX(highest, planner->newest->version->save);
+    for (size_t i = 0; i < planner->count; i++)
+        for (size_t k = 0; k < planner->members[i].report->n_holdings; k++)
+            highest = MAX(highest, planner->members[i].report->holdings[k]->version->save);
     return highest + 1;
 }
 
 /* With no coordinator, attempts are counted from 1 again whenever every agent has been restarted.
  * With one, a lead that was restarted goes on from its last number. */
-static void outrank(const struct registrar *registrar, Dt__Version *version,
+static void outrank(const struct commit_planner *planner, Dt__Version *version,
                     const Dt__Version *other)
 {
     if (version_compare(version, other) > 0)
         return;
-    if (registrar->numbers_itself) {
+    if (planner->numbers_itself) {
         version->epoch = other->epoch + 1;
     } else if (version->epoch == other->epoch) {
         version->attempt = other->attempt;
@@ -99,39 +99,39 @@ static void outrank(const struct registrar *registrar, Dt__Version *version,
     }
 }
 
-static Dt__Version *number_version(struct registrar *registrar, const struct draft *draft,
+static Dt__Version *number_version(struct commit_planner *planner, const struct draft *draft,
                                    struct pool *pool)
 {
     Dt__Version *version = NEW_MESSAGE(pool, version);
-    version->epoch = registrar->epoch;
-    version->attempt = registrar->proposal == OF_LEFTOVERS
-                           ? MIN(draft->made_in, all_idle_for(registrar) - 1)
-                           : registrar->attempt;
-    version->sequence = registrar->sequence + 1;
-    if (registrar->proposal == OF_LEFTOVERS && draft->before &&
+    version->epoch = planner->epoch;
+    version->attempt = planner->proposal == OF_LEFTOVERS
+                           ? MIN(draft->made_in, all_idle_for(planner) - 1)
+                           : planner->attempt;
+    version->sequence = planner->sequence + 1;
+    if (planner->proposal == OF_LEFTOVERS && draft->before &&
         draft->before->version->attempt == version->attempt) /* so that the log's names rise */
         version->sequence = MAX(version->sequence, draft->before->version->sequence + 1);
-    outrank(registrar, version, &registrar->in_bucket);
-    for (size_t i = 0; i < registrar->count; i++)
-        for (size_t k = 0; k < registrar->seats[i].report->n_holdings; k++)
-            outrank(registrar, version, registrar->seats[i].report->holdings[k]->version);
-    registrar->epoch = version->epoch;
+    outrank(planner, version, &planner->in_bucket);
+    for (size_t i = 0; i < planner->count; i++)
+        for (size_t k = 0; k < planner->members[i].report->n_holdings; k++)
+            outrank(planner, version, planner->members[i].report->holdings[k]->version);
+    planner->epoch = version->epoch;
     return version;
 }
 
-static void describe_new_save(struct registrar *registrar, const struct evidence *evidence,
+static void describe_new_save(struct commit_planner *planner, const struct evidence *evidence,
                               Dt__Manifest *manifest)
 {
-    const struct file_role *last = last_of_save(&registrar->habits, manifest->resume);
-    manifest->version->save = next_save(registrar);
-    manifest->version->step = last ? step_of(&registrar->habits, last) : 0;
+    const struct file_role *last = last_of_save(&planner->habits, manifest->resume);
+    manifest->version->save = next_save(planner);
+    manifest->version->step = last ? step_of(&planner->habits, last) : 0;
     manifest->is_sure = evidence->is_asked || evidence->is_edited || evidence->has_finished ||
                         (last && (last->group || last->was_renamed));
     manifest->is_proven = false;
-    registrar->saved_at = last ? last->at : evidence->changed_at;
+    planner->saved_at = last ? last->at : evidence->changed_at;
 }
 
-static void describe_save(struct registrar *registrar, const struct draft *draft,
+static void describe_save(struct commit_planner *planner, const struct draft *draft,
                           const struct evidence *evidence, bool is_new_save, Dt__Manifest *manifest)
 {
     const Dt__Manifest *before = draft->before;
@@ -141,90 +141,90 @@ static void describe_save(struct registrar *registrar, const struct draft *draft
     manifest->is_sure = before && before->is_sure;
     manifest->is_proven = before && before->is_proven;
     if (is_new_save || (before && !before->version->save))
-        describe_new_save(registrar, evidence, manifest);
-    manifest->is_proven |= evidence->went_on_at > registrar->saved_at;
+        describe_new_save(planner, evidence, manifest);
+    manifest->is_proven |= evidence->went_on_at > planner->saved_at;
     manifest->is_sure |= manifest->is_proven;
-    manifest->steps_wrap = registrar->steps.wrap || (before && before->steps_wrap);
+    manifest->steps_wrap = planner->steps.wrap || (before && before->steps_wrap);
     if (manifest->steps_wrap)
         version->step = 0;
 }
 
 /* Restarts are forgiven for progress, so a script that only ever redoes its work must show none.
  */
-static bool is_progress(struct registrar *registrar, const Dt__Version *version,
+static bool is_progress(struct commit_planner *planner, const Dt__Version *version,
                         const struct evidence *evidence, struct news_in_files in_files)
 {
-    bool is_further = version->step > registrar->highest_saved_step;
-    registrar->highest_saved_step = MAX(registrar->highest_saved_step, version->step);
-    if (registrar->proposal == OF_LEFTOVERS || version->step)
-        return registrar->proposal != OF_LEFTOVERS && is_further;
-    return *registrar->settings->folder && in_files.of_work && !evidence->has_crashed;
+    bool is_further = version->step > planner->highest_saved_step;
+    planner->highest_saved_step = MAX(planner->highest_saved_step, version->step);
+    if (planner->proposal == OF_LEFTOVERS || version->step)
+        return planner->proposal != OF_LEFTOVERS && is_further;
+    return *planner->settings->folder && in_files.of_work && !evidence->has_crashed;
 }
 
-static int64_t trained_ms(const struct registrar *registrar, const struct draft *draft,
+static int64_t trained_ms(const struct commit_planner *planner, const struct draft *draft,
                           bool has_saved)
 {
     int64_t before_ms = draft->before ? draft->before->version->trained_ms : 0;
     if (!has_saved)
         return before_ms;
-    if (registrar->proposal == OF_LEFTOVERS)
+    if (planner->proposal == OF_LEFTOVERS)
         return before_ms + 1; /* nobody timed it, but it holds more */
-    return (registrar->base ? registrar->base->version->trained_ms : 0) +
-           MAX(registrar->proposed_time - registrar->began_at, 0);
+    return (planner->base ? planner->base->version->trained_ms : 0) +
+           MAX(planner->proposed_time - planner->began_at, 0);
 }
 
-static void tell_of_saves_elsewhere(struct registrar *registrar, const struct draft *draft,
-                                    struct registrar_news *news, struct pool *pool)
+static void tell_of_saves_elsewhere(struct commit_planner *planner, const struct draft *draft,
+                                    struct planner_news *news, struct pool *pool)
 {
     const char *path = layout_newest_save(pool, &draft->files, (struct strings){0});
-    if (!*path || registrar->has_told_of_saves_elsewhere)
+    if (!*path || planner->has_told_of_saves_elsewhere)
         return;
-    registrar->has_told_of_saves_elsewhere = true;
-    snprintf(registrar->note, sizeof registrar->note,
+    planner->has_told_of_saves_elsewhere = true;
+    snprintf(planner->note, sizeof planner->note,
              "the --checkpoint-dir holds no save, so --resume-args will not be added; if %.300s is "
              "one, name its folder",
              path);
-    news->note = registrar->note;
+    news->note = planner->note;
 }
 
-Dt__Manifest *version_make(struct registrar *registrar, const struct draft *draft,
-                           const struct evidence *evidence, struct registrar_news *news,
+Dt__Manifest *version_make(struct commit_planner *planner, const struct draft *draft,
+                           const struct evidence *evidence, struct planner_news *news,
                            struct pool *pool)
 {
-    mark_repeated(&registrar->habits, draft);
+    mark_repeated(&planner->habits, draft);
     Dt__Manifest *manifest = NEW_MESSAGE(pool, manifest);
-    manifest->resume = layout_newest_save(pool, &draft->files, registrar->layout.named);
-    if (!*manifest->resume && registrar->settings->n_resume_args)
-        tell_of_saves_elsewhere(registrar, draft, news, pool);
+    manifest->resume = layout_newest_save(pool, &draft->files, planner->layout.named);
+    if (!*manifest->resume && planner->settings->n_resume_args)
+        tell_of_saves_elsewhere(planner, draft, news, pool);
     struct news_in_files in_files = find_news(draft, manifest->resume);
     bool has_saved = in_files.in_save || (!*manifest->resume && in_files.repeated);
-    if (registrar->proposal == OF_THIS_ATTEMPT &&
-        resume_is_on_trial(registrar, evidence, has_saved, news))
+    if (planner->proposal == OF_THIS_ATTEMPT &&
+        resume_is_on_trial(planner, evidence, has_saved, news))
         return NULL;
-    bool tells_the_bucket = evidence->has_finished && registrar->settings->store && draft->before &&
-                            !draft->before->is_finished && !registrar->numbers_itself;
+    bool tells_the_bucket = evidence->has_finished && planner->settings->store && draft->before &&
+                            !draft->before->is_finished && !planner->numbers_itself;
     if (!in_files.file_count && evidence->is_asked)
-        text_copy(registrar->refusal, sizeof registrar->refusal, "the job has written no file");
+        text_copy(planner->refusal, sizeof planner->refusal, "the job has written no file");
     if ((!in_files.any && !tells_the_bucket) || (!in_files.file_count && !draft->before))
         return NULL;
-    manifest->version = number_version(registrar, draft, pool);
-    manifest->version->trained_ms = trained_ms(registrar, draft, in_files.saved);
+    manifest->version = number_version(planner, draft, pool);
+    manifest->version->trained_ms = trained_ms(planner, draft, in_files.saved);
     manifest->files = draft->files.files;
     manifest->n_files = draft->files.count;
-    manifest->is_of_workspace = registrar->layout.is_of_workspace;
-    manifest->folder = (char *)registrar->layout.folder;
+    manifest->is_of_workspace = planner->layout.is_of_workspace;
+    manifest->folder = (char *)planner->layout.folder;
     manifest->number = draft->number;
     manifest->start = (Dt__Version *)draft->start;
     manifest->made_in = draft->made_in;
-    manifest->job_id = (char *)registrar->job_id;
-    manifest->owner = registrar->settings->owner;
+    manifest->job_id = (char *)planner->job_id;
+    manifest->owner = planner->settings->owner;
     manifest->is_finished = evidence->has_finished;
-    habits_store(&registrar->habits, pool, manifest);
-    describe_save(registrar, draft, evidence, has_saved, manifest);
+    habits_store(&planner->habits, pool, manifest);
+    describe_save(planner, draft, evidence, has_saved, manifest);
     if (evidence->is_edited && !*manifest->resume)
         manifest->version->save = NO_SAVE_YET;
     news->has_saved = has_saved;
     news->is_worth_telling = in_files.saved || evidence->is_asked;
-    news->is_progress = has_saved && is_progress(registrar, manifest->version, evidence, in_files);
+    news->is_progress = has_saved && is_progress(planner, manifest->version, evidence, in_files);
     return manifest;
 }

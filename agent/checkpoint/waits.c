@@ -52,8 +52,8 @@ void checkpoints_hand_over(struct checkpoints *checkpoints, int64_t deadline)
         if (!checkpoints->lead_has_gone)
             lead_awaited_until = clock_after(REDIAL_MS);
         /* Members take a version only at the lead's word. */
-        if (checkpoints->registrar ? registrar_is_deserted(checkpoints->registrar, clock_ms())
-                                   : !clock_left(lead_awaited_until))
+        if (checkpoints->planner ? planner_is_deserted(checkpoints->planner, clock_ms())
+                                 : !clock_left(lead_awaited_until))
             return;
         monitor_wait(&checkpoints->lock, clock_after(LOOK_MS));
     }
@@ -79,7 +79,7 @@ static bool awaits_verdict(const struct checkpoints *checkpoints)
 {
     const struct snapshot *last = &checkpoints->snapshots[MAX(checkpoints->snapshot_count, 1) - 1];
     bool is_judged = last->final && checkpoints->order->judged_snapshot >= last->id;
-    return checkpoints->registrar && is_unsettled(checkpoints) && !is_judged &&
+    return checkpoints->planner && is_unsettled(checkpoints) && !is_judged &&
            !has_stalled(checkpoints, checkpoints->changed_at, STALL_MS);
 }
 

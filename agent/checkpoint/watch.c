@@ -1,4 +1,4 @@
-/* The thread that notices saves and takes snapshots of them. It alone prunes the vault. */
+/* The thread that notices saves and takes snapshots of them. It alone prunes the cache. */
 #include "agent/checkpoint/internal.h"
 
 #include <string.h>
@@ -49,7 +49,7 @@ static struct situation look(struct checkpoints *checkpoints)
 {
     HOLD(&checkpoints->lock);
     const Dt__CheckpointOrder *order = checkpoints->order;
-    struct situation now = {alone_all_workers(checkpoints),
+    struct situation now = {standalone_all_workers(checkpoints),
                             checkpoints->steps,
                             checkpoints->attempt,
                             order->request,
@@ -109,8 +109,8 @@ static void prune(struct watcher *watcher, bool is_short_of_room)
 {
     struct checkpoints *checkpoints = watcher->checkpoints;
     AUTO(pool_free) struct pool pool = {0};
-    struct vault_keep keep = {is_short_of_room ? 1 : checkpoints->settings->keep, is_short_of_room,
-                              .files = {0}};
+    struct checkpoint_cache_keep keep = {is_short_of_room ? 1 : checkpoints->settings->keep,
+                                         is_short_of_room, .files = {0}};
     monitor_lock(&checkpoints->lock);
     checkpoints->wants_pruning = false;
     const Dt__CheckpointOrder *order = checkpoints->order;
@@ -132,8 +132,8 @@ static void prune(struct watcher *watcher, bool is_short_of_room)
         for (size_t k = 0; k < checkpoints->snapshots[i].files.count; k++)
             file_list_add(&pool, &keep.files, checkpoints->snapshots[i].files.files[k]);
     struct dt_err err;
-    if (!checkpoints->is_passenger && vault_prune(checkpoints->vault, &keep, &err) < 0)
-        tell_of_file(watcher, checkpoints->vault, pool_printf(&pool, "is not tidied: %s", err.msg));
+    if (!checkpoints->shares_folder && checkpoint_cache_prune(checkpoints->cache, &keep, &err) < 0)
+        tell_of_file(watcher, checkpoints->cache, pool_printf(&pool, "is not tidied: %s", err.msg));
     HOLD(&checkpoints->lock);
     checkpoints->holdings_stale = true;
 }
@@ -172,7 +172,7 @@ static int take_snapshot(struct watcher *watcher, struct snapshot snapshot,
     struct checkpoints *checkpoints = watcher->checkpoints;
     const struct tracker_view *view = view_of(watcher);
     snapshot.id = ++watcher->last_id;
-    snapshot.since = view->rhythm.changed_at;
+    snapshot.since = view->settle.changed_at;
     snapshot.saved_changes = view->saved_changes;
     snapshot.other_changes = view->other_changes;
     snapshot.writes_at = clock_ms();
@@ -201,7 +201,7 @@ static int take_snapshot(struct watcher *watcher, struct snapshot snapshot,
     const struct snapshot *before = newest_snapshot(checkpoints);
     bool is_of_logs = before && before->saved_changes == snapshot.saved_changes;
     watcher->logs_due_at = clock_after(
-        MAX(view->rhythm.settle_ms, (int64_t)snapshot.files.count * LOG_PAUSE_PER_FILE_MS +
+        MAX(view->settle.settle_ms, (int64_t)snapshot.files.count * LOG_PAUSE_PER_FILE_MS +
                                         (is_of_logs ? cost_ms * LOG_COST_FACTOR : 0)));
     *watcher->complaint = *checkpoints->problem = '\0';
     watcher->unkept_since = 0;
@@ -274,14 +274,14 @@ static bool may_be_bulk(struct watcher *watcher, struct situation now)
         if (found.count)
             watcher->bulk_until = now.began_at + READ_BULK_MS;
         else if (found.has_unread)
-            watcher->bulk_until = view->rhythm.changed_at + UNREAD_BULK_MS;
+            watcher->bulk_until = view->settle.changed_at + UNREAD_BULK_MS;
     }
     return clock_left(watcher->bulk_until);
 }
 
 static void look_for_starvation(struct watcher *watcher, struct situation now)
 {
-    int64_t settle_ms = view_of(watcher)->rhythm.settle_ms;
+    int64_t settle_ms = view_of(watcher)->settle.settle_ms;
     bool is_judged = now.judged != watcher->judged;
     bool is_starved = watcher->unjudged_since &&
                       clock_ms() - watcher->unjudged_since > MAX(LEAST_STARVED_MS, 3 * settle_ms);
@@ -303,12 +303,12 @@ static bool is_due(struct watcher *watcher, struct situation before, struct snap
     const struct snapshot *newest = newest_snapshot(watcher->checkpoints);
     if (now->request != (newest ? newest->request : 0))
         return now->request != watcher->checkpoints->problem_request || !*watcher->complaint;
-    now->quiet_ms = rhythm_quiet_ms(&view->rhythm);
-    if (now->until - view->rhythm.changed_at < now->quiet_ms || clock_left(watcher->retry_at) ||
-        (!before.hungry && now->quiet_ms != view->rhythm.settle_ms))
+    now->quiet_ms = settle_time_quiet_ms(&view->settle);
+    if (now->until - view->settle.changed_at < now->quiet_ms || clock_left(watcher->retry_at) ||
+        (!before.hungry && now->quiet_ms != view->settle.settle_ms))
         return false;
     if (view->being_saved &&
-        now->until - view->rhythm.changed_at >= view->rhythm.settle_ms + RETRY_MS / 5)
+        now->until - view->settle.changed_at >= view->settle.settle_ms + RETRY_MS / 5)
         tell_of_file(
             watcher, view->being_saved,
             "is still open for writing, so the save that it may be part of is not kept yet");
@@ -341,7 +341,7 @@ static void observe(struct watcher *watcher, struct situation before)
         return;
     if (result == 0 && is_asked && watcher->tracker)
         tracker_let_open_files_stand(watcher->tracker);
-    now.quiet_ms = rhythm_quiet_ms(&view_of(watcher)->rhythm);
+    now.quiet_ms = settle_time_quiet_ms(&view_of(watcher)->settle);
     if (result == 0)
         result = take_snapshot(watcher, now, (struct file_list){0}, &err);
     if (result < 0 && err.code != DT_ESTATE) {
@@ -355,7 +355,7 @@ static void save_record(struct watcher *watcher)
     struct dt_err err;
     AUTO(pool_free) struct pool pool = {0};
     if (record_save(watcher->checkpoints, &err) < 0)
-        tell_of_file(watcher, watcher->checkpoints->vault,
+        tell_of_file(watcher, watcher->checkpoints->cache,
                      pool_printf(&pool, "fails: %s", err.msg));
 }
 
@@ -368,7 +368,7 @@ static void note_how_it_was_left(struct watcher *watcher)
             ? record_fingerprint(&watcher->scope, tracker_files(watcher->tracker, &pool))
             : 0;
     int64_t now = checkpoints->spec->standalone ? clock_wall_ms() * 1000000
-                                                : workspace_now(&checkpoints->site->workspace);
+                                                : workspace_now(&checkpoints->node->workspace);
     monitor_lock(&checkpoints->lock);
     checkpoints->record.fingerprint = fingerprint;
     checkpoints->record.left_at = now;
@@ -431,10 +431,10 @@ static void watch_anew(struct watcher *watcher, struct file_list committed)
     pool_free(&watcher->scope_pool);
     *watcher =
         (struct watcher){checkpoints, .attempt = watcher->attempt, .last_id = watcher->last_id,
-                         .unwatched.rhythm = {settle_ms, .changed_at = clock_ms()}};
+                         .unwatched.settle = {settle_ms, .changed_at = clock_ms()}};
     watcher->scope_changes = look(checkpoints).scope_changes;
     watcher->scope = checkpoints_scope(checkpoints, &watcher->scope_pool);
-    if (!checkpoints->is_passenger)
+    if (!checkpoints->shares_folder)
         watcher->tracker = tracker_new(
             &watcher->scope, known_files(checkpoints, committed).lists[2], committed, settle_ms);
 }
@@ -456,8 +456,8 @@ static int offer_what_was_found(struct watcher *watcher, struct situation now, s
     struct checkpoints *checkpoints = watcher->checkpoints;
     AUTO(pool_free) struct pool pool = {0};
     struct manifests versions = {0};
-    if (!checkpoints->is_passenger &&
-        vault_manifests(&pool, checkpoints->vault, &versions, err) < 0)
+    if (!checkpoints->shares_folder &&
+        checkpoint_cache_manifests(&pool, checkpoints->cache, &versions, err) < 0)
         return -1;
     struct file_list committed = places_share(
         &pool,
@@ -554,7 +554,7 @@ static void step(struct watcher *watcher)
     }
     if (checkpoints->idle_for != now.workers.awaited && !watcher->has_failed) {
         if (now.workers.awaited)
-            alone_forget_failures(checkpoints);
+            standalone_forget_failures(checkpoints);
         checkpoints->idle_for = now.workers.awaited;
         checkpoints_wake(checkpoints);
     }
@@ -571,10 +571,10 @@ static bool wants_pruning(struct checkpoints *checkpoints)
 
 static int64_t next_pause(const struct watcher *watcher)
 {
-    const struct rhythm *rhythm = &view_of(watcher)->rhythm;
+    const struct settle_time *settle = &view_of(watcher)->settle;
     if (!watcher->attempt || watcher->finished == watcher->attempt)
         return NEVER / 4; /* until it is woken */
-    return clock_ms() - rhythm->changed_at < MIN(rhythm->settle_ms, RETRY_MS) ? BUSY_LOOK_MS
+    return clock_ms() - settle->changed_at < MIN(settle->settle_ms, RETRY_MS) ? BUSY_LOOK_MS
                                                                               : IDLE_LOOK_MS;
 }
 
@@ -587,12 +587,12 @@ void checkpoints_watch(struct checkpoints *checkpoints)
     struct watcher watcher = {.checkpoints = checkpoints};
     uint64_t seen = 0;
     for (int64_t pause_ms = 0; checkpoints_pause(checkpoints, &seen, pause_ms);) {
-        pthread_mutex_lock(&checkpoints->site->watching);
+        pthread_mutex_lock(&checkpoints->node->watching);
         if (!checkpoints_are_closed(checkpoints))
             step(&watcher);
         if (wants_pruning(checkpoints))
             prune(&watcher, false);
-        pthread_mutex_unlock(&checkpoints->site->watching);
+        pthread_mutex_unlock(&checkpoints->node->watching);
         pause_ms = next_pause(&watcher);
     }
     tracker_free(watcher.tracker);

@@ -80,7 +80,7 @@ static bool is_its_own_source(struct pool *pool, const Dt__DataSet *set, const c
     return there && here && text_equal(there, here);
 }
 
-int data_stage_alone(const struct site *site, const Dt__DataSet *heading, struct spool *spool,
+int data_stage_alone(const struct local_node *node, const Dt__DataSet *heading, struct spool *spool,
                      struct staging_watch watch, struct dt_err *err)
 {
     AUTO(pool_free) struct pool pool = {0};
@@ -98,7 +98,7 @@ int data_stage_alone(const struct site *site, const Dt__DataSet *heading, struct
         return -1;
     for (size_t i = 0; i < warnings.count; i++)
         spool_note(spool, "warning: %s", text_printable(&pool, warnings.items[i]));
-    const char *folder = data_folder(&pool, site, set);
+    const char *folder = data_folder(&pool, node, set);
     if (!store && is_its_own_source(&pool, set, folder))
         return 0;
     AUTO(staging_close)

@@ -20,9 +20,9 @@ struct visit {
     atomic_bool owner_has_gone;
 };
 
-char *data_folder(struct pool *pool, const struct site *site, const Dt__DataSet *set)
+char *data_folder(struct pool *pool, const struct local_node *node, const Dt__DataSet *set)
 {
-    return path_join(pool, *set->destination == '/' ? "" : site->workspace.path, set->destination);
+    return path_join(pool, *set->destination == '/' ? "" : node->workspace.path, set->destination);
 }
 
 char *data_describe_pause(struct pool *pool)
@@ -131,7 +131,8 @@ static int tell_what_is_left(struct visit *visit, struct pool *pool, struct rang
     return steps_send_list(visit->call, &step, err);
 }
 
-static int complete(struct visit *visit, struct site *site, struct pool *pool, struct dt_err *err)
+static int complete(struct visit *visit, struct local_node *node, struct pool *pool,
+                    struct dt_err *err)
 {
     struct ranges left;
     if (tell_what_is_left(visit, pool, &left, err) < 0)
@@ -141,10 +142,10 @@ static int complete(struct visit *visit, struct site *site, struct pool *pool, s
              0 ||
          tell_what_is_left(visit, pool, &left, err) < 0))
         return -1;
-    return left.count ? 0 : data_remember(site, visit->asked, err);
+    return left.count ? 0 : data_remember(node, visit->asked, err);
 }
 
-int data_stage(struct site *site, const struct rpc_request *request, struct dt_err *err)
+int data_stage(struct local_node *node, const struct rpc_request *request, struct dt_err *err)
 {
     struct visit visit = {.call = request->call};
     visit.call->patience_ms = STAGE_PATIENCE_MS;
@@ -154,10 +155,10 @@ int data_stage(struct site *site, const struct rpc_request *request, struct dt_e
         return dt_fail(err, DT_EINVAL, NULL, "the data's description is incomplete");
     wakeup_init(&visit.quiet);
     pthread_t reporter = thread_start(report, &visit);
-    int result = gather(&visit, data_folder(request->pool, site, visit.asked->set), err);
+    int result = gather(&visit, data_folder(request->pool, node, visit.asked->set), err);
     wakeup_raise(&visit.quiet);
     pthread_join(reporter, NULL);
     wakeup_destroy(&visit.quiet);
     AUTO(staging_close) struct staging *staging = visit.staging;
-    return result < 0 || !staging ? -1 : complete(&visit, site, request->pool, err);
+    return result < 0 || !staging ? -1 : complete(&visit, node, request->pool, err);
 }

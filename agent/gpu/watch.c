@@ -1,7 +1,7 @@
 #include "agent/gpu/watch.h"
 
-#include "agent/worker/crew.h"
-#include "agent/worker/shell.h"
+#include "agent/host/shell.h"
+#include "agent/worker/process_set.h"
 #include "common/clock.h"
 #include "common/text.h"
 #include "common/thread.h"
@@ -42,7 +42,7 @@ static bool query(struct gpu_watch *watch, struct pool *pool, struct gpu_list *l
                     "--format=csv,noheader,nounits");
         AUTO(buf_free) struct buf output = {0};
         struct ending ending;
-        if (!crew_capture(&spec, SMI_TIMEOUT_MS, &output, &ending))
+        if (!process_set_capture(&spec, SMI_TIMEOUT_MS, &output, &ending))
             return false;
         *list = smi_parse(pool, asked, buf_text(&output));
         if (list->count == 0)

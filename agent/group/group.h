@@ -5,7 +5,7 @@
 #pragma once
 
 #include "common/clock.h"
-#include "proto/job_state.h"
+#include "lib/job/job_state.h"
 
 #define HEARTBEAT_MS SECONDS(1)
 #define FAILURE_LINES 15

@@ -12,13 +12,13 @@ enum {
     MOST_NAMED = 8
 };
 
-void lead_init(struct lead *lead, struct group_limits limits, struct seat *seats, size_t count,
-               int64_t now)
+void lead_init(struct lead *lead, struct group_limits limits, struct member_state *members,
+               size_t count, int64_t now)
 {
     *lead = (struct lead){
         .limits = limits,
-        .seats = seats,
-        .seat_count = count,
+        .members = members,
+        .member_count = count,
         .order = {.kind = DT__ORDER_KIND__ORDER_GATHER, .attempt = 1},
         .order_at = now,
     };
@@ -34,7 +34,7 @@ void lead_resume(struct lead *lead, const struct order *stored, const struct fai
     lead->cause = (struct failure){
         .kind = DT__FAILURE_KIND__FAILURE_INTERRUPTED,
         .attempt = stored->attempt,
-        .node = lead->seats[0].node,
+        .node = lead->members[0].node,
         .detail = "its agent was restarted",
     };
     lead->order.kind = DT__ORDER_KIND__ORDER_GATHER;
@@ -49,19 +49,19 @@ void lead_forgive(struct lead *lead)
 void lead_hear(struct lead *lead, size_t index, const struct report *report,
                const struct failure *failure, int64_t now)
 {
-    struct seat *seat = &lead->seats[index];
-    bool overtaken = report->attempt < seat->report.attempt ||
-                     report->started < seat->report.started ||
-                     (seat->report.outcome && !report->outcome);
+    struct member_state *member = &lead->members[index];
+    bool overtaken = report->attempt < member->report.attempt ||
+                     report->started < member->report.started ||
+                     (member->report.outcome && !report->outcome);
     if (overtaken)
         return;
     /* Nodes that share a home set up in turn, so each that is done is progress. */
-    if (report->staged_bytes != seat->report.staged_bytes ||
-        (report->prepared && seat->heard && !seat->report.prepared))
+    if (report->staged_bytes != member->report.staged_bytes ||
+        (report->prepared && member->heard && !member->report.prepared))
         lead->staged_at = now;
-    seat->heard = true;
-    seat->heard_at = now;
-    seat->report = *report;
+    member->heard = true;
+    member->heard_at = now;
+    member->report = *report;
     bool current = report->outcome || (lead->order.kind == DT__ORDER_KIND__ORDER_RUN &&
                                        failure->attempt == lead->order.attempt);
     if (current &&
@@ -95,45 +95,46 @@ static void suspect(struct lead *lead, Dt__FailureKind kind, uint32_t node, cons
 
 void lead_recognise(struct lead *lead, size_t index, uint64_t life, int64_t now)
 {
-    struct seat *seat = &lead->seats[index];
-    if (seat->heard && seat->life != life) {
-        *seat = (struct seat){.node = seat->node, .heard_at = now};
+    struct member_state *member = &lead->members[index];
+    if (member->heard && member->life != life) {
+        *member = (struct member_state){.node = member->node, .heard_at = now};
         if (lead->order.kind == DT__ORDER_KIND__ORDER_RUN)
-            suspect(lead, DT__FAILURE_KIND__FAILURE_INTERRUPTED, seat->node,
+            suspect(lead, DT__FAILURE_KIND__FAILURE_INTERRUPTED, member->node,
                     "its agent was restarted", now);
     }
-    seat->life = life;
+    member->life = life;
 }
 
-const struct seat *lead_blocked_seat(const struct lead *lead)
+const struct member_state *lead_blocked_member(const struct lead *lead)
 {
-    for (size_t i = 0; i < lead->seat_count; i++)
-        if (lead->seats[i].report.reach == DT__REACH__REACH_BLOCKED)
-            return &lead->seats[i];
+    for (size_t i = 0; i < lead->member_count; i++)
+        if (lead->members[i].report.reach == DT__REACH__REACH_BLOCKED)
+            return &lead->members[i];
     return NULL;
 }
 
 static bool needs_probe(const struct lead *lead)
 {
     Dt__MeshMode mode = lead->limits.mesh;
-    return lead->seat_count > 1 &&
+    return lead->member_count > 1 &&
            (mode == DT__MESH_MODE__MESH_AUTO || mode == DT__MESH_MODE__MESH_OFF);
 }
 
-/* NULL if the seat has arrived. */
-static const char *why_absent(const struct lead *lead, const struct seat *seat, int64_t now)
+/* NULL if the member has arrived. */
+static const char *why_absent(const struct lead *lead, const struct member_state *member,
+                              int64_t now)
 {
-    if (!seat->heard)
+    if (!member->heard)
         return "has not reached the lead";
-    if (now - seat->heard_at > QUIET_MS)
+    if (now - member->heard_at > QUIET_MS)
         return "has gone silent";
-    if (seat->report.leaving)
+    if (member->report.leaving)
         return "has to be replaced";
-    if (!seat->report.prepared)
-        return seat->report.staged_bytes ? "is still staging its data" : "is still setting up";
-    if (seat->report.busy || seat->report.attempt != lead->order.attempt)
+    if (!member->report.prepared)
+        return member->report.staged_bytes ? "is still staging its data" : "is still setting up";
+    if (member->report.busy || member->report.attempt != lead->order.attempt)
         return "is still stopping its workers";
-    if (lead->order.probe && !seat->report.reach)
+    if (lead->order.probe && !member->report.reach)
         return "is still probing the network";
     return NULL;
 }
@@ -141,10 +142,10 @@ static const char *why_absent(const struct lead *lead, const struct seat *seat, 
 void lead_name_missing(const struct lead *lead, int64_t now, struct buf *out)
 {
     size_t missing = 0;
-    for (size_t i = 0; i < lead->seat_count; i++) {
-        const char *why = why_absent(lead, &lead->seats[i], now);
+    for (size_t i = 0; i < lead->member_count; i++) {
+        const char *why = why_absent(lead, &lead->members[i], now);
         if (why && missing++ < MOST_NAMED)
-            buf_printf(out, "%snode %u %s", missing > 1 ? ", " : "", lead->seats[i].node, why);
+            buf_printf(out, "%snode %u %s", missing > 1 ? ", " : "", lead->members[i].node, why);
     }
     if (missing > MOST_NAMED)
         buf_printf(out, ", and %zu more are missing", missing - MOST_NAMED);
@@ -156,20 +157,20 @@ void lead_name_missing(const struct lead *lead, int64_t now, struct buf *out)
 
 bool lead_is_at_rest(const struct lead *lead)
 {
-    for (size_t i = 0; i < lead->seat_count; i++)
-        if (lead->seats[i].report.busy || lead->seats[i].report.attempt != lead->order.attempt)
+    for (size_t i = 0; i < lead->member_count; i++)
+        if (lead->members[i].report.busy || lead->members[i].report.attempt != lead->order.attempt)
             return false;
     return lead->order.kind == DT__ORDER_KIND__ORDER_GATHER;
 }
 
 static bool release(struct lead *lead, int64_t now)
 {
-    lead->order.mesh = lead->seat_count > 1 &&
-                       (lead->limits.mesh == DT__MESH_MODE__MESH_ON || lead_blocked_seat(lead));
+    lead->order.mesh = lead->member_count > 1 &&
+                       (lead->limits.mesh == DT__MESH_MODE__MESH_ON || lead_blocked_member(lead));
     lead->order.world_size = 0;
-    for (size_t i = 0; i < lead->seat_count; i++) {
-        lead->seats[i].first_rank = lead->order.world_size;
-        lead->order.world_size += lead->seats[i].report.workers;
+    for (size_t i = 0; i < lead->member_count; i++) {
+        lead->members[i].first_rank = lead->order.world_size;
+        lead->order.world_size += lead->members[i].report.workers;
     }
     return decide(lead, DT__ORDER_KIND__ORDER_RUN, now);
 }
@@ -178,15 +179,15 @@ static bool release(struct lead *lead, int64_t now)
  * blocked settles the question for all. */
 static bool step_probing(struct lead *lead, int64_t now)
 {
-    const struct seat *blocked = lead_blocked_seat(lead);
+    const struct member_state *blocked = lead_blocked_member(lead);
     if (blocked && lead->limits.mesh == DT__MESH_MODE__MESH_OFF) {
         suspect(lead, DT__FAILURE_KIND__FAILURE_NETWORK, blocked->node, blocked->report.blocked,
                 now);
         return end(lead, DT__JOB_STATE__JOB_FAILED, now);
     }
     bool probe = needs_probe(lead) && !blocked;
-    for (size_t i = 0; i < lead->seat_count; i++)
-        probe = probe && lead->seats[i].heard;
+    for (size_t i = 0; i < lead->member_count; i++)
+        probe = probe && lead->members[i].heard;
     bool changed = probe != lead->order.probe;
     lead->order.probe = probe;
     return changed;
@@ -198,15 +199,15 @@ static bool step_gathering(struct lead *lead, int64_t now)
         return true;
     bool all_arrived = now >= lead->held_until &&
                        (!lead->limits.has_checkpoints || lead->restored_for == lead->order.attempt);
-    for (size_t i = 0; i < lead->seat_count; i++) {
-        const struct report *report = &lead->seats[i].report;
+    for (size_t i = 0; i < lead->member_count; i++) {
+        const struct report *report = &lead->members[i].report;
         /* Only a lead that could not store its orders finds a member ahead of it. */
         uint32_t unused = MAX(report->attempt, report->started + 1);
         if (unused > lead->order.attempt) {
             lead->order.attempt = unused;
             return true;
         }
-        all_arrived = all_arrived && !why_absent(lead, &lead->seats[i], now);
+        all_arrived = all_arrived && !why_absent(lead, &lead->members[i], now);
     }
     if (all_arrived)
         return release(lead, now);
@@ -217,7 +218,7 @@ static bool step_gathering(struct lead *lead, int64_t now)
     buf_printf(&why, "the barrier timed out after %s: ",
                format_duration(lead->limits.barrier_timeout_ms).text);
     lead_name_missing(lead, now, &why);
-    suspect(lead, DT__FAILURE_KIND__FAILURE_TIMEOUT, lead->seats[0].node, buf_text(&why), now);
+    suspect(lead, DT__FAILURE_KIND__FAILURE_TIMEOUT, lead->members[0].node, buf_text(&why), now);
     return end(lead, DT__JOB_STATE__JOB_FAILED, now);
 }
 
@@ -236,35 +237,36 @@ static bool restart_or_fail(struct lead *lead, int64_t now)
 static bool has_hung(const struct lead *lead, int64_t now)
 {
     int64_t worked_at = lead->order_at;
-    for (const struct seat *seat = lead->seats; seat < lead->seats + lead->seat_count; seat++)
-        if (seat->report.started == lead->order.attempt)
-            worked_at = MAX(worked_at, seat->heard_at - seat->report.idle_ms);
+    for (const struct member_state *member = lead->members;
+         member < lead->members + lead->member_count; member++)
+        if (member->report.started == lead->order.attempt)
+            worked_at = MAX(worked_at, member->heard_at - member->report.idle_ms);
     return lead->limits.hang_timeout_ms && now - worked_at >= lead->limits.hang_timeout_ms;
 }
 
 static bool step_running(struct lead *lead, int64_t now)
 {
-    const struct seat *quietest = NULL; /* of those that have work left */
-    for (size_t i = 0; i < lead->seat_count; i++) {
-        const struct seat *seat = &lead->seats[i];
-        bool done = seat->report.started == lead->order.attempt && seat->report.succeeded;
-        if (!done && (!quietest || seat->heard_at < quietest->heard_at))
-            quietest = seat;
+    const struct member_state *quietest = NULL; /* of those that have work left */
+    for (size_t i = 0; i < lead->member_count; i++) {
+        const struct member_state *member = &lead->members[i];
+        bool done = member->report.started == lead->order.attempt && member->report.succeeded;
+        if (!done && (!quietest || member->heard_at < quietest->heard_at))
+            quietest = member;
     }
     if (!quietest)
         return end(lead, DT__JOB_STATE__JOB_SUCCEEDED, now);
     if (now < lead->held_until)
-        suspect(lead, DT__FAILURE_KIND__FAILURE_PAUSED, lead->seats[0].node, lead->held_because,
+        suspect(lead, DT__FAILURE_KIND__FAILURE_PAUSED, lead->members[0].node, lead->held_because,
                 now);
     bool may_be_an_effect = lead->limits.may_be_preempted &&
-                            !failure_is_blameless(&lead->suspect) && quietest != lead->seats &&
+                            !failure_is_blameless(&lead->suspect) && quietest != lead->members &&
                             quietest->heard_at < lead->suspect.at + HEARTBEAT_MS / 2;
     if (lead->suspect.kind && !lead->suspect.secondary && !may_be_an_effect)
         return restart_or_fail(lead, now);
 
     int64_t silence = now - quietest->heard_at;
     if (!lead->suspect.kind && silence <= QUIET_MS && has_hung(lead, now)) {
-        suspect(lead, DT__FAILURE_KIND__FAILURE_HANG, lead->seats[0].node,
+        suspect(lead, DT__FAILURE_KIND__FAILURE_HANG, lead->members[0].node,
                 format_duration(lead->limits.hang_timeout_ms).text, now);
         return restart_or_fail(lead, now);
     }
@@ -284,16 +286,16 @@ bool lead_step(struct lead *lead, int64_t now)
 {
     if (lead->order.kind == DT__ORDER_KIND__ORDER_END)
         return false;
-    for (size_t i = 0; i < lead->seat_count; i++)
-        if (lead->seats[i].report.outcome)
-            return end(lead, lead->seats[i].report.outcome, now);
+    for (size_t i = 0; i < lead->member_count; i++)
+        if (lead->members[i].report.outcome)
+            return end(lead, lead->members[i].report.outcome, now);
     return lead->order.kind == DT__ORDER_KIND__ORDER_GATHER ? step_gathering(lead, now)
                                                             : step_running(lead, now);
 }
 
-struct order lead_order_for(const struct lead *lead, size_t seat)
+struct order lead_order_for(const struct lead *lead, size_t member)
 {
     struct order order = lead->order;
-    order.first_rank = lead->seats[seat].first_rank;
+    order.first_rank = lead->members[member].first_rank;
     return order;
 }

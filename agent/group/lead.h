@@ -13,7 +13,7 @@
 /* How long a failure that looks like an effect waits for its cause to be reported. */
 #define CAUSE_WAIT_MS SECONDS(3)
 
-struct seat {
+struct member_state {
     uint32_t node; /* its number in the cluster, for messages */
     bool heard;
     int64_t heard_at;
@@ -24,8 +24,8 @@ struct seat {
 
 struct lead {
     struct group_limits limits;
-    struct seat *seats;
-    size_t seat_count;
+    struct member_state *members;
+    size_t member_count;
     struct order order;
     int64_t order_at, staged_at;
     struct failure cause;   /* of the latest restart, or of the end */
@@ -37,25 +37,25 @@ struct lead {
     char held_because[200];
 };
 
-/* `seats` need only their node numbers, and must outlive the lead. */
-void lead_init(struct lead *lead, struct group_limits limits, struct seat *seats, size_t count,
-               int64_t now);
+/* `members` need only their node numbers, and must outlive the lead. */
+void lead_init(struct lead *lead, struct group_limits limits, struct member_state *members,
+               size_t count, int64_t now);
 /* After the lead's agent was restarted: continues from its last stored order. */
 void lead_resume(struct lead *lead, const struct order *stored, const struct failure *cause);
 
 /* There is a new checkpoint, so earlier restarts no longer count. */
 void lead_forgive(struct lead *lead);
 /* Before hearing a member that stores nothing: a new `life` has forgotten all that it reported. */
-void lead_recognise(struct lead *lead, size_t seat, uint64_t life, int64_t now);
-void lead_hear(struct lead *lead, size_t seat, const struct report *report,
+void lead_recognise(struct lead *lead, size_t member, uint64_t life, int64_t now);
+void lead_hear(struct lead *lead, size_t member, const struct report *report,
                const struct failure *failure, int64_t now);
 /* Call after hearing reports, and once a heartbeat. True if there is a new order, which must be
  * stored before it is sent. */
 bool lead_step(struct lead *lead, int64_t now);
 
-struct order lead_order_for(const struct lead *lead, size_t seat);
+struct order lead_order_for(const struct lead *lead, size_t member);
 bool lead_is_at_rest(const struct lead *lead); /* gathering, and no member has workers */
 /* One that found the plain network closed, or NULL. */
-const struct seat *lead_blocked_seat(const struct lead *lead);
+const struct member_state *lead_blocked_member(const struct lead *lead);
 /* Appends who keeps the barrier shut, and why: "node 2 is still setting up". */
 void lead_name_missing(const struct lead *lead, int64_t now, struct buf *out);

@@ -3,7 +3,7 @@
 
 #include "agent/group/failure.h"
 #include "agent/host/interfaces.h"
-#include "agent/worker/crew.h"
+#include "agent/worker/process_set.h"
 #include "common/text.h"
 
 #define FIRST_REMINDER_MS SECONDS(3)
@@ -20,7 +20,7 @@ void job_record(struct job *job, Dt__EventKind kind, const Dt__Event *details, c
     va_end(args);
     if (kind != DT__EVENT_KIND__EVENT_ENDED)
         spool_note(job->spool, "%s", text);
-    guard_note(job->site->guard, kind, details, text);
+    spend_limit_note(job->node->spend_limit, kind, details, text);
 }
 
 static void announce_attempt(struct job *job, const struct order *order)
@@ -119,7 +119,7 @@ static void note_outcome(struct job *job)
         job_notify(job, outcome, text);
     } else if (lead->cause.kind == DT__FAILURE_KIND__FAILURE_INTERRUPTED) {
         job_record(job, kind, &details, "%s; the job starts again when every node is back", cause);
-        if (!guard_is_supervised(job->site->guard)) /* which knows better, and tells */
+        if (!spend_limit_is_supervised(job->node->spend_limit)) /* which knows better, and tells */
             job_notify(job, "lost", cause);
     } else if (lead->cause.kind == DT__FAILURE_KIND__FAILURE_PAUSED) {
         job_record(job, kind, &details, "pausing the job: %s", cause);

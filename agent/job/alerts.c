@@ -47,10 +47,10 @@ static void judge_gpus(struct job *job, struct watch *watch, const struct gpu_li
 static void look_at_hardware(struct job *job, struct watch *watch)
 {
     AUTO(pool_free) struct pool pool = {0};
-    struct site_view view =
-        site_view(job->site, &pool, job->spec, HARDWARE_MS / 2, clock_after(GPU_WAIT_MS));
+    struct local_node_view view =
+        local_node_view(job->node, &pool, job->spec, HARDWARE_MS / 2, clock_after(GPU_WAIT_MS));
     struct statvfs disk;
-    double free_bytes = statvfs(job->site->workspace.path, &disk) == 0 && disk.f_blocks
+    double free_bytes = statvfs(job->node->workspace.path, &disk) == 0 && disk.f_blocks
                             ? (double)disk.f_bavail * (double)disk.f_frsize
                             : NAN;
     HOLD(&job->lock);
@@ -87,9 +87,9 @@ static void look_for_stragglers(struct job *job, struct watch *watch)
 static void look_at_budget(struct job *job)
 {
     const Dt__Policy *policy = job->spec->policy;
-    struct guard *guard = job->site->guard;
-    if (!policy || !(guard_budget_used(guard, policy->budget) >= NEAR_BUDGET) ||
-        guard_has_noted(guard, BUDGET_NEWS))
+    struct spend_limit *spend_limit = job->node->spend_limit;
+    if (!policy || !(spend_limit_budget_used(spend_limit, policy->budget) >= NEAR_BUDGET) ||
+        spend_limit_has_noted(spend_limit, BUDGET_NEWS))
         return;
     job_record(job, DT__EVENT_KIND__EVENT_ALERT, NULL, "%s", BUDGET_NEWS);
     job_notify(job, "budget", BUDGET_NEWS);
@@ -101,8 +101,8 @@ static void look_for_the_lead(struct job *job, struct watch *watch)
     AUTO(pool_free) struct pool pool = {0};
     bool is_gone = job->has_heard_lead && !job->member.report.outcome &&
                    clock_ms() - job->member.heard_at >= job->spec->node_timeout_ms;
-    if (alarm_step(&watch->lead_gone, is_gone && !guard_is_supervised(job->site->guard), 0,
-                   clock_ms()))
+    if (alarm_step(&watch->lead_gone, is_gone && !spend_limit_is_supervised(job->node->spend_limit),
+                   0, clock_ms()))
         job_notify(job, "lost",
                    pool_printf(&pool, "node %u, which leads, has gone silent",
                                job->spec->members[0]->index));

@@ -7,13 +7,13 @@
 
 #include "agent/frameworks/frameworks.h"
 #include "agent/frameworks/horovod_store.h"
-#include "agent/gpu/xid_watch.h"
 #include "agent/group/failure.h"
 #include "agent/host/interfaces.h"
+#include "agent/job/xid_watch.h"
 #include "agent/logs/tap.h"
 #include "agent/vitals/bar_hook.h"
 #include "agent/worker/contract.h"
-#include "agent/worker/crew.h"
+#include "agent/worker/process_set.h"
 #include "common/text.h"
 
 #define SLURMS_SIGNAL_MS SECONDS(1)
@@ -228,7 +228,7 @@ static void run_workers(struct attempt *attempt, struct pool *pool)
     for (uint32_t i = 0; i < count; i++) {
         specs[i] = contract_for_worker(pool, &attempt->shared, job->spec, &attempt->place, i);
         framework_adapt(pool, job->spec, &attempt->place, &attempt->shared, i, &specs[i]);
-        bar_hook_add(pool, job->site->state_folder, &specs[i]);
+        bar_hook_add(pool, job->node->state_folder, &specs[i]);
         specs[i].separate_errors = job->spec->standalone;
     }
     /* With no coordinator a record's source is its tap. */
@@ -242,17 +242,17 @@ static void run_workers(struct attempt *attempt, struct pool *pool)
             .context = attempt,
         };
     }
-    struct crew_hooks hooks = {attempt,
-                               on_started,
-                               on_output,
-                               on_ended,
-                               on_tick,
-                               job->task_wakeup.read_fd,
-                               .output_may_wait = !job->spec->standalone,
-                               .signalled = on_signalled};
+    struct process_set_hooks hooks = {attempt,
+                                      on_started,
+                                      on_output,
+                                      on_ended,
+                                      on_tick,
+                                      job->task_wakeup.read_fd,
+                                      .output_may_wait = !job->spec->standalone,
+                                      .signalled = on_signalled};
     if (job->log_place.stem)
         log_file_open(&attempt->file, job->log_place, job->spec->log_limit, job->spool);
-    crew_run(specs, count, &hooks);
+    process_set_run(specs, count, &hooks);
     for (size_t i = 0; i < 2 * count; i++)
         tap_close(&attempt->taps[i]);
     if (job->log_place.stem)
@@ -277,11 +277,11 @@ void job_run_attempt(struct job *job)
     struct attempt attempt = {.job = job, .place = read_placement(job, &pool)};
     struct placement *place = &attempt.place;
     struct process_spec *shared = &attempt.shared;
-    struct site_view view =
-        site_view(job->site, &pool, job->spec, ANY_AGE, clock_after(SECONDS(2)));
+    struct local_node_view view =
+        local_node_view(job->node, &pool, job->spec, ANY_AGE, clock_after(SECONDS(2)));
     place->interface = place->mesh ? NULL : interfaces_towards(&pool, place->master_address);
     attempt.taps = POOL_NEW(&pool, struct tap, (size_t)2 * place->workers);
-    shared->folder = job->site->workspace.path;
+    shared->folder = job->node->workspace.path;
     shared->env = view.env;
 
     struct dt_err err;
@@ -303,7 +303,7 @@ void job_run_attempt(struct job *job)
                open_store(&attempt, &store, &err) == 0) {
         strings_add_all(&pool, &shared->argv, resume_args.items, resume_args.count);
         attempt.xids =
-            xid_watch_start(job->site, &view, job->spool, place->attempt == 1, place->workers);
+            xid_watch_start(job->node, &view, job->spool, place->attempt == 1, place->workers);
         run_workers(&attempt, &pool);
         xid_watch_stop(attempt.xids);
     } else {

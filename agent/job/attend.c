@@ -32,7 +32,7 @@ void job_send_report(struct job *job)
     AUTO(pool_free) struct pool pool = {0};
     Dt__Report *report =
         report_to_wire(&pool, &job->member.report, &job->member.failure, clock_ms());
-    report->node_id = (char *)job->site->node_id;
+    report->node_id = (char *)job->node->node_id;
     report->epoch = job->spec->epoch;
     report->free_port = job->free_port;
     report->progress = job_own_progress(job, &pool);
@@ -60,7 +60,7 @@ void job_send_order(struct job *job, size_t position)
     if (order.kind == DT__ORDER_KIND__ORDER_RUN)
         wire->cause = NULL; /* it would ride on every heartbeat */
     if (order.kind == DT__ORDER_KIND__ORDER_RUN &&
-        job->lead.seats[position].report.started < order.attempt) {
+        job->lead.members[position].report.started < order.attempt) {
         wire->colleagues = job->colleagues;
         wire->n_colleagues = job->colleague_count;
     }

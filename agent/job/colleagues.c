@@ -21,7 +21,7 @@ void job_list_colleagues(struct job *job)
                                                       : is_here ? job->master_address.text
                                                                 : where->address.text);
         colleague->endpoint->port = i ? where->free_port : interfaces_free_port();
-        colleague->workers = job->lead.seats[i].report.workers;
+        colleague->workers = job->lead.members[i].report.workers;
         POOL_APPEND(pool, job->colleagues, job->colleague_count, colleague);
     }
 }

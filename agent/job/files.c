@@ -26,7 +26,7 @@ static int goes_on_with_the_run(struct job *job, struct pool *pool, struct dt_er
     const Dt__CheckpointSettings *settings = job->spec->checkpoints;
     if (!settings || settings->fresh || settings->resume)
         return settings && settings->resume;
-    const Dt__StoredOwner *owner = checkpoints_owner(job->site, pool, err);
+    const Dt__StoredOwner *owner = checkpoints_owner(job->node, pool, err);
     return owner ? text_equal(owner->owner, settings->owner) && !owner->has_succeeded : -1;
 }
 
@@ -36,14 +36,14 @@ int job_protect_earlier_files(struct job *job, struct dt_err *err)
     int goes_on = goes_on_with_the_run(job, &pool, err);
     if (goes_on)
         return MIN(goes_on, 0);
-    return earlier_files_protect(&job->site->workspace, job->spec, named_folders(job->spec, &pool),
+    return earlier_files_protect(&job->node->workspace, job->spec, named_folders(job->spec, &pool),
                                  err);
 }
 
 void job_release_earlier_files(struct job *job)
 {
     struct dt_err err;
-    if (earlier_files_release(&job->site->workspace, job->spec, &err) < 0)
+    if (earlier_files_release(&job->node->workspace, job->spec, &err) < 0)
         spool_note(job->spool, "%s", err.msg);
 }
 
@@ -51,7 +51,7 @@ void job_release_earlier_files(struct job *job)
 static bool leave_bulk(struct job *job, int64_t from, int64_t until)
 {
     AUTO(pool_free) struct pool pool = {0};
-    struct workspace *workspace = &job->site->workspace;
+    struct workspace *workspace = &job->node->workspace;
     struct scope scope = scope_of_workspace(&pool, workspace, job->spec->is_rented);
     struct strings wanted = named_folders(job->spec, &pool);
     for (size_t i = 0; i < job->spec->n_results; i++) {

@@ -7,7 +7,7 @@
 #include <signal.h>
 #include <sys/resource.h>
 
-#include "agent/worker/activity.h"
+#include "agent/vitals/activity.h"
 #include "agent/workspace/growth.h"
 
 #define LONGEST_SAMPLE_MS SECONDS(20)
@@ -51,13 +51,13 @@ void job_watch_for_work(struct job *job)
             before.at = 0;
             continue;
         }
-        struct site_view view =
-            site_view(job->site, &pool, job->spec, pause_ms / 2, clock_after(pause_ms));
+        struct local_node_view view =
+            local_node_view(job->node, &pool, job->spec, pause_ms / 2, clock_after(pause_ms));
         struct activity after = activity_sample(pids, count, &view.gpus);
         bool shows_work = before.at && activity_shows_work(&before, &after);
         /* Looking at every file costs most, so it comes last. */
         int64_t write =
-            shows_work ? last_write : workspace_last_write(&job->site->workspace, job->spec);
+            shows_work ? last_write : workspace_last_write(&job->node->workspace, job->spec);
         HOLD(&job->lock);
         if (shows_work || write != last_write)
             job->worked_at = clock_ms();

@@ -1,8 +1,8 @@
 /* Shared by the files of this folder.
  *
- * One lock guards the job. Whichever thread has an event takes it and calls job_advance(), which
- * steps the member and the lead and carries out what they decide. Nothing under the lock waits for
- * the network or for a process. */
+ * One lock spend limits the job. Whichever thread has an event takes it and calls job_advance(),
+ * which steps the member and the lead and carries out what they decide. Nothing under the lock
+ * waits for the network or for a process. */
 #pragma once
 
 #include "agent/group/lead.h"
@@ -43,7 +43,7 @@ struct news {
 
 struct job {
     /* Fixed once the job has started. */
-    struct site *site;
+    struct local_node *node;
     struct pool pool;
     Dt__JobSpec *spec;
     const char *folder;
@@ -101,14 +101,14 @@ void job_send_report(struct job *job);                 /* attend.c */
 void job_send_order(struct job *job, size_t position); /* attend.c */
 void job_list_colleagues(struct job *job);             /* colleagues.c, as the next */
 int job_learn_colleagues(struct job *job, const Dt__Order *order, struct dt_err *err);
-/* keeping.c */
+/* checkpoint_hooks.c */
 bool job_keeps_after_lead(const struct job *job);
 void job_keep_checkpoints(struct job *job, const Dt__CheckpointSettings *settings);
 void job_note_figures(struct job *job, double step, double loss, bool is_own);
 void job_tell_checkpoints(struct job *job);
 int64_t job_worked_at(const struct job *job); /* hang.c, as the next */
 void job_examine_hung_workers(struct job *job);
-/* Puts a line in the log and in the timeline. `details` is as for guard_note(). */
+/* Puts a line in the log and in the timeline. `details` is as for spend_limit_note(). */
 void job_record(struct job *job, Dt__EventKind kind, const Dt__Event *details, const char *format,
                 ...) PRINTF_LIKE(4, 5);
 void job_announce_network(struct job *job); /* network.c, as the next */
@@ -138,7 +138,7 @@ const char *job_folder(struct pool *pool, const char *state_folder, const char *
 /* Runs `work` on a thread that holds a reference. With the lock held. */
 void job_spawn(struct job *job, void (*work)(struct job *));
 
-/* For the tasks: whether to stop their processes, in the terms of crew_hooks.tick. */
+/* For the tasks: whether to stop their processes, in the terms of process_set_hooks.tick. */
 int64_t job_task_grace(struct job *job);
 /* For the tasks: takes the lock and advances. */
 void job_post(struct job *job, struct member_event event);

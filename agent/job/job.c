@@ -9,9 +9,9 @@
 #include "agent/host/interfaces.h"
 #include "agent/logs/log_file.h"
 #include "agent/logs/log_stream.h"
-#include "agent/worker/crew.h"
+#include "agent/worker/process_set.h"
 #include "common/text.h"
-#include "proto/checkpoint_settings.h"
+#include "lib/job/checkpoint_settings.h"
 #include "proto/stream_link.h"
 
 #define VERDICT_LOOK_MS 500
@@ -55,26 +55,26 @@ void job_release(struct job **reference)
     free(job);
 }
 
-struct errand {
+struct job_task {
     struct job *job;
     void (*work)(struct job *);
 };
 
-static void *run_errand(void *argument)
+static void *run_task(void *argument)
 {
-    struct errand *errand = argument;
-    errand->work(errand->job);
-    job_release(&errand->job);
-    free(errand);
+    struct job_task *task = argument;
+    task->work(task->job);
+    job_release(&task->job);
+    free(task);
     return NULL;
 }
 
 void job_spawn(struct job *job, void (*work)(struct job *))
 {
-    struct errand *errand = xcalloc(1, sizeof *errand);
-    *errand = (struct errand){job, work};
+    struct job_task *task = xcalloc(1, sizeof *task);
+    *task = (struct job_task){job, work};
     job->references++;
-    pthread_detach(thread_start(run_errand, errand));
+    pthread_detach(thread_start(run_task, task));
 }
 
 static void run_tasks(struct job *job)
@@ -121,25 +121,25 @@ static int find_position(const Dt__JobSpec *spec, const char *node_id, struct dt
     return dt_fail(err, DT_EINVAL, NULL, "this node is not a member of job %s", spec->id);
 }
 
-static struct job *job_new(struct site *site, const Dt__JobSpec *given, struct dt_err *err)
+static struct job *job_new(struct local_node *node, const Dt__JobSpec *given, struct dt_err *err)
 {
-    int position = find_position(given, site->node_id, err);
+    int position = find_position(given, node->node_id, err);
     if (position < 0)
         return NULL;
     struct job *job = xcalloc(1, sizeof *job);
     struct pool *pool = &job->pool;
     const Dt__JobSpec *spec = job->spec = message_copy(pool, given);
-    job->site = site;
+    job->node = node;
     job->position = (size_t)position;
     job->references = 1;
     randombytes_buf(&job->life, sizeof job->life);
     job->began_at = job->worked_at = clock_ms();
     job->grace_ms = spec->grace_ms;
     job->free_port = spec->framework ? interfaces_free_port() : 0;
-    job->folder = job_folder(pool, site->state_folder, spec->id);
+    job->folder = job_folder(pool, node->state_folder, spec->id);
     if (!spec->standalone)
-        job->log_place = (struct log_place){path_join(pool, site->workspace.path, spec->name),
-                                            site->state_folder};
+        job->log_place = (struct log_place){path_join(pool, node->workspace.path, spec->name),
+                                            node->state_folder};
     job->master_address = (struct address){"127.0.0.1"};
     monitor_init(&job->lock);
     wakeup_init(&job->task_wakeup);
@@ -155,10 +155,10 @@ static struct job *job_new(struct site *site, const Dt__JobSpec *given, struct d
                                   spec->checkpoints || spec->policy};
     member_init(&job->member, limits, spec->members[position]->index, clock_ms());
     if (position == 0) {
-        struct seat *seats = POOL_NEW(pool, struct seat, spec->n_members);
+        struct member_state *members = POOL_NEW(pool, struct member_state, spec->n_members);
         for (size_t i = 0; i < spec->n_members; i++)
-            seats[i].node = spec->members[i]->index;
-        lead_init(&job->lead, limits, seats, spec->n_members, clock_ms());
+            members[i].node = spec->members[i]->index;
+        lead_init(&job->lead, limits, members, spec->n_members, clock_ms());
         job->member_calls = POOL_NEW(pool, struct rpc_call *, spec->n_members);
         job->whereabouts = POOL_NEW(pool, struct whereabouts, spec->n_members);
         job->reserved_until = POOL_NEW(pool, int64_t, spec->n_members);
@@ -173,7 +173,7 @@ static void set_going(struct job *job)
     if (job->was_cut_off) /* what it had yet to read from them has gone with it */
         spool_note(job->spool, "the agent was cut off, so the last lines of attempt %u may be lost",
                    job->member.report.started);
-    job->mesh = mesh_new(job->site, job->spec, job->position, ROLE_MEMBER, job->spool);
+    job->mesh = mesh_new(job->node, job->spec, job->position, ROLE_MEMBER, job->spool);
     HOLD(&job->lock);
     if (job->spec->standby) {
         job->lead.held_until = NEVER;
@@ -205,9 +205,9 @@ static void carry_counts_over(struct job *job)
     order->forgiven = MIN(MAX(order->forgiven, spec->forgiven), order->restarts);
 }
 
-struct job *job_reform(struct site *site, const Dt__JobSpec *spec, struct dt_err *err)
+struct job *job_reform(struct local_node *node, const Dt__JobSpec *spec, struct dt_err *err)
 {
-    struct job *job = job_new(site, spec, err);
+    struct job *job = job_new(node, spec, err);
     if (!job || job_save_spec(job, err) < 0) {
         job_release(&job);
         return NULL;
@@ -220,30 +220,30 @@ struct job *job_reform(struct site *site, const Dt__JobSpec *spec, struct dt_err
     return job;
 }
 
-struct job *job_start(struct site *site, const Dt__JobSpec *spec, struct dt_err *err)
+struct job *job_start(struct local_node *node, const Dt__JobSpec *spec, struct dt_err *err)
 {
-    struct job *job = job_new(site, spec, err);
+    struct job *job = job_new(node, spec, err);
     if (!job || job_save_spec(job, err) < 0) {
         job_release(&job);
         return NULL;
     }
     if (!spec->standalone) {
-        workspace_begin_job(&site->workspace);
+        workspace_begin_job(&node->workspace);
         log_file_set_aside(job->log_place);
     }
-    guard_begin(site->guard, spec, true);
+    spend_limit_begin(node->spend_limit, spec, true);
     carry_counts_over(job);
     set_going(job);
     return job;
 }
 
-struct job *job_resume(struct site *site, struct dt_err *err)
+struct job *job_resume(struct local_node *node, struct dt_err *err)
 {
     AUTO(pool_free) struct pool pool = {0};
-    const Dt__JobSpec *spec = job_load_spec(&pool, site->state_folder, err);
-    struct job *job = spec ? job_new(site, spec, err) : NULL;
+    const Dt__JobSpec *spec = job_load_spec(&pool, node->state_folder, err);
+    struct job *job = spec ? job_new(node, spec, err) : NULL;
     if (job) {
-        guard_begin(site->guard, spec, false);
+        spend_limit_begin(node->spend_limit, spec, false);
         job_load_progress(job, false);
         carry_counts_over(job);
         set_going(job);

@@ -6,11 +6,11 @@
 struct job;
 
 /* Stores the job and sets it going. The caller owns one reference. */
-struct job *job_start(struct site *site, const Dt__JobSpec *spec, struct dt_err *err);
+struct job *job_start(struct local_node *node, const Dt__JobSpec *spec, struct dt_err *err);
 /* Goes on with a job that has just been closed, under the members of this later description. */
-struct job *job_reform(struct site *site, const Dt__JobSpec *spec, struct dt_err *err);
+struct job *job_reform(struct local_node *node, const Dt__JobSpec *spec, struct dt_err *err);
 /* Takes up the stored job, running or ended. DT_ENOTFOUND if there is none. */
-struct job *job_resume(struct site *site, struct dt_err *err);
+struct job *job_resume(struct local_node *node, struct dt_err *err);
 /* Whether the job stored in a state folder has yet to end. Needs no running agent. */
 bool job_stored_is_active(const char *state_folder);
 
@@ -33,7 +33,7 @@ void job_await_successor(struct job *job); /* tells a supervisor to keep the mac
 /* On the lead: stops the workers and keeps the barrier shut for a while, or with "" no longer. */
 void job_hold_back(struct job *job, const char *reason);
 /* For a job that was deployed without checkpoints. May do nothing yet. */
-void job_begin_keeping(struct job *job, const Dt__CheckpointSettings *settings);
+void job_begin_checkpoints(struct job *job, const Dt__CheckpointSettings *settings);
 /* This machine is about to go: has every worker stopped, and waits for their last checkpoint to
  * be safe elsewhere. Does nothing in a job without checkpoints. */
 void job_take_leave(struct job *job);
@@ -50,7 +50,7 @@ int job_serve_logs(struct job *job, struct rpc_call *call, const Dt__LogRequest 
 
 /* standalone.c: for `dtrain-agent run`. */
 /* Gives a newcomer a position that no member holds. It comes with the one that is wished for. */
-int job_enlist(struct job *job, Dt__Seat *seat, struct dt_err *err);
+int job_enlist(struct job *job, Dt__RankClaim *member, struct dt_err *err);
 /* Stops the job, or with `leaves` only this node's part in it. The workers get this signal, and the
  * grace. */
 void job_pass_signal(struct job *job, int number, bool leaves);

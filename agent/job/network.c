@@ -24,7 +24,7 @@ const char *job_network_name(const struct job *job)
 void job_announce_network(struct job *job)
 {
     const char *mesh = job->spec->mesh_in_clear ? "the mesh, unencrypted" : "the mesh, encrypted";
-    const struct seat *blocked = lead_blocked_seat(&job->lead);
+    const struct member_state *blocked = lead_blocked_member(&job->lead);
     if (blocked)
         spool_note(job->spool, "network: %s, because node %u cannot reach %s", mesh, blocked->node,
                    blocked->report.blocked);

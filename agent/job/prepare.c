@@ -4,10 +4,10 @@
 
 #include "agent/data/data.h"
 #include "agent/frameworks/frameworks.h"
+#include "agent/host/shell.h"
 #include "agent/logs/tap.h"
 #include "agent/worker/contract.h"
-#include "agent/worker/crew.h"
-#include "agent/worker/shell.h"
+#include "agent/worker/process_set.h"
 #include "agent/workspace/setup_inputs.h"
 #include "common/env.h"
 #include "common/io.h"
@@ -51,7 +51,7 @@ static void run_setup(struct job *job, struct strings env, struct pool *pool,
                       struct failure *failure)
 {
     const Dt__JobSpec *spec = job->spec;
-    struct workspace *workspace = &job->site->workspace;
+    struct workspace *workspace = &job->node->workspace;
     bool has_run = !spec->force_setup && workspace_has_setup(workspace, spec->setup_hash);
     const char *changed = has_run ? setup_inputs_find_change(workspace, pool) : NULL;
     if (has_run && !changed) {
@@ -69,12 +69,12 @@ static void run_setup(struct job *job, struct strings env, struct pool *pool,
     };
     struct process_spec process = {shell_argv(pool, &env, spec->setup), env,
                                    .folder = workspace->path};
-    struct crew_hooks hooks = {&run,     NULL,    on_output,
-                               on_ended, on_tick, .wake_fd = job->task_wakeup.read_fd};
+    struct process_set_hooks hooks = {&run,     NULL,    on_output,
+                                      on_ended, on_tick, .wake_fd = job->task_wakeup.read_fd};
     workspace_begin_setup(workspace);
     int64_t began_at = workspace_now(workspace);
     run.watch = setup_watch_begin(workspace, pool);
-    crew_run(&process, 1, &hooks);
+    process_set_run(&process, 1, &hooks);
     bool are_inputs_known = setup_watch_end(run.watch);
     tap_flush(&run.tap);
 
@@ -87,7 +87,7 @@ static void run_setup(struct job *job, struct strings env, struct pool *pool,
     workspace_end_setup(workspace, began_at,
                         failure->kind || !are_inputs_known ? (ProtobufCBinaryData){0}
                                                            : spec->setup_hash);
-    login_env_forget(job->site->login); /* setup may have installed another Python */
+    login_env_forget(job->node->login); /* setup may have installed another Python */
 }
 
 static bool is_stopped(void *job)
@@ -107,7 +107,7 @@ static void stage_data(struct job *job, struct pool *pool, struct failure *failu
     struct staging_watch watch = {{is_stopped, job}, {count_staged, job}};
     struct dt_err err;
     for (size_t i = 0; i < job->spec->n_data && !failure->kind; i++) {
-        if (data_stage_alone(job->site, job->spec->data[i], job->spool, watch, &err) == 0)
+        if (data_stage_alone(job->node, job->spec->data[i], job->spool, watch, &err) == 0)
             continue;
         failure->kind = DT__FAILURE_KIND__FAILURE_EXEC;
         text_copy(
@@ -127,20 +127,20 @@ static void protect_earlier_files(struct job *job, struct pool *pool, struct fai
 }
 
 /* Gives up waiting for nvidia-smi when the job is stopped. */
-static struct site_view look_at_site(struct job *job, struct pool *pool)
+static struct local_node_view look_at_node(struct job *job, struct pool *pool)
 {
     int64_t deadline = clock_after(job->spec->workers ? SECONDS(2) : GPU_COUNT_TIMEOUT_MS);
     for (;;) {
-        struct site_view view =
-            site_view(job->site, pool, job->spec, GPU_COUNT_MAX_AGE_MS, clock_after(SECONDS(1)));
+        struct local_node_view view = local_node_view(
+            job->node, pool, job->spec, GPU_COUNT_MAX_AGE_MS, clock_after(SECONDS(1)));
         if (view.gpus_known || clock_left(deadline) == 0 || job_task_grace(job) != KEEP_GOING)
             return view;
         clock_sleep(10);
     }
 }
 
-static uint32_t count_workers(struct job *job, const struct site_view *view, struct pool *pool,
-                              struct failure *failure)
+static uint32_t count_workers(struct job *job, const struct local_node_view *view,
+                              struct pool *pool, struct failure *failure)
 {
     const Dt__Launcher *launcher = job->spec->launcher;
     if (launcher && launcher->warns_of_unused_gpus && view->gpus.count > 1)
@@ -178,8 +178,8 @@ void job_prepare(struct job *job)
 {
     AUTO(pool_free) struct pool pool = {0};
     struct failure failure = {.node = job->member.node};
-    struct site_view view = look_at_site(job, &pool);
-    const char *problem = login_env_problem(job->site->login, &pool);
+    struct local_node_view view = look_at_node(job, &pool);
+    const char *problem = login_env_problem(job->node->login, &pool);
     if (problem)
         spool_note(job->spool, "warning: %s", problem);
     uint32_t workers = framework_count_processes(job->spec->framework, job->position,

@@ -2,7 +2,7 @@
  * same environment at once. The lock is in the home, so other hosts never meet at it. */
 #include "agent/job/internal.h"
 
-#include "agent/worker/crew.h"
+#include "agent/worker/process_set.h"
 #include "agent/workspace/claim.h"
 
 #define LOOK_MS 200
@@ -10,7 +10,7 @@
 int job_await_setup_turn(struct job *job)
 {
     AUTO(pool_free) struct pool pool = {0};
-    const char *state_folder = job->site->state_folder;
+    const char *state_folder = job->node->state_folder;
     const char *cluster = claim_cluster(&pool, state_folder);
     if (!cluster)
         return -1;

@@ -27,13 +27,13 @@ int job_check_command(struct job *job, const Dt__CommandPrint *theirs, struct dt
     return -1;
 }
 
-int job_enlist(struct job *job, Dt__Seat *seat, struct dt_err *err)
+int job_enlist(struct job *job, Dt__RankClaim *member, struct dt_err *err)
 {
-    uint32_t *position = &seat->position;
+    uint32_t *position = &member->position;
     HOLD(&job->lock);
     if (job->position != 0 || !job->spec->standalone)
         return dt_fail(err, DT_ESTATE, NULL, "this node gives out no ranks");
-    if (job_check_command(job, seat->command, err) < 0)
+    if (job_check_command(job, member->command, err) < 0)
         return -1;
     while (job->spec->n_members > 2 && monitor_wait(&job->lock, job->began_at + RETURNING_MS)) {
     }

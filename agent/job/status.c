@@ -65,9 +65,9 @@ static void describe_standing(const struct job *job, struct pool *pool, Dt__JobS
     status->highest_attempt = member->report.attempt;
     status->lead_silent_ms =
         MAX(now - (job->has_heard_lead ? member->heard_at : job->began_at + FIRST_CONTACT_MS), 0);
-    for (size_t i = 0; job->position == 0 && i < job->lead.seat_count; i++) {
-        const struct seat *seat = &job->lead.seats[i];
-        int64_t heard_at = seat->heard ? seat->heard_at : job->began_at + FIRST_CONTACT_MS;
+    for (size_t i = 0; job->position == 0 && i < job->lead.member_count; i++) {
+        const struct member_state *other = &job->lead.members[i];
+        int64_t heard_at = other->heard ? other->heard_at : job->began_at + FIRST_CONTACT_MS;
         POOL_APPEND(pool, status->member_silent_ms, status->n_member_silent_ms,
                     MAX(now - heard_at, 0));
     }

@@ -28,7 +28,7 @@ int job_store_spec(const struct job *job, const Dt__JobSpec *spec, struct dt_err
     AUTO(pool_free) struct pool pool = {0};
     Dt__StoredJob stored = DT__STORED_JOB__INIT;
     stored.spec = (Dt__JobSpec *)spec;
-    return message_save(path_join(&pool, job->site->state_folder, "job"), &stored,
+    return message_save(path_join(&pool, job->node->state_folder, "job"), &stored,
                         SURVIVES_POWER_LOSS, err);
 }
 

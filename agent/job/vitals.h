@@ -3,7 +3,7 @@
 
 #include "agent/vitals/figures.h"
 #include "agent/vitals/signs.h"
-#include "proto/history.h"
+#include "lib/job/history.h"
 
 struct vitals {
     /* From this node's lowest rank that prints any. */

@@ -7,8 +7,8 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "agent/host/shell.h"
 #include "agent/login/session.h"
-#include "agent/worker/shell.h"
 #include "common/clock.h"
 #include "common/env.h"
 #include "common/files.h"

@@ -1,4 +1,4 @@
-/* `dtrain-agent ask-login`, which the agent runs under a keeper to learn what a login gets. */
+/* `dtrain-agent ask-login`, which the agent runs under a subreaper to learn what a login gets. */
 #pragma once
 
 #define ASK_LOGIN_COMMAND "ask-login"

@@ -1,18 +1,9 @@
 /* The scripts that shells are given, as C strings. */
-    .section .note.GNU-stack, "", %progbits
-    .section .rodata
-
-    .macro script name, file
-    .globl \name
-\name:
-    .incbin "agent/login/scripts/\file"
-    .byte 0
-    .endm
-
-    script login_tell_bash, tell.bash
-    script login_tell_zsh, tell.zsh
-    script login_tell_fish, tell.fish
-    script login_tell_plain, tell.sh
-    script login_watch_bash, watch.bash
-    script login_watch_zsh, watch.zsh
-    script login_bridge_bash, bridge.bash
+#include "common/embed.inc"
+    embed_text SYMBOL(login_tell_bash), scripts/tell.bash
+    embed_text SYMBOL(login_tell_zsh), scripts/tell.zsh
+    embed_text SYMBOL(login_tell_fish), scripts/tell.fish
+    embed_text SYMBOL(login_tell_plain), scripts/tell.sh
+    embed_text SYMBOL(login_watch_bash), scripts/watch.bash
+    embed_text SYMBOL(login_watch_zsh), scripts/watch.zsh
+    embed_text SYMBOL(login_bridge_bash), scripts/bridge.bash

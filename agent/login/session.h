@@ -14,7 +14,7 @@ struct session {
 
 /* Follows the shell through any others that it hands over to. Returns the last state that was
  * reached, whose `functions` are bash code for those of all of them, and whose `problem` says if
- * that falls short. Changes this process's traits, and leaves children for a keeper to end. */
+ * that falls short. Changes this process's traits, and leaves children for a subreaper to end. */
 struct answer session_run(const struct session *session, const char *shell, struct answer start);
 
 /* What the shell runs: writes its state, with the functions on stdin, to `path`. */

@@ -7,7 +7,7 @@
 
 #include "common/io.h"
 #include "common/text.h"
-#include "proto/file_receive.h"
+#include "lib/files/file_receive.h"
 
 #define OPEN_FLAGS (O_RDWR | O_APPEND | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC)
 

@@ -4,7 +4,7 @@
 #include <string.h>
 
 #include "common/text.h"
-#include "proto/job_state.h"
+#include "lib/job/job_state.h"
 
 #define HIDDEN "***"
 

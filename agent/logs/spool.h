@@ -6,7 +6,7 @@
 #pragma once
 
 #include "common/err.h"
-#include "proto/log_record.h"
+#include "lib/job/log_record.h"
 
 struct spool;
 

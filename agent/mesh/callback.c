@@ -113,21 +113,20 @@ int callback_request(struct mesh *mesh, size_t position, struct link *helper, st
     return awaited.fd;
 }
 
-struct errand {
+struct task {
     struct mesh *mesh;
     Dt__Summons summons;
 };
 
 static void *call_back(void *argument)
 {
-    struct errand *errand = argument;
+    struct task *task = argument;
     struct dt_err ignored;
-    AUTO(link_free) struct link *link = dial_direct(errand->mesh, errand->summons.callee, &ignored);
-    if (link &&
-        rpc_take_over(link, "Answer", &errand->summons, clock_after(REPLY_MS), &ignored) == 0)
-        mesh_renew(errand->mesh, link->fd);
-    mesh_release(&errand->mesh);
-    free(errand);
+    AUTO(link_free) struct link *link = dial_direct(task->mesh, task->summons.callee, &ignored);
+    if (link && rpc_take_over(link, "Answer", &task->summons, clock_after(REPLY_MS), &ignored) == 0)
+        mesh_renew(task->mesh, link->fd);
+    mesh_release(&task->mesh);
+    free(task);
     return NULL;
 }
 
@@ -136,12 +135,12 @@ static void obey(struct mesh *mesh, const Dt__Summons *summons)
     struct dt_err ignored;
     if (!summons->ticket || mesh_check_position(mesh, summons->callee, &ignored) < 0)
         return;
-    struct errand *errand = xcalloc(1, sizeof *errand);
-    *errand = (struct errand){mesh_hold(mesh), DT__SUMMONS__INIT};
-    errand->summons.ticket = summons->ticket;
-    errand->summons.callee = summons->callee;
-    if (!thread_try_detached(call_back, errand))
-        call_back(errand);
+    struct task *task = xcalloc(1, sizeof *task);
+    *task = (struct task){mesh_hold(mesh), DT__SUMMONS__INIT};
+    task->summons.ticket = summons->ticket;
+    task->summons.callee = summons->callee;
+    if (!thread_try_detached(call_back, task))
+        call_back(task);
 }
 
 static bool is_standing_by(struct mesh *mesh)

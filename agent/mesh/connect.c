@@ -1,7 +1,7 @@
 /* Both ends of a worker's connection to a worker on another node.
  *
  * The receiving agent connects to the real listener, so acceptance and refusal are the kernel's.
- * When encrypting, that connection carries the data. Otherwise it is only a doorbell: the shim
+ * When encrypting, that connection carries the data. Otherwise it is only an accept token: the shim
  * knows it by its source address, and trades it for the socket that came from outside. */
 #include "agent/mesh/internal.h"
 
@@ -11,7 +11,7 @@
 #include <poll.h>
 #include <sys/socket.h>
 
-#include "agent/carried/desk.h"
+#include "agent/embedded/programs/worker_socket.h"
 #include "common/io.h"
 #include "common/text.h"
 
@@ -20,8 +20,8 @@
 #define RETRY_MS 100
 #define UNCLAIMED_MS SECONDS(30)
 
-struct doorbell {
-    struct doorbell *next;
+struct accept_token {
+    struct accept_token *next;
     size_t position;
     uint32_t source_port;
     int bell_fd, outside_fd;
@@ -57,7 +57,8 @@ static int connect_locally(int fd, size_t position, uint32_t port, struct dt_err
 }
 
 /* Gives the worker one end of a connection that looks as if it led to the member. */
-static int hand_over_pair(struct mesh *mesh, int desk_fd, size_t position, struct dt_err *err)
+static int hand_over_pair(struct mesh *mesh, int worker_socket_fd, size_t position,
+                          struct dt_err *err)
 {
     AUTO(io_close) int listener = net_listen(mesh_address(position).text, 0, err);
     AUTO(io_close) int theirs = listener < 0 ? -1 : bound_socket(MESH_NETWORK, mesh->position, err);
@@ -68,7 +69,7 @@ static int hand_over_pair(struct mesh *mesh, int desk_fd, size_t position, struc
     if (ours < 0 || net_peer_port(ours) != net_local_port(theirs) ||
         !text_equal(net_peer_address(ours).text, net_local_address(theirs).text))
         dt_err_set(err, DT_EFAILED, NULL, "cannot make a pair of sockets");
-    else if (desk_hand_over(desk_fd, theirs, err) == 0)
+    else if (worker_socket_hand_over(worker_socket_fd, theirs, err) == 0)
         return ours;
     io_close(&ours);
     return -1;
@@ -98,7 +99,7 @@ static struct link *request_port(struct mesh *mesh, size_t position, uint32_t po
     return NULL;
 }
 
-int connect_outwards(struct mesh *mesh, int desk_fd, size_t position, uint32_t port,
+int connect_outwards(struct mesh *mesh, int worker_socket_fd, size_t position, uint32_t port,
                      struct dt_err *err)
 {
     AUTO(link_free) struct link *link = request_port(mesh, position, port, err);
@@ -110,44 +111,45 @@ int connect_outwards(struct mesh *mesh, int desk_fd, size_t position, uint32_t p
         return -1;
     }
     if (mesh->spec->mesh_in_clear)
-        return desk_hand_over(desk_fd, link->fd, err);
-    AUTO(io_close) int fd = hand_over_pair(mesh, desk_fd, position, err);
+        return worker_socket_hand_over(worker_socket_fd, link->fd, err);
+    AUTO(io_close) int fd = hand_over_pair(mesh, worker_socket_fd, position, err);
     if (fd < 0)
         return -1;
-    shutdown(desk_fd, SHUT_RDWR);
+    shutdown(worker_socket_fd, SHUT_RDWR);
     tunnel_run(mesh, position, fd, link);
     return 0;
 }
 
-static struct doorbell *find_doorbell(struct mesh *mesh, size_t position, uint32_t source_port)
+static struct accept_token *find_accept_token(struct mesh *mesh, size_t position,
+                                              uint32_t source_port)
 {
-    struct doorbell *bell = mesh->doorbells;
+    struct accept_token *bell = mesh->accept_tokens;
     while (bell &&
            (bell->position != position || bell->source_port != source_port || bell->claimed))
         bell = bell->next;
     return bell;
 }
 
-int connect_claim(struct mesh *mesh, int desk_fd, size_t position, uint32_t source_port,
+int connect_claim(struct mesh *mesh, int worker_socket_fd, size_t position, uint32_t source_port,
                   struct dt_err *err)
 {
     HOLD(&mesh->lock);
     int64_t deadline = clock_after(REPLY_MS);
-    struct doorbell *bell;
-    while ((bell = find_doorbell(mesh, position, source_port)) && !bell->ready &&
+    struct accept_token *bell;
+    while ((bell = find_accept_token(mesh, position, source_port)) && !bell->ready &&
            monitor_wait(&mesh->lock, deadline)) {
     }
     if (!bell || !bell->ready)
         return dt_fail(err, DT_ENOTFOUND, NULL, "no such connection is waiting");
     bell->claimed = true;
     shutdown(bell->bell_fd, SHUT_RD); /* wakes the thread that has to let go of the socket */
-    return desk_hand_over(desk_fd, bell->outside_fd, err);
+    return worker_socket_hand_over(worker_socket_fd, bell->outside_fd, err);
 }
 
-static void take_down(struct doorbell *bell, struct mesh *mesh)
+static void take_down(struct accept_token *bell, struct mesh *mesh)
 {
     HOLD(&mesh->lock);
-    struct doorbell **at = &mesh->doorbells;
+    struct accept_token **at = &mesh->accept_tokens;
     while (*at != bell)
         at = &(*at)->next;
     *at = bell->next;
@@ -158,9 +160,10 @@ static int ring(struct mesh *mesh, struct rpc_call *call, const Dt__ConnectReque
                 struct dt_err *err)
 {
     monitor_lock(&mesh->lock);
-    struct doorbell bell = {mesh->doorbells, request->caller, (uint32_t)net_local_port(fd), fd,
-                            call->link->fd,  .ready = false};
-    mesh->doorbells = &bell;
+    struct accept_token bell = {
+        mesh->accept_tokens, request->caller, (uint32_t)net_local_port(fd), fd,
+        call->link->fd,      .ready = false};
+    mesh->accept_tokens = &bell;
     monitor_unlock(&mesh->lock);
     bool rung = connect_locally(fd, mesh->position, request->port, err) == 0 &&
                 rpc_send_empty(call, err) == 0;
@@ -213,7 +216,7 @@ int serve_connect(struct mesh *mesh, const struct rpc_request *request, struct d
         return refuse(err);
     mesh_keep_alive(mesh, link->fd);
     AUTO(io_close)
-    int fd = bound_socket(in_clear ? DOORBELL_NETWORK : MESH_NETWORK, asked->caller, err);
+    int fd = bound_socket(in_clear ? ACCEPT_TOKEN_NETWORK : MESH_NETWORK, asked->caller, err);
     if (fd < 0)
         return -1;
     if (in_clear)

@@ -81,7 +81,7 @@ static struct link *shake_hands(struct mesh *mesh, size_t position, int fd, stru
 /* Containers on different hosts often have the same address. */
 static bool leads_back_here(const struct mesh *mesh, int fd)
 {
-    return net_peer_port(fd) == mesh->site->door.port &&
+    return net_peer_port(fd) == mesh->node->listener.port &&
            text_equal(net_peer_address(fd).text, net_local_address(fd).text);
 }
 

@@ -33,7 +33,7 @@ struct peer {
 
 struct mesh {
     /* Fixed. */
-    struct site *site;
+    struct local_node *node;
     enum role role;
     const Dt__JobSpec *spec;
     size_t position, count;
@@ -59,18 +59,18 @@ struct mesh {
     uint32_t round;
     bool carrying, round_over;
     const struct peer *lost;
-    char desk_name[48];
-    int desk_listener;
+    char worker_socket_name[48];
+    int worker_socket_listener;
     int (*commit)(void *context, struct dt_err *err);
     void *commit_context;
-    size_t commits;             /* under way */
-    struct buf listeners;       /* the workers' sockets, by inode */
-    struct doorbell *doorbells; /* connect.c */
+    size_t commits;                     /* under way */
+    struct buf listeners;               /* the workers' sockets, by inode */
+    struct accept_token *accept_tokens; /* connect.c */
 
-    uint32_t board_round;
-    struct pool board_pool;
-    Dt__SharedValue **board;
-    size_t board_count;
+    uint32_t shared_values_round;
+    struct pool shared_values_pool;
+    Dt__SharedValue **shared_values;
+    size_t shared_values_count;
 };
 
 /* mesh.c. All take the lock themselves. */
@@ -106,21 +106,21 @@ void listeners_add(struct mesh *mesh, uint64_t inode);
 /* DT_EUNAVAILABLE if nothing listens on the port, and DT_EDENIED if that is no worker. */
 int listeners_check(struct mesh *mesh, uint32_t port, struct dt_err *err);
 
-/* connect.c. Both answer the worker at `desk_fd`, and the first may then stay to copy. */
-int connect_outwards(struct mesh *mesh, int desk_fd, size_t position, uint32_t port,
+/* connect.c. Both answer the worker at `worker_socket_fd`, and the first may then stay to copy. */
+int connect_outwards(struct mesh *mesh, int worker_socket_fd, size_t position, uint32_t port,
                      struct dt_err *err);
-int connect_claim(struct mesh *mesh, int desk_fd, size_t position, uint32_t source_port,
+int connect_claim(struct mesh *mesh, int worker_socket_fd, size_t position, uint32_t source_port,
                   struct dt_err *err);
 
-/* board.c. Sets the value, or waits briefly for it. Returns it, in `pool`. */
-Dt__SharedValue *board_ask(struct mesh *mesh, const Dt__SharedValue *request, struct link **to_lead,
-                           struct pool *pool, struct dt_err *err);
+/* shared_values.c. Sets the value, or waits briefly for it. Returns it, in `pool`. */
+Dt__SharedValue *shared_values_ask(struct mesh *mesh, const Dt__SharedValue *request,
+                                   struct link **to_lead, struct pool *pool, struct dt_err *err);
 
-/* desk.c */
-int desk_open(struct mesh *mesh, struct dt_err *err);
+/* worker_socket.c */
+int worker_socket_open(struct mesh *mesh, struct dt_err *err);
 /* Answers the one request on a worker's connection, and closes it. */
-void desk_serve_worker(struct mesh *mesh, size_t descriptor);
-int desk_hand_over(int desk_fd, int fd, struct dt_err *err);
+void worker_socket_serve_worker(struct mesh *mesh, size_t descriptor);
+int worker_socket_hand_over(int worker_socket_fd, int fd, struct dt_err *err);
 
 typedef int mesh_handler(struct mesh *, const struct rpc_request *, struct dt_err *);
 mesh_handler serve_standby, serve_summon, serve_answer, serve_renew, serve_relay, serve_locate,

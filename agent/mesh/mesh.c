@@ -17,17 +17,17 @@
 #define LONGEST_KEEPALIVE_S 15
 #define DIALS_AT_ONCE 3 /* by one member: to attend, to probe, and to open a line */
 
-struct mesh *mesh_new(struct site *site, const Dt__JobSpec *spec, size_t position, enum role role,
-                      struct spool *spool)
+struct mesh *mesh_new(struct local_node *node, const Dt__JobSpec *spec, size_t position,
+                      enum role role, struct spool *spool)
 {
     struct mesh *mesh = xcalloc(1, sizeof *mesh);
-    *mesh = (struct mesh){.site = site,
+    *mesh = (struct mesh){.node = node,
                           .role = role,
                           .position = position,
                           .count = spec->n_members,
                           .references = 1,
                           .spool = spool,
-                          .desk_listener = -1};
+                          .worker_socket_listener = -1};
     mesh->spec = message_copy(&mesh->pool, spec);
     mesh->peers = POOL_NEW(&mesh->pool, struct peer, mesh->count);
     for (size_t i = 0; i < mesh->count; i++) {
@@ -36,7 +36,7 @@ struct mesh *mesh_new(struct site *site, const Dt__JobSpec *spec, size_t positio
     }
     monitor_init(&mesh->lock);
     wakeup_init(&mesh->closed_wakeup);
-    site->door.expect(site->door.context, DIALS_AT_ONCE * (mesh->count - 1));
+    node->listener.expect(node->listener.context, DIALS_AT_ONCE * (mesh->count - 1));
     return mesh;
 }
 
@@ -60,11 +60,11 @@ void mesh_release(struct mesh **reference)
         return;
     for (size_t i = 0; i < mesh->count; i++)
         spares_drop(&mesh->peers[i]);
-    io_close(&mesh->desk_listener);
+    io_close(&mesh->worker_socket_listener);
     buf_free(&mesh->listeners);
     wakeup_destroy(&mesh->closed_wakeup);
     monitor_destroy(&mesh->lock);
-    pool_free(&mesh->board_pool);
+    pool_free(&mesh->shared_values_pool);
     pool_free(&mesh->pool);
     free(mesh);
 }
@@ -118,28 +118,28 @@ int mesh_serve(struct mesh *mesh, const struct rpc_request *request, struct dt_e
     return dt_fail(err, DT_EUNSUPPORTED, NULL, "%s is not a call between members", request->method);
 }
 
-struct errand {
+struct task {
     struct mesh *mesh;
     void (*work)(struct mesh *, size_t);
     size_t argument;
 };
 
-static void *run_errand(void *argument)
+static void *run_task(void *argument)
 {
-    struct errand *errand = argument;
-    errand->work(errand->mesh, errand->argument);
-    mesh_release(&errand->mesh);
-    free(errand);
+    struct task *task = argument;
+    task->work(task->mesh, task->argument);
+    mesh_release(&task->mesh);
+    free(task);
     return NULL;
 }
 
 bool mesh_spawn(struct mesh *mesh, void (*work)(struct mesh *, size_t), size_t argument)
 {
-    struct errand *errand = xcalloc(1, sizeof *errand);
-    *errand = (struct errand){mesh_hold(mesh), work, argument};
-    if (thread_try_detached(run_errand, errand))
+    struct task *task = xcalloc(1, sizeof *task);
+    *task = (struct task){mesh_hold(mesh), work, argument};
+    if (thread_try_detached(run_task, task))
         return true;
-    free(errand);
+    free(task);
     HOLD(&mesh->lock);
     mesh->references--; /* never the last, as the caller holds one */
     return false;
@@ -211,6 +211,6 @@ int mesh_renew(struct mesh *mesh, int fd)
 {
     int copy = fcntl(fd, F_DUPFD_CLOEXEC, 0);
     if (copy >= 0)
-        mesh->site->door.take(mesh->site->door.context, copy);
+        mesh->node->listener.take(mesh->node->listener.context, copy);
     return RPC_TAKEN;
 }

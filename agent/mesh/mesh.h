@@ -3,15 +3,15 @@
 #pragma once
 
 #include "agent/logs/spool.h"
-#include "agent/site.h"
+#include "agent/node/local_node.h"
 #include "common/net.h"
 #include "proto/rpc_server.h"
 
 struct mesh;
 
 /* Copies what it needs of `spec`. `spool` takes its notes until mesh_close(), and may be NULL. */
-struct mesh *mesh_new(struct site *site, const Dt__JobSpec *spec, size_t position, enum role role,
-                      struct spool *spool);
+struct mesh *mesh_new(struct local_node *node, const Dt__JobSpec *spec, size_t position,
+                      enum role role, struct spool *spool);
 struct mesh *mesh_hold(struct mesh *mesh);
 void mesh_release(struct mesh **mesh);
 /* Breaks every connection that passes through this agent, and ends the threads. */

@@ -23,7 +23,7 @@ int serve_probe(struct mesh *mesh, const struct rpc_request *request, struct dt_
     else if (*master && !net_source_address(master, &own))
         return dt_fail(err, DT_EUNAVAILABLE, NULL, "it has no route to the first node, at %.64s",
                        master);
-    AUTO(io_close) int listener = net_listen(mesh->site->door.host, 0, err);
+    AUTO(io_close) int listener = net_listen(mesh->node->listener.host, 0, err);
     if (listener < 0)
         return -1;
     uint8_t nonce[NONCE_BYTES];

@@ -4,8 +4,8 @@
 #include <stdio.h>
 #include <sys/socket.h>
 
-#include "agent/carried.h"
-#include "agent/carried/desk.h"
+#include "agent/embedded/embedded.h"
+#include "agent/embedded/programs/worker_socket.h"
 #include "common/env.h"
 
 enum {
@@ -43,7 +43,7 @@ static void forget_last_round(struct mesh *mesh, uint32_t round, bool carry)
 
 static int add_shim(struct mesh *mesh, struct pool *pool, struct strings *env, struct dt_err *err)
 {
-    const char *shim = carried_path(pool, mesh->site->state_folder, CARRIED_SHIM, err);
+    const char *shim = embedded_path(pool, mesh->node->state_folder, EMBEDDED_SHIM, err);
     if (!shim)
         return -1;
     const char *others = env_get(env, "LD_PRELOAD");
@@ -55,7 +55,7 @@ static int add_shim(struct mesh *mesh, struct pool *pool, struct strings *env, s
     env_put(pool, env, "NCCL_SOCKET_FAMILY=AF_INET");
     env_put(pool, env, "NCCL_IB_DISABLE=1");
     /* Containers may share a host name and a boot id, and NCCL would then try shared memory. */
-    env_set(pool, env, "NCCL_HOSTID", "dtrain-%s", mesh->site->node_id);
+    env_set(pool, env, "NCCL_HOSTID", "dtrain-%s", mesh->node->node_id);
     return 0;
 }
 
@@ -63,9 +63,9 @@ int mesh_begin_round(struct mesh *mesh, uint32_t round, bool carry, struct pool 
                      struct strings *env, struct dt_err *err)
 {
     forget_last_round(mesh, round, carry);
-    if (desk_open(mesh, err) < 0 || (carry && add_shim(mesh, pool, env, err) < 0))
+    if (worker_socket_open(mesh, err) < 0 || (carry && add_shim(mesh, pool, env, err) < 0))
         return -1;
-    env_set(pool, env, DESK_VARIABLE, "%s", mesh->desk_name);
+    env_set(pool, env, WORKER_SOCKET_VARIABLE, "%s", mesh->worker_socket_name);
     /* Routes are found while the workers are still loading. */
     for (size_t i = 0; carry && i < mesh->count; i++) {
         if (i != mesh->position && (i == 0 || mesh->count <= PREPARED_UP_TO)) {

@@ -3,7 +3,7 @@
 #include "common/env.h"
 #include "common/text.h"
 #include "common/units.h"
-#include "proto/job_state.h"
+#include "lib/job/job_state.h"
 
 enum {
     MASTER_PORT = 29500
@@ -31,7 +31,7 @@ static int variables_find(struct pool *pool, struct place *place, struct dt_err 
     return platform_count(env_own("NODE_RANK") ? "NODE_RANK" : "RANK", &place->rank, err);
 }
 
-int platform_find(struct pool *pool, struct place *place, struct dt_err *err)
+int place_from_platform(struct pool *pool, struct place *place, struct dt_err *err)
 {
     /* Vertex AI sets the plain variables too, and a script may set them within a Slurm job. */
     int (*const finders[])(struct pool *, struct place *, struct dt_err *) = {

@@ -16,7 +16,7 @@ struct place {
     bool ends_with_lead; /* the platform kills the other nodes when node 0 has exited */
 };
 
-int platform_find(struct pool *pool, struct place *place, struct dt_err *err);
+int place_from_platform(struct pool *pool, struct place *place, struct dt_err *err);
 
 /* One for each platform. Each leaves `place` alone if its variables are not there. */
 int vertex_find(struct pool *pool, struct place *place, struct dt_err *err);

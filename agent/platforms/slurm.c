@@ -3,7 +3,7 @@
 
 #include "agent/platforms/host_list.h"
 #include "common/env.h"
-#include "proto/job_state.h"
+#include "lib/job/job_state.h"
 
 /* Jobs may share a node, so each takes a port of its own, below those of outgoing connections. */
 enum {

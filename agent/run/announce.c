@@ -7,7 +7,7 @@
 #include "agent/worker/contract.h"
 #include "common/env.h"
 #include "common/text.h"
-#include "proto/job_state.h"
+#include "lib/job/job_state.h"
 
 static bool names_a_secret(struct pool *pool, const char *word)
 {
@@ -48,18 +48,18 @@ void run_announce(const struct run_flags *flags, const struct place *place, cons
     const char *workers =
         spec->workers ? pool_printf(&pool, "%u worker%s", spec->workers, text_plural(spec->workers))
                       : "a worker for each GPU";
-    run_say("node %lld of %lld%s%s%s; %s; up to %u restart%s", (long long)place->rank,
-            (long long)place->nodes, place->platform ? ", by " : "",
-            place->platform ? place->platform : "",
-            place->nodes > 1 ? pool_printf(&pool, ", meeting at %s:%lld", place->lead_host,
-                                           (long long)place->lead_port)
-                             : "",
-            workers, spec->max_restarts, text_plural(spec->max_restarts));
+    agent_say("node %lld of %lld%s%s%s; %s; up to %u restart%s", (long long)place->rank,
+              (long long)place->nodes, place->platform ? ", by " : "",
+              place->platform ? place->platform : "",
+              place->nodes > 1 ? pool_printf(&pool, ", meeting at %s:%lld", place->lead_host,
+                                             (long long)place->lead_port)
+                               : "",
+              workers, spec->max_restarts, text_plural(spec->max_restarts));
     struct strings env = env_own_list(flags->pool), argv = {0}, shown = {0};
     if (contract_command(&pool, spec, &env, ".", &argv, &(struct dt_err){0}) < 0)
         return;
     for (size_t i = 0; i < argv.count; i++)
         strings_add(&pool, &shown,
                     mask_argument(&pool, &env, i ? argv.items[i - 1] : "", argv.items[i]));
-    run_say("command: %s", strings_join(&pool, &shown, " "));
+    agent_say("command: %s", strings_join(&pool, &shown, " "));
 }

@@ -78,7 +78,7 @@ int console_open(struct console *console, const struct run_flags *flags, const c
     console->folder = pool_printf(pool, "%s/%s_%s", parent, job_id, text_random_hex(pool, 4));
     if (folder_make(parent, 0777, err) < 0 || folder_make(console->folder, 0700, err) < 0)
         return -1;
-    run_say("the workers' output is kept in %s", console->folder);
+    agent_say("the workers' output is kept in %s", console->folder);
     return 0;
 }
 
@@ -99,7 +99,7 @@ static void write_to_file(struct console *console, const struct log_record *reco
     if (outlet->fd >= 0 && io_write_all(outlet->fd, record->data, record->size, NEVER) == 0)
         return;
     dt_err_set_errno(&err, "cannot write in %s", folder);
-    run_say("%s; that output is shown instead", err.msg);
+    agent_say("%s; that output is shown instead", err.msg);
     outlet->to_file = false;
     outlet->to_console = true;
 }

@@ -2,8 +2,8 @@
 #pragma once
 
 #include "agent/run/flags.h"
-#include "proto/job_state.h"
-#include "proto/log_record.h"
+#include "lib/job/job_state.h"
+#include "lib/job/log_record.h"
 
 struct console {
     const char *folder, *role, *prefix_template; /* the former is NULL if there are no files */

@@ -13,7 +13,7 @@
 #include "common/spawn.h"
 #include "common/text.h"
 #include "common/units.h"
-#include "proto/job_state.h"
+#include "lib/job/job_state.h"
 #include "proto/stream_link.h"
 #include "storage/data_set.h"
 

@@ -38,8 +38,8 @@ static bool may_lead(const struct run_flags *flags, const struct place *place)
 static void settle_size(Dt__JobSpec *spec, struct place *place, int64_t nodes)
 {
     if (place->least_nodes < place->nodes)
-        run_say("the job starts with %lld node%s, and keeps that size", (long long)nodes,
-                text_plural((size_t)nodes));
+        agent_say("the job starts with %lld node%s, and keeps that size", (long long)nodes,
+                  text_plural((size_t)nodes));
     place->nodes = nodes;
     spec->n_members = spec->cluster_size = (uint32_t)nodes;
 }
@@ -48,7 +48,7 @@ static int lead(const struct run_flags *flags, Dt__JobSpec *spec, struct place *
                 int *listener, struct dt_err *err)
 {
     int64_t nodes = place->least_nodes < place->nodes
-                        ? run_muster(flags, spec, place, *listener, err)
+                        ? run_settle_job_size(flags, spec, place, *listener, err)
                         : place->nodes;
     if (nodes < 0)
         return -1;
@@ -67,19 +67,19 @@ static int ask_for_rank(const struct run_flags *flags, Dt__JobSpec *spec, struct
     struct link *link = fd < 0 ? NULL
                                : stream_link_open(fd, ROLE_MEMBER, spec->key.data,
                                                   spec->members[0]->node_id, deadline, err);
-    Dt__Seat wish = DT__SEAT__INIT;
+    Dt__RankClaim wish = DT__RANK_CLAIM__INIT;
     wish.position = (uint32_t)MIN(MAX(flags->node_rank, 0), place->nodes);
     wish.caller = caller;
     wish.command = spec->launcher->command;
-    const Dt__Seat *seat = link && rpc_greet(link, &pool, deadline, err)
-                               ? rpc_unary(link, "Enlist", &wish, &pool, deadline, err)
-                               : NULL;
-    if (!seat)
+    const Dt__RankClaim *member = link && rpc_greet(link, &pool, deadline, err)
+                                      ? rpc_unary(link, "Enlist", &wish, &pool, deadline, err)
+                                      : NULL;
+    if (!member)
         return -1;
-    int64_t nodes = seat->nodes ? seat->nodes : place->nodes;
-    if (seat->position == 0 || seat->position >= nodes || nodes > place->nodes)
+    int64_t nodes = member->nodes ? member->nodes : place->nodes;
+    if (member->position == 0 || member->position >= nodes || nodes > place->nodes)
         return dt_fail(err, DT_EPROTO, NULL, "it gave a rank that the job does not have");
-    place->rank = seat->position;
+    place->rank = member->position;
     settle_size(spec, place, nodes);
     return 0;
 }
@@ -103,13 +103,13 @@ int run_enlist(const struct run_flags *flags, Dt__JobSpec *spec, struct place *p
             return dt_wrap(err, "no rank from %s after %s", place->lead_host,
                            format_duration(waited_ms).text);
         if (!has_complained && err->code == DT_EEXISTS)
-            run_say("turned away, and will keep trying: %s; " OTHER_COMMAND_ADVICE, err->msg);
+            agent_say("turned away, and will keep trying: %s; " OTHER_COMMAND_ADVICE, err->msg);
         has_complained |= err->code == DT_EEXISTS;
         if (!has_complained && (err->code == DT_EDENIED || waited_ms >= COMPLAIN_AFTER_MS)) {
-            run_say("no rank from %s yet, and will keep trying: %s%s", place->lead_host, err->msg,
-                    err->code == DT_EDENIED ? "; " TOKEN_VARIABLE
-                                              ", --rdzv-id and --nnodes must be the same"
-                                            : "");
+            agent_say("no rank from %s yet, and will keep trying: %s%s", place->lead_host, err->msg,
+                      err->code == DT_EDENIED ? "; " TOKEN_VARIABLE
+                                                ", --rdzv-id and --nnodes must be the same"
+                                              : "");
             has_complained = true;
         }
         if (signals_back_off(began_at, err) < 0)

@@ -117,15 +117,6 @@ static const struct option_spec own_flags[] = {
 
 static const struct option_spec *const tables[] = {torchrun_flags, own_flags, NULL};
 
-void run_say(const char *format, ...)
-{
-    AUTO(pool_free) struct pool pool = {0};
-    va_list args;
-    va_start(args, format);
-    fprintf(stderr, "dtrain-agent: %s\n", text_printable(&pool, pool_vprintf(&pool, format, args)));
-    va_end(args);
-}
-
 void run_flags_print_help(void)
 {
     puts("usage: dtrain-agent run [FLAGS] SCRIPT [ARGS]\n\nRuns this node's part of a job, in "
@@ -177,7 +168,7 @@ static int read_rendezvous_settings(struct run_flags *flags, struct dt_err *err)
             flags->is_host = strchr("1tTyY", *value) != NULL;
         } else if (!text_equal(key, "timeout") && !text_equal(key, "join_timeout") &&
                    !text_equal(key, "last_call_timeout")) {
-            run_say("%s in --rdzv-conf is not honoured", key);
+            agent_say("%s in --rdzv-conf is not honoured", key);
         } else if (!parse_duration(value, &timeout_ms)) {
             return dt_fail(err, DT_EUSAGE, NULL, "%s in --rdzv-conf must be seconds, not '%s'", key,
                            value);
@@ -204,7 +195,7 @@ static void warn_of_the_unhonoured(const struct run_flags *flags)
     };
     for (size_t i = 0; i < COUNT_OF(all); i++)
         if (all[i].value && !text_equal(all[i].value, all[i].usual))
-            run_say("--%s is not honoured; the job runs without it", all[i].name);
+            agent_say("--%s is not honoured; the job runs without it", all[i].name);
 }
 
 int run_flags_read(struct pool *pool, char **argv, struct run_flags *flags, struct dt_err *err)

@@ -1,8 +1,9 @@
 /* The flags of `dtrain-agent run`: torchrun's, with its PET_ variables, and our own. */
 #pragma once
 
+#include "agent/logs/say.h"
 #include "common/options.h"
-#include "proto/checkpoint_settings.h"
+#include "lib/job/checkpoint_settings.h"
 #include "proto/token.h"
 
 #define UNSET (-1)
@@ -40,4 +41,3 @@ struct run_flags {
 /* Warns of each that is accepted and cannot be honoured. */
 int run_flags_read(struct pool *pool, char **argv, struct run_flags *flags, struct dt_err *err);
 void run_flags_print_help(void);
-void run_say(const char *format, ...) PRINTF_LIKE(1, 2);

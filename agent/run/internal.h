@@ -29,6 +29,6 @@ void run_announce(const struct run_flags *flags, const struct place *place,
  * get fewer nodes than it was described with. */
 int run_enlist(const struct run_flags *flags, Dt__JobSpec *spec, struct place *place, int *listener,
                struct dt_err *err);
-/* muster.c. Returns how many nodes the job is to have. */
-int64_t run_muster(const struct run_flags *flags, const Dt__JobSpec *spec,
-                   const struct place *place, int listener, struct dt_err *err);
+/* job_size.c. Returns how many nodes the job is to have. */
+int64_t run_settle_job_size(const struct run_flags *flags, const Dt__JobSpec *spec,
+                            const struct place *place, int listener, struct dt_err *err);

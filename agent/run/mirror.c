@@ -9,8 +9,8 @@
 #include "common/io.h"
 #include "common/text.h"
 #include "common/units.h"
-#include "proto/file_receive.h"
-#include "proto/results_store.h"
+#include "lib/files/file_receive.h"
+#include "lib/job/results_store.h"
 
 #define QUIET_MS SECONDS(1) /* a file that has just changed may be half written */
 #define LOOK_MS 500
@@ -177,7 +177,7 @@ static void *copy_now_and_then(void *argument)
                                        &(struct strings){0}, &err) < 0 ||
                           copy_changes(mirror, &present, false, &err) < 0;
         if (has_failed && !has_complained)
-            run_say("the results are not being copied, and will be tried again: %s", err.msg);
+            agent_say("the results are not being copied, and will be tried again: %s", err.msg);
         has_complained = has_failed;
         took_ms = clock_ms() - began_at;
     }
@@ -201,9 +201,9 @@ static int copy_the_last(struct mirror *mirror, struct dt_err *err)
     if (result)
         return result < 0 ? -1 : dt_fail(err, DT_ESTATE, NULL, "some files are still changing");
     for (size_t i = 0; i < MIN(left_out.count, MOST_NAMED); i++)
-        run_say("left out of the results: %s", left_out.items[i]);
+        agent_say("left out of the results: %s", left_out.items[i]);
     if (left_out.count > MOST_NAMED)
-        run_say("left out of the results: %zu more", left_out.count - MOST_NAMED);
+        agent_say("left out of the results: %zu more", left_out.count - MOST_NAMED);
     return write_mark(mirror,
                       pool_printf(&pool, RESULTS_WHOLE_MARK "%zu.%llu", present.count,
                                   (unsigned long long)file_list_bytes(&present)),
@@ -241,7 +241,7 @@ void mirror_await_others(const struct mirror *mirror, int64_t deadline,
 {
     while (mirror->files_folder && is_any_open(mirror) && !cancellation_is_due(cancellation)) {
         if (!clock_left(deadline)) {
-            run_say("the other nodes have not finished copying their results");
+            agent_say("the other nodes have not finished copying their results");
             return;
         }
         clock_sleep(LOOK_MS);

@@ -1,5 +1,5 @@
 /* --results-to: copies the node's results into a mounted bucket, now and then and at the end, as
- * proto/results_store.h lays them out. */
+ * lib/job/results_store.h lays them out. */
 #pragma once
 
 #include <stdatomic.h>

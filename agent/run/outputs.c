@@ -12,7 +12,7 @@
 #include "common/env.h"
 #include "common/io.h"
 #include "common/text.h"
-#include "proto/job_state.h"
+#include "lib/job/job_state.h"
 
 #define BESIDE_SYNCED "workspace" /* the synced folder's files are at the top, as ads has them */
 
@@ -87,7 +87,7 @@ static int add_outside(const struct run_flags *flags, struct workspace *workspac
 static int add_workspace(struct service *service, const char *synced, struct pool *pool,
                          struct file_list *list, struct strings *left_out, struct dt_err *err)
 {
-    struct workspace *workspace = &service->site.workspace;
+    struct workspace *workspace = &service->node.workspace;
     Dt__JobState state = job_state(service->job);
     struct results_query query =
         results_query_for(job_spec(service->job), state == DT__JOB_STATE__JOB_SUCCEEDED);
@@ -100,7 +100,7 @@ static int add_workspace(struct service *service, const char *synced, struct poo
         return -1;
     if (checkpoints && job_state_is_final(state) &&
         checkpoints_sift_results(checkpoints, pool, &found, err) < 0)
-        run_say("the results may have outdated copies among them: %s", err->msg);
+        agent_say("the results may have outdated copies among them: %s", err->msg);
     strings_add_all(pool, left_out, summary->left_out, summary->n_left_out);
     for (size_t i = 0; i < found.count; i++) {
         Dt__File *file = found.files[i];
@@ -113,11 +113,11 @@ static int add_workspace(struct service *service, const char *synced, struct poo
     return 0;
 }
 
-void outputs_add_to_log(const struct run_flags *flags, const struct site *site, int64_t rank,
+void outputs_add_to_log(const struct run_flags *flags, const struct local_node *node, int64_t rank,
                         const struct buf *lines)
 {
     AUTO(pool_free) struct pool pool = {0};
-    const char *folder = path_join(&pool, site->state_folder, LOG_FOLDER);
+    const char *folder = path_join(&pool, node->state_folder, LOG_FOLDER);
     if (!flags->results_log || !lines->len || folder_make(folder, 0700, &(struct dt_err){0}) < 0)
         return;
     const char *path = pool_printf(&pool, "%s/dtrain-node-%lld.log", folder, (long long)rank);
@@ -132,12 +132,12 @@ int outputs_list(const struct run_flags *flags, struct service *service, struct 
     const char *synced = flags->opctl ? path_real(pool, env_own(OPCTL_SYNC_VARIABLE)) : NULL;
     bool looks_outside = flags->results_anywhere && !flags->results.count;
     struct file_list all = {0};
-    const char *logs = path_join(pool, service->site.state_folder, LOG_FOLDER);
+    const char *logs = path_join(pool, service->node.state_folder, LOG_FOLDER);
     if ((file_exists(logs) && add_walked(pool, logs, (struct walk){0}, "", &all, err) < 0) ||
         (synced && add_walked(pool, synced, (struct walk){0}, "", &all, err) < 0) ||
         add_workspace(service, synced, pool, &all, left_out, err) < 0 ||
         (looks_outside &&
-         add_outside(flags, &service->site.workspace, synced, pool, &all, err) < 0))
+         add_outside(flags, &service->node.workspace, synced, pool, &all, err) < 0))
         return -1;
     for (size_t i = 0; i < all.count; i++) {
         Dt__File *file = all.files[i];

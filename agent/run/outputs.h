@@ -2,10 +2,10 @@
 #pragma once
 
 #include "agent/run/flags.h"
-#include "agent/service.h"
+#include "agent/service/service.h"
 
 /* With --results-log, adds these lines to a file that is among them. */
-void outputs_add_to_log(const struct run_flags *flags, const struct site *site, int64_t rank,
+void outputs_add_to_log(const struct run_flags *flags, const struct local_node *node, int64_t rank,
                         const struct buf *lines);
 /* Regular files, sorted, each with its `origin`. What a bucket cannot hold is named in `left_out`.
  */

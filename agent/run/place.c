@@ -8,8 +8,8 @@
 #include "common/net.h"
 #include "common/text.h"
 #include "common/units.h"
+#include "lib/job/job_state.h"
 #include "proto/endpoint.h"
-#include "proto/job_state.h"
 
 enum {
     RENDEZVOUS_PORT = 29400, /* torchrun's, as the next */
@@ -69,7 +69,7 @@ static int place_by_flags(const struct run_flags *flags, struct place *place, st
 static int place_by_platform(const struct run_flags *flags, struct place *place, struct dt_err *err)
 {
     bool has_said = false;
-    for (int64_t began_at = clock_ms(); platform_find(flags->pool, place, err) == 0;
+    for (int64_t began_at = clock_ms(); place_from_platform(flags->pool, place, err) == 0;
          has_said = true) {
         if (!place->platform || place->nodes == 1)
             return 0;
@@ -83,7 +83,7 @@ static int place_by_platform(const struct run_flags *flags, struct place *place,
             return dt_fail(err, DT_ETIMEOUT, NULL, "%s has not given node 0's address after %s",
                            place->platform, format_duration(flags->barrier_timeout_ms).text);
         if (!has_said)
-            run_say("waiting for %s to give node 0's address", place->platform);
+            agent_say("waiting for %s to give node 0's address", place->platform);
         if (signals_back_off(began_at, err) < 0)
             return -1;
     }
@@ -101,7 +101,7 @@ static void keep_to_loopback(struct run_flags *flags, const struct place *place)
     else if (net_is_loopback(place->lead_host))
         flags->listen = place->lead_host;
     if (flags->listen && place->rank == 0 && place->nodes > 1)
-        run_say("only nodes on this machine can join; --listen 0.0.0.0 lets others in");
+        agent_say("only nodes on this machine can join; --listen 0.0.0.0 lets others in");
 }
 
 int place_find(struct run_flags *flags, struct place *place, struct dt_err *err)

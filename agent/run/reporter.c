@@ -6,7 +6,7 @@
 #include "agent/workspace/results.h"
 #include "common/clock.h"
 #include "common/io.h"
-#include "proto/journal.h"
+#include "lib/job/journal.h"
 
 #define LOOK_MS SECONDS(2)
 #define IN_JOURNAL_MS SECONDS(30) /* there every status is kept, and may be paid for */
@@ -81,7 +81,7 @@ static void count_results_from_the_first_start(struct reporter *reporter)
     const char *path = path_join(&pool, reporter->flags->report_folder, "began");
     struct stat info;
     if (stat(path, &info) == 0)
-        workspace_count_results_from(&reporter->service->site.workspace, stat_modified_ns(&info));
+        workspace_count_results_from(&reporter->service->node.workspace, stat_modified_ns(&info));
     else
         file_replace(path, "", 0, 0644, SURVIVES_CRASH, &(struct dt_err){0});
 }
@@ -131,14 +131,14 @@ static void list_results(struct reporter *reporter, const Dt__JobSpec *spec, boo
     struct results_query query = results_query_for(spec, has_succeeded);
     struct file_list list = {0};
     struct dt_err err;
-    if (results_list(&reporter->service->site.workspace, &query, &pool, &list,
+    if (results_list(&reporter->service->node.workspace, &query, &pool, &list,
                      NEW_MESSAGE(&pool, results_summary), &err) < 0) {
-        run_say("cannot list the results: %s", err.msg);
+        agent_say("cannot list the results: %s", err.msg);
         return;
     }
     struct checkpoints *checkpoints = job_checkpoints(reporter->service->job);
     if (checkpoints && checkpoints_sift_results(checkpoints, &pool, &list, &err) < 0)
-        run_say("the results may have outdated copies among them: %s", err.msg);
+        agent_say("the results may have outdated copies among them: %s", err.msg);
     for (size_t i = 0; i < list.count; i++) {
         const Dt__File *file = list.files[i];
         if (file->inherited && reporter->node) /* the lead has restored it too */

@@ -2,8 +2,8 @@
 #pragma once
 
 #include "agent/run/flags.h"
-#include "agent/service.h"
-#include "proto/log_record.h"
+#include "agent/service/service.h"
+#include "lib/job/log_record.h"
 
 struct reporter {
     const struct run_flags *flags;

@@ -1,19 +1,18 @@
-/* `dtrain-agent run`: one node of one job, with no coordinator and no owner. */
-#include "agent/run/internal.h"
+#include "agent/run/run.h"
 
 #include <stdatomic.h>
 #include <stdlib.h>
 #include <unistd.h>
 
-#include "agent/carried.h"
-#include "agent/cli.h"
+#include "agent/embedded/embedded.h"
 #include "agent/platforms/mounted_driver.h"
 #include "agent/platforms/opctl.h"
 #include "agent/platforms/spot_warning.h"
 #include "agent/run/console.h"
+#include "agent/run/internal.h"
 #include "agent/run/mirror.h"
 #include "agent/run/reporter.h"
-#include "agent/service.h"
+#include "agent/service/service.h"
 #include "agent/worker/process.h"
 #include "common/clock.h"
 #include "common/env.h"
@@ -61,7 +60,7 @@ static void *await_signals(void *job)
 static bool heed_warning(void *unused)
 {
     (void)unused;
-    run_say(SPOT_WARNING_TEXT);
+    agent_say(SPOT_WARNING_TEXT);
     if (!signals_first())
         kill(getpid(), SIGTERM);
     return false;
@@ -78,7 +77,7 @@ static void print_records(const struct buf *records)
         else
             console_show(&run.console, &record, reporter_first_rank(&run.reporter, &record));
     }
-    outputs_add_to_log(&run.flags, &run.service.site, run.place.rank, &journal);
+    outputs_add_to_log(&run.flags, &run.service.node, run.place.rank, &journal);
     reporter_write(&run.reporter, &journal);
 }
 
@@ -124,7 +123,7 @@ static int keep_results(struct job *job)
     int result = mirror_finish(&run.mirror, &err);
     bool has_succeeded = job_state(job) == DT__JOB_STATE__JOB_SUCCEEDED;
     if (result < 0)
-        run_say("%s", err.msg);
+        agent_say("%s", err.msg);
     if (run.place.ends_with_lead && run.place.rank == 0 && !signals_first())
         mirror_await_others(
             &run.mirror,
@@ -138,13 +137,13 @@ static int report_the_end(struct job *job)
     AUTO(pool_free) struct pool pool = {0};
     const Dt__JobStatus *status = job_status(job, &pool);
     if (status->state == DT__JOB_STATE__JOB_FAILED && status->cause)
-        run_say("the job failed: %s", status->cause->summary);
+        agent_say("the job failed: %s", status->cause->summary);
     if (job_state_is_final(status->state) && status->state != DT__JOB_STATE__JOB_STOPPED)
         return status->exit_code;
     if (is_leaving() && !run.flags.journal) /* there, all nodes are most often signalled at once */
-        run_say("this node has left on a signal; the others wait for it");
+        agent_say("this node has left on a signal; the others wait for it");
     else if (!is_leaving())
-        run_say("the job was stopped %s", signals_first() ? "by a signal" : "on another node");
+        agent_say("the job was stopped %s", signals_first() ? "by a signal" : "on another node");
     return signals_first() ? 128 + signals_first() : 1;
 }
 
@@ -163,10 +162,10 @@ static int open_ports(Dt__JobSpec *spec, int listeners[2], struct dt_err *err)
     bool has_two = flags->port && flags->mesh_port && flags->port != flags->mesh_port;
     if (has_two && (listeners[1] = net_listen(flags->listen, (int)flags->mesh_port, err)) < 0)
         return -1;
-    struct door *door = &run.service.site.door;
-    door->host = flags->listen;
-    door->port = net_local_port(listeners[has_two]);
-    return place_advertise(flags, spec->members[run.place.rank], door->port, err);
+    struct stream_listener *listener = &run.service.node.listener;
+    listener->host = flags->listen;
+    listener->port = net_local_port(listeners[has_two]);
+    return place_advertise(flags, spec->members[run.place.rank], listener->port, err);
 }
 
 static enum login_need login_need(const struct run_flags *flags)
@@ -180,16 +179,16 @@ static int run_job(const char *executable, Dt__JobSpec *spec, int listeners[2], 
 {
     struct service *service = &run.service;
     service->barrier_only = job_spec_is_barrier_only(spec);
-    service->site.node_id = spec->members[run.place.rank]->node_id;
+    service->node.node_id = spec->members[run.place.rank]->node_id;
     const char *here = path_real(run.flags.pool, ".");
     /* Not the node's id, which an agent of another job on this machine may have too. */
     process_setup(executable, text_random_hex(run.flags.pool, 8));
     if (open_ports(spec, listeners, err) < 0 ||
-        site_open(&service->site, here ? here : ".", login_need(&run.flags), err) < 0)
+        local_node_open(&service->node, here ? here : ".", login_need(&run.flags), err) < 0)
         return -1;
     service_open(service, "");
     monitor_lock(&service->lock);
-    struct job *job = service->job = job_start(&service->site, spec, err);
+    struct job *job = service->job = job_start(&service->node, spec, err);
     monitor_unlock(&service->lock);
     if (!job)
         return -1;
@@ -228,10 +227,10 @@ static char *make_state_folder(const struct run_flags *flags, struct dt_err *err
     return NULL;
 }
 
-int agent_run(struct agent_args *args, struct dt_err *err)
+int agent_run(struct pool *pool, char **argv, const char *executable, struct dt_err *err)
 {
     struct run_flags *flags = &run.flags;
-    if (run_flags_read(args->pool, args->flags, flags, err) < 0)
+    if (run_flags_read(pool, argv, flags, err) < 0)
         return -1;
     if (flags->help) {
         run_flags_print_help();
@@ -247,13 +246,13 @@ int agent_run(struct agent_args *args, struct dt_err *err)
         (flags->opctl &&
          opctl_set_variables(flags->pool, &run.place, flags->parameter_servers, err) < 0) ||
         mirror_open(&run.mirror, flags, &run.place, err) < 0 ||
-        !(run.service.site.state_folder = make_state_folder(flags, err)))
+        !(run.service.node.state_folder = make_state_folder(flags, err)))
         return signals_first() ? 128 + signals_first() : -1;
     if (!flags->journal || run.place.rank == 0)
         run_announce(flags, &run.place, spec);
     unsetenv(TOKEN_VARIABLE); /* the workers have no use for it */
-    int code = run_job(args->executable, spec, listeners, err);
-    carried_clean_up();
-    path_remove(run.service.site.state_folder, &(struct dt_err){0});
+    int code = run_job(executable, spec, listeners, err);
+    embedded_clean_up();
+    path_remove(run.service.node.state_folder, &(struct dt_err){0});
     return code;
 }

@@ -38,7 +38,7 @@ int signals_take_over(const struct run_flags *flags, struct dt_err *err)
         if (number_of(name))
             sigaddset(&handled, number_of(name));
         else if (*name)
-            run_say("%s in --signals-to-handle is not honoured", name);
+            agent_say("%s in --signals-to-handle is not honoured", name);
     }
     /* As TERM, for a platform that signals the workers too: all else ignores this one. */
     if (flags->report_folder)

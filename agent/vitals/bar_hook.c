@@ -4,8 +4,8 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "agent/carried.h"
-#include "agent/worker/shell.h"
+#include "agent/embedded/embedded.h"
+#include "agent/host/shell.h"
 #include "common/env.h"
 #include "common/files.h"
 #include "common/io.h"
@@ -59,9 +59,10 @@ static bool may_be_hooked(const struct process_spec *spec)
 
 void bar_hook_add(struct pool *pool, const char *state_folder, struct process_spec *spec)
 {
-    const char *hook = spec->argv.count && may_be_hooked(spec)
-                           ? carried_path(pool, state_folder, CARRIED_BAR_HOOK, &(struct dt_err){0})
-                           : NULL;
+    const char *hook =
+        spec->argv.count && may_be_hooked(spec)
+            ? embedded_path(pool, state_folder, EMBEDDED_BAR_HOOK, &(struct dt_err){0})
+            : NULL;
     if (!hook)
         return;
     const char *folder = path_parent(pool, hook), *given = env_get(&spec->env, VARIABLE);

@@ -1,4 +1,4 @@
-/* Getting carried/sitecustomize.py into a worker's Python, for Lightning's default bar. */
+/* Getting programs/sitecustomize.py into a worker's Python, for Lightning's default bar. */
 #pragma once
 
 #include "agent/worker/process.h"

@@ -1,7 +1,7 @@
 /* Step, loss and rate, picked out of what a script prints anyway. No I/O. */
 #pragma once
 
-#include "proto/metric.h"
+#include "lib/job/metric.h"
 
 enum {
     FIGURES_LINE_LIMIT = 1024 /* the rest of a line is not looked at */

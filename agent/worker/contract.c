@@ -3,8 +3,8 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "agent/host/shell.h"
 #include "agent/worker/login_env.h"
-#include "agent/worker/shell.h"
 #include "agent/worker/thread_pools.h"
 #include "common/env.h"
 #include "common/text.h"

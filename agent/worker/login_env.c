@@ -1,8 +1,8 @@
 #include "agent/worker/login_env.h"
 
 #include "agent/login/answer.h"
-#include "agent/worker/crew.h"
 #include "agent/worker/proc.h"
+#include "agent/worker/process_set.h"
 #include "common/clock.h"
 #include "common/env.h"
 #include "common/files.h"
@@ -77,7 +77,7 @@ static void refresh(struct login_env *login)
                 path_join(pool, login->state_folder, "login.bash"));
     AUTO(buf_free) struct buf output = {0};
     struct ending ending;
-    crew_capture(&spec, ASKING_TIMEOUT_MS, &output, &ending);
+    process_set_capture(&spec, ASKING_TIMEOUT_MS, &output, &ending);
     if (answer_read(pool, &output, &login->answer))
         process_set_traits(&login->answer.traits);
     else

@@ -10,8 +10,8 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "agent/worker/keeper.h"
 #include "agent/worker/proc.h"
+#include "agent/worker/subreaper.h"
 #include "common/clock.h"
 #include "common/env.h"
 #include "common/files.h"
@@ -27,7 +27,7 @@ static struct {
     const char *agent_path, *node_id;
     struct traits found, traits; /* as the agent found them, and as programs get them */
     uint64_t serial;
-    struct buf keepers; /* pids; any other child was orphaned by a dead keeper */
+    struct buf subreapers; /* pids; any other child was orphaned by a dead subreaper */
 } children;
 
 void process_setup(const char *agent_path, const char *node_id)
@@ -78,14 +78,16 @@ static int send_program(const struct process_spec *spec, const struct process *p
     AUTO(buf_free) struct buf text = {0};
     for (size_t i = 0; i < texts.count; i++)
         buf_add(&text, texts.items[i], strlen(texts.items[i]) + 1);
-    struct keeper_request request = {text.len, spec->argv.count, env.count,
-                                     spec->has_agents_traits ? children.found : process_traits()};
+    struct subreaper_request request = {text.len, spec->argv.count, env.count,
+                                        spec->has_agents_traits ? children.found
+                                                                : process_traits()};
     if (io_write_all(process->socket, &request, sizeof request, NEVER) < 0)
         return -1;
     return io_write_all(process->socket, text.data, text.len, NEVER);
 }
 
-/* Fills the keeper's four descriptors. Stdin is a pipe at its end, as /dev/null may not exist. */
+/* Fills the subreaper's four descriptors. Stdin is a pipe at its end, as /dev/null may not exist.
+ */
 static int open_descriptors(const struct process_spec *spec, struct process *process, int theirs[4])
 {
     int ends[2];
@@ -105,15 +107,15 @@ static int open_descriptors(const struct process_spec *spec, struct process *pro
     if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) < 0)
         return -1;
     process->socket = ends[0];
-    theirs[KEEPER_SOCKET_FD] = ends[1];
+    theirs[SUBREAPER_SOCKET_FD] = ends[1];
     return 0;
 }
 
-static int spawn_keeper(struct process *process, const int fds[4], struct dt_err *err)
+static int spawn_subreaper(struct process *process, const int fds[4], struct dt_err *err)
 {
     struct spawn_spec spec = {
         .program = children.agent_path,
-        .argv = (char *[]){"dtrain-agent", KEEPER_COMMAND, NULL},
+        .argv = (char *[]){"dtrain-agent", SUBREAPER_COMMAND, NULL},
         .fds = fds,
         .fd_count = 4,
         .new_session = true,
@@ -121,19 +123,19 @@ static int spawn_keeper(struct process *process, const int fds[4], struct dt_err
     HOLD(&children.lock);
     snprintf(process->marker, sizeof process->marker, "%s.%llu.", children.node_id,
              (unsigned long long)children.serial++);
-    if ((process->keeper = spawn(&spec, err)) < 0)
+    if ((process->subreaper = spawn(&spec, err)) < 0)
         return -1;
-    buf_add(&children.keepers, &process->keeper, sizeof(pid_t));
+    buf_add(&children.subreapers, &process->subreaper, sizeof(pid_t));
     return 0;
 }
 
 int process_start(const struct process_spec *spec, struct process *process, struct dt_err *err)
 {
-    *process = (struct process){.keeper = -1, .socket = -1, .outputs = {-1, -1}};
+    *process = (struct process){.subreaper = -1, .socket = -1, .outputs = {-1, -1}};
     int theirs[4] = {-1, -1, -1, -1};
     int result = open_descriptors(spec, process, theirs) < 0
                      ? dt_fail_errno(err, "cannot make a pipe")
-                     : spawn_keeper(process, theirs, err);
+                     : spawn_subreaper(process, theirs, err);
     for (size_t i = 0; i < COUNT_OF(theirs); i++)
         io_close(&theirs[i]);
     if (result == 0 && send_program(spec, process) < 0)
@@ -152,32 +154,33 @@ void process_stop(const struct process *process, int64_t grace_ms)
 void process_keep_awake(const struct process *process)
 {
     siginfo_t stopped = {0};
-    if (process->keeper > 0 &&
-        waitid(P_PID, (id_t)process->keeper, &stopped, WSTOPPED | WNOHANG) == 0 && stopped.si_pid)
-        kill(process->keeper, SIGCONT);
+    if (process->subreaper > 0 &&
+        waitid(P_PID, (id_t)process->subreaper, &stopped, WSTOPPED | WNOHANG) == 0 &&
+        stopped.si_pid)
+        kill(process->subreaper, SIGCONT);
 }
 
-static pid_t *find_keeper(pid_t pid)
+static pid_t *find_subreaper(pid_t pid)
 {
-    pid_t *keepers = (pid_t *)children.keepers.data;
-    for (size_t i = 0; i < children.keepers.len / sizeof pid; i++)
-        if (keepers[i] == pid)
-            return &keepers[i];
+    pid_t *subreapers = (pid_t *)children.subreapers.data;
+    for (size_t i = 0; i < children.subreapers.len / sizeof pid; i++)
+        if (subreapers[i] == pid)
+            return &subreapers[i];
     return NULL;
 }
 
-static void forget_keeper(pid_t pid)
+static void forget_subreaper(pid_t pid)
 {
     HOLD(&children.lock);
-    pid_t *slot = find_keeper(pid);
-    children.keepers.len -= sizeof pid;
-    memmove(slot, children.keepers.data + children.keepers.len, sizeof pid);
+    pid_t *slot = find_subreaper(pid);
+    children.subreapers.len -= sizeof pid;
+    memmove(slot, children.subreapers.data + children.subreapers.len, sizeof pid);
 }
 
 static void kill_if_stray(void *found, pid_t pid)
 {
     HOLD(&children.lock);
-    if (find_keeper(pid) || waitpid(pid, NULL, WNOHANG) < 0)
+    if (find_subreaper(pid) || waitpid(pid, NULL, WNOHANG) < 0)
         return;
     kill(pid, SIGKILL);
     *(bool *)found = true;
@@ -193,11 +196,11 @@ static void kill_strays(void)
     }
 }
 
-static void reap_unless_keeper(void *unused, pid_t pid)
+static void reap_unless_subreaper(void *unused, pid_t pid)
 {
     (void)unused;
     HOLD(&children.lock);
-    if (!find_keeper(pid))
+    if (!find_subreaper(pid))
         waitpid(pid, NULL, WNOHANG);
 }
 
@@ -209,7 +212,7 @@ bool process_is_under_slurm(void)
 void process_reap_orphans(void)
 {
     if (getpid() == 1)
-        proc_each_child(reap_unless_keeper, NULL);
+        proc_each_child(reap_unless_subreaper, NULL);
 }
 
 void process_finish(struct process *process)
@@ -217,11 +220,11 @@ void process_finish(struct process *process)
     io_close(&process->socket);
     io_close(&process->outputs[0]);
     io_close(&process->outputs[1]);
-    if (process->keeper < 0)
+    if (process->subreaper < 0)
         return;
-    int code = spawn_wait(process->keeper, NEVER);
-    forget_keeper(process->keeper);
-    process->keeper = -1;
+    int code = spawn_wait(process->subreaper, NEVER);
+    forget_subreaper(process->subreaper);
+    process->subreaper = -1;
     if (code != 0) {
         proc_sweep(process->marker);
         kill_strays();

@@ -1,4 +1,4 @@
-/* The agent's side of one keeper. Every program that the agent runs goes through here. */
+/* The agent's side of one subreaper. Every program that the agent runs goes through here. */
 #pragma once
 
 #include <sys/types.h>
@@ -15,8 +15,8 @@ struct process_spec {
 };
 
 struct process {
-    pid_t keeper;
-    int socket;     /* the keeper's news */
+    pid_t subreaper;
+    int socket;     /* the subreaper's news */
     int outputs[2]; /* stdout and stderr, or -1 */
     char marker[80];
 };
@@ -34,9 +34,9 @@ void process_set_traits(const struct traits *traits);
 
 int process_start(const struct process_spec *spec, struct process *process, struct dt_err *err);
 void process_stop(const struct process *process, int64_t grace_ms);
-/* A keeper that somebody has stopped would report no exit, and pass on no signal. */
+/* A subreaper that somebody has stopped would report no exit, and pass on no signal. */
 void process_keep_awake(const struct process *process);
-/* Call once the keeper has closed its socket. If it was killed, this ends what it kept. */
+/* Call once the subreaper has closed its socket. If it was killed, this ends what it kept. */
 void process_finish(struct process *process);
 /* Whether Slurm may send its own TERM to all that the agent runs. */
 bool process_is_under_slurm(void);

@@ -5,7 +5,7 @@
 #include <sys/utsname.h>
 #include <unistd.h>
 
-#include "agent/presence.h"
+#include "agent/host/presence.h"
 #include "common/clock.h"
 #include "common/env.h"
 #include "common/files.h"

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "agent/workspace/workspace.h"
-#include "proto/file_list.h"
+#include "lib/files/file_list.h"
 
 /* The PushCode call. */
 int code_receive(struct rpc_call *call, struct workspace *workspace, struct pool *pool,

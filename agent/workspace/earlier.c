@@ -11,7 +11,7 @@
 #include "agent/workspace/tree.h"
 #include "common/io.h"
 #include "common/units.h"
-#include "proto/vault.h"
+#include "lib/checkpoint/cache.h"
 
 #define EARLIER_FOLDER "earlier"
 
@@ -110,7 +110,7 @@ int earlier_files_protect(struct workspace *workspace, const Dt__JobSpec *spec,
         return -1;
     const char *folder = copies_folder(&pool, scope.state_folder);
     uint64_t bytes = file_list_bytes(&files);
-    int result = files.count ? vault_check_room(folder, bytes, 0, err) : 0;
+    int result = files.count ? checkpoint_cache_check_room(folder, bytes, 0, err) : 0;
     for (size_t i = 0; i < files.count && result == 0; i++)
         result =
             copy_file(files.files[i],

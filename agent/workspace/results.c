@@ -11,7 +11,7 @@
 #include "common/io.h"
 #include "common/text.h"
 #include "common/units.h"
-#include "proto/file_receive.h"
+#include "lib/files/file_receive.h"
 
 #define RAY_RESULTS "ray_results"
 

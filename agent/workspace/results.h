@@ -2,7 +2,7 @@
 #pragma once
 
 #include "agent/workspace/workspace.h"
-#include "proto/file_list.h"
+#include "lib/files/file_list.h"
 
 struct results_query {
     struct strings paths; /* files and folders to take whole */

@@ -9,7 +9,7 @@
 #include "agent/workspace/staged.h"
 #include "common/env.h"
 #include "common/text.h"
-#include "proto/file_receive.h"
+#include "lib/files/file_receive.h"
 
 struct scope scope_of_workspace(struct pool *pool, struct workspace *workspace, bool is_rented)
 {

@@ -3,7 +3,7 @@
 #pragma once
 
 #include "agent/workspace/workspace.h"
-#include "proto/file_list.h"
+#include "lib/files/file_list.h"
 
 /* A folder on this node, and the name that it has among the job's files. */
 struct scope_root {

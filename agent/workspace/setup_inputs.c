@@ -9,7 +9,7 @@
 #include "agent/workspace/code.h"
 #include "common/io.h"
 #include "common/text.h"
-#include "proto/file_send.h"
+#include "lib/files/file_send.h"
 
 #define RECORD "setup-inputs"
 

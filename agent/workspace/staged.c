@@ -2,7 +2,7 @@
 
 #include <stdlib.h>
 
-#include "proto/file_list.h"
+#include "lib/files/file_list.h"
 
 enum {
     STAMP_LIMIT = 2 * FILE_COUNT_LIMIT

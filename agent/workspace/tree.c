@@ -7,7 +7,7 @@
 #include <unistd.h>
 
 #include "common/text.h"
-#include "proto/manifest.h"
+#include "lib/checkpoint/manifest.h"
 
 struct walker {
     const struct scope *scope;

@@ -251,7 +251,7 @@ bool web_back_off(const struct web *web, int failures, const struct dt_err *err)
     int64_t longest_ms = web->patience_ms ? web->patience_ms : LONGEST_ASKED_PAUSE_MS;
     if (failures >= MOST_FAILURES || !dt_err_is_transient(err) || web->asked_pause_ms > longest_ms)
         return false;
-    if (web->asked_pause_ms && !web->patience_ms) /* nobody watches for a side errand */
+    if (web->asked_pause_ms && !web->patience_ms) /* nobody watches for a side task */
         note_pause(web);
     int64_t steps = MAX(1 << failures >> 1, web->asked_pause_ms / FIRST_PAUSE_MS);
     for (int64_t i = 0; i < steps && !cancellation_is_due(web->cancellation); i++)

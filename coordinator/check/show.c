@@ -4,7 +4,7 @@
 #include <math.h>
 
 #include "common/text.h"
-#include "coordinator/json.h"
+#include "coordinator/base/json.h"
 #include "coordinator/ui/table.h"
 
 const char *check_rate(struct pool *pool, double bytes_per_s)

@@ -28,7 +28,7 @@ static int manage_account(struct args *args, struct dt_err *err)
     int tears_down = command_choose_verb(args, (const char *[]){"setup", "teardown", NULL}, err);
     struct aws_place place;
     if (tears_down < 0 || home_check(err) < 0 ||
-        aws_place_read(&args->pool, args->want.region, &place, err) < 0)
+        aws_place_read(&args->pool, args->requirements.region, &place, err) < 0)
         return -1;
     if (tears_down && !args->dry_run &&
         !confirm(args->yes, pool_printf(&args->pool,
@@ -36,7 +36,7 @@ static int manage_account(struct args *args, struct dt_err *err)
                                         "the account?",
                                         place.region)))
         return dt_fail(err, DT_ECANCELLED, NULL, "nothing was removed");
-    struct aws_setup setup = {&args->pool, place.region, args->want.ssh_key, args->bucket,
+    struct aws_setup setup = {&args->pool, place.region, args->requirements.ssh_key, args->bucket,
                               .is_dry_run = args->dry_run};
     int result = (tears_down ? aws_tear_down : aws_set_up)(&setup, err);
     print_steps(&setup, args->json);
@@ -44,9 +44,11 @@ static int manage_account(struct args *args, struct dt_err *err)
 }
 
 static const struct option_spec flags[] = {
-    {"region", 0, OPTION_TEXT, ARG(want.region), "REGION", "default: as the AWS CLI has it"},
+    {"region", 0, OPTION_TEXT, ARG(requirements.region), "REGION",
+     "default: as the AWS CLI has it"},
     {"bucket", 0, OPTION_TEXT, ARG(bucket), "NAME", "default: dtrain-ACCOUNT-REGION"},
-    {"ssh-key", 'i', OPTION_TEXT, ARG(want.ssh_key), "FILE", "the private key to log in with"},
+    {"ssh-key", 'i', OPTION_TEXT, ARG(requirements.ssh_key), "FILE",
+     "the private key to log in with"},
     {"dry-run", 0, OPTION_SWITCH, ARG(dry_run), NULL, "name what would change, and stop"},
     YES_FLAG,
     JSON_FLAG,

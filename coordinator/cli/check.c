@@ -1,7 +1,7 @@
 #include "coordinator/check/check.h"
 
 #include "common/units.h"
-#include "coordinator/cli/job_spec.h"
+#include "coordinator/job/job_spec.h"
 
 static int check_cluster(struct args *args, struct dt_err *err)
 {

@@ -2,7 +2,7 @@
 
 #include "common/clock.h"
 #include "common/text.h"
-#include "coordinator/supervise/run.h"
+#include "coordinator/runs/run.h"
 
 #define TEARDOWN_MS SECONDS(10)
 
@@ -27,7 +27,7 @@ struct args args_defaults(void)
         .rank = -1,
         .tail = -1,
         .port = -1,
-        .want = {.count = -1, .max_price = -1},
+        .requirements = {.count = -1, .max_price = -1},
         .boot_timeout_ms = MINUTES(45),
     };
 }

@@ -7,7 +7,8 @@
 #include "coordinator/cluster/jobs.h"
 #include "coordinator/image/settings.h"
 #include "coordinator/pcluster/config.h"
-#include "proto/checkpoint_settings.h"
+#include "coordinator/submit/platform.h"
+#include "lib/job/checkpoint_settings.h"
 
 /* The flags of all commands. Each command's tables say which of them it takes. */
 struct args {
@@ -18,7 +19,7 @@ struct args {
     int64_t node;                             /* EVERY_NODE unless given */
     int64_t timeout_ms, grace_ms, rank, tail; /* -1 unless given */
 
-    struct want want;
+    struct requirements requirements;
     int64_t boot_timeout_ms;
 
     const char *script, *workdir, *setup, *mesh, *mesh_encrypt, *check, *params;
@@ -37,7 +38,7 @@ struct args {
     int64_t hang_timeout_ms, idle_timeout_ms;
     double budget, max_hours;
 
-    struct venue venue;
+    struct platform_target target;
     struct placement placement;
     const char *job, *job_name, *auth;
 
@@ -101,8 +102,8 @@ struct command {
     const char *const *spellings; /* pairs of an odd one and its flag; ends with NULL */
     /* Returns the exit code, or -1 with `err` filled in. */
     int (*run)(struct args *args, struct dt_err *err);
-    /* In its place, where a job provider is meant. Such a command also takes the venue's flags. */
-    int (*at_platform)(struct args *args, struct job_provider *provider, struct dt_err *err);
+    /* In its place, where a job provider is meant. Such a command also takes the target's flags. */
+    int (*at_platform)(struct args *args, struct platform *provider, struct dt_err *err);
 };
 
 extern const struct command search_command, rent_command, status_command, deploy_command,

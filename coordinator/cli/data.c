@@ -1,9 +1,9 @@
 /* Between this laptop and a bucket. */
 #include "common/text.h"
 #include "common/units.h"
+#include "coordinator/base/json.h"
 #include "coordinator/cli/command.h"
 #include "coordinator/data/pull.h"
-#include "coordinator/json.h"
 #include "coordinator/ui/progress.h"
 #include "storage/data_set.h"
 #include "storage/push.h"

@@ -1,22 +1,22 @@
 #include "common/clock.h"
 #include "common/text.h"
 #include "coordinator/check/check.h"
-#include "coordinator/cli/job_spec.h"
-#include "coordinator/cli/keeping.h"
-#include "coordinator/cli/rental_end.h"
-#include "coordinator/cli/report.h"
-#include "coordinator/cli/succession.h"
 #include "coordinator/code/account_guard.h"
 #include "coordinator/code/inventory.h"
 #include "coordinator/code/push.h"
 #include "coordinator/data/bucket.h"
 #include "coordinator/data/plan.h"
 #include "coordinator/data/stager.h"
+#include "coordinator/job/inherit.h"
+#include "coordinator/job/job_spec.h"
+#include "coordinator/job/keeping.h"
 #include "coordinator/logs/feed.h"
-#include "coordinator/supervise/policy.h"
+#include "coordinator/machine/policy.h"
+#include "coordinator/status/rental_end.h"
+#include "coordinator/status/report.h"
 #include "coordinator/supervise/supervisor.h"
 #include "coordinator/ui/say.h"
-#include "proto/vault_transfer.h"
+#include "lib/checkpoint/cache_transfer.h"
 
 /* An agent that had a job was left as it was, and may not know all that this one asks of it. */
 static int upgrade_now_idle(struct node *node, void *context, struct dt_err *err)
@@ -99,7 +99,7 @@ static int withdraw(struct node *node, void *job_id, struct dt_err *err)
 }
 
 struct seed {
-    const char *vault;
+    const char *cache;
     const Dt__Version *version;
 };
 
@@ -107,14 +107,14 @@ static int push_seed(struct node *node, struct link *link, void *context, struct
 {
     (void)node;
     const struct seed *seed = context;
-    return vault_push(link, seed->vault, seed->version, (struct transfer_meter){0}, err);
+    return checkpoint_cache_push(link, seed->cache, seed->version, (struct transfer_meter){0}, err);
 }
 
 /* To each lead, which passes it on. */
-static int send_seed(struct nodes nodes, bool all_lead, const char *vault, const Dt__JobSpec *draft,
+static int send_seed(struct nodes nodes, bool all_lead, const char *cache, const Dt__JobSpec *draft,
                      struct dt_err *err)
 {
-    struct seed seed = {vault, draft->checkpoints->awaited};
+    struct seed seed = {cache, draft->checkpoints->awaited};
     say("sending the checkpoint");
     for (size_t i = 0; i < (all_lead ? nodes.count : 1); i++)
         if (node_try(nodes.items[i], push_seed, &seed, err) < 0)
@@ -122,15 +122,15 @@ static int send_seed(struct nodes nodes, bool all_lead, const char *vault, const
     return 0;
 }
 
-static void remove_seed(const char **vault)
+static void remove_seed(const char **cache)
 {
-    if (*vault)
-        path_remove(*vault, &(struct dt_err){0});
+    if (*cache)
+        path_remove(*cache, &(struct dt_err){0});
 }
 
 /* Starts the job on all of the nodes or on none. */
-static int start(struct args *args, Dt__JobSpec *draft, struct nodes nodes, const char *seed_vault,
-                 struct dt_err *err)
+static int start(struct args *args, Dt__JobSpec *draft, struct nodes nodes,
+                 const char *seed_checkpoint_cache, struct dt_err *err)
 {
     struct pool *pool = &args->pool;
     struct launch launch = {nodes, POOL_NEW(pool, Dt__JobSpec *, nodes.count)};
@@ -147,8 +147,9 @@ static int start(struct args *args, Dt__JobSpec *draft, struct nodes nodes, cons
     nodes_each_lead_first(nodes, start_node, &launch);
     bool has_bill = draft->policy || nodes.items[0]->machine.provider->bills;
     if (nodes_report(nodes, err) == 0 &&
-        (!has_bill || allowances_hand_out(draft, nodes, err) == 0) &&
-        (!seed_vault || send_seed(nodes, args->independent, seed_vault, draft, err) == 0))
+        (!has_bill || budget_shares_hand_out(draft, nodes, err) == 0) &&
+        (!seed_checkpoint_cache ||
+         send_seed(nodes, args->independent, seed_checkpoint_cache, draft, err) == 0))
         return 0;
     nodes_each(nodes, withdraw, draft->id);
     return -1;
@@ -235,14 +236,15 @@ static int deploy(struct args *args, struct dt_err *err)
         !(data = data_plan_make(&args->pool, &args->data, &bundle, draft, err)) ||
         bucket_prepare(&args->pool, draft, err) < 0 ||
         cluster_open(&cluster, args->cluster, args->provider, TO_USE, err) < 0 ||
-        guard_account_keys(cluster.provider.ops, draft, &bundle, err) < 0 ||
+        keep_account_keys_home(cluster.provider.ops, draft, &bundle, err) < 0 ||
         job_check_size(args, &cluster, &bundle, err) < 0)
         return -1;
     AUTO(remove_seed)
-    const char *seed_vault =
+    const char *seed_checkpoint_cache =
         args->resume_from ? home_path(&args->pool, "seed-%s", draft->id) : NULL;
-    if ((seed_vault && !(draft->checkpoints->awaited =
-                             vault_seed(&args->pool, seed_vault, args->resume_from, err))) ||
+    if ((seed_checkpoint_cache &&
+         !(draft->checkpoints->awaited = checkpoint_cache_seed(&args->pool, seed_checkpoint_cache,
+                                                               args->resume_from, err))) ||
         choose_nodes(args, &cluster, draft, &bundle, &nodes, err) < 0 ||
         keeping_check_owner(draft, nodes, err) < 0)
         return -1;
@@ -260,7 +262,7 @@ static int deploy(struct args *args, struct dt_err *err)
     if (check_first(args, draft, nodes, err) < 0 || push_code(nodes, &bundle, err) < 0 ||
         stage_data(data, nodes, err) < 0 ||
         ((data->n_sets || *data->store) && data_plan_save(cluster.name, data, err) < 0) ||
-        start(args, draft, nodes, seed_vault, err) < 0)
+        start(args, draft, nodes, seed_checkpoint_cache, err) < 0)
         return -1;
     return see_it_start(args, nodes, err);
 }

@@ -5,10 +5,11 @@
 #include "common/spawn.h"
 #include "common/text.h"
 #include "common/units.h"
-#include "coordinator/agent_binary.h"
-#include "coordinator/checkup.h"
+#include "coordinator/base/agent_binary.h"
+#include "coordinator/base/checkup.h"
+#include "coordinator/base/json.h"
 #include "coordinator/cli/command.h"
-#include "coordinator/json.h"
+#include "coordinator/platforms/registry.h"
 
 static void check_home(struct checkup *checkup)
 {
@@ -131,8 +132,9 @@ static int doctor(struct args *args, struct dt_err *err)
     struct checkup checkup = {.pool = &args->pool};
     if (home_check(err) < 0)
         return -1;
-    const struct job_provider_ops *platform =
-        cluster_find_platform(args->cluster, args->provider, TO_USE);
+    const struct platform_ops *platform =
+        platform_find(args->provider ? args->provider
+                                     : cluster_usual_provider(&args->pool, args->cluster, TO_USE));
     bool opened =
         !platform && cluster_open(&cluster, args->cluster, args->provider, TO_USE, err) == 0;
     if (!platform && !opened && err->code == DT_EUSAGE)

@@ -1,13 +1,13 @@
-#include "coordinator/cluster/fetch.h"
+#include "coordinator/results/fetch.h"
 #include "common/text.h"
+#include "coordinator/base/json.h"
 #include "coordinator/cli/command.h"
 #include "coordinator/cli/platform/platform.h"
-#include "coordinator/cli/report.h"
 #include "coordinator/cluster/jobs.h"
-#include "coordinator/cluster/output_folder.h"
 #include "coordinator/cluster/wake.h"
 #include "coordinator/data/pull.h"
-#include "coordinator/json.h"
+#include "coordinator/results/output_folder.h"
+#include "coordinator/status/report.h"
 #include "coordinator/ui/say.h"
 
 static int pull_results(struct pool *pool, const char *from, const char *to, const char *job_id,

@@ -100,7 +100,7 @@ static int forward(struct args *args, struct dt_err *err)
     }
 }
 
-static int refuse_platform(struct args *args, struct job_provider *provider, struct dt_err *err)
+static int refuse_platform(struct args *args, struct platform *provider, struct dt_err *err)
 {
     (void)args;
     return dt_fail(err, DT_EUNSUPPORTED,

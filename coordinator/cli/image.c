@@ -1,9 +1,9 @@
 #include "coordinator/cli/image.h"
 
+#include "coordinator/base/json.h"
 #include "coordinator/image/engine.h"
 #include "coordinator/image/image.h"
 #include "coordinator/image/project.h"
-#include "coordinator/json.h"
 
 const struct option_spec image_flags[] = {
     {"tag", 't', OPTION_TEXT, ARG(image.tag), "TAG", "default: the last, or latest"},

@@ -6,12 +6,12 @@
 #include "common/env.h"
 #include "common/text.h"
 #include "common/units.h"
-#include "coordinator/cli/agent_arguments.h"
-#include "coordinator/cli/job_spec.h"
-#include "coordinator/cli/keeping.h"
 #include "coordinator/image/containers.h"
 #include "coordinator/image/engine.h"
 #include "coordinator/image/image.h"
+#include "coordinator/job/agent_arguments.h"
+#include "coordinator/job/job_spec.h"
+#include "coordinator/job/keeping.h"
 #include "coordinator/ui/say.h"
 #include "storage/data_set.h"
 
@@ -82,7 +82,7 @@ static int add_data(struct args *args, struct container_job *job, struct dt_err 
 
 static int choose_image(struct args *args, struct container_job *job, struct dt_err *err)
 {
-    if ((job->image = args->want.image))
+    if ((job->image = args->requirements.image))
         return 0;
     if (image_settle(&args->pool, &args->image, err) < 0)
         return -1;

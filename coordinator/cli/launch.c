@@ -5,18 +5,18 @@
 #include "common/text.h"
 #include "common/units.h"
 #include "coordinator/cli/in_containers.h"
-#include "coordinator/cli/job_spec.h"
-#include "coordinator/cli/keeping.h"
 #include "coordinator/cli/offers.h"
 #include "coordinator/cli/platform/platform.h"
 #include "coordinator/cli/rent.h"
 #include "coordinator/cli/supervise.h"
-#include "coordinator/cluster/fetch.h"
 #include "coordinator/cluster/jobs.h"
 #include "coordinator/code/account_guard.h"
 #include "coordinator/code/inventory.h"
 #include "coordinator/data/bucket.h"
 #include "coordinator/data/plan.h"
+#include "coordinator/job/job_spec.h"
+#include "coordinator/job/keeping.h"
+#include "coordinator/results/fetch.h"
 #include "coordinator/ui/outlet.h"
 #include "coordinator/ui/say.h"
 
@@ -83,13 +83,15 @@ static int borrow_idle_nodes(struct args *args, struct cluster *cluster, bool is
 static void limit_on_demand(struct renter *renter, Dt__Policy *policy)
 {
     struct provider *provider = &renter->cluster->provider;
-    struct want want = renter_successor(renter, renter->offers.count ? renter->offers.items : NULL);
+    struct requirements requirements =
+        renter_successor(renter, renter->offers.count ? renter->offers.items : NULL);
     struct offers offers = {0};
-    want.spot = false;
-    want.bid = 0;
-    policy->on_demand_limit = want.max_price = renter->want.max_price;
-    if (!policy->on_demand_after_ms || want.max_price > 0 ||
-        provider->ops->search(provider, &want, &offers, &(struct dt_err){0}) < 0 || !offers.count)
+    requirements.spot = false;
+    requirements.bid = 0;
+    policy->on_demand_limit = requirements.max_price = renter->requirements.max_price;
+    if (!policy->on_demand_after_ms || requirements.max_price > 0 ||
+        provider->ops->search(provider, &requirements, &offers, &(struct dt_err){0}) < 0 ||
+        !offers.count)
         return;
     policy->on_demand_limit =
         offers.items[MIN(offers.count, policy->most_nodes) - 1].price_per_hour * ON_DEMAND_FACTOR;
@@ -99,15 +101,15 @@ static int plan_renting(struct args *args, struct renter *renter, Dt__Policy *po
                         struct dt_err *err)
 {
     struct cluster *cluster = renter->cluster;
-    bool by_name = want_is_by_name(&args->want, cluster->provider.ops->bills);
+    bool by_name = requirements_is_by_name(&args->requirements, cluster->provider.ops->bills);
     size_t borrowed = policy->n_slots, wanted = policy->most_nodes + (size_t)args->spares;
     size_t missing = !args->nodes && borrowed ? 0 : wanted - borrowed;
     /* A job that can start small, or wait, goes on with what there is. */
     size_t needed = policy->on_demand_after_ms || borrowed >= policy->least_nodes
                         ? 0
                         : policy->least_nodes - borrowed;
-    renter->want = args->want;
-    renter->want.count = (int64_t)missing;
+    renter->requirements = args->requirements;
+    renter->requirements.count = (int64_t)missing;
     if ((missing || by_name) &&
         rent_plan(renter, by_name ? 0 : missing - MIN(needed, missing), err) < 0)
         return -1;
@@ -121,16 +123,17 @@ static int plan_renting(struct args *args, struct renter *renter, Dt__Policy *po
             (uint32_t)MAX((int64_t)policy->n_slots - args->spares, 1);
     if (policy->n_slots < policy->least_nodes)
         return dt_fail(err, DT_EUSAGE, NULL, "-n asks for more nodes than were named");
-    struct want successor =
+    struct requirements successor =
         renter->shown || !borrowed
             ? renter_successor(renter, renter->shown ? renter->offers.items : NULL)
             : cluster->nodes.items[0]->machine.successor;
     limit_on_demand(renter, policy);
     if (cluster->provider.ops->bills && successor.max_price <= 0)
         successor.max_price = policy->on_demand_limit;
-    successor.run_slots = renter->want.run_slots = (int64_t)policy->n_slots;
-    successor.run_on_demand_limit = renter->want.run_on_demand_limit = policy->on_demand_limit;
-    policy->want = want_encode(&args->pool, &successor);
+    successor.run_slots = renter->requirements.run_slots = (int64_t)policy->n_slots;
+    successor.run_on_demand_limit = renter->requirements.run_on_demand_limit =
+        policy->on_demand_limit;
+    policy->requirements = requirements_encode(&args->pool, &successor);
     return 0;
 }
 
@@ -165,7 +168,8 @@ static int prepare_run(struct args *args, const char *cluster, Dt__JobSpec *spec
     if (run_begin(pool, pool_string(pool, cluster), spec->policy->run_id, run, err) < 0 ||
         run_keep_code(run, bundle, err) < 0 ||
         (args->resume_from &&
-         !vault_seed(pool, run_path(pool, run, RUN_VAULT), args->resume_from, err)))
+         !checkpoint_cache_seed(pool, run_path(pool, run, RUN_CHECKPOINT_CACHE), args->resume_from,
+                                err)))
         return -1;
     run->output = path_absolute(pool, args->output ? args->output
                                                    : path_join(pool, RESULTS_FOLDER, spec->id));
@@ -173,26 +177,26 @@ static int prepare_run(struct args *args, const char *cluster, Dt__JobSpec *spec
 }
 
 /* The bills begin now, though the supervisor may be a while. */
-static void open_book(struct cluster *cluster, const Dt__JobSpec *spec, const struct run *run)
+static void open_ledger(struct cluster *cluster, const Dt__JobSpec *spec, const struct run *run)
 {
     struct pool *pool = &cluster->pool;
     size_t count = spec->policy->n_slots;
-    AUTO(book_close) struct book book;
-    book_begin(&book, run->id);
-    book_note(
-        &book, DT__EVENT_KIND__EVENT_RENTED,
+    AUTO(ledger_close) struct ledger ledger;
+    ledger_begin(&ledger, run->id);
+    ledger_note(
+        &ledger, DT__EVENT_KIND__EVENT_RENTED,
         pool_printf(pool, "launched job %s on %zu machine%s", spec->id, count, text_plural(count)));
     for (size_t i = 0; i < cluster->nodes.count; i++) {
         const struct machine *machine = &cluster->nodes.items[i]->machine;
         if (!policy_covers(spec->policy, machine, &(uint32_t){0}))
             continue;
-        Dt__Bill *bill = book_bill(&book, machine->id);
+        Dt__Bill *bill = ledger_bill(&ledger, machine->id);
         bill->index = machine->index;
         bill->counted_at_ms = clock_steady_ms();
         bill->rent_price = fmax(machine->terms.price_per_hour, 0);
     }
     struct dt_err err;
-    if (book_save(&book, run_path(pool, run, RUN_BOOK), &err) < 0)
+    if (ledger_save(&ledger, run_path(pool, run, RUN_LEDGER), &err) < 0)
         say_warning("the first moments of the bill may go uncounted: %s", err.msg);
 }
 
@@ -223,7 +227,7 @@ static int set_out(struct args *args, struct supervision *supervision, int *lock
         spec ? data_plan_make(&args->pool, &args->data, &bundle, spec, err) : NULL;
     if (!data || (!args->dry_run && bucket_prepare(&args->pool, spec, err) < 0) ||
         cluster_open(&cluster, args->cluster, args->provider, TO_RENT, err) < 0 ||
-        guard_account_keys(provider->ops, spec, &bundle, err) < 0 ||
+        keep_account_keys_home(provider->ops, spec, &bundle, err) < 0 ||
         job_check_size(args, &cluster, &bundle, err) < 0)
         return -1;
     *lock = run_lock(cluster.name, run_is_over(cluster.name) ? LEAVING_MS : 0, err);
@@ -235,7 +239,7 @@ static int set_out(struct args *args, struct supervision *supervision, int *lock
         keeping_check_owner(spec, cluster.nodes, err) < 0 ||
         plan_renting(args, &renter, spec->policy, err) < 0)
         return -1;
-    bucket_choose_access(provider, &args->want, cluster.name, spec);
+    bucket_choose_access(provider, &args->requirements, cluster.name, spec);
     spec->is_rented = provider->ops->bills;
     inventory_show(&bundle, args->dry_run ? INVENTORY_WHOLE : INVENTORY_BRIEF);
     rent_show_plan(args, &renter);
@@ -246,7 +250,7 @@ static int set_out(struct args *args, struct supervision *supervision, int *lock
     int agreed = rent_agree(args, &renter, err);
     if (agreed <= 0)
         return agreed;
-    if (bucket_of_provider(provider, &args->want, cluster.name, &args->pool, spec, err) < 0)
+    if (bucket_of_provider(provider, &args->requirements, cluster.name, &args->pool, spec, err) < 0)
         return -1;
     supervision->provider = provider->ops->name;
     if (prepare_run(args, cluster.name, spec, &bundle, supervision->run, err) < 0 ||
@@ -255,7 +259,7 @@ static int set_out(struct args *args, struct supervision *supervision, int *lock
             run_tidy(supervision->run, false);
         return -1;
     }
-    open_book(&cluster, spec, supervision->run);
+    open_ledger(&cluster, spec, supervision->run);
     return 1;
 }
 
@@ -285,7 +289,8 @@ static const struct option_spec flags[] = {
     {"keep", 0, OPTION_DURATION, ARG(keep_ms), "DURATION",
      "after a failure; default: 15m on a terminal"},
     SUPERVISOR_FLAGS,
-    {"ssh-key", 'i', OPTION_TEXT, ARG(want.ssh_key), "FILE", "the private key to log in with"},
+    {"ssh-key", 'i', OPTION_TEXT, ARG(requirements.ssh_key), "FILE",
+     "the private key to log in with"},
     BOOT_TIMEOUT_FLAG,
     {"dry-run", 0, OPTION_SWITCH, ARG(dry_run), NULL, "show what would be rented, and stop"},
     YES_FLAG,

@@ -62,10 +62,10 @@ static int check_flags(const struct args *args, struct dt_err *err)
                : 0;
 }
 
-static int logs_at_platform(struct args *args, struct job_provider *provider, struct dt_err *err)
+static int logs_at_platform(struct args *args, struct platform *provider, struct dt_err *err)
 {
-    struct remote_job job;
-    if (check_flags(args, err) < 0 || remote_job_find(provider, args->job, &job, err) < 0)
+    struct platform_job job;
+    if (check_flags(args, err) < 0 || platform_job_find(provider, args->job, &job, err) < 0)
         return -1;
     AUTO(follower_close)
     struct follower follower = {provider, &job, open_printer(args, false), args->node,

@@ -2,56 +2,60 @@
 
 #include <math.h>
 
-#include "coordinator/cli/rental_end.h"
-#include "coordinator/providers/ssh_key.h"
+#include "coordinator/machine/ssh_key.h"
+#include "coordinator/status/rental_end.h"
 #include "coordinator/ui/table.h"
-#include "proto/job_state.h"
+#include "lib/job/job_state.h"
 
 const struct option_spec offer_flags[] = {
-    {"vram", 0, OPTION_DECIMAL, ARG(want.vram_gb), "GB", "at least this much on each GPU"},
-    {"gpu", 0, OPTION_TEXT, ARG(want.gpu_name), "NAME", "such as RTX_4090 or A100"},
-    {"gpus", 0, OPTION_COUNT, ARG(want.gpus), "N", "on each machine"},
-    {"max-price", 0, OPTION_DECIMAL, ARG(want.max_price), "P",
+    {"vram", 0, OPTION_DECIMAL, ARG(requirements.vram_gb), "GB", "at least this much on each GPU"},
+    {"gpu", 0, OPTION_TEXT, ARG(requirements.gpu_name), "NAME", "such as RTX_4090 or A100"},
+    {"gpus", 0, OPTION_COUNT, ARG(requirements.gpus), "N", "on each machine"},
+    {"max-price", 0, OPTION_DECIMAL, ARG(requirements.max_price), "P",
      "dollars an hour for each, with disk"},
-    {"spot", 0, OPTION_SWITCH, ARG(want.spot), NULL, "cheaper, and can be taken away"},
-    {"bid", 0, OPTION_DECIMAL, ARG(want.bid), "P", "for --spot; default: 15% over the floor"},
-    {"region", 0, OPTION_TEXT, ARG(want.region), "CODES",
+    {"spot", 0, OPTION_SWITCH, ARG(requirements.spot), NULL, "cheaper, and can be taken away"},
+    {"bid", 0, OPTION_DECIMAL, ARG(requirements.bid), "P",
+     "for --spot; default: 15% over the floor"},
+    {"region", 0, OPTION_TEXT, ARG(requirements.region), "CODES",
      "countries, such as US,CA or EU; aws: a region or zones"},
-    {"min-reliability", 0, OPTION_DECIMAL, ARG(want.min_reliability), "R", "such as 0.98"},
-    {"disk", 0, OPTION_DECIMAL, ARG(want.disk_gb), "GB", "it cannot grow later; default: 100"},
-    {"image", 0, OPTION_TEXT, ARG(want.image), "IMAGE",
+    {"min-reliability", 0, OPTION_DECIMAL, ARG(requirements.min_reliability), "R", "such as 0.98"},
+    {"disk", 0, OPTION_DECIMAL, ARG(requirements.disk_gb), "GB",
+     "it cannot grow later; default: 100"},
+    {"image", 0, OPTION_TEXT, ARG(requirements.image), "IMAGE",
      "default: PyTorch 2.13 with CUDA; aws: [USER@]AMI"},
     {0},
 };
 
-static bool asks_of_a_market(const struct want *want)
+static bool asks_of_a_market(const struct requirements *requirements)
 {
-    return want->vram_gb > 0 || want->gpu_name || want->gpus || want->max_price > 0 || want->spot ||
-           want->region || want->min_reliability > 0 || want->disk_gb > 0 || want->image;
+    return requirements->vram_gb > 0 || requirements->gpu_name || requirements->gpus ||
+           requirements->max_price > 0 || requirements->spot || requirements->region ||
+           requirements->min_reliability > 0 || requirements->disk_gb > 0 || requirements->image;
 }
 
-int want_from_args(struct args *args, const struct provider_ops *provider, struct dt_err *err)
+int requirements_from_args(struct args *args, const struct provider_ops *provider,
+                           struct dt_err *err)
 {
-    struct want *want = &args->want;
-    want->names = args->operands.words;
-    want->spot = want->spot || want->bid > 0;
-    if (want->max_price == 0)
+    struct requirements *requirements = &args->requirements;
+    requirements->names = args->operands.words;
+    requirements->spot = requirements->spot || requirements->bid > 0;
+    if (requirements->max_price == 0)
         return dt_fail(err, DT_EUSAGE, NULL, "--max-price must be above 0");
-    want->max_price = MAX(want->max_price, 0);
-    want->hours = MAX(args->max_hours, 0);
-    if (want->min_reliability > 1)
-        want->min_reliability /= 100; /* typed as a percentage */
-    if (want->ssh_key)
-        want->ssh_key = ssh_key_find(&args->pool, want->ssh_key);
-    if (want->count == 0 || want->count > JOB_NODE_LIMIT)
+    requirements->max_price = MAX(requirements->max_price, 0);
+    requirements->hours = MAX(args->max_hours, 0);
+    if (requirements->min_reliability > 1)
+        requirements->min_reliability /= 100; /* typed as a percentage */
+    if (requirements->ssh_key)
+        requirements->ssh_key = ssh_key_find(&args->pool, requirements->ssh_key);
+    if (requirements->count == 0 || requirements->count > JOB_NODE_LIMIT)
         return dt_fail(err, DT_EUSAGE, NULL, "-n is from 1 to %d", JOB_NODE_LIMIT);
-    if (want->max_price > 0 && want->bid > want->max_price)
+    if (requirements->max_price > 0 && requirements->bid > requirements->max_price)
         return dt_fail(err, DT_EUSAGE, NULL, "--bid is above --max-price");
-    if (!provider->bills && asks_of_a_market(want))
+    if (!provider->bills && asks_of_a_market(requirements))
         return dt_fail(err, DT_EUSAGE, NULL, "the %s provider has no offers to choose among",
                        provider->name);
-    if (want_is_by_name(want, provider->bills) && want->count > 0 &&
-        (size_t)want->count != want->names.count)
+    if (requirements_is_by_name(requirements, provider->bills) && requirements->count > 0 &&
+        (size_t)requirements->count != requirements->names.count)
         return dt_fail(err, DT_EUSAGE, NULL, "give either -n or the machines' names");
     return 0;
 }

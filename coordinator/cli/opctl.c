@@ -6,14 +6,14 @@
 #include "common/files.h"
 #include "common/text.h"
 #include "coordinator/cli/image.h"
-#include "coordinator/cli/job_spec.h"
 #include "coordinator/cli/platform/platform.h"
 #include "coordinator/image/containers.h"
 #include "coordinator/image/engine.h"
 #include "coordinator/image/image.h"
 #include "coordinator/image/project.h"
+#include "coordinator/job/job_spec.h"
 #include "coordinator/opctl/job.h"
-#include "coordinator/providers/oci/oci.h"
+#include "coordinator/platforms/oci/oci.h"
 #include "coordinator/submit/submit.h"
 #include "coordinator/ui/say.h"
 
@@ -111,7 +111,7 @@ static int run_here(struct args *args, const struct train_file *file, struct dt_
 }
 
 static int print_ids(const struct args *args, const struct train_file *file,
-                     const struct remote_job *job)
+                     const struct platform_job *job)
 {
     const struct oci_run *run = job->detail;
     const char *const ids[][2] = {{"jobId", run->job_ocid},
@@ -131,9 +131,8 @@ static int print_ids(const struct args *args, const struct train_file *file,
     return 0;
 }
 
-static int keep_results(struct args *args, const struct train_file *file,
-                        struct job_provider *provider, struct submission *submission,
-                        struct dt_err *err)
+static int keep_results(struct args *args, const struct train_file *file, struct platform *provider,
+                        struct submission *submission, struct dt_err *err)
 {
     const char *store = args->placement.results_store ? args->placement.results_store
                                                       : opctl_choose_store(&args->pool, file);
@@ -160,18 +159,18 @@ static int keep_results(struct args *args, const struct train_file *file,
 static int run_on_oci(struct args *args, const struct train_file *file, struct dt_err *err)
 {
     struct pool *pool = &args->pool;
-    struct job_provider provider;
-    struct remote_job job;
-    struct venue venue = args->venue;
-    venue.project = file->project;
-    venue.compartment = file->compartment;
+    struct platform provider;
+    struct platform_job job;
+    struct platform_target target = args->target;
+    target.project = file->project;
+    target.compartment = file->compartment;
     struct submission submission = {
         .id = job_spec_new_id(pool, file->title ? file->title : "opctl"), .is_dry = args->dry_run};
     if (opctl_describe(pool, file, args->image.name, &submission, err) < 0)
         return dt_wrap(err, "%s", args->file);
     if (args->max_hours > 0)
         submission.time_limit_ms = (int64_t)(args->max_hours * (double)MINUTES(60));
-    if (job_provider_open(&provider, &oci_provider, pool, args->cluster, venue, err) < 0 ||
+    if (platform_open(&provider, &oci_platform, pool, args->cluster, target, err) < 0 ||
         keep_results(args, file, &provider, &submission, err) < 0 ||
         (!args->dry_run && opctl_prepare_image(&args->image, err) < 0) ||
         submit_job(&provider, &submission, &job, err) < 0)
@@ -228,11 +227,11 @@ static int act_on_job(struct args *args, const struct command *command, struct d
     const char *ocid = words->count > 1 ? words->items[1] : args->job;
     if (!ocid && args->file && !(ocid = info_file_read_job(&args->pool, args->file, err)))
         return -1;
-    struct venue venue = args->venue;
-    struct job_provider provider;
-    struct remote_job job;
-    venue.compartment = ocid; /* which names the realm, until the job's own is known */
-    if (job_provider_open(&provider, &oci_provider, &args->pool, args->cluster, venue, err) < 0 ||
+    struct platform_target target = args->target;
+    struct platform provider;
+    struct platform_job job;
+    target.compartment = ocid; /* which names the realm, until the job's own is known */
+    if (platform_open(&provider, &oci_platform, &args->pool, args->cluster, target, err) < 0 ||
         (ocid && oci_find_run(&provider, ocid, &job, err) < 0))
         return -1;
     args->job = ocid ? job.handle : NULL;

@@ -5,10 +5,10 @@
 #include "common/files.h"
 #include "common/text.h"
 #include "coordinator/cli/command.h"
+#include "coordinator/machine/ssh_key.h"
 #include "coordinator/pcluster/record.h"
 #include "coordinator/pcluster/stack.h"
 #include "coordinator/providers/aws/aws.h"
-#include "coordinator/providers/ssh_key.h"
 #include "coordinator/ui/say.h"
 
 #define USUAL_TIMEOUT_MS MINUTES(90)
@@ -91,25 +91,28 @@ static const char *take_users_config(const struct args *args, struct pcluster *f
                                      struct dt_err *err)
 {
     const struct pcluster_choices *choices = &args->pcluster;
-    if (args->want.count >= 0 || choices->instance_type || choices->head_type || choices->subnet ||
-        choices->key_pair || choices->bucket || choices->disk_gb || choices->on_demand) {
+    if (args->requirements.count >= 0 || choices->instance_type || choices->head_type ||
+        choices->subnet || choices->key_pair || choices->bucket || choices->disk_gb ||
+        choices->on_demand) {
         dt_err_set(err, DT_EUSAGE, "put the setting in the file",
                    "with -f, the file alone describes the cluster");
         return NULL;
     }
     const char *region = NULL, *text = pcluster_config_read(fresh, args->file, &region, err);
-    if (text && region && args->want.region && !text_equal(region, args->want.region)) {
+    if (text && region && args->requirements.region &&
+        !text_equal(region, args->requirements.region)) {
         dt_err_set(err, DT_EUSAGE, "leave out --region", "%s is for %s, not for %s", args->file,
-                   region, args->want.region);
+                   region, args->requirements.region);
         return NULL;
     }
-    return text && settle_region(fresh, region ? region : args->want.region, err) == 0 ? text
-                                                                                       : NULL;
+    return text && settle_region(fresh, region ? region : args->requirements.region, err) == 0
+               ? text
+               : NULL;
 }
 
 static const char *make_config(const struct args *args, struct pcluster *fresh, struct dt_err *err)
 {
-    const char *given_key = args->want.ssh_key, *region = args->want.region;
+    const char *given_key = args->requirements.ssh_key, *region = args->requirements.region;
     const char *key = ssh_key_find(fresh->pool, given_key);
     if (key && !file_exists(key)) {
         dt_err_set(err, DT_EUSAGE, NULL, "there is no SSH key %s", key);
@@ -118,14 +121,15 @@ static const char *make_config(const struct args *args, struct pcluster *fresh, 
     fresh->ssh_key = key ? path_absolute(fresh->pool, key) : NULL;
     if (args->file)
         return take_users_config(args, fresh, err);
-    if (!args->want.count) {
+    if (!args->requirements.count) {
         dt_err_set(err, DT_EUSAGE, NULL, "-n must be at least 1");
         return NULL;
     }
     if (settle_region(fresh, region, err) < 0)
         return NULL;
     return pcluster_config_write(fresh, args->pcluster,
-                                 args->want.count < 0 ? PCLUSTER_USUAL_NODES : args->want.count,
+                                 args->requirements.count < 0 ? PCLUSTER_USUAL_NODES
+                                                              : args->requirements.count,
                                  region ? region : fresh->region, err);
 }
 
@@ -181,7 +185,7 @@ static int create_cluster(const struct args *args, struct pcluster *pcluster, st
         say("%s is already there, and keeps the configuration that it has", fresh.name);
         pcluster->region = fresh.region;
         pcluster->ssh_key =
-            args->want.ssh_key || !pcluster->ssh_key ? fresh.ssh_key : pcluster->ssh_key;
+            args->requirements.ssh_key || !pcluster->ssh_key ? fresh.ssh_key : pcluster->ssh_key;
         pcluster->shared = pcluster->is_recorded ? pcluster->shared : fresh.shared;
         pcluster->doomed = pcluster->is_recorded ? pcluster->doomed : fresh.doomed;
         if (pcluster_save(pcluster, err) < 0)
@@ -204,7 +208,7 @@ static int create_cluster(const struct args *args, struct pcluster *pcluster, st
 static int show_cluster(const struct args *args, struct pcluster *pcluster, struct dt_err *err)
 {
     struct stack stack;
-    if (settle_region(pcluster, args->want.region, err) < 0 ||
+    if (settle_region(pcluster, args->requirements.region, err) < 0 ||
         stack_describe(pcluster, &stack, err) < 0)
         return -1;
     if (stack_is_gone(&stack))
@@ -242,7 +246,7 @@ static int ask_to_delete(const struct args *args, const struct pcluster *pcluste
 static int delete_cluster(const struct args *args, struct pcluster *pcluster, struct dt_err *err)
 {
     struct stack stack;
-    if (settle_region(pcluster, args->want.region, err) < 0)
+    if (settle_region(pcluster, args->requirements.region, err) < 0)
         return -1;
     if (args->dry_run) {
         print_command(pcluster, "", pcluster_argv(pcluster, "delete-cluster", NULL));
@@ -287,7 +291,8 @@ static int manage(struct args *args, struct dt_err *err)
 
 static const struct option_spec flags[] = {
     {"file", 'f', OPTION_TEXT, ARG(file), "FILE", "create: your own configuration"},
-    {"nodes", 'n', OPTION_COUNT, ARG(want.count), "N", "create: the most GPU nodes; default: 4"},
+    {"nodes", 'n', OPTION_COUNT, ARG(requirements.count), "N",
+     "create: the most GPU nodes; default: 4"},
     {"instance-type", 0, OPTION_TEXT, ARG(pcluster.instance_type), "TYPE",
      "create: of the GPU nodes; default: g4dn.xlarge"},
     {"on-demand", 0, OPTION_SWITCH, ARG(pcluster.on_demand), NULL, "create: rather than spot"},
@@ -298,9 +303,9 @@ static const struct option_spec flags[] = {
     {"subnet", 0, OPTION_TEXT, ARG(pcluster.subnet), "ID", "create: default: in the default VPC"},
     {"key-pair", 0, OPTION_TEXT, ARG(pcluster.key_pair), "NAME",
      "create: default: one made from your SSH key"},
-    {"ssh-key", 'i', OPTION_TEXT, ARG(want.ssh_key), "FILE",
+    {"ssh-key", 'i', OPTION_TEXT, ARG(requirements.ssh_key), "FILE",
      "create: the private key to log in with"},
-    {"region", 0, OPTION_TEXT, ARG(want.region), "REGION",
+    {"region", 0, OPTION_TEXT, ARG(requirements.region), "REGION",
      "default: the cluster's own, else as the AWS CLI has it"},
     {"timeout", 0, OPTION_DURATION, ARG(timeout_ms), "DURATION", "of the wait; default: 90m"},
     {"dry-run", 0, OPTION_SWITCH, ARG(dry_run), NULL, "print what would be sent, and stop"},

@@ -2,7 +2,7 @@
 
 #include "common/units.h"
 #include "coordinator/cli/command.h"
-#include "coordinator/cli/report.h"
+#include "coordinator/status/report.h"
 #include "coordinator/submit/submit.h"
 #include "coordinator/submit/survey.h"
 #include "coordinator/ui/table.h"
@@ -80,12 +80,12 @@ static int ps(struct args *args, struct dt_err *err)
     return 0;
 }
 
-static int ps_at_platform(struct args *args, struct job_provider *provider, struct dt_err *err)
+static int ps_at_platform(struct args *args, struct platform *provider, struct dt_err *err)
 {
-    struct remote_job job;
-    if (remote_job_find(provider, args->job, &job, err) < 0)
+    struct platform_job job;
+    if (platform_job_find(provider, args->job, &job, err) < 0)
         return -1;
-    struct cluster_job seen = remote_job_survey(provider, &job, args->node);
+    struct cluster_job seen = platform_job_survey(provider, &job, args->node);
     show(args, (struct cluster_jobs){&seen, 1});
     return 0;
 }

@@ -13,15 +13,15 @@ int ray_cluster_adopt(struct args *args, struct ray_file *file, struct dt_err *e
     args->provider = "aws";
     if (ray_nodes_read(&args->pool, args->file, NULL, file, err) < 0)
         return -1;
-    if (file->open_count && args->want.count < 0)
+    if (file->open_count && args->requirements.count < 0)
         return dt_fail(err, DT_EUSAGE, "-n N, or set min_workers", "%s: %s, and nothing scales it",
                        args->file, file->open_count);
     for (size_t i = 0; i < file->notes.count; i++)
         say("%s: %s", args->file, file->notes.items[i]);
-    struct want *want = &args->want;
-    const struct want *read = &file->want;
+    struct requirements *requirements = &args->requirements;
+    const struct requirements *read = &file->requirements;
     struct strings *words = &args->operands.words;
-    bool has_type = want->gpu_name || want->gpus || want->vram_gb > 0;
+    bool has_type = requirements->gpu_name || requirements->gpus || requirements->vram_gb > 0;
     for (size_t i = 0; i < words->count; i++)
         has_type |= !strchr(words->items[i], '=');
     /* Of two settings the later counts, so the command line's go last. */
@@ -29,13 +29,13 @@ int ray_cluster_adopt(struct args *args, struct ray_file *file, struct dt_err *e
     *words = (struct strings){0};
     strings_add_all(&args->pool, words, read->names.items + has_type, read->names.count - has_type);
     strings_add_all(&args->pool, words, given.items, given.count);
-    want->count = want->count < 0 ? read->count : want->count;
-    want->region = want->region ? want->region : read->region;
-    want->image = want->image ? want->image : read->image;
-    want->ssh_key = want->ssh_key ? want->ssh_key : read->ssh_key;
-    want->disk_gb = want->disk_gb > 0 ? want->disk_gb : read->disk_gb;
-    want->bid = want->bid > 0 ? want->bid : read->bid;
-    want->spot |= read->spot;
+    requirements->count = requirements->count < 0 ? read->count : requirements->count;
+    requirements->region = requirements->region ? requirements->region : read->region;
+    requirements->image = requirements->image ? requirements->image : read->image;
+    requirements->ssh_key = requirements->ssh_key ? requirements->ssh_key : read->ssh_key;
+    requirements->disk_gb = requirements->disk_gb > 0 ? requirements->disk_gb : read->disk_gb;
+    requirements->bid = requirements->bid > 0 ? requirements->bid : read->bid;
+    requirements->spot |= read->spot;
     args->wait = true;
     return 0;
 }

@@ -2,12 +2,12 @@
 
 #include "common/io.h"
 #include "common/text.h"
+#include "coordinator/base/interrupt.h"
 #include "coordinator/cli/offers.h"
 #include "coordinator/cli/ray_cluster.h"
-#include "coordinator/cli/report.h"
 #include "coordinator/cluster/await.h"
 #include "coordinator/cluster/ray_nodes.h"
-#include "coordinator/interrupt.h"
+#include "coordinator/status/report.h"
 #include "coordinator/ui/hints.h"
 #include "coordinator/ui/say.h"
 
@@ -41,8 +41,9 @@ int rent_plan(struct renter *renter, size_t optional, struct dt_err *err)
 {
     struct cluster *cluster = renter->cluster;
     struct provider *provider = &cluster->provider;
-    bool by_name = want_is_by_name(&renter->want, provider->ops->bills);
-    size_t count = by_name ? renter->want.names.count : (size_t)MAX(renter->want.count, 1);
+    bool by_name = requirements_is_by_name(&renter->requirements, provider->ops->bills);
+    size_t count =
+        by_name ? renter->requirements.names.count : (size_t)MAX(renter->requirements.count, 1);
     if (cluster->nodes.count + count > JOB_NODE_LIMIT)
         return dt_fail(err, DT_EUSAGE, NULL, "a cluster has at most %d nodes", JOB_NODE_LIMIT);
     if (renter_plan_some(renter, count - optional, count, err) < 0)
@@ -76,11 +77,12 @@ void rent_show_plan(const struct args *args, const struct renter *renter)
     if (!renter->cluster->provider.ops->bills || !chosen.count)
         return;
     say("%zu machine%s %s, with %g GB of disk and %s", chosen.count, text_plural(chosen.count),
-        renter->want.spot ? "by bid" : "on demand", chosen.items[0].disk_gb, chosen.items[0].image);
+        renter->requirements.spot ? "by bid" : "on demand", chosen.items[0].disk_gb,
+        chosen.items[0].image);
     if (renter->cluster->nodes.count)
         say("on top of the %zu that cluster '%s' has already", renter->cluster->nodes.count,
             renter->cluster->name);
-    if (!want_is_by_name(&renter->want, true))
+    if (!requirements_is_by_name(&renter->requirements, true))
         say("if one is gone or bad, another is taken at up to $%.3f an hour", renter->price_limit);
     say("total: $%.3f an hour ($%.2f a day), and traffic", total, total * 24);
 }
@@ -142,7 +144,7 @@ int rent_spend(const struct args *args, struct renter *renter, struct dt_err *er
     record->destroyed = false;
     record->renting = cluster->provider.ops->bills;
     record->ssh_key =
-        record->ssh_key && cluster->nodes.count ? record->ssh_key : renter->want.ssh_key;
+        record->ssh_key && cluster->nodes.count ? record->ssh_key : renter->requirements.ssh_key;
     if ((!cluster->nodes.count && ray_nodes_remember(cluster->name, NULL, err) < 0) ||
         cluster_record_save(cluster->name, record, err) < 0)
         return -1;
@@ -174,14 +176,14 @@ static void print_outcome(const struct args *args, struct cluster *cluster)
 
 int rent_open(struct args *args, struct cluster *cluster, struct dt_err *err)
 {
-    if (want_from_args(args, cluster->provider.ops, err) < 0)
+    if (requirements_from_args(args, cluster->provider.ops, err) < 0)
         return -1;
-    if (!args->want.ssh_key)
-        args->want.ssh_key = cluster->record.ssh_key;
+    if (!args->requirements.ssh_key)
+        args->requirements.ssh_key = cluster->record.ssh_key;
     int lock = cluster_lock(cluster->name, err);
     if (lock >= 0 && (check_provider_is_free(cluster, err) < 0 ||
                       cluster_list(cluster, UPGRADE_IF_IDLE, err) < 0 ||
-                      zones_narrow(cluster, &args->want, err) < 0))
+                      zones_narrow(cluster, &args->requirements, err) < 0))
         io_close(&lock);
     return lock;
 }
@@ -192,7 +194,7 @@ static int show_requests(const struct renter *renter, struct dt_err *err)
     for (size_t i = 0; i < renter->vacancy_count; i++) {
         const struct offer *offer = &renter->offers.items[i];
         const char *text =
-            provider->ops->preview(provider, &renter->want, offer,
+            provider->ops->preview(provider, &renter->requirements, offer,
                                    renter_slot(renter, renter->vacancies[i].index, offer), err);
         if (!text)
             return -1;
@@ -205,14 +207,15 @@ static int show_requests(const struct renter *renter, struct dt_err *err)
 int rent_agree(const struct args *args, struct renter *renter, struct dt_err *err)
 {
     struct provider *provider = &renter->cluster->provider;
-    if (provider->ops->check_ready && provider->ops->check_ready(provider, &args->want, err) < 0)
+    if (provider->ops->check_ready &&
+        provider->ops->check_ready(provider, &args->requirements, err) < 0)
         return -1;
     if (args->dry_run && !args->json && provider->ops->preview)
         return show_requests(renter, err);
     if (!args->dry_run && provider->ops->bills && !confirm(args->yes, "Rent?"))
         return dt_fail(err, DT_ECANCELLED, NULL, "nothing was rented");
     if (!args->dry_run && provider->ops->provide_bucket)
-        provider->ops->provide_bucket(provider, &args->want);
+        provider->ops->provide_bucket(provider, &args->requirements);
     return !args->dry_run;
 }
 
@@ -225,7 +228,7 @@ static int rent(struct args *args, struct dt_err *err)
         return -1;
     AUTO(io_close) int lock = rent_open(args, &cluster, err);
     struct renter renter = {.cluster = &cluster,
-                            .want = args->want,
+                            .requirements = args->requirements,
                             .setbacks = &(int){0},
                             .unvisited_ms = MAX(args->idle_timeout_ms, 0),
                             .may_be_used = true};
@@ -244,9 +247,10 @@ static int rent(struct args *args, struct dt_err *err)
 }
 
 static const struct option_spec flags[] = {
-    {"nodes", 'n', OPTION_COUNT, ARG(want.count), "N", "how many; default: 1"},
+    {"nodes", 'n', OPTION_COUNT, ARG(requirements.count), "N", "how many; default: 1"},
     {"file", 'f', OPTION_TEXT, ARG(file), "FILE", "a Ray cluster file for AWS, to rent as it says"},
-    {"ssh-key", 'i', OPTION_TEXT, ARG(want.ssh_key), "FILE", "the private key to log in with"},
+    {"ssh-key", 'i', OPTION_TEXT, ARG(requirements.ssh_key), "FILE",
+     "the private key to log in with"},
     {"wait", 0, OPTION_SWITCH, ARG(wait), NULL, "wait for the agents"},
     BOOT_TIMEOUT_FLAG,
     {"idle-timeout", 0, OPTION_DURATION, ARG(idle_timeout_ms), "DURATION",

@@ -2,9 +2,9 @@
 
 #include "common/clock.h"
 #include "common/text.h"
+#include "coordinator/base/json.h"
 #include "coordinator/cli/command.h"
 #include "coordinator/cli/platform/platform.h"
-#include "coordinator/json.h"
 #include "coordinator/logs/lines.h"
 #include "coordinator/ui/say.h"
 

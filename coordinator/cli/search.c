@@ -12,8 +12,8 @@ static int search(struct args *args, struct dt_err *err)
         return dt_fail(err, DT_EUSAGE, "--provider vast", "the %s provider has no offers to search",
                        provider->ops->name);
     struct offers offers = {0};
-    if (want_from_args(args, provider->ops, err) < 0 ||
-        provider->ops->search(provider, &args->want, &offers, err) < 0)
+    if (requirements_from_args(args, provider->ops, err) < 0 ||
+        provider->ops->search(provider, &args->requirements, &offers, err) < 0)
         return -1;
     if (args->json) {
         AUTO(json_free) cJSON *json = offers_to_json(offers);
@@ -25,13 +25,14 @@ static int search(struct args *args, struct dt_err *err)
     } else {
         print_offers(stdout, offers);
         say("prices are %s, with %g GB of disk; traffic is extra",
-            args->want.spot ? "for a bid" : "on demand", offers.items[0].disk_gb);
+            args->requirements.spot ? "for a bid" : "on demand", offers.items[0].disk_gb);
     }
     return 0;
 }
 
 static const struct option_spec flags[] = {
-    {"nodes", 'n', OPTION_COUNT, ARG(want.count), "N", "vast: list enough for so many nodes"},
+    {"nodes", 'n', OPTION_COUNT, ARG(requirements.count), "N",
+     "vast: list enough for so many nodes"},
     JSON_FLAG,
     {0},
 };

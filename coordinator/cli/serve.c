@@ -5,7 +5,7 @@
 #include "common/env.h"
 #include "common/net.h"
 #include "common/text.h"
-#include "coordinator/interrupt.h"
+#include "coordinator/base/interrupt.h"
 #include "coordinator/ui/say.h"
 #include "coordinator/web/server.h"
 
@@ -58,21 +58,21 @@ static void print_address(struct site_settings settings, int port)
             "this is plain HTTP, so whoever sees the traffic can read the token and the log");
 }
 
-static int show(struct args *args, struct job_provider *platform, struct dt_err *err)
+static int show(struct args *args, struct platform *platform, struct dt_err *err)
 {
     struct site_settings settings;
-    struct observer *observer =
-        settle(args, &settings, err) < 0 ? NULL : observer_start(args, platform, err);
-    if (!observer)
+    struct live_view *view =
+        settle(args, &settings, err) < 0 ? NULL : live_view_start(args, platform, err);
+    if (!view)
         return -1;
     interrupt_defer("");
-    int port = server_start(observer, settings, err);
+    int port = server_start(view, settings, err);
     if (port < 0)
-        observer_exit(err);
+        live_view_exit(err);
     print_address(settings, port);
     while (interrupt_pause(MINUTES(60), err) == 0) {
     }
-    observer_exit(NULL);
+    live_view_exit(NULL);
 }
 
 static int serve(struct args *args, struct dt_err *err)

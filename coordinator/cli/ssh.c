@@ -5,7 +5,7 @@
 #include "common/units.h"
 #include "coordinator/cli/command.h"
 #include "coordinator/cli/platform/platform.h"
-#include "coordinator/cluster/shell.h"
+#include "coordinator/machine/shell.h"
 #include "proto/enrolment.h"
 
 static int open_shell(struct args *args, struct dt_err *err)

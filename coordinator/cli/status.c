@@ -1,13 +1,13 @@
 #include "common/clock.h"
 #include "common/text.h"
-#include "coordinator/cli/hardware.h"
 #include "coordinator/cli/offers.h"
 #include "coordinator/cli/platform/platform.h"
-#include "coordinator/cli/rental_end.h"
-#include "coordinator/cli/report.h"
-#include "coordinator/cluster/census.h"
-#include "coordinator/cluster/shell.h"
 #include "coordinator/cluster/traffic.h"
+#include "coordinator/machine/shell.h"
+#include "coordinator/status/census.h"
+#include "coordinator/status/hardware.h"
+#include "coordinator/status/rental_end.h"
+#include "coordinator/status/report.h"
 #include "coordinator/ui/hints.h"
 #include "coordinator/ui/say.h"
 #include "coordinator/ui/table.h"
@@ -144,7 +144,7 @@ static int show_all(const struct args *args, struct dt_err *err)
     return result;
 }
 
-static int show(struct args *args, struct job_provider *platform, struct dt_err *err)
+static int show(struct args *args, struct platform *platform, struct dt_err *err)
 {
     for (;; clock_sleep(WATCH_INTERVAL_MS)) {
         int result = args->all  ? show_all(args, err)

@@ -1,6 +1,6 @@
 #include "coordinator/cli/command.h"
 #include "coordinator/cli/platform/platform.h"
-#include "coordinator/cli/report.h"
+#include "coordinator/status/report.h"
 
 static int stop(struct args *args, struct dt_err *err)
 {

@@ -1,6 +1,6 @@
 #include "coordinator/top/panes.h"
 #include "coordinator/top/screen.h"
-#include "coordinator/watch/observer.h"
+#include "coordinator/watch/live_view.h"
 
 #define REDRAW_MS 500
 
@@ -10,13 +10,13 @@ enum {
 };
 
 /* Returns how many GPUs have room. `first` is brought within range. */
-static int draw(struct observer *observer, int *first)
+static int draw(struct live_view *view, int *first)
 {
     AUTO(pool_free) struct pool pool = {0};
-    AUTO(json_free) cJSON *view = observer_view(observer);
-    AUTO(json_free) cJSON *curves = observer_curves(observer, 0);
-    const cJSON *events = json_get(view, "events");
-    int gpus = count_gpu_rows(view), left = screen_rows() - SUMMARY_ROWS;
+    AUTO(json_free) cJSON *snapshot = live_view_snapshot(view);
+    AUTO(json_free) cJSON *curves = live_view_curves(view, 0);
+    const cJSON *events = json_get(snapshot, "events");
+    int gpus = count_gpu_rows(snapshot), left = screen_rows() - SUMMARY_ROWS;
     int event_rows = MIN(MIN(left / 4, MOST_EVENT_ROWS), 1 + MAX(cJSON_GetArraySize(events), 1));
     event_rows = event_rows < 2 ? 0 : event_rows;
     struct pane gpu_pane = {
@@ -24,26 +24,26 @@ static int draw(struct observer *observer, int *first)
         MAX(MIN(1 + gpus, left - event_rows - MAX(left / 4, LEAST_LOG_ROWS)), 2)};
     struct pane event_pane = {&pool, gpu_pane.row + gpu_pane.rows, event_rows};
     struct pane log_pane = {&pool, event_pane.row + event_rows, left - gpu_pane.rows - event_rows};
-    AUTO(json_free) cJSON *log = observer_log(observer, 0, (size_t)MAX(log_pane.rows - 1, 0));
+    AUTO(json_free) cJSON *log = live_view_log(view, 0, (size_t)MAX(log_pane.rows - 1, 0));
     *first = MAX(MIN(*first, gpus - (gpu_pane.rows - 1)), 0);
     screen_clear();
-    draw_summary((struct pane){&pool, 0, SUMMARY_ROWS}, view, json_get(curves, "loss"));
-    draw_gpus(gpu_pane, view, *first);
+    draw_summary((struct pane){&pool, 0, SUMMARY_ROWS}, snapshot, json_get(curves, "loss"));
+    draw_gpus(gpu_pane, snapshot, *first);
     if (event_rows)
         draw_events(event_pane, events);
     draw_log(log_pane, json_get(log, "lines"));
     return gpu_pane.rows - 1;
 }
 
-static int show(struct args *args, struct job_provider *platform, struct dt_err *err)
+static int show(struct args *args, struct platform *platform, struct dt_err *err)
 {
-    struct observer *observer = screen_check(err) < 0 ? NULL : observer_start(args, platform, err);
-    if (!observer)
+    struct live_view *view = screen_check(err) < 0 ? NULL : live_view_start(args, platform, err);
+    if (!view)
         return -1;
-    if (screen_open(observer_stop, err) < 0)
-        observer_exit(err);
+    if (screen_open(live_view_stop, err) < 0)
+        live_view_exit(err);
     for (int first = 0;;) {
-        int page = draw(observer, &first);
+        int page = draw(view, &first);
         enum key key = screen_show(REDRAW_MS);
         if (key == QUIT)
             break;
@@ -54,7 +54,7 @@ static int show(struct args *args, struct job_provider *platform, struct dt_err 
                                     : 0;
     }
     screen_close();
-    observer_exit(NULL);
+    live_view_exit(NULL);
 }
 
 static int top(struct args *args, struct dt_err *err)

@@ -3,9 +3,9 @@
 #include "common/units.h"
 #include "coordinator/cli/command.h"
 #include "coordinator/cli/platform/platform.h"
-#include "coordinator/cli/report.h"
 #include "coordinator/logs/feed.h"
-#include "coordinator/supervise/run.h"
+#include "coordinator/runs/run.h"
+#include "coordinator/status/report.h"
 #include "coordinator/ui/say.h"
 
 static bool is_in_a_job(const struct node *node, struct cluster_jobs jobs)

@@ -4,9 +4,9 @@
 #include "common/io.h"
 #include "common/text.h"
 #include "common/units.h"
-#include "coordinator/cluster/bad_hosts.h"
+#include "coordinator/base/interrupt.h"
 #include "coordinator/cluster/jobs.h"
-#include "coordinator/interrupt.h"
+#include "coordinator/machine/bad_hosts.h"
 #include "coordinator/ui/say.h"
 
 #define FIRST_POLL_MS SECONDS(1)
@@ -24,7 +24,7 @@ struct watch {
     bool ready;
 };
 
-struct vigil {
+struct boot_wait {
     struct cluster *cluster;
     struct patience patience;
     struct renter *renter;
@@ -34,14 +34,14 @@ struct vigil {
     size_t watch_count;
 };
 
-static struct watch *watch_of(struct vigil *vigil, const struct node *node)
+static struct watch *watch_of(struct boot_wait *waiting, const struct node *node)
 {
-    for (size_t i = 0; i < vigil->watch_count; i++)
-        if (text_equal(vigil->watches[i].machine.id, node->machine.id))
-            return &vigil->watches[i];
-    POOL_APPEND(&vigil->cluster->pool, vigil->watches, vigil->watch_count,
+    for (size_t i = 0; i < waiting->watch_count; i++)
+        if (text_equal(waiting->watches[i].machine.id, node->machine.id))
+            return &waiting->watches[i];
+    POOL_APPEND(&waiting->cluster->pool, waiting->watches, waiting->watch_count,
                 ((struct watch){.machine = node->machine, .last_news = ""}));
-    return &vigil->watches[vigil->watch_count - 1];
+    return &waiting->watches[waiting->watch_count - 1];
 }
 
 static int reach(struct node *node, void *context, struct dt_err *err)
@@ -70,11 +70,11 @@ static void hand_over(const struct renter *from, struct renter *to)
 }
 
 /* Rents into the slot, unless the machine was only a duplicate. Leaves a new listing. */
-static int replace(struct vigil *vigil, struct node *node, struct dt_err *err)
+static int replace(struct boot_wait *waiting, struct node *node, struct dt_err *err)
 {
-    struct cluster *cluster = vigil->cluster;
-    AUTO(io_close) int lock = vigil->renter ? -1 : cluster_lock(cluster->name, err);
-    if (!vigil->renter && lock < 0)
+    struct cluster *cluster = waiting->cluster;
+    AUTO(io_close) int lock = waiting->renter ? -1 : cluster_lock(cluster->name, err);
+    if (!waiting->renter && lock < 0)
         return -1;
     struct machine judged = node->machine;
     /* While we waited for the lock, a `destroy` may have ended the machine or the whole cluster. */
@@ -85,7 +85,7 @@ static int replace(struct vigil *vigil, struct node *node, struct dt_err *err)
     node->machine.state = judged.state;
     node->machine.detail = judged.detail;
 
-    struct renter renter = {.cluster = cluster, .setbacks = &vigil->setbacks};
+    struct renter renter = {.cluster = cluster, .setbacks = &waiting->setbacks};
     bool needs_successor = !node_is_duplicate(cluster, node);
     uint32_t index = judged.index;
     renter_add_vacancy(&renter, index);
@@ -94,8 +94,8 @@ static int replace(struct vigil *vigil, struct node *node, struct dt_err *err)
     if (!needs_successor)
         return 0;
     int result = renter_succeed(&renter, &judged, err) < 0 ? -1 : renter_fill(&renter, err);
-    if (vigil->renter) {
-        hand_over(&renter, vigil->renter);
+    if (waiting->renter) {
+        hand_over(&renter, waiting->renter);
     } else if (result < 0 && err->code == DT_ENOTFOUND) {
         /* The same command again would find no machine to replace, and it takes no filters. */
         dt_err_hint(err, "`dtrain rent` another, with looser filters or a higher --max-price");
@@ -110,14 +110,14 @@ static bool has_lasted(int64_t *since, bool holds, int64_t limit_ms)
 }
 
 /* Returns whether the node can still be expected. May declare its host bad. */
-static bool assess(struct vigil *vigil, struct node *node)
+static bool assess(struct boot_wait *waiting, struct node *node)
 {
     struct machine *machine = &node->machine;
-    struct watch *watch = watch_of(vigil, node);
+    struct watch *watch = watch_of(waiting, node);
     const struct provider_ops *ops = machine->provider;
     bool offline = machine->state == MACHINE_OFFLINE;
     const char *why_bad = host_judge_silence(&watch->silence, machine, node->err.code,
-                                             vigil->patience.node_timeout_ms);
+                                             waiting->patience.node_timeout_ms);
     if (why_bad && node_is_new(node)) {
         machine->state = MACHINE_BAD_HOST;
         machine->detail = why_bad;
@@ -129,7 +129,7 @@ static bool assess(struct vigil *vigil, struct node *node)
     }
     bool refused = ops->authorize && node->err.code == DT_EDENIED;
     if (refused && !watch->refused_since)
-        ops->authorize(&vigil->cluster->provider, machine, &(struct dt_err){0});
+        ops->authorize(&waiting->cluster->provider, machine, &(struct dt_err){0});
     if (has_lasted(&watch->refused_since, refused, KEY_DELAY_MS))
         return false;
     return refused || dt_err_is_transient(&node->err);
@@ -144,11 +144,11 @@ const char *node_describe_wait(const struct machine *machine, const struct dt_er
     return is_routine ? "its SSH server is starting" : last_call->msg;
 }
 
-static void tell_news(struct vigil *vigil, const struct node *node)
+static void tell_news(struct boot_wait *waiting, const struct node *node)
 {
-    struct pool *pool = &vigil->cluster->pool;
-    struct watch *watch = watch_of(vigil, node);
-    const char *elapsed = pool_string(pool, format_duration(clock_ms() - vigil->began_at).text);
+    struct pool *pool = &waiting->cluster->pool;
+    struct watch *watch = watch_of(waiting, node);
+    const char *elapsed = pool_string(pool, format_duration(clock_ms() - waiting->began_at).text);
     if (!node->failed && !watch->ready && *watch->last_news)
         say("%s is ready after %s", node_name(pool, node), elapsed);
     watch->ready = !node->failed;
@@ -171,33 +171,33 @@ static struct node *find_useless(struct cluster *cluster, struct nodes nodes)
 }
 
 /* Returns 1 if all are ready, and 0 to go on waiting. */
-static int look_once(struct vigil *vigil, struct nodes nodes, struct dt_err *err)
+static int look_once(struct boot_wait *waiting, struct nodes nodes, struct dt_err *err)
 {
     size_t missing = nodes_each(nodes, reach, NULL);
-    bool late = clock_ms() - vigil->began_at >= vigil->patience.overall_ms, hopeless = false;
+    bool late = clock_ms() - waiting->began_at >= waiting->patience.overall_ms, hopeless = false;
     for (size_t i = 0; i < nodes.count; i++) {
         struct node *node = nodes.items[i];
-        hopeless = hopeless || (node->failed && !assess(vigil, node));
+        hopeless = hopeless || (node->failed && !assess(waiting, node));
         if (node->failed && late)
             dt_err_prefix(&node->err, "not there after %s",
-                          format_duration(vigil->patience.overall_ms).text);
+                          format_duration(waiting->patience.overall_ms).text);
         else if (!hopeless)
-            tell_news(vigil, node);
+            tell_news(waiting, node);
     }
     return missing == 0 ? 1 : late || hopeless ? nodes_report(nodes, err) : 0;
 }
 
 /* Returns 1 if a machine that was awaited is only missing from this listing. One that has ended is
  * an error, as the job would otherwise start on fewer nodes than were rented for it. */
-static int miss_any(struct vigil *vigil, struct dt_err *err)
+static int miss_any(struct boot_wait *waiting, struct dt_err *err)
 {
-    struct provider *provider = &vigil->cluster->provider;
-    for (size_t i = 0; i < vigil->watch_count && provider->ops->trace; i++) {
-        const struct machine *machine = &vigil->watches[i].machine;
-        if (cluster_has_slot(vigil->cluster, machine->index))
+    struct provider *provider = &waiting->cluster->provider;
+    for (size_t i = 0; i < waiting->watch_count && provider->ops->trace; i++) {
+        const struct machine *machine = &waiting->watches[i].machine;
+        if (cluster_has_slot(waiting->cluster, machine->index))
             continue;
         if (provider->ops->trace(provider, machine, err) < FATE_ENDED) {
-            if (clock_left(vigil->began_at + vigil->patience.overall_ms))
+            if (clock_left(waiting->began_at + waiting->patience.overall_ms))
                 return 1;
             dt_err_set(err, DT_ETIMEOUT, NULL, "%s no longer lists it", provider->ops->name);
         }
@@ -211,17 +211,18 @@ static int miss_any(struct vigil *vigil, struct dt_err *err)
 int cluster_await(struct cluster *cluster, int64_t index, struct patience patience,
                   struct renter *renter, struct nodes *ready, struct dt_err *err)
 {
-    struct vigil vigil = {cluster, patience, renter, .began_at = clock_ms()};
+    struct boot_wait waiting = {cluster, patience, renter, .began_at = clock_ms()};
     bool bills = cluster->provider.ops->bills;
     for (int64_t pause_ms = FIRST_POLL_MS;;) {
         if (renter && !renter_is_full(renter) && renter_fill(renter, err) < 0)
             return -1;
-        int missed = miss_any(&vigil, err);
+        int missed = miss_any(&waiting, err);
         if (missed < 0 || (!missed && cluster_select(cluster, index, ready, err) < 0))
             return -1;
         if (!missed) {
             struct node *useless = find_useless(cluster, *ready);
-            int result = useless ? replace(&vigil, useless, err) : look_once(&vigil, *ready, err);
+            int result =
+                useless ? replace(&waiting, useless, err) : look_once(&waiting, *ready, err);
             if (result != 0)
                 return MIN(result, 0);
             if (useless || find_useless(cluster, *ready))

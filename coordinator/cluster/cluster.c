@@ -6,7 +6,7 @@
 #include "common/env.h"
 #include "common/text.h"
 #include "common/thread.h"
-#include "coordinator/providers/ssh_key.h"
+#include "coordinator/machine/ssh_key.h"
 #include "coordinator/ui/say.h"
 
 #define GLANCE_MS SECONDS(8)
@@ -21,9 +21,10 @@ static const char *choose_provider(const struct cluster_record *record,
     if (!record->provider || (record->destroyed && purpose != TO_USE))
         return usual->name;
     const struct provider_ops *own = provider_find(record->provider, &(struct dt_err){0});
-    if (purpose == TO_SEARCH && (own ? !own->bills : job_provider_find(record->provider) != NULL))
+    bool has_offers = own && own->bills;
+    if (purpose == TO_SEARCH && !has_offers)
         return usual->name;
-    if (job_provider_find(record->provider)) /* which keeps a job's logs after its end */
+    if (!own) /* a platform, which keeps a job's logs after its end */
         return record->provider;
     /* An emptied cluster may have been rented again from another laptop. */
     return record->destroyed && provider_is_set_up(usual) ? usual->name : record->provider;
@@ -41,16 +42,15 @@ const char *cluster_choose_name(const char *given, struct dt_err *err)
     return NULL;
 }
 
-const struct job_provider_ops *cluster_find_platform(const char *given, const char *provider,
-                                                     enum cluster_purpose purpose)
+const char *cluster_usual_provider(struct pool *pool, const char *given,
+                                   enum cluster_purpose purpose)
 {
-    AUTO(pool_free) struct pool pool = {0};
     struct dt_err ignored; /* cluster_open() will say it */
     struct cluster_record record = {0};
     const char *name = cluster_choose_name(given, &ignored);
     if (name)
-        cluster_record_load(&pool, name, &record, &ignored);
-    return job_provider_find(provider ? provider : choose_provider(&record, purpose));
+        cluster_record_load(pool, name, &record, &ignored);
+    return choose_provider(&record, purpose);
 }
 
 int cluster_open(struct cluster *cluster, const char *name, const char *provider,
@@ -153,17 +153,17 @@ void nodes_add(struct pool *pool, struct nodes *nodes, struct node *node)
     POOL_APPEND(pool, nodes->items, nodes->count, node);
 }
 
-struct errand {
+struct task {
     struct node *node;
     int (*work)(struct node *, void *, struct dt_err *);
     void *context;
     pthread_t thread;
 };
 
-static void *run_errand(void *argument)
+static void *run_task(void *argument)
 {
-    struct errand *errand = argument;
-    errand->node->failed = errand->work(errand->node, errand->context, &errand->node->err) < 0;
+    struct task *task = argument;
+    task->node->failed = task->work(task->node, task->context, &task->node->err) < 0;
     return NULL;
 }
 
@@ -171,14 +171,14 @@ size_t nodes_each(struct nodes nodes, int (*work)(struct node *, void *context, 
                   void *context)
 {
     AUTO(pool_free) struct pool pool = {0};
-    struct errand *errands = POOL_NEW(&pool, struct errand, nodes.count);
+    struct task *tasks = POOL_NEW(&pool, struct task, nodes.count);
     for (size_t i = 0; i < nodes.count; i++) {
-        errands[i] = (struct errand){.node = nodes.items[i], .work = work, .context = context};
-        errands[i].thread = thread_start(run_errand, &errands[i]);
+        tasks[i] = (struct task){.node = nodes.items[i], .work = work, .context = context};
+        tasks[i].thread = thread_start(run_task, &tasks[i]);
     }
     size_t failures = 0;
     for (size_t i = 0; i < nodes.count; i++) {
-        pthread_join(errands[i].thread, NULL);
+        pthread_join(tasks[i].thread, NULL);
         failures += nodes.items[i]->failed;
     }
     return failures;
@@ -225,7 +225,7 @@ void nodes_glance(struct nodes nodes)
     nodes_survey(nodes, false);
 }
 
-static int read_book(struct node *node, void *context, struct dt_err *err)
+static int read_ledger(struct node *node, void *context, struct dt_err *err)
 {
     (void)context;
     const Dt__Standing *standing =
@@ -233,13 +233,13 @@ static int read_book(struct node *node, void *context, struct dt_err *err)
     if (standing && node_check_status(standing->status, err) < 0)
         standing = NULL;
     node->status = standing ? standing->status : NULL;
-    node->book = standing ? standing->book : NULL;
+    node->ledger = standing ? standing->ledger : NULL;
     return standing ? 0 : -1;
 }
 
-void nodes_read_books(struct nodes nodes)
+void nodes_read_ledgers(struct nodes nodes)
 {
-    nodes_each(nodes, read_book, NULL);
+    nodes_each(nodes, read_ledger, NULL);
 }
 
 const char *node_name(struct pool *pool, const struct node *node)

@@ -1,10 +1,11 @@
 /* A named set of machines at one provider, and work on all of them side by side. */
 #pragma once
 
+#include "coordinator/base/cluster_record.h"
+#include "coordinator/base/home.h"
+#include "coordinator/base/json.h"
 #include "coordinator/cluster/node.h"
-#include "coordinator/cluster_record.h"
-#include "coordinator/home.h"
-#include "coordinator/providers/job_provider.h"
+#include "coordinator/providers/registry.h"
 
 struct nodes {
     struct node **items;
@@ -28,9 +29,9 @@ enum cluster_purpose {
 };
 
 const char *cluster_choose_name(const char *given, struct dt_err *err); /* `given` may be NULL */
-/* The job provider that these flags, which may be NULL, mean. NULL if they mean machines. */
-const struct job_provider_ops *cluster_find_platform(const char *given, const char *provider,
-                                                     enum cluster_purpose purpose);
+/* The name of the provider or platform that is meant where none is given. It is not checked. */
+const char *cluster_usual_provider(struct pool *pool, const char *given,
+                                   enum cluster_purpose purpose);
 /* Settles the name and the provider; either argument may be NULL. Lists nothing yet. Start from
  * {0}, do not move it, and end with cluster_close() even after a failure. */
 int cluster_open(struct cluster *cluster, const char *name, const char *provider,
@@ -65,7 +66,7 @@ size_t nodes_survey(struct nodes nodes, bool hardware);
 /* For commands that only look, and should not wait long for a dead node. The second surveys. */
 void nodes_hurry(struct nodes nodes);
 void nodes_glance(struct nodes nodes);
-void nodes_read_books(struct nodes nodes); /* and their status */
+void nodes_read_ledgers(struct nodes nodes); /* and their status */
 /* Returns 0 if no node failed. Otherwise prints all failures but the last, which fills `err`. */
 int nodes_report(struct nodes nodes, struct dt_err *err);
 /* "node 1 (me@box2)" */

@@ -7,7 +7,7 @@
 #include "common/thread.h"
 #include "common/units.h"
 #include "coordinator/ui/say.h"
-#include "proto/book.h"
+#include "lib/billing/ledger.h"
 
 #define STOP_MARGIN_MS SECONDS(20)
 
@@ -86,7 +86,7 @@ int jobs_find(struct cluster *cluster, struct nodes nodes, struct cluster_jobs *
                    nodes.count == 1 ? "that node" : "this cluster");
 }
 
-const Dt__Book *node_read_bills(struct node *node)
+const Dt__Ledger *node_read_bills(struct node *node)
 {
     Dt__Steering steering = DT__STEERING__INIT;
     if (!job_of(node))
@@ -95,26 +95,26 @@ const Dt__Book *node_read_bills(struct node *node)
     steering.events_known = UINT32_MAX;
     const Dt__Standing *standing =
         node_call(node, "Steer", &steering, node->patience_ms, &(struct dt_err){0});
-    return standing ? standing->book : NULL;
+    return standing ? standing->ledger : NULL;
 }
 
 static void read_bills(void *context, size_t index)
 {
     struct node *node = ((struct nodes *)context)->items[index];
     if (node->machine.provider->bills)
-        node->book = node_read_bills(node);
+        node->ledger = node_read_bills(node);
 }
 
 void jobs_count_spending(struct cluster_jobs jobs)
 {
     for (size_t i = 0; i < jobs.count; i++) {
         struct cluster_job *job = &jobs.items[i];
-        AUTO(book_close) struct book book;
-        book_begin(&book, job->status->run_id);
+        AUTO(ledger_close) struct ledger ledger;
+        ledger_begin(&ledger, job->status->run_id);
         thread_each(job->nodes.count, read_bills, &job->nodes);
         for (size_t n = 0; n < job->nodes.count; n++)
-            book_merge(&book, job->nodes.items[n]->book);
-        job->spent = book_total(&book);
+            ledger_merge(&ledger, job->nodes.items[n]->ledger);
+        job->spent = ledger_total(&ledger);
     }
 }
 

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "coordinator/cluster/cluster.h"
-#include "proto/job_state.h"
+#include "lib/job/job_state.h"
 
 struct cluster_job {
     const Dt__JobStatus *status; /* the lead's, if it answered */
@@ -23,8 +23,8 @@ struct cluster_jobs jobs_gather(struct pool *pool, struct nodes surveyed);
 /* Surveys, then gathers. Fails if there is no job to be seen. */
 int jobs_find(struct cluster *cluster, struct nodes nodes, struct cluster_jobs *jobs,
               struct dt_err *err);
-/* A surveyed node's book, without its events. NULL if it has no job, or does not answer. */
-const Dt__Book *node_read_bills(struct node *node);
+/* A surveyed node's ledger, without its events. NULL if it has no job, or does not answer. */
+const Dt__Ledger *node_read_bills(struct node *node);
 /* Asks the nodes of jobs that bill. */
 void jobs_count_spending(struct cluster_jobs jobs);
 /* The job that stands for several: the busiest, or else the one that ended worst. */

@@ -1,8 +1,8 @@
 /* A machine's agent, as the coordinator sees it. One thread at a time may use a node. */
 #pragma once
 
-#include "coordinator/cluster/bootstrap.h"
-#include "coordinator/cluster/connection.h"
+#include "coordinator/machine/bootstrap.h"
+#include "coordinator/machine/connection.h"
 
 struct node {
     struct machine machine;
@@ -14,9 +14,9 @@ struct node {
     Dt__StoredRoute *route; /* NULL until the agent is known */
     struct connection connection;
 
-    Dt__NodeStatus *status; /* from the last node_survey(), or NULL if that failed */
-    const Dt__Book *book;   /* from nodes_read_books() */
-    bool failed;            /* in the last nodes_each() */
+    Dt__NodeStatus *status;   /* from the last node_survey(), or NULL if that failed */
+    const Dt__Ledger *ledger; /* from nodes_read_ledgers() */
+    bool failed;              /* in the last nodes_each() */
     struct dt_err err;
 };
 

@@ -1,7 +1,7 @@
 /* Which offers to take first. */
 #pragma once
 
-#include "coordinator/providers/provider.h"
+#include "coordinator/machine/provider.h"
 
 /* Orders offers by what a short run would really cost, keeping one for each host. For `count`
  * machines it favours one GPU model in one region: that of `like`, unless it is NULL. */

@@ -5,9 +5,9 @@
 
 #include "common/clock.h"
 #include "common/text.h"
-#include "coordinator/cluster/shell.h"
-#include "coordinator/interrupt.h"
-#include "coordinator/json.h"
+#include "coordinator/base/interrupt.h"
+#include "coordinator/base/json.h"
+#include "coordinator/machine/shell.h"
 #include "coordinator/ui/say.h"
 
 #define STEP_PATIENCE_MS MINUTES(60)

@@ -6,11 +6,11 @@
 #include "common/clock.h"
 #include "common/text.h"
 #include "common/units.h"
-#include "coordinator/cluster/bad_hosts.h"
+#include "coordinator/base/interrupt.h"
 #include "coordinator/cluster/ranking.h"
-#include "coordinator/cluster/teardown.h"
 #include "coordinator/cluster/unlisted.h"
-#include "coordinator/interrupt.h"
+#include "coordinator/machine/bad_hosts.h"
+#include "coordinator/results/teardown.h"
 #include "coordinator/ui/say.h"
 
 #define STARTING_MS MINUTES(1) /* in which a provider may yet end a machine that it accepted */
@@ -30,12 +30,12 @@ static int find_offers(struct renter *renter, size_t count, struct dt_err *err)
     struct cluster *cluster = renter->cluster;
     struct provider *provider = &cluster->provider;
     renter->offers = (struct offers){0};
-    struct want want = renter->want;
-    if (zones_narrow(cluster, &want, err) < 0 ||
-        provider->ops->search(provider, &want, &renter->offers, err) < 0)
+    struct requirements requirements = renter->requirements;
+    if (zones_narrow(cluster, &requirements, err) < 0 ||
+        provider->ops->search(provider, &requirements, &renter->offers, err) < 0)
         return -1;
-    if (provider->ops->bills && !want_is_by_name(&renter->want, true)) {
-        bad_hosts_drop(renter->cluster, &renter->offers);
+    if (provider->ops->bills && !requirements_is_by_name(&renter->requirements, true)) {
+        bad_hosts_drop(&renter->cluster->provider, &renter->offers);
         offers_rank(&renter->offers, provider->ops->has_zones ? 1 : count,
                     cluster->nodes.count ? &cluster->nodes.items[0]->machine.terms : NULL);
     }
@@ -59,8 +59,8 @@ int renter_plan_some(struct renter *renter, size_t least, size_t count, struct d
                        "%zu machine%s wanted, and %zu can be had", least, text_plural(least),
                        renter->offers.count);
     renter->shown = count = MIN(count, renter->offers.count);
-    renter->price_limit = renter->want.max_price;
-    for (size_t i = 0; i < count && renter->want.max_price == 0; i++)
+    renter->price_limit = renter->requirements.max_price;
+    for (size_t i = 0; i < count && renter->requirements.max_price == 0; i++)
         renter->price_limit = MAX(renter->price_limit,
                                   renter->offers.items[i].price_per_hour * SUBSTITUTE_PRICE_FACTOR);
     return 0;
@@ -115,7 +115,7 @@ int renter_discard(struct renter *renter, struct node *node, struct dt_err *err)
                                         : machine_state_name(machine->state);
     say("destroying %s, which is of no use: %s", node_name(&cluster->pool, node), why);
     if (node_is_dud(node))
-        bad_hosts_add(cluster, machine, host_blame(machine), why);
+        bad_hosts_add(&cluster->provider, machine, host_blame(machine), why);
     for (size_t i = 0; i < renter->vacancy_count; i++) {
         struct vacancy *vacancy = &renter->vacancies[i];
         if (vacancy->tag && machine->tag && text_equal(vacancy->tag, machine->tag))
@@ -136,27 +136,27 @@ int renter_succeed(struct renter *renter, const struct machine *machine, struct 
     if (machine->successor.max_price <= 0)
         return dt_fail(err, DT_ESTATE, "`dtrain rent` another",
                        "its price limit is not known, so it was not replaced");
-    renter->want = machine->successor;
-    renter->want.ssh_key = renter->cluster->record.ssh_key;
-    renter->price_limit = renter->want.max_price;
+    renter->requirements = machine->successor;
+    renter->requirements.ssh_key = renter->cluster->record.ssh_key;
+    renter->price_limit = renter->requirements.max_price;
     renter->shown = renter->zoning.optional = 0;
     return find_offers(renter, 1, err);
 }
 
 /* The limit stays as it is, however many times the machine is replaced. */
-struct want renter_successor(const struct renter *renter, const struct offer *offer)
+struct requirements renter_successor(const struct renter *renter, const struct offer *offer)
 {
-    struct want want = renter->want;
-    want.max_price = renter->price_limit;
+    struct requirements requirements = renter->requirements;
+    requirements.max_price = renter->price_limit;
     if (!offer)
-        return want;
-    want.disk_gb = offer->disk_gb;
-    if (want_is_by_name(&want, true)) {
-        want.names = (struct strings){0};
-        want.gpu_name = offer->gpu_name;
-        want.gpus = offer->gpus >= 1 && offer->gpus < 1024 ? (int64_t)offer->gpus : 0;
+        return requirements;
+    requirements.disk_gb = offer->disk_gb;
+    if (requirements_is_by_name(&requirements, true)) {
+        requirements.names = (struct strings){0};
+        requirements.gpu_name = offer->gpu_name;
+        requirements.gpus = offer->gpus >= 1 && offer->gpus < 1024 ? (int64_t)offer->gpus : 0;
     }
-    return want;
+    return requirements;
 }
 
 struct slot renter_slot(const struct renter *renter, uint32_t index, const struct offer *offer)
@@ -213,8 +213,8 @@ const struct offer *renter_request(struct renter *renter, struct vacancy *vacanc
         strings_add(&cluster->pool, &renter->tags, vacancy->tag = slot.tag);
         vacancy->id = NULL;
         vacancy->offer = offer;
-        bool made =
-            provider->ops->create(provider, &renter->want, offer, slot, &vacancy->id, err) == 0;
+        bool made = provider->ops->create(provider, &renter->requirements, offer, slot,
+                                          &vacancy->id, err) == 0;
         if (made || dt_err_is_transient(err)) {
             vacancy->asked_at = clock_ms();
             vacancy->awaited_until = vacancy->asked_at + unlisted_lag_ms(provider->ops);
@@ -227,7 +227,8 @@ const struct offer *renter_request(struct renter *renter, struct vacancy *vacanc
             }
             return offer;
         }
-        if (err->code != DT_ENOTFOUND || want_is_by_name(&renter->want, provider->ops->bills)) {
+        if (err->code != DT_ENOTFOUND ||
+            requirements_is_by_name(&renter->requirements, provider->ops->bills)) {
             dt_err_prefix(err, "renting %s", offer->id);
             return NULL;
         }
@@ -348,8 +349,9 @@ static int discard_duds(struct renter *renter, bool *changed, struct dt_err *err
         *changed = true;
         if (renter_discard(renter, node, err) < 0)
             return -1;
-        if (want_is_by_name(&renter->want, true) && !is_filled(cluster, node->machine.index) &&
-            renter->offers.count == 0 && renter_succeed(renter, &node->machine, err) < 0)
+        if (requirements_is_by_name(&renter->requirements, true) &&
+            !is_filled(cluster, node->machine.index) && renter->offers.count == 0 &&
+            renter_succeed(renter, &node->machine, err) < 0)
             return -1;
     }
     return 0;

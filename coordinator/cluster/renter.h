@@ -19,7 +19,7 @@ struct vacancy {
 
 struct renter {
     struct cluster *cluster;
-    struct want want;
+    struct requirements requirements;
     struct offers offers; /* best first; used up from the front */
     double price_limit;   /* for offers beyond those that the user was shown */
     struct vacancy *vacancies;
@@ -41,7 +41,7 @@ int renter_plan(struct renter *renter, size_t count, struct dt_err *err);
 /* The same, but content with `least`. */
 int renter_plan_some(struct renter *renter, size_t least, size_t count, struct dt_err *err);
 /* What a replacement must meet. `offer` may be NULL. */
-struct want renter_successor(const struct renter *renter, const struct offer *offer);
+struct requirements renter_successor(const struct renter *renter, const struct offer *offer);
 /* For a request about that offer, under a new tag. */
 struct slot renter_slot(const struct renter *renter, uint32_t index, const struct offer *offer);
 /* Asks for one machine, going down the offers. Returns the one that may have been rented. */

@@ -1,7 +1,7 @@
 /* Machines that were rented, and that the provider's listing does not show. */
 #pragma once
 
-#include "coordinator/providers/provider.h"
+#include "coordinator/machine/provider.h"
 
 /* How long after its request a machine may still turn up. */
 int64_t unlisted_lag_ms(const struct provider_ops *ops);

@@ -14,18 +14,18 @@ static bool lies_in(struct pool *pool, const char *zone, const char *places)
     return false;
 }
 
-int zones_narrow(struct cluster *cluster, struct want *want, struct dt_err *err)
+int zones_narrow(struct cluster *cluster, struct requirements *requirements, struct dt_err *err)
 {
     if (!cluster->provider.ops->has_zones || !cluster->nodes.count)
         return 0;
-    if (want->run_slots == 1 && cluster->nodes.count == 1)
+    if (requirements->run_slots == 1 && cluster->nodes.count == 1)
         return 0; /* a lone node's replacement may go anywhere */
     const char *zone = cluster->nodes.items[0]->machine.terms.region;
-    if (want->region && !lies_in(&cluster->pool, zone, want->region))
+    if (requirements->region && !lies_in(&cluster->pool, zone, requirements->region))
         return dt_fail(err, DT_EUSAGE, "no --region, or another --cluster NAME",
                        "cluster '%s' is in %s, and its nodes keep to one zone", cluster->name,
                        zone);
-    want->region = zone;
+    requirements->region = zone;
     return 0;
 }
 

@@ -13,7 +13,7 @@ struct zoning {
 };
 
 /* Confines the search to the zone that the cluster is in already. */
-int zones_narrow(struct cluster *cluster, struct want *want, struct dt_err *err);
+int zones_narrow(struct cluster *cluster, struct requirements *requirements, struct dt_err *err);
 /* Repeats the best offer, so that it stands `count` times. */
 void zones_stock(struct pool *pool, struct offers *offers, size_t count);
 /* Where that slot's machine must be, or NULL. */

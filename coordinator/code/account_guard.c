@@ -32,8 +32,8 @@ static void drop_holders(const struct strings *keys, char **texts, size_t *count
     *count = kept;
 }
 
-int guard_account_keys(const struct provider_ops *provider, Dt__JobSpec *spec,
-                       const struct bundle *bundle, struct dt_err *err)
+int keep_account_keys_home(const struct provider_ops *provider, Dt__JobSpec *spec,
+                           const struct bundle *bundle, struct dt_err *err)
 {
     AUTO(pool_free) struct pool pool = {0};
     struct strings keys =

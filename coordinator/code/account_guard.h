@@ -2,9 +2,9 @@
 #pragma once
 
 #include "coordinator/code/bundle.h"
-#include "coordinator/providers/provider.h"
+#include "coordinator/machine/provider.h"
 
 /* Drops a secret that holds the key, as a project's .env often does. Fails if the key is anywhere
  * else in the job, or in a small file of the code. */
-int guard_account_keys(const struct provider_ops *provider, Dt__JobSpec *spec,
-                       const struct bundle *bundle, struct dt_err *err);
+int keep_account_keys_home(const struct provider_ops *provider, Dt__JobSpec *spec,
+                           const struct bundle *bundle, struct dt_err *err);

@@ -9,7 +9,7 @@
 #include "coordinator/code/ignore.h"
 #include "coordinator/code/selection.h"
 #include "coordinator/ui/say.h"
-#include "proto/file_send.h"
+#include "lib/files/file_send.h"
 
 static const char requirements[] =
     "*requirements*.txt\n*requirements*.in\n**/requirements/**\nconstraints*.txt\npyproject.toml\n"

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "coordinator/code/tracked.h"
-#include "proto/file_list.h"
+#include "lib/files/file_list.h"
 
 struct omission {
     const char *path;

@@ -6,7 +6,7 @@
 #include "common/units.h"
 #include "coordinator/ui/progress.h"
 #include "coordinator/ui/say.h"
-#include "proto/file_send.h"
+#include "lib/files/file_send.h"
 
 struct push {
     const struct bundle *bundle;

@@ -3,9 +3,9 @@
 #include <fcntl.h>
 
 #include "common/text.h"
+#include "coordinator/base/home.h"
 #include "coordinator/code/credentials.h"
 #include "coordinator/code/ignore.h"
-#include "coordinator/home.h"
 
 #define UNSAID "" /* as a reason: nobody expects such a file to be sent */
 

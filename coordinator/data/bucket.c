@@ -5,7 +5,7 @@
 #include "common/units.h"
 #include "coordinator/data/old_blocks.h"
 #include "coordinator/ui/say.h"
-#include "storage/shelf.h"
+#include "storage/bucket_checkpoints.h"
 
 #define PATIENCE_MS MINUTES(2) /* from the last progress, besides the time to copy a save aside */
 #define SLOWEST_BYTES_PER_MS 1000
@@ -16,7 +16,7 @@ Dt__StoreAccess *bucket_grant(struct pool *pool, const char *address, struct dt_
     AUTO(store_close) struct store *store = store_open_bucket(address, err);
     if (store)
         old_blocks_drop(store);
-    return store ? shelf_grant(store, pool, err) : NULL;
+    return store ? bucket_grant_access(store, pool, err) : NULL;
 }
 
 static void say_how_long(const Dt__StoreAccess *access, const Dt__Policy *policy)
@@ -42,17 +42,17 @@ static int check_owner(const Dt__Manifest *newest, const Dt__CheckpointSettings 
     return 0;
 }
 
-static const Dt__Shelf *try_as_node(struct store *store, const Dt__StoreAccess *access,
-                                    struct pool *pool, struct dt_err *err)
+static const Dt__BucketIndex *try_as_node(struct store *store, const Dt__StoreAccess *access,
+                                          struct pool *pool, struct dt_err *err)
 {
-    if (shelf_try(store, FOR_A_NODE, err) < 0)
+    if (bucket_try_access(store, FOR_A_NODE, err) < 0)
         return NULL;
-    struct shelf nodes = {.access = access};
-    const Dt__Shelf *index = shelf_read(&nodes, true, pool, err);
+    struct bucket_index nodes = {.access = access};
+    const Dt__BucketIndex *index = bucket_index_read(&nodes, true, pool, err);
     /* Only with the store can an absent index be told from one that may not be read. */
     if (!index && err->code == DT_EDENIED &&
-        shelf_read(&(struct shelf){.store = store}, true, pool, err))
-        index = shelf_read(&nodes, false, pool, err);
+        bucket_index_read(&(struct bucket_index){.store = store}, true, pool, err))
+        index = bucket_index_read(&nodes, false, pool, err);
     return index;
 }
 
@@ -63,11 +63,11 @@ int bucket_prepare(struct pool *pool, Dt__JobSpec *draft, struct dt_err *err)
         return 0;
     const char *address = settings->store->address;
     AUTO(store_close) struct store *store = store_open_bucket(address, err);
-    Dt__StoreAccess *access = store ? shelf_grant(store, pool, err) : NULL;
-    const Dt__Shelf *index = access ? try_as_node(store, access, pool, err) : NULL;
+    Dt__StoreAccess *access = store ? bucket_grant_access(store, pool, err) : NULL;
+    const Dt__BucketIndex *index = access ? try_as_node(store, access, pool, err) : NULL;
     if (!index)
         return dt_wrap(err, "--checkpoint-store");
-    const Dt__Version *newest = shelf_newest(index);
+    const Dt__Version *newest = bucket_index_newest(index);
     if (newest && settings->fresh)
         return dt_fail(err, DT_ESTATE, "another folder of the bucket",
                        "%s holds checkpoints, which starting afresh would replace", address);
@@ -90,15 +90,15 @@ static bool is_in_same_bucket(const char *address, const char *folder)
     return one && other && one->ops == other->ops && text_equal(one->bucket, other->bucket);
 }
 
-void bucket_choose_access(struct provider *provider, const struct want *want, const char *cluster,
-                          Dt__JobSpec *draft)
+void bucket_choose_access(struct provider *provider, const struct requirements *requirements,
+                          const char *cluster, Dt__JobSpec *draft)
 {
     if (!bucket_access_runs_out(draft))
         return;
     Dt__StoreAccess *access = draft->checkpoints->store;
-    const char *folder = provider->ops->bucket
-                             ? provider->ops->bucket(provider, want, cluster, &(struct dt_err){0})
-                             : NULL;
+    const char *folder = provider->ops->bucket ? provider->ops->bucket(provider, requirements,
+                                                                       cluster, &(struct dt_err){0})
+                                               : NULL;
     access->tries_own_first = folder && is_in_same_bucket(access->address, folder);
     if (access->tries_own_first)
         say("nodes that have dtrain's role reach it with that");
@@ -106,12 +106,13 @@ void bucket_choose_access(struct provider *provider, const struct want *want, co
         say_how_long(access, draft->policy);
 }
 
-int bucket_of_provider(struct provider *provider, const struct want *want, const char *cluster,
-                       struct pool *pool, Dt__JobSpec *draft, struct dt_err *err)
+int bucket_of_provider(struct provider *provider, const struct requirements *requirements,
+                       const char *cluster, struct pool *pool, Dt__JobSpec *draft,
+                       struct dt_err *err)
 {
     if (!provider->ops->bucket)
         return 0;
-    const char *folder = provider->ops->bucket(provider, want, cluster, err);
+    const char *folder = provider->ops->bucket(provider, requirements, cluster, err);
     if (!folder) /* the provider's own check says what having none means */
         return err->code == DT_ENOTFOUND ? 0 : -1;
     if (!draft->checkpoints || draft->checkpoints->store)

@@ -3,9 +3,9 @@
 #include "common/clock.h"
 #include "common/text.h"
 #include "coordinator/ui/say.h"
-#include "storage/shelf.h"
+#include "storage/bucket_checkpoints.h"
 
-#define FOLDER SHELF_FOLDER "/"
+#define FOLDER BUCKET_CHECKPOINT_FOLDER "/"
 #define ENDING_MS SECONDS(30) /* machines may be waiting to be destroyed */
 #define DAY_S (24 * 3600)
 #define USUAL_SOFT_DELETE_DAYS 7
@@ -29,7 +29,8 @@ void old_blocks_begin(const char *address)
     struct dt_err dropping, ruling;
     AUTO(store_close) struct store *store = store_open_bucket(address, &dropping);
     /* Trying it overwrites an object, so a bucket that keeps versions then has some. */
-    if (!store || shelf_try(store, FOR_OURSELVES, &dropping) < 0 || !shelf_may_keep_old(store))
+    if (!store || bucket_try_access(store, FOR_OURSELVES, &dropping) < 0 ||
+        !bucket_may_keep_old(store))
         return;
     int dropped = store_drop_old_versions(store, FOLDER, &dropping);
     if (!dropped || (dropped < 0 && text_after(address, "gs://"))) /* which seldom has versions */
@@ -50,7 +51,7 @@ void old_blocks_begin(const char *address)
 
 void old_blocks_drop(struct store *store)
 {
-    if (shelf_may_keep_old(store))
+    if (bucket_may_keep_old(store))
         store_drop_old_versions(store, FOLDER, &(struct dt_err){0});
 }
 
@@ -68,6 +69,6 @@ void old_blocks_end(const char *address)
     if (!store)
         return;
     store->cancellation = (struct cancellation){is_past, &deadline};
-    if (shelf_may_keep_old(store) && store_drop_old_versions(store, FOLDER, &ignored) >= 0)
+    if (bucket_may_keep_old(store) && store_drop_old_versions(store, FOLDER, &ignored) >= 0)
         store_expire_old_versions(store, FOLDER, false, &ignored);
 }

@@ -9,11 +9,11 @@
 #include "common/units.h"
 #include "coordinator/ui/progress.h"
 #include "coordinator/ui/say.h"
+#include "storage/bucket_checkpoints.h"
 #include "storage/data_set.h"
-#include "storage/shelf.h"
 #include "storage/staging.h"
 
-#define VAULT_SUFFIX ".download"
+#define CHECKPOINT_CACHE_SUFFIX ".download"
 
 static void say_pause(const char *origin, int64_t pause_ms)
 {
@@ -32,7 +32,7 @@ int data_list_saying(struct pool *pool, struct store *store, Dt__DataSet *set, s
 
 /* The --checkpoint-dir becomes `to`, which appears only when it is whole. The job's other files
  * go beside it. */
-static int unpack(const char *vault, const Dt__Manifest *manifest, const char *to,
+static int unpack(const char *cache, const Dt__Manifest *manifest, const char *to,
                   struct dt_err *err)
 {
     AUTO(pool_free) struct pool pool = {0};
@@ -46,10 +46,10 @@ static int unpack(const char *vault, const Dt__Manifest *manifest, const char *t
         if (below || file->kind != DT__FILE_KIND__FILE_FOLDER)
             file_list_add(&pool, below ? &saved : &others, file);
     }
-    const char *draft = path_join(&pool, vault, "unpacked"),
+    const char *draft = path_join(&pool, cache, "unpacked"),
                *beside = pool_printf(&pool, "%s." WORKSPACE_NAME, to);
-    if (vault_export(vault, saved, draft, err) < 0 ||
-        (others.count && vault_export(vault, others, beside, err) < 0))
+    if (checkpoint_cache_export(cache, saved, draft, err) < 0 ||
+        (others.count && checkpoint_cache_export(cache, others, beside, err) < 0))
         return -1;
     if (others.count)
         say("the job's other files are in %s", beside);
@@ -60,29 +60,29 @@ static int pull_checkpoint(struct store *store, const char *to, struct pulled *p
                            struct dt_err *err)
 {
     AUTO(pool_free) struct pool pool = {0};
-    struct shelf shelf = {.store = store};
-    const Dt__Shelf *index = shelf_read(&shelf, false, &pool, err);
+    struct bucket_index bucket_index = {.store = store};
+    const Dt__BucketIndex *index = bucket_index_read(&bucket_index, false, &pool, err);
     if (!index)
         return -1;
     if (!index->n_versions)
         return dt_fail(err, DT_ENOTFOUND, NULL, "no checkpoint has reached %s", store->address);
     struct strings present;
-    const char *vault = pool_printf(&pool, "%s" VAULT_SUFFIX, to);
+    const char *cache = pool_printf(&pool, "%s" CHECKPOINT_CACHE_SUFFIX, to);
     struct file_list files = manifest_files(index->versions[0]);
     if (folder_list(&pool, AT_FDCWD, to, &present, err) < 0 || present.count)
         return dt_fail(err, DT_EEXISTS, "a new folder", "%s is in the way of the checkpoint", to);
     struct progress progress;
     progress_begin(&progress, "downloading");
     progress_expect(&progress, file_list_bytes(&files));
-    shelf.meter = (struct transfer_meter){progress_advance, &progress};
-    int result = shelf_get(&shelf, index, index->versions[0], vault, err);
+    bucket_index.meter = (struct transfer_meter){progress_advance, &progress};
+    int result = bucket_checkpoint_get(&bucket_index, index, index->versions[0], cache, err);
     progress_end(&progress);
     size_t count = 0;
     for (size_t i = 0; i < files.count; i++)
         count += files.files[i]->kind != DT__FILE_KIND__FILE_FOLDER;
     *pulled = (struct pulled){count, file_list_bytes(&files), progress.done};
-    return result < 0 || unpack(vault, index->versions[0], to, err) < 0 ? -1
-                                                                        : path_remove(vault, err);
+    return result < 0 || unpack(cache, index->versions[0], to, err) < 0 ? -1
+                                                                        : path_remove(cache, err);
 }
 
 struct pull {
@@ -124,7 +124,7 @@ int data_pull(const char *from, const char *to, struct pulled *pulled, struct dt
         return -1;
     while (text_ends_with(to, "/") && to[1])
         to = pool_copy(&pool, to, strlen(to) - 1);
-    if (data_set_find(&set, SHELF_FOLDER "/index"))
+    if (data_set_find(&set, BUCKET_CHECKPOINT_FOLDER "/index"))
         return pull_checkpoint(store, to, pulled, err);
     return data_pull_listed(store, &set, to, pulled, err);
 }
@@ -167,9 +167,10 @@ int data_pull_checkpoints(const char *from, const char *to, struct pulled *pulle
     *pulled = (struct pulled){0};
     for (size_t i = 0; i < set.n_objects; i++) {
         const char *path = set.objects[i]->path;
-        if (!text_ends_with(path, SHELF_FOLDER "/index"))
+        if (!text_ends_with(path, BUCKET_CHECKPOINT_FOLDER "/index"))
             continue;
-        const char *below = pool_copy(&pool, path, strlen(path) - strlen(SHELF_FOLDER "/index"));
+        const char *below =
+            pool_copy(&pool, path, strlen(path) - strlen(BUCKET_CHECKPOINT_FOLDER "/index"));
         struct pulled one = {0};
         if (data_pull(path_join(&pool, from, below), path_join(&pool, to, below), &one, err) < 0)
             return -1;

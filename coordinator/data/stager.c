@@ -75,7 +75,7 @@ void stager_drop_holder(struct stager *stager, const char *machine)
 }
 
 /* One set, on one node. */
-struct errand {
+struct task {
     struct stager *stager;
     size_t number;
     bool offers;
@@ -91,17 +91,17 @@ struct errand {
 };
 
 /* Without credentials, as after a session has expired, peers may still have it all. */
-static Dt__DataSet *describe_for_node(struct errand *errand, struct pool *pool)
+static Dt__DataSet *describe_for_node(struct task *task, struct pool *pool)
 {
-    struct store *store = errand->stager->stores[errand->number];
-    Dt__DataSet *set = message_copy(pool, errand->stager->plan->sets[errand->number]);
+    struct store *store = task->stager->stores[task->number];
+    Dt__DataSet *set = message_copy(pool, task->stager->plan->sets[task->number]);
     set->source = "";
     for (size_t i = 0; i < set->n_objects; i++) {
         AUTO(pool_free) struct pool scratch = {0};
         struct access access = {0};
         set->objects[i]->origin = "";
         if (store && store_locate(store, TO_READ, FOR_A_NODE, set->objects[i], &scratch, &access,
-                                  &errand->problem) < 0) {
+                                  &task->problem) < 0) {
             store = NULL;
         } else if (access.url) {
             set->objects[i]->url = pool_string(pool, access.url);
@@ -126,26 +126,26 @@ static void choose_peers(struct stager *stager, const struct node *node, struct 
 
 static void note_progress(void *context, const Dt__StageStep *step)
 {
-    struct errand *errand = context;
-    uint64_t more = step->done_bytes > errand->done ? step->done_bytes - errand->done : 0;
-    if (step->total_bytes > errand->total)
-        progress_expect(&errand->stager->progress, step->total_bytes - errand->total);
+    struct task *task = context;
+    uint64_t more = step->done_bytes > task->done ? step->done_bytes - task->done : 0;
+    if (step->total_bytes > task->total)
+        progress_expect(&task->stager->progress, step->total_bytes - task->total);
     bool is_paused = *step->problem && !step->last;
-    if (is_paused && !errand->is_paused)
-        say("node %u: %.200s", errand->node_index, step->problem);
-    errand->is_paused = is_paused;
-    errand->total = MAX(errand->total, step->total_bytes);
-    errand->done += more;
-    errand->gained += more;
-    progress_advance(&errand->stager->progress, more);
+    if (is_paused && !task->is_paused)
+        say("node %u: %.200s", task->node_index, step->problem);
+    task->is_paused = is_paused;
+    task->total = MAX(task->total, step->total_bytes);
+    task->done += more;
+    task->gained += more;
+    progress_advance(&task->stager->progress, more);
 }
 
 static void note_upload(void *context, uint64_t bytes)
 {
-    struct errand *errand = context;
-    note_progress(errand, &(Dt__StageStep){.done_bytes = errand->done + bytes, .problem = ""});
-    HOLD(&errand->stager->lock);
-    errand->stager->uploaded += bytes;
+    struct task *task = context;
+    note_progress(task, &(Dt__StageStep){.done_bytes = task->done + bytes, .problem = ""});
+    HOLD(&task->stager->lock);
+    task->stager->uploaded += bytes;
 }
 
 static int pass_on(struct download *download, struct dt_err *err)
@@ -161,10 +161,10 @@ static int pass_on(struct download *download, struct dt_err *err)
 static int read_range(void *context, const Dt__Object *object, const Dt__Range *range,
                       struct byte_sink to, struct dt_err *err)
 {
-    struct errand *errand = context;
-    struct store *store = errand->stager->stores[errand->number];
-    if (store && !errand->problem.code && !*errand->sent->objects[range->object]->url)
-        return pass_on(&(struct download){&errand->web, store, NULL, object, range->offset,
+    struct task *task = context;
+    struct store *store = task->stager->stores[task->number];
+    if (store && !task->problem.code && !*task->sent->objects[range->object]->url)
+        return pass_on(&(struct download){&task->web, store, NULL, object, range->offset,
                                           range->length, .to = to},
                        err);
     AUTO(io_close) int fd = *object->origin ? open(object->origin, O_RDONLY | O_CLOEXEC) : -1;
@@ -188,39 +188,39 @@ static enum dt_code code_of_problem(const Dt__StageStep *step)
 
 static int stage_once(struct node *node, struct link *link, void *context, struct dt_err *err)
 {
-    struct errand *errand = context;
-    struct stager *stager = errand->stager;
+    struct task *task = context;
+    struct stager *stager = task->stager;
     AUTO(pool_free) struct pool pool = {0};
     AUTO(rpc_call_free) struct rpc_call call = {0};
-    errand->problem.code = DT_OK;
+    task->problem.code = DT_OK;
     Dt__StageStep step = DT__STAGE_STEP__INIT;
-    step.set = errand->sent = describe_for_node(errand, &pool);
-    step.number = (uint32_t)errand->number;
+    step.set = task->sent = describe_for_node(task, &pool);
+    step.number = (uint32_t)task->number;
     step.key = stager->plan->key;
-    step.offers = errand->offers;
+    step.offers = task->offers;
     choose_peers(stager, node, &pool, &step);
     if (rpc_begin(&call, link, "Stage", NULL, NEVER, err) < 0)
         return -1;
     call.patience_ms = STAGE_PATIENCE_MS;
     const Dt__StageStep *left = steps_send_list(&call, &step, err) < 0
                                     ? NULL
-                                    : steps_receive_list(&call, &pool, note_progress, errand, err);
-    if (left && left->n_ranges && errand->offers) {
+                                    : steps_receive_list(&call, &pool, note_progress, task, err);
+    if (left && left->n_ranges && task->offers) {
         struct supply supply = {
-            stager->plan->sets[errand->number], read_range, errand, {note_upload, errand}};
-        if (step.n_peers && *left->problem && !stager->stores[errand->number])
+            stager->plan->sets[task->number], read_range, task, {note_upload, task}};
+        if (step.n_peers && *left->problem && !stager->stores[task->number])
             say("node %u gets data from the laptop, as its peers failed: %s", node->machine.index,
                 left->problem);
         call.patience_ms = GIVING_PATIENCE_MS;
         left = steps_give(&call, &supply, (struct ranges){left->ranges, left->n_ranges}, err) < 0
                    ? NULL
-                   : steps_receive_list(&call, &pool, note_progress, errand, err);
+                   : steps_receive_list(&call, &pool, note_progress, task, err);
     }
     if (!left)
         return -1;
-    errand->left = left->n_ranges;
-    if (!errand->problem.code)
-        dt_err_set(&errand->problem, code_of_problem(left), NULL, "%s",
+    task->left = left->n_ranges;
+    if (!task->problem.code)
+        dt_err_set(&task->problem, code_of_problem(left), NULL, "%s",
                    *left->problem ? left->problem
                                   : "no node has it, and this laptop was not told where it is");
     return rpc_finish(&call, err);
@@ -228,11 +228,11 @@ static int stage_once(struct node *node, struct link *link, void *context, struc
 
 static int stage_counting(struct node *node, struct link *link, void *context, struct dt_err *err)
 {
-    struct errand *errand = context;
-    errand->total = errand->done = 0;
-    int result = stage_once(node, link, errand, err);
+    struct task *task = context;
+    task->total = task->done = 0;
+    int result = stage_once(node, link, task, err);
     /* What is left will be counted again by the next call. */
-    progress_forgo(&errand->stager->progress, errand->total - MIN(errand->done, errand->total));
+    progress_forgo(&task->stager->progress, task->total - MIN(task->done, task->total));
     return result;
 }
 
@@ -242,21 +242,21 @@ static int stage_all(struct stager *stager, struct node *node, bool offers, stru
 {
     bool is_whole = true;
     for (size_t i = 0; i < stager->plan->n_sets; i++) {
-        struct errand errand = {stager, i, offers, .node_index = node->machine.index};
+        struct task task = {stager, i, offers, .node_index = node->machine.index};
         const Dt__DataSet *set = stager->plan->sets[i];
         int result;
         uint64_t gained, limit = 2 * data_set_bytes(set);
         do {
-            gained = errand.gained;
-            result = node_try(node, stage_counting, &errand, err);
-        } while (errand.gained > gained && errand.gained < limit &&
-                 (result < 0 ? dt_err_is_transient(err) : errand.left && offers));
-        web_close(&errand.web);
-        if (result == 0 && errand.left && offers)
-            *err = errand.problem;
-        if (result < 0 || (errand.left && offers))
+            gained = task.gained;
+            result = node_try(node, stage_counting, &task, err);
+        } while (task.gained > gained && task.gained < limit &&
+                 (result < 0 ? dt_err_is_transient(err) : task.left && offers));
+        web_close(&task.web);
+        if (result == 0 && task.left && offers)
+            *err = task.problem;
+        if (result < 0 || (task.left && offers))
             return dt_wrap(err, "staging %s", set->destination);
-        is_whole = is_whole && !errand.left;
+        is_whole = is_whole && !task.left;
     }
     if (is_whole) {
         AUTO(pool_free) struct pool pool = {0};

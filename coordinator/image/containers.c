@@ -14,9 +14,9 @@
 #include "common/net.h"
 #include "common/spawn.h"
 #include "common/text.h"
-#include "coordinator/home.h"
+#include "coordinator/base/home.h"
+#include "coordinator/base/interrupt.h"
 #include "coordinator/image/image.h"
-#include "coordinator/interrupt.h"
 #include "proto/token.h"
 
 #define AGENT_INSIDE "/usr/local/bin/dtrain-agent"

@@ -10,7 +10,7 @@
 #include "common/text.h"
 #include "coordinator/code/credentials.h"
 #include "coordinator/ui/say.h"
-#include "proto/file_list.h"
+#include "lib/files/file_list.h"
 
 /* docker takes another ignore file only from beside the Dockerfile, so that is copied. */
 #define OWN_DOCKERFILE ".dtrain/build.Dockerfile"

@@ -4,7 +4,7 @@
 
 #include "common/env.h"
 #include "common/files.h"
-#include "coordinator/agent_binary.h"
+#include "coordinator/base/agent_binary.h"
 #include "coordinator/image/engine.h"
 #include "coordinator/image/held_back.h"
 #include "coordinator/ui/say.h"

@@ -10,7 +10,7 @@
 #include "common/text.h"
 #include "coordinator/image/image.h"
 #include "coordinator/ui/say.h"
-#include "proto/job_state.h"
+#include "lib/job/job_state.h"
 
 #define ARTIFACTS "oci_dist_training_artifacts"
 #define PYTHON "python:3.11-slim"

@@ -1,16 +1,12 @@
-/* The files of docker/templates, inside dtrain. */
-    .section .note.GNU-stack, "", %progbits
-    .section .rodata
-    .macro template name, file
-    .globl template_\name
-template_\name:
-    .incbin "\file"
-    .byte 0
-    .endm
-    template dockerfile, Dockerfile
-    template dockerignore, dockerignore
-    template job_file, dtrain.yaml
-    template opctl_file, train.yaml
-    .irp name, pytorch, tensorflow, horovod_pytorch, horovod_tensorflow, dask, ray
-    template \name, train_\name\().py
-    .endr
+/* The files of docker/templates, as C strings. */
+#include "common/embed.inc"
+    embed_text SYMBOL(template_dockerfile), Dockerfile
+    embed_text SYMBOL(template_dockerignore), dockerignore
+    embed_text SYMBOL(template_job_file), dtrain.yaml
+    embed_text SYMBOL(template_opctl_file), train.yaml
+    embed_text SYMBOL(template_pytorch), train_pytorch.py
+    embed_text SYMBOL(template_tensorflow), train_tensorflow.py
+    embed_text SYMBOL(template_horovod_pytorch), train_horovod_pytorch.py
+    embed_text SYMBOL(template_horovod_tensorflow), train_horovod_tensorflow.py
+    embed_text SYMBOL(template_dask), train_dask.py
+    embed_text SYMBOL(template_ray), train_ray.py

@@ -9,7 +9,7 @@
 #include "common/io.h"
 #include "common/text.h"
 #include "common/units.h"
-#include "coordinator/supervise/run.h"
+#include "coordinator/runs/run.h"
 #include "proto/link.h"
 
 #define SUFFIX "v2"

@@ -375,7 +375,8 @@ int log_feed_follow(const struct cluster *cluster, struct cluster_jobs jobs,
     }
     feed.request.tail_lines = 0;
     feed.attempt = feed.cluster ? feed.job->status->attempt : 0;
-    pthread_t scout = feed.cluster ? thread_start(feed_scout, &feed) : pthread_self();
+    pthread_t member_watch =
+        feed.cluster ? thread_start(feed_watch_members, &feed) : pthread_self();
     monitor_unlock(&feed.lock);
     bool in_time = merge(&feed, request->until != DT__LOG_UNTIL__UNTIL_NOW, deadline, printer);
 
@@ -384,7 +385,7 @@ int log_feed_follow(const struct cluster *cluster, struct cluster_jobs jobs,
     monitor_notify(&feed.lock);
     monitor_unlock(&feed.lock);
     if (feed.cluster)
-        pthread_join(scout, NULL);
+        pthread_join(member_watch, NULL);
     close_sources(&feed);
     monitor_destroy(&feed.lock);
     pool_free(&feed.pool);

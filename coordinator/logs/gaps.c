@@ -1,7 +1,7 @@
 #include "coordinator/logs/gaps.h"
 
 #include "common/text.h"
-#include "coordinator/supervise/run.h"
+#include "coordinator/runs/run.h"
 
 static bool is_among_nodes(const struct cluster_job *job, const char *id, const char *machine)
 {
@@ -22,16 +22,16 @@ static bool has_archive(struct archives archives, const char *job_id, const char
     return false;
 }
 
-static uint32_t index_of_member(const struct book *book, const char *machine, size_t position)
+static uint32_t index_of_member(const struct ledger *ledger, const char *machine, size_t position)
 {
-    for (size_t i = 0; i < book->pages->n_bills; i++)
-        if (text_equal(book->pages->bills[i]->machine, machine))
-            return book->pages->bills[i]->index;
+    for (size_t i = 0; i < ledger->pages->n_bills; i++)
+        if (text_equal(ledger->pages->bills[i]->machine, machine))
+            return ledger->pages->bills[i]->index;
     return (uint32_t)position;
 }
 
 static void add_missing_members(struct pool *pool, const struct cluster_job *job,
-                                struct archives archives, const struct book *book,
+                                struct archives archives, const struct ledger *ledger,
                                 struct gaps *gaps)
 {
     const Dt__JobStatus *status = job->status;
@@ -39,7 +39,7 @@ static void add_missing_members(struct pool *pool, const struct cluster_job *job
         const char *id = status->member_ids[i],
                    *machine = i < status->n_member_machines ? status->member_machines[i] : "";
         if (!is_among_nodes(job, id, machine) && !has_archive(archives, status->id, id))
-            POOL_APPEND(pool, gaps->indexes, gaps->count, index_of_member(book, machine, i));
+            POOL_APPEND(pool, gaps->indexes, gaps->count, index_of_member(ledger, machine, i));
     }
 }
 
@@ -59,13 +59,14 @@ static bool pair_with_archive(struct pool *pool, struct archives archives, uint3
 }
 
 static void add_former_members(struct pool *pool, const struct cluster_job *job,
-                               struct archives archives, const struct book *book, struct gaps *gaps)
+                               struct archives archives, const struct ledger *ledger,
+                               struct gaps *gaps)
 {
     const Dt__JobStatus *status = job->status;
     struct strings members = {status->member_machines, status->n_member_machines}, paired = {0};
     strings_add_all(pool, &paired, status->member_ids, status->n_member_ids);
-    for (size_t i = 0; i < book->pages->n_bills; i++) {
-        const Dt__Bill *bill = book->pages->bills[i];
+    for (size_t i = 0; i < ledger->pages->n_bills; i++) {
+        const Dt__Bill *bill = ledger->pages->bills[i];
         bool has_gone =
             !strings_contain(&members, bill->machine) && !is_among_nodes(job, "", bill->machine);
         if (bill->ran && has_gone && !pair_with_archive(pool, archives, bill->index, &paired))
@@ -73,13 +74,13 @@ static void add_former_members(struct pool *pool, const struct cluster_job *job,
     }
 }
 
-static void merge_nodes_book(const struct cluster_job *job, struct book *book)
+static void merge_nodes_ledger(const struct cluster_job *job, struct ledger *ledger)
 {
     for (size_t i = 0; i < job->nodes.count; i++) {
-        const Dt__Book *bills =
+        const Dt__Ledger *bills =
             job->nodes.items[i]->status ? node_read_bills(job->nodes.items[i]) : NULL;
         if (bills) {
-            book_merge(book, bills);
+            ledger_merge(ledger, bills);
             return;
         }
     }
@@ -89,23 +90,23 @@ struct gaps gaps_find(struct pool *pool, const struct cluster_job *job, struct a
                       bool counts_members)
 {
     struct run run;
-    struct dt_err ignored; /* without the laptop's book there is still the nodes' */
+    struct dt_err ignored; /* without the laptop's ledger there is still the nodes' */
     const Dt__JobStatus *status = job->status;
     bool is_own_run = run_load(pool, job->cluster, &run, &ignored) == 0 &&
                       (!job->nodes.count || text_equal(run.id, status->run_id));
-    AUTO(book_close) struct book book;
+    AUTO(ledger_close) struct ledger ledger;
     if (is_own_run)
-        book_open(&book, run_path(pool, &run, RUN_BOOK), run.id, &ignored);
+        ledger_open(&ledger, run_path(pool, &run, RUN_LEDGER), run.id, &ignored);
     else
-        book_begin(&book, status->run_id);
+        ledger_begin(&ledger, status->run_id);
     if (status->attempt > 1) /* or no member has been replaced */
-        merge_nodes_book(job, &book);
+        merge_nodes_ledger(job, &ledger);
 
     struct gaps gaps = {0};
     if (!is_own_run)
         archives = (struct archives){0};
     if (counts_members)
-        add_missing_members(pool, job, archives, &book, &gaps);
-    add_former_members(pool, job, archives, &book, &gaps);
+        add_missing_members(pool, job, archives, &ledger, &gaps);
+    add_former_members(pool, job, archives, &ledger, &gaps);
     return gaps;
 }

@@ -9,7 +9,7 @@ struct gaps {
     size_t count;
 };
 
-/* Those that the job has replaced are in its book, for which one of its nodes may be called.
+/* Those that the job has replaced are in its ledger, for which one of its nodes may be called.
  * With `counts_members`, a present member that is not among the job's nodes has gone too. */
 struct gaps gaps_find(struct pool *pool, const struct cluster_job *job, struct archives archives,
                       bool counts_members);

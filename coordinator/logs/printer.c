@@ -7,7 +7,7 @@
 #include "common/clock.h"
 #include "common/text.h"
 #include "common/units.h"
-#include "coordinator/json.h"
+#include "coordinator/base/json.h"
 #include "coordinator/logs/lines.h"
 #include "coordinator/ui/hints.h"
 #include "coordinator/ui/say.h"

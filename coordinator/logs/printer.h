@@ -3,7 +3,7 @@
 
 #include <stdio.h>
 
-#include "proto/log_record.h"
+#include "lib/job/log_record.h"
 
 enum log_style {
     LOG_PREFIXED,

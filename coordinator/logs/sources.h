@@ -1,4 +1,4 @@
-/* Shared by feed.c and scout.c. */
+/* Shared by feed.c and member_watch.c. */
 #pragma once
 
 #include "common/thread.h"
@@ -46,4 +46,4 @@ struct feed {
 /* With the lock held. Starts reading the node's log. */
 struct source *feed_add_node(struct feed *feed, const struct cluster_job *job, struct node *node);
 /* The thread that adds the job's new nodes, and lets go of those that it no longer has. */
-void *feed_scout(void *feed);
+void *feed_watch_members(void *feed);

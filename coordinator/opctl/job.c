@@ -10,7 +10,7 @@
 #include "coordinator/image/containers.h"
 #include "coordinator/image/engine.h"
 #include "coordinator/image/image.h"
-#include "coordinator/providers/oci/oci.h"
+#include "coordinator/platforms/oci/oci.h"
 #include "coordinator/ui/say.h"
 
 /* All nodes are given the same variables, and each agent takes those of its own role. */
@@ -56,7 +56,7 @@ int opctl_describe(struct pool *pool, const struct train_file *file, const char 
                        "spec.infrastructure.spec.%s is missing", missing);
     submission->title = file->title;
     submission->nodes = file->nodes;
-    submission->want = (struct want){.image = image, .disk_gb = file->disk_gb};
+    submission->requirements = (struct requirements){.image = image, .disk_gb = file->disk_gb};
     submission->placement = file->placement;
     long long servers = file->parameter_servers, workers = file->nodes - 1 - servers;
     STRINGS_ADD(pool, &submission->env, "OCI_IAM_TYPE=resource_principal",

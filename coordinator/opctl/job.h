@@ -3,7 +3,7 @@
 
 #include "coordinator/image/settings.h"
 #include "coordinator/opctl/train_file.h"
-#include "coordinator/providers/job_provider.h"
+#include "coordinator/submit/platform.h"
 
 /* Adds the main node's variables, and the arguments of `dtrain-agent run`. */
 void opctl_add_command(struct pool *pool, const struct train_file *file, struct strings *env,

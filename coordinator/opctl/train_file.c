@@ -9,7 +9,7 @@
 #include "common/units.h"
 #include "common/words.h"
 #include "coordinator/opctl/unread.h"
-#include "proto/job_state.h"
+#include "lib/job/job_state.h"
 
 enum {
     DEPTH_LIMIT = 16

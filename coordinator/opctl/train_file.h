@@ -1,7 +1,7 @@
 /* The train.yaml of Oracle's `ads opctl`. Values are taken as written. */
 #pragma once
 
-#include "coordinator/providers/job_provider.h"
+#include "coordinator/submit/platform.h"
 
 struct train_file {
     const char *framework, *image, *work_dir, *entry_point;

@@ -3,8 +3,8 @@
 
 #include "common/files.h"
 #include "common/text.h"
+#include "coordinator/base/yaml_reader.h"
 #include "coordinator/ui/say.h"
-#include "coordinator/yaml_reader.h"
 
 #define FILE_LIMIT (256 * KIB)
 

@@ -4,8 +4,8 @@
 
 #include "common/files.h"
 #include "common/text.h"
-#include "coordinator/home.h"
-#include "coordinator/submit/venue.h"
+#include "coordinator/base/home.h"
+#include "coordinator/submit/target.h"
 
 #define PROVIDER "slurm"
 
@@ -70,16 +70,17 @@ int pcluster_adopt_head(struct pcluster *pcluster, struct dt_err *err)
     if (!address || !text_is_name(user, HOST_LIMIT) || !text_is_name(address, HOST_LIMIT))
         return dt_fail(err, DT_EPROTO, NULL, "`pcluster ssh` names no head node in '%s'", command);
     pcluster->host = pool_printf(pcluster->pool, "%s@%s", user, address);
-    struct venue venue = {pcluster->host, pcluster->ssh_key, .shared = pcluster->shared};
-    return venue_save(pcluster->cluster, PROVIDER, &venue, err) < 0 ? -1
-                                                                    : pcluster_save(pcluster, err);
+    struct platform_target target = {pcluster->host, pcluster->ssh_key, .shared = pcluster->shared};
+    return target_save(pcluster->cluster, PROVIDER, &target, err) < 0
+               ? -1
+               : pcluster_save(pcluster, err);
 }
 
 int pcluster_forget(const struct pcluster *pcluster, struct dt_err *err)
 {
-    struct venue venue = {0};
-    if (venue_recall(pcluster->pool, pcluster->cluster, PROVIDER, &venue, err) == 0 &&
-        pcluster->host && venue.host && text_equal(venue.host, pcluster->host))
-        venue_forget(pcluster->cluster, PROVIDER);
+    struct platform_target target = {0};
+    if (target_recall(pcluster->pool, pcluster->cluster, PROVIDER, &target, err) == 0 &&
+        pcluster->host && target.host && text_equal(target.host, pcluster->host))
+        target_forget(pcluster->cluster, PROVIDER);
     return path_remove(record_path(pcluster), err);
 }

@@ -1,7 +1,7 @@
 /* AWS's own `pcluster`, version 3. */
 #pragma once
 
-#include "coordinator/json.h"
+#include "coordinator/base/json.h"
 
 /* A ParallelCluster, and what this laptop knows of it. */
 struct pcluster {

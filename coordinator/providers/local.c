@@ -1,34 +1,34 @@
 /* Agents on this machine, each with a folder of its own under DTRAIN_HOME. */
 #include "common/files.h"
 #include "common/text.h"
-#include "coordinator/cluster/bootstrap.h"
-#include "coordinator/home.h"
-#include "coordinator/providers/roster.h"
+#include "coordinator/base/home.h"
+#include "coordinator/machine/bootstrap.h"
+#include "coordinator/machine/machine_files.h"
 
 static char *node_folder(struct pool *pool, const struct machine *machine)
 {
     return home_path(pool, "clusters/%s/local/node-%u", machine->cluster, machine->index);
 }
 
-static int local_search(struct provider *provider, const struct want *want, struct offers *out,
-                        struct dt_err *err)
+static int local_search(struct provider *provider, const struct requirements *requirements,
+                        struct offers *out, struct dt_err *err)
 {
-    if (want->names.count)
+    if (requirements->names.count)
         return dt_fail(err, DT_EUSAGE, "-n N, or --provider ssh for other machines",
                        "the local provider takes no machine names");
-    for (int64_t i = 0; i < MAX(want->count, 1); i++)
+    for (int64_t i = 0; i < MAX(requirements->count, 1); i++)
         POOL_APPEND(provider->pool, out->items, out->count, offer_unknown("local"));
     return 0;
 }
 
-static int local_create(struct provider *provider, const struct want *want,
+static int local_create(struct provider *provider, const struct requirements *requirements,
                         const struct offer *offer, struct slot slot, const char **id,
                         struct dt_err *err)
 {
-    (void)want;
+    (void)requirements;
     *id = pool_printf(provider->pool, "%s-%u", offer->id, slot.index);
-    return roster_add(&(struct machine){provider->ops, *id, slot.cluster, .index = slot.index},
-                      err);
+    return machine_files_add(
+        &(struct machine){provider->ops, *id, slot.cluster, .index = slot.index}, err);
 }
 
 static void describe(struct pool *pool, struct machine *machine, size_t position, size_t among)
@@ -44,7 +44,7 @@ static void describe(struct pool *pool, struct machine *machine, size_t position
 
 static int local_list(struct provider *provider, struct machines *out, struct dt_err *err)
 {
-    if (roster_list(provider, out, err) < 0)
+    if (machine_files_list(provider, out, err) < 0)
         return -1;
     for (size_t first = 0, end = 0; first < out->count; first = end) {
         while (end < out->count && text_equal(out->items[end].cluster, out->items[first].cluster))
@@ -68,7 +68,7 @@ static int local_destroy(struct provider *provider, const struct machine *machin
     if (bootstrap_stop(machine, FORGET_STATE, err) < 0 ||
         path_remove(node_folder(&pool, machine), err) < 0)
         return -1;
-    return roster_remove(provider, machine, err);
+    return machine_files_remove(provider, machine, err);
 }
 
 const struct provider_ops local_provider = {
@@ -79,5 +79,5 @@ const struct provider_ops local_provider = {
     .list = local_list,
     .destroy = local_destroy,
     .stop = local_stop,
-    .abandon = roster_remove,
+    .abandon = machine_files_remove,
 };

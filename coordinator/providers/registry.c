@@ -1,127 +1,24 @@
-#include "coordinator/providers/provider.h"
-
-#include <math.h>
-#include <stdlib.h>
-#include <string.h>
+#include "coordinator/providers/registry.h"
 
 #include "common/text.h"
-#include "coordinator/providers/job_provider.h"
 
 extern const struct provider_ops vast_provider, aws_provider, local_provider, ssh_provider,
     agent_provider;
 
 const struct provider_ops *const all_providers[] = {
-    &vast_provider, &aws_provider, &local_provider, &ssh_provider, &agent_provider, NULL};
+    &vast_provider, &aws_provider, &local_provider, &ssh_provider, &agent_provider, NULL,
+};
 
 const struct provider_ops *provider_find(const char *name, struct dt_err *err)
 {
-    AUTO(pool_free) struct pool pool = {0};
-    struct nearest nearest = {.typed = name};
-    struct strings names = {0};
-    for (const struct provider_ops *const *ops = all_providers; *ops; ops++) {
+    for (const struct provider_ops *const *ops = all_providers; *ops; ops++)
         if (text_equal((*ops)->name, name))
             return *ops;
-        nearest_offer(&nearest, (*ops)->name);
-        strings_add(&pool, &names, (*ops)->name);
-    }
-    if (job_provider_find(name)) {
-        dt_err_set(err, DT_EUSAGE, "`dtrain launch`, then status, ps, logs, wait, stop or fetch",
-                   "%s runs jobs itself, and has no machines for this command", name);
-        return NULL;
-    }
-    for (const struct job_provider_ops *const *ops = all_job_providers; *ops; ops++) {
-        nearest_offer(&nearest, (*ops)->name);
-        strings_add(&pool, &names, (*ops)->name);
-    }
-    dt_err_set(err, DT_EUSAGE, NULL, "unknown provider '%s'", name);
-    dt_err_hint(err, "--provider %s",
-                nearest.best ? nearest.best : strings_join(&pool, &names, "|"));
+    dt_err_set(err, DT_EUSAGE, NULL, "'%s' is no provider of machines", name);
     return NULL;
 }
 
-const char *machine_state_name(enum machine_state state)
+bool provider_exists(const char *name)
 {
-    static const char *const names[] = {"running", "booting", "stopped",
-                                        "offline", "broken",  "broken"};
-    return names[state];
-}
-
-bool provider_is_set_up(const struct provider_ops *ops)
-{
-    AUTO(pool_free) struct pool pool = {0};
-    return !ops->account_keys || ops->account_keys(&pool).count > 0;
-}
-
-struct offer offer_unknown(const char *id)
-{
-    struct offer offer = {.id = id};
-    offer.gpus = offer.vram_gb = offer.disk_gb = offer.reliability = NAN;
-    offer.price_per_hour = offer.bid = offer.download_mbps = offer.upload_mbps = NAN;
-    offer.download_price_per_gb = offer.upload_price_per_gb = NAN;
-    offer.disk_price_per_hour = offer.least_bid = NAN;
-    return offer;
-}
-
-static struct strings copy_strings(struct pool *pool, struct strings original)
-{
-    struct strings copy = {0};
-    for (size_t i = 0; i < original.count; i++)
-        strings_add(pool, &copy, pool_string(pool, original.items[i]));
-    return copy;
-}
-
-struct machine machine_copy(struct pool *pool, const struct machine *machine)
-{
-    struct machine copy = *machine;
-    const char **texts[] = {
-        &copy.id,
-        &copy.cluster,
-        &copy.tag,
-        &copy.detail,
-        &copy.ended_job,
-        &copy.idle_job,
-        &copy.terms.id,
-        &copy.terms.host,
-        &copy.terms.gpu_name,
-        &copy.terms.location,
-        &copy.terms.region,
-        &copy.terms.image,
-        &copy.successor.ssh_key,
-        &copy.successor.gpu_name,
-        &copy.successor.region,
-        &copy.successor.image,
-        &copy.ssh_routes[0].host,
-        &copy.ssh_routes[1].host,
-        &copy.ssh_user,
-        &copy.ssh_key,
-        &copy.host_key_alias,
-        &copy.token,
-        &copy.public_host,
-        &copy.agent_path,
-        &copy.state_folder,
-        &copy.before_start,
-    };
-    for (size_t i = 0; i < COUNT_OF(texts); i++)
-        *texts[i] = *texts[i] ? pool_string(pool, *texts[i]) : NULL;
-    copy.successor.names = copy_strings(pool, machine->successor.names);
-    copy.agent_flags = copy_strings(pool, machine->agent_flags);
-    return copy;
-}
-
-static int compare_prices(const void *left, const void *right)
-{
-    const struct offer *a = left, *b = right;
-    int order = (a->price_per_hour > b->price_per_hour) - (a->price_per_hour < b->price_per_hour);
-    return order ? order : strcmp(a->id, b->id);
-}
-
-void offers_sort_by_price(struct offers *offers)
-{
-    if (offers->count)
-        qsort(offers->items, offers->count, sizeof *offers->items, compare_prices);
-}
-
-bool machine_id_is_lower(const char *left, const char *right)
-{
-    return strlen(left) != strlen(right) ? strlen(left) < strlen(right) : strcmp(left, right) < 0;
+    return provider_find(name, &(struct dt_err){0});
 }

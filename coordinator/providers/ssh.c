@@ -1,17 +1,17 @@
 /* Machines that the user already has. A machine's id is its [USER@]HOST[:PORT], as typed. */
 #include "common/files.h"
-#include "coordinator/cluster/bootstrap.h"
-#include "coordinator/providers/roster.h"
-#include "coordinator/providers/ssh_address.h"
+#include "coordinator/machine/bootstrap.h"
+#include "coordinator/machine/machine_files.h"
+#include "coordinator/machine/ssh_address.h"
 
-static int ssh_search(struct provider *provider, const struct want *want, struct offers *out,
-                      struct dt_err *err)
+static int ssh_search(struct provider *provider, const struct requirements *requirements,
+                      struct offers *out, struct dt_err *err)
 {
-    if (want->names.count == 0)
+    if (requirements->names.count == 0)
         return dt_fail(err, DT_EUSAGE, "dtrain rent --provider ssh me@box1 me@box2:2222",
                        "the ssh provider needs the machines' addresses");
-    for (size_t i = 0; i < want->names.count; i++) {
-        struct offer offer = offer_unknown(want->names.items[i]);
+    for (size_t i = 0; i < requirements->names.count; i++) {
+        struct offer offer = offer_unknown(requirements->names.items[i]);
         if (ssh_address_read(provider->pool, &(struct machine){.id = offer.id}, err) < 0)
             return -1;
         POOL_APPEND(provider->pool, out->items, out->count, offer);
@@ -19,21 +19,22 @@ static int ssh_search(struct provider *provider, const struct want *want, struct
     return 0;
 }
 
-static int ssh_create(struct provider *provider, const struct want *want, const struct offer *offer,
-                      struct slot slot, const char **id, struct dt_err *err)
+static int ssh_create(struct provider *provider, const struct requirements *requirements,
+                      const struct offer *offer, struct slot slot, const char **id,
+                      struct dt_err *err)
 {
-    if (want->ssh_key && !file_exists(want->ssh_key))
-        return dt_fail(err, DT_EINVAL, NULL, "there is no SSH key at %s", want->ssh_key);
+    if (requirements->ssh_key && !file_exists(requirements->ssh_key))
+        return dt_fail(err, DT_EINVAL, NULL, "there is no SSH key at %s", requirements->ssh_key);
     *id = offer->id;
-    return roster_add(&(struct machine){provider->ops, offer->id, slot.cluster, slot.index,
-                                        .ssh_key = want->ssh_key},
-                      err);
+    return machine_files_add(&(struct machine){provider->ops, offer->id, slot.cluster, slot.index,
+                                               .ssh_key = requirements->ssh_key},
+                             err);
 }
 
 static int ssh_list(struct provider *provider, struct machines *out, struct dt_err *err)
 {
     struct pool *pool = provider->pool;
-    if (roster_list(provider, out, err) < 0)
+    if (machine_files_list(provider, out, err) < 0)
         return -1;
     for (struct machine *machine = out->items; machine < out->items + out->count; machine++) {
         if (ssh_address_read(pool, machine, err) < 0)
@@ -56,8 +57,9 @@ static int ssh_stop(struct provider *provider, const struct machine *machine, st
 
 static int ssh_destroy(struct provider *provider, const struct machine *machine, struct dt_err *err)
 {
-    return bootstrap_stop(machine, FORGET_STATE, err) < 0 ? -1
-                                                          : roster_remove(provider, machine, err);
+    return bootstrap_stop(machine, FORGET_STATE, err) < 0
+               ? -1
+               : machine_files_remove(provider, machine, err);
 }
 
 const struct provider_ops ssh_provider = {
@@ -68,5 +70,5 @@ const struct provider_ops ssh_provider = {
     .list = ssh_list,
     .destroy = ssh_destroy,
     .stop = ssh_stop,
-    .abandon = roster_remove,
+    .abandon = machine_files_remove,
 };

@@ -5,10 +5,10 @@
 #include "common/clock.h"
 #include "common/text.h"
 #include "common/units.h"
-#include "coordinator/interrupt.h"
+#include "coordinator/base/interrupt.h"
 #include "coordinator/submit/submit.h"
 #include "coordinator/ui/say.h"
-#include "proto/job_state.h"
+#include "lib/job/job_state.h"
 
 enum {
     QUIET_FOR_EACH_PAUSE = 20, /* the longer nothing has happened, the less often we ask */
@@ -78,17 +78,17 @@ static const char *keep(struct pool *pool, const char *text)
 /* Only a change is kept, or a week of polling would fill the memory. */
 static int poll_once(struct follower *follower, struct dt_err *err)
 {
-    struct job_provider *provider = follower->provider;
-    struct remote_job now = {0}, *job = follower->job;
+    struct platform *provider = follower->provider;
+    struct platform_job now = {0}, *job = follower->job;
     if (provider->ops->poll(provider, job, &now, err) < 0)
         return dt_wrap(err, "asking about job %s", job->id);
-    const char *condition = remote_job_condition(provider->pool, &now);
+    const char *condition = platform_job_condition(provider->pool, &now);
     job->state = now.state;
     job->exit_code = now.exit_code;
-    follower->has_run |= now.state == REMOTE_RUNNING;
+    follower->has_run |= now.state == PLATFORM_RUNNING;
     if (text_equal(condition, buf_text(&follower->condition)))
         return 0;
-    if (!remote_job_is_over(job))
+    if (!platform_job_is_over(job))
         say("%s: %s", provider->ops->name, condition);
     follower->has_news = true;
     follower->condition.len = 0;
@@ -105,7 +105,7 @@ static int look(struct follower *follower, struct dt_err *err)
     struct pool *usual = follower->provider->pool;
     follower->provider->pool = &pool;
     follower->has_news = false;
-    int result = !remote_job_is_over(follower->job) && poll_once(follower, err) < 0
+    int result = !platform_job_is_over(follower->job) && poll_once(follower, err) < 0
                      ? -1
                      : follower_read(follower, err);
     follower->provider->pool = usual;
@@ -118,7 +118,7 @@ static bool has_read_all(const struct follower *follower)
     AUTO(pool_free) struct pool pool = {0};
     if (!follower->has_written)
         return follower->job->is_bare ||
-               (!follower->has_run && follower->job->state != REMOTE_SUCCEEDED);
+               (!follower->has_run && follower->job->state != PLATFORM_SUCCEEDED);
     for (uint32_t i = 0; i < follower->reports.count; i++) {
         const Dt__NodeStatus *status = reports_get(&follower->reports, &pool, i);
         if (!status || !job_state_is_final(status->job->state))
@@ -129,7 +129,7 @@ static bool has_read_all(const struct follower *follower)
 
 int follower_run(struct follower *follower, int64_t deadline, struct dt_err *err)
 {
-    const struct job_provider_ops *ops = follower->provider->ops;
+    const struct platform_ops *ops = follower->provider->ops;
     int64_t lag_ms = follower->printer ? ops->log_lag_ms : 0;
     int64_t news_at = clock_ms();
     for (bool has_warned = false;;) {
@@ -142,7 +142,7 @@ int follower_run(struct follower *follower, int64_t deadline, struct dt_err *err
         has_warned = has_failed;
         news_at = follower->has_news ? clock_ms() : news_at;
         int64_t quiet_ms = clock_ms() - news_at;
-        bool is_over = !has_failed && remote_job_is_over(follower->job);
+        bool is_over = !has_failed && platform_job_is_over(follower->job);
         bool has_ended = is_over && (quiet_ms >= lag_ms || has_read_all(follower));
         if (has_ended && lag_ms && !follower->has_written && !follower->job->is_bare)
             say("the job's log is empty; %s may take %s to show a line", ops->name,

@@ -2,15 +2,15 @@
 #pragma once
 
 #include "coordinator/logs/printer.h"
-#include "coordinator/providers/job_provider.h"
+#include "coordinator/submit/platform.h"
 #include "coordinator/submit/reports.h"
 
 #define NO_RANK (-2)
 
 /* Set the first five. It owns the printer, and keeps `job` up to date. */
 struct follower {
-    struct job_provider *provider;
-    struct remote_job *job;
+    struct platform *provider;
+    struct platform_job *job;
     struct printer *printer; /* NULL: the log is not read */
     int64_t node, rank;      /* -1 for all; NO_RANK shows only notes */
 

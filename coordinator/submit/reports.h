@@ -1,7 +1,7 @@
 /* The last status that each node has put in the journal. */
 #pragma once
 
-#include "proto/journal.h"
+#include "lib/job/journal.h"
 
 /* Start with only `count`, the number of nodes. */
 struct reports {

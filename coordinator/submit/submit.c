@@ -6,36 +6,35 @@
 #include "common/io.h"
 #include "common/text.h"
 #include "coordinator/cluster/cluster.h"
-#include "coordinator/providers/ssh_key.h"
-#include "coordinator/submit/venue.h"
+#include "coordinator/machine/ssh_key.h"
+#include "coordinator/submit/target.h"
 
-int job_provider_open(struct job_provider *provider, const struct job_provider_ops *ops,
-                      struct pool *pool, const char *cluster, struct venue given,
-                      struct dt_err *err)
+int platform_open(struct platform *provider, const struct platform_ops *ops, struct pool *pool,
+                  const char *cluster, struct platform_target given, struct dt_err *err)
 {
-    *provider = (struct job_provider){ops, cluster_choose_name(cluster, err), given, pool,
-                                      .kept_pool = pool};
+    *provider =
+        (struct platform){ops, cluster_choose_name(cluster, err), given, pool, .kept_pool = pool};
     if (given.ssh_key)
-        provider->venue.ssh_key = ssh_key_find(pool, given.ssh_key);
+        provider->target.ssh_key = ssh_key_find(pool, given.ssh_key);
     if (!provider->cluster ||
-        venue_recall(pool, provider->cluster, ops->name, &provider->venue, err) < 0)
+        target_recall(pool, provider->cluster, ops->name, &provider->target, err) < 0)
         return -1;
     return ops->open(provider, err);
 }
 
-bool remote_job_is_over(const struct remote_job *job)
+bool platform_job_is_over(const struct platform_job *job)
 {
-    return job->state >= REMOTE_SUCCEEDED;
+    return job->state >= PLATFORM_SUCCEEDED;
 }
 
-const char *remote_state_name(enum remote_state state)
+const char *platform_state_name(enum platform_state state)
 {
     static const char *const names[] = {"waiting",   "running", "stopping",
                                         "succeeded", "failed",  "stopped"};
     return names[state];
 }
 
-char *remote_job_condition(struct pool *pool, const struct remote_job *job)
+char *platform_job_condition(struct pool *pool, const struct platform_job *job)
 {
     bool has_reason = job->reason && *job->reason;
     return pool_printf(pool, "%s%s%.400s", job->native_state ? job->native_state : "",
@@ -44,20 +43,20 @@ char *remote_job_condition(struct pool *pool, const struct remote_job *job)
 
 static int compare_ages(const void *left, const void *right)
 {
-    const struct remote_job *a = left, *b = right;
+    const struct platform_job *a = left, *b = right;
     if (a->submitted_s != b->submitted_s)
         return a->submitted_s > b->submitted_s ? 1 : -1;
     return strcmp(a->id, b->id);
 }
 
-int remote_jobs_list(struct job_provider *provider, struct remote_jobs *jobs, struct dt_err *err)
+int platform_jobs_list(struct platform *provider, struct platform_jobs *jobs, struct dt_err *err)
 {
-    struct remote_jobs all = {0};
+    struct platform_jobs all = {0};
     if (provider->ops->list(provider, &all, err) < 0) {
         err->code = err->code == DT_ENOTFOUND ? DT_EINVAL : err->code; /* never "there are none" */
         return dt_wrap(err, "listing %s jobs", provider->ops->name);
     }
-    *jobs = (struct remote_jobs){all.items, 0};
+    *jobs = (struct platform_jobs){all.items, 0};
     for (size_t i = 0; i < all.count; i++) /* these become names of files */
         if (text_is_name(all.items[i].id, 64) &&
             text_is_name(all.items[i].cluster, CLUSTER_NAME_LIMIT))
@@ -68,26 +67,27 @@ int remote_jobs_list(struct job_provider *provider, struct remote_jobs *jobs, st
 }
 
 /* One that has not ended comes before any that has. */
-static const struct remote_job *choose(struct remote_jobs jobs, const char *cluster, const char *id)
+static const struct platform_job *choose(struct platform_jobs jobs, const char *cluster,
+                                         const char *id)
 {
-    const struct remote_job *found = NULL;
+    const struct platform_job *found = NULL;
     for (size_t i = 0; i < jobs.count; i++) {
-        const struct remote_job *one = &jobs.items[i];
+        const struct platform_job *one = &jobs.items[i];
         bool is_meant = id ? text_equal(one->id, id) || text_equal(one->handle, id)
                            : text_equal(one->cluster, cluster);
-        if (is_meant && (!found || remote_job_is_over(found) || !remote_job_is_over(one)))
+        if (is_meant && (!found || platform_job_is_over(found) || !platform_job_is_over(one)))
             found = one;
     }
     return found;
 }
 
-int remote_job_find(struct job_provider *provider, const char *id, struct remote_job *job,
-                    struct dt_err *err)
+int platform_job_find(struct platform *provider, const char *id, struct platform_job *job,
+                      struct dt_err *err)
 {
-    struct remote_jobs jobs;
-    if (remote_jobs_list(provider, &jobs, err) < 0)
+    struct platform_jobs jobs;
+    if (platform_jobs_list(provider, &jobs, err) < 0)
         return -1;
-    const struct remote_job *found = choose(jobs, provider->cluster, id);
+    const struct platform_job *found = choose(jobs, provider->cluster, id);
     if (!found && id)
         return dt_fail(err, DT_EINVAL, "`dtrain jobs`", "%s has no job '%s' of dtrain's",
                        provider->ops->name, id);
@@ -98,10 +98,10 @@ int remote_job_find(struct job_provider *provider, const char *id, struct remote
     return 0;
 }
 
-static int check_cluster_is_free(struct job_provider *provider, struct dt_err *err)
+static int check_cluster_is_free(struct platform *provider, struct dt_err *err)
 {
     struct cluster_record record;
-    struct remote_job earlier;
+    struct platform_job earlier;
     if (cluster_record_load(provider->pool, provider->cluster, &record, err) < 0)
         return -1;
     if (record.provider && !record.destroyed && !text_equal(record.provider, provider->ops->name))
@@ -109,27 +109,27 @@ static int check_cluster_is_free(struct job_provider *provider, struct dt_err *e
                        "cluster '%s' is at %s, and a cluster has one provider", provider->cluster,
                        record.provider);
     const char *other =
-        venue_if_other(provider->pool, provider->cluster, provider->ops->name, &provider->venue);
+        target_if_other(provider->pool, provider->cluster, provider->ops->name, &provider->target);
     if (record.provider && !record.destroyed && other)
         return dt_fail(err, DT_ESTATE,
                        "another --cluster NAME, or `dtrain status` to see that it has ended",
                        "cluster '%s' may still have a job at %s", provider->cluster, other);
-    if (remote_job_find(provider, NULL, &earlier, err) < 0)
+    if (platform_job_find(provider, NULL, &earlier, err) < 0)
         return err->code == DT_ENOTFOUND ? 0 : -1;
-    if (remote_job_is_over(&earlier))
+    if (platform_job_is_over(&earlier))
         return 0;
     return dt_fail(err, DT_ESTATE, "another --cluster NAME, or `dtrain stop` first",
                    "cluster '%s' has a job already, %s", provider->cluster, earlier.id);
 }
 
-static int save_record(const struct job_provider *provider, bool is_over, struct dt_err *err)
+static int save_record(const struct platform *provider, bool is_over, struct dt_err *err)
 {
     return cluster_record_save(
         provider->cluster,
         &(struct cluster_record){.provider = provider->ops->name, .destroyed = is_over}, err);
 }
 
-int submit_job(struct job_provider *provider, struct submission *submission, struct remote_job *job,
+int submit_job(struct platform *provider, struct submission *submission, struct platform_job *job,
                struct dt_err *err)
 {
     submission->token = submission->is_dry ? "***" : text_random_hex(provider->pool, 16);
@@ -138,7 +138,7 @@ int submit_job(struct job_provider *provider, struct submission *submission, str
         return provider->ops->submit(provider, submission, job, err);
     AUTO(io_close) int lock = cluster_lock(provider->cluster, err);
     if (lock < 0 || check_cluster_is_free(provider, err) < 0 ||
-        venue_save(provider->cluster, provider->ops->name, &provider->venue, err) < 0 ||
+        target_save(provider->cluster, provider->ops->name, &provider->target, err) < 0 ||
         save_record(provider, false, err) < 0)
         return -1;
     if (provider->ops->submit(provider, submission, job, err) == 0)
@@ -150,13 +150,13 @@ int submit_job(struct job_provider *provider, struct submission *submission, str
     return -1;
 }
 
-void remote_job_note_end(const struct job_provider *provider, const struct remote_job *job)
+void platform_job_note_end(const struct platform *provider, const struct platform_job *job)
 {
     struct cluster_record record;
     struct dt_err ignored;
-    if (remote_job_is_over(job) && text_equal(job->cluster, provider->cluster) &&
+    if (platform_job_is_over(job) && text_equal(job->cluster, provider->cluster) &&
         cluster_record_load(provider->pool, provider->cluster, &record, &ignored) == 0 &&
         record.provider && !record.destroyed && text_equal(record.provider, provider->ops->name) &&
-        !venue_if_other(provider->pool, provider->cluster, provider->ops->name, &provider->venue))
+        !target_if_other(provider->pool, provider->cluster, provider->ops->name, &provider->target))
         save_record(provider, true, &ignored);
 }

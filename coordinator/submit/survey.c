@@ -5,7 +5,7 @@
 #include "coordinator/submit/follow.h"
 #include "coordinator/submit/submit.h"
 #include "coordinator/ui/say.h"
-#include "proto/journal.h"
+#include "lib/job/journal.h"
 
 struct survey {
     struct reports reports;
@@ -36,7 +36,7 @@ static void put_to_rest(Dt__NodeStatus *status)
             status->job->workers[i]->state = "stopped";
 }
 
-static struct node *make_node(struct job_provider *provider, const struct remote_job *job,
+static struct node *make_node(struct platform *provider, const struct platform_job *job,
                               uint32_t index, const struct reports *reports)
 {
     struct pool *pool = provider->pool;
@@ -44,16 +44,16 @@ static struct node *make_node(struct job_provider *provider, const struct remote
     struct node *node = POOL_NEW(pool, struct node, 1);
     named->name = provider->ops->name;
     node->status = reports_get(reports, pool, index);
-    if (node->status && remote_job_is_over(job))
+    if (node->status && platform_job_is_over(job))
         put_to_rest(node->status);
     node->machine = (struct machine){
         named,
         pool_printf(pool, "%s/%u", job->handle, index),
         job->cluster,
         index,
-        .state = remote_job_is_over(job)                       ? MACHINE_STOPPED
-                 : node->status || job->state != REMOTE_QUEUED ? MACHINE_RUNNING
-                                                               : MACHINE_BOOTING,
+        .state = platform_job_is_over(job)                       ? MACHINE_STOPPED
+                 : node->status || job->state != PLATFORM_QUEUED ? MACHINE_RUNNING
+                                                                 : MACHINE_BOOTING,
         .price_per_hour = NAN,
         .terms = offer_unknown(NULL),
     };
@@ -61,7 +61,7 @@ static struct node *make_node(struct job_provider *provider, const struct remote
 }
 
 /* The platform says whether it runs or is over, and the lead says the rest. */
-static Dt__JobStatus *describe(struct job_provider *provider, const struct remote_job *job,
+static Dt__JobStatus *describe(struct platform *provider, const struct platform_job *job,
                                const Dt__JobStatus *leads)
 {
     static const Dt__JobState states[] = {DT__JOB_STATE__JOB_WAITING,  DT__JOB_STATE__JOB_RUNNING,
@@ -71,35 +71,35 @@ static Dt__JobStatus *describe(struct job_provider *provider, const struct remot
     Dt__JobStatus *status = leads ? message_copy(pool, leads) : NEW_MESSAGE(pool, job_status);
     bool has_failed = status->state == DT__JOB_STATE__JOB_FAILED && status->cause;
     const char *condition =
-        pool_printf(pool, "%s: %s", provider->ops->name, remote_job_condition(pool, job));
+        pool_printf(pool, "%s: %s", provider->ops->name, platform_job_condition(pool, job));
     status->id = (char *)job->id;
-    if (job->state != REMOTE_RUNNING || job->is_bare)
+    if (job->state != PLATFORM_RUNNING || job->is_bare)
         status->state = states[job->state];
     else if (!leads)
         status->state = DT__JOB_STATE__JOB_PREPARING;
     else if (job_state_is_final(status->state))
         status->state = DT__JOB_STATE__JOB_STOPPING;
-    if (job->state != REMOTE_RUNNING)
-        status->waiting_for = job->state == REMOTE_QUEUED ? (char *)condition : "";
-    if (job->state == REMOTE_FAILED && !has_failed) {
+    if (job->state != PLATFORM_RUNNING)
+        status->waiting_for = job->state == PLATFORM_QUEUED ? (char *)condition : "";
+    if (job->state == PLATFORM_FAILED && !has_failed) {
         status->exit_code = MAX(job->exit_code, 1);
         status->cause = NEW_MESSAGE(pool, failure);
         status->cause->kind = DT__FAILURE_KIND__FAILURE_TIMEOUT; /* which names no node */
         status->cause->summary = (char *)condition;
-    } else if (job->state != REMOTE_FAILED) {
-        status->exit_code = job->state == REMOTE_STOPPED;
-        status->cause = remote_job_is_over(job) && !status->restarts ? NULL : status->cause;
+    } else if (job->state != PLATFORM_FAILED) {
+        status->exit_code = job->state == PLATFORM_STOPPED;
+        status->cause = platform_job_is_over(job) && !status->restarts ? NULL : status->cause;
     }
     return status;
 }
 
-struct cluster_job remote_job_survey(struct job_provider *provider, const struct remote_job *job,
-                                     int64_t only_node)
+struct cluster_job platform_job_survey(struct platform *provider, const struct platform_job *job,
+                                       int64_t only_node)
 {
     struct survey survey = {.reports.count = (size_t)MIN(MAX(job->nodes, 1), JOB_NODE_LIMIT)};
     AUTO(log_reading_free) struct log_reading reading = {true, take_lines, .context = &survey};
     struct dt_err err;
-    if (job->state != REMOTE_QUEUED && !job->is_bare &&
+    if (job->state != PLATFORM_QUEUED && !job->is_bare &&
         provider->ops->read_log(provider, job, &reading, &err) < 0)
         say_warning("the nodes' state cannot be read: %s", err.msg);
     struct cluster_job seen = {.cluster = job->cluster};

@@ -2,7 +2,8 @@
 #pragma once
 
 #include "coordinator/cluster/jobs.h"
+#include "coordinator/submit/platform.h"
 
 /* `only_node` may be EVERY_NODE. Nodes that have not reported have no status. */
-struct cluster_job remote_job_survey(struct job_provider *provider, const struct remote_job *job,
-                                     int64_t only_node);
+struct cluster_job platform_job_survey(struct platform *provider, const struct platform_job *job,
+                                       int64_t only_node);

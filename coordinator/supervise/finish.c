@@ -4,15 +4,15 @@
 #include "common/io.h"
 #include "common/text.h"
 #include "common/units.h"
-#include "coordinator/cli/report.h"
-#include "coordinator/cluster/fetch.h"
-#include "coordinator/cluster/output_folder.h"
-#include "coordinator/cluster/teardown.h"
 #include "coordinator/cluster/wake.h"
 #include "coordinator/data/bucket.h"
-#include "coordinator/supervise/receipt.h"
+#include "coordinator/results/fetch.h"
+#include "coordinator/results/output_folder.h"
+#include "coordinator/results/teardown.h"
+#include "coordinator/runs/receipt.h"
+#include "coordinator/status/report.h"
 #include "coordinator/ui/say.h"
-#include "proto/vault.h"
+#include "lib/checkpoint/cache.h"
 
 #define LAST_LOGS_MS SECONDS(10)
 #define LISTING_PATIENCE_MS MINUTES(10)
@@ -36,11 +36,11 @@ static void ending_free(struct ending *ending)
     cluster_close(&ending->cluster);
 }
 
-static struct station *station_of(const struct supervisor *supervisor, const struct node *node)
+static struct node_session *session_of(const struct supervisor *supervisor, const struct node *node)
 {
-    for (size_t i = 0; i < supervisor->world.post_count; i++)
-        if (text_equal(supervisor->stations[i]->id, node->machine.id))
-            return supervisor->stations[i];
+    for (size_t i = 0; i < supervisor->world.node_count; i++)
+        if (text_equal(supervisor->sessions[i]->id, node->machine.id))
+            return supervisor->sessions[i];
     return NULL;
 }
 
@@ -50,7 +50,7 @@ static int list_settled(struct ending *ending, struct dt_err *err)
     struct supervisor *supervisor = ending->supervisor;
     const struct world *world = &supervisor->world;
     for (int64_t deadline = clock_after(LISTING_PATIENCE_MS);;) {
-        int result = market_list(supervisor, err) < 0
+        int result = listing_refresh(supervisor, err) < 0
                          ? -1
                          : cluster_list(&ending->cluster, RESTART_ONLY, err);
         if (result == 0 && supervisor->stray_count) {
@@ -58,8 +58,8 @@ static int list_settled(struct ending *ending, struct dt_err *err)
             continue;
         }
         bool is_awaited = false;
-        for (size_t i = 0; i < world->berth_count; i++)
-            is_awaited = is_awaited || clock_left(world->berths[i].awaited_until);
+        for (size_t i = 0; i < world->slot_count; i++)
+            is_awaited = is_awaited || clock_left(world->slots[i].awaited_until);
         if (result == 0 && !is_awaited)
             return 0;
         if (result < 0 && (!dt_err_is_transient(err) || !clock_left(deadline))) {
@@ -82,8 +82,8 @@ static void sort_nodes(struct ending *ending)
             nodes_add(&cluster->pool, &ending->ours, cluster->nodes.items[i]);
     for (size_t i = 0; i < supervisor->members.count; i++) {
         struct node *node = cluster_find(cluster, supervisor->members.items[i]);
-        const struct station *station = node ? station_of(supervisor, node) : NULL;
-        if (station && !station->post.released_at)
+        const struct node_session *session = node ? session_of(supervisor, node) : NULL;
+        if (session && !session->facts.released_at)
             nodes_add(&cluster->pool, &ending->members, node);
     }
 }
@@ -93,8 +93,8 @@ static void stop_everywhere(struct ending *ending)
     struct nodes reached = {0};
     monitor_lock(&ending->supervisor->lock);
     for (size_t i = 0; i < ending->ours.count; i++) {
-        const struct station *station = station_of(ending->supervisor, ending->ours.items[i]);
-        if (station && station_job(station) && !station->post.lost_at)
+        const struct node_session *session = session_of(ending->supervisor, ending->ours.items[i]);
+        if (session && session_job(session) && !session->facts.lost_at)
             nodes_add(&ending->cluster.pool, &reached, ending->ours.items[i]);
     }
     monitor_unlock(&ending->supervisor->lock);
@@ -118,10 +118,10 @@ static void await_last_logs(struct supervisor *supervisor)
 {
     HOLD(&supervisor->lock);
     int64_t deadline = clock_after(LAST_LOGS_MS);
-    for (size_t i = 0; i < supervisor->world.post_count; i++) {
-        const struct station *station = supervisor->stations[i];
-        while (station->is_logging && !station->has_whole_log && !station->post.is_broken &&
-               !station->post.lost_at && monitor_wait(&supervisor->lock, deadline)) {
+    for (size_t i = 0; i < supervisor->world.node_count; i++) {
+        const struct node_session *session = supervisor->sessions[i];
+        while (session->is_logging && !session->has_whole_log && !session->facts.is_broken &&
+               !session->facts.lost_at && monitor_wait(&supervisor->lock, deadline)) {
         }
     }
     facts_gather(supervisor);
@@ -137,12 +137,12 @@ static void grant_traffic(void *context, const struct node *node, double cost)
 {
     struct supervisor *supervisor = context;
     HOLD(&supervisor->lock);
-    struct station *station = station_of(supervisor, node);
-    if (!station || station->post.limit <= 0)
+    struct node_session *session = session_of(supervisor, node);
+    if (!session || session->facts.limit <= 0)
         return;
-    struct post *post = &station->post;
-    double spent = bill_total(book_bill(&supervisor->book, station->id));
-    post->limit = MAX(post->limit, spent + cost + post->reserve);
+    struct node_facts *facts = &session->facts;
+    double spent = bill_total(ledger_bill(&supervisor->ledger, session->id));
+    facts->limit = MAX(facts->limit, spent + cost + facts->reserve);
     supervisor->directives++;
     monitor_notify(&supervisor->lock);
 }
@@ -151,7 +151,7 @@ static struct fetch_budget budget_for_fetch(struct supervisor *supervisor)
 {
     HOLD(&supervisor->lock);
     double budget = supervisor->task.spec->policy->budget;
-    return (struct fetch_budget){MAX(budget - book_total(&supervisor->book), 0),
+    return (struct fetch_budget){MAX(budget - ledger_total(&supervisor->ledger), 0),
                                  MAX(budget * LEEWAY_SHARE, LEAST_LEEWAY), grant_traffic,
                                  supervisor};
 }
@@ -225,7 +225,7 @@ static struct file_list name_laptops_copy(struct ending *ending, const Dt__Manif
     return files;
 }
 
-static int export_laptops_copy(struct ending *ending, const char *vault, const Dt__Manifest *newest,
+static int export_laptops_copy(struct ending *ending, const char *cache, const Dt__Manifest *newest,
                                struct dt_err *err)
 {
     const struct supervision *task = &ending->supervisor->task;
@@ -237,7 +237,7 @@ static int export_laptops_copy(struct ending *ending, const char *vault, const D
     AUTO(output_folder_flush) struct output_folder output = {0};
     if (output_folder_open(&output, pool, ending->folder, task->run->id, err) < 0 ||
         path_remove(draft, err) < 0 ||
-        vault_export(vault, name_laptops_copy(ending, newest), draft, err) < 0)
+        checkpoint_cache_export(cache, name_laptops_copy(ending, newest), draft, err) < 0)
         return -1;
     return output_folder_take(&output, draft, err);
 }
@@ -247,20 +247,20 @@ static int export_laptops_copy(struct ending *ending, const char *vault, const D
 static bool save_laptops_copy(struct ending *ending)
 {
     struct pool *pool = &ending->cluster.pool;
-    const char *vault = run_path(pool, ending->supervisor->task.run, RUN_VAULT);
+    const char *cache = run_path(pool, ending->supervisor->task.run, RUN_CHECKPOINT_CACHE);
     const Dt__JobStatus *lead =
         ending->has_leads_results ? ending->members.items[0]->status->job : NULL;
     struct whole_saves saves;
     struct dt_err err;
-    int result = vault_find_whole(pool, vault, &saves, &err);
+    int result = checkpoint_cache_find_whole(pool, cache, &saves, &err);
     const Dt__Version *version = result == 0 && saves.newest ? saves.newest->version : NULL;
     bool is_on_the_nodes =
         ending->has_all_results &&
         (has_succeeded(ending) || (lead && version_compare(lead->held, version) >= 0));
     if (result == 0 && (!version || !version->attempt || is_on_the_nodes))
         return true;
-    if (result < 0 || export_laptops_copy(ending, vault, saves.newest, &err) < 0) {
-        say_warning("the last checkpoint stays in %s: %s", vault, err.msg);
+    if (result < 0 || export_laptops_copy(ending, cache, saves.newest, &err) < 0) {
+        say_warning("the last checkpoint stays in %s: %s", cache, err.msg);
         return false;
     }
     say("this laptop's copy of the last whole checkpoint is in %s", ending->folder);
@@ -274,12 +274,12 @@ static bool must_stay(const struct ending *ending, const struct node *node)
     for (size_t i = 0; i < ending->members.count; i++)
         if (ending->members.items[i] == node)
             return node->failed &&
-                   (has_succeeded(ending) || !station_of(supervisor, node)->post.lost_at ||
-                    post_is_precious(&supervisor->world, &station_of(supervisor, node)->post));
-    const struct station *station = station_of(supervisor, node);
+                   (has_succeeded(ending) || !session_of(supervisor, node)->facts.lost_at ||
+                    node_is_precious(&supervisor->world, &session_of(supervisor, node)->facts));
+    const struct node_session *session = session_of(supervisor, node);
     if (has_succeeded(ending) && ending->has_all_results)
         return false;
-    return station ? post_is_precious(&supervisor->world, &station->post) : node->machine.used;
+    return session ? node_is_precious(&supervisor->world, &session->facts) : node->machine.used;
 }
 
 /* Returns 0 if nothing that was rented for the job is left. */
@@ -305,7 +305,7 @@ static int give_back(struct ending *ending, struct receipt *receipt, struct dt_e
     size_t destroyed = doomed.count - teardown_destroy(&cluster->provider, doomed);
     receipt->stopped_nodes = kept.count;
     monitor_lock(&supervisor->lock);
-    market_accrue(supervisor);
+    listing_accrue_bills(supervisor);
     if (destroyed)
         supervisor_tell(supervisor, DT__EVENT_KIND__EVENT_RELEASED, "destroyed %zu node%s",
                         destroyed, text_plural(destroyed));
@@ -391,7 +391,7 @@ int supervisor_finish(struct supervisor *supervisor, const char *reason, bool *i
     monitor_unlock(&supervisor->lock);
     int result = give_back(&ending, &receipt, err);
     monitor_lock(&supervisor->lock);
-    receipt_print(&receipt, &supervisor->book, task->json);
+    receipt_print(&receipt, &supervisor->ledger, task->json);
     monitor_unlock(&supervisor->lock);
     if (result == 0)
         run_tidy(task->run, !is_saved);

@@ -1,23 +1,23 @@
 /* Shared by the files that carry out the supervisor's plans.
  *
  * The main thread plans, and talks to the provider. Each machine has a thread that steers it and
- * one that takes its log, and an errand has one of its own. One lock guards all, and none waits for
+ * one that takes its log, and an action has one of its own. One lock guards all, and none waits for
  * the network while it holds it. A thread may be stuck on a dead machine when the job ends, so none
  * is joined and nothing that they use is freed. */
 #pragma once
 
 #include "common/clock.h"
 #include "common/thread.h"
-#include "coordinator/cluster/bad_hosts.h"
 #include "coordinator/data/stager.h"
 #include "coordinator/logs/printer.h"
+#include "coordinator/machine/bad_hosts.h"
 #include "coordinator/supervise/plan.h"
 #include "coordinator/supervise/supervisor.h"
-#include "proto/vault.h"
+#include "lib/checkpoint/cache.h"
 
-struct station {
+struct node_session {
     struct supervisor *supervisor;
-    struct post post;
+    struct node_facts facts;
     const char *id;
     struct pool pool;
     struct machine machine;
@@ -29,15 +29,15 @@ struct station {
     Dt__StoredRoute *route;
     size_t events_sent, events_known, renewals_sent, renewals_sending;
     bool can_release, refuses_key, needs_key, was_authorized, has_warned, has_proved_itself;
-    bool is_logging, has_whole_log, is_planned, is_priced, is_on_errand, was_parked;
+    bool is_logging, has_whole_log, is_planned, is_priced, is_on_action, was_parked;
     bool has_untold_loss, has_outlived_mark;
     bool is_left_behind; /* with its zone, through no fault of its own */
-    enum errand last_errand;
+    enum action last_action;
     int64_t remind_at;
     struct dt_err trouble; /* of the last call that failed */
     struct silence silence;
-    int errand_failures;
-    int64_t errand_at; /* no sooner */
+    int action_failures;
+    int64_t action_at; /* no sooner */
     char unfit[400];
     enum blame blame; /* for that */
 };
@@ -50,7 +50,7 @@ struct stray {
 };
 
 /* An offer of which a machine has ended as it started. */
-struct letdown {
+struct failed_start {
     const char *offer;
     int64_t shunned_until; /* 0 if it has never been shunned */
 };
@@ -65,11 +65,11 @@ struct supervisor {
     uint64_t news, directives; /* counters: for the main thread, and from it */
     bool closing;
     size_t threads;
-    struct station **stations; /* in the order of world.posts */
+    struct node_session **sessions; /* in the order of world.posts */
     struct world world;
     struct plan plan;
-    struct book book;
-    size_t station_room;
+    struct ledger ledger;
+    size_t session_room;
 
     Dt__StoredData *data;
     struct stager *stager;
@@ -99,29 +99,30 @@ struct supervisor {
     int own_faults; /* those of them that the job itself is to blame for */
     size_t breakdowns;
     int64_t broke_down_at; /* in trained time */
-    struct stray *strays;  /* these and the letdowns are the main thread's alone */
+    struct stray *strays;  /* these and the failed starts are the main thread's alone */
     size_t stray_count;
-    struct letdown *letdowns;
-    size_t letdown_count;
+    struct failed_start *failed_starts;
+    size_t failed_start_count;
     int64_t billed_at, set_ahead_ms;
 };
 
-/* station.c. All but the last two need the lock. */
-struct station *station_new(struct supervisor *supervisor, const struct machine *machine);
-void station_update(struct station *station, const struct machine *machine);
-void station_set_unfit(struct station *station, enum blame blame, const char *why);
-bool station_is_being_taken_back(const struct station *station);
-const Dt__JobStatus *station_job(const struct station *station); /* if it is ours, or else NULL */
-bool station_keeps_nothing(const struct station *station);       /* its job was deployed without */
+/* session.c. All but the last two need the lock. */
+struct node_session *session_new(struct supervisor *supervisor, const struct machine *machine);
+void session_update(struct node_session *session, const struct machine *machine);
+void session_set_unfit(struct node_session *session, enum blame blame, const char *why);
+bool session_is_being_taken_back(const struct node_session *session);
+const Dt__JobStatus *
+session_job(const struct node_session *session);                /* if it is ours, or else NULL */
+bool session_keeps_nothing(const struct node_session *session); /* its job was deployed without */
 void supervisor_spawn(struct supervisor *supervisor, void (*work)(void *), void *argument);
 void supervisor_wake(struct supervisor *supervisor);
 /* Puts it in the timeline, and tells the user. */
 Dt__Event *supervisor_tell(struct supervisor *supervisor, Dt__EventKind kind, const char *format,
                            ...) PRINTF_LIKE(3, 4);
 /* A node of the caller's own, to be freed. */
-void station_open(struct station *station, struct node *node);
-/* False once the station is no longer needed. */
-bool station_pause(struct station *station, int64_t pause_ms);
+void session_open(struct node_session *session, struct node *node);
+/* False once the session is no longer needed. */
+bool session_pause(struct node_session *session, int64_t pause_ms);
 
 /* facts.c, with the lock. Turns what the nodes have said into the planner's terms. */
 void facts_gather(struct supervisor *supervisor);
@@ -129,27 +130,28 @@ void facts_gather(struct supervisor *supervisor);
 bool supervisor_is_outdone_by(const struct supervisor *supervisor, const Dt__JobStatus *job);
 void facts_set_members(struct supervisor *supervisor, const Dt__Epoch *epoch,
                        struct strings machines);
-Dt__Allowance allowance_for(const struct machine *machine, const struct post *post);
+Dt__BudgetShare budget_share_for(const struct machine *machine, const struct node_facts *node);
 
-void steer_station(void *station);       /* steer.c */
-void collect_log(void *station);         /* steer.c */
+void steer_session(void *session);       /* steer.c */
+void collect_log(void *session);         /* steer.c */
 void copy_checkpoints(void *supervisor); /* copier.c */
 void renew_access(void *supervisor);     /* access.c */
-void push_checkpoint(void *station);     /* copier.c */
+void push_checkpoint(void *session);     /* copier.c */
 void supervisor_note_copies(struct supervisor *supervisor,
                             struct whole_saves saves); /* copier.c, with the lock */
 
-/* errands.c. Both need the lock, and return at once. */
-void errand_warm_up(struct station *station);
-void errand_form(struct supervisor *supervisor);
+/* actions.c. Both need the lock, and return at once. */
+void action_warm_up(struct node_session *session);
+void action_form(struct supervisor *supervisor);
 
-/* market.c. Without the lock. */
-int market_open(const struct supervisor *supervisor, struct cluster *cluster, struct dt_err *err);
-void market_act(struct supervisor *supervisor);
+/* provider_calls.c. Without the lock. */
+int supervisor_open_cluster(const struct supervisor *supervisor, struct cluster *cluster,
+                            struct dt_err *err);
+void provider_calls_carry_out(struct supervisor *supervisor);
 
 /* listing.c */
-int market_list(struct supervisor *supervisor, struct dt_err *err); /* without the lock */
-void market_accrue(struct supervisor *supervisor);                  /* with it */
+int listing_refresh(struct supervisor *supervisor, struct dt_err *err); /* without the lock */
+void listing_accrue_bills(struct supervisor *supervisor);               /* with it */
 
 /* strays.c. Only the first needs the lock. */
 void strays_add(struct supervisor *supervisor, const struct machine *machine);
@@ -157,20 +159,20 @@ void strays_trace(struct supervisor *supervisor, struct cluster *cluster); /* af
 /* At the end of the job. Returns whether none can be billing. */
 bool strays_destroy(struct supervisor *supervisor, struct cluster *cluster);
 
-/* letdowns.c. The first needs the lock. */
-void letdowns_add(struct supervisor *supervisor, const char *offer, bool is_sold_out,
-                  const char *why);
-struct strings letdowns_shunned(const struct supervisor *supervisor, struct pool *pool);
+/* failed_starts.c. The first needs the lock. */
+void failed_starts_add(struct supervisor *supervisor, const char *offer, bool is_sold_out,
+                       const char *why);
+struct strings failed_starts_shunned(const struct supervisor *supervisor, struct pool *pool);
 /* When the cluster's zone has no more to give. A job that has yet to start, and cannot start there,
  * gives its machines back if another zone has offers. */
-void letdowns_leave_zone(struct supervisor *supervisor, struct cluster *cluster);
+void failed_starts_leave_zone(struct supervisor *supervisor, struct cluster *cluster);
 
 /* setbacks.c, with the lock. For a machine that never ran the job, and for one that did. */
 void supervisor_note_setback(struct supervisor *supervisor, const char *why);
 void supervisor_note_own_fault(struct supervisor *supervisor, const char *why);
 void supervisor_note_breakdown(struct supervisor *supervisor, const char *why);
 
-/* supervisor.c. Without the lock. Ends the threads, and saves the book. */
+/* supervisor.c. Without the lock. Ends the threads, and saves the ledger. */
 void supervisor_close(struct supervisor *supervisor);
 
 /* finish.c. Without the lock. Returns the exit code, or -1. Sets `*is_kept` if the machines stay.

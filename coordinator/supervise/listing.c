@@ -10,51 +10,51 @@
 #define LONGEST_AWAKE_MS MINUTES(2) /* a longer gap was sleep */
 #define UNSEEN_MS SECONDS(15)
 
-static void add_station(struct supervisor *supervisor, const struct machine *machine)
+static void add_session(struct supervisor *supervisor, const struct machine *machine)
 {
     struct world *world = &supervisor->world;
-    struct station *station = station_new(supervisor, machine);
-    if (world->post_count == supervisor->station_room) {
-        size_t room = supervisor->station_room = 2 * world->post_count + 8;
-        supervisor->stations = xrealloc(supervisor->stations, room * sizeof(struct station *));
-        world->posts = xrealloc(world->posts, room * sizeof(struct post *));
+    struct node_session *session = session_new(supervisor, machine);
+    if (world->node_count == supervisor->session_room) {
+        size_t room = supervisor->session_room = 2 * world->node_count + 8;
+        supervisor->sessions = xrealloc(supervisor->sessions, room * sizeof(struct node_session *));
+        world->nodes = xrealloc(world->nodes, room * sizeof(struct node_facts *));
     }
-    size_t at = world->post_count++;
-    for (; at > 0 && machine_id_is_lower(station->id, supervisor->stations[at - 1]->id); at--)
-        supervisor->stations[at] = supervisor->stations[at - 1];
-    supervisor->stations[at] = station;
-    for (struct berth *berth = world->berths; berth < world->berths + world->berth_count; berth++) {
-        if (berth->slot == machine->index && station->post.generation >= berth->generation &&
-            berth->awaited_until) {
-            berth->awaited_until = 0;
-            book_bill(&supervisor->book, machine->id)->counted_at_ms = clock_steady_ms();
+    size_t at = world->node_count++;
+    for (; at > 0 && machine_id_is_lower(session->id, supervisor->sessions[at - 1]->id); at--)
+        supervisor->sessions[at] = supervisor->sessions[at - 1];
+    supervisor->sessions[at] = session;
+    for (struct slot_state *slot = world->slots; slot < world->slots + world->slot_count; slot++) {
+        if (slot->slot == machine->index && session->facts.generation >= slot->generation &&
+            slot->awaited_until) {
+            slot->awaited_until = 0;
+            ledger_bill(&supervisor->ledger, machine->id)->counted_at_ms = clock_steady_ms();
         }
     }
 }
 
-static void note_departure(struct supervisor *supervisor, struct station *station)
+static void note_departure(struct supervisor *supervisor, struct node_session *session)
 {
-    const struct post *post = &station->post;
-    station->is_gone = true;
-    stager_drop_holder(supervisor->stager, station->id);
-    book_bill(&supervisor->book, station->id)->retired =
-        post->released_at || post->lost_at || clock_ms() - post->heard_at < UNSEEN_MS;
-    bool was_warned = station_is_being_taken_back(station);
-    if (!post->released_at)
+    const struct node_facts *node = &session->facts;
+    session->is_gone = true;
+    stager_drop_holder(supervisor->stager, session->id);
+    ledger_bill(&supervisor->ledger, session->id)->retired =
+        node->released_at || node->lost_at || clock_ms() - node->heard_at < UNSEEN_MS;
+    bool was_warned = session_is_being_taken_back(session);
+    if (!node->released_at)
         supervisor_tell(supervisor,
-                        post->position == NOT_A_MEMBER ? DT__EVENT_KIND__EVENT_NOTE
+                        node->position == NOT_A_MEMBER ? DT__EVENT_KIND__EVENT_NOTE
                         : was_warned                   ? DT__EVENT_KIND__EVENT_PREEMPTED
                                                        : DT__EVENT_KIND__EVENT_LOST,
-                        "node %u (%s) has gone from the provider's list", post->slot, station->id);
-    bool never_came_up = !post->released_at && !post->heard_at && !post->ran;
+                        "node %u (%s) has gone from the provider's list", node->slot, session->id);
+    bool never_came_up = !node->released_at && !node->heard_at && !node->ran;
     if (never_came_up && supervisor->ops->trace)
-        strays_add(supervisor, &station->machine);
+        strays_add(supervisor, &session->machine);
     else if (never_came_up)
         supervisor_note_setback(supervisor, "it was gone before it could be reached");
     /* A provider without tags may give its id to the next machine. */
-    if (post->position != NOT_A_MEMBER && (size_t)post->position < supervisor->members.count &&
-        text_equal(supervisor->members.items[post->position], station->id))
-        supervisor->members.items[post->position] = "";
+    if (node->position != NOT_A_MEMBER && (size_t)node->position < supervisor->members.count &&
+        text_equal(supervisor->members.items[node->position], session->id))
+        supervisor->members.items[node->position] = "";
 }
 
 static void take_listing(struct supervisor *supervisor, const struct cluster *cluster)
@@ -63,26 +63,26 @@ static void take_listing(struct supervisor *supervisor, const struct cluster *cl
     size_t kept = 0;
     struct strings known = {0};
     AUTO(pool_free) struct pool pool = {0};
-    for (size_t i = 0; i < world->post_count; i++) {
-        struct station *station = supervisor->stations[i];
-        const struct node *node = cluster_find(cluster, station->id);
-        if (!node || station->is_reissued) {
-            note_departure(supervisor, station);
+    for (size_t i = 0; i < world->node_count; i++) {
+        struct node_session *session = supervisor->sessions[i];
+        const struct node *node = cluster_find(cluster, session->id);
+        if (!node || session->is_reissued) {
+            note_departure(supervisor, session);
             continue;
         }
-        station_update(station, &node->machine);
-        strings_add(&pool, &known, station->id);
-        supervisor->stations[kept++] = station;
+        session_update(session, &node->machine);
+        strings_add(&pool, &known, session->id);
+        supervisor->sessions[kept++] = session;
     }
-    world->post_count = kept;
+    world->node_count = kept;
     for (size_t i = 0; i < cluster->nodes.count; i++) {
         const struct machine *machine = &cluster->nodes.items[i]->machine;
         if (policy_covers(supervisor->task.spec->policy, machine, &(uint32_t){0}) &&
             !strings_contain(&known, machine->id))
-            add_station(supervisor, machine);
+            add_session(supervisor, machine);
     }
-    for (size_t i = 0; i < world->post_count; i++)
-        world->posts[i] = &supervisor->stations[i]->post;
+    for (size_t i = 0; i < world->node_count; i++)
+        world->nodes[i] = &supervisor->sessions[i]->facts;
 }
 
 static double price_of_like(struct offers offers, const struct offer *terms)
@@ -98,42 +98,45 @@ static double price_of_like(struct offers offers, const struct offer *terms)
 static void price_on_demand(struct supervisor *supervisor, struct cluster *cluster)
 {
     struct offers offers = {0};
-    for (size_t i = 0; i < supervisor->world.post_count; i++) {
-        struct station *station = supervisor->stations[i];
-        const struct offer *terms = &station->machine.terms;
-        if (station->is_priced || !supervisor->ops->bills)
+    for (size_t i = 0; i < supervisor->world.node_count; i++) {
+        struct node_session *session = supervisor->sessions[i];
+        const struct offer *terms = &session->machine.terms;
+        if (session->is_priced || !supervisor->ops->bills)
             continue;
-        station->is_priced = true;
-        struct want want = want_decode(&cluster->pool, supervisor->task.spec->policy->want);
-        want.spot = false;
-        want.bid = want.max_price = 0;
-        want.is_for_price = true;
-        want.gpu_name = terms->gpu_name;
-        want.gpus = terms->gpus >= 1 && terms->gpus < 1024 ? (int64_t)terms->gpus : 0;
+        session->is_priced = true;
+        struct requirements requirements =
+            requirements_decode(&cluster->pool, supervisor->task.spec->policy->requirements);
+        requirements.spot = false;
+        requirements.bid = requirements.max_price = 0;
+        requirements.is_for_price = true;
+        requirements.gpu_name = terms->gpu_name;
+        requirements.gpus = terms->gpus >= 1 && terms->gpus < 1024 ? (int64_t)terms->gpus : 0;
         if (!isnan(terms->bid) && isnan(price_of_like(offers, terms))) {
             offers = (struct offers){0};
-            supervisor->ops->search(&cluster->provider, &want, &offers, &(struct dt_err){0});
+            supervisor->ops->search(&cluster->provider, &requirements, &offers,
+                                    &(struct dt_err){0});
         }
         double price = isnan(terms->bid) ? terms->price_per_hour : price_of_like(offers, terms);
         HOLD(&supervisor->lock);
-        Dt__Bill *bill = book_bill(&supervisor->book, station->id);
+        Dt__Bill *bill = ledger_bill(&supervisor->ledger, session->id);
         bill->on_demand_price = bill->on_demand_price > 0
                                     ? bill->on_demand_price
-                                    : fmax(price - station->post.disk_price, 0);
+                                    : fmax(price - session->facts.disk_price, 0);
     }
 }
 
-int market_list(struct supervisor *supervisor, struct dt_err *err)
+int listing_refresh(struct supervisor *supervisor, struct dt_err *err)
 {
     AUTO(cluster_close) struct cluster cluster = {0};
     int64_t asked_at = clock_ms();
-    int result =
-        market_open(supervisor, &cluster, err) < 0 ? -1 : cluster_list(&cluster, ONLY_LOOK, err);
+    int result = supervisor_open_cluster(supervisor, &cluster, err) < 0
+                     ? -1
+                     : cluster_list(&cluster, ONLY_LOOK, err);
     monitor_lock(&supervisor->lock);
     bool was_failing = supervisor->world.listed_at < supervisor->world.tried_listing_at;
     supervisor->world.tried_listing_at = result < 0 ? clock_ms() : asked_at;
     if (result == 0) {
-        market_accrue(supervisor);
+        listing_accrue_bills(supervisor);
         supervisor->world.listed_at = asked_at;
         take_listing(supervisor, &cluster);
     }
@@ -148,7 +151,7 @@ int market_list(struct supervisor *supervisor, struct dt_err *err)
     return 0;
 }
 
-void market_accrue(struct supervisor *supervisor)
+void listing_accrue_bills(struct supervisor *supervisor)
 {
     int64_t passed_ms = clock_steady_ms() - supervisor->billed_at;
     supervisor->billed_at += passed_ms;
@@ -159,22 +162,22 @@ void market_accrue(struct supervisor *supervisor)
     struct world *world = &supervisor->world;
     if (has_slept) { /* nothing that was heard before says anything now */
         world->listed_at = world->tried_listing_at = world->short_since = 0;
-        for (size_t i = 0; i < world->post_count; i++) {
-            world->posts[i]->heard_at = 0;
-            world->posts[i]->watched_since = clock_ms();
+        for (size_t i = 0; i < world->node_count; i++) {
+            world->nodes[i]->heard_at = 0;
+            world->nodes[i]->watched_since = clock_ms();
         }
     }
     if (passed_ms > 0 && !has_slept && !supervisor->plan.is_over)
-        supervisor->book.pages->elapsed_ms += passed_ms;
+        supervisor->ledger.pages->elapsed_ms += passed_ms;
     world->now = clock_ms();
-    const Dt__Book *pages = supervisor->book.pages;
-    for (size_t i = 0; i < world->post_count; i++)
-        budget_accrue(world, world->posts[i],
-                      book_bill(&supervisor->book, supervisor->stations[i]->id),
+    const Dt__Ledger *pages = supervisor->ledger.pages;
+    for (size_t i = 0; i < world->node_count; i++)
+        budget_accrue(world, world->nodes[i],
+                      ledger_bill(&supervisor->ledger, supervisor->sessions[i]->id),
                       supervisor->billed_at);
     for (size_t i = 0; i < pages->n_bills; i++) {
         bool was_in_use = pages->bills[i]->ran && !pages->bills[i]->retired;
         budget_accrue(world, NULL, pages->bills[i], supervisor->billed_at);
-        world->is_deserted |= was_in_use && pages->bills[i]->retired && world->post_count == 0;
+        world->is_deserted |= was_in_use && pages->bills[i]->retired && world->node_count == 0;
     }
 }

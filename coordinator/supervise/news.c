@@ -5,7 +5,7 @@
 #include "common/text.h"
 #include "common/web/webhook.h"
 #include "coordinator/ui/say.h"
-#include "proto/job_state.h"
+#include "lib/job/job_state.h"
 
 #define LOOK_MS 100
 
@@ -15,7 +15,7 @@ struct news {
     const char *url, *job_id, *event, *text;
 };
 
-static void post(const char *url, const char *job_id, const char *event, const char *text)
+static void node(const char *url, const char *job_id, const char *event, const char *text)
 {
     struct dt_err err;
     if (*url && webhook_post(url, job_id, event, text, &err) < 0)
@@ -25,7 +25,7 @@ static void post(const char *url, const char *job_id, const char *event, const c
 static void send_news(void *argument)
 {
     struct news *news = argument;
-    post(news->url, news->job_id, news->event, news->text);
+    node(news->url, news->job_id, news->event, news->text);
     pool_free(&news->pool);
     free(news);
 }
@@ -60,7 +60,7 @@ void supervisor_notify_of_end(struct supervisor *supervisor, struct nodes member
     }
     const char *outcome = job_state_name(status ? status->state : DT__JOB_STATE__JOB_STOPPED);
     bool has_cause = status && status->cause && status->state == DT__JOB_STATE__JOB_FAILED;
-    post(spec->notify, spec->id, outcome,
+    node(spec->notify, spec->id, outcome,
          pool_printf(&pool, "job %s %s%s%s", spec->id, outcome, has_cause ? ": " : "",
                      has_cause ? status->cause->summary : ""));
 }

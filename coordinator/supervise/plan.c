@@ -1,8 +1,8 @@
 #include "coordinator/supervise/plan.h"
 
 #include "common/clock.h"
-#include "coordinator/supervise/policy.h"
-#include "proto/job_state.h"
+#include "coordinator/machine/policy.h"
+#include "lib/job/job_state.h"
 
 #define CALM_LISTING_MS SECONDS(30)
 #define URGENT_LISTING_MS SECONDS(1)
@@ -14,35 +14,35 @@
 #define HAND_OVER_MS SECONDS(60) /* beyond the grace, for the last checkpoint to be kept */
 #define STRAGGLER_MS MINUTES(2)  /* how long enough nodes wait for more that are on their way */
 
-static bool is_member(const struct post *post)
+static bool is_member(const struct node_facts *node)
 {
-    return post->position != NOT_A_MEMBER;
+    return node->position != NOT_A_MEMBER;
 }
 
-static bool is_sound(const struct post *post)
+static bool is_sound(const struct node_facts *node)
 {
-    return !post->lost_at && !post->unfit && !post->released_at;
+    return !node->lost_at && !node->unfit && !node->released_at;
 }
 
-static bool is_over(const struct world *world, const struct post *post)
+static bool is_over(const struct world *world, const struct node_facts *node)
 {
-    if (!post_is_answering(world, post) || !job_state_is_final(post->state_of_job))
+    if (!node_is_answering(world, node) || !job_state_is_final(node->state_of_job))
         return false;
     /* Setup that fails where others have passed it is that machine's fault. */
-    if (post->standing == STANDS_BY)
-        return post->state_of_job == DT__JOB_STATE__JOB_STOPPED || !world->member_count;
-    return post->standing == HAS_JOINED && is_member(post);
+    if (node->standing == STANDS_BY)
+        return node->state_of_job == DT__JOB_STATE__JOB_STOPPED || !world->member_count;
+    return node->standing == HAS_JOINED && is_member(node);
 }
 
 /* The lease is the lead's to give. With no lead, the first node that has the job stands in. */
 static bool holds_lease(const struct world *world)
 {
-    const struct post *giver = NULL;
-    for (size_t i = 0; i < world->post_count; i++) {
-        const struct post *post = world->posts[i];
-        if (post_is_answering(world, post) && post->standing != HAS_NO_JOB &&
-            (!giver || post->position == 0))
-            giver = post;
+    const struct node_facts *giver = NULL;
+    for (size_t i = 0; i < world->node_count; i++) {
+        const struct node_facts *node = world->nodes[i];
+        if (node_is_answering(world, node) && node->standing != HAS_NO_JOB &&
+            (!giver || node->position == 0))
+            giver = node;
     }
     return !giver || giver->has_lease;
 }
@@ -50,15 +50,15 @@ static bool holds_lease(const struct world *world)
 /* Of two in a slot a member stays, then the later generation, then the lower id. */
 static bool is_superseded(const struct world *world, size_t index)
 {
-    const struct post *post = world->posts[index];
-    for (size_t i = 0; i < world->post_count; i++) {
-        const struct post *other = world->posts[i];
-        if (i == index || other->slot != post->slot || !is_sound(other))
+    const struct node_facts *node = world->nodes[index];
+    for (size_t i = 0; i < world->node_count; i++) {
+        const struct node_facts *other = world->nodes[i];
+        if (i == index || other->slot != node->slot || !is_sound(other))
             continue;
-        if (is_member(other) != (is_member(post) && is_sound(post))) {
+        if (is_member(other) != (is_member(node) && is_sound(node))) {
             if (is_member(other))
                 return true;
-        } else if (other->generation != post->generation ? other->generation > post->generation
+        } else if (other->generation != node->generation ? other->generation > node->generation
                                                          : i < index) {
             return true;
         }
@@ -66,64 +66,65 @@ static bool is_superseded(const struct world *world, size_t index)
     return false;
 }
 
-static bool is_awaited_back(const struct world *world, const struct post *post)
+static bool is_awaited_back(const struct world *world, const struct node_facts *node)
 {
-    int64_t patience_ms = post->state == MACHINE_STOPPED ? WIN_BACK_MS : RESTARTING_MS;
-    return post->asked_back_at && !post->released_at &&
-           world->now - post->asked_back_at < patience_ms && post_is_precious(world, post);
+    int64_t patience_ms = node->state == MACHINE_STOPPED ? WIN_BACK_MS : RESTARTING_MS;
+    return node->asked_back_at && !node->released_at &&
+           world->now - node->asked_back_at < patience_ms && node_is_precious(world, node);
 }
 
 /* One that still answers can hand its checkpoint to the others first. */
-static bool is_handing_over(const struct world *world, const struct post *post)
+static bool is_handing_over(const struct world *world, const struct node_facts *node)
 {
-    if (!post_is_answering(world, post) || post->released_at || is_sound(post))
+    if (!node_is_answering(world, node) || node->released_at || is_sound(node))
         return false;
-    int64_t since = post->lost_at ? post->lost_at : post->unfit_since;
-    since = MAX(since, post->copied_at); /* a copy that makes progress is waited for */
-    bool is_saving = is_member(post) && !post->lost_at && !world->lead_is_at_rest;
-    return world->spec->checkpoints && !post->keeps_nothing &&
-           (is_saving || post_is_precious(world, post)) &&
+    int64_t since = node->lost_at ? node->lost_at : node->unfit_since;
+    since = MAX(since, node->copied_at); /* a copy that makes progress is waited for */
+    bool is_saving = is_member(node) && !node->lost_at && !world->lead_is_at_rest;
+    return world->spec->checkpoints && !node->keeps_nothing &&
+           (is_saving || node_is_precious(world, node)) &&
            world->now - since < world->spec->grace_ms + HAND_OVER_MS;
 }
 
-static enum errand choose_release(const struct world *world, struct post *post, bool superseded)
+static enum action choose_release(const struct world *world, struct node_facts *node,
+                                  bool superseded)
 {
-    bool precious = post_is_precious(world, post);
-    if (is_awaited_back(world, post) || is_handing_over(world, post))
-        return NO_ERRAND;
-    if (precious && is_member(post) && post->state == MACHINE_STOPPED && post->can_win_back &&
-        !post->asked_back_at && !post->released_at && !superseded) {
-        post->asked_back_at = world->now;
+    bool precious = node_is_precious(world, node);
+    if (is_awaited_back(world, node) || is_handing_over(world, node))
+        return NO_ACTION;
+    if (precious && is_member(node) && node->state == MACHINE_STOPPED && node->can_win_back &&
+        !node->asked_back_at && !node->released_at && !superseded) {
+        node->asked_back_at = world->now;
         return WIN_BACK;
     }
     /* An outbid machine is stopped too, or it would start again by itself. */
-    bool parks = precious || post->borrowed;
-    bool is_settled = parks && post_is_settled(post);
-    if (is_settled || (post->released_at && parks == post->is_parked &&
-                       world->now - post->released_at < RELEASE_AGAIN_MS))
-        return NO_ERRAND;
-    post->released_at = world->now;
-    post->asked_back_at = 0;
-    post->is_parked = parks;
+    bool parks = precious || node->borrowed;
+    bool is_settled = parks && node_is_settled(node);
+    if (is_settled || (node->released_at && parks == node->is_parked &&
+                       world->now - node->released_at < RELEASE_AGAIN_MS))
+        return NO_ACTION;
+    node->released_at = world->now;
+    node->asked_back_at = 0;
+    node->is_parked = parks;
     return parks ? PARK : DISCARD;
 }
 
-static void choose_errands(struct world *world)
+static void choose_actions(struct world *world)
 {
-    for (size_t i = 0; i < world->post_count; i++) {
-        struct post *post = world->posts[i];
+    for (size_t i = 0; i < world->node_count; i++) {
+        struct node_facts *node = world->nodes[i];
         bool superseded = is_superseded(world, i);
-        if (superseded && is_sound(post))
-            post->unfit = "another machine has its place";
-        if (post->unfit && !post->unfit_since)
-            post->unfit_since = world->now;
-        if (post->unfit && !post->lost_at)
-            post->why = post->unfit;
-        if (!is_sound(post) && world->renews)
-            post->errand = choose_release(world, post, superseded);
-        else if (is_sound(post) && post_is_answering(world, post) && post->standing == HAS_NO_JOB &&
-                 !post->is_busy)
-            post->errand = WARM_UP;
+        if (superseded && is_sound(node))
+            node->unfit = "another machine has its place";
+        if (node->unfit && !node->unfit_since)
+            node->unfit_since = world->now;
+        if (node->unfit && !node->lost_at)
+            node->why = node->unfit;
+        if (!is_sound(node) && world->renews)
+            node->action = choose_release(world, node, superseded);
+        else if (is_sound(node) && node_is_answering(world, node) && node->standing == HAS_NO_JOB &&
+                 !node->is_busy)
+            node->action = WARM_UP;
     }
 }
 
@@ -132,40 +133,38 @@ static size_t find_vacancies(struct world *world, struct plan *plan)
 {
     const Dt__Policy *policy = world->spec->policy;
     size_t vacancies = 0;
-    for (struct berth *berth = world->berths; berth < world->berths + world->berth_count; berth++) {
+    for (struct slot_state *slot = world->slots; slot < world->slots + world->slot_count; slot++) {
         bool is_filled = false;
         int64_t freed_at = 0;
-        for (size_t i = 0; i < world->post_count; i++) {
-            const struct post *post = world->posts[i];
-            if (post->slot != berth->slot)
+        for (size_t i = 0; i < world->node_count; i++) {
+            const struct node_facts *node = world->nodes[i];
+            if (node->slot != slot->slot)
                 continue;
-            berth->generation = MAX(berth->generation, post->generation);
+            slot->generation = MAX(slot->generation, node->generation);
             /* One that is leaving may save for minutes, while its replacement boots. */
-            is_filled |= !post->released_at && !(post->is_leaving && post->unfit);
-            freed_at = MAX(freed_at, post->errand ? post->released_at : 0);
+            is_filled |= !node->released_at && !(node->is_leaving && node->unfit);
+            freed_at = MAX(freed_at, node->action ? node->released_at : 0);
         }
-        berth->vacant_since = is_filled             ? 0
-                              : berth->vacant_since ? berth->vacant_since
-                                                    : world->now;
-        berth->rent = false;
+        slot->vacant_since = is_filled ? 0 : slot->vacant_since ? slot->vacant_since : world->now;
+        slot->rent = false;
         if (is_filled || !world->renews)
             continue;
         vacancies++;
-        bool is_due = world->now >= berth->retry_at, is_awaited = world->now < berth->awaited_until;
+        bool is_due = world->now >= slot->retry_at, is_awaited = world->now < slot->awaited_until;
         bool is_seen_empty = !freed_at &&
-                             world->listed_at >= MAX(berth->vacant_since, berth->awaited_until) &&
+                             world->listed_at >= MAX(slot->vacant_since, slot->awaited_until) &&
                              world->now - world->listed_at < FRESH_LISTING_MS;
         plan->list |= is_due && !is_seen_empty &&
                       (!is_awaited || world->now - world->tried_listing_at >= URGENT_LISTING_MS) &&
                       (world->listed_at == world->tried_listing_at ||
                        world->now - world->tried_listing_at >= URGENT_LISTING_MS);
-        if (is_seen_empty && berth->awaited_until) {
-            berth->phantom_cost += budget_for_a_stray(world);
-            berth->awaited_until = 0;
+        if (is_seen_empty && slot->awaited_until) {
+            slot->phantom_cost += budget_for_a_stray(world);
+            slot->awaited_until = 0;
         }
-        berth->rent = plan->leads && is_due && is_seen_empty;
-        berth->on_demand = policy->on_demand_after_ms &&
-                           world->now - berth->vacant_since >= policy->on_demand_after_ms;
+        slot->rent = plan->leads && is_due && is_seen_empty;
+        slot->on_demand = policy->on_demand_after_ms &&
+                          world->now - slot->vacant_since >= policy->on_demand_after_ms;
     }
     return vacancies;
 }
@@ -180,22 +179,22 @@ static struct roll call_roll(struct world *world)
 {
     struct roll roll = {0};
     for (size_t position = 0; position <= world->member_count; position++) {
-        for (size_t i = 0; i < world->post_count; i++) {
-            struct post *post = world->posts[i];
+        for (size_t i = 0; i < world->node_count; i++) {
+            struct node_facts *node = world->nodes[i];
             bool is_newcomer = position == world->member_count;
-            if (post->position != (is_newcomer ? NOT_A_MEMBER : (int)position))
+            if (node->position != (is_newcomer ? NOT_A_MEMBER : (int)position))
                 continue;
             bool is_ready =
-                post_is_answering(world, post) && post->prepared && post->standing != HAS_NO_JOB;
+                node_is_answering(world, node) && node->prepared && node->standing != HAS_NO_JOB;
             roll.must_wait |=
-                !is_newcomer && (is_awaited_back(world, post) || is_handing_over(world, post));
-            roll.more_are_coming |= is_newcomer && is_sound(post) && !is_ready;
-            if (!is_sound(post) || (is_newcomer && !is_ready) ||
+                !is_newcomer && (is_awaited_back(world, node) || is_handing_over(world, node));
+            roll.more_are_coming |= is_newcomer && is_sound(node) && !is_ready;
+            if (!is_sound(node) || (is_newcomer && !is_ready) ||
                 roll.seated == world->spec->policy->most_nodes)
                 continue;
-            post->next_position = (int)roll.seated++;
+            node->next_position = (int)roll.seated++;
             roll.kept += !is_newcomer;
-            roll.is_out_of_step |= !is_newcomer && is_ready && (!post->is_current || post->moved);
+            roll.is_out_of_step |= !is_newcomer && is_ready && (!node->is_current || node->moved);
         }
     }
     return roll;
@@ -203,10 +202,10 @@ static struct roll call_roll(struct world *world)
 
 static bool all_seated_are_ready(const struct world *world)
 {
-    for (size_t i = 0; i < world->post_count; i++) {
-        const struct post *post = world->posts[i];
-        if (post->next_position != NOT_A_MEMBER &&
-            (!post_is_answering(world, post) || post->standing == HAS_NO_JOB))
+    for (size_t i = 0; i < world->node_count; i++) {
+        const struct node_facts *node = world->nodes[i];
+        if (node->next_position != NOT_A_MEMBER &&
+            (!node_is_answering(world, node) || node->standing == HAS_NO_JOB))
             return false;
     }
     return true;
@@ -250,14 +249,14 @@ static void choose_members(struct world *world, struct plan *plan)
 static bool wants_listing(const struct world *world)
 {
     int64_t since_ms = world->now - world->tried_listing_at, pause_ms = CALM_LISTING_MS;
-    for (size_t i = 0; i < world->post_count; i++) {
-        const struct post *post = world->posts[i];
+    for (size_t i = 0; i < world->node_count; i++) {
+        const struct node_facts *node = world->nodes[i];
         int64_t unsure_ms =
-            world->now - MAX(MAX(post->heard_at, post->watched_since), post->released_at);
-        if (!post_is_settled(post) && (!post_is_answering(world, post) || post->released_at))
+            world->now - MAX(MAX(node->heard_at, node->watched_since), node->released_at);
+        if (!node_is_settled(node) && (!node_is_answering(world, node) || node->released_at))
             pause_ms = MIN(
                 pause_ms, MIN(MAX(unsure_ms / 8, URGENT_LISTING_MS),
-                              post->state == MACHINE_BOOTING ? BOOT_LISTING_MS : FRESH_LISTING_MS));
+                              node->state == MACHINE_BOOTING ? BOOT_LISTING_MS : FRESH_LISTING_MS));
     }
     return !world->tried_listing_at || since_ms >= pause_ms;
 }
@@ -266,28 +265,28 @@ static bool wants_listing(const struct world *world)
 static bool may_have_ended_unseen(const struct world *world)
 {
     bool any = false;
-    for (size_t i = 0; i < world->post_count; i++) {
-        const struct post *post = world->posts[i];
-        if (is_member(post) && (post->heard_at || !post->is_on_demand ||
-                                post->state != MACHINE_STOPPED || !post->released_at))
+    for (size_t i = 0; i < world->node_count; i++) {
+        const struct node_facts *node = world->nodes[i];
+        if (is_member(node) && (node->heard_at || !node->is_on_demand ||
+                                node->state != MACHINE_STOPPED || !node->released_at))
             return false;
-        any = any || is_member(post);
+        any = any || is_member(node);
     }
     return any;
 }
 
 static bool any_saw_job_end(const struct world *world)
 {
-    for (size_t i = 0; i < world->post_count; i++)
-        if (is_member(world->posts[i]) && world->posts[i]->saw_job_end)
+    for (size_t i = 0; i < world->node_count; i++)
+        if (is_member(world->nodes[i]) && world->nodes[i]->saw_job_end)
             return true;
     return false;
 }
 
 static bool all_members_are_given_up(const struct world *world)
 {
-    for (size_t i = 0; i < world->post_count; i++)
-        if (is_member(world->posts[i]) && !world->posts[i]->released_at)
+    for (size_t i = 0; i < world->node_count; i++)
+        if (is_member(world->nodes[i]) && !world->nodes[i]->released_at)
             return false;
     return true;
 }
@@ -319,24 +318,24 @@ struct plan plan_step(struct world *world)
     bool is_behind = has_lease && world->tried_listing_at < world->followed_at;
     struct plan plan = {.leads = has_lease && !is_behind && world->listed_at,
                         .list = is_behind || wants_listing(world)};
-    for (size_t i = 0; i < world->post_count; i++) {
-        world->posts[i]->errand = NO_ERRAND;
-        world->posts[i]->next_position = NOT_A_MEMBER;
-        world->has_ended |= is_over(world, world->posts[i]);
+    for (size_t i = 0; i < world->node_count; i++) {
+        world->nodes[i]->action = NO_ACTION;
+        world->nodes[i]->next_position = NOT_A_MEMBER;
+        world->has_ended |= is_over(world, world->nodes[i]);
     }
     plan.is_over = world->has_ended;
     losses_judge(world);
     struct plan idle = {.leads = false};
     if (plan.leads && !plan.is_over) {
-        choose_errands(world);
+        choose_actions(world);
         choose_members(world, &plan);
     }
-    plan.money_lasts_ms = budget_share(world, find_vacancies(world, plan.is_over ? &idle : &plan));
+    plan.money_lasts_ms = budget_divide(world, find_vacancies(world, plan.is_over ? &idle : &plan));
     plan.end = why_end(world, &plan);
     bool can_afford_more = plan.money_lasts_ms > 2 * policy_unvisited_ms(policy);
     bool has_future = !plan.end && !any_saw_job_end(world);
-    for (size_t i = 0; i < world->berth_count && (!has_future || !can_afford_more); i++)
-        world->berths[i].rent = false;
+    for (size_t i = 0; i < world->slot_count && (!has_future || !can_afford_more); i++)
+        world->slots[i].rent = false;
     plan.form = plan.form && has_future;
     return plan;
 }

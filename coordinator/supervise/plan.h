@@ -2,12 +2,12 @@
  * No sockets, clock or threads. The caller fills in the facts, and carries out the plan. */
 #pragma once
 
-#include "coordinator/providers/provider.h"
-#include "proto/manifest.h"
+#include "coordinator/machine/provider.h"
+#include "lib/checkpoint/manifest.h"
 
 #define SUSPECT_MS SECONDS(3)
 #define NOT_A_MEMBER (-1)
-#define UNKNOWN_STAKE_MS (MINUTES(60) * 24 * 365)
+#define UNKNOWN_UNSAVED_WORK_MS (MINUTES(60) * 24 * 365)
 
 enum standing_in_job {
     HAS_NO_JOB,
@@ -15,8 +15,8 @@ enum standing_in_job {
     HAS_JOINED /* at this epoch or an earlier one */
 };
 
-enum errand {
-    NO_ERRAND,
+enum action {
+    NO_ACTION,
     WARM_UP, /* check it, send the code and have it stand by */
     WIN_BACK,
     PARK, /* stop it, and keep its disk */
@@ -24,7 +24,7 @@ enum errand {
 };
 
 /* One machine. */
-struct post {
+struct node_facts {
     /* From the provider. */
     uint32_t slot, generation;
     enum machine_state state;
@@ -51,27 +51,28 @@ struct post {
     uint64_t copied_bytes;
     int64_t copied_at;
 
-    /* From its bill. The last is how much more its own allowance would let it spend. */
+    /* From its bill. The last is how much more its own budget share would let it spend. */
     bool is_retired;
     double spent, doubt, liability;
 
     int position;     /* among the members */
-    bool is_busy;     /* with an errand */
+    bool is_busy;     /* with an action */
     bool was_refused; /* the last request to stop or destroy it failed */
 
-    /* The planner's own. The caller shares `stake_ms` with other supervisors, as in a Bill. */
-    int64_t stake_ms, lost_at, asked_back_at, released_at, unfit_since;
+    /* The planner's own. The caller shares `unsaved_work_ms` with other supervisors, as in a Bill.
+     */
+    int64_t unsaved_work_ms, lost_at, asked_back_at, released_at, unfit_since;
     bool was_cut_off, was_vouched_for, is_parked;
 
     /* The plan. */
-    enum errand errand;
+    enum action action;
     const char *why;
     bool is_newly_lost;
     int next_position;
     double limit, reserve;
 };
 
-struct berth {
+struct slot_state {
     uint32_t slot, generation; /* the highest that it has had */
     int64_t awaited_until,
         retry_at; /* set by the caller after a request, or a failure to make one */
@@ -86,10 +87,10 @@ struct world {
     bool renews;             /* machines can be given back and others had */
     double price_limit;
 
-    struct post **posts; /* those that are listed, by id, lowest first */
-    size_t post_count;
-    struct berth *berths;
-    size_t berth_count;
+    struct node_facts **nodes; /* those that are listed, by id, lowest first */
+    size_t node_count;
+    struct slot_state *slots;
+    size_t slot_count;
     int64_t listed_at; /* when the latest good listing was asked for */
     int64_t tried_listing_at;
     int64_t followed_at; /* when another supervisor last had the lease */
@@ -119,24 +120,24 @@ struct plan {
 
 struct plan plan_step(struct world *world);
 /* Stopped at our request, so that it will not start again by itself. */
-bool post_is_settled(const struct post *post);
-bool post_is_answering(const struct world *world, const struct post *post);
+bool node_is_settled(const struct node_facts *node);
+bool node_is_answering(const struct world *world, const struct node_facts *node);
 /* Whether it may hold the only copy of a result. */
-bool post_is_precious(const struct world *world, const struct post *post);
+bool node_is_precious(const struct world *world, const struct node_facts *node);
 /* The newest version that is whole on the laptop, or on a sound machine other than this one. */
-const Dt__Version *world_safe_version(const struct world *world, const struct post *without);
+const Dt__Version *world_safe_version(const struct world *world, const struct node_facts *without);
 
-/* budget.c. Sets each post's `limit` and `reserve`. Returns how long the money lasts before the job
+/* budget.c. Sets each node's `limit` and `reserve`. Returns how long the money lasts before the job
  * has to stop, or NEVER. */
-int64_t budget_share(struct world *world, size_t vacancies);
+int64_t budget_divide(struct world *world, size_t vacancies);
 /* The most that a machine costs which no supervisor ever reaches. */
 double budget_for_a_stray(const struct world *world);
 /* Whether a machine that has been asked back may yet show that there is money left. */
 bool budget_is_in_doubt(const struct world *world);
 
 /* Brings a machine's bill up to `now`, a time on the bill's own clock, as far as the machine cannot
- * do that itself. `post` is NULL if it is not listed. */
-void budget_accrue(const struct world *world, struct post *post, Dt__Bill *bill, int64_t now);
+ * do that itself. `node` is NULL if it is not listed. */
+void budget_accrue(const struct world *world, struct node_facts *node, Dt__Bill *bill, int64_t now);
 
 /* losses.c */
 void losses_judge(struct world *world);

@@ -14,13 +14,13 @@ static void give_up_renting(struct supervisor *supervisor, const char *reason)
     struct world *world = &supervisor->world;
     if (supervisor->plan.is_short)
         supervisor->fatal = reason;
-    for (size_t i = 0; i < world->berth_count; i++)
-        world->berths[i].retry_at = clock_after(SETBACK_PAUSE_MS);
+    for (size_t i = 0; i < world->slot_count; i++)
+        world->slots[i].retry_at = clock_after(SETBACK_PAUSE_MS);
 }
 
 void supervisor_note_setback(struct supervisor *supervisor, const char *why)
 {
-    if ((size_t)++supervisor->setbacks > supervisor->world.berth_count + SPARE_SETBACKS)
+    if ((size_t)++supervisor->setbacks > supervisor->world.slot_count + SPARE_SETBACKS)
         give_up_renting(supervisor, pool_printf(&supervisor->pool,
                                                 "%d machines in a row were of no use; the last: %s",
                                                 supervisor->setbacks, why));
@@ -43,7 +43,7 @@ void supervisor_note_breakdown(struct supervisor *supervisor, const char *why)
     supervisor->breakdowns =
         trained_ms > supervisor->broke_down_at ? 1 : supervisor->breakdowns + 1;
     supervisor->broke_down_at = trained_ms;
-    if (supervisor->breakdowns > 2 * world->berth_count + SPARE_SETBACKS)
+    if (supervisor->breakdowns > 2 * world->slot_count + SPARE_SETBACKS)
         supervisor->fatal = pool_printf(
             &supervisor->pool, "%zu machines have broken down with no new checkpoint; the last: %s",
             supervisor->breakdowns, why);

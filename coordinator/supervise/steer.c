@@ -3,7 +3,7 @@
 
 #include "common/text.h"
 #include "coordinator/logs/archive.h"
-#include "proto/job_state.h"
+#include "lib/job/job_state.h"
 
 #define CALM_MS 500
 #define HURRIED_MS 50 /* just after something has changed */
@@ -13,25 +13,25 @@
 #define FIRST_RETRY_MS 100
 #define LONGEST_RETRY_MS SECONDS(3)
 
-static Dt__Steering *make_steering(struct station *station, struct pool *pool, size_t *events)
+static Dt__Steering *make_steering(struct node_session *session, struct pool *pool, size_t *events)
 {
-    struct supervisor *supervisor = station->supervisor;
+    struct supervisor *supervisor = session->supervisor;
     HOLD(&supervisor->lock);
     Dt__Steering steering = DT__STEERING__INIT;
-    Dt__Allowance allowance = allowance_for(&station->machine, &station->post);
+    Dt__BudgetShare share = budget_share_for(&session->machine, &session->facts);
     steering.run_id = supervisor->task.spec->policy->run_id;
     steering.supervisor = supervisor->id;
     steering.epoch = supervisor->epoch;
     steering.resign = supervisor->closing;
     steering.hold = supervisor->plan.hold ? (char *)supervisor->plan.hold : "";
-    steering.allowance = supervisor->plan.leads && station->is_planned ? &allowance : NULL;
-    steering.book = book_extract(&supervisor->book, station->events_sent, pool);
-    steering.events_known = (uint32_t)station->events_known;
-    station->renewals_sending = station_job(station) ? supervisor->renewals : 0;
-    steering.store = station->renewals_sending > station->renewals_sent ? supervisor->access : NULL;
-    steering.keeping = station_keeps_nothing(station) ? supervisor->task.spec->checkpoints : NULL;
+    steering.share = supervisor->plan.leads && session->is_planned ? &share : NULL;
+    steering.ledger = ledger_extract(&supervisor->ledger, session->events_sent, pool);
+    steering.events_known = (uint32_t)session->events_known;
+    session->renewals_sending = session_job(session) ? supervisor->renewals : 0;
+    steering.store = session->renewals_sending > session->renewals_sent ? supervisor->access : NULL;
+    steering.keeping = session_keeps_nothing(session) ? supervisor->task.spec->checkpoints : NULL;
     steering.on_laptop = version_if_set(pool, &supervisor->world.on_laptop);
-    *events = supervisor->book.pages->n_events;
+    *events = supervisor->ledger.pages->n_events;
     return message_copy(pool, &steering);
 }
 
@@ -44,61 +44,62 @@ static bool stands_alike(const Dt__NodeStatus *left, const Dt__NodeStatus *right
 }
 
 /* Returns whether anything has changed. */
-static bool take_standing(struct station *station, const struct node *node,
+static bool take_standing(struct node_session *session, const struct node *node,
                           const Dt__Standing *standing, size_t events)
 {
-    struct supervisor *supervisor = station->supervisor;
+    struct supervisor *supervisor = session->supervisor;
     HOLD(&supervisor->lock);
-    bool changed = !stands_alike(station->status, standing->status) || station->post.is_broken;
+    bool changed = !stands_alike(session->status, standing->status) || session->facts.is_broken;
     bool same_run =
-        standing->book && text_equal(standing->book->run_id, supervisor->book.pages->run_id);
-    pool_free(&station->status_pool);
-    station->status = message_copy(&station->status_pool, standing->status);
-    station->route = message_copy(&station->status_pool, node->route);
-    station->renewals_sent = station->renewals_sending;
-    station->post.heard_at = clock_ms();
-    station->post.is_broken = false;
-    station->has_outlived_mark |= station->machine.idle_job != NULL;
-    station->post.has_lease = standing->has_lease;
-    station->post.known_limit = standing->limit;
-    station->can_release = standing->can_release;
+        standing->ledger && text_equal(standing->ledger->run_id, supervisor->ledger.pages->run_id);
+    pool_free(&session->status_pool);
+    session->status = message_copy(&session->status_pool, standing->status);
+    session->route = message_copy(&session->status_pool, node->route);
+    session->renewals_sent = session->renewals_sending;
+    session->facts.heard_at = clock_ms();
+    session->facts.is_broken = false;
+    session->has_outlived_mark |= session->machine.idle_job != NULL;
+    session->facts.has_lease = standing->has_lease;
+    session->facts.known_limit = standing->limit;
+    session->can_release = standing->can_release;
     /* A node that was stopped may have lost its last events. */
-    bool went_back = standing->event_count < station->events_known;
-    station->events_sent = same_run && !went_back ? events : 0;
-    station->events_known = same_run && !went_back ? standing->event_count : 0;
-    market_accrue(supervisor);
-    book_merge(&supervisor->book, standing->book);
-    if (station_job(station) && !station->is_logging && !supervisor->closing) {
-        station->is_logging = true;
-        supervisor_spawn(supervisor, collect_log, station);
+    bool went_back = standing->event_count < session->events_known;
+    session->events_sent = same_run && !went_back ? events : 0;
+    session->events_known = same_run && !went_back ? standing->event_count : 0;
+    listing_accrue_bills(supervisor);
+    ledger_merge(&supervisor->ledger, standing->ledger);
+    if (session_job(session) && !session->is_logging && !supervisor->closing) {
+        session->is_logging = true;
+        supervisor_spawn(supervisor, collect_log, session);
     }
     supervisor_wake(supervisor);
     return changed;
 }
 
-static void take_failure(struct station *station, const struct dt_err *err)
+static void take_failure(struct node_session *session, const struct dt_err *err)
 {
-    HOLD(&station->supervisor->lock);
-    station->post.is_broken = true;
-    station->refuses_key = err->code == DT_EDENIED;
-    station->trouble = *err;
+    HOLD(&session->supervisor->lock);
+    session->facts.is_broken = true;
+    session->refuses_key = err->code == DT_EDENIED;
+    session->trouble = *err;
     if (err->code == DT_EUNSUPPORTED)
-        station_set_unfit(station, BLAME_JOB, err->msg);
-    supervisor_wake(station->supervisor);
+        session_set_unfit(session, BLAME_JOB, err->msg);
+    supervisor_wake(session->supervisor);
 }
 
-static int steer_once(struct station *station, struct node *node, bool *changed, struct dt_err *err)
+static int steer_once(struct node_session *session, struct node *node, bool *changed,
+                      struct dt_err *err)
 {
     AUTO(pool_free) struct pool pool = {0};
     struct link *link = node_link(node, err);
     size_t events;
     const Dt__Standing *standing =
-        link ? rpc_unary(link, "Steer", make_steering(station, &pool, &events), &pool,
+        link ? rpc_unary(link, "Steer", make_steering(session, &pool, &events), &pool,
                          clock_after(STEER_TIMEOUT_MS), err)
              : NULL;
     if (!standing || node_check_status(standing->status, err) < 0)
         return -1;
-    *changed = take_standing(station, node, standing, events);
+    *changed = take_standing(session, node, standing, events);
     return 0;
 }
 
@@ -109,35 +110,35 @@ static uint64_t directives_of(struct supervisor *supervisor)
 }
 
 /* Returns whether it answered at all. */
-static bool steer_while_it_answers(struct station *station)
+static bool steer_while_it_answers(struct node_session *session)
 {
     AUTO(node_free) struct node node;
     struct dt_err err;
-    station_open(station, &node);
+    session_open(session, &node);
     int64_t changed_at = clock_ms();
     uint64_t directives = 0;
     for (bool answered = false, changed;; answered = true) {
-        if (steer_once(station, &node, &changed, &err) < 0) {
-            take_failure(station, &err);
+        if (steer_once(session, &node, &changed, &err) < 0) {
+            take_failure(session, &err);
             return answered;
         }
         node.effort = RESTART_ONLY; /* or dialling again would bring a destroyed node back */
-        if (changed || directives != directives_of(station->supervisor))
+        if (changed || directives != directives_of(session->supervisor))
             changed_at = clock_ms();
-        directives = directives_of(station->supervisor);
-        if (!station_pause(station,
+        directives = directives_of(session->supervisor);
+        if (!session_pause(session,
                            clock_ms() - changed_at < HURRY_FOR_MS ? HURRIED_MS : CALM_MS)) {
-            steer_once(station, &node, &changed, &err); /* to give up the lease */
+            steer_once(session, &node, &changed, &err); /* to give up the lease */
             return true;
         }
     }
 }
 
-void steer_station(void *argument)
+void steer_session(void *argument)
 {
-    struct station *station = argument;
-    for (int64_t pause_ms = 0; station_pause(station, pause_ms);)
-        pause_ms = steer_while_it_answers(station)
+    struct node_session *session = argument;
+    for (int64_t pause_ms = 0; session_pause(session, pause_ms);)
+        pause_ms = steer_while_it_answers(session)
                        ? 0
                        : MIN(MAX(pause_ms + pause_ms / 2, FIRST_RETRY_MS), LONGEST_RETRY_MS);
 }
@@ -163,9 +164,9 @@ static void learn_attempt(struct supervisor *supervisor, const Dt__LogBatch *bat
     }
 }
 
-static void show(struct station *station, uint32_t index, const Dt__LogBatch *batch)
+static void show(struct node_session *session, uint32_t index, const Dt__LogBatch *batch)
 {
-    struct supervisor *supervisor = station->supervisor;
+    struct supervisor *supervisor = session->supervisor;
     HOLD(&supervisor->printing);
     if (!supervisor->printer)
         return;
@@ -180,12 +181,12 @@ static void show(struct station *station, uint32_t index, const Dt__LogBatch *ba
 }
 
 /* Returns 0 at the end of the job. */
-static int read_log(struct station *station, struct archive *archive, struct dt_err *err)
+static int read_log(struct node_session *session, struct archive *archive, struct dt_err *err)
 {
-    const struct supervision *task = &station->supervisor->task;
+    const struct supervision *task = &session->supervisor->task;
     AUTO(node_free) struct node node;
     AUTO(pool_free) struct pool names = {0};
-    station_open(station, &node);
+    session_open(session, &node);
     struct link *link = node_link(&node, err);
     if (!link)
         return -1;
@@ -207,33 +208,33 @@ static int read_log(struct station *station, struct archive *archive, struct dt_
         int got = rpc_receive(&call, &pool, &batch, err);
         if (got == 0)
             archive_end(archive);
-        if (got <= 0 || !station_pause(station, 0))
+        if (got <= 0 || !session_pause(session, 0))
             return MIN(got, 0);
         if (log_batch_check(batch, request.offset, err) < 0)
             return -1;
         request.offset = batch->next_offset;
-        learn_attempt(station->supervisor, batch);
+        learn_attempt(session->supervisor, batch);
         if (batch->records.len || batch->lost_bytes)
             archive_add(archive, batch, task->spec->log_limit);
-        show(station, node.machine.index, batch);
+        show(session, node.machine.index, batch);
     }
 }
 
-static bool is_answering(struct station *station)
+static bool is_answering(struct node_session *session)
 {
-    HOLD(&station->supervisor->lock);
-    return !station->post.is_broken;
+    HOLD(&session->supervisor->lock);
+    return !session->facts.is_broken;
 }
 
 void collect_log(void *argument)
 {
-    struct station *station = argument;
+    struct node_session *session = argument;
     AUTO(archive_close) struct archive archive = {.fd = -1};
     struct dt_err err;
-    for (int64_t pause_ms = 0; station_pause(station, pause_ms); pause_ms = FIRST_RETRY_MS)
-        if (is_answering(station) &&
-            (read_log(station, &archive, &err) == 0 || err.code == DT_ENOTFOUND))
+    for (int64_t pause_ms = 0; session_pause(session, pause_ms); pause_ms = FIRST_RETRY_MS)
+        if (is_answering(session) &&
+            (read_log(session, &archive, &err) == 0 || err.code == DT_ENOTFOUND))
             break;
-    HOLD(&station->supervisor->lock);
-    station->has_whole_log = true;
+    HOLD(&session->supervisor->lock);
+    session->has_whole_log = true;
 }

@@ -8,9 +8,9 @@
 static void await_until(struct supervisor *supervisor, const struct stray *stray, int64_t deadline)
 {
     struct world *world = &supervisor->world;
-    for (size_t i = 0; i < world->berth_count && !stray->is_given_up; i++)
-        if (world->berths[i].slot == stray->machine.index)
-            world->berths[i].awaited_until = deadline;
+    for (size_t i = 0; i < world->slot_count && !stray->is_given_up; i++)
+        if (world->slots[i].slot == stray->machine.index)
+            world->slots[i].awaited_until = deadline;
 }
 
 void strays_add(struct supervisor *supervisor, const struct machine *machine)
@@ -41,7 +41,7 @@ static void note_ending(struct supervisor *supervisor, const struct stray *stray
     if (fate == FATE_REFUSED)
         supervisor_note_setback(supervisor, words);
     else
-        letdowns_add(supervisor, stray->machine.terms.id, fate == FATE_SOLD_OUT, words);
+        failed_starts_add(supervisor, stray->machine.terms.id, fate == FATE_SOLD_OUT, words);
 }
 
 /* Returns whether it is still to be followed. */

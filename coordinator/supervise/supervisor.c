@@ -10,13 +10,13 @@
 #include "common/io.h"
 #include "common/text.h"
 #include "common/units.h"
+#include "coordinator/base/interrupt.h"
 #include "coordinator/cluster/await.h"
 #include "coordinator/data/bucket.h"
 #include "coordinator/data/plan.h"
-#include "coordinator/interrupt.h"
 #include "coordinator/logs/archive.h"
 #include "coordinator/ui/say.h"
-#include "proto/vault.h"
+#include "lib/checkpoint/cache.h"
 
 #define TICK_MS 200
 #define SAVE_EVERY_MS SECONDS(5)
@@ -37,7 +37,7 @@ static void expect_log(struct supervisor *supervisor, const Dt__Member *member)
     const char *path = archive_path(pool, run_path(pool, task->run, RUN_LOGS), task->spec->id,
                                     member->index, member->node_id);
     AUTO(archive_close) struct archive archive = {.fd = -1};
-    struct dt_err ignored; /* the book has the member too */
+    struct dt_err ignored; /* the ledger has the member too */
     if (!file_exists(path))
         archive_open(&archive, path, &ignored);
 }
@@ -48,8 +48,8 @@ static void take_over_members(struct supervisor *supervisor)
     struct strings machines = {0};
     for (size_t i = 0; i < spec->n_members; i++) {
         strings_add(&supervisor->pool, &machines, spec->members[i]->machine);
-        /* The book may have been saved last before the job was formed. */
-        book_bill(&supervisor->book, spec->members[i]->machine)->ran = true;
+        /* The ledger may have been saved last before the job was formed. */
+        ledger_bill(&supervisor->ledger, spec->members[i]->machine)->ran = true;
         expect_log(supervisor, spec->members[i]);
     }
     facts_set_members(supervisor, spec->epoch, machines);
@@ -59,13 +59,16 @@ static void take_over_members(struct supervisor *supervisor)
 }
 
 static struct supervisor *supervisor_new(const struct supervision *task,
-                                         const struct provider_ops *ops, struct book book,
+                                         const struct provider_ops *ops, struct ledger ledger,
                                          const Dt__StoredData *data)
 {
     struct supervisor *supervisor = xcalloc(1, sizeof *supervisor);
     struct pool *pool = &supervisor->pool;
-    *supervisor = (struct supervisor){
-        .task = *task, .ops = ops, .book = book, .billed_at = clock_steady_ms(), .earlier = latest};
+    *supervisor = (struct supervisor){.task = *task,
+                                      .ops = ops,
+                                      .ledger = ledger,
+                                      .billed_at = clock_steady_ms(),
+                                      .earlier = latest};
     latest = supervisor;
     struct run *run = supervisor->task.run = pool_copy(pool, task->run, sizeof *run);
     *run = (struct run){pool,
@@ -87,12 +90,12 @@ static struct supervisor *supervisor_new(const struct supervision *task,
     struct world *world = &supervisor->world;
     *world = (struct world){.spec = spec,
                             .renews = ops->renews,
-                            .berth_count = policy->n_slots,
+                            .slot_count = policy->n_slots,
                             .has_ended = run->keep_until_ms || run_outcome_of(run, spec->id)};
-    world->price_limit = want_decode(pool, policy->want).max_price;
-    world->berths = POOL_NEW(pool, struct berth, policy->n_slots);
+    world->price_limit = requirements_decode(pool, policy->requirements).max_price;
+    world->slots = POOL_NEW(pool, struct slot_state, policy->n_slots);
     for (size_t i = 0; i < policy->n_slots; i++)
-        world->berths[i].slot = policy->slots[i];
+        world->slots[i].slot = policy->slots[i];
     supervisor->data = message_copy(pool, data);
     if (!spec->n_data)
         supervisor->data->n_sets = 0; /* they are an earlier job's */
@@ -103,54 +106,55 @@ static struct supervisor *supervisor_new(const struct supervision *task,
 }
 
 /* A mark of idleness stays when the machine is started again, and has then been heard since. */
-static bool has_stopped_itself(const struct supervisor *supervisor, const struct station *station)
+static bool has_stopped_itself(const struct supervisor *supervisor,
+                               const struct node_session *session)
 {
     const Dt__JobSpec *spec = supervisor->task.spec;
-    const char *idle_job = station->machine.idle_job;
-    bool was_idle = idle_job && text_equal(idle_job, spec->id) && !station->has_outlived_mark;
-    return station->post.state == MACHINE_STOPPED && (station->post.saw_job_end || was_idle);
+    const char *idle_job = session->machine.idle_job;
+    bool was_idle = idle_job && text_equal(idle_job, spec->id) && !session->has_outlived_mark;
+    return session->facts.state == MACHINE_STOPPED && (session->facts.saw_job_end || was_idle);
 }
 
-static void announce_loss(struct supervisor *supervisor, const struct station *station)
+static void announce_loss(struct supervisor *supervisor, const struct node_session *session)
 {
-    const struct post *post = &station->post;
-    bool is_preempted = (post->state == MACHINE_STOPPED && station->machine.terms.bid > 0) ||
-                        station_is_being_taken_back(station);
-    if (post->position == NOT_A_MEMBER && (!post->heard_at || !supervisor->plan.leads))
+    const struct node_facts *node = &session->facts;
+    bool is_preempted = (node->state == MACHINE_STOPPED && session->machine.terms.bid > 0) ||
+                        session_is_being_taken_back(session);
+    if (node->position == NOT_A_MEMBER && (!node->heard_at || !supervisor->plan.leads))
         return;
-    if (has_stopped_itself(supervisor, station)) {
+    if (has_stopped_itself(supervisor, session)) {
         supervisor_tell(supervisor, DT__EVENT_KIND__EVENT_NOTE,
-                        "node %u (%s) has stopped itself, as %s", post->slot, station->id,
-                        post->saw_job_end ? "the job is over"
+                        "node %u (%s) has stopped itself, as %s", node->slot, session->id,
+                        node->saw_job_end ? "the job is over"
                                           : "nothing ran or its money was spent");
         return;
     }
     Dt__EventKind kind =
         is_preempted ? DT__EVENT_KIND__EVENT_PREEMPTED : DT__EVENT_KIND__EVENT_LOST;
     Dt__Event *event = supervisor_tell(
-        supervisor, post->position == NOT_A_MEMBER ? DT__EVENT_KIND__EVENT_NOTE : kind,
-        "node %u (%s) %s%s", post->slot, station->id,
-        is_preempted ? "was preempted" : "is lost: ", is_preempted ? "" : post->why);
-    event->earlier_ms = post->heard_at ? supervisor->world.now - post->heard_at : 0;
+        supervisor, node->position == NOT_A_MEMBER ? DT__EVENT_KIND__EVENT_NOTE : kind,
+        "node %u (%s) %s%s", node->slot, session->id,
+        is_preempted ? "was preempted" : "is lost: ", is_preempted ? "" : node->why);
+    event->earlier_ms = node->heard_at ? supervisor->world.now - node->heard_at : 0;
 }
 
 static void remind_of_waiting(struct supervisor *supervisor)
 {
     const struct world *world = &supervisor->world;
-    for (size_t i = 0; i < world->post_count; i++) {
-        struct station *station = supervisor->stations[i];
-        const struct post *post = &station->post;
-        int64_t waited_ms = world->now - post->watched_since;
-        if (post->heard_at || post->lost_at || waited_ms < SUSPECT_MS ||
-            clock_left(station->remind_at))
+    for (size_t i = 0; i < world->node_count; i++) {
+        struct node_session *session = supervisor->sessions[i];
+        const struct node_facts *node = &session->facts;
+        int64_t waited_ms = world->now - node->watched_since;
+        if (node->heard_at || node->lost_at || waited_ms < SUSPECT_MS ||
+            clock_left(session->remind_at))
             continue;
         const char *detail =
-            station->machine.detail && post->state != MACHINE_RUNNING
-                ? station->machine.detail
-                : node_describe_wait(&station->machine, &station->trouble, waited_ms);
-        say("waiting for node %u (%s) [%s]: %s", post->slot, station->id,
+            session->machine.detail && node->state != MACHINE_RUNNING
+                ? session->machine.detail
+                : node_describe_wait(&session->machine, &session->trouble, waited_ms);
+        say("waiting for node %u (%s) [%s]: %s", node->slot, session->id,
             format_duration(waited_ms).text, *detail ? detail : "connecting");
-        station->remind_at = clock_after(REMIND_EVERY_MS);
+        session->remind_at = clock_after(REMIND_EVERY_MS);
     }
 }
 
@@ -178,24 +182,24 @@ static bool make_plan(struct supervisor *supervisor)
             "lets go");
     supervisor->has_deferred |= defers;
     bool needs_provider = plan->form;
-    for (size_t i = 0; i < world->post_count; i++) {
-        struct station *station = supervisor->stations[i];
-        station->has_untold_loss =
-            station->post.is_newly_lost || (station->has_untold_loss && station->post.lost_at);
-        if (station->has_untold_loss && plan->leads)
-            announce_loss(supervisor, station);
-        station->has_untold_loss &= !plan->leads;
-        if (station->post.is_newly_lost)
-            stager_drop_holder(supervisor->stager, station->id);
-        if (station->post.errand == WARM_UP && !plan->end)
-            errand_warm_up(station);
-        station->needs_key = station->refuses_key && !station->was_authorized;
-        station->was_authorized |= station->needs_key;
-        needs_provider |= station->post.errand > WARM_UP || station->needs_key;
+    for (size_t i = 0; i < world->node_count; i++) {
+        struct node_session *session = supervisor->sessions[i];
+        session->has_untold_loss =
+            session->facts.is_newly_lost || (session->has_untold_loss && session->facts.lost_at);
+        if (session->has_untold_loss && plan->leads)
+            announce_loss(supervisor, session);
+        session->has_untold_loss &= !plan->leads;
+        if (session->facts.is_newly_lost)
+            stager_drop_holder(supervisor->stager, session->id);
+        if (session->facts.action == WARM_UP && !plan->end)
+            action_warm_up(session);
+        session->needs_key = session->refuses_key && !session->was_authorized;
+        session->was_authorized |= session->needs_key;
+        needs_provider |= session->facts.action > WARM_UP || session->needs_key;
     }
-    for (size_t i = 0; i < world->berth_count; i++) {
-        world->berths[i].rent &= !supervisor->fatal;
-        needs_provider |= world->berths[i].rent;
+    for (size_t i = 0; i < world->slot_count; i++) {
+        world->slots[i].rent &= !supervisor->fatal;
+        needs_provider |= world->slots[i].rent;
     }
     remind_of_waiting(supervisor);
     monitor_notify(&supervisor->lock);
@@ -205,8 +209,8 @@ static bool make_plan(struct supervisor *supervisor)
 /* The job has ended, but its machines are kept for one that may replace it. */
 static bool awaits_successor(struct supervisor *supervisor)
 {
-    for (size_t i = 0; i < supervisor->world.post_count && !supervisor->successor_by; i++) {
-        const Dt__JobStatus *job = station_job(supervisor->stations[i]);
+    for (size_t i = 0; i < supervisor->world.node_count && !supervisor->successor_by; i++) {
+        const Dt__JobStatus *job = session_job(supervisor->sessions[i]);
         if (job && job->awaits_successor)
             supervisor->successor_by = clock_after(SUCCESSOR_MS);
     }
@@ -239,7 +243,7 @@ static const char *watch_over(struct supervisor *supervisor, enum supervision_en
 {
     struct dt_err err;
     AUTO(pool_free) struct pool pool = {0};
-    const char *book_path = run_path(&pool, supervisor->task.run, RUN_BOOK);
+    const char *ledger_path = run_path(&pool, supervisor->task.run, RUN_LEDGER);
     for (int64_t save_at = 0; *end == SUPERVISION_FINISHED;) {
         monitor_lock(&supervisor->lock);
         uint64_t news = supervisor->news;
@@ -254,7 +258,7 @@ static const char *watch_over(struct supervisor *supervisor, enum supervision_en
         }
         if (supervisor->is_succeeded || supervisor->is_displaced)
             *end = supervisor->is_succeeded ? SUPERVISION_SUCCEEDED : SUPERVISION_LEFT;
-        if (clock_left(save_at) == 0 && book_save(&supervisor->book, book_path, &err) == 0)
+        if (clock_left(save_at) == 0 && ledger_save(&supervisor->ledger, ledger_path, &err) == 0)
             save_at = clock_after(SAVE_EVERY_MS);
         int64_t deadline = clock_after(TICK_MS);
         while (!needs_provider && !plan.list && supervisor->news == news &&
@@ -262,11 +266,11 @@ static const char *watch_over(struct supervisor *supervisor, enum supervision_en
         }
         monitor_unlock(&supervisor->lock);
         if (needs_provider)
-            market_act(supervisor);
+            provider_calls_carry_out(supervisor);
         if (reason && plan.leads && *end == SUPERVISION_FINISHED)
             return plan.is_over && !supervisor->task.run->keep_until_ms ? "" : reason;
         if (plan.list || supervisor->wants_listing)
-            market_list(supervisor, &err);
+            listing_refresh(supervisor, &err);
         supervisor->wants_listing = false;
         if ((reason = take_interrupt(supervisor, has_started, end)))
             return reason;
@@ -284,8 +288,8 @@ void supervisor_close(struct supervisor *supervisor)
     int64_t deadline = clock_after(supervisor->ops->bills ? CLOSING_MS : LOCAL_CLOSING_MS);
     while (supervisor->threads && monitor_wait(&supervisor->lock, deadline)) {
     }
-    book_save(&supervisor->book, run_path(&pool, supervisor->task.run, RUN_BOOK),
-              &(struct dt_err){0});
+    ledger_save(&supervisor->ledger, run_path(&pool, supervisor->task.run, RUN_LEDGER),
+                &(struct dt_err){0});
     monitor_unlock(&supervisor->lock);
     HOLD(&supervisor->printing);
     if (supervisor->printer)
@@ -299,18 +303,19 @@ int supervise(const struct supervision *supervision, enum supervision_end *end, 
     if (!ops)
         return -1;
     AUTO(pool_free) struct pool pool = {0};
-    struct book book;
+    struct ledger ledger;
     struct whole_saves saves;
     const Dt__StoredData *data = data_plan_load(&pool, supervision->run->cluster, err);
     if (!data ||
-        vault_find_whole(&pool, run_path(&pool, supervision->run, RUN_VAULT), &saves, err) < 0)
+        checkpoint_cache_find_whole(&pool, run_path(&pool, supervision->run, RUN_CHECKPOINT_CACHE),
+                                    &saves, err) < 0)
         return dt_wrap(err, "THE JOB HAS NO SUPERVISOR");
-    if (book_open(&book, run_path(&pool, supervision->run, RUN_BOOK),
-                  supervision->spec->policy->run_id, err) < 0) {
-        book_close(&book);
+    if (ledger_open(&ledger, run_path(&pool, supervision->run, RUN_LEDGER),
+                    supervision->spec->policy->run_id, err) < 0) {
+        ledger_close(&ledger);
         return dt_wrap(err, "THE JOB HAS NO SUPERVISOR");
     }
-    struct supervisor *supervisor = supervisor_new(supervision, ops, book, data);
+    struct supervisor *supervisor = supervisor_new(supervision, ops, ledger, data);
     interrupt_defer("");
     monitor_lock(&supervisor->lock);
     supervisor_note_copies(supervisor, saves);

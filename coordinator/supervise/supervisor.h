@@ -2,8 +2,8 @@
 #pragma once
 
 #include "coordinator/cluster/cluster.h"
-#include "coordinator/supervise/policy.h"
-#include "coordinator/supervise/run.h"
+#include "coordinator/machine/policy.h"
+#include "coordinator/runs/run.h"
 
 struct supervision {
     const char *provider;
@@ -27,5 +27,5 @@ int supervise(const struct supervision *supervision, enum supervision_end *end, 
 Dt__JobSpec *supervision_take_up(struct cluster *cluster, struct pool *pool, struct run *run,
                                  struct dt_err *err);
 
-/* allowances.c. For a job that has no supervisor: tells each node its prices and its share. */
-int allowances_hand_out(const Dt__JobSpec *spec, struct nodes nodes, struct dt_err *err);
+/* budget_shares.c. For a job that has no supervisor: tells each node its prices and its share. */
+int budget_shares_hand_out(const Dt__JobSpec *spec, struct nodes nodes, struct dt_err *err);

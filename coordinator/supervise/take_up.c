@@ -11,9 +11,9 @@
 #include "coordinator/cluster/wake.h"
 #include "coordinator/data/plan.h"
 #include "coordinator/ui/say.h"
-#include "proto/checkpoint_settings.h"
-#include "proto/file_receive.h"
-#include "proto/job_state.h"
+#include "lib/files/file_receive.h"
+#include "lib/job/checkpoint_settings.h"
+#include "lib/job/job_state.h"
 
 #define BOOT_TIMEOUT_MS MINUTES(45)
 
@@ -81,8 +81,9 @@ static void settle_policy(struct cluster *cluster, struct pool *pool, Dt__JobSpe
             (!cheapest || machine->successor.max_price < cheapest->successor.max_price))
             cheapest = machine;
     }
-    if (cheapest && (cheapest->successor.spot || !want_decode(pool, policy->want).spot))
-        policy->want = want_encode(pool, &cheapest->successor);
+    if (cheapest &&
+        (cheapest->successor.spot || !requirements_decode(pool, policy->requirements).spot))
+        policy->requirements = requirements_encode(pool, &cheapest->successor);
     if (!cluster->provider.ops->bills)
         return;
     bool is_known = cheapest && cheapest->successor.run_slots;
@@ -93,15 +94,15 @@ static void settle_policy(struct cluster *cluster, struct pool *pool, Dt__JobSpe
 }
 
 /* The node may be stopped before the supervisor reaches it again. */
-static int keep_book(struct node *node, const struct run *run, struct dt_err *err)
+static int keep_ledger(struct node *node, const struct run *run, struct dt_err *err)
 {
-    const char *path = run_path(run->pool, run, RUN_BOOK);
-    AUTO(book_close) struct book book;
-    if (book_open(&book, path, run->id, err) < 0)
+    const char *path = run_path(run->pool, run, RUN_LEDGER);
+    AUTO(ledger_close) struct ledger ledger;
+    if (ledger_open(&ledger, path, run->id, err) < 0)
         return -1;
-    nodes_read_books((struct nodes){&node, 1});
-    book_merge(&book, node->book);
-    return book_save(&book, path, err);
+    nodes_read_ledgers((struct nodes){&node, 1});
+    ledger_merge(&ledger, node->ledger);
+    return ledger_save(&ledger, path, err);
 }
 
 /* As the nodes have decided, which have set the other saves aside. */
@@ -179,13 +180,13 @@ static Dt__JobSpec *learn_from(struct cluster *cluster, struct node *node, struc
     run_save_outcome(run, NULL);
     bool starts_afresh = !may_be_same_job && !goes_on_from(spec, earlier);
     job_spec_keep_files(pool, spec);
-    if ((starts_afresh && path_remove(run_path(pool, run, RUN_VAULT), err) < 0) ||
+    if ((starts_afresh && path_remove(run_path(pool, run, RUN_CHECKPOINT_CACHE), err) < 0) ||
         path_remove(code, err) < 0 || folder_make(code, 0700, err) < 0 ||
         node_try(node, fetch_code, (char *)code, err) < 0 ||
         data_plan_learn(run->cluster, node, spec, err) < 0 || run_save(run, err) < 0 ||
         run_save_spec(run, spec, err) < 0)
         return NULL;
-    return keep_book(node, run, err) < 0 ? NULL : spec;
+    return keep_ledger(node, run, err) < 0 ? NULL : spec;
 }
 
 /* Now, as a detached supervisor would fail where nobody sees it. */
@@ -193,8 +194,8 @@ static int check_files(const struct run *run, struct dt_err *err)
 {
     if (!data_plan_load(run->pool, run->cluster, err))
         return -1;
-    AUTO(book_close) struct book book;
-    return book_open(&book, run_path(run->pool, run, RUN_BOOK), run->id, err);
+    AUTO(ledger_close) struct ledger ledger;
+    return ledger_open(&ledger, run_path(run->pool, run, RUN_LEDGER), run->id, err);
 }
 
 Dt__JobSpec *supervision_take_up(struct cluster *cluster, struct pool *pool, struct run *run,

@@ -1,7 +1,7 @@
-/* The parts of `top`, each drawn from an observer's JSON. */
+/* The parts of `top`, each drawn from a live view's JSON. */
 #pragma once
 
-#include "coordinator/json.h"
+#include "coordinator/base/json.h"
 
 enum {
     SUMMARY_ROWS = 4

@@ -23,35 +23,35 @@ enum {
 
 static atomic_int reader;
 
-void observer_stop(void)
+void live_view_stop(void)
 {
     int pid = atomic_exchange(&reader, -1);
     if (pid > 0)
         kill(-pid, SIGTERM);
 }
 
-void observer_exit(const struct dt_err *failure)
+void live_view_exit(const struct dt_err *failure)
 {
-    observer_stop();
+    live_view_stop();
     if (failure)
         say_error(failure);
     fflush(stdout);
     _exit(failure != NULL);
 }
 
-static char **command(struct pool *pool, struct observer *observer)
+static char **command(struct pool *pool, struct live_view *view)
 {
     struct strings argv = {0};
-    const struct job_provider *platform = observer->platform;
-    STRINGS_ADD(pool, &argv, observer->args->program, "logs", "--follow", "--json", "--tail",
-                FIRST_LINES, "--cluster", observer->cluster, "--provider", observer->provider);
+    const struct platform *platform = view->platform;
+    STRINGS_ADD(pool, &argv, view->args->program, "logs", "--follow", "--json", "--tail",
+                FIRST_LINES, "--cluster", view->cluster, "--provider", view->provider);
     if (!platform)
         return argv.items;
-    const struct venue *venue = &platform->venue;
-    const char *flags[][2] = {{"job", observer->job_id},   {"host", venue->host},
-                              {"ssh-key", venue->ssh_key}, {"shared", venue->shared},
-                              {"address", venue->address}, {"project", venue->project},
-                              {"region", venue->region},   {"compartment", venue->compartment}};
+    const struct platform_target *target = &platform->target;
+    const char *flags[][2] = {{"job", view->job_id},        {"host", target->host},
+                              {"ssh-key", target->ssh_key}, {"shared", target->shared},
+                              {"address", target->address}, {"project", target->project},
+                              {"region", target->region},   {"compartment", target->compartment}};
     for (size_t i = 0; i < COUNT_OF(flags); i++)
         if (flags[i][1])
             strings_add(pool, &argv, pool_printf(pool, "--%s=%s", flags[i][0], flags[i][1]));
@@ -59,7 +59,7 @@ static char **command(struct pool *pool, struct observer *observer)
 }
 
 /* The last reader's lines stay until this one has some. */
-static void keep_line(struct observer *observer, const char *text, bool is_first)
+static void keep_line(struct live_view *view, const char *text, bool is_first)
 {
     AUTO(pool_free) struct pool pool = {0};
     cJSON *line = cJSON_Parse(text);
@@ -68,16 +68,16 @@ static void keep_line(struct observer *observer, const char *text, bool is_first
     cJSON_ReplaceItemInObjectCaseSensitive(
         line, "line",
         cJSON_CreateString(text_shorten(&pool, json_text(line, "line", ""), LINE_SHOWN)));
-    HOLD(&observer->lock);
-    observer->generation += is_first;
-    observer->line_count = is_first ? 0 : observer->line_count;
-    cJSON **slot = &observer->lines[observer->line_count++ % LOG_LINES];
+    HOLD(&view->lock);
+    view->generation += is_first;
+    view->line_count = is_first ? 0 : view->line_count;
+    cJSON **slot = &view->lines[view->line_count++ % LOG_LINES];
     json_free(slot);
     *slot = line;
 }
 
 /* Returns whether the log was read to its end. */
-static bool read_log(struct observer *observer, char **argv)
+static bool read_log(struct live_view *view, char **argv)
 {
     int ends[2], none = 0;
     AUTO(io_close) int nothing = open("/dev/null", O_RDWR | O_CLOEXEC);
@@ -93,7 +93,7 @@ static bool read_log(struct observer *observer, char **argv)
     char *text = NULL;
     size_t room = 0;
     for (bool is_first = true; lines && getline(&text, &room, lines) > 0; is_first = false)
-        keep_line(observer, text, is_first);
+        keep_line(view, text, is_first);
     free(text);
     if (lines)
         fclose(lines);
@@ -105,17 +105,17 @@ static bool read_log(struct observer *observer, char **argv)
 
 void *log_tail_run(void *argument)
 {
-    struct observer *observer = argument;
-    char finished[sizeof observer->job_id] = "", job_id[sizeof finished];
+    struct live_view *view = argument;
+    char finished[sizeof view->job_id] = "", job_id[sizeof finished];
     for (;;) {
         AUTO(pool_free) struct pool pool = {0};
-        monitor_lock(&observer->lock);
-        while (text_equal(observer->job_id, finished))
-            monitor_wait(&observer->lock, NEVER);
-        text_copy(job_id, sizeof job_id, observer->job_id);
-        char **argv = command(&pool, observer);
-        monitor_unlock(&observer->lock);
-        if (read_log(observer, argv))
+        monitor_lock(&view->lock);
+        while (text_equal(view->job_id, finished))
+            monitor_wait(&view->lock, NEVER);
+        text_copy(job_id, sizeof job_id, view->job_id);
+        char **argv = command(&pool, view);
+        monitor_unlock(&view->lock);
+        if (read_log(view, argv))
             text_copy(finished, sizeof finished, job_id);
         else
             clock_sleep(RETRY_MS);
@@ -123,14 +123,14 @@ void *log_tail_run(void *argument)
     return NULL;
 }
 
-cJSON *observer_log(struct observer *observer, uint64_t from, size_t most)
+cJSON *live_view_log(struct live_view *view, uint64_t from, size_t most)
 {
-    HOLD(&observer->lock);
-    uint64_t count = observer->line_count;
+    HOLD(&view->lock);
+    uint64_t count = view->line_count;
     cJSON *json = cJSON_CreateObject(), *lines = cJSON_AddArrayToObject(json, "lines");
     for (uint64_t at = MAX(from, count - MIN(count, MIN(most, LOG_LINES))); at < count; at++)
-        cJSON_AddItemToArray(lines, cJSON_Duplicate(observer->lines[at % LOG_LINES], true));
+        cJSON_AddItemToArray(lines, cJSON_Duplicate(view->lines[at % LOG_LINES], true));
     json_add_number(json, "next", (double)count);
-    json_add_number(json, "generation", (double)observer->generation);
+    json_add_number(json, "generation", (double)view->generation);
     return json;
 }

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "coordinator/json.h"
+#include "coordinator/base/json.h"
 
-/* Appends an observer's view in Prometheus's text format. What is unknown or stale is left out. */
+/* Appends a live view's view in Prometheus's text format. What is unknown or stale is left out. */
 void metrics_write(struct buf *out, const cJSON *view);

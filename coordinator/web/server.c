@@ -26,7 +26,7 @@ enum {
 extern const char page_index[], page_style[], page_app[], page_charts[], page_chart_library[];
 
 static struct {
-    struct observer *observer;
+    struct live_view *view;
     struct site_settings settings;
     char cookie_name[32]; /* with the port, as cookies know nothing of ports */
 } site;
@@ -121,7 +121,7 @@ static bool admit(struct exchange *exchange)
 static void answer_metrics(struct exchange *exchange)
 {
     AUTO(buf_free) struct buf text = {0};
-    AUTO(json_free) cJSON *view = observer_view(site.observer);
+    AUTO(json_free) cJSON *view = live_view_snapshot(site.view);
     metrics_write(&text, view);
     answer(exchange, 200, "text/plain; version=0.0.4; charset=utf-8", buf_text(&text));
 }
@@ -147,13 +147,13 @@ static void route(struct exchange *exchange)
         }
     }
     if (text_equal(path, "/api/status"))
-        answer_json(exchange, observer_status(site.observer));
+        answer_json(exchange, live_view_status(site.view));
     else if (text_equal(path, "/api/view"))
-        answer_json(exchange, observer_view(site.observer));
+        answer_json(exchange, live_view_snapshot(site.view));
     else if (text_equal(path, "/api/curves"))
-        answer_json(exchange, observer_curves(site.observer, CHARTED_NODES));
+        answer_json(exchange, live_view_curves(site.view, CHARTED_NODES));
     else if (text_equal(path, "/api/log"))
-        answer_json(exchange, observer_log(site.observer, (uint64_t)from, LINES_AT_ONCE));
+        answer_json(exchange, live_view_log(site.view, (uint64_t)from, LINES_AT_ONCE));
     else if (text_equal(path, "/metrics"))
         answer_metrics(exchange);
     else
@@ -180,14 +180,14 @@ static void handle(nng_aio *aio)
     nng_aio_finish(aio, 0);
 }
 
-int server_start(struct observer *observer, struct site_settings settings, struct dt_err *err)
+int server_start(struct live_view *view, struct site_settings settings, struct dt_err *err)
 {
     AUTO(pool_free) struct pool pool = {0};
     static nng_http_server *server;
     nng_http_handler *handler = NULL;
     nng_url *url = NULL;
     nng_sockaddr bound;
-    site.observer = observer;
+    site.view = view;
     site.settings = settings;
     snprintf(site.cookie_name, sizeof site.cookie_name, "dtrain_%d", settings.port);
     bool is_v6 = strchr(settings.address, ':');

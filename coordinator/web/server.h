@@ -1,7 +1,7 @@
 /* The dashboard, its JSON and its metrics, on nng's HTTP server. It changes nothing. */
 #pragma once
 
-#include "coordinator/watch/observer.h"
+#include "coordinator/watch/live_view.h"
 
 struct site_settings {
     const char *address; /* numeric */
@@ -10,4 +10,4 @@ struct site_settings {
 };
 
 /* Serves from threads of its own until the process ends. Returns the port. */
-int server_start(struct observer *observer, struct site_settings settings, struct dt_err *err);
+int server_start(struct live_view *view, struct site_settings settings, struct dt_err *err);

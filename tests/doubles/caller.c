@@ -6,7 +6,7 @@
 #include <sodium.h>
 #include <stdio.h>
 
-#include "agent/identity.h"
+#include "agent/service/identity.h"
 #include "common/clock.h"
 #include "common/net.h"
 #include "common/text.h"

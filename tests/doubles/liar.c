@@ -12,8 +12,8 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "agent/identity.h"
-#include "agent/presence.h"
+#include "agent/host/presence.h"
+#include "agent/service/identity.h"
 #include "common/clock.h"
 #include "common/io.h"
 #include "common/net.h"

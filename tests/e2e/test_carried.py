@@ -22,7 +22,7 @@ DECLARATIONS = """
 #include <nccl.h>
 #include <nvml.h>
 #define GPU_API_REAL_TYPES
-#include "agent/carried/gpu_api.h"
+#include "agent/embedded/programs/gpu_api.h"
 
 #define SAME(a, b) _Static_assert((a) == (b), #a " is not " #b);
 #define MATCHES(name, result, parameters) \
@@ -54,7 +54,7 @@ def test_our_declarations_match_nvidias_headers():
 
 @pytest.mark.parametrize("name", ["shim", "nccl_check", "xid_watch"])
 def test_they_ask_nothing_of_a_recent_glibc(name):
-    program = BUILD / "carried" / name
+    program = BUILD / "embedded" / name
     described = subprocess.check_output(["readelf", "-W", "-d", "-V", program], text=True)
     assert "GLIBC_" not in described and "RELR" not in described
     needed = set(re.findall(r"NEEDED.*\[(.*)\]", described))

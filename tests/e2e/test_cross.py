@@ -100,7 +100,7 @@ def test_workers_of_both_processors_meet_through_the_mesh(dtrain, emulating, nod
 def test_the_carried_programs_load_and_act_as_the_native_ones(dtrain, emulating, name):
     native, emulated = (
         subprocess.run(
-            [*dtrain.enter, build / "carried" / name], env=dtrain.env, capture_output=True
+            [*dtrain.enter, build / "embedded" / name], env=dtrain.env, capture_output=True
         )
         for build in (BUILD, ARM)
     )

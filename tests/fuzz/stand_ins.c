@@ -4,18 +4,18 @@
 #include <stdarg.h>
 #include <unistd.h>
 
-#include "agent/carried.h"
+#include "agent/embedded/embedded.h"
 #include "agent/gpu/watch.h"
 #include "agent/mesh/mesh.h"
-#include "agent/worker/crew.h"
+#include "agent/worker/process_set.h"
 #include "common/clock.h"
 #include "common/io.h"
 #include "common/net.h"
 #include "common/spawn.h"
 #include "common/thread.h"
 #include "common/web/client.h"
-#include "coordinator/providers/http.h"
-#include "coordinator/providers/oci/oci.h"
+#include "coordinator/base/http.h"
+#include "coordinator/platforms/oci/oci.h"
 #include "coordinator/ui/say.h"
 #include "tests/fuzz/scripted_link.h"
 
@@ -35,8 +35,8 @@ STAND_IN(http_send);
 STAND_IN(oci_sign);
 STAND_IN(spawn);
 STAND_IN(spawn_capture);
-STAND_IN(crew_run);
-STAND_IN(carried_path);
+STAND_IN(process_set_run);
+STAND_IN(embedded_path);
 STAND_IN(gpu_watch_note_xid);
 STAND_IN(thread_try_detached);
 STAND_IN(clock_sleep);
@@ -165,8 +165,8 @@ int stand_in_http_send(const struct http_request *request, struct http_reply *re
 }
 
 /* RSA would take most of a trial's time. */
-int stand_in_oci_sign(struct job_provider *provider, struct pool *pool,
-                      struct http_request *request, struct dt_err *err)
+int stand_in_oci_sign(struct platform *provider, struct pool *pool, struct http_request *request,
+                      struct dt_err *err)
 {
     (void)provider, (void)pool, (void)request, (void)err;
     return 0;
@@ -190,8 +190,8 @@ int stand_in_spawn_capture(char *const *argv, const void *input, size_t input_si
     return 0;
 }
 
-void stand_in_crew_run(const struct process_spec *specs, size_t count,
-                       const struct crew_hooks *hooks)
+void stand_in_process_set_run(const struct process_spec *specs, size_t count,
+                              const struct process_set_hooks *hooks)
 {
     (void)specs, (void)count;
     while (has_part(script)) {
@@ -200,8 +200,8 @@ void stand_in_crew_run(const struct process_spec *specs, size_t count,
     }
 }
 
-const char *stand_in_carried_path(struct pool *pool, const char *state_folder, enum carried which,
-                                  struct dt_err *err)
+const char *stand_in_embedded_path(struct pool *pool, const char *state_folder, enum embedded which,
+                                   struct dt_err *err)
 {
     (void)pool, (void)state_folder, (void)which, (void)err;
     return "never-run";

@@ -10,7 +10,7 @@
 #include "common/files.h"
 #include "common/io.h"
 #include "common/text.h"
-#include "proto/file_list.h"
+#include "lib/files/file_list.h"
 
 #define FENCE "fence"
 #define FENCED FENCE "/inside"

@@ -1,4 +1,4 @@
-#include "agent/worker/activity.h"
+#include "agent/vitals/activity.h"
 #include "tests/unit/unit.h"
 
 /* Twenty seconds in which a core was kept busy, and the GPU read the same at both ends. */

@@ -4,9 +4,9 @@
 #include <time.h>
 #include <unistd.h>
 
-#include "agent/guard/guard.h"
+#include "agent/limits/spend_limit.h"
 #include "common/clock.h"
-#include "proto/book.h"
+#include "lib/billing/ledger.h"
 
 #define YEAR_S (365L * 24 * 3600)
 
@@ -21,38 +21,39 @@ int clock_gettime(clockid_t clock_id, struct timespec *tp)
     return result;
 }
 
-static enum remedy tick(struct guard *guard, const Dt__Policy *policy)
+static enum remedy tick(struct spend_limit *spend_limit, const Dt__Policy *policy)
 {
     const char *why;
-    return guard_tick(guard, &(struct job_condition){.policy = policy},
-                      &(Dt__Traffic)DT__TRAFFIC__INIT, &why);
+    return spend_limit_tick(spend_limit, &(struct job_condition){.policy = policy},
+                            &(Dt__Traffic)DT__TRAFFIC__INIT, &why);
 }
 
 TEST(a_restarted_agent_takes_no_jump_for_time_spent)
 {
-    /* A guard is never freed. */
-    static struct guard *volatile guards[3];
+    /* A spend limit is never freed. */
+    static struct spend_limit *volatile spend_limits[3];
     Dt__Policy policy = DT__POLICY__INIT;
     policy.time_limit_ms = MINUTES(60);
-    assert_int_equal(tick(guards[0] = guard_new(scratch), &policy), CARRY_ON);
+    assert_int_equal(tick(spend_limits[0] = spend_limit_new(scratch), &policy), CARRY_ON);
     set_ahead_s += YEAR_S;
-    assert_int_equal(tick(guards[0], &policy), CARRY_ON);
-    assert_int_equal(tick(guards[1] = guard_new(scratch), &policy), CARRY_ON);
+    assert_int_equal(tick(spend_limits[0], &policy), CARRY_ON);
+    assert_int_equal(tick(spend_limits[1] = spend_limit_new(scratch), &policy), CARRY_ON);
     slept_s += 7200;
-    assert_int_equal(tick(guards[2] = guard_new(scratch), &policy), STOP_JOB);
+    assert_int_equal(tick(spend_limits[2] = spend_limit_new(scratch), &policy), STOP_JOB);
 }
 
-TEST(a_book_grows_older_by_sleep_and_not_by_a_jump)
+TEST(a_ledger_grows_older_by_sleep_and_not_by_a_jump)
 {
-    struct book book;
-    book_begin(&book, "run");
-    book_note(&book, DT__EVENT_KIND__EVENT_STARTED, "started");
+    struct ledger ledger;
+    ledger_begin(&ledger, "run");
+    ledger_note(&ledger, DT__EVENT_KIND__EVENT_STARTED, "started");
     set_ahead_s += YEAR_S;
     slept_s += 7200;
-    assert_in_range(book_age_ms(&book), MINUTES(120), MINUTES(180));
-    assert_in_range(book_extract(&book, 0, &pool)->events[0]->time_ms, MINUTES(120), MINUTES(180));
-    book_close(&book);
+    assert_in_range(ledger_age_ms(&ledger), MINUTES(120), MINUTES(180));
+    assert_in_range(ledger_extract(&ledger, 0, &pool)->events[0]->time_ms, MINUTES(120),
+                    MINUTES(180));
+    ledger_close(&ledger);
 }
 
 RUN_TESTS(CASE(a_restarted_agent_takes_no_jump_for_time_spent),
-          CASE(a_book_grows_older_by_sleep_and_not_by_a_jump))
+          CASE(a_ledger_grows_older_by_sleep_and_not_by_a_jump))

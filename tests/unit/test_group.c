@@ -56,7 +56,7 @@ struct world {
     bool disk_is_full;
     struct node nodes[MOST_NODES];
     struct lead lead;
-    struct seat seats[MOST_NODES];
+    struct member_state members[MOST_NODES];
     struct order stored_decision;
     struct packet packets[MOST_IN_FLIGHT];
     size_t in_flight;
@@ -197,8 +197,8 @@ static void boot(size_t index)
     }
     if (index == 0) {
         for (size_t i = 0; i < world.count; i++)
-            world.seats[i] = (struct seat){.node = (uint32_t)i};
-        lead_init(&world.lead, limits, world.seats, world.count, world.now);
+            world.members[i] = (struct member_state){.node = (uint32_t)i};
+        lead_init(&world.lead, limits, world.members, world.count, world.now);
         if (world.stored_decision.attempt)
             lead_resume(&world.lead, &world.stored_decision, &(struct failure){0});
     }

@@ -3,7 +3,7 @@
 #include <unistd.h>
 
 #include "common/words.h"
-#include "coordinator/cli/job_file.h"
+#include "coordinator/job/job_file.h"
 
 /* Reading a file fills no field, so no offset is given. */
 static const struct option_spec job_flags[] = {

@@ -2,7 +2,7 @@
 #include <string.h>
 
 #include "common/text.h"
-#include "proto/journal.h"
+#include "lib/job/journal.h"
 #include "tests/unit/unit.h"
 
 /* Appends the data of every line, after trimming it as a platform may. */

@@ -5,7 +5,7 @@
 #include "common/clock.h"
 #include "common/io.h"
 #include "common/thread.h"
-#include "proto/file_receive.h"
+#include "lib/files/file_receive.h"
 #include "proto/rpc_server.h"
 #include "proto/stream_link.h"
 #include "tests/unit/unit.h"

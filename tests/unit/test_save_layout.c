@@ -1,8 +1,8 @@
 /* What {checkpoint} is, for the ways in which scripts and frameworks lay out their saves. */
 #include "common/text.h"
 #include "common/words.h"
-#include "proto/save_choice.h"
-#include "proto/save_layout.h"
+#include "lib/checkpoint/save_choice.h"
+#include "lib/checkpoint/save_layout.h"
 #include "tests/unit/unit.h"
 
 #define MILLISECOND_NS 1000000LL

@@ -45,7 +45,7 @@ static void try_to_supervise(struct simulation *sim, struct laptop *laptop)
             continue;
         if (laptop != sim->laptops) {
             laptop->group = box->group;
-            ledger_merge(&laptop->ledger, &box->ledger, sim->box_count);
+            bills_merge(&laptop->ledger, &box->ledger, sim->box_count);
         }
         laptop_supervise(sim, laptop);
     }
@@ -110,7 +110,7 @@ static const char *simulate(struct simulation *sim, uint32_t seed)
     for (const struct box *box = sim->boxes; box < sim->boxes + sim->box_count; box++)
         if (!box->is_destroyed)
             note(sim, "machine %zu is left in state %d, with %jd at stake", box->id, box->state,
-                 (intmax_t)sim->laptops->posts[box->id].stake_ms);
+                 (intmax_t)sim->laptops->nodes[box->id].unsaved_work_ms);
     return sim->violation ? sim->violation : why;
 }
 

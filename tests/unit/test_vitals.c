@@ -5,7 +5,7 @@
 
 #include "agent/vitals/figures.h"
 #include "agent/vitals/signs.h"
-#include "proto/history.h"
+#include "lib/job/history.h"
 
 static struct figures read_with(char *metric, const char *text)
 {

@@ -5,17 +5,17 @@
 #include <unistd.h>
 
 #include "common/text.h"
-#include "coordinator/cluster/bootstrap.h"
-#include "coordinator/cluster/shell.h"
-#include "coordinator/json.h"
+#include "coordinator/base/json.h"
+#include "coordinator/machine/bootstrap.h"
+#include "coordinator/machine/shell.h"
 
 #define PATIENCE_MS MINUTES(24 * 60)
 
 /* An empty command opens a shell. */
-static const char *find_way(struct job_provider *provider, const char *command,
-                            struct machine *machine, struct dt_err *err)
+static const char *find_way(struct platform *provider, const char *command, struct machine *machine,
+                            struct dt_err *err)
 {
-    const struct job_provider_ops *ops = provider->ops;
+    const struct platform_ops *ops = provider->ops;
     struct pool *pool = provider->pool;
     if (!ops->head) {
         dt_err_set(err, DT_EUNSUPPORTED, ops->console, "%s has no SSH", ops->name);
@@ -30,7 +30,7 @@ static const char *find_way(struct job_provider *provider, const char *command,
                        text_shell_quote(pool, folder));
 }
 
-int platform_ssh(struct args *args, struct job_provider *provider, struct dt_err *err)
+int platform_ssh(struct args *args, struct platform *provider, struct dt_err *err)
 {
     struct machine machine = {0};
     const char *script =
@@ -62,7 +62,7 @@ static int run_for_json(const struct machine *machine, const char *script, struc
     return result.exit_code;
 }
 
-int platform_run(struct args *args, struct job_provider *provider, struct dt_err *err)
+int platform_run(struct args *args, struct platform *provider, struct dt_err *err)
 {
     const char *command = shell_text(&args->pool, &args->operands.words);
     if (!*command)

@@ -4,7 +4,7 @@
 #include <string.h>
 
 #include "common/text.h"
-#include "coordinator/providers/cloud/kept_results.h"
+#include "coordinator/platforms/cloud/kept_results.h"
 #include "coordinator/ui/say.h"
 
 #define BESIDE_CHECKPOINTS "dtrain-results"
@@ -22,7 +22,7 @@ static void keep_saves_too(struct pool *pool, struct submission *submission)
     say("a preempted node goes on from the saves in %s", store);
 }
 
-int platform_keep_results(struct args *args, struct job_provider *provider,
+int platform_keep_results(struct args *args, struct platform *provider,
                           struct submission *submission, struct dt_err *err)
 {
     const struct results_ops *ops = provider->ops->results;
@@ -42,7 +42,7 @@ int platform_keep_results(struct args *args, struct job_provider *provider,
         return -1;
     }
     say("the results are kept in %s", submission->results);
-    if (!saves && submission->want.spot && strstr(provider->ops->flags, " spot "))
+    if (!saves && submission->requirements.spot && strstr(provider->ops->flags, " spot "))
         keep_saves_too(&args->pool, submission);
     return 0;
 }

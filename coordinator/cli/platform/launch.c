@@ -2,14 +2,14 @@
 #include "coordinator/cli/platform/platform.h"
 
 #include "common/text.h"
-#include "coordinator/cli/report.h"
+#include "coordinator/base/interrupt.h"
 #include "coordinator/image/image.h"
-#include "coordinator/interrupt.h"
 #include "coordinator/pcluster/record.h"
+#include "coordinator/status/report.h"
 #include "coordinator/submit/follow.h"
 #include "coordinator/submit/submit.h"
 #include "coordinator/submit/survey.h"
-#include "coordinator/submit/venue.h"
+#include "coordinator/submit/target.h"
 #include "coordinator/ui/say.h"
 
 const struct option_spec placement_flags[] = {
@@ -32,24 +32,24 @@ const struct option_spec placement_flags[] = {
     {0},
 };
 
-static void say_how_to_go_on(const struct job_provider *provider)
+static void say_how_to_go_on(const struct platform *provider)
 {
     say("%s`dtrain logs -f` follows it, `dtrain stop` ends it, and `dtrain fetch` gets its results",
         provider->ops->runs_images ? "the job is STILL BILLING; " : "");
 }
 
 /* Unlike a job, a ParallelCluster's head node does not end by itself. */
-static void say_if_head_bills(struct pool *pool, const struct job_provider *provider)
+static void say_if_head_bills(struct pool *pool, const struct platform *provider)
 {
     struct pcluster pcluster;
     if (pcluster_open(pool, provider->cluster, &pcluster, &(struct dt_err){0}) == 0 &&
-        pcluster.host && provider->venue.host && text_equal(pcluster.host, provider->venue.host))
+        pcluster.host && provider->target.host && text_equal(pcluster.host, provider->target.host))
         say("the head node is STILL BILLING; `dtrain pcluster delete` ends that");
 }
 
 /* Returns 0 once it is over. If it is left running, returns the exit code, which is never 0: a
  * script must not take it that the job has succeeded. */
-static int follow(const struct args *args, struct job_provider *provider, struct remote_job *job,
+static int follow(const struct args *args, struct platform *provider, struct platform_job *job,
                   struct dt_err *err)
 {
     AUTO(follower_close)
@@ -70,15 +70,15 @@ static int follow(const struct args *args, struct job_provider *provider, struct
         if (answer == 's' && provider->ops->cancel(provider, job, err) < 0)
             return -1;
     }
-    return !remote_job_is_over(job);
+    return !platform_job_is_over(job);
 }
 
-static int conclude(struct args *args, struct job_provider *provider, struct remote_job *job,
+static int conclude(struct args *args, struct platform *provider, struct platform_job *job,
                     struct dt_err *err)
 {
-    struct cluster_job seen = remote_job_survey(provider, job, EVERY_NODE);
+    struct cluster_job seen = platform_job_survey(provider, job, EVERY_NODE);
     struct fetched fetched = {0};
-    remote_job_note_end(provider, job);
+    platform_job_note_end(provider, job);
     print_jobs(stderr, (struct cluster_jobs){&seen, 1});
     bool is_fetched = platform_fetch_all(provider, job, args->output, &fetched, err) == 0;
     if (!is_fetched) {
@@ -97,22 +97,22 @@ static int conclude(struct args *args, struct job_provider *provider, struct rem
     return MAX(job_exit_code(&seen), !is_fetched);
 }
 
-int platform_launch(struct args *args, struct job_provider *provider, struct dt_err *err)
+int platform_launch(struct args *args, struct platform *provider, struct dt_err *err)
 {
     AUTO(bundle_close) struct bundle bundle = {.folder_fd = -1};
     struct submission submission;
-    struct remote_job job = {0};
-    const struct job_provider_ops *ops = provider->ops;
-    bool is_built_here = ops->runs_images && !args->want.image;
+    struct platform_job job = {0};
+    const struct platform_ops *ops = provider->ops;
+    bool is_built_here = ops->runs_images && !args->requirements.image;
     if (platform_order(args, provider, &bundle, &submission, err) < 0)
         return -1;
     say("%lld node%s at %s: %s", (long long)submission.nodes, text_plural((size_t)submission.nodes),
-        ops->name, venue_describe(&args->pool, &provider->venue));
+        ops->name, target_describe(&args->pool, &provider->target));
     if (ops->runs_images && !args->dry_run && !confirm(args->yes, "Start the job, which bills?"))
         return dt_fail(err, DT_ECANCELLED, NULL, "nothing was submitted");
     if (platform_keep_results(args, provider, &submission, err) < 0 ||
         (is_built_here && !args->dry_run &&
-         image_publish_as(&args->image, submission.want.image, err) < 0) ||
+         image_publish_as(&args->image, submission.requirements.image, err) < 0) ||
         submit_job(provider, &submission, &job, err) < 0)
         return -1;
     if (args->dry_run)

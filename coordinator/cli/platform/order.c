@@ -6,37 +6,37 @@
 #include "common/env.h"
 #include "common/text.h"
 #include "common/units.h"
-#include "coordinator/cli/agent_arguments.h"
-#include "coordinator/cli/job_spec.h"
-#include "coordinator/cli/keeping.h"
 #include "coordinator/code/inventory.h"
 #include "coordinator/data/plan.h"
 #include "coordinator/image/containers.h"
-#include "coordinator/providers/cloud/cloud.h"
+#include "coordinator/job/agent_arguments.h"
+#include "coordinator/job/job_spec.h"
+#include "coordinator/job/keeping.h"
+#include "coordinator/platforms/cloud/cloud.h"
 #include "coordinator/ui/say.h"
-#include "proto/job_state.h"
+#include "lib/job/job_state.h"
 #include "storage/data_set.h"
 
 /* One job file can serve every provider, so a flag that means nothing here is no error. */
-static void name_idle_flags(struct args *args, const struct job_provider_ops *ops,
+static void name_idle_flags(struct args *args, const struct platform_ops *ops,
                             const Dt__JobSpec *spec)
 {
-    const struct want *want = &args->want;
+    const struct requirements *requirements = &args->requirements;
     const struct placement *place = &args->placement;
     const struct {
         const char *name;
         bool is_given;
     } all[] = {
-        {"gpu", want->gpu_name},
-        {"gpus", want->gpus},
-        {"vram", want->vram_gb > 0},
-        {"spot", want->spot},
-        {"bid", want->bid > 0},
-        {"max-price", want->max_price >= 0},
-        {"min-reliability", want->min_reliability > 0},
-        {"disk", want->disk_gb > 0},
-        {"image", want->image && !ops->runs_images},
-        {"region", want->region && !ops->runs_images},
+        {"gpu", requirements->gpu_name},
+        {"gpus", requirements->gpus},
+        {"vram", requirements->vram_gb > 0},
+        {"spot", requirements->spot},
+        {"bid", requirements->bid > 0},
+        {"max-price", requirements->max_price >= 0},
+        {"min-reliability", requirements->min_reliability > 0},
+        {"disk", requirements->disk_gb > 0},
+        {"image", requirements->image && !ops->runs_images},
+        {"region", requirements->region && !ops->runs_images},
         {"setup", args->setup && ops->runs_images},
         {"budget", args->budget > 0},
         {"notify", *spec->notify},
@@ -65,7 +65,7 @@ static void name_idle_flags(struct args *args, const struct job_provider_ops *op
         say("of no effect at %s: --%s", ops->name, strings_join(&args->pool, &idle, ", --"));
 }
 
-static int refuse_the_impossible(const struct args *args, const struct job_provider_ops *ops,
+static int refuse_the_impossible(const struct args *args, const struct platform_ops *ops,
                                  const Dt__JobSpec *spec, struct dt_err *err)
 {
     if (args->operands.words.count)
@@ -101,7 +101,7 @@ static int count_nodes(struct args *args, struct submission *submission, struct 
     return 0;
 }
 
-static int leave_data_to_nodes(struct args *args, const struct job_provider_ops *ops,
+static int leave_data_to_nodes(struct args *args, const struct platform_ops *ops,
                                struct strings *words, struct dt_err *err)
 {
     for (size_t i = 0; i < args->data.count; i++) {
@@ -116,13 +116,13 @@ static int leave_data_to_nodes(struct args *args, const struct job_provider_ops 
     return 0;
 }
 
-static void add_arguments(struct args *args, const struct job_provider_ops *ops,
+static void add_arguments(struct args *args, const struct platform_ops *ops,
                           const Dt__JobSpec *spec, struct strings *words)
 {
     struct pool *pool = &args->pool;
     strings_add(pool, words, "--journal");
     /* The clouds know it better, from the machine type. */
-    if (!ops->runs_images && args->want.gpus > 0)
+    if (!ops->runs_images && args->requirements.gpus > 0)
         strings_add(pool, words, "--needs-gpus");
     if (spec->workers)
         strings_add(pool, words, pool_printf(pool, "--nproc-per-node=%u", spec->workers));
@@ -143,7 +143,7 @@ static void add_arguments(struct args *args, const struct job_provider_ops *ops,
 static int name_image(struct args *args, struct submission *submission, struct dt_err *err)
 {
     struct image_choices *image = &args->image;
-    if (submission->want.image)
+    if (submission->requirements.image)
         return 0;
     if (image_settle(&args->pool, image, err) < 0)
         return -1;
@@ -151,14 +151,15 @@ static int name_image(struct args *args, struct submission *submission, struct d
         return dt_fail(err, DT_EUSAGE,
                        "--image IMAGE, or `dtrain init` and `dtrain image build --registry REPO`",
                        "the job needs an image that holds its code, in a registry");
-    submission->want.image = pool_printf(&args->pool, "%s:%s", image->registry, submission->id);
+    submission->requirements.image =
+        pool_printf(&args->pool, "%s:%s", image->registry, submission->id);
     return 0;
 }
 
-int platform_order(struct args *args, struct job_provider *provider, struct bundle *bundle,
+int platform_order(struct args *args, struct platform *provider, struct bundle *bundle,
                    struct submission *submission, struct dt_err *err)
 {
-    const struct job_provider_ops *ops = provider->ops;
+    const struct platform_ops *ops = provider->ops;
     Dt__JobSpec *spec = job_spec_draft(args, bundle, err);
     if (!spec || keeping_apply(args, AGENTS_ALONE, spec, bundle, err) < 0 ||
         refuse_the_impossible(args, ops, spec, err) < 0)
@@ -167,7 +168,7 @@ int platform_order(struct args *args, struct job_provider *provider, struct bund
         agent_secrets_add(&args->pool, spec);
     *submission = (struct submission){
         spec->id,
-        .want = args->want,
+        .requirements = args->requirements,
         .placement = args->placement,
         .time_limit_ms = spec->policy->time_limit_ms,
         .env = {spec->env, spec->n_env},

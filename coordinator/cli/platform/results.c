@@ -5,10 +5,10 @@
 #include <unistd.h>
 
 #include "common/text.h"
-#include "coordinator/cli/report.h"
-#include "coordinator/cluster/output_folder.h"
 #include "coordinator/data/pull.h"
-#include "coordinator/providers/cloud/kept_results.h"
+#include "coordinator/platforms/cloud/kept_results.h"
+#include "coordinator/results/output_folder.h"
+#include "coordinator/status/report.h"
 #include "coordinator/submit/follow.h"
 #include "coordinator/submit/submit.h"
 #include "coordinator/ui/say.h"
@@ -17,7 +17,7 @@
 #define STORED_CHECKPOINT "checkpoint"
 #define LATE_LINES_MS MINUTES(3)
 
-static int save_log(struct job_provider *provider, struct remote_job *job, const char *folder,
+static int save_log(struct platform *provider, struct platform_job *job, const char *folder,
                     struct dt_err *err)
 {
     const char *path = path_join(provider->pool, folder, MERGED_LOG);
@@ -32,8 +32,9 @@ static int save_log(struct job_provider *provider, struct remote_job *job, const
     struct follower follower = {provider, job,
                                 printer_new((struct printer_settings){file, .notes = file}),
                                 EVERY_NODE, .rank = -1};
-    int result = remote_job_is_over(job) ? follower_run(&follower, clock_after(LATE_LINES_MS), err)
-                                         : follower_read(&follower, err);
+    int result = platform_job_is_over(job)
+                     ? follower_run(&follower, clock_after(LATE_LINES_MS), err)
+                     : follower_read(&follower, err);
     follower_close(&follower);
     bool is_written = !ferror(file);
     if (fclose(file) != 0 || !is_written)
@@ -43,7 +44,7 @@ static int save_log(struct job_provider *provider, struct remote_job *job, const
 }
 
 /* An earlier fetch's copy stays until the new one is whole. */
-static int pull_checkpoint(struct pool *pool, const struct remote_job *job, const char *folder,
+static int pull_checkpoint(struct pool *pool, const struct platform_job *job, const char *folder,
                            const char *name, struct fetched *fetched, struct dt_err *err)
 {
     const char *to = path_join(pool, folder, name),
@@ -63,7 +64,7 @@ static int pull_checkpoint(struct pool *pool, const struct remote_job *job, cons
     return 0;
 }
 
-static int download(struct job_provider *provider, const struct remote_job *job,
+static int download(struct platform *provider, const struct platform_job *job,
                     const Dt__DataSet *files, const char *folder, struct fetched *fetched,
                     struct dt_err *err)
 {
@@ -83,7 +84,7 @@ static int download(struct job_provider *provider, const struct remote_job *job,
     return 0;
 }
 
-static int judge_unfinished(struct pool *pool, const struct remote_job *job,
+static int judge_unfinished(struct pool *pool, const struct platform_job *job,
                             const struct kept_results *kept, struct dt_err *err)
 {
     const struct strings *nodes = &kept->unfinished;
@@ -91,10 +92,10 @@ static int judge_unfinished(struct pool *pool, const struct remote_job *job,
         return 0;
     const char *which = pool_printf(pool, "node%s %.200s", text_plural(nodes->count),
                                     strings_join(pool, nodes, ", "));
-    if (job->state == REMOTE_SUCCEEDED)
+    if (job->state == PLATFORM_SUCCEEDED)
         return dt_fail(err, DT_EFAILED, "`dtrain logs`, to see why",
                        "not all results of %s have reached %s", which, job->results);
-    if (!remote_job_is_over(job))
+    if (!platform_job_is_over(job))
         say("the job has not ended, so these are its files as they were last copied");
     else if (kept->files.n_objects)
         say_warning("%s ended without a last copy, so the newest files may be missing", which);
@@ -109,7 +110,7 @@ static const char *name_checkpoint(const Dt__DataSet *results)
     return STORED_CHECKPOINT;
 }
 
-static int pull_kept(struct job_provider *provider, const struct remote_job *job, const char *path,
+static int pull_kept(struct platform *provider, const struct platform_job *job, const char *path,
                      const char *folder, struct fetched *fetched, struct dt_err *err)
 {
     struct kept_results kept;
@@ -127,11 +128,10 @@ static int pull_kept(struct job_provider *provider, const struct remote_job *job
     return judge_unfinished(provider->pool, job, &kept, err);
 }
 
-static int copy_results(struct job_provider *provider, const struct remote_job *job,
-                        const char *path, const char *folder, struct fetched *fetched,
-                        struct dt_err *err)
+static int copy_results(struct platform *provider, const struct platform_job *job, const char *path,
+                        const char *folder, struct fetched *fetched, struct dt_err *err)
 {
-    const struct job_provider_ops *ops = provider->ops;
+    const struct platform_ops *ops = provider->ops;
     if (job->results)
         return pull_kept(provider, job, path, folder, fetched, err);
     int result =
@@ -143,7 +143,7 @@ static int copy_results(struct job_provider *provider, const struct remote_job *
     return result;
 }
 
-int platform_fetch_all(struct job_provider *provider, struct remote_job *job, const char *folder,
+int platform_fetch_all(struct platform *provider, struct platform_job *job, const char *folder,
                        struct fetched *fetched, struct dt_err *err)
 {
     folder = folder ? folder : path_join(provider->pool, RESULTS_FOLDER, job->id);
@@ -161,15 +161,15 @@ int platform_fetch_all(struct job_provider *provider, struct remote_job *job, co
     return result;
 }
 
-int platform_fetch(struct args *args, struct job_provider *provider, struct dt_err *err)
+int platform_fetch(struct args *args, struct platform *provider, struct dt_err *err)
 {
     const struct strings *words = &args->operands.words;
     if (words->count == 2 && args->output)
         return dt_fail(err, DT_EUSAGE, NULL, "give the destination once");
     const char *folder = words->count == 2 ? words->items[1] : args->output;
-    struct remote_job job;
+    struct platform_job job;
     struct fetched fetched = {0};
-    if (remote_job_find(provider, args->job, &job, err) < 0)
+    if (platform_job_find(provider, args->job, &job, err) < 0)
         return -1;
     folder = folder ? folder : path_join(&args->pool, RESULTS_FOLDER, job.id);
     if (words->count)

@@ -5,22 +5,22 @@
 
 #include "common/text.h"
 #include "common/units.h"
-#include "coordinator/cli/hardware.h"
-#include "coordinator/cli/report.h"
+#include "coordinator/status/hardware.h"
+#include "coordinator/status/report.h"
 #include "coordinator/submit/submit.h"
 #include "coordinator/submit/survey.h"
 #include "coordinator/ui/say.h"
 #include "coordinator/ui/table.h"
 
-static void add_job(cJSON *parent, const char *key, const struct job_provider *provider,
-                    const struct remote_job *job)
+static void add_job(cJSON *parent, const char *key, const struct platform *provider,
+                    const struct platform_job *job)
 {
     cJSON *json = json_add_object(parent, key);
     json_add_text(json, "id", job->id);
     json_add_text(json, "cluster", job->cluster);
     json_add_text(json, "provider", provider->ops->name);
     json_add_text(json, "provider_id", job->handle);
-    json_add_text(json, "state", remote_state_name(job->state));
+    json_add_text(json, "state", platform_state_name(job->state));
     json_add_text(json, "provider_state", job->native_state);
     json_add_text(json, "reason", job->reason);
     json_add_number(json, "nodes", job->nodes ? (double)job->nodes : NAN);
@@ -47,18 +47,18 @@ static void print_nodes(struct pool *pool, struct nodes nodes)
     print_hardware(pool, nodes);
 }
 
-static int show_status(const struct args *args, struct job_provider *provider, struct dt_err *err)
+static int show_status(const struct args *args, struct platform *provider, struct dt_err *err)
 {
     struct pool *pool = provider->pool;
-    struct remote_job job;
-    bool is_found = remote_job_find(provider, args->job, &job, err) == 0;
+    struct platform_job job;
+    bool is_found = platform_job_find(provider, args->job, &job, err) == 0;
     if (!is_found && err->code != DT_ENOTFOUND)
         return -1;
     struct cluster_job seen =
-        is_found ? remote_job_survey(provider, &job, EVERY_NODE) : (struct cluster_job){0};
+        is_found ? platform_job_survey(provider, &job, EVERY_NODE) : (struct cluster_job){0};
     struct cluster_jobs jobs = {&seen, is_found};
     if (is_found && !args->job)
-        remote_job_note_end(provider, &job);
+        platform_job_note_end(provider, &job);
     if (args->json) {
         AUTO(json_free) cJSON *json = nodes_to_json(provider->cluster, seen.nodes, jobs);
         if (is_found)
@@ -71,14 +71,14 @@ static int show_status(const struct args *args, struct job_provider *provider, s
         return puts(err->msg) < 0;
     puts(text_printable(pool, pool_printf(pool, "cluster '%s': %s job %s is %s", job.cluster,
                                           provider->ops->name, job.handle,
-                                          remote_job_condition(pool, &job))));
+                                          platform_job_condition(pool, &job))));
     print_nodes(pool, seen.nodes);
     putchar('\n');
     print_jobs(stdout, jobs);
     return 0;
 }
 
-int platform_status(struct args *args, struct job_provider *provider, struct dt_err *err)
+int platform_status(struct args *args, struct platform *provider, struct dt_err *err)
 {
     AUTO(pool_free) struct pool pool = {0}; /* --watch may go on for days */
     provider->pool = &pool;
@@ -87,25 +87,26 @@ int platform_status(struct args *args, struct job_provider *provider, struct dt_
     return result;
 }
 
-static int list_jobs(struct args *args, struct job_provider *provider, struct dt_err *err)
+static int list_jobs(struct args *args, struct platform *provider, struct dt_err *err)
 {
-    struct remote_jobs jobs;
-    if (remote_jobs_list(provider, &jobs, err) < 0)
+    struct platform_jobs jobs;
+    if (platform_jobs_list(provider, &jobs, err) < 0)
         return -1;
     AUTO(json_free) cJSON *json = cJSON_CreateArray();
     struct table table = table_new(&args->pool, "JOB|CLUSTER|STATE|NODES|AGE|AT THE PROVIDER");
     table.fit_last_column = true;
     for (size_t i = 0; i < jobs.count; i++) {
-        const struct remote_job *job = &jobs.items[i];
+        const struct platform_job *job = &jobs.items[i];
         int64_t age_s = clock_wall_ms() / 1000 - MAX(job->submitted_s, 0);
         add_job(json, NULL, provider, job);
         table_add(&table, "%s", job->id);
         table_add(&table, "%s", job->cluster);
-        table_add(&table, "%s", remote_state_name(job->state));
+        table_add(&table, "%s", platform_state_name(job->state));
         table_add(&table, "%lld", (long long)job->nodes);
         table_add(&table, "%s",
                   job->submitted_s ? format_duration(SECONDS(MAX(age_s, 0))).text : "-");
-        table_add(&table, "%s %s", path_base(job->handle), remote_job_condition(&args->pool, job));
+        table_add(&table, "%s %s", path_base(job->handle),
+                  platform_job_condition(&args->pool, job));
     }
     if (args->json)
         json_print(json);

@@ -9,7 +9,7 @@
 #include "common/text.h"
 #include "common/thread.h"
 #include "common/web/url.h"
-#include "coordinator/providers/http.h"
+#include "coordinator/base/http.h"
 #include "storage/digest.h"
 
 #define GLOBAL_REGION "us-east-1"

@@ -2,7 +2,7 @@
  * with its own pool. */
 #pragma once
 
-#include "coordinator/json.h"
+#include "coordinator/base/json.h"
 #include "storage/aws.h"
 #include "storage/xml.h"
 

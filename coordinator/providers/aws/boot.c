@@ -2,8 +2,8 @@
 #include "coordinator/providers/aws/internal.h"
 
 #include "common/text.h"
-#include "coordinator/cluster/bootstrap.h"
-#include "coordinator/providers/watchdog.h"
+#include "coordinator/machine/bootstrap.h"
+#include "coordinator/machine/watchdog.h"
 
 #define STATE_FOLDER REMOTE_NODES_FOLDER "/aws"
 #define AGENT_FLAGS "--login-env", "--spot-warnings"

@@ -5,7 +5,7 @@
 #include <string.h>
 
 #include "common/text.h"
-#include "coordinator/agent_binary.h"
+#include "coordinator/base/agent_binary.h"
 
 #define PYTORCH_IMAGE                                                                              \
     "/aws/service/deeplearning/ami/x86_64/oss-nvidia-driver-gpu-pytorch-%s/latest/ami-id"

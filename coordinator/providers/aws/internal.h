@@ -2,8 +2,8 @@
 #pragma once
 
 #include "common/clock.h"
+#include "coordinator/machine/provider.h"
 #include "coordinator/providers/aws/aws.h"
-#include "coordinator/providers/provider.h"
 
 #define AWS_GROUP_NAME "dtrain"
 #define AWS_KEY_PREFIX "dtrain-"
@@ -58,8 +58,8 @@ struct aws_order {
     bool shuns_efa;
 };
 
-int aws_order_read(struct pool *pool, const struct want *want, struct aws_order *order,
-                   struct dt_err *err);
+int aws_order_read(struct pool *pool, const struct requirements *requirements,
+                   struct aws_order *order, struct dt_err *err);
 bool aws_order_allows(const struct aws_order *order, const char *type, const char *zone);
 
 /* disk.c */
@@ -110,8 +110,8 @@ int aws_disk_prices(struct pool *pool, const char *region, struct aws_disk_price
 double aws_price_of(const struct aws_prices *prices, const char *type, const char *zone); /* NaN */
 
 /* offers.c */
-int aws_search(struct provider *provider, const struct want *want, struct offers *out,
-               struct dt_err *err);
+int aws_search(struct provider *provider, const struct requirements *requirements,
+               struct offers *out, struct dt_err *err);
 
 /* boot.c */
 struct aws_boot {
@@ -168,9 +168,9 @@ int aws_fabric_make(struct pool *pool, const struct aws_order *order, const char
                     struct aws_fabric *fabric, struct dt_err *err);
 
 /* launch.c */
-int aws_create(struct provider *provider, const struct want *want, const struct offer *offer,
-               struct slot slot, const char **id, struct dt_err *err);
-const char *aws_preview(struct provider *provider, const struct want *want,
+int aws_create(struct provider *provider, const struct requirements *requirements,
+               const struct offer *offer, struct slot slot, const char **id, struct dt_err *err);
+const char *aws_preview(struct provider *provider, const struct requirements *requirements,
                         const struct offer *offer, struct slot slot, struct dt_err *err);
 char *aws_cluster_folder(struct pool *pool, const char *bucket, const char *cluster);
 
@@ -184,3 +184,5 @@ bool aws_is_freeing_quota(struct provider *provider, const struct offer *offer);
 int aws_list(struct provider *provider, struct machines *out, struct dt_err *err);
 int aws_list_region(struct provider *provider, const char *region, struct machines *out,
                     struct dt_err *err);
+
+extern const struct provider_ops aws_provider; /* provider.c */

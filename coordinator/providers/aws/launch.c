@@ -6,7 +6,7 @@
 
 #include "common/clock.h"
 #include "common/text.h"
-#include "coordinator/interrupt.h"
+#include "coordinator/base/interrupt.h"
 #include "coordinator/ui/say.h"
 
 #define SPREAD_MS MINUTES(2) /* EC2 learns of a new profile well after IAM */
@@ -27,27 +27,27 @@ struct site {
 /* One RunInstances, before it is put into words. */
 struct launch {
     struct site *site;
-    const struct want *want;
+    const struct requirements *requirements;
     const struct offer *offer;
     struct slot slot;
     const struct aws_subnet *subnet;
     struct aws_fabric fabric;
 };
 
-static struct site *survey(struct provider *provider, const struct want *want,
+static struct site *survey(struct provider *provider, const struct requirements *requirements,
                            const struct offer *offer, struct dt_err *err)
 {
     struct pool *pool = provider->pool;
     struct site *site = aws_state_of(provider)->site;
-    struct want there = *want;
+    struct requirements there = *requirements;
     const char *region = there.region = aws_region_of(pool, offer->region);
     if (site && text_equal(site->order.place.region, region))
         return site;
     site = POOL_NEW(pool, struct site, 1);
     struct aws_order *order = &site->order;
     if (aws_order_read(pool, &there, order, err) < 0 ||
-        !(site->key_pair = aws_key_name(pool, want->ssh_key, err)) ||
-        aws_image_find(pool, region, want->image, &site->image, err) < 0 ||
+        !(site->key_pair = aws_key_name(pool, requirements->ssh_key, err)) ||
+        aws_image_find(pool, region, requirements->image, &site->image, err) < 0 ||
         aws_subnets_find(pool, &order->place, order->subnets, &site->subnets, err) < 0 ||
         (!(site->bucket = aws_bucket_find(pool, region, err)) && err->code != DT_ENOTFOUND))
         return NULL;
@@ -82,7 +82,7 @@ static int describe_type(struct pool *pool, struct site *site, const struct offe
 static int plan(struct provider *provider, struct launch *launch, struct dt_err *err)
 {
     const struct offer *offer = launch->offer;
-    struct site *site = launch->site = survey(provider, launch->want, offer, err);
+    struct site *site = launch->site = survey(provider, launch->requirements, offer, err);
     if (!site || !(launch->subnet = subnet_for(site, offer, err)) ||
         describe_type(provider->pool, site, offer, err) < 0)
         return -1;
@@ -101,12 +101,15 @@ static bool shutdown_keeps_disk(const struct launch *launch)
     return !launch->site->bucket && isnan(launch->offer->bid);
 }
 
-static void set_market(struct aws_call *call, const struct want *want, const struct offer *offer)
+static void set_market(struct aws_call *call, const struct requirements *requirements,
+                       const struct offer *offer)
 {
     STRINGS_ADD(call->pool, &call->fields, "InstanceMarketOptions.MarketType=spot",
                 "InstanceMarketOptions.SpotOptions.SpotInstanceType=one-time",
                 "InstanceMarketOptions.SpotOptions.InstanceInterruptionBehavior=terminate");
-    double most = want->bid > 0 ? want->bid : want->max_price - fmax(offer->disk_price_per_hour, 0);
+    double most = requirements->bid > 0
+                      ? requirements->bid
+                      : requirements->max_price - fmax(offer->disk_price_per_hour, 0);
     if (most > 0)
         aws_set(call, "InstanceMarketOptions.SpotOptions.MaxPrice=%.6f", fmax(most, LEAST_BID));
 }
@@ -163,7 +166,7 @@ static const char *compose(struct aws_call *call, const struct launch *launch, s
     aws_set(call, "ClientToken=dtrain-%s", text_random_hex(pool, 16));
     set_machine(call, launch);
     if (!isnan(offer->bid))
-        set_market(call, launch->want, offer);
+        set_market(call, launch->requirements, offer);
     slot.successor.region = slot.successor.region ? slot.successor.region : call->region;
     if (aws_tags_write(call, &slot, offer, site->image.login, launch->fabric.has_efa, err) < 0)
         return NULL;
@@ -172,11 +175,11 @@ static const char *compose(struct aws_call *call, const struct launch *launch, s
                                                   shutdown_keeps_disk(launch)});
 }
 
-const char *aws_preview(struct provider *provider, const struct want *want,
+const char *aws_preview(struct provider *provider, const struct requirements *requirements,
                         const struct offer *offer, struct slot slot, struct dt_err *err)
 {
     struct pool *pool = provider->pool;
-    struct launch launch = {.want = want, .offer = offer, .slot = slot};
+    struct launch launch = {.requirements = requirements, .offer = offer, .slot = slot};
     struct strings groups = {0};
     if (plan(provider, &launch, err) < 0 || aws_groups_find(pool, launch.site->order.place.region,
                                                             launch.subnet->vpc, &groups, err) < 0)
@@ -287,13 +290,13 @@ static bool may_work_unplaced(const struct aws_call *call, const struct launch *
             text_equal(call->refusal, "UnauthorizedOperation"));
 }
 
-int aws_create(struct provider *provider, const struct want *want, const struct offer *offer,
-               struct slot slot, const char **id, struct dt_err *err)
+int aws_create(struct provider *provider, const struct requirements *requirements,
+               const struct offer *offer, struct slot slot, const char **id, struct dt_err *err)
 {
     struct pool *pool = provider->pool;
-    struct launch launch = {.want = want, .offer = offer, .slot = slot};
+    struct launch launch = {.requirements = requirements, .offer = offer, .slot = slot};
     if (plan(provider, &launch, err) < 0 ||
-        furnish(pool, launch.site, launch.subnet->vpc, want->ssh_key, err) < 0 ||
+        furnish(pool, launch.site, launch.subnet->vpc, requirements->ssh_key, err) < 0 ||
         aws_fabric_make(pool, &launch.site->order, launch.site->group, &launch.fabric, err) < 0)
         return fail_plainly(err);
     struct aws_call call = {.pool = pool};

@@ -5,7 +5,7 @@
 #include <string.h>
 
 #include "common/text.h"
-#include "coordinator/providers/ssh_key.h"
+#include "coordinator/machine/ssh_key.h"
 
 char *aws_role_name(struct pool *pool, const char *region)
 {

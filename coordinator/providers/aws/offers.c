@@ -8,7 +8,7 @@
 #include <strings.h>
 
 #include "common/text.h"
-#include "coordinator/agent_binary.h"
+#include "coordinator/base/agent_binary.h"
 #include "coordinator/ui/say.h"
 
 #define DEFAULT_DISK_GB 100
@@ -16,7 +16,7 @@
 
 struct search {
     struct pool *pool;
-    const struct want *want;
+    const struct requirements *requirements;
     struct aws_order order;
     struct aws_subnets subnets;
     struct offers kinds;          /* one for each type that will do, with the type as its id */
@@ -41,7 +41,7 @@ static int check_processor(const struct search *search, const struct xml *type, 
         return 0;
     if (!agent_binary_for(PLATFORM_ARM, err))
         return dt_wrap(err, "%s is arm64", xml_text(type, "instanceType"));
-    if (!search->want->image)
+    if (!search->requirements->image)
         return dt_fail(err, DT_EINVAL, "--image with an arm64 AMI",
                        "%s is arm64, and the default image is for x86_64",
                        xml_text(type, "instanceType"));
@@ -117,10 +117,10 @@ static int describe_types(struct search *search, struct xml_list *rows, struct d
 static int choose_types(struct search *search, struct dt_err *err)
 {
     struct pool *pool = search->pool;
-    const struct want *want = search->want;
+    const struct requirements *requirements = search->requirements;
     struct xml_list rows = {0};
     struct strings other_gpus = {0};
-    bool is_gpu_known = !want->gpu_name;
+    bool is_gpu_known = !requirements->gpu_name;
     if (describe_types(search, &rows, err) < 0)
         return -1;
     for (size_t i = 0; i < rows.count; i++) {
@@ -128,14 +128,14 @@ static int choose_types(struct search *search, struct dt_err *err)
         if (!search->order.types.count &&
             !(runs(rows.items[i], "x86_64") && suits_the_image(&kind)))
             continue;
-        if (want->gpu_name && !has_name(pool, &kind, want->gpu_name)) {
+        if (requirements->gpu_name && !has_name(pool, &kind, requirements->gpu_name)) {
             if (kind.gpu_name && !strings_contain(&other_gpus, kind.gpu_name))
                 strings_add(pool, &other_gpus, kind.gpu_name);
             continue;
         }
         is_gpu_known = true;
-        if ((want->gpus && kind.gpus != (double)want->gpus) ||
-            fmax(kind.vram_gb, 0) < want->vram_gb * VRAM_TOLERANCE)
+        if ((requirements->gpus && kind.gpus != (double)requirements->gpus) ||
+            fmax(kind.vram_gb, 0) < requirements->vram_gb * VRAM_TOLERANCE)
             continue;
         POOL_APPEND(pool, search->kinds.items, search->kinds.count, kind);
         POOL_APPEND(pool, search->descriptions.items, search->descriptions.count, rows.items[i]);
@@ -146,7 +146,7 @@ static int choose_types(struct search *search, struct dt_err *err)
     if (is_gpu_known)
         return 0;
     dt_err_set(err, DT_EINVAL, NULL, "no such instance in %s has a GPU named '%s'",
-               search->order.place.region, want->gpu_name);
+               search->order.place.region, requirements->gpu_name);
     if (other_gpus.count)
         dt_err_hint(err, "--gpu %s", strings_join(pool, &other_gpus, "|"));
     return -1;
@@ -157,11 +157,11 @@ static int find_terms(struct search *search, struct dt_err *err)
 {
     static atomic_flag has_warned = ATOMIC_FLAG_INIT;
     struct pool *pool = search->pool;
-    const struct want *want = search->want;
+    const struct requirements *requirements = search->requirements;
     const char *region = search->order.place.region;
     struct aws_image image;
-    if (aws_image_find(pool, region, want->image, &image, err) < 0 ||
-        (want->spot
+    if (aws_image_find(pool, region, requirements->image, &image, err) < 0 ||
+        (requirements->spot
              ? aws_spot_prices(pool, region, search->types, &search->prices, err)
              : aws_on_demand_prices(pool, region, named_types(search), &search->prices, err)) < 0)
         return -1;
@@ -177,7 +177,8 @@ static int find_terms(struct search *search, struct dt_err *err)
     struct offer *common = &search->common;
     common->image = pool_printf(pool, "%s (%s)", image.id, image.name);
     common->disk_gb =
-        fmax(want->disk_gb > 0 ? ceil(want->disk_gb) : DEFAULT_DISK_GB, image.least_disk_gb);
+        fmax(requirements->disk_gb > 0 ? ceil(requirements->disk_gb) : DEFAULT_DISK_GB,
+             image.least_disk_gb);
     for (size_t i = 0; i < search->kinds.count; i++) {
         struct aws_disk disk =
             aws_disk_for(&search->order, search->descriptions.items[i], common->disk_gb);
@@ -198,31 +199,32 @@ static bool has_subnet(const struct search *search, const char *zone)
 static void add_offer(const struct search *search, struct offer offer, const char *zone,
                       struct offers *out)
 {
-    const struct want *want = search->want;
+    const struct requirements *requirements = search->requirements;
     double price = aws_price_of(&search->prices, offer.id, zone);
     if (isnan(price) || !has_subnet(search, zone) ||
-        !aws_order_allows(&search->order, offer.id, zone) || (want->bid > 0 && price > want->bid))
+        !aws_order_allows(&search->order, offer.id, zone) ||
+        (requirements->bid > 0 && price > requirements->bid))
         return;
     offer.id = pool_printf(search->pool, "%s@%s", offer.id, zone);
     offer.location = offer.region = zone;
     offer.image = search->common.image;
     offer.disk_gb = search->common.disk_gb;
     offer.price_per_hour = price + fmax(offer.disk_price_per_hour, 0);
-    if (want->spot) {
+    if (requirements->spot) {
         offer.least_bid = price;
-        offer.bid = fmax(want->bid, price);
+        offer.bid = fmax(requirements->bid, price);
     }
-    if (want->max_price <= 0 || offer.price_per_hour <= want->max_price)
+    if (requirements->max_price <= 0 || offer.price_per_hour <= requirements->max_price)
         POOL_APPEND(search->pool, out->items, out->count, offer);
 }
 
-int aws_search(struct provider *provider, const struct want *want, struct offers *out,
-               struct dt_err *err)
+int aws_search(struct provider *provider, const struct requirements *requirements,
+               struct offers *out, struct dt_err *err)
 {
     struct pool *pool = provider->pool;
-    struct search search = {pool, .want = want};
+    struct search search = {pool, .requirements = requirements};
     struct aws_order *order = &search.order;
-    if (aws_order_read(pool, want, order, err) < 0 ||
+    if (aws_order_read(pool, requirements, order, err) < 0 ||
         aws_subnets_find(pool, &order->place, order->subnets, &search.subnets, err) < 0 ||
         choose_types(&search, err) < 0)
         return -1;

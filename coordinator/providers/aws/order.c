@@ -38,15 +38,15 @@ static int read_word(struct pool *pool, const char *word, struct aws_order *orde
     return 0;
 }
 
-int aws_order_read(struct pool *pool, const struct want *want, struct aws_order *order,
-                   struct dt_err *err)
+int aws_order_read(struct pool *pool, const struct requirements *requirements,
+                   struct aws_order *order, struct dt_err *err)
 {
     *order = (struct aws_order){0};
     struct strings zones = {0};
-    if (want->min_reliability > 0)
+    if (requirements->min_reliability > 0)
         return dt_fail(err, DT_EUSAGE, NULL, "AWS gives no figure for --min-reliability");
-    for (size_t i = 0; i < want->names.count; i++)
-        if (read_word(pool, want->names.items[i], order, &zones, err) < 0)
+    for (size_t i = 0; i < requirements->names.count; i++)
+        if (read_word(pool, requirements->names.items[i], order, &zones, err) < 0)
             return -1;
     if (order->profile && strpbrk(order->profile, "<> "))
         return dt_fail(err, DT_EUSAGE,
@@ -55,7 +55,8 @@ int aws_order_read(struct pool *pool, const struct want *want, struct aws_order 
     struct aws_place named = {0};
     if (zones.count && aws_place_read(pool, strings_join(pool, &zones, ","), &named, err) < 0)
         return -1;
-    return aws_place_read(pool, want->region ? want->region : named.region, &order->place, err);
+    return aws_place_read(pool, requirements->region ? requirements->region : named.region,
+                          &order->place, err);
 }
 
 bool aws_order_allows(const struct aws_order *order, const char *type, const char *zone)

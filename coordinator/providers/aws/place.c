@@ -8,7 +8,7 @@
 
 #include "common/files.h"
 #include "common/text.h"
-#include "coordinator/home.h"
+#include "coordinator/base/home.h"
 
 #define REGIONS_FOLDER "aws-regions"
 #define CLUSTER_FILE "clusters/%s/aws.json"

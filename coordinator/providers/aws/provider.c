@@ -6,8 +6,8 @@
 #include "common/clock.h"
 #include "common/env.h"
 #include "common/text.h"
+#include "coordinator/machine/ssh_key.h"
 #include "coordinator/providers/aws/setup.h"
-#include "coordinator/providers/ssh_key.h"
 #include "coordinator/ui/say.h"
 
 #define STOPPING_MS MINUTES(5)
@@ -91,31 +91,36 @@ static int aws_authorize(struct provider *provider, const struct machine *machin
     return 0;
 }
 
-static const char *aws_bucket(struct provider *provider, const struct want *want,
+static const char *aws_bucket(struct provider *provider, const struct requirements *requirements,
                               const char *cluster, struct dt_err *err)
 {
     struct pool *pool = provider->pool;
     struct aws_order order;
-    struct want there = want ? *want : (struct want){.region = aws_cluster_region(pool, cluster)};
+    struct requirements there =
+        requirements ? *requirements
+                     : (struct requirements){.region = aws_cluster_region(pool, cluster)};
     const char *bucket = aws_order_read(pool, &there, &order, err) == 0
                              ? aws_bucket_find(pool, order.place.region, err)
                              : NULL;
     return bucket ? aws_cluster_folder(pool, bucket, cluster) : NULL;
 }
 
-static int aws_check_ready(struct provider *provider, const struct want *want, struct dt_err *err)
+static int aws_check_ready(struct provider *provider, const struct requirements *requirements,
+                           struct dt_err *err)
 {
     struct pool *pool = provider->pool;
     struct aws_order order;
-    if (aws_order_read(pool, want, &order, err) < 0 || !aws_key_name(pool, want->ssh_key, err))
+    if (aws_order_read(pool, requirements, &order, err) < 0 ||
+        !aws_key_name(pool, requirements->ssh_key, err))
         return -1;
-    if (!ssh_key_is_unlocked(want->ssh_key, ssh_key_public(pool, want->ssh_key, err)))
+    if (!ssh_key_is_unlocked(requirements->ssh_key,
+                             ssh_key_public(pool, requirements->ssh_key, err)))
         say_warning("ssh may be unable to use %s without a passphrase; run `ssh-add`",
-                    ssh_key_find(pool, want->ssh_key));
+                    ssh_key_find(pool, requirements->ssh_key));
     const char *bucket = aws_bucket_find(pool, order.place.region, err);
     if (!bucket && err->code != DT_ENOTFOUND)
         return -1;
-    if (!bucket && want->spot)
+    if (!bucket && requirements->spot)
         say("%s. As a spot instance cannot keep its disk, renting one does what %s does", err->msg,
             err->hint);
     else if (bucket && order.profile)
@@ -124,15 +129,15 @@ static int aws_check_ready(struct provider *provider, const struct want *want, s
     return 0;
 }
 
-static void aws_provide_bucket(struct provider *provider, const struct want *want)
+static void aws_provide_bucket(struct provider *provider, const struct requirements *requirements)
 {
     struct pool *pool = provider->pool;
     struct aws_order order;
     struct dt_err err;
-    if (!want->spot || aws_order_read(pool, want, &order, &err) < 0 ||
+    if (!requirements->spot || aws_order_read(pool, requirements, &order, &err) < 0 ||
         aws_bucket_find(pool, order.place.region, &err) || err.code != DT_ENOTFOUND)
         return;
-    struct aws_setup setup = {pool, order.place.region, .ssh_key = want->ssh_key};
+    struct aws_setup setup = {pool, order.place.region, .ssh_key = requirements->ssh_key};
     if (aws_set_up(&setup, &err) == 0)
         say("set up s3://%s, and a role with which the nodes reach it", setup.bucket);
     else

@@ -8,7 +8,7 @@
 #include "common/text.h"
 #include "common/units.h"
 #include "common/words.h"
-#include "coordinator/json.h"
+#include "coordinator/base/json.h"
 
 /* As `ray up` does, where the image has no Ray. */
 #define INSTALL_RAY                                                                                \

@@ -1,8 +1,8 @@
 /* Between the two halves of the reader of Ray cluster files. */
 #pragma once
 
+#include "coordinator/base/yaml_reader.h"
 #include "coordinator/providers/aws/ray_file.h"
-#include "coordinator/yaml_reader.h"
 
 #define NOTE(reader, file, ...)                                                                    \
     strings_add((reader)->pool, &(file)->notes, pool_printf((reader)->pool, __VA_ARGS__))

@@ -7,7 +7,7 @@
 #include "common/text.h"
 #include "common/units.h"
 #include "coordinator/providers/aws/ray_commands.h"
-#include "proto/job_state.h"
+#include "lib/job/job_state.h"
 
 enum {
     DEPTH_LIMIT = 16,
@@ -194,11 +194,11 @@ static bool count_nodes(struct yaml_reader *reader, const yaml_node_t *root,
     const char *head_type = yaml_optional(reader, head->config, "InstanceType");
     const char *worker_type = yaml_optional(reader, worker->config, "InstanceType");
     if (!*worker_type || read_count(reader, root, "max_workers") == 0) {
-        file->want.count = 1 + head->least;
+        file->requirements.count = 1 + head->least;
         return false;
     }
     int64_t heads = text_equal(head_type, worker_type) ? 1 + head->least : 0;
-    file->want.count = MAX(count_workers(reader, root, worker, file) + heads, 1);
+    file->requirements.count = MAX(count_workers(reader, root, worker, file) + heads, 1);
     if (*head_type && !heads)
         NOTE(reader, file, "no %s is rented for the head, which runs on node 0", head_type);
     return true;
@@ -208,32 +208,32 @@ static void read_config(struct yaml_reader *reader, const yaml_node_t *config, c
                         struct ray_file *file)
 {
     struct pool *pool = reader->pool;
-    struct want *want = &file->want;
+    struct requirements *requirements = &file->requirements;
     note_unread(reader, config, "node_config", config_keys, file);
-    strings_add(pool, &want->names, yaml_required(reader, config, "InstanceType"));
+    strings_add(pool, &requirements->names, yaml_required(reader, config, "InstanceType"));
     const char *image = yaml_optional(reader, config, "ImageId");
     if (*image && strcasecmp(image, "latest_dlami") != 0)
-        want->image = pool_printf(pool, "%s%s%s", user, *user ? "@" : "", image);
-    want->spot =
+        requirements->image = pool_printf(pool, "%s%s%s", user, *user ? "@" : "", image);
+    requirements->spot =
         !strcasecmp(yaml_optional(reader, config, "InstanceMarketOptions.MarketType"), "spot");
-    want->bid = read_number(reader, config, "InstanceMarketOptions.SpotOptions.MaxPrice");
+    requirements->bid = read_number(reader, config, "InstanceMarketOptions.SpotOptions.MaxPrice");
     const yaml_node_t *disks = yaml_find(reader, config, "BlockDeviceMappings");
     size_t disk_count = yaml_count(reader, disks, "BlockDeviceMappings");
     const yaml_node_t *disk = disk_count ? yaml_item(reader, disks, 0) : NULL;
-    want->disk_gb = read_number(reader, disk, "Ebs.VolumeSize");
+    requirements->disk_gb = read_number(reader, disk, "Ebs.VolumeSize");
     const char *throughput = yaml_optional(reader, disk, "Ebs.Throughput");
     if (*throughput)
-        strings_add(pool, &want->names, pool_printf(pool, "throughput=%s", throughput));
+        strings_add(pool, &requirements->names, pool_printf(pool, "throughput=%s", throughput));
     if (disk_count > 1)
         NOTE(reader, file, "only the first of BlockDeviceMappings is used");
     const char *profile = yaml_optional(reader, config, "IamInstanceProfile.Arn");
     const char *subnet = yaml_optional(reader, config, "SubnetId");
     if (*profile || *(profile = yaml_optional(reader, config, "IamInstanceProfile.Name")))
-        strings_add(pool, &want->names, pool_printf(pool, "profile=%s", profile));
+        strings_add(pool, &requirements->names, pool_printf(pool, "profile=%s", profile));
     if (*subnet)
-        strings_add(pool, &want->names, pool_printf(pool, "subnet=%s", subnet));
-    read_list(reader, config, "SubnetIds", "subnet=", &want->names);
-    read_list(reader, config, "SecurityGroupIds", "group=", &want->names);
+        strings_add(pool, &requirements->names, pool_printf(pool, "subnet=%s", subnet));
+    read_list(reader, config, "SubnetIds", "subnet=", &requirements->names);
+    read_list(reader, config, "SecurityGroupIds", "group=", &requirements->names);
 }
 
 static void read_mounts(struct yaml_reader *reader, const yaml_node_t *root, struct ray_file *file)
@@ -265,8 +265,8 @@ int ray_file_read(struct pool *pool, const char *path, struct ray_file *file, st
     note_unread(&reader, root, "the file", top_keys, file);
     const char *zones = yaml_optional(&reader, root, "provider.availability_zone");
     const char *key = yaml_optional(&reader, root, "auth.ssh_private_key");
-    file->want.region = *zones ? zones : yaml_required(&reader, root, "provider.region");
-    file->want.ssh_key = *key ? path_with_home(pool, key) : NULL;
+    file->requirements.region = *zones ? zones : yaml_required(&reader, root, "provider.region");
+    file->requirements.ssh_key = *key ? path_with_home(pool, key) : NULL;
     struct node_type head = {0}, worker = {0};
     choose_types(&reader, root, &head, &worker, file);
     bool has_workers = count_nodes(&reader, root, &head, &worker, file);

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "common/err.h"
-#include "coordinator/providers/want.h"
+#include "coordinator/machine/requirements.h"
 
 struct ray_mount {
     const char *remote, *local;
@@ -17,7 +17,7 @@ struct ray_command {
 };
 
 struct ray_file {
-    struct want want;
+    struct requirements requirements;
     struct ray_mount *mounts;
     size_t mount_count;
     struct strings excluded;

@@ -6,7 +6,7 @@
 
 #include "common/text.h"
 #include "common/units.h"
-#include "coordinator/home.h"
+#include "coordinator/base/home.h"
 
 #define FORMAT "1"
 #define CLUSTER_TAG "dtrain:cluster"
@@ -14,11 +14,11 @@
 #define REQUEST_TAG "dtrain:request"
 #define LOGIN_TAG "dtrain:login"
 #define GPU_TAG "dtrain:gpu"
-#define WANT_TAG "dtrain:want:%zu" /* numbered from 0 */
+#define REQUIREMENTS_TAG "dtrain:want:%zu" /* numbered from 0 */
 
 enum {
     VALUE_LIMIT = 256,
-    WANT_PIECE_LIMIT = 30 /* of the 50 tags that an instance may have */
+    REQUIREMENTS_PIECE_LIMIT = 30 /* of the 50 tags that an instance may have */
 };
 
 static const struct figure {
@@ -60,12 +60,12 @@ int aws_tags_write(struct aws_call *call, const struct slot *slot, const struct 
         if (!isnan(value))
             STRINGS_ADD(pool, &pairs, figures[i].key, pool_printf(pool, "%.6f", value));
     }
-    const char *encoded = want_encode(pool, &slot->successor);
-    if (strlen(encoded) > (size_t)WANT_PIECE_LIMIT * VALUE_LIMIT)
+    const char *encoded = requirements_encode(pool, &slot->successor);
+    if (strlen(encoded) > (size_t)REQUIREMENTS_PIECE_LIMIT * VALUE_LIMIT)
         return dt_fail(err, DT_EUSAGE, "fewer types and subnets",
                        "what was asked for is too long to keep in an instance's tags");
     for (size_t i = 0; i * VALUE_LIMIT < strlen(encoded); i++)
-        STRINGS_ADD(pool, &pairs, pool_printf(pool, WANT_TAG, i),
+        STRINGS_ADD(pool, &pairs, pool_printf(pool, REQUIREMENTS_TAG, i),
                     pool_printf(pool, "%.*s", VALUE_LIMIT, encoded + i * VALUE_LIMIT));
     specify(call, 1, "instance", pairs.items, pairs.count / 2);
     specify(call, 2, "volume", pairs.items, 2);
@@ -106,8 +106,8 @@ int aws_tags_read(struct pool *pool, const struct xml *instance, struct machine 
     }
     struct strings pieces = {0};
     for (const char *piece;
-         *(piece = aws_tag(instance, pool_printf(pool, WANT_TAG, pieces.count)));)
+         *(piece = aws_tag(instance, pool_printf(pool, REQUIREMENTS_TAG, pieces.count)));)
         strings_add(pool, &pieces, piece);
-    machine->successor = want_decode(pool, strings_join(pool, &pieces, ""));
+    machine->successor = requirements_decode(pool, strings_join(pool, &pieces, ""));
     return 0;
 }

@@ -24,7 +24,7 @@ static int note_removed(struct aws_setup *setup, const char *thing, const char *
 
 static int check_unused(struct aws_setup *setup, struct dt_err *err)
 {
-    struct provider provider = {provider_find("aws", err), .pool = setup->pool};
+    struct provider provider = {&aws_provider, .pool = setup->pool};
     struct machines machines = {0};
     if (aws_list_region(&provider, setup->region, &machines, err) < 0)
         return -1;

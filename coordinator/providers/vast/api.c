@@ -9,7 +9,7 @@
 #include "common/files.h"
 #include "common/text.h"
 #include "common/units.h"
-#include "coordinator/providers/http.h"
+#include "coordinator/base/http.h"
 
 #define DEFAULT_URL "https://console.vast.ai"
 #define KEY_HINT "set VAST_API_KEY, or run `vastai set api-key KEY`; keys are at cloud.vast.ai"

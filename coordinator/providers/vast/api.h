@@ -1,8 +1,8 @@
 /* Calls to vast.ai's HTTP API: the key, retries, and what its many kinds of failure mean. */
 #pragma once
 
-#include "coordinator/json.h"
-#include "coordinator/providers/provider.h"
+#include "coordinator/base/json.h"
+#include "coordinator/machine/provider.h"
 
 #define SECONDS_A_DAY 86400
 

@@ -2,16 +2,16 @@
 #include <string.h>
 
 #include "common/text.h"
-#include "coordinator/cluster/bootstrap.h"
+#include "coordinator/machine/bootstrap.h"
+#include "coordinator/machine/watchdog.h"
 #include "coordinator/providers/vast/vast.h"
-#include "coordinator/providers/watchdog.h"
 
 #define STATE_FOLDER REMOTE_NODES_FOLDER "/vast"
 #define ENVIRONMENT_FILE STATE_FOLDER "/container-environment"
 #define AGENT_FLAGS "--login-env", "--port", VAST_CALL_PORT, "--stream-port", VAST_STREAM_PORT
 /* Numbered from 0, as one variable may be limited to 256 characters. The 1 is the version. */
-#define WANT_VARIABLE "DTRAIN_WANT1_%zu"
-#define WANT_PIECE 200
+#define REQUIREMENTS_VARIABLE "DTRAIN_WANT1_%zu"
+#define REQUIREMENTS_PIECE 200
 
 /* vast.ai's own images keep PyTorch in an environment that their entrypoint activates, and an
  * instance with SSH runs no entrypoint. The script that activates it is for bash alone. */
@@ -76,10 +76,11 @@ void vast_furnish(cJSON *request, const char *public_key, const struct slot *slo
     cJSON *env = json_add_object(request, "env");
     json_add_text(env, "-p " VAST_CALL_PORT ":" VAST_CALL_PORT, "1");
     json_add_text(env, "-p " VAST_STREAM_PORT ":" VAST_STREAM_PORT, "1");
-    const char *encoded = want_encode(&pool, &slot->successor);
-    for (size_t i = 0; i * WANT_PIECE < strlen(encoded); i++)
-        json_add_text(env, pool_printf(&pool, WANT_VARIABLE, i),
-                      pool_printf(&pool, "%.*s", WANT_PIECE, encoded + i * WANT_PIECE));
+    const char *encoded = requirements_encode(&pool, &slot->successor);
+    for (size_t i = 0; i * REQUIREMENTS_PIECE < strlen(encoded); i++)
+        json_add_text(
+            env, pool_printf(&pool, REQUIREMENTS_VARIABLE, i),
+            pool_printf(&pool, "%.*s", REQUIREMENTS_PIECE, encoded + i * REQUIREMENTS_PIECE));
     /* Otherwise `--setup "pip install ..."` is refused by the Python of current PyTorch images. */
     json_add_text(env, "PIP_BREAK_SYSTEM_PACKAGES", "1");
 
@@ -116,11 +117,11 @@ static const char *find_variable(const cJSON *row, const char *wanted)
     return NULL;
 }
 
-struct want vast_read_successor(struct pool *pool, const cJSON *row)
+struct requirements vast_read_successor(struct pool *pool, const cJSON *row)
 {
     struct strings pieces = {0};
     for (const char *piece;
-         (piece = find_variable(row, pool_printf(pool, WANT_VARIABLE, pieces.count)));)
+         (piece = find_variable(row, pool_printf(pool, REQUIREMENTS_VARIABLE, pieces.count)));)
         strings_add(pool, &pieces, piece);
-    return want_decode(pool, strings_join(pool, &pieces, ""));
+    return requirements_decode(pool, strings_join(pool, &pieces, ""));
 }

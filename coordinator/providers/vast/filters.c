@@ -5,7 +5,7 @@
 #include <string.h>
 
 #include "common/text.h"
-#include "coordinator/agent_binary.h"
+#include "coordinator/base/agent_binary.h"
 #include "coordinator/providers/vast/query.h"
 #include "coordinator/providers/vast/vast.h"
 
@@ -35,9 +35,9 @@ double vast_cuda_needed(const char *image)
     return 0;
 }
 
-double vast_disk_wanted(const struct want *want)
+double vast_disk_wanted(const struct requirements *requirements)
 {
-    return want->disk_gb > 0 ? want->disk_gb : DEFAULT_DISK_GB;
+    return requirements->disk_gb > 0 ? requirements->disk_gb : DEFAULT_DISK_GB;
 }
 
 static void at_least(cJSON *filters, const char *field, double least)
@@ -118,14 +118,15 @@ static int filter_gpu_names(struct provider *provider, const char *typed, cJSON 
 }
 
 /* Another processor than dtrain's own must be asked for, as the image has to suit it too. */
-static int filter_processor(const struct want *want, cJSON *filters, struct dt_err *err)
+static int filter_processor(const struct requirements *requirements, cJSON *filters,
+                            struct dt_err *err)
 {
     const char *asked = json_text(json_get(filters, "cpu_arch"), "eq", NULL);
     bool on_arm =
         asked ? text_equal(asked, "arm64") : text_equal(agent_binary_own()->platform, PLATFORM_ARM);
     if (asked && !on_arm && !text_equal(asked, "amd64"))
         return dt_fail(err, DT_EUSAGE, NULL, "cpu_arch is amd64 or arm64, not '%.40s'", asked);
-    if (asked && on_arm && !want->image)
+    if (asked && on_arm && !requirements->image)
         return dt_fail(err, DT_EINVAL, "--image with an arm64 image",
                        "the default image is for x86_64");
     query_set(filters, "cpu_arch", "eq", cJSON_CreateString(on_arm ? "arm64" : "amd64"));
@@ -134,47 +135,50 @@ static int filter_processor(const struct want *want, cJSON *filters, struct dt_e
 
 /* A query that speaks of the duration has the last word, and a named offer need only cover the job.
  */
-static double seconds_to_last(const struct want *want)
+static double seconds_to_last(const struct requirements *requirements)
 {
     bool is_chosen = false;
-    for (size_t i = 0; i < want->names.count; i++)
-        is_chosen = is_chosen || strstr(want->names.items[i], "duration");
-    double days = want->hours / 24;
-    if (!want_is_by_name(want, true))
+    for (size_t i = 0; i < requirements->names.count; i++)
+        is_chosen = is_chosen || strstr(requirements->names.items[i], "duration");
+    double days = requirements->hours / 24;
+    if (!requirements_is_by_name(requirements, true))
         days = is_chosen ? 0 : days > 0 ? days + DAYS_TO_FETCH : USUAL_DAYS;
     return round(MAX(MIN(days, MOST_DAYS), LEAST_HOURS / 24) * SECONDS_A_DAY);
 }
 
 /* What a machine must have for dtrain to work on it, whatever else is asked. */
-static void filter_necessities(const struct want *want, cJSON *filters)
+static void filter_necessities(const struct requirements *requirements, cJSON *filters)
 {
     at_least(filters, "num_gpus", 1);
     at_least(filters, "direct_port_count", PORTS_NEEDED);
-    at_least(filters, "duration", seconds_to_last(want));
-    at_least(filters, "disk_space", vast_disk_wanted(want));
-    at_least(filters, "cuda_max_good", vast_cuda_needed(want->image ? want->image : DEFAULT_IMAGE));
+    at_least(filters, "duration", seconds_to_last(requirements));
+    at_least(filters, "disk_space", vast_disk_wanted(requirements));
+    at_least(filters, "cuda_max_good",
+             vast_cuda_needed(requirements->image ? requirements->image : DEFAULT_IMAGE));
 }
 
-int vast_build_filters(struct provider *provider, const struct want *want, cJSON *filters,
-                       struct dt_err *err)
+int vast_build_filters(struct provider *provider, const struct requirements *requirements,
+                       cJSON *filters, struct dt_err *err)
 {
-    if (!want_is_by_name(want, true)) {
+    if (!requirements_is_by_name(requirements, true)) {
         query_set(filters, "verified", "eq", cJSON_CreateTrue());
         query_set(filters, "external", "eq", cJSON_CreateFalse());
         query_set(filters, "rentable", "eq", cJSON_CreateTrue());
-        if (query_parse(strings_join(provider->pool, &want->names, " "), filters, err) < 0)
+        if (query_parse(strings_join(provider->pool, &requirements->names, " "), filters, err) < 0)
             return -1;
     }
-    if (filter_processor(want, filters, err) < 0)
+    if (filter_processor(requirements, filters, err) < 0)
         return -1;
-    filter_necessities(want, filters);
-    at_least(filters, "gpu_ram", want->vram_gb * MB_PER_ADVERTISED_GB);
-    at_least(filters, "reliability", want->min_reliability);
-    at_most(filters, "dph_total", want->max_price);
-    at_most(filters, "min_bid", want->bid);
-    if (want->gpus)
-        query_set(filters, "num_gpus", "eq", cJSON_CreateNumber((double)want->gpus));
-    if (want->region && filter_regions(provider->pool, want->region, filters, err) < 0)
+    filter_necessities(requirements, filters);
+    at_least(filters, "gpu_ram", requirements->vram_gb * MB_PER_ADVERTISED_GB);
+    at_least(filters, "reliability", requirements->min_reliability);
+    at_most(filters, "dph_total", requirements->max_price);
+    at_most(filters, "min_bid", requirements->bid);
+    if (requirements->gpus)
+        query_set(filters, "num_gpus", "eq", cJSON_CreateNumber((double)requirements->gpus));
+    if (requirements->region &&
+        filter_regions(provider->pool, requirements->region, filters, err) < 0)
         return -1;
-    return want->gpu_name ? filter_gpu_names(provider, want->gpu_name, filters, err) : 0;
+    return requirements->gpu_name ? filter_gpu_names(provider, requirements->gpu_name, filters, err)
+                                  : 0;
 }

@@ -6,10 +6,10 @@
 #include "common/text.h"
 #include "common/units.h"
 #include "common/web/url.h"
-#include "coordinator/home.h"
-#include "coordinator/providers/http.h"
+#include "coordinator/base/home.h"
+#include "coordinator/base/http.h"
 #include "coordinator/providers/vast/vast.h"
-#include "proto/allowance.h"
+#include "lib/billing/budget_share.h"
 
 /* "dtrain1:CLUSTER:INDEX:TAG", then ":used" once a program has run. The machine itself adds
  * ":over:JOB" or ":idle:JOB". The 1 is the version. */
@@ -177,7 +177,7 @@ static void read_routes(struct pool *pool, const cJSON *row, struct machine *mac
 static const char *check_terms(struct pool *pool, const struct machine *machine)
 {
     const struct offer *granted = &machine->terms;
-    const struct want *asked = &machine->successor;
+    const struct requirements *asked = &machine->successor;
     if (granted->disk_gb > 0 && granted->disk_gb < asked->disk_gb * DISK_TOLERANCE)
         return pool_printf(pool, "it was given %.0f GB of disk, not %.0f", granted->disk_gb,
                            asked->disk_gb);

@@ -5,7 +5,7 @@
 
 #include "common/clock.h"
 #include "common/text.h"
-#include "coordinator/cluster/bad_hosts.h"
+#include "coordinator/machine/bad_hosts.h"
 #include "coordinator/providers/vast/query.h"
 #include "coordinator/providers/vast/vast.h"
 
@@ -77,36 +77,40 @@ double vast_bid_for(double floor_bid, double max_price, double disk_price)
                : cap_bid(ceil(floor_bid * BID_MARGIN * 1e4 - 1e-6) / 1e4, max_price, disk_price);
 }
 
-static void set_price(const struct want *want, const cJSON *row, struct offer *offer)
+static void set_price(const struct requirements *requirements, const cJSON *row,
+                      struct offer *offer)
 {
     double disk =
         json_number(row, "storage_total_cost",
                     offer->disk_gb * json_number(row, "storage_cost", NAN) / HOURS_A_MONTH);
-    if (!want->spot) {
+    if (!requirements->spot) {
         offer->price_per_hour =
             json_number(row, "dph_total", json_number(row, "dph_base", NAN) + disk);
         return;
     }
     double floor_bid = json_number(row, "min_bid", NAN);
-    offer->bid = want->bid > 0 ? cap_bid(want->bid, want->max_price, disk)
-                               : vast_bid_for(floor_bid, want->max_price, disk);
+    offer->bid = requirements->bid > 0 ? cap_bid(requirements->bid, requirements->max_price, disk)
+                                       : vast_bid_for(floor_bid, requirements->max_price, disk);
     offer->price_per_hour = offer->bid >= floor_bid ? offer->bid + disk : NAN;
 }
 
 /* Returns the field that rules the offer out, or NULL. The service does not always obey filters. */
-static const char *read_offer(struct pool *pool, const struct want *want, const cJSON *filters,
-                              const cJSON *row, struct offer *offer)
+static const char *read_offer(struct pool *pool, const struct requirements *requirements,
+                              const cJSON *filters, const cJSON *row, struct offer *offer)
 {
     *offer = vast_read_terms(pool, row);
     bool blackwell = json_number(row, "compute_cap", 0) >= BLACKWELL_CAPABILITY;
-    offer->image = want->image ? want->image : blackwell ? BLACKWELL_IMAGE : DEFAULT_IMAGE;
-    offer->disk_gb = vast_disk_wanted(want);
-    set_price(want, row, offer);
+    offer->image = requirements->image ? requirements->image
+                   : blackwell         ? BLACKWELL_IMAGE
+                                       : DEFAULT_IMAGE;
+    offer->disk_gb = vast_disk_wanted(requirements);
+    set_price(requirements, row, offer);
     const char *objection = query_objection(filters, row);
     if (!objection && json_number(row, "cuda_max_good", 0) < vast_cuda_needed(offer->image))
         return "cuda_max_good";
-    if (!objection && (!offer->id || !(offer->price_per_hour >= 0) ||
-                       (want->max_price > 0 && offer->price_per_hour > want->max_price + 1e-9)))
+    if (!objection &&
+        (!offer->id || !(offer->price_per_hour >= 0) ||
+         (requirements->max_price > 0 && offer->price_per_hour > requirements->max_price + 1e-9)))
         return "dph_total";
     return objection;
 }
@@ -128,13 +132,13 @@ static const char *in_plain_words(const char *field)
     return "it does not meet the other flags";
 }
 
-static cJSON *ask(struct provider *provider, const struct want *want, const cJSON *filters,
-                  int rows, struct dt_err *err)
+static cJSON *ask(struct provider *provider, const struct requirements *requirements,
+                  const cJSON *filters, int rows, struct dt_err *err)
 {
     AUTO(json_free) cJSON *body = cJSON_Duplicate(filters, true);
     cJSON_AddItemToObject(body, "order", cJSON_Parse("[[\"dph_total\", \"asc\"]]"));
-    json_add_text(body, "type", want->spot ? "bid" : "on-demand");
-    json_add_number(body, "allocated_storage", vast_disk_wanted(want));
+    json_add_text(body, "type", requirements->spot ? "bid" : "on-demand");
+    json_add_number(body, "allocated_storage", vast_disk_wanted(requirements));
     json_add_number(body, "limit", rows);
     cJSON *reply = vast_call(provider, VAST_PUBLIC, "POST", "/api/v0/bundles/", body, err);
     if (reply && !cJSON_IsArray(json_get(reply, "offers"))) {
@@ -146,13 +150,13 @@ static cJSON *ask(struct provider *provider, const struct want *want, const cJSO
     return reply;
 }
 
-static int look_up_id(struct provider *provider, const struct want *want, const cJSON *filters,
-                      const char *id, struct offers *out, struct dt_err *err)
+static int look_up_id(struct provider *provider, const struct requirements *requirements,
+                      const cJSON *filters, const char *id, struct offers *out, struct dt_err *err)
 {
     AUTO(json_free) cJSON *by_id = cJSON_CreateObject();
     double number = strtod(id, NULL);
     query_set(by_id, "ask_contract_id", "eq", cJSON_CreateNumber(number));
-    AUTO(json_free) cJSON *reply = ask(provider, want, by_id, ROWS_FOR_A_PRICE, err);
+    AUTO(json_free) cJSON *reply = ask(provider, requirements, by_id, ROWS_FOR_A_PRICE, err);
     if (!reply)
         return -1;
     const cJSON *row;
@@ -163,7 +167,7 @@ static int look_up_id(struct provider *provider, const struct want *want, const 
         return dt_fail(err, DT_ENOTFOUND, "`dtrain search` for others",
                        "offer %s is not on the market", id);
     struct offer offer;
-    const char *objection = read_offer(provider->pool, want, filters, row, &offer);
+    const char *objection = read_offer(provider->pool, requirements, filters, row, &offer);
     if (objection)
         return dt_fail(err, DT_EINVAL, NULL, "offer %s will not do: %s", id,
                        in_plain_words(objection));
@@ -174,13 +178,13 @@ static int look_up_id(struct provider *provider, const struct want *want, const 
 /* A renter takes one offer from each host, and none from a bad one. */
 static size_t count_good_hosts(const struct provider *provider, struct offers offers)
 {
-    AUTO(cluster_close) struct cluster any = {.provider.ops = provider->ops};
-    offers.items = pool_copy(&any.pool, offers.items, offers.count * sizeof *offers.items);
-    bad_hosts_drop(&any, &offers);
+    AUTO(pool_free) struct pool pool = {0};
+    offers.items = pool_copy(&pool, offers.items, offers.count * sizeof *offers.items);
+    bad_hosts_drop(&(struct provider){provider->ops, .pool = &pool}, &offers);
     struct strings hosts = {0};
     for (const struct offer *offer = offers.items; offer < offers.items + offers.count; offer++)
         if (!offer->host || !strings_contain(&hosts, offer->host))
-            strings_add(&any.pool, &hosts, offer->host ? offer->host : "");
+            strings_add(&pool, &hosts, offer->host ? offer->host : "");
     return hosts.count;
 }
 
@@ -205,21 +209,22 @@ static bool leave_out_hosts(cJSON *filters, const cJSON *rows)
 }
 
 /* Reads on from the cheapest, until there are enough to choose from or no more. */
-static int gather(struct provider *provider, const struct want *want, cJSON *filters,
-                  struct offers *out, struct dt_err *err)
+static int gather(struct provider *provider, const struct requirements *requirements,
+                  cJSON *filters, struct offers *out, struct dt_err *err)
 {
-    size_t nodes = (size_t)MAX(want->count, 1);
-    size_t enough = want->is_for_price ? 1 : nodes + SPARE_HOSTS;
-    int asked = want->is_for_price ? ROWS_FOR_A_PRICE
-                                   : (int)MIN(MAX(nodes * ROWS_FOR_A_NODE, LEAST_ROWS), MOST_ROWS);
+    size_t nodes = (size_t)MAX(requirements->count, 1);
+    size_t enough = requirements->is_for_price ? 1 : nodes + SPARE_HOSTS;
+    int asked = requirements->is_for_price
+                    ? ROWS_FOR_A_PRICE
+                    : (int)MIN(MAX(nodes * ROWS_FOR_A_NODE, LEAST_ROWS), MOST_ROWS);
     for (size_t page = 0; page < PAGE_LIMIT + nodes / ROWS_FOR_A_NODE; page++) {
-        AUTO(json_free) cJSON *reply = ask(provider, want, filters, asked, err);
+        AUTO(json_free) cJSON *reply = ask(provider, requirements, filters, asked, err);
         if (!reply)
             return out->count && count_good_hosts(provider, *out) >= nodes ? 0 : -1;
         const cJSON *rows = json_get(reply, "offers"), *row;
         cJSON_ArrayForEach (row, rows) {
             struct offer offer;
-            if (!read_offer(provider->pool, want, filters, row, &offer))
+            if (!read_offer(provider->pool, requirements, filters, row, &offer))
                 POOL_APPEND(provider->pool, out->items, out->count, offer);
         }
         bool has_enough = out->count && count_good_hosts(provider, *out) >= enough;
@@ -229,21 +234,22 @@ static int gather(struct provider *provider, const struct want *want, cJSON *fil
     return 0;
 }
 
-int vast_search(struct provider *provider, const struct want *want, struct offers *out,
-                struct dt_err *err)
+int vast_search(struct provider *provider, const struct requirements *requirements,
+                struct offers *out, struct dt_err *err)
 {
     AUTO(json_free) cJSON *filters = cJSON_CreateObject();
     provider->search_pause_ms = 0;
-    if (vast_build_filters(provider, want, filters, err) < 0)
+    if (vast_build_filters(provider, requirements, filters, err) < 0)
         return -1;
-    if (want_is_by_name(want, true)) {
-        for (size_t i = 0; i < want->names.count; i++)
-            if (look_up_id(provider, want, filters, want->names.items[i], out, err) < 0)
+    if (requirements_is_by_name(requirements, true)) {
+        for (size_t i = 0; i < requirements->names.count; i++)
+            if (look_up_id(provider, requirements, filters, requirements->names.items[i], out,
+                           err) < 0)
                 return -1;
         return 0;
     }
     /* The service holds a query's price against the floor, and we bid more than that. */
-    struct want capped = *want;
+    struct requirements capped = *requirements;
     const cJSON *bounds = json_get(filters, "dph_total");
     double bound = MIN(json_number(bounds, "lte", INFINITY), json_number(bounds, "lt", INFINITY));
     capped.max_price = isfinite(bound) ? bound : 0;

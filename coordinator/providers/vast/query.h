@@ -2,7 +2,7 @@
  * and checked against an offer. */
 #pragma once
 
-#include "coordinator/json.h"
+#include "coordinator/base/json.h"
 
 /* Takes ownership of `value`, and replaces an earlier one for that field and operator. */
 void query_set(cJSON *filters, const char *field, const char *op, cJSON *value);

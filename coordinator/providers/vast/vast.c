@@ -3,7 +3,7 @@
 
 #include <math.h>
 
-#include "coordinator/providers/ssh_key.h"
+#include "coordinator/machine/ssh_key.h"
 #include "coordinator/ui/say.h"
 
 #define LOW_CREDIT 1.0
@@ -42,12 +42,12 @@ static int vast_destroy(struct provider *provider, const struct machine *machine
     return result < 0 && err->code != DT_ENOTFOUND ? -1 : 0;
 }
 
-static int vast_create(struct provider *provider, const struct want *want,
+static int vast_create(struct provider *provider, const struct requirements *requirements,
                        const struct offer *offer, struct slot slot, const char **id,
                        struct dt_err *err)
 {
     AUTO(pool_free) struct pool pool = {0};
-    const char *public_key = ssh_key_public(&pool, want->ssh_key, err);
+    const char *public_key = ssh_key_public(&pool, requirements->ssh_key, err);
     if (!public_key)
         return -1;
     AUTO(json_free) cJSON *body = cJSON_CreateObject();
@@ -75,7 +75,7 @@ static int vast_create(struct provider *provider, const struct want *want,
         *id = NULL;
         return dt_fail(err, DT_ENOTFOUND, NULL, "the bid was too low");
     }
-    if (attach_key(provider, *id, want->ssh_key, err) < 0)
+    if (attach_key(provider, *id, requirements->ssh_key, err) < 0)
         say_warning("%s; it will be attached again before the first job", err->msg);
     return 0;
 }
@@ -130,15 +130,16 @@ static int vast_mark_used(struct provider *provider, const struct machine *machi
     return change_instance(provider, "PUT", machine->id, "", "label", label, err);
 }
 
-static int vast_check_ready(struct provider *provider, const struct want *want, struct dt_err *err)
+static int vast_check_ready(struct provider *provider, const struct requirements *requirements,
+                            struct dt_err *err)
 {
-    const char *public_key = ssh_key_public(provider->pool, want->ssh_key, err);
-    if (public_key && !ssh_key_is_unlocked(want->ssh_key, public_key))
+    const char *public_key = ssh_key_public(provider->pool, requirements->ssh_key, err);
+    if (public_key && !ssh_key_is_unlocked(requirements->ssh_key, public_key))
         say_warning("ssh may be unable to use %s without a passphrase; run `ssh-add`",
-                    ssh_key_find(provider->pool, want->ssh_key));
+                    ssh_key_find(provider->pool, requirements->ssh_key));
     if (!public_key)
         return -1;
-    return want->image ? vast_check_image(want->image, err) : 0;
+    return requirements->image ? vast_check_image(requirements->image, err) : 0;
 }
 
 static void examine_account(struct provider *provider, struct checkup *checkup)

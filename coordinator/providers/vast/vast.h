@@ -12,14 +12,14 @@
 #define BLACKWELL_IMAGE "pytorch/pytorch:2.13.0-cuda13.0-cudnn9-runtime"
 
 /* filters.c */
-int vast_build_filters(struct provider *provider, const struct want *want, cJSON *filters,
-                       struct dt_err *err);
+int vast_build_filters(struct provider *provider, const struct requirements *requirements,
+                       cJSON *filters, struct dt_err *err);
 double vast_cuda_needed(const char *image);
-double vast_disk_wanted(const struct want *want);
+double vast_disk_wanted(const struct requirements *requirements);
 
 /* offers.c */
-int vast_search(struct provider *provider, const struct want *want, struct offers *out,
-                struct dt_err *err);
+int vast_search(struct provider *provider, const struct requirements *requirements,
+                struct offers *out, struct dt_err *err);
 /* A margin over the floor, within `max_price` unless that is 0. */
 double vast_bid_for(double floor_bid, double max_price, double disk_price);
 /* The fields that offers and instances share. */
@@ -41,4 +41,4 @@ void vast_furnish(cJSON *request, const char *public_key, const struct slot *slo
 /* Fills in how to start the agent there. */
 void vast_describe_agent(struct pool *pool, struct machine *machine);
 /* What vast_furnish() was given. */
-struct want vast_read_successor(struct pool *pool, const cJSON *row);
+struct requirements vast_read_successor(struct pool *pool, const cJSON *row);

@@ -4,12 +4,12 @@
 #include "common/clock.h"
 #include "common/io.h"
 #include "common/text.h"
-#include "coordinator/providers/ray/ray.h"
-#include "proto/file_receive.h"
-#include "proto/manifest.h"
-#include "proto/save_choice.h"
-#include "proto/save_layout.h"
-#include "proto/vault_transfer.h"
+#include "coordinator/platforms/ray/ray.h"
+#include "lib/checkpoint/cache_transfer.h"
+#include "lib/checkpoint/manifest.h"
+#include "lib/checkpoint/save_choice.h"
+#include "lib/checkpoint/save_layout.h"
+#include "lib/files/file_receive.h"
 #include "storage/stage_steps.h"
 #include "tests/fuzz/scripted_link.h"
 #include "tests/fuzz/targets.h"
@@ -72,21 +72,24 @@ static bool fuzz_manifest(struct trial *trial)
 }
 
 /* An offer and its contents, then a taker's request for them. */
-static bool fuzz_vault_transfer(struct trial *trial)
+static bool fuzz_checkpoint_cache_transfer(struct trial *trial)
 {
     AUTO(rpc_call_free) struct rpc_call call = scripted_call(trial, &dt__version_step__descriptor);
-    const char *folder = fenced_folder_make(trial), *vault = path_join(trial->pool, folder, "v");
+    const char *folder = fenced_folder_make(trial), *cache = path_join(trial->pool, folder, "v");
     struct transfer_meter unmetered = {0};
-    judged(trial, vault_take(&call, vault, NULL, unmetered, trial->err) == 0);
+    judged(trial, checkpoint_cache_take(&call, cache, NULL, unmetered, trial->err) == 0);
     struct whole_saves saves, checked;
-    REQUIRE(vault_find_whole(trial->pool, vault, &saves, trial->err) == 0);
+    REQUIRE(checkpoint_cache_find_whole(trial->pool, cache, &saves, trial->err) == 0);
     const Dt__Manifest *whole = saves.newest;
     if (whole) {
-        REQUIRE(vault_verify(vault, whole, trial->err) == 0);
-        REQUIRE(vault_find_whole(trial->pool, vault, &checked, trial->err) == 0 && checked.newest);
-        judged(trial, vault_give(&call, vault, whole->version, unmetered, trial->err) == 0);
-        judged(trial, vault_export(vault, manifest_files(whole),
-                                   path_join(trial->pool, folder, "out"), trial->err) == 0);
+        REQUIRE(checkpoint_cache_verify(cache, whole, trial->err) == 0);
+        REQUIRE(checkpoint_cache_find_whole(trial->pool, cache, &checked, trial->err) == 0 &&
+                checked.newest);
+        judged(trial,
+               checkpoint_cache_give(&call, cache, whole->version, unmetered, trial->err) == 0);
+        judged(trial,
+               checkpoint_cache_export(cache, manifest_files(whole),
+                                       path_join(trial->pool, folder, "out"), trial->err) == 0);
     }
     fenced_folder_remove(trial);
     return whole;
@@ -136,7 +139,7 @@ static bool fuzz_ray_results(struct trial *trial)
 const struct target file_targets[] = {
     TARGET(file_transfer),
     TARGET(manifest),
-    TARGET(vault_transfer),
+    TARGET(checkpoint_cache_transfer),
     TARGET(checkpoint_names),
     TARGET(data_list),
     TARGET(ray_results),

@@ -12,7 +12,7 @@
 #include "coordinator/logs/archive.h"
 #include "coordinator/logs/lines.h"
 #include "coordinator/submit/reports.h"
-#include "proto/journal.h"
+#include "lib/job/journal.h"
 #include "tests/fuzz/targets.h"
 
 /* Returns how many bytes were whole records, each of which must be written again as it was. */

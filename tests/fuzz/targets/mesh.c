@@ -26,8 +26,8 @@ static struct mesh *make_mesh(struct pool *pool)
     while (spec->n_members < 3)
         POOL_APPEND(pool, spec->members, spec->n_members, NEW_MESSAGE(pool, member));
     spec->mesh_in_clear = true;
-    static struct site site = {.door.expect = expect_nobody};
-    return mesh_new(&site, spec, 1, ROLE_MEMBER, NULL);
+    static struct local_node node = {.listener.expect = expect_nobody};
+    return mesh_new(&node, spec, 1, ROLE_MEMBER, NULL);
 }
 
 /* The worker must get the bytes of the data frames, up to the first frame of another kind. */
@@ -72,12 +72,12 @@ static bool fuzz_forwarding(struct trial *trial)
 }
 
 /* A worker's request, then the frames of any member that the agent turns to. */
-static bool fuzz_mesh_desk(struct trial *trial)
+static bool fuzz_mesh_worker_socket(struct trial *trial)
 {
     AUTO(mesh_release) struct mesh *mesh = make_mesh(trial->pool);
     AUTO(buf_free) struct buf answer = {0};
     AUTO(io_close) int worker = -1;
-    desk_serve_worker(mesh, (size_t)socket_holding(next_part(trial), &worker));
+    worker_socket_serve_worker(mesh, (size_t)socket_holding(next_part(trial), &worker));
     socket_drain(worker, &answer);
     bool is_granted = text_after(buf_text(&answer), "ok");
     REQUIRE((is_granted || text_after(answer.data, "error ")) && strchr(answer.data, '\n'));
@@ -108,5 +108,5 @@ static bool fuzz_horovod_store(struct trial *trial)
 }
 
 const struct target mesh_targets[] = {
-    TARGET(mesh_tunnel), TARGET(forwarding), TARGET(mesh_desk), TARGET(horovod_store), {0},
+    TARGET(mesh_tunnel), TARGET(forwarding), TARGET(mesh_worker_socket), TARGET(horovod_store), {0},
 };

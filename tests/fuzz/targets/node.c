@@ -3,7 +3,7 @@
 #include <stdlib.h>
 
 #include "agent/gpu/share.h"
-#include "agent/gpu/xid_watch.h"
+#include "agent/job/xid_watch.h"
 #include "agent/platforms/host_list.h"
 #include "agent/platforms/platform.h"
 #include "common/env.h"
@@ -42,11 +42,11 @@ static bool fuzz_nvidia_smi(struct trial *trial)
 /* The output of the carried watch, a read a part. */
 static bool fuzz_xid_lines(struct trial *trial)
 {
-    struct site site = {0};
+    struct local_node node = {0};
     Dt__Gpu *gpus[] = {gpu_new(trial->pool), gpu_new(trial->pool)};
-    struct site_view view = {.gpus = {.gpus = gpus, .count = COUNT_OF(gpus)}};
+    struct local_node_view view = {.gpus = {.gpus = gpus, .count = COUNT_OF(gpus)}};
     struct spool *spool = spool_open(fenced_folder_make(trial), MIB);
-    xid_watch_stop(xid_watch_start(&site, &view, spool, true, COUNT_OF(gpus)));
+    xid_watch_stop(xid_watch_start(&node, &view, spool, true, COUNT_OF(gpus)));
     bool has_noted = spool_end(spool) > 0;
     spool_close(spool);
     fenced_folder_remove(trial);
@@ -70,7 +70,7 @@ static bool find_place(struct trial *trial, const char *variable, const char *va
 {
     struct place place = {0};
     REQUIRE(setenv(variable, value, 1) == 0);
-    bool is_placed = judged(trial, platform_find(trial->pool, &place, trial->err) == 0);
+    bool is_placed = judged(trial, place_from_platform(trial->pool, &place, trial->err) == 0);
     unsetenv(variable);
     REQUIRE(!is_placed || !place.platform || (place.rank >= 0 && place.rank < place.nodes));
     return is_placed && place.lead_host;

@@ -2,8 +2,8 @@
  * log and status lines. */
 #include "common/clock.h"
 #include "common/text.h"
-#include "coordinator/providers/job_provider.h"
-#include "coordinator/providers/oci/oci.h"
+#include "coordinator/platforms/oci/oci.h"
+#include "coordinator/platforms/registry.h"
 #include "storage/google.h"
 #include "tests/fuzz/targets.h"
 
@@ -12,16 +12,16 @@ static void count_bytes(void *total, const char *lines, size_t size)
     *(size_t *)total += strnlen(lines, size);
 }
 
-static void check_job(const struct remote_job *job)
+static void check_job(const struct platform_job *job)
 {
     REQUIRE(text_is_name(job->id, 64)); /* it names the folder of the results */
-    REQUIRE(job->native_state && job->state <= REMOTE_STOPPED);
+    REQUIRE(job->native_state && job->state <= PLATFORM_STOPPED);
     REQUIRE(job->nodes >= 0 && job->nodes <= INT32_MAX);
     REQUIRE(job->exit_code >= 0 && job->exit_code <= 255);
 }
 
-static size_t read_log(struct trial *trial, struct job_provider *provider,
-                       const struct remote_job *job, bool only_status)
+static size_t read_log(struct trial *trial, struct platform *provider,
+                       const struct platform_job *job, bool only_status)
 {
     size_t total = 0;
     AUTO(log_reading_free)
@@ -32,16 +32,16 @@ static size_t read_log(struct trial *trial, struct job_provider *provider,
 
 static bool follow_first_job(struct trial *trial, const char *name, void *state)
 {
-    struct job_provider provider = {
-        job_provider_find(name),
+    struct platform provider = {
+        platform_find(name),
         "default",
         {.address = "http://ray.invalid", .project = "p", .region = "r", .compartment = "c"},
         trial->pool,
         trial->pool,
         state,
     };
-    struct remote_jobs jobs = {0};
-    struct remote_job now;
+    struct platform_jobs jobs = {0};
+    struct platform_job now;
     if (!judged(trial, provider.ops->list(&provider, &jobs, trial->err) == 0) || !jobs.count)
         return false;
     for (size_t i = 0; i < jobs.count; i++)

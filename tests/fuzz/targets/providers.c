@@ -2,9 +2,9 @@
 #include <sodium.h>
 
 #include "common/text.h"
-#include "coordinator/home.h"
-#include "coordinator/json.h"
-#include "coordinator/providers/provider.h"
+#include "coordinator/base/home.h"
+#include "coordinator/base/json.h"
+#include "coordinator/providers/registry.h"
 #include "coordinator/providers/vast/query.h"
 #include "tests/fuzz/targets.h"
 
@@ -47,16 +47,16 @@ static bool list_machines(struct trial *trial, const char *name)
 static bool search_offers(struct trial *trial, const char *name)
 {
     struct provider provider = provider_named(trial, name);
-    struct want want = {.max_price = 2};
+    struct requirements requirements = {.max_price = 2};
     const char *wishes = next_text(trial);
-    want.spot = strstr(wishes, "spot");
-    want.gpu_name = strstr(wishes, "gpu=") ? strstr(wishes, "gpu=") + strlen("gpu=") : NULL;
+    requirements.spot = strstr(wishes, "spot");
+    requirements.gpu_name = strstr(wishes, "gpu=") ? strstr(wishes, "gpu=") + strlen("gpu=") : NULL;
     struct offers offers = {0};
-    if (!judged(trial, provider.ops->search(&provider, &want, &offers, trial->err) == 0))
+    if (!judged(trial, provider.ops->search(&provider, &requirements, &offers, trial->err) == 0))
         return false;
     for (size_t i = 0; i < offers.count; i++) {
         const struct offer *offer = &offers.items[i];
-        REQUIRE(*offer->id && offer->price_per_hour <= want.max_price + 1e-6);
+        REQUIRE(*offer->id && offer->price_per_hour <= requirements.max_price + 1e-6);
         REQUIRE(i == 0 || offer[-1].price_per_hour <= offer->price_per_hour);
     }
     return offers.count;
@@ -95,18 +95,19 @@ static bool fuzz_vast_query(struct trial *trial)
 }
 
 /* The JSON that is kept with a machine, where its host can change it. */
-static bool fuzz_kept_want(struct trial *trial)
+static bool fuzz_kept_requirements(struct trial *trial)
 {
     struct part json = next_part(trial);
     const int variant = sodium_base64_VARIANT_URLSAFE_NO_PADDING;
     size_t room = sodium_base64_encoded_len(json.size, variant);
     const char *kept = sodium_bin2base64(pool_alloc(trial->pool, room), room,
                                          (const uint8_t *)json.data, json.size, variant);
-    struct want want = want_decode(trial->pool, kept);
-    struct want again = want_decode(trial->pool, want_encode(trial->pool, &want));
-    REQUIRE(want.gpus >= 0 && want.run_slots >= 0);
-    REQUIRE(again.gpus == want.gpus && again.spot == want.spot);
-    return want.max_price > 0;
+    struct requirements requirements = requirements_decode(trial->pool, kept);
+    struct requirements again =
+        requirements_decode(trial->pool, requirements_encode(trial->pool, &requirements));
+    REQUIRE(requirements.gpus >= 0 && requirements.run_slots >= 0);
+    REQUIRE(again.gpus == requirements.gpus && again.spot == requirements.spot);
+    return requirements.max_price > 0;
 }
 
 const struct target provider_targets[] = {
@@ -115,6 +116,6 @@ const struct target provider_targets[] = {
     TARGET(aws_instances),
     TARGET(aws_offers),
     TARGET(vast_query),
-    TARGET(kept_want),
+    TARGET(kept_requirements),
     {0},
 };

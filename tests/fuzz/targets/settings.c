@@ -4,16 +4,16 @@
 #include "common/files.h"
 #include "common/text.h"
 #include "coordinator/cli/command.h"
-#include "coordinator/cli/job_file.h"
-#include "coordinator/cli/job_spec.h"
-#include "coordinator/cli/keeping.h"
 #include "coordinator/cli/offers.h"
 #include "coordinator/code/env_file.h"
 #include "coordinator/code/ignore.h"
+#include "coordinator/job/job_file.h"
+#include "coordinator/job/job_spec.h"
+#include "coordinator/job/keeping.h"
 #include "coordinator/opctl/train_file.h"
 #include "coordinator/pcluster/config.h"
+#include "coordinator/platforms/oci/oci.h"
 #include "coordinator/providers/aws/ray_file.h"
-#include "coordinator/providers/oci/oci.h"
 #include "tests/fuzz/targets.h"
 
 static const struct option_spec *const flag_tables[] = {job_flags, keeping_flags, offer_flags,
@@ -109,7 +109,7 @@ static bool fuzz_ray_cluster_file(struct trial *trial)
     const char *path = next_as_file(trial, "cluster.yaml");
     if (!judged(trial, ray_file_read(trial->pool, path, &file, trial->err) == 0))
         return false;
-    REQUIRE(file.want.count >= 1 && file.want.names.count >= 1);
+    REQUIRE(file.requirements.count >= 1 && file.requirements.names.count >= 1);
     return true;
 }
 

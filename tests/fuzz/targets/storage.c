@@ -3,12 +3,12 @@
 
 #include "common/files.h"
 #include "common/text.h"
-#include "proto/manifest.h"
+#include "lib/checkpoint/manifest.h"
 #include "storage/aws.h"
+#include "storage/bucket_checkpoints.h"
 #include "storage/data_set.h"
 #include "storage/download.h"
 #include "storage/google.h"
-#include "storage/shelf.h"
 #include "tests/fuzz/targets.h"
 
 static bool list_source(struct trial *trial, const char *address)
@@ -72,11 +72,11 @@ static bool fuzz_web_download(struct trial *trial)
 static bool fuzz_bucket_index(struct trial *trial)
 {
     AUTO(store_close) struct store *store = store_open_bucket("gs://bucket/run", trial->err);
-    const Dt__Shelf *index =
-        shelf_read(&(struct shelf){.store = store}, false, trial->pool, trial->err);
+    const Dt__BucketIndex *index =
+        bucket_index_read(&(struct bucket_index){.store = store}, false, trial->pool, trial->err);
     for (size_t i = 0; index && i < index->n_versions; i++)
         REQUIRE(manifest_check(index->versions[i], trial->err) == 0);
-    return judged(trial, index) && shelf_newest(index);
+    return judged(trial, index) && bucket_index_newest(index);
 }
 
 static bool fuzz_data_address(struct trial *trial)

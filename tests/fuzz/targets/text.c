@@ -5,7 +5,7 @@
 #include "common/units.h"
 #include "common/web/url.h"
 #include "common/words.h"
-#include "coordinator/providers/ssh_address.h"
+#include "coordinator/machine/ssh_address.h"
 #include "proto/endpoint.h"
 #include "storage/store.h"
 #include "tests/fuzz/targets.h"

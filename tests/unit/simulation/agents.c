@@ -1,13 +1,13 @@
 /* The agents: training while all members are in touch, committing, copying and keeping to
- * allowances. */
+ * budget shares. */
 #include "tests/unit/simulation/simulation.h"
 
-#include "coordinator/supervise/policy.h"
-#include "proto/allowance.h"
+#include "coordinator/machine/policy.h"
+#include "lib/billing/budget_share.h"
 
 #define SAVE_EVERY_MS SECONDS(20)
 
-void ledger_merge(struct ledger *own, const struct ledger *theirs, size_t count)
+void bills_merge(struct bills *own, const struct bills *theirs, size_t count)
 {
     for (size_t i = 0; i < count; i++)
         bill_merge(&own->bills[i], &theirs->bills[i], theirs->bills[i].counted_at_ms);
@@ -25,9 +25,8 @@ void agent_boot(const struct simulation *sim, struct box *box)
 {
     box->visited_at = box->active_at = box->heard_lead_at = sim->now;
     box->is_wanted = false;
-    box->was_spent_at_boot =
-        box->has_allowance &&
-        bill_total(&box->ledger.bills[box->id]) >= box->allowance.limit - box->allowance.reserve;
+    box->was_spent_at_boot = box->has_budget_share && bill_total(&box->ledger.bills[box->id]) >=
+                                                          box->share.limit - box->share.reserve;
 }
 
 void agent_join(const struct simulation *sim, struct box *box, const struct membership *group)
@@ -128,7 +127,7 @@ static void step_lead(struct simulation *sim, struct box *lead)
 }
 
 /* Its own way to the provider is taken to work. */
-static void guard(struct simulation *sim, struct box *box)
+static void spend_limit(struct simulation *sim, struct box *box)
 {
     struct circumstances now = {
         .spent = bill_total(&box->ledger.bills[box->id]),
@@ -141,8 +140,8 @@ static void guard(struct simulation *sim, struct box *box)
     enum remedy remedy =
         now.quiet_ms >= 2 * policy_unvisited_ms(&sim->policy) ? DESTROY_MACHINE : CARRY_ON;
     if (box->standing != HAS_NO_JOB)
-        remedy =
-            allowance_judge(&sim->policy, box->has_allowance ? &box->allowance : NULL, &now, &why);
+        remedy = budget_share_judge(&sim->policy, box->has_budget_share ? &box->share : NULL, &now,
+                                    &why);
     if (remedy != CARRY_ON)
         note(sim, "machine %zu takes remedy %d: %s", box->id, remedy, why);
     box->is_over |= remedy == STOP_JOB;
@@ -158,6 +157,6 @@ void agents_step(struct simulation *sim)
         if (box_runs(box) && membership_position(&box->group, box->id) == 0)
             step_lead(sim, box);
         if (box_runs(box))
-            guard(sim, box);
+            spend_limit(sim, box);
     }
 }

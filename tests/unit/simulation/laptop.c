@@ -7,9 +7,9 @@
 #define SETTLE_FORM_MS SECONDS(2)
 
 static struct box *box_of(struct simulation *sim, const struct laptop *laptop,
-                          const struct post *post)
+                          const struct node_facts *node)
 {
-    return &sim->boxes[post - laptop->posts];
+    return &sim->boxes[node - laptop->nodes];
 }
 
 static bool reaches(const struct simulation *sim, const struct laptop *laptop,
@@ -23,7 +23,7 @@ static bool reaches_provider(const struct simulation *sim, const struct laptop *
     return sim->now >= MAX(laptop->offline_until, sim->api_down_until);
 }
 
-/* A laptop keeps its checkpoint, its book and the members that it last knew. */
+/* A laptop keeps its checkpoint, its ledger and the members that it last knew. */
 void laptop_supervise(struct simulation *sim, struct laptop *laptop)
 {
     laptop->id = (uint64_t)sim->now * LAPTOPS + (uint64_t)(laptop - sim->laptops);
@@ -32,13 +32,13 @@ void laptop_supervise(struct simulation *sim, struct laptop *laptop)
     laptop->world = (struct world){.spec = &sim->spec,
                                    .renews = true,
                                    .price_limit = PRICE,
-                                   .posts = laptop->listed,
-                                   .berths = laptop->berths,
-                                   .berth_count = sim->policy.n_slots};
+                                   .nodes = laptop->listed,
+                                   .slots = laptop->slots,
+                                   .slot_count = sim->policy.n_slots};
     for (size_t i = 0; i < MOST_MACHINES; i++)
         laptop->knows[i] = false;
     for (uint32_t i = 0; i < MOST_SLOTS; i++)
-        laptop->berths[i] = (struct berth){.slot = i};
+        laptop->slots[i] = (struct slot_state){.slot = i};
     note(sim, "laptop %td supervises", laptop - sim->laptops);
 }
 
@@ -49,44 +49,44 @@ static void list(struct simulation *sim, struct laptop *laptop)
     if (!reaches_provider(sim, laptop))
         return;
     world->listed_at = sim->now;
-    world->post_count = 0;
+    world->node_count = 0;
     for (const struct box *box = sim->boxes; box < sim->boxes + sim->box_count; box++) {
-        struct post *post = &laptop->posts[box->id];
+        struct node_facts *node = &laptop->nodes[box->id];
         laptop->ledger.bills[box->id].retired |= box->is_destroyed && laptop->knows[box->id];
         if (box->is_destroyed || sim->now < box->listed_at)
             continue;
         if (!laptop->knows[box->id]) {
-            *post = (struct post){.slot = box->slot,
-                                  .generation = box->generation,
-                                  .price = PRICE,
-                                  .disk_price = DISK_PRICE,
-                                  .watched_since = sim->now,
-                                  .committed = DT__VERSION__INIT,
-                                  .held = DT__VERSION__INIT};
-            struct berth *berth = &laptop->berths[box->slot];
-            if (box->generation >= berth->generation && berth->awaited_until) {
-                berth->awaited_until = 0;
+            *node = (struct node_facts){.slot = box->slot,
+                                        .generation = box->generation,
+                                        .price = PRICE,
+                                        .disk_price = DISK_PRICE,
+                                        .watched_since = sim->now,
+                                        .committed = DT__VERSION__INIT,
+                                        .held = DT__VERSION__INIT};
+            struct slot_state *slot = &laptop->slots[box->slot];
+            if (box->generation >= slot->generation && slot->awaited_until) {
+                slot->awaited_until = 0;
                 laptop->ledger.bills[box->id].counted_at_ms = sim->now;
             }
         }
         laptop->knows[box->id] = true;
-        if ((post->state == MACHINE_RUNNING) != (box->state == MACHINE_RUNNING))
-            post->watched_since = sim->now;
-        post->state = box->state;
-        post->ran |= box->is_marked_used;
-        post->can_win_back = !box->is_too_dear;
-        world->posts[world->post_count++] = post;
+        if ((node->state == MACHINE_RUNNING) != (box->state == MACHINE_RUNNING))
+            node->watched_since = sim->now;
+        node->state = box->state;
+        node->ran |= box->is_marked_used;
+        node->can_win_back = !box->is_too_dear;
+        world->nodes[world->node_count++] = node;
     }
 }
 
-static void steer(struct simulation *sim, struct laptop *laptop, struct post *post)
+static void steer(struct simulation *sim, struct laptop *laptop, struct node_facts *node)
 {
-    struct box *box = box_of(sim, laptop, post);
-    if ((post->is_broken = !reaches(sim, laptop, box)))
+    struct box *box = box_of(sim, laptop, node);
+    if ((node->is_broken = !reaches(sim, laptop, box)))
         return;
-    post->heard_at = box->visited_at = sim->now;
+    node->heard_at = box->visited_at = sim->now;
     box->is_wanted = true;
-    post->standing = box->standing;
+    node->standing = box->standing;
     if (box->standing == HAS_NO_JOB)
         return;
     if (box->supervisor == laptop->id || sim->now >= box->lease_until) {
@@ -94,27 +94,27 @@ static void steer(struct simulation *sim, struct laptop *laptop, struct post *po
         box->lease_until = sim->now + LEASE_MS;
         box->held_until = laptop->plan.hold ? sim->now + HOLD_MS : 0;
     }
-    if (laptop->plan.leads && post->reserve > 0) {
-        box->has_allowance = true;
-        box->allowance.disposable = true;
-        box->allowance.rent_price = PRICE - DISK_PRICE;
-        box->allowance.disk_price = DISK_PRICE;
-        box->allowance.limit = post->limit;
-        box->allowance.reserve = post->reserve;
+    if (laptop->plan.leads && node->reserve > 0) {
+        box->has_budget_share = true;
+        box->share.disposable = true;
+        box->share.rent_price = PRICE - DISK_PRICE;
+        box->share.disk_price = DISK_PRICE;
+        box->share.limit = node->limit;
+        box->share.reserve = node->reserve;
         box->was_spent_at_boot &=
-            bill_total(&box->ledger.bills[box->id]) >= post->limit - post->reserve;
+            bill_total(&box->ledger.bills[box->id]) >= node->limit - node->reserve;
     }
-    ledger_merge(&box->ledger, &laptop->ledger, sim->box_count);
-    ledger_merge(&laptop->ledger, &box->ledger, sim->box_count);
+    bills_merge(&box->ledger, &laptop->ledger, sim->box_count);
+    bills_merge(&laptop->ledger, &box->ledger, sim->box_count);
     if (box->group.epoch > laptop->group.epoch)
         laptop->group = box->group;
-    post->known_limit = box->allowance.limit;
-    post->has_lease = box->supervisor == laptop->id;
-    post->prepared = sim->now >= box->prepared_at;
-    post->state_of_job = box->is_over ? DT__JOB_STATE__JOB_STOPPED : DT__JOB_STATE__JOB_RUNNING;
-    post->lead_silent_ms = sim->now - box->heard_lead_at;
-    post->committed = box->committed;
-    post->held = box->held;
+    node->known_limit = box->share.limit;
+    node->has_lease = box->supervisor == laptop->id;
+    node->prepared = sim->now >= box->prepared_at;
+    node->state_of_job = box->is_over ? DT__JOB_STATE__JOB_STOPPED : DT__JOB_STATE__JOB_RUNNING;
+    node->lead_silent_ms = sim->now - box->heard_lead_at;
+    node->committed = box->committed;
+    node->held = box->held;
 }
 
 static void take_leads_view(struct simulation *sim, struct laptop *laptop, struct box *lead)
@@ -124,7 +124,7 @@ static void take_leads_view(struct simulation *sim, struct laptop *laptop, struc
     world->lead_is_at_rest = !lead->is_training;
     for (size_t i = 1; i < lead->group.count; i++) {
         const struct box *member = &sim->boxes[lead->group.ids[i]];
-        laptop->posts[member->id].silent_to_lead_ms = sim->now - member->heard_by_lead_at;
+        laptop->nodes[member->id].silent_to_lead_ms = sim->now - member->heard_by_lead_at;
         newest = version_compare(&member->held, &newest) > 0 ? member->held : newest;
     }
     if (version_compare(&newest, &lead->group.awaited) >= 0 || !laptop->plan.leads)
@@ -135,21 +135,22 @@ static void take_leads_view(struct simulation *sim, struct laptop *laptop, struc
         world->lead_awaits_in_vain = true;
 }
 
-static void describe(struct simulation *sim, struct laptop *laptop, struct post *post)
+static void describe(struct simulation *sim, struct laptop *laptop, struct node_facts *node)
 {
-    size_t id = box_of(sim, laptop, post)->id;
+    size_t id = box_of(sim, laptop, node)->id;
     Dt__Bill *bill = &laptop->ledger.bills[id];
-    budget_accrue(&laptop->world, post, bill, sim->now);
-    bill->stake_ms = post->stake_ms = MAX(bill->stake_ms, post->stake_ms);
-    post->position = membership_position(&laptop->group, id);
-    post->ran |= post->position != NOT_A_MEMBER || post->standing == HAS_JOINED;
-    if (!post->is_broken)
-        post->is_current =
-            post->standing == HAS_JOINED && sim->boxes[id].group.epoch == laptop->group.epoch;
-    post->silent_to_lead_ms = 0;
-    if (post_is_answering(&laptop->world, post) && sim->now >= laptop->copy_at &&
-        version_compare(&post->held, &laptop->held) > 0) {
-        laptop->held = post->held;
+    budget_accrue(&laptop->world, node, bill, sim->now);
+    bill->unsaved_work_ms = node->unsaved_work_ms =
+        MAX(bill->unsaved_work_ms, node->unsaved_work_ms);
+    node->position = membership_position(&laptop->group, id);
+    node->ran |= node->position != NOT_A_MEMBER || node->standing == HAS_JOINED;
+    if (!node->is_broken)
+        node->is_current =
+            node->standing == HAS_JOINED && sim->boxes[id].group.epoch == laptop->group.epoch;
+    node->silent_to_lead_ms = 0;
+    if (node_is_answering(&laptop->world, node) && sim->now >= laptop->copy_at &&
+        version_compare(&node->held, &laptop->held) > 0) {
+        laptop->held = node->held;
         laptop->copy_at = sim->now + SECONDS(roll_below(sim, 120));
     }
 }
@@ -158,10 +159,10 @@ static void gather_facts(struct simulation *sim, struct laptop *laptop)
 {
     struct world *world = &laptop->world;
     world->now = sim->now;
-    for (size_t i = 0; i < world->post_count; i++)
-        steer(sim, laptop, world->posts[i]);
-    for (size_t i = 0; i < world->post_count; i++)
-        describe(sim, laptop, world->posts[i]);
+    for (size_t i = 0; i < world->node_count; i++)
+        steer(sim, laptop, world->nodes[i]);
+    for (size_t i = 0; i < world->node_count; i++)
+        describe(sim, laptop, world->nodes[i]);
     world->member_count = laptop->group.count;
     world->on_laptop = laptop->held;
     world->is_forming = sim->now - laptop->formed_at < SETTLE_FORM_MS;
@@ -174,32 +175,32 @@ static void gather_facts(struct simulation *sim, struct laptop *laptop)
             budget_accrue(world, NULL, bill, sim->now);
         world->spent += bill_total(bill) + bill->doubt;
     }
-    for (size_t i = 0; i < world->post_count; i++)
-        if (world->posts[i]->position == 0 && world->posts[i]->is_current &&
-            post_is_answering(world, world->posts[i]))
-            take_leads_view(sim, laptop, box_of(sim, laptop, world->posts[i]));
+    for (size_t i = 0; i < world->node_count; i++)
+        if (world->nodes[i]->position == 0 && world->nodes[i]->is_current &&
+            node_is_answering(world, world->nodes[i]))
+            take_leads_view(sim, laptop, box_of(sim, laptop, world->nodes[i]));
 }
 
-static void run_errand(struct simulation *sim, struct laptop *laptop, struct post *post)
+static void run_action(struct simulation *sim, struct laptop *laptop, struct node_facts *node)
 {
-    struct box *box = box_of(sim, laptop, post);
-    if (post->errand == WARM_UP && box->standing == HAS_NO_JOB) {
+    struct box *box = box_of(sim, laptop, node);
+    if (node->action == WARM_UP && box->standing == HAS_NO_JOB) {
         box->standing = STANDS_BY;
         box->prepared_at = sim->now + SECONDS(roll_below(sim, 40));
     }
-    if (post->errand <= WARM_UP || box->is_destroyed)
+    if (node->action <= WARM_UP || box->is_destroyed)
         return;
-    note(sim, "laptop %td: errand %d for machine %zu: %s", laptop - sim->laptops, post->errand,
-         box->id, post->why);
-    box->was_given_up |= post->errand != WIN_BACK;
-    post->was_refused = !reaches_provider(sim, laptop);
-    if (post->was_refused)
+    note(sim, "laptop %td: errand %d for machine %zu: %s", laptop - sim->laptops, node->action,
+         box->id, node->why);
+    box->was_given_up |= node->action != WIN_BACK;
+    node->was_refused = !reaches_provider(sim, laptop);
+    if (node->was_refused)
         return;
-    if (post->errand == WIN_BACK && (sim->is_calm || roll_below(sim, 4)))
+    if (node->action == WIN_BACK && (sim->is_calm || roll_below(sim, 4)))
         market_start(sim, box);
-    else if (post->errand == PARK)
+    else if (node->action == PARK)
         market_stop(box);
-    else if (post->errand == DISCARD)
+    else if (node->action == DISCARD)
         market_destroy(sim, box);
 }
 
@@ -211,17 +212,17 @@ static void form(struct simulation *sim, struct laptop *laptop)
     uint64_t highest =
         MAX(MAX(laptop->group.epoch, laptop->held.epoch), (uint64_t)world->most_trained_ms);
     group.epoch = (highest / 1000 + 1) * 1000 + roll_below(sim, 1000);
-    for (size_t i = 0; i < world->post_count; i++) {
-        const struct post *post = world->posts[i];
-        struct box *box = box_of(sim, laptop, post);
-        if (post->next_position == NOT_A_MEMBER)
+    for (size_t i = 0; i < world->node_count; i++) {
+        const struct node_facts *node = world->nodes[i];
+        struct box *box = box_of(sim, laptop, node);
+        if (node->next_position == NOT_A_MEMBER)
             continue;
         if (!box->is_marked_used && !reaches_provider(sim, laptop))
             return;
         box->is_marked_used = true;
-        group.ids[post->next_position] = box->id;
+        group.ids[node->next_position] = box->id;
         group.count++;
-        if (version_compare(&post->held, &laptop->held) >= 0)
+        if (version_compare(&node->held, &laptop->held) >= 0)
             group.awaited.sequence = 0;
     }
     laptop->group = group;
@@ -233,15 +234,15 @@ static void form(struct simulation *sim, struct laptop *laptop)
             agent_join(sim, &sim->boxes[group.ids[i]], &group);
 }
 
-static void fill_berths(struct simulation *sim, struct laptop *laptop)
+static void fill_slots(struct simulation *sim, struct laptop *laptop)
 {
-    for (struct berth *berth = laptop->berths; berth < laptop->berths + sim->policy.n_slots;
-         berth++) {
-        if (berth->rent && (!reaches_provider(sim, laptop) || sim->now < sim->sold_out_until)) {
-            berth->retry_at = sim->now + SECONDS(5);
-        } else if (berth->rent) {
-            market_rent(sim, berth->slot, ++berth->generation);
-            berth->awaited_until = sim->now + LISTING_LAG_MS;
+    for (struct slot_state *slot = laptop->slots; slot < laptop->slots + sim->policy.n_slots;
+         slot++) {
+        if (slot->rent && (!reaches_provider(sim, laptop) || sim->now < sim->sold_out_until)) {
+            slot->retry_at = sim->now + SECONDS(5);
+        } else if (slot->rent) {
+            market_rent(sim, slot->slot, ++slot->generation);
+            slot->awaited_until = sim->now + LISTING_LAG_MS;
         }
     }
 }
@@ -251,8 +252,8 @@ static void finish(struct simulation *sim, struct laptop *laptop)
     if (!reaches_provider(sim, laptop))
         return;
     list(sim, laptop);
-    for (size_t i = 0; i < laptop->world.post_count; i++)
-        market_stop(box_of(sim, laptop, laptop->world.posts[i]));
+    for (size_t i = 0; i < laptop->world.node_count; i++)
+        market_stop(box_of(sim, laptop, laptop->world.nodes[i]));
     sim->has_ended = true;
     laptop->id = 0;
 }
@@ -270,9 +271,9 @@ void laptop_step(struct simulation *sim, struct laptop *laptop)
     }
     gather_facts(sim, laptop);
     struct plan plan = laptop->plan = plan_step(&laptop->world);
-    for (size_t i = 0; i < laptop->world.post_count; i++)
-        run_errand(sim, laptop, laptop->world.posts[i]);
-    fill_berths(sim, laptop);
+    for (size_t i = 0; i < laptop->world.node_count; i++)
+        run_action(sim, laptop, laptop->world.nodes[i]);
+    fill_slots(sim, laptop);
     if (plan.form)
         form(sim, laptop);
     laptop->is_finishing = plan.leads && (plan.end || plan.is_over);

@@ -131,7 +131,7 @@ void market_step(struct simulation *sim)
         bill->rent += box_runs(box) ? (PRICE - DISK_PRICE) * STEP_MS / 36e5 : 0;
         bill->counted_at_ms = sim->now;
         bill->doubt = 0;
-        bill->granted = box->allowance.limit;
+        bill->granted = box->share.limit;
         bill->retired = false;
         sim->running_cost += box_runs(box) ? PRICE * STEP_MS / 36e5 : 0;
         if (box_runs(box) && sim->policy.budget > 0 && sim->running_cost > sim->policy.budget)

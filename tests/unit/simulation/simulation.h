@@ -1,12 +1,12 @@
 /* A market, its machines and two laptops, on a made-up clock.
  *
  * The supervisors' decisions are plan_step()'s, and the machines' about money are
- * allowance_judge()'s. The rest is a model of what carries those out. */
+ * budget_share_judge()'s. The rest is a model of what carries those out. */
 #pragma once
 
 #include "common/clock.h"
 #include "coordinator/supervise/plan.h"
-#include "proto/book.h"
+#include "lib/billing/ledger.h"
 
 #define STEP_MS 500
 #define PRICE 1.0 /* an hour, with the disk */
@@ -19,7 +19,7 @@ enum {
 };
 
 /* What agents and supervisors tell each other. */
-struct ledger {
+struct bills {
     Dt__Bill bills[MOST_MACHINES];
 };
 
@@ -44,9 +44,9 @@ struct box {
     int64_t prepared_at, heard_lead_at, heard_by_lead_at, held_until, copy_at;
     int64_t visited_at, active_at, lease_until;
     uint64_t supervisor;
-    bool is_over, was_spent_at_boot, is_wanted, has_allowance;
-    Dt__Allowance allowance;
-    struct ledger ledger;
+    bool is_over, was_spent_at_boot, is_wanted, has_budget_share;
+    Dt__BudgetShare share;
+    struct bills ledger;
     Dt__Version committed, held;
 
     /* As a lead. */
@@ -60,14 +60,14 @@ struct laptop {
     bool is_finishing;
     int64_t offline_until, formed_at, copy_at;
     Dt__Version held;
-    struct ledger ledger;
+    struct bills ledger;
     struct membership group;
 
     struct world world;
     struct plan plan;
-    struct post posts[MOST_MACHINES], *listed[MOST_MACHINES]; /* the former by id */
+    struct node_facts nodes[MOST_MACHINES], *listed[MOST_MACHINES]; /* the former by id */
     bool knows[MOST_MACHINES];
-    struct berth berths[MOST_SLOTS];
+    struct slot_state slots[MOST_SLOTS];
 };
 
 struct simulation {
@@ -103,7 +103,7 @@ void market_stop(struct box *box);
 void market_destroy(struct simulation *sim, struct box *box);
 
 /* agents.c */
-void ledger_merge(struct ledger *own, const struct ledger *theirs, size_t count);
+void bills_merge(struct bills *own, const struct bills *theirs, size_t count);
 int membership_position(const struct membership *group, size_t id);
 void agent_boot(const struct simulation *sim, struct box *box);
 void agent_join(const struct simulation *sim, struct box *box, const struct membership *group);

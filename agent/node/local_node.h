@@ -1,0 +1,43 @@
+/* What the node offers to whatever runs on it. Lasts as long as the agent. */
+#pragma once
+
+#include "agent/gpu/watch.h"
+#include "agent/limits/spend_limit.h"
+#include "agent/workspace/workspace.h"
+
+#define GPU_SHARE_FILE "gpu-share"
+
+/* The stream port. */
+struct stream_listener {
+    const char *host; /* NULL for every address */
+    int port;
+    void (*take)(void *context, int fd); /* serves a connection as if it had come in there */
+    void (*expect)(void *context, size_t callers); /* so many may come at once */
+    void *context;
+};
+
+struct local_node {
+    const char *node_id, *state_folder;
+    struct workspace workspace;
+    struct login_env *login;
+    struct gpu_watch *gpus;
+    struct stream_listener listener;
+    struct spend_limit *spend_limit;
+    pthread_mutex_t taking_version; /* held while the cache takes one in, or one is restored */
+    pthread_mutex_t watching;       /* held while snapshots are taken or restored; after that one */
+};
+
+/* The caller has set the node's id and the state folder. See workspace_init() for `workspace`. */
+int local_node_open(struct local_node *node, const char *workspace, enum login_need need,
+                    struct dt_err *err);
+
+struct local_node_view {
+    struct strings env;
+    struct gpu_list gpus; /* those that programs with `env` will see */
+    bool gpus_known;      /* false if nvidia-smi did not answer in time */
+};
+
+/* `job` may be NULL. See gpu_watch_read() for the age and the deadline. */
+struct local_node_view local_node_view(struct local_node *node, struct pool *pool,
+                                       const Dt__JobSpec *job, int64_t max_age_ms,
+                                       int64_t deadline);

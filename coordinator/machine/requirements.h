@@ -1,0 +1,31 @@
+/* What the user asked to rent. */
+#pragma once
+
+#include "common/pool.h"
+
+/* Zero or NULL where nothing was asked. */
+struct requirements {
+    int64_t count;
+    struct strings names; /* offers' ids, hosts, or the words of a query */
+    const char *ssh_key;
+
+    const char *gpu_name, *region, *image;
+    int64_t gpus;
+    double vram_gb, max_price, min_reliability, disk_gb;
+    bool spot;
+    double bid;
+    double hours;      /* the longest that its job may run */
+    bool is_for_price; /* nothing will be rented, and the cheapest offer is enough */
+
+    /* The most that its run may rent, where no host can change that. 0 outside a run. */
+    int64_t run_slots;
+    double run_on_demand_limit;
+};
+
+/* Whether `names` are particular offers or hosts, for which no other will do. */
+bool requirements_is_by_name(const struct requirements *requirements, bool provider_bills);
+
+/* As letters, digits, '-' and '_', for keeping with a machine. The count and the SSH key are left
+ * out, and what cannot be read decodes as an empty want. */
+char *requirements_encode(struct pool *pool, const struct requirements *requirements);
+struct requirements requirements_decode(struct pool *pool, const char *encoded);

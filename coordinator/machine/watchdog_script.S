@@ -1,0 +1,3 @@
+/* The watchdog, as a C string. */
+#include "common/embed.inc"
+    embed_text SYMBOL(watchdog_script), watchdog.sh

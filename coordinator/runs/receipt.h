@@ -1,0 +1,17 @@
+/* What a run has cost, and where its time went. */
+#pragma once
+
+#include "lib/billing/ledger.h"
+
+/* What the ledger does not say. Any may be left out. */
+struct receipt {
+    const char *job_id, *state, *folder;
+    double budget;
+    int64_t safe_ms; /* the work in the newest copy, for a job that ends with a loss; or 0 */
+    size_t stopped_nodes;
+    double stopped_price_per_day;
+};
+
+void receipt_print(const struct receipt *receipt, const struct ledger *ledger, bool as_json);
+/* The events by time, in `pool`. */
+Dt__Event **ledger_timeline(const struct ledger *ledger, struct pool *pool);

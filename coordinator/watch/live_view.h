@@ -1,0 +1,24 @@
+/* A cluster as it goes, kept up to date from threads of its own, for `top` and `serve`. It only
+ * looks, and no node holds up another. It lasts as long as the process; any thread may ask. */
+#pragma once
+
+#include "coordinator/base/json.h"
+#include "coordinator/cli/command.h"
+
+struct live_view;
+
+/* `platform` is NULL for machines. Fails if the provider cannot be asked at all. */
+struct live_view *live_view_start(struct args *args, struct platform *platform, struct dt_err *err);
+/* Ends what would outlive the process. Safe in a signal handler. */
+void live_view_stop(void);
+/* For a command that has started one, whose threads use its arguments. `failure` may be NULL. */
+_Noreturn void live_view_exit(const struct dt_err *failure);
+
+cJSON *live_view_status(struct live_view *view); /* as `status --json` */
+/* The same, but a silent node keeps its last figures and has "stale_s". Adds "events" and
+ * "problem". */
+cJSON *live_view_snapshot(struct live_view *view);
+/* {"loss": [[time, step, loss, attempt]], "load": [{"node", "points": [[time, percent]]}]} */
+cJSON *live_view_curves(struct live_view *view, size_t most_nodes);
+/* {"lines", "next", "generation"}. Lines are numbered afresh in each generation. */
+cJSON *live_view_log(struct live_view *view, uint64_t from, size_t most);

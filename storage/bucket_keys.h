@@ -1,0 +1,18 @@
+/* Shared by bucket_checkpoints.c and bucket_checkpoints_put.c. */
+#pragma once
+
+#include "storage/bucket_checkpoints.h"
+
+enum {
+    BLOCK_COUNT = 160,
+    THE_INDEX = -1, /* in place of a block's number */
+    THE_PROBE = -2  /* an object that holds nothing of worth, for trying the bucket */
+};
+
+const Dt__BucketContent *bucket_index_find(const Dt__BucketIndex *index, ProtobufCBinaryData hash);
+int bucket_contents_compare(const void *left, const void *right);
+/* Sends the request's body there. */
+int bucket_index_write(const struct bucket_index *bucket_index, struct web *web, int block,
+                       struct web_request request, struct dt_err *err);
+int bucket_index_save(const struct bucket_index *bucket_index, Dt__BucketIndex *index,
+                      struct dt_err *err);
