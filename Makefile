@@ -45,7 +45,9 @@ TEST_TOOLS := $(patsubst tests/doubles/%.c,$(BUILD)/tests/%,$(wildcard tests/dou
 .SECONDARY:
 .DELETE_ON_ERROR:
 
-all: $(BUILD)/bin/dtrain $(BUILD)/bin/dtrain-agent
+MANUALS := $(BUILD)/man/dtrain.1 $(BUILD)/man/dtrain-agent.1
+
+all: $(BUILD)/bin/dtrain $(BUILD)/bin/dtrain-agent $(MANUALS)
 
 $(GENERATED).c $(GENERATED).h &: proto/dtrain.proto
 	@mkdir -p $(@D)
@@ -125,6 +127,12 @@ $(BUILD)/obj/coordinator/base/agent_image.o: private EMBED_FLAGS = \
 
 $(BUILD)/bin/dtrain: $(COORDINATOR) $(SHARED)
 	$(LINK) -o $@ $^ $(COORDINATOR_LIBS)
+
+$(BUILD)/man/%.1: docs/%.1.in $(BUILD)/bin/%
+	@mkdir -p $(@D)
+	$(BUILD)/bin/$* --manual >$@.flags
+	sed -e '/The build puts/{r $@.flags' -e 'd;}' $< >$@
+	@$(RM) $@.flags
 
 $(BUILD)/obj/libtested.a: $(filter-out %/main.o,$(AGENT) $(COORDINATOR)) $(SHARED)
 	$(RM) $@
@@ -238,7 +246,8 @@ lint:
 	scripts/install-packages build test lint
 	scripts/install-tools
 	scripts/find-nccl
-	$(MAKE) -s $(GENERATED).h
+	scripts/check-floors
+	$(MAKE) -s $(JOBS) $(MANUALS)
 	@clang-format --dry-run --Werror $(C_FILES)
 	@$(MAKE) -s $(JOBS) $(patsubst %.c,$(BUILD)/tidy/%.ok,$(filter %.c,$(C_FILES)))
 	NODE_PATH=/usr/share/nodejs eslint --format unix coordinator/web/page
@@ -249,7 +258,7 @@ lint:
 		$(filter %.py,$(SCRIPTS))
 	shellcheck .ci/run scripts/* tests/live/* tests/gpu/run packaging/make-deb packaging/dtrain.bash \
 		$(filter %.sh %.bash,$(SCRIPTS))
-	mandoc -T lint -W warning docs/*.1
+	mandoc -T lint -W warning $(MANUALS)
 
 fmt:
 	scripts/install-tools
@@ -262,7 +271,7 @@ install: all
 	install -d "$(DESTDIR)$(PREFIX)/bin" "$(SHARE)/man/man1" "$(SHARE)/zsh/site-functions" \
 		"$(SHARE)/bash-completion/completions"
 	install -m 755 $(BUILD)/bin/dtrain $(BUILD)/bin/dtrain-agent "$(DESTDIR)$(PREFIX)/bin"
-	install -m 644 docs/*.1 "$(SHARE)/man/man1"
+	install -m 644 $(MANUALS) "$(SHARE)/man/man1"
 	install -m 644 packaging/dtrain.bash "$(SHARE)/bash-completion/completions/dtrain"
 	install -m 644 packaging/dtrain.zsh "$(SHARE)/zsh/site-functions/_dtrain"
 

@@ -3,7 +3,6 @@
 #include <string.h>
 
 #include "common/text.h"
-#include "common/units.h"
 
 static bool looks_like_flag(const char *word)
 {
@@ -62,40 +61,6 @@ static const struct option_spec *find(struct pool *pool, const struct option_spe
     return NULL;
 }
 
-static int store(struct pool *pool, const struct option_spec *spec, const char *value, void *field,
-                 struct dt_err *err)
-{
-    const char *expected = NULL;
-    switch (spec->kind) {
-    case OPTION_SWITCH:
-        expected = "no value";
-        break;
-    case OPTION_TEXT:
-        *(const char **)field = value;
-        break;
-    case OPTION_COUNT:
-        expected = parse_count(value, field) ? NULL : "a whole number";
-        break;
-    case OPTION_DECIMAL:
-        expected = parse_decimal(value, field) ? NULL : "a number such as 0.5";
-        break;
-    case OPTION_DURATION:
-        expected = parse_duration(value, field) ? NULL : "a duration such as 90s, 15m or 2h";
-        break;
-    case OPTION_SIZE:
-        expected = parse_size(value, field) ? NULL : "a size such as 512K, 100M or 2G";
-        break;
-    case OPTION_REPEATED:
-    case OPTION_WORDS:
-        strings_add(pool, field, value);
-        break;
-    }
-    if (expected)
-        return dt_fail(err, DT_EUSAGE, NULL, "--%s takes %s, not '%s'", spec->name, expected,
-                       value);
-    return 0;
-}
-
 /* Returns how many words of `argv` the flag used. */
 static int take_flag(struct pool *pool, const struct option_spec *const *tables, char **argv,
                      void *fields, const struct operands *operands, struct dt_err *err)
@@ -107,6 +72,8 @@ static int take_flag(struct pool *pool, const struct option_spec *const *tables,
         return -1;
     void *field = (char *)fields + spec->offset;
     int used = 1;
+    if (spec->given_offset)
+        *(bool *)((char *)fields + spec->given_offset) = true;
     if (!value && spec->kind == OPTION_SWITCH) {
         *(bool *)field = true;
         return used;
@@ -114,11 +81,22 @@ static int take_flag(struct pool *pool, const struct option_spec *const *tables,
     if (!value && (!(value = argv[used++]) || text_equal(value, "--")))
         return dt_fail(err, DT_EUSAGE, NULL, "--%s needs a value (%s)", spec->name,
                        spec->value_name);
-    if (store(pool, spec, value, field, err) < 0)
-        return -1;
+    if (option_store(pool, spec, value, field, err) < 0) {
+        const char *cause = pool_string(pool, err->msg);
+        return dt_fail(err, DT_EUSAGE, NULL, "--%s %s", spec->name, cause);
+    }
     while (spec->kind == OPTION_WORDS && argv[used] && !looks_like_flag(argv[used]))
         strings_add(pool, field, argv[used++]);
     return used;
+}
+
+void options_set_defaults(struct pool *pool, const struct option_spec *const *tables, void *fields)
+{
+    for (; *tables; tables++)
+        for (const struct option_spec *spec = *tables; spec->name; spec++)
+            if (spec->fallback) /* the tests hold each to be a value of its flag */
+                option_store(pool, spec, spec->fallback, (char *)fields + spec->offset,
+                             &(struct dt_err){0});
 }
 
 int options_parse(struct pool *pool, const struct option_spec *const *tables, char **argv,
@@ -126,6 +104,7 @@ int options_parse(struct pool *pool, const struct option_spec *const *tables, ch
 {
     while (*argv) {
         if (text_equal(*argv, "--")) {
+            operands->has_break = true;
             argv++;
             break;
         }
@@ -145,15 +124,15 @@ int options_parse(struct pool *pool, const struct option_spec *const *tables, ch
     return 0;
 }
 
-void options_print(FILE *out, const struct option_spec *const *tables)
+struct option_spec *options_join(struct pool *pool, const struct option_spec *first,
+                                 const struct option_spec *second)
 {
-    AUTO(pool_free) struct pool pool = {0};
-    for (; *tables; tables++) {
-        for (const struct option_spec *spec = *tables; spec->name; spec++) {
-            const char *letter = spec->letter ? pool_printf(&pool, "-%c, ", spec->letter) : "";
-            const char *flag = pool_printf(&pool, "%s--%s %s", letter, spec->name,
-                                           spec->value_name ? spec->value_name : "");
-            fprintf(out, "  %-27s %s\n", flag, spec->help);
-        }
-    }
+    struct option_spec *joined = NULL;
+    size_t count = 0;
+    for (; first->name; first++)
+        POOL_APPEND(pool, joined, count, *first);
+    for (; second->name; second++)
+        POOL_APPEND(pool, joined, count, *second);
+    POOL_APPEND(pool, joined, count, (struct option_spec){0});
+    return joined;
 }

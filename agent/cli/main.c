@@ -8,12 +8,13 @@
 #include "agent/cli/cli.h"
 #include "agent/login/ask.h"
 #include "agent/login/session.h"
+#include "agent/run/flags.h"
 #include "agent/run/run.h"
 #include "agent/worker/subreaper.h"
 #include "common/files.h"
 #include "common/text.h"
 
-#define AT(field) offsetof(struct agent_args, field)
+#define AT(field) .offset = offsetof(struct agent_args, field)
 
 static const struct option_spec common_flags[] = {
     {"state", 0, OPTION_TEXT, AT(state), "DIR", "this node's credentials, job and logs"},
@@ -25,8 +26,10 @@ static const struct option_spec common_flags[] = {
 static const struct option_spec serve_flags[] = {
     {"workspace", 0, OPTION_TEXT, AT(workspace), "DIR", "default: /workspace, else ~/workspace"},
     {"listen", 0, OPTION_TEXT, AT(listen), "ADDRESS", "default: every address"},
-    {"port", 0, OPTION_COUNT, AT(port), "PORT", "for following output; default: a free one"},
-    {"stream-port", 0, OPTION_COUNT, AT(stream_port), "PORT", "for calls, files and other agents"},
+    {"port", 0, OPTION_COUNT, AT(port), "PORT", "for following output; default: a free one",
+     .most = UINT16_MAX},
+    {"stream-port", 0, OPTION_COUNT, AT(stream_port), "PORT", "for calls, files and other agents",
+     .most = UINT16_MAX},
     {"login-env", 0, OPTION_SWITCH, AT(login_env), NULL, "run programs as a login shell would"},
     {"token", 0, OPTION_SWITCH, AT(token), NULL, "serve whoever has $DTRAIN_TOKEN, on port 7071"},
     {"spot-warnings", 0, OPTION_SWITCH, AT(spot_warnings), NULL, "save and leave when EC2 warns"},
@@ -108,8 +111,6 @@ static int run(const struct command *command, struct agent_args *args, struct dt
         options_print(stdout, tables);
         return 0;
     }
-    if (args->port > UINT16_MAX || args->stream_port > UINT16_MAX)
-        return dt_fail(err, DT_EUSAGE, NULL, "a port is at most %d", UINT16_MAX);
     if (!args->state && command->run != agent_serve && command->run != agent_commit)
         return dt_fail(err, DT_EUSAGE, NULL, "%s needs --state", command->name);
     if (args->state)
@@ -143,6 +144,10 @@ int main(int argc, char **argv)
         return session_tell(argv[2]);
     if (text_equal(first, "--version"))
         return puts("dtrain-agent " DTRAIN_VERSION) < 0;
+    if (text_equal(first, "--manual")) {
+        run_flags_print_manual();
+        return 0;
+    }
     if (!*first || text_equal(first, "--help") || text_equal(first, "-h")) {
         print_overview(*first ? stdout : stderr);
         return *first ? 0 : 2;

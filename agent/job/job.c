@@ -11,7 +11,7 @@
 #include "agent/logs/log_stream.h"
 #include "agent/worker/process_set.h"
 #include "common/text.h"
-#include "lib/job/checkpoint_settings.h"
+#include "lib/job/job_state.h"
 #include "proto/stream_link.h"
 
 #define VERDICT_LOOK_MS 500

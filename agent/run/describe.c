@@ -20,10 +20,6 @@
 #define IMPORT_TORCH_MS MINUTES(5)
 #define LOG_LIMIT (64 * MIB) /* how far a slow reader of our output may fall behind */
 
-enum {
-    PLATFORM_RESTARTS = 3
-};
-
 static uint32_t count_processors(void)
 {
     cpu_set_t allowed;
@@ -123,11 +119,9 @@ static int set_command(const struct run_flags *flags, Dt__JobSpec *spec, struct 
 static int set_data(const struct run_flags *flags, Dt__JobSpec *spec, struct dt_err *err)
 {
     struct pool *pool = flags->pool;
-    for (size_t i = 0; i < flags->data.count + (flags->train_data_gcs != NULL); i++) {
-        const char *text = i < flags->data.count
-                               ? flags->data.items[i]
-                               : pool_printf(pool, "%s:/data", flags->train_data_gcs);
-        Dt__DataSet *set = data_set_parse(pool, text, err);
+    struct strings sources = settings_data_sources(pool, &flags->settings);
+    for (size_t i = 0; i < sources.count; i++) {
+        Dt__DataSet *set = data_set_parse(pool, sources.items[i], err);
         if (!set)
             return -1;
         POOL_APPEND(pool, spec->data, spec->n_data, set);
@@ -152,7 +146,7 @@ static int resolve_folder(const struct run_flags *flags, char **folder, struct d
 
 static int set_checkpoints(const struct run_flags *flags, Dt__JobSpec *spec, struct dt_err *err)
 {
-    if (job_spec_set_checkpoints(flags->pool, spec, &flags->checkpoints, false, err) < 0)
+    if (job_spec_set_checkpoints(flags->pool, spec, &flags->settings, false, err) < 0)
         return -1;
     Dt__CheckpointSettings *settings = spec->checkpoints;
     if (!settings)
@@ -241,28 +235,20 @@ Dt__JobSpec *run_describe_job(const struct run_flags *flags, const struct place 
     launcher->signals = flags->signals ? (char *)flags->signals : "";
     launcher->virtual_local_rank = flags->virtual_local_rank;
     spec->cluster_size = (uint32_t)place->nodes;
-    if (job_spec_set_framework(spec, flags->framework, err) < 0 || set_data(flags, spec, err) < 0 ||
-        set_checkpoints(flags, spec, err) < 0 || set_workers(flags, place, spec, err) < 0 ||
-        set_command(flags, spec, err) < 0 || set_parameter_servers(flags, spec, err) < 0 ||
-        job_spec_set_mesh(spec, flags->mesh, flags->mesh_encrypt, err) < 0 ||
-        job_spec_set_watching(pool, spec, &flags->metrics, flags->notify, err) < 0 ||
+    if (job_spec_apply_settings(pool, spec, &flags->settings, err) < 0 ||
+        set_data(flags, spec, err) < 0 || set_checkpoints(flags, spec, err) < 0 ||
+        set_workers(flags, place, spec, err) < 0 || set_command(flags, spec, err) < 0 ||
+        set_parameter_servers(flags, spec, err) < 0 ||
+
         set_key(pool, spec, err) < 0)
         return NULL;
     spec->id = spec->name = text_is_name(launcher->run_id, 64) ? launcher->run_id : "job";
     spec->epoch = NEW_MESSAGE(pool, epoch);
     spec->standalone = true;
-    int64_t usual_restarts = place->platform ? PLATFORM_RESTARTS : 0;
-    spec->max_restarts = (uint32_t)MIN(
-        flags->max_restarts == UNSET ? usual_restarts : flags->max_restarts, INT32_MAX);
-    spec->grace_ms = flags->grace_ms;
-    spec->barrier_timeout_ms = flags->barrier_timeout_ms;
-    spec->node_timeout_ms = flags->node_timeout_ms;
-    spec->hang_timeout_ms = flags->hang_timeout_ms;
+    if (!flags->settings.given.max_restarts && !place->platform)
+        spec->max_restarts = 0; /* as under torchrun */
     spec->log_limit = LOG_LIMIT;
-    spec->setup = flags->setup ? (char *)flags->setup : "";
     spec->force_setup = true;
-    spec->results = flags->results.items;
-    spec->n_results = flags->results.count;
     /* A platform says itself which nodes belong together. */
     if (!place->platform && !flags->mixed_commands)
         launcher->command = command_print_make(pool, spec, flags->node_rank);

@@ -99,7 +99,7 @@ int run_enlist(const struct run_flags *flags, Dt__JobSpec *spec, struct place *p
         if (ask_for_rank(flags, spec, place, caller, err) == 0)
             return 0;
         int64_t waited_ms = clock_ms() - began_at;
-        if (waited_ms >= flags->barrier_timeout_ms)
+        if (waited_ms >= flags->settings.barrier_timeout_ms)
             return dt_wrap(err, "no rank from %s after %s", place->lead_host,
                            format_duration(waited_ms).text);
         if (!has_complained && err->code == DT_EEXISTS)

@@ -8,7 +8,7 @@
 #include "common/text.h"
 #include "common/units.h"
 
-#define AT(field) offsetof(struct run_flags, field)
+#define AT(field) .offset = offsetof(struct run_flags, field)
 
 static const struct option_spec torchrun_flags[] = {
     {"nnodes", 0, OPTION_TEXT, AT(nnodes), "N|MIN:MAX", "default: 1, or the platform's"},
@@ -16,7 +16,7 @@ static const struct option_spec torchrun_flags[] = {
      "default: 1; on a platform, one for each GPU"},
     {"node-rank", 0, OPTION_COUNT, AT(node_rank), "R", "from 0, which leads"},
     {"master-addr", 0, OPTION_TEXT, AT(master_addr), "HOST", "where others reach node 0"},
-    {"master-port", 0, OPTION_COUNT, AT(master_port), "PORT", "default: 29500"},
+    {"master-port", 0, OPTION_COUNT, AT(master_port), "PORT", "default: 29500", .most = UINT16_MAX},
     {"rdzv-endpoint", 0, OPTION_TEXT, AT(rdzv_endpoint), "HOST:PORT", "in place of those two"},
     {"rdzv-backend", 0, OPTION_TEXT, AT(rdzv_backend), "static|c10d",
      "with c10d, the endpoint's host gives out the ranks"},
@@ -25,9 +25,6 @@ static const struct option_spec torchrun_flags[] = {
      "timeout, join_timeout, last_call_timeout and is_host"},
     {"standalone", 0, OPTION_SWITCH, AT(standalone), NULL, "this node alone"},
     {"local-addr", 0, OPTION_TEXT, AT(local_addr), "HOST", "where others reach this node"},
-    {"max-restarts", 0, OPTION_COUNT, AT(max_restarts), "N", "default: 0; on a platform, 3"},
-    {"shutdown-timeout", 0, OPTION_DURATION, AT(grace_ms), "DURATION",
-     "between a signal and KILL; default: 30s"},
     {"signals-to-handle", 0, OPTION_TEXT, AT(signals), "NAMES",
      "passed to the workers, which ends the job"},
     {"module", 'm', OPTION_SWITCH, AT(module), NULL, "run the script as by python -m"},
@@ -61,32 +58,17 @@ static const struct option_spec torchrun_flags[] = {
 };
 
 static const struct option_spec own_flags[] = {
-    {"framework", 0, OPTION_TEXT, AT(framework), "NAME",
-     "pytorch, tensorflow, horovod, dask or ray"},
-    {"data", 0, OPTION_REPEATED, AT(data), "SRC[:DEST]",
-     "stage s3://, gs://, hf://, https:// or a folder"},
-    {"train-data-gcs", 0, OPTION_TEXT, AT(train_data_gcs), "URL", "the same as --data URL:/data"},
-    CHECKPOINT_FLAGS(AT(checkpoints)),
-    {"hang-timeout", 0, OPTION_DURATION, AT(hang_timeout_ms), "DURATION",
-     "restart with no sign of work; default: never"},
-    {"barrier-timeout", 0, OPTION_DURATION, AT(barrier_timeout_ms), "DURATION",
-     "for late nodes; default: 15m"},
-    {"node-timeout", 0, OPTION_DURATION, AT(node_timeout_ms), "DURATION",
-     "until a silent node is lost; default: 30s"},
     {"listen", 0, OPTION_TEXT, AT(listen), "ADDRESS", "default: all, unless node 0 is on loopback"},
     {"mixed-commands", 0, OPTION_SWITCH, AT(mixed_commands), NULL,
      "the nodes may run different commands"},
-    {"port", 0, OPTION_COUNT, AT(port), "PORT", "to listen on; on node 0, default: the endpoint's"},
-    {"mesh-port", 0, OPTION_COUNT, AT(mesh_port), "PORT", "a second one, for workers' traffic"},
+    {"port", 0, OPTION_COUNT, AT(port), "PORT", "to listen on; on node 0, default: the endpoint's",
+     .most = UINT16_MAX},
+    {"mesh-port", 0, OPTION_COUNT, AT(mesh_port), "PORT", "a second one, for workers' traffic",
+     .most = UINT16_MAX},
     {"advertise", 0, OPTION_TEXT, AT(advertise), "HOST:PORT", "where others reach --port"},
     {"advertise-mesh", 0, OPTION_TEXT, AT(advertise_mesh), "HOST:PORT",
      "where others reach --mesh-port"},
-    {"mesh", 0, OPTION_TEXT, AT(mesh), "auto|on|off", "carry workers' traffic; needs DTRAIN_TOKEN"},
-    {"mesh-encrypt", 0, OPTION_TEXT, AT(mesh_encrypt), "on|off", "default: on"},
     {"state", 0, OPTION_TEXT, AT(state), "DIR", "for its own files; default: $TMPDIR"},
-    {"metric", 0, OPTION_REPEATED, AT(metrics), "NAME=REGEX", "a figure to pick out of the output"},
-    {"notify", 0, OPTION_TEXT, AT(notify), "URL", "a webhook; default: $DTRAIN_NOTIFY"},
-    {"setup", 0, OPTION_TEXT, AT(setup), "COMMAND", "run before the barrier"},
     {"login-env", 0, OPTION_SWITCH, AT(login_env), NULL, "run programs as a login shell would"},
     {"login-additions", 0, OPTION_SWITCH, AT(login_additions), NULL,
      "the same, but variables that are set stay"},
@@ -97,11 +79,10 @@ static const struct option_spec own_flags[] = {
     {"report-dir", 0, OPTION_TEXT, AT(report_folder), "DIR", "keep that state in a file here"},
     {"list-results", 0, OPTION_SWITCH, AT(lists_results), NULL,
      "and at the end, a list of results"},
-    {"result", 0, OPTION_REPEATED, AT(results), "PATH", "for that; default: what the job wrote"},
     {"results-to", 0, OPTION_TEXT, AT(results_to), "DIR", "copy the results to a mounted bucket"},
     {"results-below", 0, OPTION_TEXT, AT(results_below), "PATH", "the job's folder in that"},
-    {"results-every", 0, OPTION_DURATION, AT(results_every_ms), "DURATION",
-     "and at the end; default: 1m"},
+    {"results-every", 0, OPTION_DURATION, AT(results_every_ms), "DURATION", "and at the end",
+     .fallback = "1m", .least = SECONDS(1)},
     {"results-anywhere", 0, OPTION_SWITCH, AT(results_anywhere), NULL,
      "in a container: also from outside this folder"},
     {"results-log", 0, OPTION_SWITCH, AT(results_log), NULL, "add the journal to them"},
@@ -115,25 +96,50 @@ static const struct option_spec own_flags[] = {
     {0},
 };
 
-static const struct option_spec *const tables[] = {torchrun_flags, own_flags, NULL};
+/* Those of the settings that are torchrun's flags too. Its --nproc-per-node takes more values. */
+#define TORCHRUN_SETTINGS "max-restarts grace"
+
+/* torchrun's come first and together, as an abbreviation means what it would there. */
+static const struct option_spec *const *make_tables(struct pool *pool)
+{
+    const struct option_spec *parts[] = {
+        torchrun_flags,
+        settings_as_flags(pool, AGENT_RUN, (struct settings_taken){.names = TORCHRUN_SETTINGS}),
+        settings_as_flags(
+            pool, AGENT_RUN,
+            (struct settings_taken){AGENT_SETTINGS, .except = TORCHRUN_SETTINGS " nproc-per-node"}),
+        own_flags,
+    };
+    const struct option_spec *tables[] = {options_join(pool, parts[0], parts[1]),
+                                          options_join(pool, parts[2], parts[3]), NULL};
+    return pool_copy(pool, tables, sizeof tables);
+}
+
+void run_flags_print_manual(void)
+{
+    AUTO(pool_free) struct pool pool = {0};
+    options_print_manual(stdout, make_tables(&pool));
+}
 
 void run_flags_print_help(void)
 {
+    AUTO(pool_free) struct pool pool = {0};
     puts("usage: dtrain-agent run [FLAGS] SCRIPT [ARGS]\n\nRuns this node's part of a job, in "
          "place of torchrun.\n");
-    options_print(stdout, tables);
+    options_print(stdout, make_tables(&pool));
     puts("\nexample: dtrain-agent run --nnodes 2 --node-rank 0 --master-addr box1 train.py");
 }
 
 /* As flags, which later ones then overrule. */
-static int read_variables(struct run_flags *flags, struct dt_err *err)
+static int read_variables(struct run_flags *flags, const struct option_spec *const *tables,
+                          struct dt_err *err)
 {
     flags->prefix_template = env_own("TORCHELASTIC_LOG_LINE_PREFIX_TEMPLATE");
     const char *grace = env_own("TORCH_ELASTIC_SHUTDOWN_TIMEOUT");
-    if (grace && !parse_duration(grace, &flags->grace_ms))
+    if (grace && !parse_duration(grace, &flags->settings.grace_ms))
         return dt_fail(err, DT_EUSAGE, NULL,
                        "TORCH_ELASTIC_SHUTDOWN_TIMEOUT must be seconds, not '%s'", grace);
-    for (const struct option_spec *spec = torchrun_flags; spec->name; spec++) {
+    for (const struct option_spec *spec = tables[0]; spec->name; spec++) {
         char *variable = pool_printf(flags->pool, "PET_%s", spec->name);
         for (char *at = variable; *at; at++)
             *at = (char)(*at == '-' ? '_' : toupper(*at));
@@ -174,8 +180,10 @@ static int read_rendezvous_settings(struct run_flags *flags, struct dt_err *err)
                            value);
         } else if (text_equal(key, "last_call_timeout")) {
             flags->last_call_ms = timeout_ms;
-        } else if (flags->barrier_timeout_ms == UNSET) {
-            flags->barrier_timeout_ms = timeout_ms;
+        } else if (timeout_ms < SECONDS(1)) {
+            return dt_fail(err, DT_EUSAGE, NULL, "%s in --rdzv-conf is at least 1s", key);
+        } else if (!flags->settings.given.barrier_timeout_ms) {
+            SETTINGS_GIVE(&flags->settings, barrier_timeout_ms, timeout_ms);
         }
     }
     return 0;
@@ -200,29 +208,17 @@ static void warn_of_the_unhonoured(const struct run_flags *flags)
 
 int run_flags_read(struct pool *pool, char **argv, struct run_flags *flags, struct dt_err *err)
 {
-    *flags = (struct run_flags){pool, .grace_ms = SECONDS(30), .node_timeout_ms = SECONDS(30),
-                                .checkpoints.keep = UNSET, .is_host = UNSET};
-    flags->node_rank = flags->master_port = flags->max_restarts = flags->barrier_timeout_ms = UNSET;
-    flags->results_every_ms = MINUTES(1);
+    const struct option_spec *const *tables = make_tables(pool);
+    *flags = (struct run_flags){settings_defaults(pool, AGENT_RUN), pool, .is_host = UNSET};
+    options_set_defaults(pool, tables, flags);
+    flags->node_rank = flags->master_port = UNSET;
     flags->last_call_ms = SECONDS(30); /* torchrun's */
     struct operands operands = {.first_word_breaks = true, .takes_abbreviations = true};
-    if (read_variables(flags, err) < 0 ||
+    if (read_variables(flags, tables, err) < 0 ||
         options_parse(pool, tables, argv, flags, &operands, err) < 0 ||
         read_rendezvous_settings(flags, err) < 0)
         return -1;
     flags->command = operands.after_break;
-    if (flags->barrier_timeout_ms == UNSET)
-        flags->barrier_timeout_ms = MINUTES(15);
-    if (flags->port > UINT16_MAX || flags->mesh_port > UINT16_MAX ||
-        flags->master_port > UINT16_MAX)
-        return dt_fail(err, DT_EUSAGE, NULL, "a port is at most %d", UINT16_MAX);
-    if (flags->node_timeout_ms < SECONDS(3) || flags->barrier_timeout_ms < SECONDS(1) ||
-        (flags->hang_timeout_ms && flags->hang_timeout_ms < SECONDS(3)))
-        return dt_fail(
-            err, DT_EUSAGE, NULL,
-            "--node-timeout and --hang-timeout are at least 3s, and --barrier-timeout 1s");
-    if (flags->results_every_ms < SECONDS(1))
-        return dt_fail(err, DT_EUSAGE, NULL, "--results-every is at least 1s");
     if (flags->completion)
         return dt_fail(err, DT_EUSAGE, "torchrun --print-completion",
                        "there is no completion of torchrun here");

@@ -3,12 +3,13 @@
 
 #include "agent/logs/say.h"
 #include "common/options.h"
-#include "lib/job/checkpoint_settings.h"
+#include "lib/settings/job_settings.h"
 #include "proto/token.h"
 
 #define UNSET (-1)
 
 struct run_flags {
+    struct settings settings; /* first, for the flags that settings_as_flags() makes */
     struct pool *pool;
     struct strings command;
     bool help;
@@ -19,17 +20,12 @@ struct run_flags {
     const char *log_dir, *redirects, *tee, *ranks_filter;
     const char *event_log_handler, *logs_specs, *numa_binding, *stdout_filters, *stderr_filters,
         *prefix_template, *exit_barrier_timeout, *completion, *of_no_effect;
-    int64_t node_rank, master_port, max_restarts, grace_ms;
+    int64_t node_rank, master_port;
     bool standalone, module, no_python, run_path, virtual_local_rank;
 
-    const char *state, *listen, *advertise, *advertise_mesh, *mesh, *mesh_encrypt;
-    int64_t port, mesh_port, barrier_timeout_ms, node_timeout_ms, hang_timeout_ms;
-    const char *framework, *train_data_gcs;
-    struct strings data;
-    struct checkpoint_choices checkpoints;
-    const char *setup, *report_folder;
-    const char *notify;
-    struct strings masks, results, metrics;
+    const char *state, *listen, *advertise, *advertise_mesh, *report_folder;
+    int64_t port, mesh_port;
+    struct strings masks;
     bool journal, numbers_lines, lists_results, spot_warnings, login_env, login_additions,
         mixed_commands;
     const char *results_to, *results_below;
@@ -41,3 +37,4 @@ struct run_flags {
 /* Warns of each that is accepted and cannot be honoured. */
 int run_flags_read(struct pool *pool, char **argv, struct run_flags *flags, struct dt_err *err);
 void run_flags_print_help(void);
+void run_flags_print_manual(void);

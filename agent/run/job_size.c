@@ -83,7 +83,7 @@ int64_t run_settle_job_size(const struct run_flags *flags, const Dt__JobSpec *sp
     rpc_server_expect(server, (size_t)place->nodes);
     agent_say("waiting for %lld nodes, or for %s after there are %lld", (long long)place->nodes,
               format_duration(flags->last_call_ms).text, (long long)place->least_nodes);
-    int64_t gives_up_at = clock_after(flags->barrier_timeout_ms), last_call_at = NEVER;
+    int64_t gives_up_at = clock_after(flags->settings.barrier_timeout_ms), last_call_at = NEVER;
     for (int64_t nodes; (nodes = count_nodes(err)) >= 0;) {
         bool has_enough = nodes >= place->least_nodes;
         if (has_enough && last_call_at == NEVER)

@@ -130,7 +130,7 @@ int outputs_list(const struct run_flags *flags, struct service *service, struct 
                  struct file_list *list, struct strings *left_out, struct dt_err *err)
 {
     const char *synced = flags->opctl ? path_real(pool, env_own(OPCTL_SYNC_VARIABLE)) : NULL;
-    bool looks_outside = flags->results_anywhere && !flags->results.count;
+    bool looks_outside = flags->results_anywhere && !flags->settings.results.count;
     struct file_list all = {0};
     const char *logs = path_join(pool, service->node.state_folder, LOG_FOLDER);
     if ((file_exists(logs) && add_walked(pool, logs, (struct walk){0}, "", &all, err) < 0) ||

@@ -79,9 +79,10 @@ static int place_by_platform(const struct run_flags *flags, struct place *place,
             place->lead_host = lead ? lead->host : NULL;
             return lead ? 0 : -1;
         }
-        if (clock_ms() - began_at >= flags->barrier_timeout_ms)
+        if (clock_ms() - began_at >= flags->settings.barrier_timeout_ms)
             return dt_fail(err, DT_ETIMEOUT, NULL, "%s has not given node 0's address after %s",
-                           place->platform, format_duration(flags->barrier_timeout_ms).text);
+                           place->platform,
+                           format_duration(flags->settings.barrier_timeout_ms).text);
         if (!has_said)
             agent_say("waiting for %s to give node 0's address", place->platform);
         if (signals_back_off(began_at, err) < 0)

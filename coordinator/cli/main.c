@@ -4,115 +4,23 @@
 #include "commit.h"
 #include "common/io.h"
 #include "common/text.h"
-#include "coordinator/cli/command.h"
+#include "coordinator/cli/args.h"
+#include "coordinator/cli/help.h"
 #include "coordinator/cli/platform/platform.h"
-#include "coordinator/job/job_file.h"
 #include "coordinator/machine/shell.h"
 #include "coordinator/ui/hints.h"
 #include "coordinator/ui/outlet.h"
 #include "coordinator/ui/say.h"
 
-#define JOB_FILE "dtrain.yaml"
-
-static const struct command *const commands[] = {
-    &launch_command, &supervise_command, &events_command,   &cost_command,   &search_command,
-    &rent_command,   &status_command,    &check_command,    &deploy_command, &ps_command,
-    &logs_command,   &run_command,       &wait_command,     &stop_command,   &ssh_command,
-    &fetch_command,  &destroy_command,   &top_command,      &serve_command,  &forward_command,
-    &jobs_command,   &doctor_command,    &data_command,     &init_command,   &image_command,
-    &opctl_command,  &aws_command,       &pcluster_command,
-};
-
-static const struct option_spec common_flags[] = {
-    {"cluster", 0, OPTION_TEXT, ARG(cluster), "NAME", "default: $DTRAIN_CLUSTER, else 'default'"},
-    {"provider", 0, OPTION_TEXT, ARG(provider), "NAME",
-     "default: $DTRAIN_PROVIDER, else the cluster's own, else vast"},
-    {"help", 'h', OPTION_SWITCH, ARG(help), NULL, "show this"},
-    {0},
-};
-
-static void print_overview(FILE *out)
-{
-    fputs("usage: dtrain COMMAND [FLAGS]\n\n"
-          "Trains an unmodified PyTorch script on several machines.\n\n",
-          out);
-    for (size_t i = 0; i < COUNT_OF(commands); i++)
-        fprintf(out, "  %-9s %s\n", commands[i]->name, commands[i]->summary);
-    fputs("\nexample:\n"
-          "  dtrain launch -n 2 --spot --budget 5 --script train.py\n\n"
-          "or step by step:\n"
-          "  dtrain rent -n 2 --vram 8        # or: --provider local -n 2\n"
-          "  dtrain deploy --script train.py -- --steps 200\n"
-          "  dtrain logs -f\n"
-          "  dtrain destroy\n\n"
-          "`dtrain COMMAND --help` gives a command's flags.\n",
-          out);
-}
-
-/* The file's settings go first, and the command line is read again over them. */
-static int read_job_file(const struct option_spec *const *tables, char **argv, struct args *args,
-                         struct dt_err *err)
-{
-    const char *path = args->file ? args->file : JOB_FILE;
-    struct job_file file = {0};
-    if (!args->file && file_is_absent(path))
-        return 0;
-    if (job_file_read(&args->pool, path, tables, &file, err) < 0)
-        return -1;
-    struct args typed = *args, fresh = args_defaults();
-    fresh.pool = args->pool;
-    fresh.program = args->program;
-    *args = fresh;
-    struct operands *operands = &args->operands;
-    if ((file.flags.count &&
-         options_parse(&args->pool, tables, file.flags.items, args, operands, err) < 0) ||
-        options_parse(&args->pool, tables, argv, args, operands, err) < 0)
-        return -1;
-    operands->words = operands->words.count ? operands->words : file.names;
-    operands->after_break = operands->after_break.count ? operands->after_break : file.args;
-    /* Most flags that repeat add to the file's. A folder that is typed replaces the file's. */
-    if (typed.checkpoints.folders.count)
-        args->checkpoints.folders = typed.checkpoints.folders;
-    if (typed.fresh || typed.checkpoints.resume) {
-        args->fresh = typed.fresh;
-        args->checkpoints.resume = typed.checkpoints.resume;
-    }
-    say("using the settings in %s", path);
-    return 0;
-}
-
 static int run(const struct command *command, char **argv, struct args *args, struct dt_err *err)
 {
-    const struct option_spec *tables[FLAG_TABLES + 4] = {0};
-    size_t count = 0;
-    for (; count < FLAG_TABLES && command->flags[count]; count++)
-        tables[count] = command->flags[count];
-    if (command->at_platform)
-        tables[count++] = target_flags;
-    if (command->at_platform && command != &launch_command)
-        tables[count++] = later_target_flags;
-    tables[count] = common_flags;
-    struct operands *operands = &args->operands;
-    for (char **word = argv; *word; word++)
-        for (const char *const *flag = command->spellings; flag && *flag; flag += 2)
-            *word = text_equal(*word, flag[0]) ? (char *)flag[1] : *word;
-    if (options_parse(&args->pool, tables, argv, args, operands, err) < 0 ||
-        (command->takes_file && !args->help && read_job_file(tables, argv, args, err) < 0))
+    if (args_read(command, argv, args, err) < 0)
         return -1;
     if (args->help) {
-        printf("usage: dtrain %s [FLAGS]%s%s\n\n%s\n\n", command->name,
-               *command->operands ? " " : "", command->operands, command->summary);
-        options_print(stdout, tables);
-        printf("\nexample: %s\n", command->example);
+        help_print_command(command);
         return 0;
     }
-    hints_set_cluster(args->cluster);
-    if (!command->takes_command)
-        strings_add_all(&args->pool, &operands->words, operands->after_break.items,
-                        operands->after_break.count);
-    if (operands->words.count > command->most_words)
-        return dt_fail(err, DT_EUSAGE, command->example, "unexpected argument '%s'",
-                       operands->words.items[command->most_words]);
+    hints_set_cluster(args->settings.cluster);
     return command->at_platform ? platform_dispatch(command, args, err) : command->run(args, err);
 }
 
@@ -139,18 +47,22 @@ static int dispatch(char **argv, struct args *args, struct dt_err *err)
     if (!name && *argv && text_equal(*argv, "--version"))
         return puts(*DTRAIN_COMMIT ? "dtrain " DTRAIN_VERSION " (" DTRAIN_COMMIT ")"
                                    : "dtrain " DTRAIN_VERSION) < 0;
+    if (!name && *argv && text_equal(*argv, "--manual")) {
+        help_print_manual();
+        return 0;
+    }
     if (!name) {
         bool asked = *argv && (text_equal(*argv, "--help") || text_equal(*argv, "-h"));
-        print_overview(asked ? stdout : stderr);
+        help_print_overview(asked ? stdout : stderr);
         return asked ? 0 : 2;
     }
     struct nearest nearest = {.typed = name};
-    for (size_t i = 0; i < COUNT_OF(commands); i++) {
-        if (!text_equal(commands[i]->name, name)) {
-            nearest_offer(&nearest, commands[i]->name);
+    for (size_t i = 0; all_commands[i]; i++) {
+        if (!text_equal(all_commands[i]->name, name)) {
+            nearest_offer(&nearest, all_commands[i]->name);
             continue;
         }
-        int result = run(commands[i], argv, args, err);
+        int result = run(all_commands[i], argv, args, err);
         if (result < 0 && err->code == DT_EUSAGE && !*err->hint)
             dt_err_hint(err, "dtrain %s --help", name);
         return result;
@@ -165,8 +77,7 @@ int main(int argc, char **argv)
     signal(SIGPIPE, SIG_IGN);
     signal(SIGCHLD, SIG_DFL); /* if inherited as ignored, ssh could not be waited for */
     shell_note_descriptor_limit(io_raise_descriptor_limit());
-    struct args args = args_defaults();
-    args.program = argv[0];
+    struct args args = {.program = argv[0], .timeout_ms = -1, .rank = -1, .tail = -1};
     struct dt_err err = {.code = DT_EFAILED, .msg = "libsodium cannot start"};
     int result = argc < 1 || sodium_init() < 0 ? -1 : dispatch(argv + 1, &args, &err);
     if (result < 0)

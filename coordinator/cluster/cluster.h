@@ -6,6 +6,7 @@
 #include "coordinator/base/json.h"
 #include "coordinator/cluster/node.h"
 #include "coordinator/providers/registry.h"
+#include "lib/settings/settings.h"
 
 struct nodes {
     struct node **items;
@@ -44,8 +45,6 @@ struct node *cluster_borrow(struct cluster *cluster, const struct machine *machi
 struct node *cluster_find(const struct cluster *cluster, const char *machine_id); /* or NULL */
 bool cluster_has_slot(const struct cluster *cluster, uint32_t index);
 void cluster_close(struct cluster *cluster);
-
-#define EVERY_NODE (-1)
 
 /* Fails if the cluster is empty, or has no node of that index. */
 int cluster_select(struct cluster *cluster, int64_t index, struct nodes *selected,

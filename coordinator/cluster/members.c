@@ -53,16 +53,3 @@ Dt__JobSpec *job_spec_for(struct pool *pool, const Dt__JobSpec *draft, struct no
         POOL_APPEND(pool, spec->members, spec->n_members, member_describe(pool, members.items[i]));
     return spec;
 }
-
-Dt__Epoch *next_epoch(struct pool *pool, struct nodes nodes)
-{
-    Dt__Epoch *epoch = NEW_MESSAGE(pool, epoch);
-    for (size_t i = 0; i < nodes.count; i++) {
-        const Dt__JobStatus *job = nodes.items[i]->status->job;
-        if (job && job->epoch)
-            epoch->counter = MAX(epoch->counter, job->epoch->counter);
-    }
-    epoch->counter++;
-    randombytes_buf(&epoch->nonce, sizeof epoch->nonce);
-    return epoch;
-}

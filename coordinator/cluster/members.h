@@ -5,6 +5,4 @@
 
 /* A copy of the draft for one job on these surveyed nodes, led by the first, with a new key. */
 Dt__JobSpec *job_spec_for(struct pool *pool, const Dt__JobSpec *draft, struct nodes members);
-/* One above the highest that any of these surveyed nodes has seen. */
-Dt__Epoch *next_epoch(struct pool *pool, struct nodes nodes);
 Dt__Member *member_describe(struct pool *pool, const struct node *node);

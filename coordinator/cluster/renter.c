@@ -8,9 +8,9 @@
 #include "common/units.h"
 #include "coordinator/base/interrupt.h"
 #include "coordinator/cluster/ranking.h"
+#include "coordinator/cluster/teardown.h"
 #include "coordinator/cluster/unlisted.h"
 #include "coordinator/machine/bad_hosts.h"
-#include "coordinator/results/teardown.h"
 #include "coordinator/ui/say.h"
 
 #define STARTING_MS MINUTES(1) /* in which a provider may yet end a machine that it accepted */
@@ -34,7 +34,7 @@ static int find_offers(struct renter *renter, size_t count, struct dt_err *err)
     if (zones_narrow(cluster, &requirements, err) < 0 ||
         provider->ops->search(provider, &requirements, &renter->offers, err) < 0)
         return -1;
-    if (provider->ops->bills && !requirements_is_by_name(&renter->requirements, true)) {
+    if (provider->ops->bills && !requirements_are_by_name(&renter->requirements, true)) {
         bad_hosts_drop(&renter->cluster->provider, &renter->offers);
         offers_rank(&renter->offers, provider->ops->has_zones ? 1 : count,
                     cluster->nodes.count ? &cluster->nodes.items[0]->machine.terms : NULL);
@@ -151,7 +151,7 @@ struct requirements renter_successor(const struct renter *renter, const struct o
     if (!offer)
         return requirements;
     requirements.disk_gb = offer->disk_gb;
-    if (requirements_is_by_name(&requirements, true)) {
+    if (requirements_are_by_name(&requirements, true)) {
         requirements.names = (struct strings){0};
         requirements.gpu_name = offer->gpu_name;
         requirements.gpus = offer->gpus >= 1 && offer->gpus < 1024 ? (int64_t)offer->gpus : 0;
@@ -228,7 +228,7 @@ const struct offer *renter_request(struct renter *renter, struct vacancy *vacanc
             return offer;
         }
         if (err->code != DT_ENOTFOUND ||
-            requirements_is_by_name(&renter->requirements, provider->ops->bills)) {
+            requirements_are_by_name(&renter->requirements, provider->ops->bills)) {
             dt_err_prefix(err, "renting %s", offer->id);
             return NULL;
         }
@@ -349,7 +349,7 @@ static int discard_duds(struct renter *renter, bool *changed, struct dt_err *err
         *changed = true;
         if (renter_discard(renter, node, err) < 0)
             return -1;
-        if (requirements_is_by_name(&renter->requirements, true) &&
+        if (requirements_are_by_name(&renter->requirements, true) &&
             !is_filled(cluster, node->machine.index) && renter->offers.count == 0 &&
             renter_succeed(renter, &node->machine, err) < 0)
             return -1;

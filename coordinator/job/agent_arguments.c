@@ -1,20 +1,9 @@
 #include "coordinator/job/agent_arguments.h"
 
+#include "common/files.h"
 #include "common/text.h"
 #include "common/web/webhook.h"
 #include "storage/store.h"
-
-static void add_flag(struct pool *pool, struct strings *words, const char *name, const char *value)
-{
-    if (value)
-        strings_add(pool, words, pool_printf(pool, "--%s=%s", name, value));
-}
-
-static void add_number(struct pool *pool, struct strings *words, const char *name, int64_t value,
-                       const char *unit)
-{
-    add_flag(pool, words, name, pool_printf(pool, "%lld%s", (long long)value, unit));
-}
 
 void agent_secrets_add(struct pool *pool, Dt__JobSpec *spec)
 {
@@ -36,33 +25,29 @@ int agent_check_store(const Dt__JobSpec *spec, struct dt_err *err)
     return dt_wrap(err, "--checkpoint-store");
 }
 
-void agent_arguments_add(struct args *args, const Dt__JobSpec *spec, const char *code_folder,
-                         struct strings *words)
+struct settings agent_settings(struct pool *pool, const struct settings *settings,
+                               const Dt__JobSpec *spec)
 {
-    struct pool *pool = &args->pool;
-    add_flag(pool, words, "rdzv-id", spec->id);
-    add_flag(pool, words, "framework", args->framework);
-    add_flag(pool, words, "mesh", args->mesh);
-    add_flag(pool, words, "mesh-encrypt", args->mesh_encrypt);
-    add_number(pool, words, "max-restarts", spec->max_restarts, "");
-    add_number(pool, words, "shutdown-timeout", spec->grace_ms, "ms");
-    add_number(pool, words, "hang-timeout", spec->hang_timeout_ms, "ms");
-    add_number(pool, words, "node-timeout", spec->node_timeout_ms, "ms");
-    add_number(pool, words, "barrier-timeout", spec->barrier_timeout_ms, "ms");
-    for (size_t i = 0; i < spec->n_metrics; i++)
-        add_flag(pool, words, "metric", spec->metrics[i]);
-    if (spec->checkpoints) {
-        add_flag(pool, words, "checkpoint-dir", spec->checkpoints->folder);
-        for (size_t i = 0; i < spec->checkpoints->n_more_folders; i++)
-            add_flag(pool, words, "checkpoint-dir", spec->checkpoints->more_folders[i]);
-        if (spec->checkpoints->resume)
-            strings_add(pool, words, "--resume");
-        add_flag(pool, words, "checkpoint-store", args->checkpoints.store);
-        add_flag(pool, words, "resume-args", args->checkpoints.resume_args);
-        add_flag(pool, words, "settle", args->checkpoints.settle);
-        add_number(pool, words, "keep-checkpoints", spec->checkpoints->keep, "");
-        add_number(pool, words, "copy-every", spec->checkpoints->copy_every_ms, "ms");
+    struct settings passed = *settings;
+    passed.given.notify = false; /* it is a secret */
+    passed.given.train_data_gcs = false;
+    SETTINGS_GIVE(&passed, data, settings_data_sources(pool, settings));
+    SETTINGS_GIVE(&passed, hang_timeout_ms, spec->hang_timeout_ms);
+    const Dt__CheckpointSettings *kept = spec->checkpoints;
+    if (kept) {
+        struct strings folders = {0};
+        strings_add(pool, &folders, kept->folder);
+        strings_add_all(pool, &folders, kept->more_folders, kept->n_more_folders);
+        SETTINGS_GIVE(&passed, checkpoint_dirs, folders);
     }
+    return passed;
+}
+
+void agent_arguments_add(struct pool *pool, const struct settings *passed, const Dt__JobSpec *spec,
+                         const char *code_folder, struct strings *words)
+{
+    strings_add(pool, words, pool_printf(pool, "--rdzv-id=%s", spec->id));
+    settings_add_agent_words(pool, passed, words);
     if (!text_ends_with(spec->script, ".py"))
         strings_add(pool, words, *spec->script ? "--any-script" : "--no-python");
     if (*spec->script)

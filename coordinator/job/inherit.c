@@ -1,147 +1,233 @@
 #include "coordinator/job/inherit.h"
 
+#include <string.h>
+
+#include "common/env.h"
+#include "common/files.h"
 #include "common/text.h"
-#include "coordinator/cluster/jobs.h"
-#include "coordinator/job/job_spec.h"
-#include "coordinator/job/keeping.h"
+#include "coordinator/job/laptop_settings.h"
 #include "coordinator/ui/say.h"
+#include "lib/job/job_state.h"
 
-static bool can_be_followed(const struct args *args, const Dt__JobStatus *job)
+enum {
+    SHOWN_WIDTH = 60
+};
+
+struct heir {
+    struct pool *pool;
+    struct settings *settings;
+    const Dt__JobSpec *spec; /* of the earlier job, as the next two */
+    struct settings earlier;
+    const char *code_folder; /* NULL if another laptop started it */
+    struct strings taken;    /* in words */
+};
+
+static const char *variable_name(struct pool *pool, const char *assignment)
 {
-    if (!job_was_launched(job))
-        return false;
-    if (!job_state_is_final(job->state))
-        return args->replace;
-    return job->state == DT__JOB_STATE__JOB_FAILED || job->standby || job->awaits_successor;
+    return pool_copy(pool, assignment, env_name_length(assignment));
 }
 
-/* Replacing a job with its own script says that the run goes on, from whichever laptop. */
-static void inherit_checkpoints(struct args *args, Dt__JobSpec *draft, const char *owner,
-                                Dt__CheckpointSettings *earlier)
+static void note(struct heir *heir, const char *word)
 {
-    bool goes_on = !*earlier->owner || keeping_is_same_script(earlier->owner, owner);
-    if (!draft->checkpoints) {
-        draft->checkpoints = message_copy(&args->pool, earlier);
-        draft->checkpoints->fresh = draft->checkpoints->resume = false;
-        draft->checkpoints->awaited = draft->checkpoints->earlier = NULL;
-        draft->checkpoints->store = NULL;
-        draft->checkpoints->owner = (char *)owner;
-    }
-    Dt__CheckpointSettings *settings = draft->checkpoints;
-    if (!*settings->folder) {
-        settings->folder = earlier->folder;
-        settings->more_folders = earlier->more_folders;
-        settings->n_more_folders = earlier->n_more_folders;
-    }
-    if (!settings->n_resume_args && (goes_on || settings->resume)) {
-        settings->resume_args = earlier->resume_args;
-        settings->n_resume_args = earlier->n_resume_args;
-    }
-    settings->resume |=
-        goes_on && !settings->fresh && text_equal(settings->folder, earlier->folder);
-    if (!settings->store && settings->resume)
-        settings->store = earlier->store;
+    struct pool *pool = heir->pool;
+    strings_add(
+        pool, &heir->taken,
+        text_shorten(pool, text_printable(pool, text_shell_quote(pool, word)), SHOWN_WIDTH));
 }
 
-static void inherit_limits(struct args *args, Dt__JobSpec *draft, const Dt__JobSpec *earlier)
+static void take_variables(struct heir *heir, const struct setting *row)
 {
-    const Dt__Policy *given = draft->policy;
-    Dt__Policy *policy = draft->policy = earlier->policy;
-    if (given) {
-        policy->budget = given->budget > 0 ? given->budget : policy->budget;
-        policy->time_limit_ms = given->time_limit_ms ? given->time_limit_ms : policy->time_limit_ms;
+    struct pool *pool = heir->pool;
+    const struct strings *earlier = setting_field(row, &heir->earlier);
+    struct strings own = *(struct strings *)setting_field(row, heir->settings), all = {0};
+    for (size_t i = 0; i < earlier->count; i++) {
+        const char *name = variable_name(pool, earlier->items[i]);
+        if (env_get(&own, name) || strings_contain(&heir->settings->secrets, name))
+            continue;
+        strings_add(pool, &all, earlier->items[i]);
+        note(heir, pool_printf(pool, "--%s=%s", row->name, name));
     }
-    if (args->idle_timeout_ms >= 0)
-        policy->idle_timeout_ms = args->idle_timeout_ms;
-    if (!draft->workers)
-        draft->workers = earlier->workers;
-    if (!args->framework)
-        draft->framework = earlier->framework;
-    if (args->hang_timeout_ms < 0)
-        draft->hang_timeout_ms = earlier->hang_timeout_ms;
-    if (args->barrier_timeout_ms == DEFAULT_BARRIER_TIMEOUT_MS)
-        draft->barrier_timeout_ms = earlier->barrier_timeout_ms;
+    strings_add_all(pool, &all, own.items, own.count);
+    setting_copy(row, heir->settings, &heir->earlier);
+    *(struct strings *)setting_field(row, heir->settings) = all;
 }
 
-/* The nodes that are there have had all this, but a replacement has not. */
-static void inherit_surroundings(Dt__JobSpec *draft, const Dt__JobSpec *earlier)
+static void take(struct heir *heir, const struct setting *row)
 {
-    if (!*draft->setup) {
-        draft->setup = earlier->setup;
-        draft->setup_hash = earlier->setup_hash;
+    struct strings words = {0};
+    setting_copy(row, heir->settings, &heir->earlier);
+    setting_add_words(heir->pool, row, heir->settings, &words);
+    for (size_t i = 0; i < words.count; i++) {
+        if (row->traits & USES_LAPTOP) /* the query of a signed address is a secret */
+            words.items[i][strcspn(words.items[i], "?")] = '\0';
+        note(heir, words.items[i]);
     }
+}
+
+static const char *script_name(const char *script, struct strings args)
+{
+    return path_base(script && *script ? script : command_script(args.items, args.count));
+}
+
+/* Words that begin with a flag can only be a script's arguments. Any others are a command. */
+static bool names_what_to_run(const struct settings *settings)
+{
+    return settings->script || (settings->args.count && *settings->args.items[0] != '-');
+}
+
+static bool is_outside(struct pool *pool, const char *script, const char *folder)
+{
+    const char *real_script = path_real(pool, script), *real_folder = path_real(pool, folder);
+    return !real_script || !real_folder || !path_below(real_folder, real_script);
+}
+
+/* Settles where the code is, and withdraws the earlier job's word where it does not fit. */
+static int choose_code(struct heir *heir, struct dt_err *err)
+{
+    struct settings *settings = heir->settings, *earlier = &heir->earlier;
+    if (names_what_to_run(settings)) {
+        earlier->given.script = false;
+        if (settings->script && earlier->workdir &&
+            is_outside(heir->pool, settings->script, earlier->workdir))
+            earlier->given.workdir = false;
+        return 0;
+    }
+    if (!heir->code_folder)
+        return dt_fail(err, DT_EUSAGE, "--script FILE, or -- COMMAND",
+                       "this laptop does not know where the code of job %.64s is", heir->spec->id);
+    if (!earlier->script && !earlier->workdir) /* a command's code is the current folder */
+        SETTINGS_GIVE(earlier, workdir, heir->code_folder);
+    if (!earlier->script && settings->given.args)
+        return dt_fail(err, DT_EUSAGE, "the whole command after --",
+                       "job %.64s ran a command, and no script that could take these arguments",
+                       heir->spec->id);
+    return 0;
+}
+
+static bool has_same_folders(const struct settings *one, const struct settings *other)
+{
+    AUTO(pool_free) struct pool pool = {0};
+    return text_equal(strings_join(&pool, &one->checkpoint_dirs, "\n"),
+                      strings_join(&pool, &other->checkpoint_dirs, "\n"));
+}
+
+static void withdraw_misfits(struct heir *heir)
+{
+    const struct settings *settings = heir->settings;
+    struct settings *earlier = &heir->earlier;
+    /* A job goes on from what its store holds, so one that is not to go on cannot share it. */
+    bool has_other_folders =
+        settings->given.checkpoint_dirs && !has_same_folders(settings, earlier);
+    if (settings->fresh || settings->resume_from || settings->independent || has_other_folders)
+        earlier->given.checkpoint_store = false;
+    if (settings->given.data || settings->given.train_data_gcs)
+        earlier->given.data = earlier->given.train_data_gcs = false;
+    earlier->given.env_files = false; /* inherit_values() has their secrets */
+}
+
+static void take_all(struct heir *heir, bool is_same_script)
+{
+    bool goes_on = is_same_script || heir->settings->resume;
+    EACH_SETTING (row) {
+        bool fits = row->inherited == ALWAYS || (row->inherited == WITH_SCRIPT && goes_on);
+        if (!fits || !setting_is_given(row, &heir->earlier))
+            continue;
+        if (row->traits & SETS_VARIABLES)
+            take_variables(heir, row);
+        else if (!setting_is_given(row, heir->settings))
+            take(heir, row);
+    }
+}
+
+static void take_args(struct heir *heir)
+{
+    struct strings args = {0};
+    strings_add_all(heir->pool, &args, heir->spec->args, heir->spec->n_args);
+    SETTINGS_GIVE(heir->settings, args, args);
+    for (size_t i = 0; i < args.count; i++) {
+        if (i == 0)
+            note(heir, "--");
+        note(heir, args.items[i]);
+    }
+}
+
+static void warn_of_withheld(const struct heir *heir)
+{
+    const Dt__JobSettings *packed = heir->spec->settings;
+    for (size_t i = 0; packed && !heir->code_folder && i < packed->n_withheld; i++) {
+        const struct setting *row = setting_named(packed->withheld[i]);
+        if (row && !setting_is_given(row, heir->settings) &&
+            setting_is_among(row, "workdir checkpoint-store"))
+            say_warning("job %.64s had a --%s, which only the laptop that started it knows",
+                        heir->spec->id, row->name);
+    }
+}
+
+int inherit_settings(struct pool *pool, const char *cluster, const Dt__JobSpec *earlier,
+                     struct settings *settings, struct inherited *inherited, struct dt_err *err)
+{
+    struct heir heir = {pool, settings, .spec = earlier};
+    if (settings_of_job(pool, earlier, &heir.earlier, err) < 0 ||
+        laptop_settings_load(pool, cluster, earlier->id, &heir.earlier, &heir.code_folder, err) <
+            0 ||
+        choose_code(&heir, err) < 0)
+        return -1;
+    *inherited = (struct inherited){earlier, heir.earlier.env_files};
+    bool runs_the_same = !names_what_to_run(settings);
+    bool is_same_script =
+        runs_the_same ||
+        text_equal(script_name(settings->script, settings->args),
+                   script_name(earlier->script, (struct strings){earlier->args, earlier->n_args}));
+    /* A command's words are no arguments for a script, even for the one that it names. */
+    bool args_fit = runs_the_same || (is_same_script && *earlier->script);
+    withdraw_misfits(&heir);
+    take_all(&heir, is_same_script);
+    if (!settings->given.args && args_fit)
+        take_args(&heir);
+    if (heir.taken.count)
+        say("as in job %.64s: %s", earlier->id, strings_join(pool, &heir.taken, " "));
+    warn_of_withheld(&heir);
+    return 0;
+}
+
+static void inherit_secrets(struct pool *pool, const Dt__JobSpec *earlier, Dt__JobSpec *draft)
+{
+    struct strings own = {draft->secrets, draft->n_secrets}, env = {draft->env, draft->n_env};
+    struct strings secrets = {0}, masked = {0}, names = {0};
+    for (size_t i = 0; i < earlier->n_secrets; i++) {
+        const char *name = variable_name(pool, earlier->secrets[i]);
+        if (env_get(&own, name) || env_get(&env, name))
+            continue;
+        strings_add(pool, &secrets, earlier->secrets[i]);
+        strings_add(pool, &names, name);
+    }
+    if (names.count)
+        say("with the secrets of job %.64s: %s", earlier->id, strings_join(pool, &names, ", "));
+    strings_add_all(pool, &secrets, own.items, own.count);
+    strings_add_all(pool, &masked, draft->masked, draft->n_masked);
+    for (size_t i = 0; i < earlier->n_masked; i++)
+        if (!strings_contain(&masked, earlier->masked[i]))
+            strings_add(pool, &masked, earlier->masked[i]);
+    draft->secrets = secrets.items;
+    draft->n_secrets = secrets.count;
+    draft->masked = masked.items;
+    draft->n_masked = masked.count;
+}
+
+void inherit_values(struct pool *pool, const struct inherited *inherited,
+                    const struct settings *settings, Dt__JobSpec *draft, struct bundle *bundle)
+{
+    const Dt__JobSpec *earlier = inherited->from;
+    if (!earlier)
+        return;
+    inherit_secrets(pool, earlier, draft);
+    for (size_t i = 0; i < inherited->env_files.count; i++)
+        bundle_leave_out(pool, bundle, inherited->env_files.items[i],
+                         "its variables go as secrets");
+    if (!settings->given.notify && *earlier->notify)
+        draft->notify = earlier->notify;
     if (!draft->n_data) {
         draft->data = earlier->data;
         draft->n_data = earlier->n_data;
     }
-    if (!*draft->notify)
-        draft->notify = earlier->notify;
-    if (!draft->n_metrics) {
-        draft->metrics = earlier->metrics;
-        draft->n_metrics = earlier->n_metrics;
-    }
-    if (!draft->n_env) {
-        draft->env = earlier->env;
-        draft->n_env = earlier->n_env;
-    }
-    if (!draft->n_secrets) {
-        draft->secrets = earlier->secrets;
-        draft->n_secrets = earlier->n_secrets;
-        draft->masked = earlier->masked;
-        draft->n_masked = earlier->n_masked;
-    }
-}
-
-static void sort_nodes(struct cluster *cluster, const struct cluster_job *job,
-                       const Dt__Policy *policy, struct succession *succession)
-{
-    for (size_t i = 0; i < job->status->n_member_machines && !job->status->standby; i++) {
-        struct node *node = cluster_find(cluster, job->status->member_machines[i]);
-        if (node && node->status)
-            nodes_add(&cluster->pool, &succession->members, node);
-    }
-    for (size_t i = 0; i < cluster->nodes.count; i++) {
-        struct node *node = cluster->nodes.items[i];
-        const Dt__JobStatus *own = node->status ? node->status->job : NULL;
-        if (!own || !own->standby || !text_equal(own->run_id, job->status->run_id))
-            continue;
-        bool is_needed = succession->members.count < policy->most_nodes;
-        nodes_add(&cluster->pool, is_needed ? &succession->members : &succession->spares, node);
-    }
-}
-
-bool succession_find(struct args *args, struct cluster *cluster, Dt__JobSpec *draft,
-                     const char *owner, struct succession *succession)
-{
-    struct nodes used = {0};
-    for (size_t i = 0; i < cluster->nodes.count; i++) {
-        struct node *node = cluster->nodes.items[i];
-        if (node->machine.state == MACHINE_RUNNING && (node->machine.used || node->route))
-            nodes_add(&cluster->pool, &used, node);
-    }
-    if (args->independent || args->node != EVERY_NODE)
-        return false;
-    nodes_glance(used);
-    for (size_t i = 0; i < used.count; i++)
-        used.items[i]->hurried = false;
-    const struct cluster_job *job = jobs_foremost(jobs_gather(&cluster->pool, used));
-    struct node *teller = NULL;
-    for (size_t i = 0; job && i < job->nodes.count && !teller; i++)
-        teller = job->nodes.items[i]->status ? job->nodes.items[i] : NULL;
-    if (!teller || !can_be_followed(args, job->status))
-        return false;
-    const Dt__JobSpec *earlier = node_call(teller, "DescribeJob", &(Dt__Empty)DT__EMPTY__INIT,
-                                           teller->patience_ms, &teller->err);
-    if (!earlier || !earlier->policy || (draft->policy && !earlier->policy->n_slots))
-        return false;
-    earlier = message_copy(&args->pool, earlier);
-    inherit_limits(args, draft, earlier);
-    if (earlier->checkpoints)
-        inherit_checkpoints(args, draft, owner, earlier->checkpoints);
-    say("the limits and checkpoints of job %s carry over", job->status->id);
-    if (!draft->policy->n_slots)
-        return false;
-    inherit_surroundings(draft, earlier);
-    sort_nodes(cluster, job, draft->policy, succession);
-    return succession->members.count;
 }

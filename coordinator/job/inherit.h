@@ -1,13 +1,17 @@
-/* A deployed job that takes the place of a launched one, under its supervisor and within its
- * budget. */
+/* What a job takes from the one that it replaces: every setting that it is not given. */
 #pragma once
 
-#include "coordinator/cli/command.h"
+#include "coordinator/job/job_spec.h"
 
-struct succession {
-    struct nodes members, spares; /* surveyed */
+struct inherited {
+    const Dt__JobSpec *from;  /* NULL if the job replaces none */
+    struct strings env_files; /* whose secrets it has, and which are no part of its code */
 };
 
-/* Gives the draft what it leaves unsaid of the job before. False unless that job was launched. */
-bool succession_find(struct args *args, struct cluster *cluster, Dt__JobSpec *draft,
-                     const char *owner, struct succession *succession);
+/* Before the job is drafted. Says what it has taken. */
+int inherit_settings(struct pool *pool, const char *cluster, const Dt__JobSpec *earlier,
+                     struct settings *settings, struct inherited *inherited, struct dt_err *err);
+/* Afterwards, for what is taken by value: the secrets, the webhook, and data whose source this
+ * laptop does not know. */
+void inherit_values(struct pool *pool, const struct inherited *inherited,
+                    const struct settings *settings, Dt__JobSpec *draft, struct bundle *bundle);

@@ -11,6 +11,7 @@
 #include "common/units.h"
 #include "common/words.h"
 #include "coordinator/base/yaml_file.h"
+#include "lib/settings/settings.h"
 
 enum {
     DEPTH_LIMIT = 8,
@@ -27,9 +28,17 @@ static const struct option_spec own_keys[] = {
     {0},
 };
 
-static const char *const refused_keys[] = {"help", "file", "yes", NULL};
-static const char *const path_keys[] = {"script",      "workdir", "env-file", "output",
-                                        "resume-from", "ssh-key", NULL};
+static bool has_trait(const char *name, enum setting_trait trait)
+{
+    const struct setting *row = setting_named(name);
+    return row && (row->traits & trait);
+}
+
+static bool is_refused(const char *name)
+{
+    return text_equal(name, "help") || text_equal(name, "file") ||
+           has_trait(name, IS_NEVER_IN_FILE);
+}
 
 struct reader {
     struct pool *pool;
@@ -41,11 +50,10 @@ struct reader {
     size_t line; /* of what is being read, for errors */
 };
 
-static bool is_one_of(const char *text, const char *const *words,
-                      int (*compare)(const char *, const char *))
+static bool is_one_of(const char *text, const char *const *words)
 {
     for (; *words; words++)
-        if (compare(text, *words) == 0)
+        if (strcasecmp(text, *words) == 0)
             return true;
     return false;
 }
@@ -107,10 +115,10 @@ static int resolve_path(struct reader *reader, char **path, struct dt_err *err)
 static int add_switch(struct reader *reader, const struct option_spec *spec, const char *value,
                       struct dt_err *err)
 {
-    if (is_one_of(value, (const char *[]){"true", "yes", "on", NULL}, strcasecmp))
+    if (is_one_of(value, (const char *[]){"true", "yes", "on", NULL}))
         strings_add(reader->pool, &reader->file.flags,
                     pool_printf(reader->pool, "--%s", spec->name));
-    else if (!is_one_of(value, (const char *[]){"false", "no", "off", NULL}, strcasecmp))
+    else if (!is_one_of(value, (const char *[]){"false", "no", "off", NULL}))
         return dt_fail(err, DT_EUSAGE, NULL, "takes true or false, not '%s'",
                        shown(reader->pool, value));
     return 0;
@@ -119,22 +127,19 @@ static int add_switch(struct reader *reader, const struct option_spec *spec, con
 static int add_flag(struct reader *reader, const struct option_spec *spec, const char *value,
                     struct dt_err *err)
 {
-    /* Tried alone and at offset 0, as the size of the caller's fields is not known here. */
-    const struct option_spec alone[] = {{.name = spec->name, .kind = spec->kind}, {0}};
+    /* It is tried now, while the error can name its line. */
     union {
         struct strings list;
+        struct count_range range;
         const char *text;
         int64_t count;
         double decimal;
     } field = {0};
     AUTO(pool_free) struct pool scratch = {0};
-    char *flag = pool_printf(reader->pool, "--%s=%s", spec->name, value);
-    if (options_parse(&scratch, (const struct option_spec *[]){alone, NULL}, (char *[]){flag, NULL},
-                      &field, &(struct operands){0}, err) < 0) {
-        const char *cause = text_after(err->msg, pool_printf(&scratch, "--%s ", spec->name));
-        return dt_fail(err, DT_EUSAGE, NULL, "%s", cause ? cause : err->msg);
-    }
-    strings_add(reader->pool, &reader->file.flags, flag);
+    if (option_store(&scratch, spec, value, &field, err) < 0)
+        return -1;
+    strings_add(reader->pool, &reader->file.flags,
+                pool_printf(reader->pool, "--%s=%s", spec->name, value));
     return 0;
 }
 
@@ -177,7 +182,7 @@ static int add_value(struct reader *reader, const struct option_spec *spec, char
     if (text_equal(name, "secret") && !is_variable_name(value))
         return dt_fail(err, DT_EUSAGE, NULL, "takes a variable's name, and never its value");
     bool is_path =
-        is_one_of(name, path_keys, strcmp) || (text_equal(name, "data") && !strstr(value, "://"));
+        has_trait(name, IS_PATH) || (has_trait(name, IS_PATH_OR_URL) && !strstr(value, "://"));
     if (is_path && resolve_path(reader, &value, err) < 0)
         return -1;
     return spec->kind == OPTION_SWITCH ? add_switch(reader, spec, value, err)
@@ -273,7 +278,7 @@ static int read_command_line(struct reader *reader, const yaml_node_t *node, str
 static int read_value(struct reader *reader, const struct option_spec *spec,
                       const yaml_node_t *node, struct dt_err *err)
 {
-    bool takes_list = spec->kind == OPTION_REPEATED || spec->kind == OPTION_WORDS;
+    bool takes_list = option_is_list(spec->kind);
     if (takes_list && node->type == YAML_SEQUENCE_NODE)
         return read_list(reader, spec, node, err);
     if (text_equal(spec->name, "env") && node->type == YAML_MAPPING_NODE)
@@ -293,7 +298,7 @@ static const struct option_spec *find_in(const struct option_spec *table, const 
     for (; table->name; table++) {
         if (text_equal(table->name, name) || (*name && !name[1] && table->letter == *name))
             return table;
-        if (!is_one_of(table->name, refused_keys, strcmp))
+        if (!is_refused(table->name))
             nearest_offer(nearest, table->name);
     }
     return NULL;
@@ -314,7 +319,7 @@ static const struct option_spec *find_key(struct reader *reader, const char *key
     for (size_t i = 0; !spec && reader->tables[i]; i++)
         spec = find_in(reader->tables[i], name, &nearest);
     const char *known = spec ? spec->name : name;
-    if (is_one_of(known, refused_keys, strcmp))
+    if (is_refused(known))
         dt_err_set(err, DT_EUSAGE, NULL, "--%s belongs on the command line, not in a file", known);
     else if (!spec)
         dt_err_set(err, DT_EUSAGE, nearest.best, "unknown key");

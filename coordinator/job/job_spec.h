@@ -1,17 +1,25 @@
-/* From deploy's flags to what each agent is told. */
+/* From a job's settings to what each agent is told. */
 #pragma once
 
-#include "coordinator/cli/command.h"
 #include "coordinator/cluster/members.h"
 #include "coordinator/code/bundle.h"
+#include "lib/settings/job_settings.h"
 
-extern const struct option_spec job_flags[];
+/* Who looks after the job, which decides what is kept and limited unasked. */
+enum attendance {
+    ATTENDED,    /* by a person, so nothing is kept or limited unless a flag asks for it */
+    SUPERVISED,  /* all that the job writes is kept */
+    AGENTS_ALONE /* at a platform or in containers, where only the named folders are */
+};
 
+int job_check_has_command(const struct settings *settings, struct dt_err *err);
 /* All that can be settled on the laptop, so that a mistake is caught before any node is touched. */
-Dt__JobSpec *job_spec_draft(struct args *args, struct bundle *bundle, struct dt_err *err);
+Dt__JobSpec *job_spec_draft(struct pool *pool, const struct settings *settings,
+                            enum attendance attendance, struct bundle *bundle, struct dt_err *err);
 char *job_spec_new_id(struct pool *pool, const char *name);
 /* A draft with only the variables and the network settings. */
-Dt__JobSpec *job_spec_for_check(struct args *args, struct dt_err *err);
+Dt__JobSpec *job_spec_for_check(struct pool *pool, const struct settings *settings,
+                                struct dt_err *err);
 /* Asks before a large folder is sent, once for a given size. */
-int job_check_size(struct args *args, struct cluster *cluster, const struct bundle *bundle,
-                   struct dt_err *err);
+int job_check_size(struct pool *pool, const struct settings *settings, struct cluster *cluster,
+                   const struct bundle *bundle, struct dt_err *err);

@@ -5,10 +5,32 @@
 
 #include "common/units.h"
 #include "coordinator/base/json.h"
+#include "coordinator/machine/ssh_key.h"
 
 #define BASE64 sodium_base64_VARIANT_URLSAFE_NO_PADDING
 
-bool requirements_is_by_name(const struct requirements *requirements, bool provider_bills)
+struct requirements requirements_from_settings(struct pool *pool, const struct settings *settings)
+{
+    bool is_percentage = settings->min_reliability > 1;
+    return (struct requirements){
+        .count = settings->given.nodes ? settings->nodes.most : 0,
+        .names = settings->names,
+        .ssh_key = settings->ssh_key ? ssh_key_find(pool, settings->ssh_key) : NULL,
+        .gpu_name = settings->gpu,
+        .region = settings->region,
+        .image = settings->image,
+        .gpus = settings->gpus,
+        .vram_gb = settings->vram_gb,
+        .max_price = settings->max_price,
+        .min_reliability = settings->min_reliability / (is_percentage ? 100 : 1),
+        .disk_gb = settings->disk_gb,
+        .spot = settings->spot || settings->bid > 0,
+        .bid = settings->bid,
+        .hours = settings->max_hours,
+    };
+}
+
+bool requirements_are_by_name(const struct requirements *requirements, bool provider_bills)
 {
     int64_t id;
     for (size_t i = 0; provider_bills && i < requirements->names.count; i++)

@@ -1,7 +1,7 @@
 /* What the user asked to rent. */
 #pragma once
 
-#include "common/pool.h"
+#include "lib/settings/settings.h"
 
 /* Zero or NULL where nothing was asked. */
 struct requirements {
@@ -22,10 +22,12 @@ struct requirements {
     double run_on_demand_limit;
 };
 
+struct requirements requirements_from_settings(struct pool *pool, const struct settings *settings);
+
 /* Whether `names` are particular offers or hosts, for which no other will do. */
-bool requirements_is_by_name(const struct requirements *requirements, bool provider_bills);
+bool requirements_are_by_name(const struct requirements *requirements, bool provider_bills);
 
 /* As letters, digits, '-' and '_', for keeping with a machine. The count and the SSH key are left
- * out, and what cannot be read decodes as an empty want. */
+ * out, and what cannot be read decodes as no requirements. */
 char *requirements_encode(struct pool *pool, const struct requirements *requirements);
 struct requirements requirements_decode(struct pool *pool, const char *encoded);

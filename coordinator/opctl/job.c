@@ -47,17 +47,18 @@ void opctl_add_command(struct pool *pool, const struct train_file *file, struct 
 int opctl_describe(struct pool *pool, const struct train_file *file, const char *image,
                    struct submission *submission, struct dt_err *err)
 {
-    const char *missing = !file->placement.machine_type ? "shapeName"
-                          : !file->project              ? "projectId"
-                          : !file->compartment          ? "compartmentId"
-                                                        : NULL;
+    const char *missing = !file->settings.machine_type ? "shapeName"
+                          : !file->project             ? "projectId"
+                          : !file->compartment         ? "compartmentId"
+                                                       : NULL;
     if (missing)
         return dt_fail(err, DT_EUSAGE, "-b local runs without it",
                        "spec.infrastructure.spec.%s is missing", missing);
     submission->title = file->title;
     submission->nodes = file->nodes;
     submission->requirements = (struct requirements){.image = image, .disk_gb = file->disk_gb};
-    submission->placement = file->placement;
+    submission->settings = file->settings;
+    submission->extras = file->extras;
     long long servers = file->parameter_servers, workers = file->nodes - 1 - servers;
     STRINGS_ADD(pool, &submission->env, "OCI_IAM_TYPE=resource_principal",
                 pool_printf(pool, "OCI__WORKER_COUNT=%lld", workers));

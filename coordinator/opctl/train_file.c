@@ -10,6 +10,7 @@
 #include "common/words.h"
 #include "coordinator/opctl/unread.h"
 #include "lib/job/job_state.h"
+#include "lib/settings/job_settings.h"
 
 enum {
     DEPTH_LIMIT = 16
@@ -162,7 +163,7 @@ static double amount(struct yaml_reader *reader, const yaml_node_t *from, const 
 }
 
 static void read_mounts(struct yaml_reader *reader, const yaml_node_t *list,
-                        struct placement *placement)
+                        struct job_extras *extras)
 {
     for (size_t i = 0; i < yaml_count(reader, list, "storageMount"); i++) {
         const yaml_node_t *item = yaml_item(reader, list, i);
@@ -170,13 +171,13 @@ static void read_mounts(struct yaml_reader *reader, const yaml_node_t *list,
                                       text_or_null(reader, item, "dest")};
         if (!mount.source || !mount.destination)
             yaml_complain(reader, item, "storageMount", "needs src and dest in each item");
-        POOL_APPEND(reader->pool, placement->mounts, placement->mount_count, mount);
+        POOL_APPEND(reader->pool, extras->mounts, extras->mount_count, mount);
     }
 }
 
 /* Defined tags are a level deeper, in namespaces. */
 static void read_tags(struct yaml_reader *reader, const yaml_node_t *mapping, const char *what,
-                      const char *space, struct placement *placement)
+                      const char *space, struct job_extras *extras)
 {
     if (mapping && mapping->type != YAML_MAPPING_NODE)
         yaml_complain(reader, mapping, what, "must be a mapping here");
@@ -188,11 +189,11 @@ static void read_tags(struct yaml_reader *reader, const yaml_node_t *mapping, co
             yaml_scalar(reader, yaml_document_get_node(reader->document, pair->key), what);
         const yaml_node_t *value = name ? yaml_child(reader, mapping, name) : NULL;
         if (!space && text_equal(what, "definedTags")) {
-            read_tags(reader, value, what, name, placement);
+            read_tags(reader, value, what, name, extras);
             continue;
         }
         struct job_tag tag = {space, name, yaml_scalar(reader, value, what)};
-        POOL_APPEND(reader->pool, placement->tags, placement->tag_count, tag);
+        POOL_APPEND(reader->pool, extras->tags, extras->tag_count, tag);
     }
 }
 
@@ -201,7 +202,8 @@ static void read_infrastructure(struct yaml_reader *reader, const yaml_node_t *r
 {
     const yaml_node_t *spec = yaml_find(reader, root, "spec.infrastructure.spec"),
                       *size = setting(reader, spec, "shapeConfigDetails");
-    struct placement *placement = &file->placement;
+    struct settings *settings = &file->settings;
+    struct job_extras *extras = &file->extras;
     file->title = text_or_null(reader, root, "spec.cluster.spec.name");
     if (!file->title)
         file->title = text_or_null(reader, spec, "displayName");
@@ -212,15 +214,15 @@ static void read_infrastructure(struct yaml_reader *reader, const yaml_node_t *r
     file->disk_gb = amount(reader, spec,
                            setting(reader, spec, "blockStorageSize") ? "blockStorageSize"
                                                                      : "blockStorageSizeInGBs");
-    placement->machine_type = text_or_null(reader, spec, "shapeName");
-    placement->subnet = text_or_null(reader, spec, "subnetId");
-    placement->log_group = text_or_null(reader, spec, "logGroupId");
-    placement->log = text_or_null(reader, spec, "logId");
-    placement->cpus = amount(reader, size, "ocpus");
-    placement->memory_gb = amount(reader, size, "memoryInGBs");
-    read_mounts(reader, setting(reader, spec, "storageMount"), placement);
-    read_tags(reader, setting(reader, spec, "freeformTags"), "freeformTags", NULL, placement);
-    read_tags(reader, setting(reader, spec, "definedTags"), "definedTags", NULL, placement);
+    settings->machine_type = text_or_null(reader, spec, "shapeName");
+    settings->subnet = text_or_null(reader, spec, "subnetId");
+    settings->log_group = text_or_null(reader, spec, "logGroupId");
+    settings->log = text_or_null(reader, spec, "logId");
+    settings->cpus = amount(reader, size, "ocpus");
+    settings->memory_gb = amount(reader, size, "memoryInGBs");
+    read_mounts(reader, setting(reader, spec, "storageMount"), extras);
+    read_tags(reader, setting(reader, spec, "freeformTags"), "freeformTags", NULL, extras);
+    read_tags(reader, setting(reader, spec, "definedTags"), "definedTags", NULL, extras);
 }
 
 const char *train_file_variable(const struct train_file *file, const char *name)

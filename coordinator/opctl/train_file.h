@@ -12,7 +12,8 @@ struct train_file {
     /* The infrastructure: NULL or 0 where it is not given. */
     const char *title, *project, *compartment;
     double disk_gb;
-    struct placement placement;
+    struct settings settings;
+    struct job_extras extras;
 
     struct strings unread; /* a line for each setting that has no effect */
 };

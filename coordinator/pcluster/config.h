@@ -10,10 +10,6 @@ struct pcluster_choices {
     bool on_demand;
 };
 
-enum {
-    PCLUSTER_USUAL_NODES = 4
-};
-
 /* Both return the file's text and fill in the cluster's folders. */
 
 /* Asks AWS for what was not chosen, and changes nothing. `place` is as for aws_place_read().

@@ -70,7 +70,8 @@ int pcluster_adopt_head(struct pcluster *pcluster, struct dt_err *err)
     if (!address || !text_is_name(user, HOST_LIMIT) || !text_is_name(address, HOST_LIMIT))
         return dt_fail(err, DT_EPROTO, NULL, "`pcluster ssh` names no head node in '%s'", command);
     pcluster->host = pool_printf(pcluster->pool, "%s@%s", user, address);
-    struct platform_target target = {pcluster->host, pcluster->ssh_key, .shared = pcluster->shared};
+    struct settings target = {
+        .host = pcluster->host, .ssh_key = pcluster->ssh_key, .shared = pcluster->shared};
     return target_save(pcluster->cluster, PROVIDER, &target, err) < 0
                ? -1
                : pcluster_save(pcluster, err);
@@ -78,7 +79,7 @@ int pcluster_adopt_head(struct pcluster *pcluster, struct dt_err *err)
 
 int pcluster_forget(const struct pcluster *pcluster, struct dt_err *err)
 {
-    struct platform_target target = {0};
+    struct settings target = {0};
     if (target_recall(pcluster->pool, pcluster->cluster, PROVIDER, &target, err) == 0 &&
         pcluster->host && target.host && text_equal(target.host, pcluster->host))
         target_forget(pcluster->cluster, PROVIDER);

@@ -2,12 +2,14 @@
 
 #include "common/text.h"
 
-extern const struct platform_ops slurm_platform, ray_platform;
-extern const struct platform_ops vertex_platform, oci_platform;
+/* A new platform needs only its name here. */
+#define PLATFORMS(ROW) ROW(slurm) ROW(ray) ROW(vertex) ROW(oci)
 
-const struct platform_ops *const all_platforms[] = {
-    &slurm_platform, &ray_platform, &vertex_platform, &oci_platform, NULL,
-};
+#define DECLARE(name) extern const struct platform_ops name##_platform;
+#define LIST(name) &name##_platform,
+
+PLATFORMS(DECLARE)
+const struct platform_ops *const all_platforms[] = {PLATFORMS(LIST) NULL};
 
 const struct platform_ops *platform_find(const char *name)
 {
@@ -15,4 +17,13 @@ const struct platform_ops *platform_find(const char *name)
     while (*ops && !(name && text_equal((*ops)->name, name)))
         ops++;
     return *ops;
+}
+
+char *platform_names(struct pool *pool, const struct setting *row, const char *separator)
+{
+    struct strings names = {0};
+    for (const struct platform_ops *const *ops = all_platforms; *ops; ops++)
+        if (!row || setting_is_among(row, (*ops)->settings))
+            strings_add(pool, &names, (*ops)->name);
+    return strings_join(pool, &names, separator);
 }

@@ -2,12 +2,14 @@
 
 #include "common/text.h"
 
-extern const struct provider_ops vast_provider, aws_provider, local_provider, ssh_provider,
-    agent_provider;
+/* A new provider needs only its name here. */
+#define PROVIDERS(ROW) ROW(vast) ROW(aws) ROW(local) ROW(ssh) ROW(agent)
 
-const struct provider_ops *const all_providers[] = {
-    &vast_provider, &aws_provider, &local_provider, &ssh_provider, &agent_provider, NULL,
-};
+#define DECLARE(name) extern const struct provider_ops name##_provider;
+#define LIST(name) &name##_provider,
+
+PROVIDERS(DECLARE)
+const struct provider_ops *const all_providers[] = {PROVIDERS(LIST) NULL};
 
 const struct provider_ops *provider_find(const char *name, struct dt_err *err)
 {

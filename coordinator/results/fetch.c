@@ -7,6 +7,7 @@
 #include "common/io.h"
 #include "common/text.h"
 #include "common/units.h"
+#include "coordinator/cluster/jobs.h"
 #include "coordinator/logs/feed.h"
 #include "coordinator/results/fetch_names.h"
 #include "coordinator/results/fetch_room.h"
@@ -362,4 +363,21 @@ int fetch_results(struct pool *pool, struct nodes nodes, const struct fetch_requ
             return -1;
     }
     return 0;
+}
+
+void fetch_before_teardown(struct pool *pool, struct nodes nodes, struct fetch_request request,
+                           struct fetched *fetched)
+{
+    jobs_stop(nodes, -1);
+    request.unless_held = true;
+    struct dt_err err;
+    struct nodes stopped = {0};
+    for (size_t i = 0; i < nodes.count; i++)
+        if (!nodes.items[i]->failed)
+            nodes_add(pool, &stopped, nodes.items[i]);
+    bool complete = fetch_results(pool, stopped, &request, fetched, &err) == 0;
+    for (size_t i = 0; i < stopped.count && !complete; i++) {
+        stopped.items[i]->failed = true;
+        stopped.items[i]->err = err;
+    }
 }

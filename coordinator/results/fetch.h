@@ -41,3 +41,8 @@ struct fetched {
  * fails outright only for what concerns no one node. */
 int fetch_results(struct pool *pool, struct nodes nodes, const struct fetch_request *request,
                   struct fetched *fetched, struct dt_err *err);
+
+/* Stops the jobs and fetches what has not been fetched. Sets `failed` on each node that may still
+ * hold the only copy of a result. */
+void fetch_before_teardown(struct pool *pool, struct nodes nodes, struct fetch_request request,
+                           struct fetched *fetched);

@@ -64,7 +64,7 @@ int follower_read(struct follower *follower, struct dt_err *err)
     follower->reading.take = take_lines;
     follower->reading.context = follower;
     follower->reports.count = (size_t)MIN(MAX(follower->job->nodes, 1), JOB_NODE_LIMIT);
-    int result = follower->provider->ops->read_log(follower->provider, follower->job,
+    int result = follower->platform->ops->read_log(follower->platform, follower->job,
                                                    &follower->reading, err);
     printer_pause(follower->printer);
     return result < 0 ? dt_wrap(err, "reading the log of job %s", follower->job->id) : 0;
@@ -78,23 +78,23 @@ static const char *keep(struct pool *pool, const char *text)
 /* Only a change is kept, or a week of polling would fill the memory. */
 static int poll_once(struct follower *follower, struct dt_err *err)
 {
-    struct platform *provider = follower->provider;
+    struct platform *platform = follower->platform;
     struct platform_job now = {0}, *job = follower->job;
-    if (provider->ops->poll(provider, job, &now, err) < 0)
+    if (platform->ops->poll(platform, job, &now, err) < 0)
         return dt_wrap(err, "asking about job %s", job->id);
-    const char *condition = platform_job_condition(provider->pool, &now);
+    const char *condition = platform_job_condition(platform->pool, &now);
     job->state = now.state;
     job->exit_code = now.exit_code;
     follower->has_run |= now.state == PLATFORM_RUNNING;
     if (text_equal(condition, buf_text(&follower->condition)))
         return 0;
     if (!platform_job_is_over(job))
-        say("%s: %s", provider->ops->name, condition);
+        say("%s: %s", platform->ops->name, condition);
     follower->has_news = true;
     follower->condition.len = 0;
     buf_add_text(&follower->condition, condition);
-    job->native_state = keep(provider->kept_pool, now.native_state);
-    job->reason = keep(provider->kept_pool, now.reason);
+    job->native_state = keep(platform->kept_pool, now.native_state);
+    job->reason = keep(platform->kept_pool, now.reason);
     return 0;
 }
 
@@ -102,13 +102,13 @@ static int poll_once(struct follower *follower, struct dt_err *err)
 static int look(struct follower *follower, struct dt_err *err)
 {
     AUTO(pool_free) struct pool pool = {0};
-    struct pool *usual = follower->provider->pool;
-    follower->provider->pool = &pool;
+    struct pool *usual = follower->platform->pool;
+    follower->platform->pool = &pool;
     follower->has_news = false;
     int result = !platform_job_is_over(follower->job) && poll_once(follower, err) < 0
                      ? -1
                      : follower_read(follower, err);
-    follower->provider->pool = usual;
+    follower->platform->pool = usual;
     return result;
 }
 
@@ -129,7 +129,7 @@ static bool has_read_all(const struct follower *follower)
 
 int follower_run(struct follower *follower, int64_t deadline, struct dt_err *err)
 {
-    const struct platform_ops *ops = follower->provider->ops;
+    const struct platform_ops *ops = follower->platform->ops;
     int64_t lag_ms = follower->printer ? ops->log_lag_ms : 0;
     int64_t news_at = clock_ms();
     for (bool has_warned = false;;) {

@@ -9,7 +9,7 @@
 
 /* Set the first five. It owns the printer, and keeps `job` up to date. */
 struct follower {
-    struct platform *provider;
+    struct platform *platform;
     struct platform_job *job;
     struct printer *printer; /* NULL: the log is not read */
     int64_t node, rank;      /* -1 for all; NO_RANK shows only notes */

@@ -7,16 +7,7 @@
 #include "coordinator/base/json.h"
 #include "coordinator/code/bundle.h"
 #include "coordinator/machine/provider.h"
-
-/* Where jobs go. From flags, or else as this laptop remembers it for the cluster; NULL if neither.
- */
-struct platform_target {
-    const char *host, *ssh_key; /* of the head, as [USER@]HOST[:PORT] */
-    const char *shared;         /* a folder that all nodes see */
-    const char *address;        /* of Ray's dashboard */
-    const char *project, *region, *compartment;
-    const char *oci_config, *oci_profile;
-};
+#include "lib/settings/settings.h"
 
 struct storage_mount {
     const char *source, *destination;
@@ -26,16 +17,9 @@ struct job_tag {
     const char *space, *name, *value; /* the first is NULL for a free-form one */
 };
 
-/* What only some platforms are told. NULL or empty where nothing was asked. */
-struct placement {
-    const char *partition, *account, *time; /* Slurm */
-    struct strings sbatch;
-    const char *machine_type, *subnet; /* Vertex AI and OCI */
-    const char *service_account, *log_group, *log;
-    double cpus, memory_gb; /* of a flexible shape; 0 where nothing was asked */
-    const char *results_store, *reservation;
-    bool flex_start;
-    struct storage_mount *mounts; /* these are OCI's */
+/* What a train.yaml can ask of OCI, and no flag can. */
+struct job_extras {
+    struct storage_mount *mounts;
     struct job_tag *tags;
     size_t mount_count, tag_count;
 };
@@ -46,7 +30,8 @@ struct submission {
     int64_t nodes;
     struct requirements
         requirements; /* its GPUs, `spot`, disk and image, which is built and published by now */
-    struct placement placement;
+    struct settings settings; /* of which a platform reads those that it lists */
+    struct job_extras extras;
     int64_t time_limit_ms;    /* 0: none */
     struct strings arguments; /* all that follows `dtrain-agent run` */
     struct strings env;       /* NAME=value */
@@ -107,20 +92,21 @@ void log_reading_free(struct log_reading *reading);
 struct platform {
     const struct platform_ops *ops;
     const char *cluster;
-    struct platform_target target;
-    struct pool *pool;      /* owns all that a call returns. A caller that polls gives a new one */
+    struct settings
+        target;        /* the TARGET_SETTINGS: as given, or else as remembered for the cluster */
+    struct pool *pool; /* owns all that a call returns. A caller that polls gives a new one */
     struct pool *kept_pool; /* for `state` and `target` */
     void *state;            /* the provider's own */
 };
 
 struct platform_ops {
     const char *name;
-    const char *flags;   /* which of launch's flags about machines it honours, as " gpu gpus " */
-    bool runs_images;    /* which hold the code, at /code, and have dtrain-agent on their PATH */
-    bool stages_data;    /* and runs --setup, once for all nodes */
-    int64_t poll_ms;     /* what its quotas allow */
-    int64_t log_lag_ms;  /* how long after a job's end its last lines may still arrive */
-    const char *console; /* what to use for a shell, where `head` is NULL or finds none */
+    const char *settings; /* those that it honours, beyond what all platforms do: "gpu gpus" */
+    bool runs_images;     /* which hold the code, at /code, and have dtrain-agent on their PATH */
+    bool stages_data;     /* and runs --setup, once for all nodes */
+    int64_t poll_ms;      /* what its quotas allow */
+    int64_t log_lag_ms;   /* how long after a job's end its last lines may still arrive */
+    const char *console;  /* what to use for a shell, where `head` is NULL or finds none */
 
     /* Completes `target` from the platform's usual variables and files. Reaches nothing. */
     int (*open)(struct platform *, struct dt_err *);

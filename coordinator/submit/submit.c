@@ -9,17 +9,17 @@
 #include "coordinator/machine/ssh_key.h"
 #include "coordinator/submit/target.h"
 
-int platform_open(struct platform *provider, const struct platform_ops *ops, struct pool *pool,
-                  const char *cluster, struct platform_target given, struct dt_err *err)
+int platform_open(struct platform *platform, const struct platform_ops *ops, struct pool *pool,
+                  const struct settings *given, struct dt_err *err)
 {
-    *provider =
-        (struct platform){ops, cluster_choose_name(cluster, err), given, pool, .kept_pool = pool};
-    if (given.ssh_key)
-        provider->target.ssh_key = ssh_key_find(pool, given.ssh_key);
-    if (!provider->cluster ||
-        target_recall(pool, provider->cluster, ops->name, &provider->target, err) < 0)
+    *platform = (struct platform){ops, cluster_choose_name(given->cluster, err), *given, pool,
+                                  .kept_pool = pool};
+    if (given->ssh_key)
+        platform->target.ssh_key = ssh_key_find(pool, given->ssh_key);
+    if (!platform->cluster ||
+        target_recall(pool, platform->cluster, ops->name, &platform->target, err) < 0)
         return -1;
-    return ops->open(provider, err);
+    return ops->open(platform, err);
 }
 
 bool platform_job_is_over(const struct platform_job *job)
@@ -49,12 +49,12 @@ static int compare_ages(const void *left, const void *right)
     return strcmp(a->id, b->id);
 }
 
-int platform_jobs_list(struct platform *provider, struct platform_jobs *jobs, struct dt_err *err)
+int platform_jobs_list(struct platform *platform, struct platform_jobs *jobs, struct dt_err *err)
 {
     struct platform_jobs all = {0};
-    if (provider->ops->list(provider, &all, err) < 0) {
+    if (platform->ops->list(platform, &all, err) < 0) {
         err->code = err->code == DT_ENOTFOUND ? DT_EINVAL : err->code; /* never "there are none" */
-        return dt_wrap(err, "listing %s jobs", provider->ops->name);
+        return dt_wrap(err, "listing %s jobs", platform->ops->name);
     }
     *jobs = (struct platform_jobs){all.items, 0};
     for (size_t i = 0; i < all.count; i++) /* these become names of files */
@@ -81,82 +81,82 @@ static const struct platform_job *choose(struct platform_jobs jobs, const char *
     return found;
 }
 
-int platform_job_find(struct platform *provider, const char *id, struct platform_job *job,
+int platform_job_find(struct platform *platform, const char *id, struct platform_job *job,
                       struct dt_err *err)
 {
     struct platform_jobs jobs;
-    if (platform_jobs_list(provider, &jobs, err) < 0)
+    if (platform_jobs_list(platform, &jobs, err) < 0)
         return -1;
-    const struct platform_job *found = choose(jobs, provider->cluster, id);
+    const struct platform_job *found = choose(jobs, platform->cluster, id);
     if (!found && id)
         return dt_fail(err, DT_EINVAL, "`dtrain jobs`", "%s has no job '%s' of dtrain's",
-                       provider->ops->name, id);
+                       platform->ops->name, id);
     if (!found)
         return dt_fail(err, DT_ENOTFOUND, "`dtrain launch`, or `dtrain jobs` for other clusters",
-                       "cluster '%s' has no job at %s", provider->cluster, provider->ops->name);
+                       "cluster '%s' has no job at %s", platform->cluster, platform->ops->name);
     *job = *found;
     return 0;
 }
 
-static int check_cluster_is_free(struct platform *provider, struct dt_err *err)
+static int check_cluster_is_free(struct platform *platform, struct dt_err *err)
 {
     struct cluster_record record;
     struct platform_job earlier;
-    if (cluster_record_load(provider->pool, provider->cluster, &record, err) < 0)
+    if (cluster_record_load(platform->pool, platform->cluster, &record, err) < 0)
         return -1;
-    if (record.provider && !record.destroyed && !text_equal(record.provider, provider->ops->name))
+    if (record.provider && !record.destroyed && !text_equal(record.provider, platform->ops->name))
         return dt_fail(err, DT_ESTATE, "another --cluster NAME, or `dtrain destroy` first",
-                       "cluster '%s' is at %s, and a cluster has one provider", provider->cluster,
+                       "cluster '%s' is at %s, and a cluster has one provider", platform->cluster,
                        record.provider);
     const char *other =
-        target_if_other(provider->pool, provider->cluster, provider->ops->name, &provider->target);
+        target_if_other(platform->pool, platform->cluster, platform->ops->name, &platform->target);
     if (record.provider && !record.destroyed && other)
         return dt_fail(err, DT_ESTATE,
                        "another --cluster NAME, or `dtrain status` to see that it has ended",
-                       "cluster '%s' may still have a job at %s", provider->cluster, other);
-    if (platform_job_find(provider, NULL, &earlier, err) < 0)
+                       "cluster '%s' may still have a job at %s", platform->cluster, other);
+    if (platform_job_find(platform, NULL, &earlier, err) < 0)
         return err->code == DT_ENOTFOUND ? 0 : -1;
     if (platform_job_is_over(&earlier))
         return 0;
     return dt_fail(err, DT_ESTATE, "another --cluster NAME, or `dtrain stop` first",
-                   "cluster '%s' has a job already, %s", provider->cluster, earlier.id);
+                   "cluster '%s' has a job already, %s", platform->cluster, earlier.id);
 }
 
-static int save_record(const struct platform *provider, bool is_over, struct dt_err *err)
+static int save_record(const struct platform *platform, bool is_over, struct dt_err *err)
 {
     return cluster_record_save(
-        provider->cluster,
-        &(struct cluster_record){.provider = provider->ops->name, .destroyed = is_over}, err);
+        platform->cluster,
+        &(struct cluster_record){.provider = platform->ops->name, .destroyed = is_over}, err);
 }
 
-int submit_job(struct platform *provider, struct submission *submission, struct platform_job *job,
+int submit_job(struct platform *platform, struct submission *submission, struct platform_job *job,
                struct dt_err *err)
 {
-    submission->token = submission->is_dry ? "***" : text_random_hex(provider->pool, 16);
+    submission->token = submission->is_dry ? "***" : text_random_hex(platform->pool, 16);
     submission->title = submission->title ? submission->title : submission->id;
     if (submission->is_dry)
-        return provider->ops->submit(provider, submission, job, err);
-    AUTO(io_close) int lock = cluster_lock(provider->cluster, err);
-    if (lock < 0 || check_cluster_is_free(provider, err) < 0 ||
-        target_save(provider->cluster, provider->ops->name, &provider->target, err) < 0 ||
-        save_record(provider, false, err) < 0)
+        return platform->ops->submit(platform, submission, job, err);
+    AUTO(io_close) int lock = cluster_lock(platform->cluster, err);
+    if (lock < 0 || check_cluster_is_free(platform, err) < 0 ||
+        target_save(platform->cluster, platform->ops->name, &platform->target, err) < 0 ||
+        save_record(platform, false, err) < 0)
         return -1;
-    if (provider->ops->submit(provider, submission, job, err) == 0)
+    if (platform->ops->submit(platform, submission, job, err) == 0)
         return 0;
     if (dt_err_is_transient(err))
         dt_err_hint(err, "`dtrain jobs`, as it may have been submitted all the same");
     else
-        save_record(provider, true, &(struct dt_err){0});
+        save_record(platform, true, &(struct dt_err){0});
     return -1;
 }
 
-void platform_job_note_end(const struct platform *provider, const struct platform_job *job)
+void platform_job_note_end(const struct platform *platform, const struct platform_job *job)
 {
     struct cluster_record record;
     struct dt_err ignored;
-    if (platform_job_is_over(job) && text_equal(job->cluster, provider->cluster) &&
-        cluster_record_load(provider->pool, provider->cluster, &record, &ignored) == 0 &&
-        record.provider && !record.destroyed && text_equal(record.provider, provider->ops->name) &&
-        !target_if_other(provider->pool, provider->cluster, provider->ops->name, &provider->target))
-        save_record(provider, true, &ignored);
+    if (platform_job_is_over(job) && text_equal(job->cluster, platform->cluster) &&
+        cluster_record_load(platform->pool, platform->cluster, &record, &ignored) == 0 &&
+        record.provider && !record.destroyed && text_equal(record.provider, platform->ops->name) &&
+        !target_if_other(platform->pool, platform->cluster, platform->ops->name, &platform->target))
+        save_record(platform, true, &ignored);
 }

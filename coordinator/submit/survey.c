@@ -36,13 +36,13 @@ static void put_to_rest(Dt__NodeStatus *status)
             status->job->workers[i]->state = "stopped";
 }
 
-static struct node *make_node(struct platform *provider, const struct platform_job *job,
+static struct node *make_node(struct platform *platform, const struct platform_job *job,
                               uint32_t index, const struct reports *reports)
 {
-    struct pool *pool = provider->pool;
+    struct pool *pool = platform->pool;
     struct provider_ops *named = POOL_NEW(pool, struct provider_ops, 1);
     struct node *node = POOL_NEW(pool, struct node, 1);
-    named->name = provider->ops->name;
+    named->name = platform->ops->name;
     node->status = reports_get(reports, pool, index);
     if (node->status && platform_job_is_over(job))
         put_to_rest(node->status);
@@ -61,17 +61,17 @@ static struct node *make_node(struct platform *provider, const struct platform_j
 }
 
 /* The platform says whether it runs or is over, and the lead says the rest. */
-static Dt__JobStatus *describe(struct platform *provider, const struct platform_job *job,
+static Dt__JobStatus *describe(struct platform *platform, const struct platform_job *job,
                                const Dt__JobStatus *leads)
 {
     static const Dt__JobState states[] = {DT__JOB_STATE__JOB_WAITING,  DT__JOB_STATE__JOB_RUNNING,
                                           DT__JOB_STATE__JOB_STOPPING, DT__JOB_STATE__JOB_SUCCEEDED,
                                           DT__JOB_STATE__JOB_FAILED,   DT__JOB_STATE__JOB_STOPPED};
-    struct pool *pool = provider->pool;
+    struct pool *pool = platform->pool;
     Dt__JobStatus *status = leads ? message_copy(pool, leads) : NEW_MESSAGE(pool, job_status);
     bool has_failed = status->state == DT__JOB_STATE__JOB_FAILED && status->cause;
     const char *condition =
-        pool_printf(pool, "%s: %s", provider->ops->name, platform_job_condition(pool, job));
+        pool_printf(pool, "%s: %s", platform->ops->name, platform_job_condition(pool, job));
     status->id = (char *)job->id;
     if (job->state != PLATFORM_RUNNING || job->is_bare)
         status->state = states[job->state];
@@ -93,26 +93,26 @@ static Dt__JobStatus *describe(struct platform *provider, const struct platform_
     return status;
 }
 
-struct cluster_job platform_job_survey(struct platform *provider, const struct platform_job *job,
+struct cluster_job platform_job_survey(struct platform *platform, const struct platform_job *job,
                                        int64_t only_node)
 {
     struct survey survey = {.reports.count = (size_t)MIN(MAX(job->nodes, 1), JOB_NODE_LIMIT)};
     AUTO(log_reading_free) struct log_reading reading = {true, take_lines, .context = &survey};
     struct dt_err err;
     if (job->state != PLATFORM_QUEUED && !job->is_bare &&
-        provider->ops->read_log(provider, job, &reading, &err) < 0)
+        platform->ops->read_log(platform, job, &reading, &err) < 0)
         say_warning("the nodes' state cannot be read: %s", err.msg);
     struct cluster_job seen = {.cluster = job->cluster};
     const Dt__JobStatus *leads = NULL;
     for (uint32_t i = 0; i < survey.reports.count; i++) {
-        struct node *node = make_node(provider, job, i, &survey.reports);
+        struct node *node = make_node(platform, job, i, &survey.reports);
         leads = leads || !node->status ? leads : node->status->job;
         if (!job->is_bare && (only_node == EVERY_NODE || only_node == i))
-            nodes_add(provider->pool, &seen.nodes, node);
+            nodes_add(platform->pool, &seen.nodes, node);
     }
     reports_free(&survey.reports);
     buf_free(&survey.scratch);
-    seen.status = describe(provider, job, leads);
+    seen.status = describe(platform, job, leads);
     seen.state = seen.status->state;
     return seen;
 }

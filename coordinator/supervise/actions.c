@@ -1,15 +1,12 @@
 /* Readying a new machine, and giving the job its members. */
 #include "coordinator/supervise/internal.h"
 
-#include <sodium.h>
 #include <stdlib.h>
 
 #include "common/text.h"
-#include "coordinator/check/check.h"
 #include "coordinator/cluster/members.h"
 #include "coordinator/cluster/ray_nodes.h"
-#include "coordinator/code/push.h"
-#include "coordinator/data/bucket.h"
+#include "coordinator/job/start.h"
 #include "coordinator/machine/bootstrap.h"
 #include "coordinator/ui/say.h"
 
@@ -19,30 +16,6 @@
 enum {
     MOST_FAILURES = 4
 };
-
-/* Returns the first thing that is bad, or NULL. */
-static const struct concern *run_check(struct pool *pool, const Dt__JobSpec *spec,
-                                       struct nodes nodes)
-{
-    const char *kind = spec->policy->check;
-    Dt__JobSpec *party = job_spec_for(pool, spec, nodes);
-    party->n_secrets = party->n_masked = 0;
-    struct check check = {pool, text_equal(kind, "full"), .party = party};
-    struct dt_err err;
-    if (text_equal(kind, "off") || check_run(&check, nodes, &err) < 0)
-        return NULL;
-    /* A machine that drops out is lost, which is judged elsewhere. */
-    for (size_t i = 0; i < nodes.count; i++)
-        if (nodes.items[i]->failed)
-            return NULL;
-    check_judge(&check);
-    if (nodes.count == 1 || !check_passed(&check))
-        check_say_concerns(&check, stderr);
-    for (size_t i = 0; i < check.concern_count; i++)
-        if (check.concerns[i].severity == SEVERITY_BAD)
-            return &check.concerns[i];
-    return NULL;
-}
 
 /* A Ray cluster file's commands may be what installs the GPUs' driver. */
 static int prepare_as_the_others(struct node_session *session, struct node *node, struct pool *pool,
@@ -82,19 +55,18 @@ static int have_stand_by(struct node_session *session, struct node *node, struct
     const Dt__JobStatus *job = node->status->job;
     if (has_later_job(session, job))
         return 0;
-    const struct concern *concern = run_check(pool, task->spec, alone);
-    if (concern) {
-        *bad = concern->text;
-        return 0;
+    struct job_start start = {pool, task->spec, alone, task->spec->policy->check,
+                              .stager = session->supervisor->stager};
+    if (job_start_prepare(&start, &bundle, err) < 0) {
+        *bad = start.fault ? start.fault->text : NULL;
+        return start.fault ? 0 : -1;
     }
     Dt__JobSpec *spec = job_spec_for(pool, task->spec, alone);
     spec->standby = true;
-    spec->epoch = next_epoch(pool, alone);
+    /* It is below the epoch of any job that the node may join. */
+    spec->epoch = epoch_above(pool, NULL, nodes_highest_epoch(alone));
     spec->least_attempt = 0;
-    if (push_code_quietly(node, &bundle, err) < 0 ||
-        stager_serve(session->supervisor->stager, node, err) < 0)
-        return -1;
-    return node_call(node, "StartJob", spec, node->patience_ms, err) ? 0 : -1;
+    return job_start_on(node, spec, node->patience_ms, err);
 }
 
 static void warm_up(void *argument)
@@ -151,16 +123,18 @@ static int start_member(struct node *node, void *context, struct dt_err *err)
     struct link *link = node_link(node, err);
     if (link && node_is_outdated(node) && !node->machine.token)
         link = upgrade_agent(node, err) < 0 ? NULL : node_link(node, err);
-    int64_t deadline = clock_after(spec->grace_ms + STOPPING_MS);
-    return link && rpc_unary(link, "StartJob", spec, &node->pool, deadline, err) ? 0 : -1;
+    return link ? job_start_on(node, spec, spec->grace_ms + STOPPING_MS, err) : -1;
 }
 
 static bool passes_together(struct forming *forming)
 {
     struct supervisor *supervisor = forming->supervisor;
     /* Each has been checked alone. Standing by is no use of its GPUs. */
-    const struct concern *concern =
-        run_check(&forming->pool, supervisor->task.spec, forming->nodes);
+    const Dt__JobSpec *spec = supervisor->task.spec;
+    struct job_start start = {&forming->pool, spec, forming->nodes, spec->policy->check,
+                              .stager = supervisor->stager};
+    job_start_check(&start, &(struct dt_err){0});
+    const struct concern *concern = start.fault;
     HOLD(&supervisor->lock);
     for (size_t i = 0; concern && i < forming->nodes.count; i++)
         if (concern->node == forming->nodes.items[i])
@@ -184,12 +158,11 @@ static void describe_job(struct forming *forming)
         strings_add(pool, &machines, forming->sessions[i]->id);
         is_needed = is_needed && version_compare(&forming->sessions[i]->facts.held, on_laptop) < 0;
     }
-    spec->epoch = NEW_MESSAGE(pool, epoch);
+
     /* The run's age outranks even an epoch that only unreachable nodes have seen. */
     uint64_t age_s = (uint64_t)ledger_age_ms(&supervisor->ledger) / 1000;
-    spec->epoch->counter = MAX(MAX(supervisor->highest_counter, on_laptop->epoch), age_s) + 1;
-    spec->epoch->counter = MAX(spec->epoch->counter, bucket_least_epoch(spec));
-    randombytes_buf(&spec->epoch->nonce, sizeof spec->epoch->nonce);
+    spec->epoch =
+        epoch_above(pool, spec, MAX(MAX(supervisor->highest_counter, on_laptop->epoch), age_s));
     spec->cluster_size = (uint32_t)machines.count;
     spec->least_attempt = MAX(supervisor->attempt, on_laptop->attempt) + 1;
     spec->restarts = supervisor->restarts;

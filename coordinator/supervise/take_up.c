@@ -12,8 +12,8 @@
 #include "coordinator/data/plan.h"
 #include "coordinator/ui/say.h"
 #include "lib/files/file_receive.h"
-#include "lib/job/checkpoint_settings.h"
 #include "lib/job/job_state.h"
+#include "lib/settings/job_settings.h"
 
 #define BOOT_TIMEOUT_MS MINUTES(45)
 

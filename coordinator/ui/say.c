@@ -108,3 +108,10 @@ bool confirm(bool assume_yes, const char *question)
     pthread_mutex_unlock(&speaking);
     return fgets(answer, sizeof answer, stdin) && tolower((unsigned char)*text_trim(answer)) == 'y';
 }
+
+void say_flags_are_idle(const char *place, const struct strings *names)
+{
+    AUTO(pool_free) struct pool pool = {0};
+    if (names->count)
+        say("of no effect at %s: --%s", place, strings_join(&pool, names, ", --"));
+}

@@ -4,6 +4,7 @@
 #include <stdio.h>
 
 #include "common/err.h"
+#include "common/pool.h"
 
 void say(const char *format, ...) PRINTF_LIKE(1, 2);
 void say_warning(const char *format, ...) PRINTF_LIKE(1, 2);
@@ -19,3 +20,5 @@ size_t terminal_width(FILE *stream); /* 0 if it is not a terminal */
 
 /* True without asking if `assume_yes`, or if there is no terminal to ask on. */
 bool confirm(bool assume_yes, const char *question);
+/* One job file can serve every provider, so a flag that means nothing at one is no error. */
+void say_flags_are_idle(const char *place, const struct strings *names);

@@ -3,7 +3,9 @@
 
 #include <stdatomic.h>
 
+#include "common/clock.h"
 #include "common/thread.h"
+#include "coordinator/cluster/jobs.h"
 #include "coordinator/watch/live_view.h"
 #include "lib/billing/ledger.h"
 #include "lib/job/history.h"
@@ -25,7 +27,8 @@ struct node_poller {
 };
 
 struct live_view {
-    struct args *args;
+    const char *program;
+    const struct settings *settings;
     struct platform *platform;
     const char *cluster, *provider;
     atomic_bool is_troubled; /* so the listing is likely to be out of date */

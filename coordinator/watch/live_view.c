@@ -61,8 +61,8 @@ static void take_listing(struct live_view *view, struct nodes nodes)
 static int list_machines(struct live_view *view, struct dt_err *err)
 {
     AUTO(cluster_close) struct cluster cluster = {0};
-    const struct args *args = view->args;
-    if (cluster_open(&cluster, args->cluster, args->provider, TO_USE, err) < 0 ||
+    const struct settings *settings = view->settings;
+    if (cluster_open(&cluster, settings->cluster, settings->provider, TO_USE, err) < 0 ||
         cluster_list(&cluster, ONLY_LOOK, err) < 0)
         return -1;
     HOLD(&view->lock);
@@ -78,7 +78,7 @@ static int list_platform(struct live_view *view, struct dt_err *err)
     struct platform *platform = view->platform;
     struct platform_job job;
     platform->pool = &pool;
-    int result = platform_job_find(platform, view->args->job, &job, err);
+    int result = platform_job_find(platform, view->settings->job, &job, err);
     struct cluster_job seen =
         result < 0 ? (struct cluster_job){0} : platform_job_survey(platform, &job, EVERY_NODE);
     platform->pool = platform->kept_pool;
@@ -215,15 +215,17 @@ static void *keep_choosing(void *argument)
     return NULL;
 }
 
-struct live_view *live_view_start(struct args *args, struct platform *platform, struct dt_err *err)
+struct live_view *live_view_start(const char *program, const struct settings *settings,
+                                  struct platform *platform, struct dt_err *err)
 {
     static struct live_view view;
-    view.args = args;
+    view.program = program;
+    view.settings = settings;
     view.platform = platform;
     view.provider = platform ? platform->ops->name : NULL;
     monitor_init(&view.lock);
     ledger_begin(&view.ledger, "");
-    if (!(view.cluster = cluster_choose_name(args->cluster, err)) || list(&view, err) < 0)
+    if (!(view.cluster = cluster_choose_name(settings->cluster, err)) || list(&view, err) < 0)
         return NULL;
     pthread_detach(thread_start(keep_listing, &view));
     pthread_detach(thread_start(keep_choosing, &view));

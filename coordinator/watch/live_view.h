@@ -3,12 +3,14 @@
 #pragma once
 
 #include "coordinator/base/json.h"
-#include "coordinator/cli/command.h"
+#include "coordinator/submit/platform.h"
 
 struct live_view;
 
-/* `platform` is NULL for machines. Fails if the provider cannot be asked at all. */
-struct live_view *live_view_start(struct args *args, struct platform *platform, struct dt_err *err);
+/* `program` runs this dtrain again. `platform` is NULL for machines. Fails if the provider cannot
+ * be asked at all. */
+struct live_view *live_view_start(const char *program, const struct settings *settings,
+                                  struct platform *platform, struct dt_err *err);
 /* Ends what would outlive the process. Safe in a signal handler. */
 void live_view_stop(void);
 /* For a command that has started one, whose threads use its arguments. `failure` may be NULL. */

@@ -12,6 +12,7 @@
 #include "common/io.h"
 #include "common/spawn.h"
 #include "common/text.h"
+#include "coordinator/submit/target.h"
 #include "coordinator/ui/say.h"
 
 #define RETRY_MS SECONDS(5)
@@ -43,18 +44,12 @@ static char **command(struct pool *pool, struct live_view *view)
 {
     struct strings argv = {0};
     const struct platform *platform = view->platform;
-    STRINGS_ADD(pool, &argv, view->args->program, "logs", "--follow", "--json", "--tail",
-                FIRST_LINES, "--cluster", view->cluster, "--provider", view->provider);
+    STRINGS_ADD(pool, &argv, view->program, "logs", "--follow", "--json", "--tail", FIRST_LINES,
+                "--cluster", view->cluster, "--provider", view->provider);
     if (!platform)
         return argv.items;
-    const struct platform_target *target = &platform->target;
-    const char *flags[][2] = {{"job", view->job_id},        {"host", target->host},
-                              {"ssh-key", target->ssh_key}, {"shared", target->shared},
-                              {"address", target->address}, {"project", target->project},
-                              {"region", target->region},   {"compartment", target->compartment}};
-    for (size_t i = 0; i < COUNT_OF(flags); i++)
-        if (flags[i][1])
-            strings_add(pool, &argv, pool_printf(pool, "--%s=%s", flags[i][0], flags[i][1]));
+    strings_add(pool, &argv, pool_printf(pool, "--job=%s", view->job_id));
+    target_add_words(pool, &platform->target, &argv);
     return argv.items;
 }
 

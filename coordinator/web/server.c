@@ -27,7 +27,7 @@ extern const char page_index[], page_style[], page_app[], page_charts[], page_ch
 
 static struct {
     struct live_view *view;
-    struct site_settings settings;
+    struct server_settings settings;
     char cookie_name[32]; /* with the port, as cookies know nothing of ports */
 } site;
 
@@ -180,7 +180,7 @@ static void handle(nng_aio *aio)
     nng_aio_finish(aio, 0);
 }
 
-int server_start(struct live_view *view, struct site_settings settings, struct dt_err *err)
+int server_start(struct live_view *view, struct server_settings settings, struct dt_err *err)
 {
     AUTO(pool_free) struct pool pool = {0};
     static nng_http_server *server;

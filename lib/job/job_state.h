@@ -1,3 +1,4 @@
+/* What both programs ask of a job and its state. */
 #pragma once
 
 #include "proto/message.h"
@@ -12,15 +13,11 @@ enum {
 
 const char *job_state_name(Dt__JobState state);
 bool job_state_is_final(Dt__JobState state);
-/* Sets the job's mesh from the values of --mesh and --mesh-encrypt, which may be NULL. */
-int job_spec_set_mesh(Dt__JobSpec *spec, const char *mode, const char *encrypt, struct dt_err *err);
 /* With no coordinator and no token, its key is no secret. */
 bool job_spec_is_barrier_only(const Dt__JobSpec *spec);
-/* From the value of --framework, which may be NULL. */
-int job_spec_set_framework(Dt__JobSpec *spec, const char *name, struct dt_err *err);
-/* From the values of --metric and --notify. The latter may be NULL, and is then $DTRAIN_NOTIFY. */
-int job_spec_set_watching(struct pool *pool, Dt__JobSpec *spec, const struct strings *metrics,
-                          const char *notify, struct dt_err *err);
 /* Negative, zero or positive, as strcmp. An absent epoch is the lowest. */
 int epoch_compare(const Dt__Epoch *left, const Dt__Epoch *right);
 const char *job_run_id(const Dt__JobSpec *spec);
+/* The script that a command runs, by its name; or "". */
+const char *command_script(char *const *words, size_t count);
+bool checkpoint_settings_are_sound(const Dt__JobSpec *spec); /* as another program sent them */

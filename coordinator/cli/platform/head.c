@@ -12,16 +12,16 @@
 #define PATIENCE_MS MINUTES(24 * 60)
 
 /* An empty command opens a shell. */
-static const char *find_way(struct platform *provider, const char *command, struct machine *machine,
+static const char *find_way(struct platform *platform, const char *command, struct machine *machine,
                             struct dt_err *err)
 {
-    const struct platform_ops *ops = provider->ops;
-    struct pool *pool = provider->pool;
+    const struct platform_ops *ops = platform->ops;
+    struct pool *pool = platform->pool;
     if (!ops->head) {
         dt_err_set(err, DT_EUNSUPPORTED, ops->console, "%s has no SSH", ops->name);
         return NULL;
     }
-    const char *folder = ops->head(provider, machine, err);
+    const char *folder = ops->head(platform, machine, err);
     if (!folder)
         return NULL;
     if (*command)
@@ -30,16 +30,16 @@ static const char *find_way(struct platform *provider, const char *command, stru
                        text_shell_quote(pool, folder));
 }
 
-int platform_ssh(struct args *args, struct platform *provider, struct dt_err *err)
+int platform_ssh(struct args *args, struct platform *platform, struct dt_err *err)
 {
     struct machine machine = {0};
     const char *script =
-        find_way(provider, shell_text(&args->pool, &args->operands.after_break), &machine, err);
+        find_way(platform, shell_text(&args->pool, &args->operands.after_break), &machine, err);
     if (!script)
         return -1;
-    if (args->operands.words.count || args->node != EVERY_NODE)
-        return dt_fail(err, DT_EUNSUPPORTED, provider->ops->console,
-                       "at %s only the head can be reached", provider->ops->name);
+    if (args->operands.words.count || args->settings.node != EVERY_NODE)
+        return dt_fail(err, DT_EUNSUPPORTED, platform->ops->console,
+                       "at %s only the head can be reached", platform->ops->name);
     char **argv = shell_login_command(&args->pool, &machine, 0, script);
     signal(SIGPIPE, SIG_DFL);
     execvp(argv[0], argv);
@@ -62,20 +62,20 @@ static int run_for_json(const struct machine *machine, const char *script, struc
     return result.exit_code;
 }
 
-int platform_run(struct args *args, struct platform *provider, struct dt_err *err)
+int platform_run(struct args *args, struct platform *platform, struct dt_err *err)
 {
     const char *command = shell_text(&args->pool, &args->operands.words);
     if (!*command)
         return dt_fail(err, DT_EUSAGE, "dtrain run \"ls\"", "there is no command to run");
     struct machine machine = {0};
-    const char *script = find_way(provider, command, &machine, err);
+    const char *script = find_way(platform, command, &machine, err);
     if (!script)
         return -1;
-    if (args->node != EVERY_NODE)
-        return dt_fail(err, DT_EUNSUPPORTED, provider->ops->console,
-                       "at %s only the head can be reached", provider->ops->name);
+    if (args->settings.node != EVERY_NODE)
+        return dt_fail(err, DT_EUNSUPPORTED, platform->ops->console,
+                       "at %s only the head can be reached", platform->ops->name);
     int code;
-    if (args->json) {
+    if (args->settings.json) {
         code = run_for_json(&machine, script, err);
     } else {
         script = pool_printf(&args->pool, "exec </dev/null; %s", script);

@@ -17,19 +17,19 @@
 #define STORED_CHECKPOINT "checkpoint"
 #define LATE_LINES_MS MINUTES(3)
 
-static int save_log(struct platform *provider, struct platform_job *job, const char *folder,
+static int save_log(struct platform *platform, struct platform_job *job, const char *folder,
                     struct dt_err *err)
 {
-    const char *path = path_join(provider->pool, folder, MERGED_LOG);
+    const char *path = path_join(platform->pool, folder, MERGED_LOG);
     AUTO(output_folder_flush) struct output_folder output = {0};
-    if (output_folder_open(&output, provider->pool, folder, job->id, err) < 0 ||
+    if (output_folder_open(&output, platform->pool, folder, job->id, err) < 0 ||
         output_folder_vacate(&output, MERGED_LOG, err) < 0)
         return -1;
     int fd = open(path, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
     FILE *file = fd < 0 ? NULL : fdopen(fd, "w");
     if (!file)
         return dt_fail_errno(err, "cannot write %s", path);
-    struct follower follower = {provider, job,
+    struct follower follower = {platform, job,
                                 printer_new((struct printer_settings){file, .notes = file}),
                                 EVERY_NODE, .rank = -1};
     int result = platform_job_is_over(job)
@@ -64,16 +64,16 @@ static int pull_checkpoint(struct pool *pool, const struct platform_job *job, co
     return 0;
 }
 
-static int download(struct platform *provider, const struct platform_job *job,
+static int download(struct platform *platform, const struct platform_job *job,
                     const Dt__DataSet *files, const char *folder, struct fetched *fetched,
                     struct dt_err *err)
 {
-    const char *draft = path_join(provider->pool, folder, OUTPUT_FOLDER_DRAFT);
+    const char *draft = path_join(platform->pool, folder, OUTPUT_FOLDER_DRAFT);
     AUTO(output_folder_flush) struct output_folder output = {0};
     say("fetching the results from %s", job->results);
-    if (output_folder_open(&output, provider->pool, folder, job->id, err) < 0 ||
+    if (output_folder_open(&output, platform->pool, folder, job->id, err) < 0 ||
         path_remove(draft, err) < 0 ||
-        provider->ops->results->download(provider, job->results, files, draft, err) < 0 ||
+        platform->ops->results->download(platform, job->results, files, draft, err) < 0 ||
         output_folder_take(&output, draft, err) < 0) {
         if (err->code == DT_ENOTFOUND) /* which would pass for a job that has no results */
             err->code = DT_EFAILED;
@@ -110,73 +110,73 @@ static const char *name_checkpoint(const Dt__DataSet *results)
     return STORED_CHECKPOINT;
 }
 
-static int pull_kept(struct platform *provider, const struct platform_job *job, const char *path,
+static int pull_kept(struct platform *platform, const struct platform_job *job, const char *path,
                      const char *folder, struct fetched *fetched, struct dt_err *err)
 {
     struct kept_results kept;
-    if (kept_results_list(provider, job, path, &kept, err) < 0 ||
-        (kept.files.n_objects && download(provider, job, &kept.files, folder, fetched, err) < 0))
+    if (kept_results_list(platform, job, path, &kept, err) < 0 ||
+        (kept.files.n_objects && download(platform, job, &kept.files, folder, fetched, err) < 0))
         return -1;
     if (path && !kept.files.n_objects)
         return dt_fail(err, DT_ENOTFOUND, "`dtrain fetch`, for all that there is",
                        "%s is not among the results in %s", path, job->results);
     if (job->store && !path &&
-        pull_checkpoint(provider->pool, job, folder, name_checkpoint(&kept.files), fetched, err) <
+        pull_checkpoint(platform->pool, job, folder, name_checkpoint(&kept.files), fetched, err) <
             0 &&
         err->code != DT_ENOTFOUND)
         return -1;
-    return judge_unfinished(provider->pool, job, &kept, err);
+    return judge_unfinished(platform->pool, job, &kept, err);
 }
 
-static int copy_results(struct platform *provider, const struct platform_job *job, const char *path,
+static int copy_results(struct platform *platform, const struct platform_job *job, const char *path,
                         const char *folder, struct fetched *fetched, struct dt_err *err)
 {
-    const struct platform_ops *ops = provider->ops;
+    const struct platform_ops *ops = platform->ops;
     if (job->results)
-        return pull_kept(provider, job, path, folder, fetched, err);
+        return pull_kept(platform, job, path, folder, fetched, err);
     int result =
         ops->fetch
-            ? ops->fetch(provider, job, path, folder, &fetched->files, &fetched->bytes, err)
+            ? ops->fetch(platform, job, path, folder, &fetched->files, &fetched->bytes, err)
             : dt_fail(err, DT_EUNSUPPORTED, NULL, "the job was given no bucket for its results");
     if (result < 0 && err->code == DT_EUNSUPPORTED && job->store && !path)
-        return pull_checkpoint(provider->pool, job, folder, STORED_CHECKPOINT, fetched, err);
+        return pull_checkpoint(platform->pool, job, folder, STORED_CHECKPOINT, fetched, err);
     return result;
 }
 
-int platform_fetch_all(struct platform *provider, struct platform_job *job, const char *folder,
+int platform_fetch_all(struct platform *platform, struct platform_job *job, const char *folder,
                        struct fetched *fetched, struct dt_err *err)
 {
-    folder = folder ? folder : path_join(provider->pool, RESULTS_FOLDER, job->id);
+    folder = folder ? folder : path_join(platform->pool, RESULTS_FOLDER, job->id);
     if (output_folder_make(folder, err) < 0)
         return -1;
-    strings_add(provider->pool, &fetched->folders, folder);
-    int result = copy_results(provider, job, NULL, folder, fetched, err);
+    strings_add(platform->pool, &fetched->folders, folder);
+    int result = copy_results(platform, job, NULL, folder, fetched, err);
     if (result < 0 && (err->code == DT_EUNSUPPORTED || err->code == DT_ENOTFOUND)) {
         say("only the log is fetched: %s%s%s", err->msg, *err->hint ? "; try: " : "", err->hint);
         result = 0;
     }
     struct dt_err of_log;
-    if (save_log(provider, job, folder, &of_log) < 0)
+    if (save_log(platform, job, folder, &of_log) < 0)
         say_warning("%s", of_log.msg);
     return result;
 }
 
-int platform_fetch(struct args *args, struct platform *provider, struct dt_err *err)
+int platform_fetch(struct args *args, struct platform *platform, struct dt_err *err)
 {
     const struct strings *words = &args->operands.words;
-    if (words->count == 2 && args->output)
+    if (words->count == 2 && args->settings.output)
         return dt_fail(err, DT_EUSAGE, NULL, "give the destination once");
-    const char *folder = words->count == 2 ? words->items[1] : args->output;
+    const char *folder = words->count == 2 ? words->items[1] : args->settings.output;
     struct platform_job job;
     struct fetched fetched = {0};
-    if (platform_job_find(provider, args->job, &job, err) < 0)
+    if (platform_job_find(platform, args->settings.job, &job, err) < 0)
         return -1;
     folder = folder ? folder : path_join(&args->pool, RESULTS_FOLDER, job.id);
     if (words->count)
         strings_add(&args->pool, &fetched.folders, folder);
-    if ((words->count ? copy_results(provider, &job, words->items[0], folder, &fetched, err)
-                      : platform_fetch_all(provider, &job, folder, &fetched, err)) < 0)
+    if ((words->count ? copy_results(platform, &job, words->items[0], folder, &fetched, err)
+                      : platform_fetch_all(platform, &job, folder, &fetched, err)) < 0)
         return -1;
-    fetched_print(&fetched, args->json);
+    fetched_print(&fetched, args->settings.json);
     return 0;
 }

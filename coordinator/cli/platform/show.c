@@ -1,4 +1,4 @@
-/* `status` at a platform, and `jobs`. */
+/* `status` at a platform, and its list of jobs. */
 #include "coordinator/cli/platform/platform.h"
 
 #include <math.h>
@@ -12,13 +12,13 @@
 #include "coordinator/ui/say.h"
 #include "coordinator/ui/table.h"
 
-static void add_job(cJSON *parent, const char *key, const struct platform *provider,
+static void add_job(cJSON *parent, const char *key, const struct platform *platform,
                     const struct platform_job *job)
 {
     cJSON *json = json_add_object(parent, key);
     json_add_text(json, "id", job->id);
     json_add_text(json, "cluster", job->cluster);
-    json_add_text(json, "provider", provider->ops->name);
+    json_add_text(json, "provider", platform->ops->name);
     json_add_text(json, "provider_id", job->handle);
     json_add_text(json, "state", platform_state_name(job->state));
     json_add_text(json, "provider_state", job->native_state);
@@ -47,22 +47,22 @@ static void print_nodes(struct pool *pool, struct nodes nodes)
     print_hardware(pool, nodes);
 }
 
-static int show_status(const struct args *args, struct platform *provider, struct dt_err *err)
+static int show_status(const struct args *args, struct platform *platform, struct dt_err *err)
 {
-    struct pool *pool = provider->pool;
+    struct pool *pool = platform->pool;
     struct platform_job job;
-    bool is_found = platform_job_find(provider, args->job, &job, err) == 0;
+    bool is_found = platform_job_find(platform, args->settings.job, &job, err) == 0;
     if (!is_found && err->code != DT_ENOTFOUND)
         return -1;
     struct cluster_job seen =
-        is_found ? platform_job_survey(provider, &job, EVERY_NODE) : (struct cluster_job){0};
+        is_found ? platform_job_survey(platform, &job, EVERY_NODE) : (struct cluster_job){0};
     struct cluster_jobs jobs = {&seen, is_found};
-    if (is_found && !args->job)
-        platform_job_note_end(provider, &job);
-    if (args->json) {
-        AUTO(json_free) cJSON *json = nodes_to_json(provider->cluster, seen.nodes, jobs);
+    if (is_found && !args->settings.job)
+        platform_job_note_end(platform, &job);
+    if (args->settings.json) {
+        AUTO(json_free) cJSON *json = nodes_to_json(platform->cluster, seen.nodes, jobs);
         if (is_found)
-            add_job(json, "queue", provider, &job);
+            add_job(json, "queue", platform, &job);
         json_print(json);
         return 0;
     }
@@ -70,7 +70,7 @@ static int show_status(const struct args *args, struct platform *provider, struc
     if (!is_found)
         return puts(err->msg) < 0;
     puts(text_printable(pool, pool_printf(pool, "cluster '%s': %s job %s is %s", job.cluster,
-                                          provider->ops->name, job.handle,
+                                          platform->ops->name, job.handle,
                                           platform_job_condition(pool, &job))));
     print_nodes(pool, seen.nodes);
     putchar('\n');
@@ -78,19 +78,19 @@ static int show_status(const struct args *args, struct platform *provider, struc
     return 0;
 }
 
-int platform_status(struct args *args, struct platform *provider, struct dt_err *err)
+int platform_status(struct args *args, struct platform *platform, struct dt_err *err)
 {
     AUTO(pool_free) struct pool pool = {0}; /* --watch may go on for days */
-    provider->pool = &pool;
-    int result = show_status(args, provider, err);
-    provider->pool = provider->kept_pool;
+    platform->pool = &pool;
+    int result = show_status(args, platform, err);
+    platform->pool = platform->kept_pool;
     return result;
 }
 
-static int list_jobs(struct args *args, struct platform *provider, struct dt_err *err)
+int platform_list_jobs(struct args *args, struct platform *platform, struct dt_err *err)
 {
     struct platform_jobs jobs;
-    if (platform_jobs_list(provider, &jobs, err) < 0)
+    if (platform_jobs_list(platform, &jobs, err) < 0)
         return -1;
     AUTO(json_free) cJSON *json = cJSON_CreateArray();
     struct table table = table_new(&args->pool, "JOB|CLUSTER|STATE|NODES|AGE|AT THE PROVIDER");
@@ -98,7 +98,7 @@ static int list_jobs(struct args *args, struct platform *provider, struct dt_err
     for (size_t i = 0; i < jobs.count; i++) {
         const struct platform_job *job = &jobs.items[i];
         int64_t age_s = clock_wall_ms() / 1000 - MAX(job->submitted_s, 0);
-        add_job(json, NULL, provider, job);
+        add_job(json, NULL, platform, job);
         table_add(&table, "%s", job->id);
         table_add(&table, "%s", job->cluster);
         table_add(&table, "%s", platform_state_name(job->state));
@@ -108,32 +108,11 @@ static int list_jobs(struct args *args, struct platform *provider, struct dt_err
         table_add(&table, "%s %s", path_base(job->handle),
                   platform_job_condition(&args->pool, job));
     }
-    if (args->json)
+    if (args->settings.json)
         json_print(json);
     else if (jobs.count)
         table_print(&table);
     else
-        printf("%s has no job of dtrain's\n", provider->ops->name);
+        printf("%s has no job of dtrain's\n", platform->ops->name);
     return 0;
 }
-
-static int refuse_machines(struct args *args, struct dt_err *err)
-{
-    AUTO(cluster_close) struct cluster cluster = {0};
-    if (cluster_open(&cluster, args->cluster, args->provider, TO_USE, err) < 0)
-        return -1;
-    return dt_fail(err, DT_EUSAGE, "`dtrain status --all`, or --provider slurm|ray|vertex|oci",
-                   "%s has machines, and keeps no list of jobs", cluster.provider.ops->name);
-}
-
-static const struct option_spec flags[] = {JSON_FLAG, {0}};
-
-const struct command jobs_command = {
-    .name = "jobs",
-    .operands = "",
-    .summary = "list dtrain's jobs at Slurm, Ray, Vertex AI or OCI",
-    .example = "dtrain jobs --provider slurm --host me@login",
-    .flags = {flags},
-    .run = refuse_machines,
-    .at_platform = list_jobs,
-};

@@ -56,7 +56,7 @@ struct strings cloud_arguments(struct pool *pool, const struct submission *submi
     return words;
 }
 
-int cloud_check(struct platform *provider, const char *store, struct submission *submission,
+int cloud_check(struct platform *platform, const char *store, struct submission *submission,
                 struct dt_err *err)
 {
     struct submission trial = *submission;
@@ -64,9 +64,9 @@ int cloud_check(struct platform *provider, const char *store, struct submission 
     trial.token = "***";
     trial.title = trial.id;
     submission->is_checked = true;
-    if (!kept_results_are_declined(store) && kept_results_place(provider, store, &trial, err) < 0)
+    if (!kept_results_are_declined(store) && kept_results_place(platform, store, &trial, err) < 0)
         return -1;
-    return provider->ops->check(provider, &trial, err);
+    return platform->ops->check(platform, &trial, err);
 }
 
 static bool is_utf8(const char *text)

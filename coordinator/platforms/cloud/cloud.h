@@ -20,7 +20,7 @@ struct strings cloud_arguments(struct pool *pool, const struct submission *submi
                                bool has_gpus, const char *mounted_at, const char *below);
 /* The provider's `check`, as if the results were kept below `store`, which is as --results-store
  * has it. */
-int cloud_check(struct platform *provider, const char *store, struct submission *submission,
+int cloud_check(struct platform *platform, const char *store, struct submission *submission,
                 struct dt_err *err);
 /* Refuses text that JSON cannot carry. */
 int cloud_check_text(const struct submission *submission, struct dt_err *err);

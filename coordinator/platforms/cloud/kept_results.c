@@ -28,25 +28,25 @@ bool kept_results_are_declined(const char *given)
     return given && text_equal(given, NO_RESULTS_STORE);
 }
 
-int kept_results_place(struct platform *provider, const char *given, struct submission *submission,
+int kept_results_place(struct platform *platform, const char *given, struct submission *submission,
                        struct dt_err *err)
 {
-    const char *store = provider->ops->results->choose(provider, given, submission->is_dry, err);
+    const char *store = platform->ops->results->choose(platform, given, submission->is_dry, err);
     if (!store)
         return dt_wrap(err, "%s",
                        given ? "the results' bucket" : "making a bucket for the results");
-    submission->results = path_join(provider->pool, store, submission->id);
+    submission->results = path_join(platform->pool, store, submission->id);
     return 0;
 }
 
-int kept_results_probe(struct platform *provider, const struct submission *submission,
+int kept_results_probe(struct platform *platform, const struct submission *submission,
                        struct dt_err *err)
 {
     Dt__DataSet nothing = DT__DATA_SET__INIT;
     if (submission->is_dry ||
-        provider->ops->results->list(provider, submission->results, &nothing, err) == 0)
+        platform->ops->results->list(platform, submission->results, &nothing, err) == 0)
         return 0;
-    return dt_wrap(err, "cannot read %s", path_parent(provider->pool, submission->results));
+    return dt_wrap(err, "cannot read %s", path_parent(platform->pool, submission->results));
 }
 
 /* The node that the name starts with, and what follows its number. */
@@ -112,12 +112,12 @@ static void merge(struct pool *pool, struct entry *entries, size_t count, const 
         qsort(set->objects, set->n_objects, sizeof(Dt__Object *), compare_objects);
 }
 
-int kept_results_list(struct platform *provider, const struct platform_job *job, const char *path,
+int kept_results_list(struct platform *platform, const struct platform_job *job, const char *path,
                       struct kept_results *out, struct dt_err *err)
 {
-    struct pool *pool = provider->pool;
+    struct pool *pool = platform->pool;
     Dt__DataSet all = DT__DATA_SET__INIT;
-    if (provider->ops->results->list(provider, job->results, &all, err) < 0)
+    if (platform->ops->results->list(platform, job->results, &all, err) < 0)
         return dt_wrap(err, "cannot read %s", job->results);
     struct entry *entries = POOL_NEW(pool, struct entry, all.n_objects + 1);
     struct tally *tallies = POOL_NEW(pool, struct tally, (size_t)job->nodes + 1);

@@ -19,10 +19,10 @@ struct results_ops {
 
 bool kept_results_are_declined(const char *given); /* which may be NULL */
 /* Gives the job a folder below `given`, or else in dtrain's own bucket. */
-int kept_results_place(struct platform *provider, const char *given, struct submission *submission,
+int kept_results_place(struct platform *platform, const char *given, struct submission *submission,
                        struct dt_err *err);
 /* Whether this laptop can read there. */
-int kept_results_probe(struct platform *provider, const struct submission *submission,
+int kept_results_probe(struct platform *platform, const struct submission *submission,
                        struct dt_err *err);
 
 struct kept_results {
@@ -31,5 +31,5 @@ struct kept_results {
 };
 
 /* With a `path`, only what lies there. */
-int kept_results_list(struct platform *provider, const struct platform_job *job, const char *path,
+int kept_results_list(struct platform *platform, const struct platform_job *job, const char *path,
                       struct kept_results *out, struct dt_err *err);

@@ -50,11 +50,11 @@ static int check_profile(const struct oci_account *account, bool is_from_flag, s
     return -1;
 }
 
-int oci_open(struct platform *provider, struct dt_err *err)
+int oci_open(struct platform *platform, struct dt_err *err)
 {
-    struct pool *pool = provider->kept_pool;
-    struct platform_target *target = &provider->target;
-    struct oci_account *account = provider->state = POOL_NEW(pool, struct oci_account, 1);
+    struct pool *pool = platform->kept_pool;
+    struct settings *target = &platform->target;
+    struct oci_account *account = platform->state = POOL_NEW(pool, struct oci_account, 1);
     const char *path =
         cloud_variable(pool, (const char *[]){"OCI_CLI_CONFIG_FILE", "OCI_CONFIG_FILE", NULL});
     const char *profile =
@@ -117,10 +117,10 @@ static const char *key_id(const struct oci_account *account, struct pool *pool, 
     return id;
 }
 
-static const char *private_key(struct platform *provider, struct dt_err *err)
+static const char *private_key(struct platform *platform, struct dt_err *err)
 {
-    struct oci_account *account = provider->state;
-    struct pool *pool = provider->kept_pool;
+    struct oci_account *account = platform->state;
+    struct pool *pool = platform->kept_pool;
     const char *path = account->key ? NULL : required(account, "key_file", err);
     if (path)
         account->key =
@@ -128,11 +128,11 @@ static const char *private_key(struct platform *provider, struct dt_err *err)
     return account->key;
 }
 
-int oci_sign(struct platform *provider, struct pool *pool, struct http_request *request,
+int oci_sign(struct platform *platform, struct pool *pool, struct http_request *request,
              struct dt_err *err)
 {
-    const char *key = private_key(provider, err),
-               *id = key ? key_id(provider->state, pool, err) : NULL;
+    const char *key = private_key(platform, err),
+               *id = key ? key_id(platform->state, pool, err) : NULL;
     struct url url;
     if (!id || url_parse(pool, request->url, &url, err) < 0)
         return -1;

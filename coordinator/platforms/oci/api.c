@@ -35,14 +35,14 @@ static const char *domain_of(struct pool *pool, const char *ocid)
     return domains[0][1];
 }
 
-char *oci_url(const struct platform *provider, const char *service, const char *format, ...)
+char *oci_url(const struct platform *platform, const char *service, const char *format, ...)
 {
-    struct pool *pool = provider->pool;
+    struct pool *pool = platform->pool;
     const char *origin = cloud_variable(pool, (const char *[]){URL_VARIABLE, NULL});
     if (!origin)
-        origin = pool_printf(pool, "https://%s.%s.%s%s", service, provider->target.region,
+        origin = pool_printf(pool, "https://%s.%s.%s%s", service, platform->target.region,
                              text_equal(service, OCI_OBJECTS) ? "" : "oci.",
-                             domain_of(pool, provider->target.compartment));
+                             domain_of(pool, platform->target.compartment));
     va_list args;
     va_start(args, format);
     const char *path = pool_vprintf(pool, format, args);
@@ -98,7 +98,7 @@ static cJSON *send_once(const struct http_request *request, struct http_reply *r
     return json;
 }
 
-cJSON *oci_call(struct platform *provider, struct oci_call *call, struct dt_err *err)
+cJSON *oci_call(struct platform *platform, struct oci_call *call, struct dt_err *err)
 {
     AUTO(pool_free) struct pool pool = {0};
     AUTO(http_reply_free) struct http_reply reply = {0};
@@ -110,11 +110,11 @@ cJSON *oci_call(struct platform *provider, struct oci_call *call, struct dt_err 
         struct http_request request = {call->method, call->url, .body = body};
         if (call->creates)
             strings_add(&pool, &request.headers, retry_token);
-        if (oci_sign(provider, &pool, &request, err) < 0)
+        if (oci_sign(platform, &pool, &request, err) < 0)
             return NULL;
         cJSON *json = send_once(&request, &reply, err);
         const char *page = http_header(&reply, "opc-next-page");
-        call->next_page = page && *page ? pool_string(provider->pool, page) : NULL;
+        call->next_page = page && *page ? pool_string(platform->pool, page) : NULL;
         call->may_have_acted |= reply.status / 100 != 4;
         call->answered_s = cloud_reply_time(&reply);
         if (json || (reply.status == 409 && !call->creates) ||

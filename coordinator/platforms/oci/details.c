@@ -34,8 +34,8 @@ static const struct machine_type shapes[] = {
 
 static const char *choose_shape(const struct submission *submission, struct dt_err *err)
 {
-    if (submission->placement.machine_type)
-        return submission->placement.machine_type;
+    if (submission->settings.machine_type)
+        return submission->settings.machine_type;
     if (!requirements_has_gpus(&submission->requirements)) {
         if (!submission->is_checked)
             say("no --gpu was asked for, so the job runs on the CPUs of " CPU_SHAPE);
@@ -53,10 +53,10 @@ static size_t total_length(const struct strings *texts)
     return length;
 }
 
-static int check(const struct platform *provider, const struct submission *submission,
+static int check(const struct platform *platform, const struct submission *submission,
                  const struct strings *words, const struct strings *env, struct dt_err *err)
 {
-    const struct placement *placement = &submission->placement;
+    const struct settings *settings = &submission->settings;
     size_t command = total_length(&(struct strings){(char **)entrypoint, COUNT_OF(entrypoint)}) +
                      total_length(words);
     if (command > COMMAND_LIMIT)
@@ -72,26 +72,26 @@ static int check(const struct platform *provider, const struct submission *submi
                        "the addresses of the checkpoints and the results are kept in tags, so each "
                        "may have %d bytes",
                        TAG_LIMIT);
-    if ((placement->log || placement->log_group) &&
-        cloud_check_name(placement->log_group, "log group", "--log-group OCID", err) < 0)
+    if ((settings->log || settings->log_group) &&
+        cloud_check_name(settings->log_group, "log group", "--log-group OCID", err) < 0)
         return -1;
-    if (cloud_check_name(provider->target.project, "Data Science project", "--project OCID", err) <
+    if (cloud_check_name(platform->target.project, "Data Science project", "--project OCID", err) <
         0)
         return -1;
     return cloud_check_text(submission, err);
 }
 
-static void add_own_tags(struct platform *provider, const struct submission *submission,
+static void add_own_tags(struct platform *platform, const struct submission *submission,
                          cJSON *tags)
 {
     const char *const own[][2] = {
         {OCI_TAG_FORMAT, CLOUD_FORMAT},
         {OCI_TAG_ID, submission->id},
-        {OCI_TAG_CLUSTER, provider->cluster},
-        {OCI_TAG_NODES, pool_printf(provider->pool, "%lld", (long long)submission->nodes)},
+        {OCI_TAG_CLUSTER, platform->cluster},
+        {OCI_TAG_NODES, pool_printf(platform->pool, "%lld", (long long)submission->nodes)},
         {OCI_TAG_STORE, submission->store},
         {OCI_TAG_RESULTS, submission->results},
-        {OCI_TAG_LOG_GROUP, submission->placement.log_group},
+        {OCI_TAG_LOG_GROUP, submission->settings.log_group},
     };
     for (size_t i = 0; i < COUNT_OF(own); i++)
         if (own[i][1] && cJSON_GetArraySize(tags) < MOST_FREE_TAGS && !json_get(tags, own[i][0]))
@@ -103,11 +103,11 @@ static cJSON *object_at(cJSON *parent, const char *key)
     return json_get(parent, key) ? json_get(parent, key) : json_add_object(parent, key);
 }
 
-static void add_users_tags(const struct placement *placement, bool is_run, cJSON *details)
+static void add_users_tags(const struct job_extras *extras, bool is_run, cJSON *details)
 {
     cJSON *free_form = object_at(details, "freeformTags");
-    for (size_t i = 0; i < placement->tag_count; i++) {
-        const struct job_tag *tag = &placement->tags[i];
+    for (size_t i = 0; i < extras->tag_count; i++) {
+        const struct job_tag *tag = &extras->tags[i];
         if (tag->space)
             cJSON_AddStringToObject(object_at(object_at(details, "definedTags"), tag->space),
                                     tag->name, tag->value);
@@ -120,44 +120,43 @@ static void add_users_tags(const struct placement *placement, bool is_run, cJSON
 }
 
 /* dtrain reads only the run's tags, so on the job the user's come first. */
-static cJSON *describe_either(struct platform *provider, const struct submission *submission,
+static cJSON *describe_either(struct platform *platform, const struct submission *submission,
                               bool is_run)
 {
     cJSON *details = cJSON_CreateObject();
-    cJSON_AddStringToObject(details, "projectId", provider->target.project);
-    cJSON_AddStringToObject(details, "compartmentId", provider->target.compartment);
+    cJSON_AddStringToObject(details, "projectId", platform->target.project);
+    cJSON_AddStringToObject(details, "compartmentId", platform->target.compartment);
     cJSON_AddStringToObject(details, "displayName", submission->title);
     if (!is_run)
-        add_users_tags(&submission->placement, false, details);
-    add_own_tags(provider, submission, object_at(details, "freeformTags"));
+        add_users_tags(&submission->extras, false, details);
+    add_own_tags(platform, submission, object_at(details, "freeformTags"));
     if (is_run)
-        add_users_tags(&submission->placement, true, details);
+        add_users_tags(&submission->extras, true, details);
     return details;
 }
 
 static void add_machine(cJSON *holder, const struct submission *submission, const char *shape)
 {
-    const struct placement *placement = &submission->placement;
+    const struct settings *settings = &submission->settings;
     double disk_gb =
         submission->requirements.disk_gb > 0 ? submission->requirements.disk_gb : DEFAULT_DISK_GB;
     cJSON *machine = json_add_object(holder, "jobInfrastructureConfigurationDetails");
     bool is_alone = submission->nodes == 1;
     cJSON_AddStringToObject(machine, "jobInfrastructureType",
-                            !is_alone           ? "MULTI_NODE"
-                            : placement->subnet ? "STANDALONE"
-                                                : "ME_STANDALONE");
-    if (is_alone && placement->subnet)
-        cJSON_AddStringToObject(machine, "subnetId", placement->subnet);
+                            !is_alone          ? "MULTI_NODE"
+                            : settings->subnet ? "STANDALONE"
+                                               : "ME_STANDALONE");
+    if (is_alone && settings->subnet)
+        cJSON_AddStringToObject(machine, "subnetId", settings->subnet);
     cJSON_AddStringToObject(machine, "shapeName", shape);
     cJSON_AddNumberToObject(machine, "blockStorageSizeInGBs", ceil(MAX(disk_gb, LEAST_DISK_GB)));
     if (!text_ends_with(shape, ".Flex"))
         return;
-    double cpus = placement->cpus > 0 ? placement->cpus : DEFAULT_CPUS;
+    double cpus = settings->cpus > 0 ? settings->cpus : DEFAULT_CPUS;
     cJSON *size = json_add_object(machine, "jobShapeConfigDetails");
     cJSON_AddNumberToObject(size, "ocpus", cpus);
     cJSON_AddNumberToObject(size, "memoryInGBs",
-                            placement->memory_gb > 0 ? placement->memory_gb
-                                                     : cpus * MEMORY_GB_A_CPU);
+                            settings->memory_gb > 0 ? settings->memory_gb : cpus * MEMORY_GB_A_CPU);
 }
 
 static cJSON *add_settings(struct pool *pool, cJSON *holder, const struct strings *env)
@@ -187,23 +186,23 @@ static void add_container(cJSON *holder, const char *image, const struct strings
 
 static void add_logging(cJSON *job, const struct submission *submission)
 {
-    const struct placement *placement = &submission->placement;
-    if (!placement->log_group && !submission->is_checked)
+    const struct settings *settings = &submission->settings;
+    if (!settings->log_group && !submission->is_checked)
         say_warning("with no log group, `logs` and `ps` will have nothing to show%s",
                     submission->results ? "; `fetch` gets the output, among the results" : "");
-    if (!placement->log_group)
+    if (!settings->log_group)
         return;
     cJSON *logging = json_add_object(job, "jobLogConfigurationDetails");
     cJSON_AddBoolToObject(logging, "enableLogging", true);
-    cJSON_AddBoolToObject(logging, "enableAutoLogCreation", !placement->log);
-    cJSON_AddStringToObject(logging, "logGroupId", placement->log_group);
-    if (placement->log)
-        cJSON_AddStringToObject(logging, "logId", placement->log);
+    cJSON_AddBoolToObject(logging, "enableAutoLogCreation", !settings->log);
+    cJSON_AddStringToObject(logging, "logGroupId", settings->log_group);
+    if (settings->log)
+        cJSON_AddStringToObject(logging, "logId", settings->log);
 }
 
 static cJSON *add_node_group(cJSON *nodes, const struct submission *submission)
 {
-    const char *subnet = submission->placement.subnet;
+    const char *subnet = submission->settings.subnet;
     cJSON_AddStringToObject(nodes, "jobNodeType", "MULTI_NODE");
     cJSON_AddStringToObject(nodes, "startupOrder", "IN_PARALLEL");
     cJSON *network = json_add_object(nodes, "jobNetworkConfiguration");
@@ -219,22 +218,22 @@ static cJSON *add_node_group(cJSON *nodes, const struct submission *submission)
     return group;
 }
 
-cJSON *oci_describe_job(struct platform *provider, const struct submission *submission,
+cJSON *oci_describe_job(struct platform *platform, const struct submission *submission,
                         struct dt_err *err)
 {
-    struct pool *pool = provider->pool;
+    struct pool *pool = platform->pool;
     const char *shape = choose_shape(submission, err);
     if (!shape)
         return NULL;
     struct strings env = cloud_environment(pool, submission), words = {0};
-    if (submission->results && !submission->placement.log_group)
+    if (submission->results && !submission->settings.log_group)
         strings_add(pool, &words, "--results-log");
     struct strings rest = cloud_arguments(pool, submission, strstr(shape, ".GPU") != NULL,
                                           OCI_RESULTS_MOUNT, submission->id);
     strings_add_all(pool, &words, rest.items, rest.count);
-    if (check(provider, submission, &words, &env, err) < 0)
+    if (check(platform, submission, &words, &env, err) < 0)
         return NULL;
-    cJSON *job = describe_either(provider, submission, false);
+    cJSON *job = describe_either(platform, submission, false);
     add_logging(job, submission);
     /* What a job of one node has itself, one of several has in its node group. */
     cJSON *nodes =
@@ -246,15 +245,15 @@ cJSON *oci_describe_job(struct platform *provider, const struct submission *subm
     if (submission->time_limit_ms)
         cJSON_AddNumberToObject(nodes ? nodes : settings, "maximumRuntimeInMinutes",
                                 ceil((double)submission->time_limit_ms / MINUTES(1)));
-    if (oci_add_mounts(provider, submission, job, err) < 0)
+    if (oci_add_mounts(platform, submission, job, err) < 0)
         json_free(&job);
     return job;
 }
 
-cJSON *oci_describe_run(struct platform *provider, const struct submission *submission,
+cJSON *oci_describe_run(struct platform *platform, const struct submission *submission,
                         const char *job_ocid)
 {
-    cJSON *run = describe_either(provider, submission, true);
+    cJSON *run = describe_either(platform, submission, true);
     cJSON_AddStringToObject(run, "jobId", job_ocid);
     return run;
 }

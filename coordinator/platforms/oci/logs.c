@@ -31,7 +31,7 @@ struct lines {
 };
 
 struct search {
-    struct platform *provider;
+    struct platform *platform;
     const struct platform_job *job;
     const char *scope, *page;
     int64_t from_s, to_s; /* what is left to search */
@@ -94,7 +94,7 @@ static void add_results(struct search *search, struct log_page *page, const cJSO
     for (size_t i = 0; i < lines.count; i++) {
         struct line line = lines.items[page->only_status ? lines.count - 1 - i : i];
         if (search->page && line.written_ms == last_ms)
-            add_line(search->provider->pool, &search->held, line);
+            add_line(search->platform->pool, &search->held, line);
         else
             POOL_APPEND(page->pool, page->entries, page->count, line.entry);
     }
@@ -116,10 +116,10 @@ static cJSON *ask(struct search *search, struct log_page *page, struct dt_err *e
                     page->only_status ? " and data.message = '*" JOURNAL_STATUS_MARK "*'" : "",
                     page->only_status ? "desc" : "asc"));
     struct oci_call call = {"POST", .body = body};
-    call.url = oci_url(search->provider, "logging", "20190909/search?limit=%zu%s%s", page->size,
+    call.url = oci_url(search->platform, "logging", "20190909/search?limit=%zu%s%s", page->size,
                        search->page ? "&page=" : "",
                        search->page ? url_escape(pool, search->page, "") : "");
-    cJSON *reply = oci_call(search->provider, &call, err);
+    cJSON *reply = oci_call(search->platform, &call, err);
     search->page = call.next_page;
     search->span_s = span_s;
     page->now_s = call.answered_s;
@@ -150,24 +150,24 @@ static int turn_page(void *context, struct log_page *page, struct dt_err *err)
 }
 
 /* A search must name the log group's compartment. One who may not look it up gets the job's. */
-static const char *find_compartment(struct platform *provider, const char *group,
+static const char *find_compartment(struct platform *platform, const char *group,
                                     struct dt_err *err)
 {
-    struct oci_account *account = provider->state;
+    struct oci_account *account = platform->state;
     if (account->log_group && text_equal(account->log_group, group))
         return account->log_compartment;
     struct oci_call call = {"GET",
-                            .url = oci_url(provider, "logging", "20200531/logGroups/%s", group)};
-    AUTO(json_free) cJSON *reply = oci_call(provider, &call, err);
+                            .url = oci_url(platform, "logging", "20200531/logGroups/%s", group)};
+    AUTO(json_free) cJSON *reply = oci_call(platform, &call, err);
     if (!reply && dt_err_is_transient(err))
         return NULL;
-    account->log_group = pool_string(provider->kept_pool, group);
+    account->log_group = pool_string(platform->kept_pool, group);
     account->log_compartment = pool_string(
-        provider->kept_pool, json_text(reply, "compartmentId", provider->target.compartment));
+        platform->kept_pool, json_text(reply, "compartmentId", platform->target.compartment));
     return account->log_compartment;
 }
 
-int oci_read_log(struct platform *provider, const struct platform_job *job,
+int oci_read_log(struct platform *platform, const struct platform_job *job,
                  struct log_reading *reading, struct dt_err *err)
 {
     const struct oci_run *run = job->detail;
@@ -176,13 +176,13 @@ int oci_read_log(struct platform *provider, const struct platform_job *job,
             say("job %s has no log group, so OCI keeps none of its output", job->id);
         return 0;
     }
-    const char *compartment = find_compartment(provider, run->log_group, err);
+    const char *compartment = find_compartment(platform, run->log_group, err);
     if (!compartment)
         return -1;
     struct search search = {
-        provider,
+        platform,
         job,
-        pool_printf(provider->pool, "%s/%s", compartment, run->log_group),
+        pool_printf(platform->pool, "%s/%s", compartment, run->log_group),
         .from_s = MAX(job->submitted_s - CLOCK_SLACK_S, (int64_t)reading->offset),
         .to_s = (run->finished_s ? run->finished_s : time(NULL)) + CLOCK_SLACK_S,
         .span_s = SPAN_S,

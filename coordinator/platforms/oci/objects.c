@@ -37,64 +37,64 @@ int oci_folder_parse(struct pool *pool, const char *address, struct oci_folder *
     return 0;
 }
 
-static const char *bucket_url(struct platform *provider, const struct oci_folder *folder)
+static const char *bucket_url(struct platform *platform, const struct oci_folder *folder)
 {
-    return oci_url(provider, OCI_OBJECTS, "n/%s/b/%s", folder->space, folder->bucket);
+    return oci_url(platform, OCI_OBJECTS, "n/%s/b/%s", folder->space, folder->bucket);
 }
 
-static const char *find_namespace(struct platform *provider, struct dt_err *err)
+static const char *find_namespace(struct platform *platform, struct dt_err *err)
 {
-    struct oci_call call = {"GET", .url = oci_url(provider, OCI_OBJECTS, "n")};
-    AUTO(json_free) cJSON *reply = oci_call(provider, &call, err);
+    struct oci_call call = {"GET", .url = oci_url(platform, OCI_OBJECTS, "n")};
+    AUTO(json_free) cJSON *reply = oci_call(platform, &call, err);
     if (cJSON_IsString(reply) && text_is_name(reply->valuestring, NAME_LIMIT))
-        return pool_string(provider->pool, reply->valuestring);
+        return pool_string(platform->pool, reply->valuestring);
     if (reply)
         dt_err_set(err, DT_EPROTO, NULL, "OCI's reply does not name the tenancy's namespace");
     return NULL;
 }
 
-static int look_for_bucket(struct platform *provider, const struct oci_folder *folder,
+static int look_for_bucket(struct platform *platform, const struct oci_folder *folder,
                            struct dt_err *err)
 {
     AUTO(json_free)
     cJSON *reply =
-        oci_call(provider, &(struct oci_call){"GET", .url = bucket_url(provider, folder)}, err);
+        oci_call(platform, &(struct oci_call){"GET", .url = bucket_url(platform, folder)}, err);
     return reply ? 0 : -1;
 }
 
-static int make_bucket(struct platform *provider, const struct oci_folder *folder,
+static int make_bucket(struct platform *platform, const struct oci_folder *folder,
                        struct dt_err *err)
 {
-    if (look_for_bucket(provider, folder, err) == 0)
+    if (look_for_bucket(platform, folder, err) == 0)
         return 0;
     if (err->code != DT_ENOTFOUND)
         return -1;
     AUTO(json_free) cJSON *details = cJSON_CreateObject();
     cJSON_AddStringToObject(details, "name", folder->bucket);
-    cJSON_AddStringToObject(details, "compartmentId", provider->target.compartment);
+    cJSON_AddStringToObject(details, "compartmentId", platform->target.compartment);
     cJSON_AddStringToObject(details, "publicAccessType", "NoPublicAccess");
-    struct oci_call call = {"POST", oci_url(provider, OCI_OBJECTS, "n/%s/b", folder->space),
+    struct oci_call call = {"POST", oci_url(platform, OCI_OBJECTS, "n/%s/b", folder->space),
                             .body = details};
-    AUTO(json_free) cJSON *made = oci_call(provider, &call, err);
+    AUTO(json_free) cJSON *made = oci_call(platform, &call, err);
     if (made)
         say("made the bucket %s, for the results of this compartment's jobs", folder->bucket);
     /* A lost reply, or another launch, may have made it. */
-    return made || look_for_bucket(provider, folder, &(struct dt_err){0}) == 0 ? 0 : -1;
+    return made || look_for_bucket(platform, folder, &(struct dt_err){0}) == 0 ? 0 : -1;
 }
 
-static const char *choose(struct platform *provider, const char *given, bool is_dry,
+static const char *choose(struct platform *platform, const char *given, bool is_dry,
                           struct dt_err *err)
 {
-    struct pool *pool = provider->pool;
-    const char *compartment = provider->target.compartment;
+    struct pool *pool = platform->pool;
+    const char *compartment = platform->target.compartment;
     /* A bucket's name is the whole tenancy's, and its policies are the compartment's. */
     const char *ending = compartment + strlen(compartment) - MIN(strlen(compartment), OCID_ENDING);
     struct oci_folder folder = {pool_printf(pool, "dtrain-results-%s", ending), .prefix = ""};
     if (given && oci_folder_parse(pool, given, &folder, err) < 0)
         return NULL;
-    if (!folder.space && !(folder.space = is_dry ? "NAMESPACE" : find_namespace(provider, err)))
+    if (!folder.space && !(folder.space = is_dry ? "NAMESPACE" : find_namespace(platform, err)))
         return NULL;
-    if (!given && !is_dry && make_bucket(provider, &folder, err) < 0)
+    if (!given && !is_dry && make_bucket(platform, &folder, err) < 0)
         return NULL;
     return pool_printf(pool, OCI_SCHEME "%s@%s%s%s", folder.bucket, folder.space,
                        *folder.prefix ? "/" : "", folder.prefix);
@@ -116,20 +116,20 @@ static void add_object(struct pool *pool, const char *prefix, const cJSON *item,
     POOL_APPEND(pool, set->objects, set->n_objects, object);
 }
 
-static int list(struct platform *provider, const char *address, Dt__DataSet *set,
+static int list(struct platform *platform, const char *address, Dt__DataSet *set,
                 struct dt_err *err)
 {
-    struct pool *pool = provider->pool;
+    struct pool *pool = platform->pool;
     struct oci_folder folder;
     if (oci_folder_parse(pool, address, &folder, err) < 0)
         return -1;
     const char *prefix = pool_printf(pool, "%s/", folder.prefix), *start = "";
     do {
         const char *url = pool_printf(pool, "%s/o?prefix=%s&fields=name%%2Csize%%2Cetag%%2Cmd5%s%s",
-                                      bucket_url(provider, &folder), url_escape(pool, prefix, ""),
+                                      bucket_url(platform, &folder), url_escape(pool, prefix, ""),
                                       *start ? "&start=" : "", url_escape(pool, start, ""));
         AUTO(json_free)
-        cJSON *page = oci_call(provider, &(struct oci_call){"GET", .url = url}, err);
+        cJSON *page = oci_call(platform, &(struct oci_call){"GET", .url = url}, err);
         if (!page && err->code == DT_ENOTFOUND)
             return dt_fail(err, DT_EDENIED, POLICY_HINT, "%s", err->msg);
         if (!page)
@@ -167,14 +167,14 @@ static int take(void *context, const struct web_reply *reply, const char *data, 
     return 0;
 }
 
-static int ask_for_the_rest(struct platform *provider, struct web *web, const char *url,
+static int ask_for_the_rest(struct platform *platform, struct web *web, const char *url,
                             struct arrival *arrival, struct dt_err *err)
 {
     AUTO(pool_free) struct pool pool = {0};
     AUTO(web_reply_free) struct web_reply reply = {0};
     struct http_request signed_as = {"GET", .url = url};
     struct web_request request = {.url = url, .take = take, .context = arrival};
-    if (oci_sign(provider, &pool, &signed_as, err) < 0)
+    if (oci_sign(platform, &pool, &signed_as, err) < 0)
         return -1;
     for (size_t i = 0; i < signed_as.headers.count; i++)
         if (!text_after(signed_as.headers.items[i], "host:")) /* which the client adds itself */
@@ -194,7 +194,7 @@ static int ask_for_the_rest(struct platform *provider, struct web *web, const ch
                : dt_fail(err, DT_EUNAVAILABLE, NULL, "it was cut short");
 }
 
-static int download_one(struct platform *provider, struct web *web, const char *bucket,
+static int download_one(struct platform *platform, struct web *web, const char *bucket,
                         const char *to, struct arrival arrival, struct dt_err *err)
 {
     AUTO(pool_free) struct pool pool = {0};
@@ -208,7 +208,7 @@ static int download_one(struct platform *provider, struct web *web, const char *
         return dt_fail_errno(err, "cannot write %s", path);
     for (int failures = 0; arrival.size < arrival.object->size;) {
         uint64_t before = arrival.size;
-        if (ask_for_the_rest(provider, web, url, &arrival, err) == 0)
+        if (ask_for_the_rest(platform, web, url, &arrival, err) == 0)
             break;
         failures = arrival.size > before ? 1 : failures + 1;
         if (!web_back_off(web, failures, err))
@@ -217,20 +217,20 @@ static int download_one(struct platform *provider, struct web *web, const char *
     return 0;
 }
 
-static int download(struct platform *provider, const char *address, const Dt__DataSet *set,
+static int download(struct platform *platform, const char *address, const Dt__DataSet *set,
                     const char *to, struct dt_err *err)
 {
     AUTO(web_close) struct web web = {0};
     struct oci_folder folder;
     struct progress progress;
-    if (oci_folder_parse(provider->pool, address, &folder, err) < 0)
+    if (oci_folder_parse(platform->pool, address, &folder, err) < 0)
         return -1;
-    const char *bucket = bucket_url(provider, &folder);
+    const char *bucket = bucket_url(platform, &folder);
     int result = 0;
     progress_begin(&progress, "downloading");
     progress_expect(&progress, data_set_bytes(set));
     for (size_t i = 0; i < set->n_objects && result == 0; i++)
-        result = download_one(provider, &web, bucket, to,
+        result = download_one(platform, &web, bucket, to,
                               (struct arrival){set->objects[i], .progress = &progress}, err);
     progress_end(&progress);
     return result;

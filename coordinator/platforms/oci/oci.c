@@ -63,24 +63,24 @@ static bool read_run(struct pool *pool, const cJSON *json, struct platform_job *
     return job->id && job->cluster && job->handle && run->job_ocid;
 }
 
-static int read_reply(struct platform *provider, const cJSON *reply, struct platform_job *out,
+static int read_reply(struct platform *platform, const cJSON *reply, struct platform_job *out,
                       struct dt_err *err)
 {
-    if (reply && !read_run(provider->pool, reply, out))
+    if (reply && !read_run(platform->pool, reply, out))
         return dt_fail(err, DT_EPROTO, NULL, "OCI's reply does not describe the job run");
     return reply ? 0 : -1;
 }
 
-static int list(struct platform *provider, struct platform_jobs *out, struct dt_err *err)
+static int list(struct platform *platform, struct platform_jobs *out, struct dt_err *err)
 {
-    struct pool *pool = provider->pool;
+    struct pool *pool = platform->pool;
     struct oci_call call = {.method = "GET"};
     *out = (struct platform_jobs){0};
     do {
-        call.url = OCI_JOBS_URL(provider, "jobRuns?compartmentId=%s&limit=100%s%s",
-                                provider->target.compartment, call.next_page ? "&page=" : "",
+        call.url = OCI_JOBS_URL(platform, "jobRuns?compartmentId=%s&limit=100%s%s",
+                                platform->target.compartment, call.next_page ? "&page=" : "",
                                 call.next_page ? url_escape(pool, call.next_page, "") : "");
-        AUTO(json_free) cJSON *reply = oci_call(provider, &call, err);
+        AUTO(json_free) cJSON *reply = oci_call(platform, &call, err);
         if (!reply)
             return -1;
         if (!cJSON_IsArray(reply))
@@ -95,15 +95,15 @@ static int list(struct platform *provider, struct platform_jobs *out, struct dt_
     return 0;
 }
 
-static int poll_run(struct platform *provider, const struct platform_job *job,
+static int poll_run(struct platform *platform, const struct platform_job *job,
                     struct platform_job *out, struct dt_err *err)
 {
-    struct oci_call call = {"GET", .url = OCI_JOBS_URL(provider, "jobRuns/%s", job->handle)};
-    AUTO(json_free) cJSON *reply = oci_call(provider, &call, err);
-    return read_reply(provider, reply, out, err);
+    struct oci_call call = {"GET", .url = OCI_JOBS_URL(platform, "jobRuns/%s", job->handle)};
+    AUTO(json_free) cJSON *reply = oci_call(platform, &call, err);
+    return read_reply(platform, reply, out, err);
 }
 
-int oci_find_run(struct platform *provider, const char *ocid, struct platform_job *out,
+int oci_find_run(struct platform *platform, const char *ocid, struct platform_job *out,
                  struct dt_err *err)
 {
     bool is_run = strstr(ocid, ".datasciencejobrun.");
@@ -111,14 +111,14 @@ int oci_find_run(struct platform *provider, const char *ocid, struct platform_jo
         return dt_fail(err, DT_EUSAGE, "the mainJobRunId that `dtrain opctl run` printed",
                        "'%.300s' is the OCID of neither a job nor a job run", ocid);
     struct oci_call call = {
-        "GET", .url = OCI_JOBS_URL(provider, "%s/%s", is_run ? "jobRuns" : "jobs", ocid)};
-    AUTO(json_free) cJSON *reply = oci_call(provider, &call, err);
-    const char *compartment = name_at(provider->kept_pool, reply, "compartmentId", OCID_LIMIT);
+        "GET", .url = OCI_JOBS_URL(platform, "%s/%s", is_run ? "jobRuns" : "jobs", ocid)};
+    AUTO(json_free) cJSON *reply = oci_call(platform, &call, err);
+    const char *compartment = name_at(platform->kept_pool, reply, "compartmentId", OCID_LIMIT);
     if (!compartment)
         return reply ? dt_fail(err, DT_EPROTO, NULL, "OCI's reply names no compartment") : -1;
-    provider->target.compartment = compartment;
+    platform->target.compartment = compartment;
     struct platform_jobs jobs;
-    if (list(provider, &jobs, err) < 0)
+    if (list(platform, &jobs, err) < 0)
         return -1;
     for (size_t i = 0; i < jobs.count; i++) {
         const struct oci_run *run = jobs.items[i].detail;
@@ -131,63 +131,63 @@ int oci_find_run(struct platform *provider, const char *ocid, struct platform_jo
                    "dtrain did not start %s", ocid);
 }
 
-static int cancel(struct platform *provider, const struct platform_job *job, struct dt_err *err)
+static int cancel(struct platform *platform, const struct platform_job *job, struct dt_err *err)
 {
     struct oci_call call = {
-        "POST", .url = OCI_JOBS_URL(provider, "jobRuns/%s/actions/cancelJobRun", job->handle)};
-    AUTO(json_free) cJSON *reply = oci_call(provider, &call, err);
+        "POST", .url = OCI_JOBS_URL(platform, "jobRuns/%s/actions/cancelJobRun", job->handle)};
+    AUTO(json_free) cJSON *reply = oci_call(platform, &call, err);
     struct platform_job now;
     bool is_over = reply || (err->code != DT_EDENIED &&
-                             poll_run(provider, job, &now, &(struct dt_err){0}) == 0 &&
+                             poll_run(platform, job, &now, &(struct dt_err){0}) == 0 &&
                              (platform_job_is_over(&now) || now.state == PLATFORM_STOPPING));
     return is_over ? 0 : -1;
 }
 
-static int create(struct platform *provider, const struct submission *submission,
+static int create(struct platform *platform, const struct submission *submission,
                   const cJSON *details, struct platform_job *out, struct dt_err *err)
 {
-    struct oci_call call = {"POST", OCI_JOBS_URL(provider, "jobs"), details, .creates = true};
-    AUTO(json_free) cJSON *job = oci_call(provider, &call, err);
-    const char *ocid = name_at(provider->pool, job, "id", OCID_LIMIT);
+    struct oci_call call = {"POST", OCI_JOBS_URL(platform, "jobs"), details, .creates = true};
+    AUTO(json_free) cJSON *job = oci_call(platform, &call, err);
+    const char *ocid = name_at(platform->pool, job, "id", OCID_LIMIT);
     if (!ocid)
         return job ? dt_fail(err, DT_EPROTO, NULL, "OCI's reply does not name the job") : -1;
-    AUTO(json_free) cJSON *run_details = oci_describe_run(provider, submission, ocid);
+    AUTO(json_free) cJSON *run_details = oci_describe_run(platform, submission, ocid);
     call =
-        (struct oci_call){"POST", OCI_JOBS_URL(provider, "jobRuns"), run_details, .creates = true};
-    AUTO(json_free) cJSON *run = oci_call(provider, &call, err);
-    if (read_reply(provider, run, out, err) == 0)
+        (struct oci_call){"POST", OCI_JOBS_URL(platform, "jobRuns"), run_details, .creates = true};
+    AUTO(json_free) cJSON *run = oci_call(platform, &call, err);
+    if (read_reply(platform, run, out, err) == 0)
         return 0;
     if (call.may_have_acted) {
         dt_err_hint(err, "`dtrain jobs` before you launch again: the job may have started");
         return -1;
     }
-    call = (struct oci_call){"DELETE", .url = OCI_JOBS_URL(provider, "jobs/%s", ocid)};
-    AUTO(json_free) cJSON *deleted = oci_call(provider, &call, &(struct dt_err){0});
+    call = (struct oci_call){"DELETE", .url = OCI_JOBS_URL(platform, "jobs/%s", ocid)};
+    AUTO(json_free) cJSON *deleted = oci_call(platform, &call, &(struct dt_err){0});
     if (!deleted)
         say_warning("the job %s is left, with no run; it costs nothing", ocid);
     return -1;
 }
 
-static int check(struct platform *provider, const struct submission *submission, struct dt_err *err)
+static int check(struct platform *platform, const struct submission *submission, struct dt_err *err)
 {
-    AUTO(json_free) cJSON *body = oci_describe_job(provider, submission, err);
+    AUTO(json_free) cJSON *body = oci_describe_job(platform, submission, err);
     return body ? 0 : -1;
 }
 
-static int submit(struct platform *provider, const struct submission *submission,
+static int submit(struct platform *platform, const struct submission *submission,
                   struct platform_job *out, struct dt_err *err)
 {
-    AUTO(json_free) cJSON *details = oci_describe_job(provider, submission, err);
+    AUTO(json_free) cJSON *details = oci_describe_job(platform, submission, err);
     if (!details)
         return -1;
     if (submission->is_dry) {
         AUTO(json_free)
-        cJSON *run = oci_describe_run(provider, submission, "(the OCID of that job)");
-        cloud_print_request(OCI_JOBS_URL(provider, "jobs"), details);
-        cloud_print_request(OCI_JOBS_URL(provider, "jobRuns"), run);
+        cJSON *run = oci_describe_run(platform, submission, "(the OCID of that job)");
+        cloud_print_request(OCI_JOBS_URL(platform, "jobs"), details);
+        cloud_print_request(OCI_JOBS_URL(platform, "jobRuns"), run);
         return 0;
     }
-    if (create(provider, submission, details, out, err) == 0)
+    if (create(platform, submission, details, out, err) == 0)
         return 0;
     cloud_hide_token(submission, err);
     return -1;
@@ -195,7 +195,8 @@ static int submit(struct platform *provider, const struct submission *submission
 
 const struct platform_ops oci_platform = {
     .name = "oci",
-    .flags = " gpu gpus vram disk machine-type cpus memory subnet log-group log results-store ",
+    .settings = "project region compartment oci-config oci-profile image gpu gpus vram disk "
+                "machine-type cpus memory subnet log-group log results-store",
     .runs_images = true,
     .poll_ms = SECONDS(3),
     .log_lag_ms = SECONDS(90),

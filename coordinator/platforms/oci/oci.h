@@ -47,36 +47,36 @@ struct oci_call {
     int64_t answered_s;
 };
 
-int oci_open(struct platform *provider, struct dt_err *err);
+int oci_open(struct platform *platform, struct dt_err *err);
 /* Adds the headers that authenticate the request, which is otherwise complete. */
-int oci_sign(struct platform *provider, struct pool *pool, struct http_request *request,
+int oci_sign(struct platform *platform, struct pool *pool, struct http_request *request,
              struct dt_err *err);
 /* A private key's file, as PEM without a pass phrase. `pass_phrase` may be NULL. */
 const char *oci_read_key(struct pool *pool, const char *path, const char *pass_phrase,
                          struct dt_err *err);
 
-char *oci_url(const struct platform *provider, const char *service, const char *format, ...)
+char *oci_url(const struct platform *platform, const char *service, const char *format, ...)
     PRINTF_LIKE(3, 4);
-#define OCI_JOBS_URL(provider, ...) oci_url(provider, "datascience", "20190101/" __VA_ARGS__)
+#define OCI_JOBS_URL(platform, ...) oci_url(platform, "datascience", "20190101/" __VA_ARGS__)
 /* A reply with no body is an empty object. */
-cJSON *oci_call(struct platform *provider, struct oci_call *call, struct dt_err *err);
+cJSON *oci_call(struct platform *platform, struct oci_call *call, struct dt_err *err);
 
 int oci_folder_parse(struct pool *pool, const char *address, struct oci_folder *folder,
                      struct dt_err *err);
 /* The user's, and the one for the results. A dry run leaves a file system's address as it is. */
-int oci_add_mounts(struct platform *provider, const struct submission *submission, cJSON *job,
+int oci_add_mounts(struct platform *platform, const struct submission *submission, cJSON *job,
                    struct dt_err *err);
 /* Finds dtrain's run by its OCID or its job's, and turns the provider to its compartment. */
-int oci_find_run(struct platform *provider, const char *ocid, struct platform_job *out,
+int oci_find_run(struct platform *platform, const char *ocid, struct platform_job *out,
                  struct dt_err *err);
 
 /* CreateJobDetails, and CreateJobRunDetails. */
-cJSON *oci_describe_job(struct platform *provider, const struct submission *submission,
+cJSON *oci_describe_job(struct platform *platform, const struct submission *submission,
                         struct dt_err *err);
-cJSON *oci_describe_run(struct platform *provider, const struct submission *submission,
+cJSON *oci_describe_run(struct platform *platform, const struct submission *submission,
                         const char *job_ocid);
 
-int oci_read_log(struct platform *provider, const struct platform_job *job,
+int oci_read_log(struct platform *platform, const struct platform_job *job,
                  struct log_reading *reading, struct dt_err *err);
 
 extern const struct results_ops oci_results;

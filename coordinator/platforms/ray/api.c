@@ -15,9 +15,9 @@
 #define LONGEST_DOWNLOAD_S 86400
 
 /* Some versions refuse a token that they have not asked for, so the file alone is no reason. */
-static int find_token(struct platform *provider, struct dt_err *err)
+static int find_token(struct platform *platform, struct dt_err *err)
 {
-    struct pool *pool = provider->kept_pool;
+    struct pool *pool = platform->kept_pool;
     AUTO(buf_free) struct buf text = {0};
     const char *mode = env_own("RAY_AUTH_MODE"), *path = env_own("RAY_AUTH_TOKEN_PATH");
     if (mode && strcasecmp(mode, "token") != 0)
@@ -33,14 +33,14 @@ static int find_token(struct platform *provider, struct dt_err *err)
         if (*at <= ' ' || *at > '~')
             return dt_fail(err, DT_EDENIED, TOKEN_HINT,
                            "Ray's token has a space or an odd character in it");
-    provider->state = *token ? token : NULL;
+    platform->state = *token ? token : NULL;
     return 0;
 }
 
-int ray_open(struct platform *provider, struct dt_err *err)
+int ray_open(struct platform *platform, struct dt_err *err)
 {
-    struct pool *pool = provider->kept_pool;
-    const char *address = provider->target.address, *usual = env_own("RAY_ADDRESS");
+    struct pool *pool = platform->kept_pool;
+    const char *address = platform->target.address, *usual = env_own("RAY_ADDRESS");
     if (!address)
         address = env_own("RAY_API_SERVER_ADDRESS");
     if (!address)
@@ -53,8 +53,8 @@ int ray_open(struct platform *provider, struct dt_err *err)
     if (url_parse(pool, tidy, &url, err) < 0 || url.login || strpbrk(tidy, "?#"))
         return dt_fail(err, DT_EUSAGE, ADDRESS_HINT, "'%s' is not the address of Ray's dashboard",
                        url_redact(pool, address));
-    provider->target.address = tidy;
-    return find_token(provider, err);
+    platform->target.address = tidy;
+    return find_token(platform, err);
 }
 
 /* Ray's errors are plain text, and often a traceback. */
@@ -74,14 +74,14 @@ static int judge(long status, struct buf *body, struct dt_err *err)
                    last_line ? last_line + 1 : said, status);
 }
 
-int ray_call(struct platform *provider, const char *method, const char *path, struct ray_body body,
+int ray_call(struct platform *platform, const char *method, const char *path, struct ray_body body,
              cJSON **reply, struct dt_err *err)
 {
     AUTO(http_reply_free) struct http_reply answer = {0};
-    const char *address = provider->target.address;
+    const char *address = platform->target.address;
     struct http_request request = {
-        method,          pool_printf(provider->pool, "%s%s", address, path),
-        provider->state, body.data,
+        method,          pool_printf(platform->pool, "%s%s", address, path),
+        platform->state, body.data,
         body.size,       .content_type = body.type};
     for (int tries = 1;; tries++) {
         if (http_send(&request, &answer, err) < 0) {
@@ -114,19 +114,19 @@ static int take_piece(void *context, const struct web_reply *reply, const char *
     return old < size ? sink->take(sink->context, data + old, size - old, err) : 0;
 }
 
-int ray_read_file(struct platform *provider, const char *node_id, const char *name,
+int ray_read_file(struct platform *platform, const char *node_id, const char *name,
                   struct ray_sink sink, struct dt_err *err)
 {
-    struct pool *pool = provider->pool;
+    struct pool *pool = platform->pool;
     AUTO(web_close) struct web web = {0};
     AUTO(web_reply_free) struct web_reply reply = {0};
     const char *url = pool_printf(
         pool, "%s/api/v0/logs/file?node_id=%s&filename=%s&lines=-1&format=text&timeout=%d",
-        provider->target.address, url_escape(pool, node_id, ""), url_escape(pool, name, ""),
+        platform->target.address, url_escape(pool, node_id, ""), url_escape(pool, name, ""),
         LONGEST_DOWNLOAD_S);
     for (int tries = 1;; tries++) {
         struct download download = {sink, 0};
-        struct web_request request = {.url = url, provider->state, .take = take_piece, &download};
+        struct web_request request = {.url = url, platform->state, .take = take_piece, &download};
         if (web_send(&web, &request, &reply, err) == 0 &&
             judge(reply.status, &reply.body, err) == 0)
             return 0;

@@ -65,65 +65,65 @@ static char *own_file(struct pool *pool, const struct platform_job *job, const c
 }
 
 /* What our driver has written. One that it has not is empty. */
-static int read_note(struct platform *provider, const struct platform_job *job, const char *name,
+static int read_note(struct platform *platform, const struct platform_job *job, const char *name,
                      struct buf *note, struct dt_err *err)
 {
     if (!job->detail || job->is_bare)
         return 0;
-    int result = ray_read_file(provider, job->detail, own_file(provider->pool, job, name),
+    int result = ray_read_file(platform, job->detail, own_file(platform->pool, job, name),
                                (struct ray_sink){add_to_note, .context = note}, err);
     return result < 0 && err->code != DT_ENOTFOUND ? -1 : 0;
 }
 
 /* To Ray a job runs as soon as its driver does, even if that has no nodes. */
-static void look_for_waiting(struct platform *provider, struct platform_job *job)
+static void look_for_waiting(struct platform *platform, struct platform_job *job)
 {
     AUTO(buf_free) struct buf note = {0};
     if (job->state != PLATFORM_RUNNING ||
-        read_note(provider, job, "waiting", &note, &(struct dt_err){0}) < 0 || !note.len)
+        read_note(platform, job, "waiting", &note, &(struct dt_err){0}) < 0 || !note.len)
         return;
     job->state = PLATFORM_QUEUED;
-    job->reason = pool_string(provider->pool, buf_text(&note));
+    job->reason = pool_string(platform->pool, buf_text(&note));
 }
 
-static int ray_list(struct platform *provider, struct platform_jobs *out, struct dt_err *err)
+static int ray_list(struct platform *platform, struct platform_jobs *out, struct dt_err *err)
 {
     AUTO(json_free) cJSON *json = NULL;
-    if (ray_call(provider, "GET", "/api/jobs/", (struct ray_body){0}, &json, err) < 0)
+    if (ray_call(platform, "GET", "/api/jobs/", (struct ray_body){0}, &json, err) < 0)
         return -1;
     if (!cJSON_IsArray(json))
         return dt_fail(err, DT_EPROTO, NULL, "%s does not answer as Ray does",
-                       provider->target.address);
+                       platform->target.address);
     const cJSON *item;
     cJSON_ArrayForEach (item, json) {
-        struct platform_job job = read_job(provider->pool, item);
+        struct platform_job job = read_job(platform->pool, item);
         /* Whoever can submit may choose the id, and it names the folder of the results. */
         if (!job.id || !job.cluster || !text_is_name(job.id, 64))
             continue;
-        look_for_waiting(provider, &job);
-        POOL_APPEND(provider->pool, out->items, out->count, job);
+        look_for_waiting(platform, &job);
+        POOL_APPEND(platform->pool, out->items, out->count, job);
     }
     return 0;
 }
 
-static int ask_about(struct platform *provider, const struct platform_job *job,
+static int ask_about(struct platform *platform, const struct platform_job *job,
                      struct platform_job *out, struct dt_err *err)
 {
     AUTO(json_free) cJSON *json = NULL;
-    if (ray_call(provider, "GET", pool_printf(provider->pool, "/api/jobs/%s", job->id),
+    if (ray_call(platform, "GET", pool_printf(platform->pool, "/api/jobs/%s", job->id),
                  (struct ray_body){0}, &json, err) < 0)
         return -1;
-    *out = read_job(provider->pool, json);
+    *out = read_job(platform->pool, json);
     out->id = job->id;
     return 0;
 }
 
-static int ray_poll(struct platform *provider, const struct platform_job *job,
+static int ray_poll(struct platform *platform, const struct platform_job *job,
                     struct platform_job *out, struct dt_err *err)
 {
-    if (ask_about(provider, job, out, err) < 0)
+    if (ask_about(platform, job, out, err) < 0)
         return -1;
-    look_for_waiting(provider, out);
+    look_for_waiting(platform, out);
     return 0;
 }
 
@@ -134,22 +134,22 @@ static int feed(void *reading, const char *data, size_t size, struct dt_err *err
     return 0;
 }
 
-static int ray_read_log(struct platform *provider, const struct platform_job *job,
+static int ray_read_log(struct platform *platform, const struct platform_job *job,
                         struct log_reading *reading, struct dt_err *err)
 {
     AUTO(buf_free) struct buf status = {0};
     struct platform_job now = *job;
-    if (!now.detail && ask_about(provider, job, &now, err) < 0)
+    if (!now.detail && ask_about(platform, job, &now, err) < 0)
         return -1;
     if (!now.detail)
         return 0;
     if (reading->only_status) {
-        int result = read_note(provider, &now, "status", &status, err);
+        int result = read_note(platform, &now, "status", &status, err);
         reading->take(reading->context, buf_text(&status), status.len);
         return result;
     }
-    if (ray_read_file(provider, now.detail,
-                      pool_printf(provider->pool, "job-driver-%s.log", job->id),
+    if (ray_read_file(platform, now.detail,
+                      pool_printf(platform->pool, "job-driver-%s.log", job->id),
                       (struct ray_sink){feed, reading, reading->offset}, err) < 0)
         return err->code == DT_ENOTFOUND ? 0 : -1;
     if (job->state >= PLATFORM_SUCCEEDED && reading->state.len) {
@@ -159,9 +159,9 @@ static int ray_read_log(struct platform *provider, const struct platform_job *jo
     return 0;
 }
 
-static int ray_cancel(struct platform *provider, const struct platform_job *job, struct dt_err *err)
+static int ray_cancel(struct platform *platform, const struct platform_job *job, struct dt_err *err)
 {
-    return ray_call(provider, "POST", pool_printf(provider->pool, "/api/jobs/%s/stop", job->id),
+    return ray_call(platform, "POST", pool_printf(platform->pool, "/api/jobs/%s/stop", job->id),
                     (struct ray_body){.data = ""}, NULL, err);
 }
 
@@ -185,16 +185,16 @@ static int unpack_results(const char *download, const char *folder, const char *
     return output_folder_take(&output, draft, err);
 }
 
-static int ray_fetch(struct platform *provider, const struct platform_job *job, const char *path,
+static int ray_fetch(struct platform *platform, const struct platform_job *job, const char *path,
                      const char *folder, size_t *files, uint64_t *bytes, struct dt_err *err)
 {
-    struct pool *pool = provider->pool;
+    struct pool *pool = platform->pool;
     struct platform_job now;
     if (job->is_bare)
         return dt_fail(err, DT_EUNSUPPORTED,
                        "a bucket as RunConfig's storage_path, or scp from the head",
                        "Ray's API does not serve the files that a script writes");
-    if (ask_about(provider, job, &now, err) < 0)
+    if (ask_about(platform, job, &now, err) < 0)
         return -1;
     if (now.state < PLATFORM_SUCCEEDED || !now.detail)
         return dt_fail(err, DT_EUNSUPPORTED, "`dtrain wait` or `dtrain stop` first",
@@ -209,7 +209,7 @@ static int ray_fetch(struct platform *provider, const struct platform_job *job, 
     char *only = path ? pool_string(pool, text_after(path, "./") ? path + 2 : path) : NULL;
     while (only && text_ends_with(only, "/"))
         only[strlen(only) - 1] = '\0';
-    int result = ray_read_file(provider, now.detail, own_file(pool, job, "results.tar"),
+    int result = ray_read_file(platform, now.detail, own_file(pool, job, "results.tar"),
                                (struct ray_sink){write_piece, .context = &fd}, err);
     if (result < 0 && err->code == DT_ENOTFOUND)
         dt_err_set(err, DT_EUNSUPPORTED, NULL, "the job's driver ended without gathering results");
@@ -222,22 +222,22 @@ static int ray_fetch(struct platform *provider, const struct platform_job *job, 
     return result;
 }
 
-static const char *ray_head(struct platform *provider, struct machine *out, struct dt_err *err)
+static const char *ray_head(struct platform *platform, struct machine *out, struct dt_err *err)
 {
-    *out = (struct machine){.id = provider->target.host,
-                            .ssh_key = provider->target.ssh_key,
+    *out = (struct machine){.id = platform->target.host,
+                            .ssh_key = platform->target.ssh_key,
                             .agent_path = REMOTE_AGENT_PATH};
     out->state_folder =
-        pool_printf(provider->pool, REMOTE_NODES_FOLDER "/%s@ray", provider->cluster);
+        pool_printf(platform->pool, REMOTE_NODES_FOLDER "/%s@ray", platform->cluster);
     if (!out->id)
         dt_err_set(err, DT_EUSAGE, "--host USER@HEAD, or `ray attach CLUSTER.yaml`",
                    "Ray's API has no shell, and the head's SSH address is not known");
-    return !out->id || ssh_address_read(provider->pool, out, err) < 0 ? NULL : ".";
+    return !out->id || ssh_address_read(platform->pool, out, err) < 0 ? NULL : ".";
 }
 
 const struct platform_ops ray_platform = {
     .name = "ray",
-    .flags = " gpus cpus ",
+    .settings = "host ssh-key shared address setup force-setup gpus cpus",
     .poll_ms = SECONDS(1),
     .console = "`dtrain ssh` for the head, and from there the node's address",
     .open = ray_open,

@@ -12,8 +12,8 @@ struct ray_body {
 };
 
 /* api.c. Every call is safe to repeat. DT_ENOTFOUND for 404, and DT_EEXISTS for an id in use. */
-int ray_open(struct platform *provider, struct dt_err *err);
-int ray_call(struct platform *provider, const char *method, const char *path, struct ray_body body,
+int ray_open(struct platform *platform, struct dt_err *err);
+int ray_call(struct platform *platform, const char *method, const char *path, struct ray_body body,
              cJSON **reply, struct dt_err *err); /* `reply` may be NULL */
 
 struct ray_sink {
@@ -23,7 +23,7 @@ struct ray_sink {
 };
 
 /* A file among the logs of a node. DT_ENOTFOUND if there is none. */
-int ray_read_file(struct platform *provider, const char *node_id, const char *name,
+int ray_read_file(struct platform *platform, const char *node_id, const char *name,
                   struct ray_sink sink, struct dt_err *err);
 
 /* package.c. Appends a zip of the code, and of these further files. */
@@ -40,5 +40,5 @@ int ray_unpack(const char *archive_path, const char *only, const char *folder, s
                uint64_t *bytes, struct dt_err *err);
 
 /* submit.c */
-int ray_submit(struct platform *provider, const struct submission *submission,
+int ray_submit(struct platform *platform, const struct submission *submission,
                struct platform_job *out, struct dt_err *err);

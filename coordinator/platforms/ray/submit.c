@@ -34,16 +34,16 @@ static void add_variables(struct pool *pool, cJSON *object, char *const *assignm
 }
 
 /* Secrets go in the package, since Ray shows a job's settings to all who list jobs. */
-static cJSON *describe_for_driver(struct platform *provider, const struct submission *job)
+static cJSON *describe_for_driver(struct platform *platform, const struct submission *job)
 {
     const Dt__JobSpec *spec = job->spec;
     cJSON *json = cJSON_CreateObject();
     json_add_text(json, "id", job->id);
-    json_add_text(json, "cluster", provider->cluster);
-    cJSON_AddStringToObject(json, "shared", provider->target.shared ? provider->target.shared : "");
+    json_add_text(json, "cluster", platform->cluster);
+    cJSON_AddStringToObject(json, "shared", platform->target.shared ? platform->target.shared : "");
     json_add_number(json, "nodes", (double)job->nodes);
     json_add_number(json, "gpus", (double)job->requirements.gpus);
-    json_add_number(json, "cpus", job->placement.cpus > 0 ? job->placement.cpus : 1);
+    json_add_number(json, "cpus", job->settings.cpus > 0 ? job->settings.cpus : 1);
     json_add_number(json, "max_restarts", spec->max_restarts);
     json_add_number(json, "patience_s", (double)spec->barrier_timeout_ms / 1000);
     json_add_number(json, "time_limit_s", (double)job->time_limit_ms / 1000);
@@ -52,8 +52,8 @@ static cJSON *describe_for_driver(struct platform *provider, const struct submis
     for (size_t i = 0; i < job->arguments.count; i++)
         cJSON_AddItemToArray(arguments, cJSON_CreateString(job->arguments.items[i]));
     cJSON *env = json_add_object(json, "env");
-    add_variables(provider->pool, env, job->env.items, job->env.count, false);
-    add_variables(provider->pool, env, spec->secrets, spec->n_secrets, job->is_dry);
+    add_variables(platform->pool, env, job->env.items, job->env.count, false);
+    add_variables(platform->pool, env, spec->secrets, spec->n_secrets, job->is_dry);
     cJSON_AddStringToObject(env, TOKEN_VARIABLE, job->token);
     cJSON *executables = cJSON_AddArrayToObject(json, "executables"),
           *links = json_add_object(json, "links");
@@ -94,10 +94,10 @@ static const char *entrypoint(struct pool *pool, const struct submission *job)
     return strings_join(pool, &words, " ");
 }
 
-static const char *describe_request(struct platform *provider, const struct submission *job,
+static const char *describe_request(struct platform *platform, const struct submission *job,
                                     const char *package)
 {
-    struct pool *pool = provider->pool;
+    struct pool *pool = platform->pool;
     AUTO(json_free) cJSON *json = cJSON_CreateObject();
     cJSON_AddStringToObject(json, "entrypoint", entrypoint(pool, job));
     json_add_text(json, "submission_id", job->id);
@@ -110,7 +110,7 @@ static const char *describe_request(struct platform *provider, const struct subm
         add_variables(pool, env, job->env.items, job->env.count, false);
     cJSON *metadata = json_add_object(json, "metadata");
     json_add_text(metadata, "dtrain_format", "1");
-    json_add_text(metadata, "dtrain_cluster", provider->cluster);
+    json_add_text(metadata, "dtrain_cluster", platform->cluster);
     json_add_text(metadata, "dtrain_nodes",
                   pool_printf(pool, "%lld", is_bare(job) ? 0 : (long long)job->nodes));
     cJSON_AddStringToObject(metadata, "dtrain_store", job->store ? job->store : "");
@@ -139,16 +139,16 @@ static int refuse_what_needs_agents(const struct submission *job, struct dt_err 
     return 0;
 }
 
-static int pack(struct platform *provider, const struct submission *job, const char **settings,
+static int pack(struct platform *platform, const struct submission *job, const char **settings,
                 struct buf *zip, struct dt_err *err)
 {
     if (is_bare(job))
         return refuse_what_needs_agents(job, err) < 0 ? -1
                                                       : ray_pack(job->bundle, NULL, 0, zip, err);
-    AUTO(json_free) cJSON *json = describe_for_driver(provider, job);
+    AUTO(json_free) cJSON *json = describe_for_driver(platform, job);
     const void *agent = agent_binary_own()->data;
     size_t agent_size = agent_binary_own()->size;
-    *settings = print_json(provider->pool, json);
+    *settings = print_json(platform->pool, json);
     const struct ray_extra extras[] = {
         {RAY_OWN_FOLDER "/driver.py", ray_driver_script, strlen(ray_driver_script)},
         {RAY_OWN_FOLDER "/job.json", *settings, strlen(*settings)},
@@ -158,31 +158,31 @@ static int pack(struct platform *provider, const struct submission *job, const c
 }
 
 /* Asking first also keeps Ray from collecting the package before the job is there. */
-static int upload(struct platform *provider, const char *path, const struct buf *zip,
+static int upload(struct platform *platform, const char *path, const struct buf *zip,
                   struct dt_err *err)
 {
-    if (ray_call(provider, "GET", path, (struct ray_body){0}, NULL, err) == 0)
+    if (ray_call(platform, "GET", path, (struct ray_body){0}, NULL, err) == 0)
         return 0;
     if (err->code != DT_ENOTFOUND)
         return -1;
     say("sending the code, %s", format_size(zip->len).text);
-    return ray_call(provider, "PUT", path,
+    return ray_call(platform, "PUT", path,
                     (struct ray_body){zip->data, zip->len, "application/zip"}, NULL, err);
 }
 
-int ray_submit(struct platform *provider, const struct submission *submission,
+int ray_submit(struct platform *platform, const struct submission *submission,
                struct platform_job *out, struct dt_err *err)
 {
-    struct pool *pool = provider->pool;
+    struct pool *pool = platform->pool;
     AUTO(buf_free) struct buf zip = {0};
-    const char *settings = NULL, *address = provider->target.address;
-    if (pack(provider, submission, &settings, &zip, err) < 0)
+    const char *settings = NULL, *address = platform->target.address;
+    if (pack(platform, submission, &settings, &zip, err) < 0)
         return -1;
     uint8_t hash[crypto_generichash_BYTES_MIN];
     crypto_generichash(hash, sizeof hash, (const uint8_t *)buf_text(&zip), zip.len, NULL, 0);
     const char *package = pool_printf(pool, "_ray_pkg_%s.zip", text_hex(pool, hash, sizeof hash));
     const char *path = pool_printf(pool, "/api/packages/gcs/%s", package);
-    const char *request = describe_request(provider, submission, package);
+    const char *request = describe_request(platform, submission, package);
     if (submission->is_dry) {
         printf("PUT %s%s\n%s, with %zu file%s of code%s%s\n\nPOST %s/api/jobs/\n%s\n", address,
                path, format_size(zip.len).text, submission->bundle->files.count,
@@ -192,13 +192,13 @@ int ray_submit(struct platform *provider, const struct submission *submission,
         return 0;
     }
     /* Ray refuses an id that it has, so sending it again makes no second job. */
-    if (upload(provider, path, &zip, err) < 0 ||
-        (ray_call(provider, "POST", "/api/jobs/", (struct ray_body){.data = request}, NULL, err) <
+    if (upload(platform, path, &zip, err) < 0 ||
+        (ray_call(platform, "POST", "/api/jobs/", (struct ray_body){.data = request}, NULL, err) <
              0 &&
          err->code != DT_EEXISTS))
         return -1;
     *out = (struct platform_job){submission->id,
-                                 provider->cluster,
+                                 platform->cluster,
                                  submission->id,
                                  .nodes = submission->nodes,
                                  .store = submission->store,

@@ -38,56 +38,56 @@
 
 static const struct provider_ops login_node = {.name = "slurm", .destroy_keeps_files = true};
 
-char *slurm_folder(const struct platform *provider, const char *cluster)
+char *slurm_folder(const struct platform *platform, const char *cluster)
 {
-    const char *shared = provider->target.shared ? provider->target.shared : "";
+    const char *shared = platform->target.shared ? platform->target.shared : "";
     shared = text_after(shared, "~/") ? text_after(shared, "~/") : shared;
-    char *folder = *shared == '/' ? path_join(provider->pool, shared, DEFAULT_FOLDER)
-                                  : path_join(provider->pool, ".",
-                                              path_join(provider->pool, shared, DEFAULT_FOLDER));
-    return cluster ? path_join(provider->pool, folder, cluster) : folder;
+    char *folder = *shared == '/' ? path_join(platform->pool, shared, DEFAULT_FOLDER)
+                                  : path_join(platform->pool, ".",
+                                              path_join(platform->pool, shared, DEFAULT_FOLDER));
+    return cluster ? path_join(platform->pool, folder, cluster) : folder;
 }
 
-const char *slurm_head(struct platform *provider, struct machine *out, struct dt_err *err)
+const char *slurm_head(struct platform *platform, struct machine *out, struct dt_err *err)
 {
-    struct pool *pool = provider->pool;
-    const char *host = provider->target.host;
-    const char *workspace = path_join(pool, slurm_folder(provider, provider->cluster), "workspace");
+    struct pool *pool = platform->pool;
+    const char *host = platform->target.host;
+    const char *workspace = path_join(pool, slurm_folder(platform, platform->cluster), "workspace");
     *out = (struct machine){&login_node,
                             host ? host : "this machine",
-                            provider->cluster,
-                            .ssh_key = provider->target.ssh_key,
+                            platform->cluster,
+                            .ssh_key = platform->target.ssh_key,
                             .agent_path = REMOTE_AGENT_PATH,
                             .before_start = LET_PIP_INSTALL};
-    out->state_folder = pool_printf(pool, REMOTE_NODES_FOLDER "/%s@slurm", provider->cluster);
+    out->state_folder = pool_printf(pool, REMOTE_NODES_FOLDER "/%s@slurm", platform->cluster);
     STRINGS_ADD(pool, &out->agent_flags, "--listen", "127.0.0.1", "--workspace", workspace);
     if (host)
         strings_add(pool, &out->agent_flags, "--login-env");
     return host && ssh_address_read(pool, out, err) < 0 ? NULL : workspace;
 }
 
-int slurm_open(struct platform *provider, struct dt_err *err)
+int slurm_open(struct platform *platform, struct dt_err *err)
 {
-    struct platform_target *target = &provider->target;
-    bool is_known = target->host || target_is_saved(provider->cluster, provider->ops->name);
+    struct settings *target = &platform->target;
+    bool is_known = target->host || target_is_saved(platform->cluster, platform->ops->name);
     if (!is_known && !(target->host = env_own("DTRAIN_SLURM_HOST")) &&
-        target_recall_last(provider->kept_pool, provider->ops->name, target, err) < 0)
+        target_recall_last(platform->kept_pool, platform->ops->name, target, err) < 0)
         return -1;
-    return slurm_head(provider, &(struct machine){0}, err) ? 0 : -1;
+    return slurm_head(platform, &(struct machine){0}, err) ? 0 : -1;
 }
 
-static int explain(const struct platform *provider, struct captured *result, struct dt_err *err)
+static int explain(const struct platform *platform, struct captured *result, struct dt_err *err)
 {
     static const char *const passing[] = {"Socket timed out", "temporarily", "Unable to contact",
                                           "Zero Bytes were transmitted", "backup controller"};
     char *said = text_trim(buf_text(&result->errors));
-    const char *host = provider->target.host;
+    const char *host = platform->target.host;
     if (strstr(said, NO_SLURM))
         return dt_fail(err, DT_EUSAGE, "--host USER@LOGIN_NODE", "%s has no Slurm on its PATH",
                        host ? host : "this machine");
     if (strstr(said, NOT_OURS))
         return dt_fail(err, DT_EDENIED, "--shared with a folder of your own",
-                       "%s is another user's", slurm_folder(provider, NULL));
+                       "%s is another user's", slurm_folder(platform, NULL));
     bool will_pass = false;
     for (size_t i = 0; i < COUNT_OF(passing); i++)
         will_pass |= strstr(said, passing[i]) != NULL;
@@ -101,19 +101,19 @@ static int explain(const struct platform *provider, struct captured *result, str
                          : "the login shell ended without running our command");
 }
 
-static int send_script(struct platform *provider, enum slurm_shell shell, const char *script,
+static int send_script(struct platform *platform, enum slurm_shell shell, const char *script,
                        struct captured *result, struct dt_err *err)
 {
     struct machine head;
-    if (!slurm_head(provider, &head, err))
+    if (!slurm_head(platform, &head, err))
         return -1;
     const char *start = shell == LOGIN_SHELL
-                            ? bootstrap_login_script(provider->pool, &head, ".", AS_IT_IS, err)
-                        : provider->target.host ? QUICKEST_WAY
+                            ? bootstrap_login_script(platform->pool, &head, ".", AS_IT_IS, err)
+                        : platform->target.host ? QUICKEST_WAY
                                                 : AS_IT_IS;
-    const char *folder = text_shell_quote(provider->pool, slurm_folder(provider, NULL));
+    const char *folder = text_shell_quote(platform->pool, slurm_folder(platform, NULL));
     const char *whole =
-        pool_printf(provider->pool, "{ folder=%s\n%s%s\n} </dev/null\n", folder, PREAMBLE, script);
+        pool_printf(platform->pool, "{ folder=%s\n%s%s\n} </dev/null\n", folder, PREAMBLE, script);
     return start ? shell_run(&head, &(size_t){0}, start, whole, strlen(whole), PATIENCE_MS, result,
                              err)
                  : -1;
@@ -125,19 +125,19 @@ static bool has_begun(struct captured *result)
     return is_cut || strstr(buf_text(&result->output), BEGINNING);
 }
 
-static int run_once(struct platform *provider, enum slurm_shell shell, const char *script,
+static int run_once(struct platform *platform, enum slurm_shell shell, const char *script,
                     struct buf *out, struct dt_err *err)
 {
     AUTO(captured_free) struct captured result = {0};
-    if (send_script(provider, shell, script, &result, err) < 0)
+    if (send_script(platform, shell, script, &result, err) < 0)
         return -1;
     /* Slurm may be a module that only an interactive shell loads. */
-    bool needs_login = shell == ANY_SHELL && provider->target.host && !has_begun(&result) &&
+    bool needs_login = shell == ANY_SHELL && platform->target.host && !has_begun(&result) &&
                        !strstr(buf_text(&result.errors), NOT_OURS);
-    if (needs_login && send_script(provider, LOGIN_SHELL, script, &result, err) < 0)
+    if (needs_login && send_script(platform, LOGIN_SHELL, script, &result, err) < 0)
         return -1;
     if (result.exit_code || !has_begun(&result))
-        return explain(provider, &result, err);
+        return explain(platform, &result, err);
     const char *text = buf_text(&result.output), *beginning = strstr(text, BEGINNING);
     if (!beginning)
         return dt_fail(err, DT_ELIMIT, "deleting old folders of jobs on the login node",
@@ -147,10 +147,10 @@ static int run_once(struct platform *provider, enum slurm_shell shell, const cha
     return 0;
 }
 
-int slurm_run(struct platform *provider, enum slurm_shell shell, const char *script,
+int slurm_run(struct platform *platform, enum slurm_shell shell, const char *script,
               struct buf *out, struct dt_err *err)
 {
-    for (int tries = 1; run_once(provider, shell, script, out, err) < 0; tries++)
+    for (int tries = 1; run_once(platform, shell, script, out, err) < 0; tries++)
         if (!http_back_off(&(struct http_reply){0}, tries, true, err))
             return -1;
     return 0;

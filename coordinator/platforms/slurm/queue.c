@@ -117,12 +117,12 @@ static struct platform_job settle(const struct entry *entry)
 }
 
 /* The queue is read first and printed last: a job that it has lost has then written its outcome. */
-static int list_matching(struct platform *provider, const char *cluster, const char *id,
+static int list_matching(struct platform *platform, const char *cluster, const char *id,
                          struct platform_jobs *out, struct dt_err *err)
 {
-    struct pool *pool = provider->pool;
+    struct pool *pool = platform->pool;
     AUTO(buf_free) struct buf reply = {0};
-    const char *folder = text_shell_quote(pool, slurm_folder(provider, NULL));
+    const char *folder = text_shell_quote(pool, slurm_folder(platform, NULL));
     const char *script =
         pool_printf(pool,
                     "queue=$(squeue -h -a -t all -u \"$(id -un)\" -o '%%j|%%i|%%T|%%r') || exit\n"
@@ -134,7 +134,7 @@ static int list_matching(struct platform *provider, const char *cluster, const c
                     "\"$@\" /dev/null || exit\n"
                     "echo; printf '%%s\\n' \"$queue\" | sed -n '/^" SLURM_NAME_PREFIX "/p'",
                     folder, folder, cluster, id);
-    if (slurm_run(provider, ANY_SHELL, script, &reply, err) < 0)
+    if (slurm_run(platform, ANY_SHELL, script, &reply, err) < 0)
         return -1;
     struct entries entries = {0};
     char *rest = pool_string(pool, buf_text(&reply));
@@ -148,16 +148,16 @@ static int list_matching(struct platform *provider, const char *cluster, const c
     return 0;
 }
 
-int slurm_list(struct platform *provider, struct platform_jobs *out, struct dt_err *err)
+int slurm_list(struct platform *platform, struct platform_jobs *out, struct dt_err *err)
 {
-    return list_matching(provider, "*", "*", out, err);
+    return list_matching(platform, "*", "*", out, err);
 }
 
-int slurm_poll(struct platform *provider, const struct platform_job *job, struct platform_job *out,
+int slurm_poll(struct platform *platform, const struct platform_job *job, struct platform_job *out,
                struct dt_err *err)
 {
     struct platform_jobs found = {0};
-    if (list_matching(provider, job->cluster, job->id, &found, err) < 0)
+    if (list_matching(platform, job->cluster, job->id, &found, err) < 0)
         return -1;
     if (!found.count)
         return dt_fail(err, DT_ENOTFOUND, "`dtrain run squeue`", "its folder has been deleted");

@@ -6,37 +6,37 @@
 
 #define LOG_PIECE (896 * KIB)
 
-static char *job_folder(const struct platform *provider, const struct platform_job *job)
+static char *job_folder(const struct platform *platform, const struct platform_job *job)
 {
     return text_shell_quote(
-        provider->pool,
-        pool_printf(provider->pool, "%s/jobs/%s", slurm_folder(provider, job->cluster), job->id));
+        platform->pool,
+        pool_printf(platform->pool, "%s/jobs/%s", slurm_folder(platform, job->cluster), job->id));
 }
 
-static int read_status(struct platform *provider, const struct platform_job *job,
+static int read_status(struct platform *platform, const struct platform_job *job,
                        struct log_reading *reading, struct dt_err *err)
 {
     AUTO(buf_free) struct buf lines = {0};
     const char *script =
-        pool_printf(provider->pool, "cat %s/status.*[0-9] 2>/dev/null | head -c %zu",
-                    job_folder(provider, job), (size_t)LOG_PIECE);
-    if (slurm_run(provider, ANY_SHELL, script, &lines, err) < 0)
+        pool_printf(platform->pool, "cat %s/status.*[0-9] 2>/dev/null | head -c %zu",
+                    job_folder(platform, job), (size_t)LOG_PIECE);
+    if (slurm_run(platform, ANY_SHELL, script, &lines, err) < 0)
         return -1;
     reading->take(reading->context, buf_text(&lines), lines.len);
     return 0;
 }
 
-static int slurm_read_log(struct platform *provider, const struct platform_job *job,
+static int slurm_read_log(struct platform *platform, const struct platform_job *job,
                           struct log_reading *reading, struct dt_err *err)
 {
     if (reading->only_status)
-        return read_status(provider, job, reading, err);
+        return read_status(platform, job, reading, err);
     for (bool is_full = true; is_full;) {
         AUTO(buf_free) struct buf piece = {0};
         const char *script = pool_printf(
-            provider->pool, "cd %s || exit; [ ! -e log ] || tail -c +%llu log | head -c %zu",
-            job_folder(provider, job), (unsigned long long)reading->offset + 1, (size_t)LOG_PIECE);
-        if (slurm_run(provider, ANY_SHELL, script, &piece, err) < 0)
+            platform->pool, "cd %s || exit; [ ! -e log ] || tail -c +%llu log | head -c %zu",
+            job_folder(platform, job), (unsigned long long)reading->offset + 1, (size_t)LOG_PIECE);
+        if (slurm_run(platform, ANY_SHELL, script, &piece, err) < 0)
             return -1;
         is_full = piece.len == LOG_PIECE;
         log_reading_feed(reading, buf_text(&piece), piece.len);
@@ -45,12 +45,12 @@ static int slurm_read_log(struct platform *provider, const struct platform_job *
 }
 
 /* A plain scancel gives the workers only Slurm's KillWait. See batch.sh for the signal. */
-static int slurm_cancel(struct platform *provider, const struct platform_job *job,
+static int slurm_cancel(struct platform *platform, const struct platform_job *job,
                         struct dt_err *err)
 {
     AUTO(buf_free) struct buf ignored = {0};
     const char *script = pool_printf(
-        provider->pool,
+        platform->pool,
         "cd %s || exit\n"
         "queue=$(squeue -h -a -u \"$(id -un)\" -n " SLURM_NAME_PREFIX "%s -o '%%i %%T') || exit\n"
         "[ -n \"$queue\" ] || exit 0\n"
@@ -61,22 +61,23 @@ static int slurm_cancel(struct platform *provider, const struct platform_job *jo
         "exit\n"
         "    elif [ ! -e asked ]; then scancel --signal=URG \"$id\" && touch asked || exit; fi\n"
         "done",
-        job_folder(provider, job), job->id);
-    return slurm_run(provider, ANY_SHELL, script, &ignored, err);
+        job_folder(platform, job), job->id);
+    return slurm_run(platform, ANY_SHELL, script, &ignored, err);
 }
 
-static int slurm_kill(struct platform *provider, const struct platform_job *job, struct dt_err *err)
+static int slurm_kill(struct platform *platform, const struct platform_job *job, struct dt_err *err)
 {
     AUTO(buf_free) struct buf ignored = {0};
     const char *script = pool_printf(
-        provider->pool, "scancel -u \"$(id -un)\" -n " SLURM_NAME_PREFIX "%s && rm -f %s/env",
-        job->id, job_folder(provider, job));
-    return slurm_run(provider, ANY_SHELL, script, &ignored, err);
+        platform->pool, "scancel -u \"$(id -un)\" -n " SLURM_NAME_PREFIX "%s && rm -f %s/env",
+        job->id, job_folder(platform, job));
+    return slurm_run(platform, ANY_SHELL, script, &ignored, err);
 }
 
 const struct platform_ops slurm_platform = {
     .name = "slurm",
-    .flags = " gpu gpus cpus memory partition account time sbatch ",
+    .settings =
+        "host ssh-key shared setup force-setup gpu gpus cpus memory partition account time sbatch",
     .stages_data = true,
     .poll_ms = SECONDS(1),
     .console = "`dtrain ssh`, then `srun --jobid ID --overlap -w NODE --pty bash`",

@@ -39,19 +39,20 @@ static const char *time_for_slurm(struct pool *pool, const char *given)
 
 static void add_resources(struct pool *pool, const struct submission *job, struct strings *words)
 {
-    const struct placement *place = &job->placement;
+    const struct settings *settings = &job->settings;
     const char *type = job->requirements.gpu_name;
-    add_option(pool, words, "partition", place->partition);
-    add_option(pool, words, "account", place->account);
-    add_option(pool, words, "time", time_for_slurm(pool, place->time));
+    add_option(pool, words, "partition", settings->partition);
+    add_option(pool, words, "account", settings->account);
+    add_option(pool, words, "time", time_for_slurm(pool, settings->time));
     if (type || job->requirements.gpus)
         strings_add(pool, words,
                     pool_printf(pool, "--gres=gpu:%s%s%lld", type ? type : "", type ? ":" : "",
                                 (long long)MAX(job->requirements.gpus, 1)));
-    if (place->cpus > 0)
-        strings_add(pool, words, pool_printf(pool, "--cpus-per-task=%.0f", ceil(place->cpus)));
-    if (place->memory_gb > 0)
-        strings_add(pool, words, pool_printf(pool, "--mem=%.0fM", ceil(place->memory_gb * 1024)));
+    if (settings->cpus > 0)
+        strings_add(pool, words, pool_printf(pool, "--cpus-per-task=%.0f", ceil(settings->cpus)));
+    if (settings->memory_gb > 0)
+        strings_add(pool, words,
+                    pool_printf(pool, "--mem=%.0fM", ceil(settings->memory_gb * 1024)));
 }
 
 static int add_users_options(struct pool *pool, const struct strings *given, struct strings *words,
@@ -76,19 +77,19 @@ static int add_users_options(struct pool *pool, const struct strings *given, str
 static bool leaves_cpus_open(struct pool *pool, const struct submission *job)
 {
     struct strings words = {0};
-    add_users_options(pool, &job->placement.sbatch, &words, &(struct dt_err){0});
+    add_users_options(pool, &job->settings.sbatch, &words, &(struct dt_err){0});
     for (size_t i = 0; i < words.count; i++)
         if (text_after(words.items[i], "-c") || text_after(words.items[i], "--cpus") ||
             text_after(words.items[i], "--excl"))
             return false;
-    return job->placement.cpus <= 0;
+    return job->settings.cpus <= 0;
 }
 
 /* ParallelCluster confines a task to one CPU unless it asks for more, though its nodes are paid
  * for whole. So a job gets the CPUs that go with its GPUs, on the kind of node that has fewest. */
 static void add_share_of_cpus(struct pool *pool, const struct submission *job, struct buf *script)
 {
-    const char *partition = job->placement.partition;
+    const char *partition = job->settings.partition;
     if (!leaves_cpus_open(pool, job))
         return;
     buf_printf(script,
@@ -114,7 +115,7 @@ static const char *sbatch_command(struct pool *pool, const struct submission *jo
                 "--ntasks-per-node=1", "--requeue",
                 pool_printf(pool, "--signal=B:USR1@%lld", (long long)notice_s));
     add_resources(pool, job, &words);
-    if (add_users_options(pool, &job->placement.sbatch, &words, err) < 0)
+    if (add_users_options(pool, &job->settings.sbatch, &words, err) < 0)
         return NULL;
     const char *folder = path_join(pool, "jobs", job->id);
     STRINGS_ADD(pool, &words, "--parsable",
@@ -174,24 +175,24 @@ static void add_files(struct pool *pool, const struct submission *job, const str
 
 static void mention_defaults(const struct submission *job, bool has_cpus)
 {
-    if (job->placement.sbatch.count)
+    if (job->settings.sbatch.count)
         return;
     if (!job->requirements.gpus && !job->requirements.gpu_name)
         say("no GPU is asked of Slurm; --gpus N does that");
-    else if (job->placement.cpus <= 0 && !has_cpus)
+    else if (job->settings.cpus <= 0 && !has_cpus)
         say("a node's workers may get only one CPU among them; --cpus N asks for more");
 }
 
-int slurm_submit(struct platform *provider, const struct submission *submission,
+int slurm_submit(struct platform *platform, const struct submission *submission,
                  struct platform_job *out, struct dt_err *err)
 {
-    struct pool *pool = provider->pool;
+    struct pool *pool = platform->pool;
     AUTO(buf_free) struct buf script = {0};
     AUTO(buf_free) struct buf reply = {0};
     const char *sbatch = sbatch_command(pool, submission, err), *id = submission->id;
-    const char *folder = text_shell_quote(pool, slurm_folder(provider, provider->cluster));
+    const char *folder = text_shell_quote(pool, slurm_folder(platform, platform->cluster));
     struct machine head;
-    if (!sbatch || !slurm_head(provider, &head, err))
+    if (!sbatch || !slurm_head(platform, &head, err))
         return -1;
     buf_printf(&script, "cd %s || exit\njob=jobs/%s\nif [ ! -e $job/record ]; then\n", folder, id);
     add_files(pool, submission, &head, &script);
@@ -208,21 +209,21 @@ int slurm_submit(struct platform *provider, const struct submission *submission,
         say("would copy %zu file%s to %s/workspace on %s, stage any data and run any setup, and "
             "then run:",
             submission->bundle->files.count, text_plural(submission->bundle->files.count), folder,
-            provider->target.host ? provider->target.host : "this machine");
+            platform->target.host ? platform->target.host : "this machine");
         return puts(buf_text(&script)) < 0 ? dt_fail_errno(err, "cannot print") : 0;
     }
-    if (slurm_prepare(provider, submission, err) < 0)
+    if (slurm_prepare(platform, submission, err) < 0)
         return -1;
-    if (slurm_run(provider, LOGIN_SHELL, buf_text(&script), &reply, err) < 0) {
+    if (slurm_run(platform, LOGIN_SHELL, buf_text(&script), &reply, err) < 0) {
         if (!dt_err_is_transient(err))
-            slurm_run(provider, ANY_SHELL, pool_printf(pool, "rm -rf %s/jobs/%s", folder, id),
+            slurm_run(platform, ANY_SHELL, pool_printf(pool, "rm -rf %s/jobs/%s", folder, id),
                       &reply, &(struct dt_err){0});
         return -1;
     }
     mention_defaults(submission, text_after(buf_text(&reply), HAS_CPUS));
     const char *line = strstr(text_trim(buf_text(&reply)), "slurm_id=");
     const char *handle = line ? text_after(line, "slurm_id=") : NULL;
-    *out = (struct platform_job){id, provider->cluster, pool_string(pool, handle ? handle : "?"),
+    *out = (struct platform_job){id, platform->cluster, pool_string(pool, handle ? handle : "?"),
                                  .nodes = submission->nodes, .store = submission->store};
     return 0;
 }

@@ -13,6 +13,7 @@
 #include "coordinator/code/push.h"
 #include "coordinator/data/plan.h"
 #include "coordinator/data/stager.h"
+#include "coordinator/job/start.h"
 #include "coordinator/logs/feed.h"
 #include "coordinator/results/fetch.h"
 #include "coordinator/submit/submit.h"
@@ -48,9 +49,9 @@ static void *watch_for_interrupt(void *argument)
     return NULL;
 }
 
-static int visit_begin(struct platform *provider, struct visit *visit, struct dt_err *err)
+static int visit_begin(struct platform *platform, struct visit *visit, struct dt_err *err)
 {
-    if (!slurm_head(provider, &visit->machine, err))
+    if (!slurm_head(platform, &visit->machine, err))
         return -1;
     node_forget_route(&visit->machine);
     node_init(&visit->node, &visit->machine);
@@ -93,7 +94,7 @@ static Dt__JobSpec *describe_setup(struct pool *pool, const Dt__JobSpec *job, st
     spec->policy = NULL;
     spec->notify = "";
     spec->framework = DT__FRAMEWORK__FRAMEWORK_PYTORCH;
-    spec->epoch = next_epoch(pool, nodes);
+    spec->epoch = epoch_above(pool, NULL, nodes_highest_epoch(nodes));
     return spec;
 }
 
@@ -101,8 +102,7 @@ static int run_setup(struct pool *pool, const Dt__JobSpec *job, struct visit *vi
                      struct dt_err *err)
 {
     struct node *node = &visit->node;
-    if (!node_call(node, "StartJob", describe_setup(pool, job, visit->nodes), node->patience_ms,
-                   err) ||
+    if (job_start_on(node, describe_setup(pool, job, visit->nodes), node->patience_ms, err) < 0 ||
         node_survey(node, false, err) < 0)
         return -1;
     Dt__LogRequest request = DT__LOG_REQUEST__INIT;
@@ -120,30 +120,30 @@ static int run_setup(struct pool *pool, const Dt__JobSpec *job, struct visit *vi
                    status && status->cause ? status->cause->summary : "setup was stopped");
 }
 
-int slurm_prepare(struct platform *provider, const struct submission *submission,
+int slurm_prepare(struct platform *platform, const struct submission *submission,
                   struct dt_err *err)
 {
     AUTO(visit_end) struct visit visit = {0};
-    if (visit_begin(provider, &visit, err) < 0)
+    if (visit_begin(platform, &visit, err) < 0)
         return -1;
     if (push_code(visit.nodes, submission->bundle, err) < 0 ||
         stage_data(submission->data, visit.nodes, err) < 0)
         return -1;
     /* The agent stores its latest job, so the one that stays has no secrets. */
     Dt__JobSpec first = *submission->spec, last = first;
-    first.id = pool_printf(provider->pool, "setup-%s", first.id);
+    first.id = pool_printf(platform->pool, "setup-%s", first.id);
     last.setup = "";
     last.n_secrets = last.n_masked = 0;
-    int result = *first.setup ? run_setup(provider->pool, &first, &visit, err) : 0;
-    return run_setup(provider->pool, &last, &visit, result < 0 ? &(struct dt_err){0} : err) < 0
+    int result = *first.setup ? run_setup(platform->pool, &first, &visit, err) : 0;
+    return run_setup(platform->pool, &last, &visit, result < 0 ? &(struct dt_err){0} : err) < 0
                ? -1
                : result;
 }
 
-int slurm_fetch(struct platform *provider, const struct platform_job *job, const char *path,
+int slurm_fetch(struct platform *platform, const struct platform_job *job, const char *path,
                 const char *folder, size_t *files, uint64_t *bytes, struct dt_err *err)
 {
-    struct platform of_the_job = *provider;
+    struct platform of_the_job = *platform;
     of_the_job.cluster = job->cluster;
     struct platform_job latest;
     if (!path && platform_job_find(&of_the_job, NULL, &latest, err) < 0)
@@ -159,7 +159,7 @@ int slurm_fetch(struct platform *provider, const struct platform_job *job, const
         return -1;
     struct fetch_request request = {{(char **)&path, path != NULL}, .destination = folder};
     struct fetched fetched = {0};
-    if (fetch_results(provider->pool, visit.nodes, &request, &fetched, err) < 0 ||
+    if (fetch_results(platform->pool, visit.nodes, &request, &fetched, err) < 0 ||
         nodes_report(visit.nodes, err) < 0)
         return -1;
     *files += fetched.files;

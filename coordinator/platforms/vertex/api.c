@@ -32,15 +32,15 @@ static void fall_back(const char **value, const char *otherwise)
         *value = otherwise;
 }
 
-int vertex_open(struct platform *provider, struct dt_err *err)
+int vertex_open(struct platform *platform, struct dt_err *err)
 {
     static const char *const projects[] = {"GOOGLE_CLOUD_PROJECT", "CLOUDSDK_CORE_PROJECT",
                                            "GCLOUD_PROJECT", NULL};
     static const char *const regions[] = {"GOOGLE_CLOUD_REGION", "CLOUD_ML_REGION",
                                           "CLOUDSDK_AI_REGION", NULL};
-    struct pool *pool = provider->kept_pool;
-    struct platform_target *target = &provider->target;
-    struct google *google = provider->state = POOL_NEW(pool, struct google, 1);
+    struct pool *pool = platform->kept_pool;
+    struct settings *target = &platform->target;
+    struct google *google = platform->state = POOL_NEW(pool, struct google, 1);
     google->pool = pool;
     fall_back(&target->project, cloud_variable(pool, projects));
     fall_back(&target->region, cloud_variable(pool, regions));
@@ -70,10 +70,10 @@ static char *service_url(struct pool *pool, const char *service, const char *pat
         pool, origin ? origin : pool_printf(pool, "https://%s.googleapis.com", service), path);
 }
 
-char *vertex_jobs_url(const struct platform *provider, const char *rest)
+char *vertex_jobs_url(const struct platform *platform, const char *rest)
 {
-    struct pool *pool = provider->pool;
-    const struct platform_target *target = &provider->target;
+    struct pool *pool = platform->pool;
+    const struct settings *target = &platform->target;
     return service_url(pool, pool_printf(pool, "%s-aiplatform", target->region),
                        pool_printf(pool, "v1/projects/%s/locations/%s/customJobs%s",
                                    url_escape(pool, target->project, ":"), target->region, rest));
@@ -152,11 +152,11 @@ static cJSON *send_once(const struct http_request *request, struct http_reply *r
     return json;
 }
 
-cJSON *vertex_call(struct platform *provider, struct vertex_call *call, struct dt_err *err)
+cJSON *vertex_call(struct platform *platform, struct vertex_call *call, struct dt_err *err)
 {
     AUTO(pool_free) struct pool pool = {0};
     AUTO(http_reply_free) struct http_reply reply = {0};
-    struct google *google = provider->state;
+    struct google *google = platform->state;
     struct http_request request = {call->body ? "POST" : "GET", call->url,
                                    .body = call->body ? cloud_json_text(&pool, call->body) : NULL};
     for (int tries = 1; authorize(google, &pool, &request, err) == 0; tries++) {

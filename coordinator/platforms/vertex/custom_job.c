@@ -64,7 +64,7 @@ static int choose_machine(const struct submission *submission, struct machine_ty
                           struct dt_err *err)
 {
     const struct requirements *requirements = &submission->requirements;
-    const char *name = submission->placement.machine_type;
+    const char *name = submission->settings.machine_type;
     for (const struct machine_type *type = machine_types; name && type->name; type++) {
         if (!text_equal(type->name, name) || text_after(name, TAKES_ANY_GPU))
             continue;
@@ -94,11 +94,11 @@ static int choose_machine(const struct submission *submission, struct machine_ty
 static const char *choose_strategy(const struct submission *submission,
                                    const struct machine_type *type, struct dt_err *err)
 {
-    const struct placement *placement = &submission->placement;
+    const struct settings *settings = &submission->settings;
     int ways =
-        submission->requirements.spot + placement->flex_start + (placement->reservation != NULL);
+        submission->requirements.spot + settings->flex_start + (settings->reservation != NULL);
     bool must_queue = !ways && text_is_among(type->name, never_on_demand);
-    bool queues = must_queue || placement->flex_start;
+    bool queues = must_queue || settings->flex_start;
     if (ways > 1) {
         dt_err_set(err, DT_EUSAGE, NULL, "give only one of --spot, --flex-start and --reservation");
     } else if (queues && (!type->gpus || text_after(type->name, TAKES_ANY_GPU))) {
@@ -107,8 +107,8 @@ static const char *choose_strategy(const struct submission *submission,
     } else if (queues && submission->time_limit_ms > LONGEST_FLEX_START_MS) {
         dt_err_set(err, DT_EUSAGE, "--max-hours 168, --spot or --reservation",
                    "with Flex-start, %s runs for at most 7 days", type->name);
-    } else if (placement->reservation && !text_equal(placement->reservation, "any") &&
-               !text_after(placement->reservation, "projects/")) {
+    } else if (settings->reservation && !text_equal(settings->reservation, "any") &&
+               !text_after(settings->reservation, "projects/")) {
         dt_err_set(err, DT_EUSAGE, NULL,
                    "--reservation is any, or projects/PROJECT/zones/ZONE/reservations/NAME");
     } else {
@@ -177,8 +177,8 @@ static cJSON *add_pool(struct pool *pool, cJSON *pools, int64_t replicas,
         cJSON_AddStringToObject(machine, "acceleratorType", type->accelerator);
         cJSON_AddNumberToObject(machine, "acceleratorCount", type->gpus);
     }
-    if (submission->placement.reservation)
-        add_reservation(machine, submission->placement.reservation);
+    if (submission->settings.reservation)
+        add_reservation(machine, submission->settings.reservation);
     cJSON_AddStringToObject(workers, "replicaCount",
                             pool_printf(pool, "%lld", (long long)replicas));
     if (disk_gb > 0)
@@ -209,17 +209,17 @@ char *vertex_label(struct pool *pool, const char *text)
     return label;
 }
 
-cJSON *vertex_describe(struct platform *provider, const struct submission *submission,
+cJSON *vertex_describe(struct platform *platform, const struct submission *submission,
                        struct dt_err *err)
 {
-    struct pool *pool = provider->pool;
+    struct pool *pool = platform->pool;
     struct machine_type type;
     const char *strategy;
     if (cloud_check_text(submission, err) < 0 || choose_machine(submission, &type, err) < 0 ||
         !(strategy = choose_strategy(submission, &type, err)))
         return NULL;
     struct strings env = cloud_environment(pool, submission);
-    env_set(pool, &env, VERTEX_RECORD, "%s %s%s%s", submission->id, provider->cluster,
+    env_set(pool, &env, VERTEX_RECORD, "%s %s%s%s", submission->id, platform->cluster,
             submission->store ? " " : "",
             submission->store ? url_escape(pool, submission->store, ":/") : "");
     if (check_variables(&env, err) < 0)
@@ -228,7 +228,7 @@ cJSON *vertex_describe(struct platform *provider, const struct submission *submi
     cJSON_AddStringToObject(job, "displayName", submission->title);
     cJSON *labels = json_add_object(job, "labels"), *spec = json_add_object(job, "jobSpec");
     cJSON_AddStringToObject(labels, VERTEX_LABEL, CLOUD_FORMAT);
-    cJSON_AddStringToObject(labels, "dtrain_cluster", vertex_label(pool, provider->cluster));
+    cJSON_AddStringToObject(labels, "dtrain_cluster", vertex_label(pool, platform->cluster));
     cJSON_AddStringToObject(labels, VERTEX_JOB_LABEL, vertex_label(pool, submission->id));
 
     /* The first pool must have one replica. */
@@ -247,7 +247,7 @@ cJSON *vertex_describe(struct platform *provider, const struct submission *submi
     if (submission->results)
         cJSON_AddStringToObject(json_add_object(spec, "baseOutputDirectory"), "outputUriPrefix",
                                 submission->results);
-    if (submission->placement.service_account)
-        cJSON_AddStringToObject(spec, "serviceAccount", submission->placement.service_account);
+    if (submission->settings.service_account)
+        cJSON_AddStringToObject(spec, "serviceAccount", submission->settings.service_account);
     return job;
 }

@@ -10,7 +10,7 @@ enum {
 };
 
 struct search {
-    struct platform *provider;
+    struct platform *platform;
     const struct platform_job *job;
     const char *page_token;
 };
@@ -52,10 +52,10 @@ static void add_entry(struct log_page *page, const cJSON *json)
 static int turn_page(void *context, struct log_page *page, struct dt_err *err)
 {
     struct search *search = context;
-    struct platform *provider = search->provider;
+    struct platform *platform = search->platform;
     AUTO(json_free) cJSON *body = cJSON_CreateObject();
     json_add_text(cJSON_AddArrayToObject(body, "resourceNames"), NULL,
-                  pool_printf(page->pool, "projects/%s", provider->target.project));
+                  pool_printf(page->pool, "projects/%s", platform->target.project));
     cJSON_AddStringToObject(body, "filter", filter_for(search->job, page));
     cJSON_AddStringToObject(body, "orderBy",
                             page->only_status ? "timestamp desc" : "timestamp asc");
@@ -63,21 +63,21 @@ static int turn_page(void *context, struct log_page *page, struct dt_err *err)
     if (search->page_token)
         cJSON_AddStringToObject(body, "pageToken", search->page_token);
     struct vertex_call call = {vertex_logs_url(page->pool), .body = body};
-    AUTO(json_free) cJSON *reply = vertex_call(provider, &call, err);
+    AUTO(json_free) cJSON *reply = vertex_call(platform, &call, err);
     if (!reply)
         return dt_wrap(err, "reading Cloud Logging");
     const cJSON *entries = json_get(reply, "entries"), *entry;
     cJSON_ArrayForEach (entry, entries)
         add_entry(page, entry);
-    search->page_token = pool_string(provider->pool, json_text(reply, "nextPageToken", ""));
+    search->page_token = pool_string(platform->pool, json_text(reply, "nextPageToken", ""));
     page->is_last = !*search->page_token;
     page->now_s = call.answered_s;
     return 0;
 }
 
-int vertex_read_log(struct platform *provider, const struct platform_job *job,
+int vertex_read_log(struct platform *platform, const struct platform_job *job,
                     struct log_reading *reading, struct dt_err *err)
 {
-    struct search search = {provider, .job = job};
+    struct search search = {platform, .job = job};
     return log_search_read(&(struct log_search){turn_page, &search, OVERLAP_S}, job, reading, err);
 }

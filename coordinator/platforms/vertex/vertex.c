@@ -69,10 +69,10 @@ static bool read_job(struct pool *pool, const cJSON *json, struct platform_job *
            text_is_name(job->cluster, NAME_LIMIT) && text_is_name(job->handle, NAME_LIMIT);
 }
 
-static int list_where(struct platform *provider, const char *filter, struct platform_jobs *out,
+static int list_where(struct platform *platform, const char *filter, struct platform_jobs *out,
                       struct dt_err *err)
 {
-    struct pool *pool = provider->pool;
+    struct pool *pool = platform->pool;
     const char *token = "";
     *out = (struct platform_jobs){0};
     do {
@@ -81,7 +81,7 @@ static int list_where(struct platform *provider, const char *filter, struct plat
                         *token ? "&pageToken=" : "", url_escape(pool, token, ""));
         AUTO(json_free)
         cJSON *reply = vertex_call(
-            provider, &(struct vertex_call){.url = vertex_jobs_url(provider, query)}, err);
+            platform, &(struct vertex_call){.url = vertex_jobs_url(platform, query)}, err);
         if (!reply)
             return -1;
         const cJSON *jobs = json_get(reply, "customJobs"), *item;
@@ -95,83 +95,83 @@ static int list_where(struct platform *provider, const char *filter, struct plat
     return 0;
 }
 
-static int list(struct platform *provider, struct platform_jobs *out, struct dt_err *err)
+static int list(struct platform *platform, struct platform_jobs *out, struct dt_err *err)
 {
-    return list_where(provider, "labels." VERTEX_LABEL ":*", out, err);
+    return list_where(platform, "labels." VERTEX_LABEL ":*", out, err);
 }
 
-static int read_reply(struct platform *provider, const cJSON *reply, struct platform_job *out,
+static int read_reply(struct platform *platform, const cJSON *reply, struct platform_job *out,
                       struct dt_err *err)
 {
-    if (reply && !read_job(provider->pool, reply, out))
+    if (reply && !read_job(platform->pool, reply, out))
         return dt_fail(err, DT_EUNAVAILABLE, NULL, "Google's reply does not describe the job");
     return reply ? 0 : -1;
 }
 
-static int poll_job(struct platform *provider, const struct platform_job *job,
+static int poll_job(struct platform *platform, const struct platform_job *job,
                     struct platform_job *out, struct dt_err *err)
 {
-    const char *url = vertex_jobs_url(provider, pool_printf(provider->pool, "/%s", job->handle));
-    AUTO(json_free) cJSON *reply = vertex_call(provider, &(struct vertex_call){.url = url}, err);
-    return read_reply(provider, reply, out, err);
+    const char *url = vertex_jobs_url(platform, pool_printf(platform->pool, "/%s", job->handle));
+    AUTO(json_free) cJSON *reply = vertex_call(platform, &(struct vertex_call){.url = url}, err);
+    return read_reply(platform, reply, out, err);
 }
 
-static int cancel(struct platform *provider, const struct platform_job *job, struct dt_err *err)
+static int cancel(struct platform *platform, const struct platform_job *job, struct dt_err *err)
 {
     const char *url =
-        vertex_jobs_url(provider, pool_printf(provider->pool, "/%s:cancel", job->handle));
+        vertex_jobs_url(platform, pool_printf(platform->pool, "/%s:cancel", job->handle));
     AUTO(json_free) cJSON *body = cJSON_CreateObject();
     AUTO(json_free)
-    cJSON *reply = vertex_call(provider, &(struct vertex_call){url, .body = body}, err);
+    cJSON *reply = vertex_call(platform, &(struct vertex_call){url, .body = body}, err);
     struct platform_job now;
     bool is_over = reply || (err->code == DT_ESTATE &&
-                             poll_job(provider, job, &now, &(struct dt_err){0}) == 0 &&
+                             poll_job(platform, job, &now, &(struct dt_err){0}) == 0 &&
                              (platform_job_is_over(&now) || now.state == PLATFORM_STOPPING));
     return is_over ? 0 : -1;
 }
 
 /* Returns whether the job exists. If two sendings made one each, all but one are cancelled. */
-static int find_again(struct platform *provider, const struct submission *submission,
+static int find_again(struct platform *platform, const struct submission *submission,
                       struct platform_job *kept, struct dt_err *err)
 {
-    struct pool *pool = provider->pool;
+    struct pool *pool = platform->pool;
     struct platform_jobs jobs;
     const char *filter =
         pool_printf(pool, "labels." VERTEX_JOB_LABEL "=\"%s\"", vertex_label(pool, submission->id));
-    if (list_where(provider, filter, &jobs, err) < 0)
+    if (list_where(platform, filter, &jobs, err) < 0)
         return -1;
     for (size_t i = 0; i < jobs.count; i++) {
         const struct platform_job *job = &jobs.items[i];
-        if (!text_equal(job->id, submission->id) || !text_equal(job->cluster, provider->cluster))
+        if (!text_equal(job->id, submission->id) || !text_equal(job->cluster, platform->cluster))
             continue;
         if (!kept->handle)
             *kept = *job;
-        else if (!text_equal(job->handle, kept->handle) && cancel(provider, job, err) < 0)
+        else if (!text_equal(job->handle, kept->handle) && cancel(platform, job, err) < 0)
             return -1;
     }
     return kept->handle != NULL;
 }
 
 /* The API has no token that makes a create safe to repeat, so only a listing can tell. */
-static int create(struct platform *provider, const struct submission *submission, const cJSON *body,
+static int create(struct platform *platform, const struct submission *submission, const cJSON *body,
                   struct platform_job *out, struct dt_err *err)
 {
     for (int sends = 1;; sends++) {
-        struct vertex_call call = {vertex_jobs_url(provider, ""), body, .is_once = true};
-        AUTO(json_free) cJSON *reply = vertex_call(provider, &call, err);
+        struct vertex_call call = {vertex_jobs_url(platform, ""), body, .is_once = true};
+        AUTO(json_free) cJSON *reply = vertex_call(platform, &call, err);
         struct dt_err ignored;
-        if (read_reply(provider, reply, out, err) == 0) {
-            if (sends > 1 && find_again(provider, submission, out, &ignored) < 0)
+        if (read_reply(platform, reply, out, err) == 0) {
+            if (sends > 1 && find_again(platform, submission, out, &ignored) < 0)
                 say_warning("the job was sent twice; see that `dtrain jobs` shows it once");
             return 0;
         }
         if (sends == 1 && (!call.was_sent || !dt_err_is_transient(err)))
             return -1;
         *out = (struct platform_job){0};
-        int found = find_again(provider, submission, out, &ignored);
+        int found = find_again(platform, submission, out, &ignored);
         for (int looks = 1; !found && looks < LOOKS; looks++) {
             clock_sleep(LOOK_PAUSE_MS);
-            found = find_again(provider, submission, out, &ignored);
+            found = find_again(platform, submission, out, &ignored);
         }
         if (found > 0)
             return 0;
@@ -182,44 +182,44 @@ static int create(struct platform *provider, const struct submission *submission
     }
 }
 
-static void hint_at_acting_as(const struct platform *provider, const struct submission *submission,
+static void hint_at_acting_as(const struct platform *platform, const struct submission *submission,
                               struct dt_err *err)
 {
-    if (submission->placement.service_account)
+    if (submission->settings.service_account)
         dt_err_hint(err,
                     "besides roles/aiplatform.user in %.64s, you need roles/iam.serviceAccountUser "
                     "on %.120s, to act as it",
-                    provider->target.project, submission->placement.service_account);
+                    platform->target.project, submission->settings.service_account);
 }
 
-static int check(struct platform *provider, const struct submission *submission, struct dt_err *err)
+static int check(struct platform *platform, const struct submission *submission, struct dt_err *err)
 {
-    AUTO(json_free) cJSON *body = vertex_describe(provider, submission, err);
+    AUTO(json_free) cJSON *body = vertex_describe(platform, submission, err);
     return body ? 0 : -1;
 }
 
-static int submit(struct platform *provider, const struct submission *submission,
+static int submit(struct platform *platform, const struct submission *submission,
                   struct platform_job *out, struct dt_err *err)
 {
-    AUTO(json_free) cJSON *body = vertex_describe(provider, submission, err);
+    AUTO(json_free) cJSON *body = vertex_describe(platform, submission, err);
     if (!body)
         return -1;
     if (submission->is_dry) {
-        cloud_print_request(vertex_jobs_url(provider, ""), body);
+        cloud_print_request(vertex_jobs_url(platform, ""), body);
         return 0;
     }
-    if (create(provider, submission, body, out, err) == 0)
+    if (create(platform, submission, body, out, err) == 0)
         return 0;
     if (err->code == DT_EDENIED || strstr(err->msg, "act as"))
-        hint_at_acting_as(provider, submission, err);
+        hint_at_acting_as(platform, submission, err);
     cloud_hide_token(submission, err);
     return -1;
 }
 
 const struct platform_ops vertex_platform = {
     .name = "vertex",
-    .flags = " gpu gpus vram spot disk machine-type service-account flex-start reservation "
-             "results-store ",
+    .settings = "project region image gpu gpus vram spot disk machine-type service-account "
+                "flex-start reservation results-store",
     .runs_images = true,
     .poll_ms = SECONDS(3), /* a project may search its logs once a second */
     .log_lag_ms = SECONDS(20),

@@ -17,17 +17,17 @@ struct vertex_call {
     int64_t answered_s;
 };
 
-int vertex_open(struct platform *provider, struct dt_err *err);
+int vertex_open(struct platform *platform, struct dt_err *err);
 /* `rest` follows ".../customJobs". */
-char *vertex_jobs_url(const struct platform *provider, const char *rest);
+char *vertex_jobs_url(const struct platform *platform, const char *rest);
 char *vertex_logs_url(struct pool *pool);
-cJSON *vertex_call(struct platform *provider, struct vertex_call *call, struct dt_err *err);
+cJSON *vertex_call(struct platform *platform, struct vertex_call *call, struct dt_err *err);
 
 char *vertex_label(struct pool *pool, const char *text);
 /* The CustomJob to create. */
-cJSON *vertex_describe(struct platform *provider, const struct submission *submission,
+cJSON *vertex_describe(struct platform *platform, const struct submission *submission,
                        struct dt_err *err);
-int vertex_read_log(struct platform *provider, const struct platform_job *job,
+int vertex_read_log(struct platform *platform, const struct platform_job *job,
                     struct log_reading *reading, struct dt_err *err);
 
 extern const struct results_ops vertex_results;

@@ -141,7 +141,7 @@ static double seconds_to_last(const struct requirements *requirements)
     for (size_t i = 0; i < requirements->names.count; i++)
         is_chosen = is_chosen || strstr(requirements->names.items[i], "duration");
     double days = requirements->hours / 24;
-    if (!requirements_is_by_name(requirements, true))
+    if (!requirements_are_by_name(requirements, true))
         days = is_chosen ? 0 : days > 0 ? days + DAYS_TO_FETCH : USUAL_DAYS;
     return round(MAX(MIN(days, MOST_DAYS), LEAST_HOURS / 24) * SECONDS_A_DAY);
 }
@@ -160,7 +160,7 @@ static void filter_necessities(const struct requirements *requirements, cJSON *f
 int vast_build_filters(struct provider *provider, const struct requirements *requirements,
                        cJSON *filters, struct dt_err *err)
 {
-    if (!requirements_is_by_name(requirements, true)) {
+    if (!requirements_are_by_name(requirements, true)) {
         query_set(filters, "verified", "eq", cJSON_CreateTrue());
         query_set(filters, "external", "eq", cJSON_CreateFalse());
         query_set(filters, "rentable", "eq", cJSON_CreateTrue());

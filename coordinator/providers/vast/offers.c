@@ -241,7 +241,7 @@ int vast_search(struct provider *provider, const struct requirements *requiremen
     provider->search_pause_ms = 0;
     if (vast_build_filters(provider, requirements, filters, err) < 0)
         return -1;
-    if (requirements_is_by_name(requirements, true)) {
+    if (requirements_are_by_name(requirements, true)) {
         for (size_t i = 0; i < requirements->names.count; i++)
             if (look_up_id(provider, requirements, filters, requirements->names.items[i], out,
                            err) < 0)

@@ -3,27 +3,30 @@
 #include "common/env.h"
 #include "common/files.h"
 #include "common/text.h"
-#include "coordinator/cli/command.h"
-#include "coordinator/cli/offers.h"
+#include "coordinator/cli/args.h"
 #include "coordinator/code/env_file.h"
 #include "coordinator/code/ignore.h"
 #include "coordinator/job/job_file.h"
-#include "coordinator/job/job_spec.h"
-#include "coordinator/job/keeping.h"
 #include "coordinator/opctl/train_file.h"
 #include "coordinator/pcluster/config.h"
 #include "coordinator/platforms/oci/oci.h"
 #include "coordinator/providers/aws/ray_file.h"
+#include "lib/settings/job_settings.h"
 #include "tests/fuzz/targets.h"
 
-static const struct option_spec *const flag_tables[] = {job_flags, keeping_flags, offer_flags,
-                                                        NULL};
+static const struct option_spec *const *launch_flags(struct pool *pool)
+{
+    const struct option_spec *tables[] = {
+        settings_as_flags(pool, "launch", command_settings(&launch_command)), NULL};
+    return pool_copy(pool, tables, sizeof tables);
+}
 
 static bool parse_flags(struct trial *trial, struct strings words, struct operands operands)
 {
-    return judged(
-        trial, options_parse(trial->pool, flag_tables, words.count ? words.items : (char *[]){NULL},
-                             POOL_NEW(trial->pool, struct args, 1), &operands, trial->err) == 0);
+    return judged(trial,
+                  options_parse(trial->pool, launch_flags(trial->pool),
+                                words.count ? words.items : (char *[]){NULL},
+                                POOL_NEW(trial->pool, struct args, 1), &operands, trial->err) == 0);
 }
 
 /* A word a part. */
@@ -41,7 +44,7 @@ static bool fuzz_job_file(struct trial *trial)
 {
     struct job_file file = {0};
     const char *path = next_as_file(trial, "dtrain.yaml");
-    int result = job_file_read(trial->pool, path, flag_tables, &file, trial->err);
+    int result = job_file_read(trial->pool, path, launch_flags(trial->pool), &file, trial->err);
     REQUIRE(result == 0 || (trial->err->code == DT_EUSAGE && strstr(trial->err->msg, path)));
     REQUIRE(parse_flags(trial, file.flags, (struct operands){0}));
     return file.flags.count;

@@ -1,0 +1,147 @@
+#include "coordinator/cli/args.h"
+
+#include "common/files.h"
+#include "common/text.h"
+#include "coordinator/job/job_file.h"
+#include "coordinator/ui/say.h"
+
+#define JOB_FILE "dtrain.yaml"
+
+const struct option_spec help_flag[] = {
+    {"help", 'h', OPTION_SWITCH, ARG(help), NULL, "show this"},
+    {0},
+};
+
+static const struct option_spec file_flag[] = {
+    {"file", 'f', OPTION_TEXT, ARG(file), "FILE", "these settings, as YAML; default: ./" JOB_FILE},
+    {0},
+};
+
+struct settings_taken command_settings(const struct command *command)
+{
+    struct settings_taken taken = command->settings;
+    taken.groups |= COMMON_SETTINGS | (command->at_platform ? TARGET_SETTINGS : 0);
+    return taken;
+}
+
+const struct option_spec *command_own_flags(struct pool *pool, const struct command *command)
+{
+    static const struct option_spec none[] = {{0}};
+    const struct option_spec *flags = command->takes_file ? file_flag : none;
+    for (size_t i = 0; i < COUNT_OF(command->flags) && command->flags[i]; i++)
+        flags = options_join(pool, flags, command->flags[i]);
+    return flags;
+}
+
+/* One file serves `launch` and `deploy`, so it is always read with the settings of `launch`. */
+static int load_job_file(struct pool *pool, const char *path, struct settings *settings,
+                         struct dt_err *err)
+{
+    const struct option_spec *tables[] = {
+        settings_as_flags(pool, launch_command.name, command_settings(&launch_command)), NULL};
+    struct job_file file = {0};
+    *settings = settings_defaults(pool, launch_command.name);
+    if (job_file_read(pool, path, tables, &file, err) < 0 ||
+        (file.flags.count &&
+         options_parse(pool, tables, file.flags.items, settings, &(struct operands){0}, err) < 0))
+        return -1;
+    settings->names = file.names;
+    settings->args = file.args;
+    return 0;
+}
+
+static bool cluster_has_provider(struct pool *pool, const char *given)
+{
+    struct dt_err ignored; /* opening the cluster will say it */
+    struct cluster_record record;
+    const char *name = cluster_choose_name(given, &ignored);
+    return name && cluster_record_load(pool, name, &record, &ignored) == 0 && record.provider &&
+           !record.destroyed;
+}
+
+/* Takes back what the file says about beginning a run, where one has begun. */
+static void withdraw_from_file(struct pool *pool, const struct command *command,
+                               const struct settings *typed, struct settings *file)
+{
+    const char *cluster = typed->cluster ? typed->cluster : file->cluster;
+    if (!command->rents && cluster_has_provider(pool, cluster))
+        file->given.provider = false;
+    /* Each mended typo would otherwise send the run back to its start. */
+    if (typed->replace)
+        file->given.fresh = file->given.resume_from = false;
+    bool chooses_start = settings_any_given(typed, START_SETTINGS);
+    EACH_SETTING (row)
+        if (chooses_start && (row->groups & START_SETTINGS))
+            setting_clear(pool, row, file);
+}
+
+static void lay_over_file(struct pool *pool, const struct setting *row, struct settings *typed,
+                          const struct settings *file)
+{
+    if (!setting_is_given(row, typed)) {
+        setting_copy(row, typed, file);
+    } else if (row->traits & ADDS_TO_FILE) {
+        struct strings *list = setting_field(row, typed), both = {0};
+        const struct strings *first = setting_field(row, file);
+        strings_add_all(pool, &both, first->items, first->count);
+        strings_add_all(pool, &both, list->items, list->count);
+        *list = both;
+    }
+}
+
+static int add_job_file(const struct command *command, struct args *args, struct dt_err *err)
+{
+    const char *path = args->file ? args->file : JOB_FILE;
+    struct settings *settings = &args->settings, file;
+    if (!args->file && file_is_absent(path))
+        return 0;
+    if (load_job_file(&args->pool, path, &file, err) < 0)
+        return -1;
+    withdraw_from_file(&args->pool, command, settings, &file);
+    EACH_SETTING (row)
+        if (setting_is_given(row, &file) && setting_is_taken(row, command_settings(command)))
+            lay_over_file(&args->pool, row, settings, &file);
+    if (!settings->names.count && command->most_words)
+        settings->names = file.names;
+    /* A bare "--" asks a job that replaces another for no arguments at all. */
+    bool has_own_args = settings->args.count || (settings->replace && settings->given.args);
+    if (!has_own_args && file.args.count)
+        SETTINGS_GIVE(settings, args, file.args);
+    say("using the settings in %s", path);
+    return 0;
+}
+
+static int take_operands(const struct command *command, struct args *args, struct dt_err *err)
+{
+    struct operands *operands = &args->operands;
+    if (!command->takes_command)
+        strings_add_all(&args->pool, &operands->words, operands->after_break.items,
+                        operands->after_break.count);
+    else if (operands->has_break)
+        SETTINGS_GIVE(&args->settings, args, operands->after_break);
+    args->settings.names = operands->words;
+    if (operands->words.count > command->most_words)
+        return dt_fail(err, DT_EUSAGE, command->example, "unexpected argument '%s'",
+                       operands->words.items[command->most_words]);
+    return 0;
+}
+
+int args_read(const struct command *command, char **argv, struct args *args, struct dt_err *err)
+{
+    struct pool *pool = &args->pool;
+    const struct option_spec *tables[] = {
+        command_own_flags(pool, command),
+        settings_as_flags(pool, command->name, command_settings(command)), help_flag, NULL};
+    for (char **word = argv; *word; word++)
+        for (const char *const *flag = command->spellings; flag && *flag; flag += 2)
+            *word = text_equal(*word, flag[0]) ? (char *)flag[1] : *word;
+    args->settings = settings_defaults(pool, command->name);
+    options_set_defaults(pool, tables, args);
+    if (options_parse(pool, tables, argv, args, &args->operands, err) < 0)
+        return -1;
+    if (args->help)
+        return 0;
+    if (take_operands(command, args, err) < 0)
+        return -1;
+    return command->takes_file ? add_job_file(command, args, err) : 0;
+}

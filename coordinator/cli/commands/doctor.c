@@ -1,0 +1,164 @@
+#include <sys/utsname.h>
+#include <unistd.h>
+
+#include "common/clock.h"
+#include "common/spawn.h"
+#include "common/text.h"
+#include "common/units.h"
+#include "coordinator/base/agent_binary.h"
+#include "coordinator/base/checkup.h"
+#include "coordinator/base/json.h"
+#include "coordinator/cli/shared/command.h"
+
+static void check_home(struct checkup *checkup)
+{
+    const char *probe = home_path(checkup->pool, "doctor-probe");
+    const char *home = path_parent(checkup->pool, probe);
+    struct dt_err err;
+    if (folder_make(home, 0700, &err) < 0 ||
+        file_replace(probe, "", 1, 0600, SURVIVES_CRASH, &err) < 0)
+        checkup_add(checkup, "home", FINDING_PROBLEM,
+                    "set DTRAIN_HOME to a folder that you can write", "%s", err.msg);
+    else
+        checkup_add(checkup, "home", FINDING_OK, NULL, "%s", home);
+    unlink(probe);
+}
+
+static void check_agent(struct checkup *checkup)
+{
+    struct utsname here;
+    uname(&here);
+    struct dt_err ignored;
+    struct strings carried = {0};
+    const char *const platforms[] = {PLATFORM_X86, PLATFORM_ARM};
+    for (size_t i = 0; i < COUNT_OF(platforms); i++)
+        if (agent_binary_for(platforms[i], &ignored))
+            strings_add(checkup->pool, &carried, platforms[i]);
+    bool runs_here =
+        strings_contain(&carried, pool_printf(checkup->pool, "%s %s", here.sysname, here.machine));
+    checkup_add(checkup, "agent", runs_here ? FINDING_OK : FINDING_NOTE,
+                runs_here ? NULL : "it cannot run here, so use any provider but local",
+                DTRAIN_VERSION " for %s, %s", strings_join(checkup->pool, &carried, " and "),
+                format_size(agent_binary_own()->size).text);
+}
+
+/* The program's last words, or NULL if it failed. */
+static const char *ask_program(struct pool *pool, char *const *argv)
+{
+    AUTO(captured_free) struct captured result = {0};
+    struct dt_err ignored;
+    if (spawn_capture(argv, NULL, 0, SECONDS(30), &result, &ignored) < 0 || result.exit_code != 0)
+        return NULL;
+    return pool_string(pool,
+                       text_trim(buf_text(result.output.len ? &result.output : &result.errors)));
+}
+
+static void check_ssh(struct checkup *checkup, bool needed)
+{
+    const char *version = ask_program(checkup->pool, (char *[]){"ssh", "-V", NULL});
+    char *pins_keys[] = {"ssh", "-G", "-o", "StrictHostKeyChecking=accept-new", "localhost", NULL};
+    enum finding_level bad = needed ? FINDING_PROBLEM : FINDING_NOTE;
+    if (!version)
+        checkup_add(checkup, "ssh", bad, "install OpenSSH's client", "not found");
+    else if (!ask_program(checkup->pool, pins_keys))
+        checkup_add(checkup, "ssh", bad, "`ssh -G localhost` shows any error in ~/.ssh/config",
+                    "%s is older than 7.6, or its configuration is broken", version);
+    else
+        checkup_add(checkup, "ssh", FINDING_OK, NULL, "%s", version);
+}
+
+static void check_pytorch(struct checkup *checkup)
+{
+    char *script =
+        "python=${PYTHON_EXEC:-$(command -v python || command -v python3)}; \"$python\" -c "
+        "'import importlib.metadata as m, sys; print(m.version(\"torch\"), \"in\", "
+        "sys.executable)'";
+    const char *found = ask_program(checkup->pool, (char *[]){"/bin/sh", "-c", script, NULL});
+    checkup_add(checkup, "pytorch", found ? FINDING_OK : FINDING_NOTE,
+                found ? NULL : "only local nodes need it: activate its environment before `rent`",
+                "%s", found ? found : "not found in this shell's Python");
+}
+
+static void check_nodes(struct checkup *checkup, struct cluster *cluster)
+{
+    struct dt_err err;
+    if (cluster_list(cluster, ONLY_LOOK, &err) < 0) {
+        checkup_add(checkup, "cluster", FINDING_PROBLEM, err.hint, "%s", err.msg);
+        return;
+    }
+    nodes_hurry(cluster->nodes);
+    size_t answering = cluster->nodes.count - nodes_survey(cluster->nodes, false);
+    for (size_t i = 0; i < cluster->nodes.count; i++) {
+        const struct node *node = cluster->nodes.items[i];
+        bool will_start = node->err.code == DT_ENOTFOUND && !*node->err.hint;
+        if (node->failed)
+            checkup_add(checkup, "cluster", will_start ? FINDING_NOTE : FINDING_PROBLEM,
+                        will_start ? "`dtrain run true` starts it" : node->err.hint, "%s: %s",
+                        node_name(checkup->pool, node), node->err.msg);
+    }
+    if (answering == cluster->nodes.count)
+        checkup_add(checkup, "cluster", FINDING_OK, NULL, "'%s' has %zu node%s%s", cluster->name,
+                    answering, text_plural(answering), answering ? ", all answering" : "");
+}
+
+static int print_findings(const struct checkup *checkup, bool as_json)
+{
+    static const char *const levels[] = {"ok", "note", "problem"};
+    AUTO(json_free) cJSON *json = cJSON_CreateArray();
+    bool healthy = true;
+    for (size_t i = 0; i < checkup->count; i++) {
+        const struct finding *finding = &checkup->findings[i];
+        healthy = healthy && finding->level != FINDING_PROBLEM;
+        cJSON *entry = json_add_object(json, NULL);
+        json_add_text(entry, "check", finding->subject);
+        json_add_text(entry, "result", levels[finding->level]);
+        json_add_text(entry, "detail", finding->detail);
+        json_add_text(entry, "remedy", finding->remedy);
+        if (!as_json)
+            printf("%-8s %-9s %s\n", levels[finding->level], finding->subject,
+                   text_printable(checkup->pool, finding->detail));
+        if (!as_json && *finding->remedy)
+            printf("%18s try: %s\n", "", text_printable(checkup->pool, finding->remedy));
+    }
+    if (as_json)
+        json_print(json);
+    return healthy ? 0 : 1;
+}
+
+static int doctor(struct args *args, struct dt_err *err)
+{
+    AUTO(cluster_close) struct cluster cluster = {0};
+    struct checkup checkup = {.pool = &args->pool};
+    if (home_check(err) < 0)
+        return -1;
+    const struct platform_ops *platform;
+    if (choose_platform(args, TO_USE, &platform, err) < 0)
+        return -1;
+    bool opened = !platform && open_cluster(args, TO_USE, &cluster, err) == 0;
+    if (!platform && !opened && err->code == DT_EUSAGE)
+        return -1;
+    check_home(&checkup);
+    check_agent(&checkup);
+    check_ssh(&checkup, !opened || !text_equal(cluster.provider.ops->name, "local"));
+    check_pytorch(&checkup);
+    const struct provider_ops *ops = cluster.provider.ops;
+    if (opened && ops->examine)
+        ops->examine(&cluster.provider, cluster.record.ssh_key, &checkup);
+    if (opened && provider_is_set_up(ops))
+        check_nodes(&checkup, &cluster);
+    if (platform)
+        checkup_add(&checkup, platform->name, FINDING_NOTE, "`dtrain jobs`",
+                    "its credentials were not tried");
+    else if (!opened)
+        checkup_add(&checkup, "cluster", FINDING_PROBLEM, err->hint, "%s", err->msg);
+    return print_findings(&checkup, args->settings.json);
+}
+
+const struct command doctor_command = {
+    .name = "doctor",
+    .operands = "",
+    .summary = "test this laptop's set-up, and say how to mend it",
+    .example = "dtrain doctor",
+    .settings = {.names = "json"},
+    .run = doctor,
+};

@@ -1,0 +1,13 @@
+#pragma once
+
+#include "coordinator/cli/shared/command.h"
+#include "coordinator/supervise/supervisor.h"
+
+/* Supervises until the end, or with --detach leaves that to a process of its own. `lock` is from
+ * run_lock(), and is closed. */
+int supervise_as_asked(struct args *args, struct supervision supervision, int *lock,
+                       struct dt_err *err);
+/* Asks the provider, and if anything bills, says so after any error. Returns the exit code, or -1
+ * if the error has yet to be shown. */
+int say_what_still_bills(const char *name, const char *provider, int code,
+                         const struct dt_err *err);

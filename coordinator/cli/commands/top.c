@@ -1,0 +1,76 @@
+#include "coordinator/cli/shared/command.h"
+#include "coordinator/top/panes.h"
+#include "coordinator/top/screen.h"
+#include "coordinator/watch/live_view.h"
+
+#define REDRAW_MS 500
+
+enum {
+    LEAST_LOG_ROWS = 4,
+    MOST_EVENT_ROWS = 9
+};
+
+/* Returns how many GPUs have room. `first` is brought within range. */
+static int draw(struct live_view *view, int *first)
+{
+    AUTO(pool_free) struct pool pool = {0};
+    AUTO(json_free) cJSON *snapshot = live_view_snapshot(view);
+    AUTO(json_free) cJSON *curves = live_view_curves(view, 0);
+    const cJSON *events = json_get(snapshot, "events");
+    int gpus = count_gpu_rows(snapshot), left = screen_rows() - SUMMARY_ROWS;
+    int event_rows = MIN(MIN(left / 4, MOST_EVENT_ROWS), 1 + MAX(cJSON_GetArraySize(events), 1));
+    event_rows = event_rows < 2 ? 0 : event_rows;
+    struct pane gpu_pane = {
+        &pool, SUMMARY_ROWS,
+        MAX(MIN(1 + gpus, left - event_rows - MAX(left / 4, LEAST_LOG_ROWS)), 2)};
+    struct pane event_pane = {&pool, gpu_pane.row + gpu_pane.rows, event_rows};
+    struct pane log_pane = {&pool, event_pane.row + event_rows, left - gpu_pane.rows - event_rows};
+    AUTO(json_free) cJSON *log = live_view_log(view, 0, (size_t)MAX(log_pane.rows - 1, 0));
+    *first = MAX(MIN(*first, gpus - (gpu_pane.rows - 1)), 0);
+    screen_clear();
+    draw_summary((struct pane){&pool, 0, SUMMARY_ROWS}, snapshot, json_get(curves, "loss"));
+    draw_gpus(gpu_pane, snapshot, *first);
+    if (event_rows)
+        draw_events(event_pane, events);
+    draw_log(log_pane, json_get(log, "lines"));
+    return gpu_pane.rows - 1;
+}
+
+static int show(struct args *args, struct platform *platform, struct dt_err *err)
+{
+    struct live_view *view = screen_check(err) < 0
+                                 ? NULL
+                                 : live_view_start(args->program, &args->settings, platform, err);
+    if (!view)
+        return -1;
+    if (screen_open(live_view_stop, err) < 0)
+        live_view_exit(err);
+    for (int first = 0;;) {
+        int page = draw(view, &first);
+        enum key key = screen_show(REDRAW_MS);
+        if (key == QUIT)
+            break;
+        first += key == LINE_UP     ? -1
+                 : key == LINE_DOWN ? 1
+                 : key == PAGE_UP   ? -page
+                 : key == PAGE_DOWN ? page
+                                    : 0;
+    }
+    screen_close();
+    live_view_exit(NULL);
+}
+
+static int top(struct args *args, struct dt_err *err)
+{
+    return show(args, NULL, err);
+}
+
+const struct command top_command = {
+    .name = "top",
+    .operands = "",
+    .summary = "watch the GPUs, the loss, the cost and the log in this terminal",
+    .example = "dtrain top",
+    .settings = {.names = "job"},
+    .run = top,
+    .at_platform = show,
+};
