@@ -185,7 +185,7 @@ test-cross: cross
 ROUNDS ?= 10
 
 soak:
-	DTRAIN_SOAK_ROUNDS=$(ROUNDS) $(MAKE) test PYTEST_FLAGS="-n 0 tests/e2e/test_soak.py"
+	DTRAIN_SOAK_ROUNDS=$(ROUNDS) $(MAKE) test PYTEST_FLAGS="-n 0 tests/e2e/supervision/test_soak.py"
 
 gpu-kit:
 	scripts/install-packages build

@@ -7,8 +7,8 @@ import time
 
 from bench.figures import cpu_seconds_of, describe_machine, laptop, spread
 from bench.recovery import market
-from spot import Run, offer_machines, order
 from support import wait_for
+from support.spot import Run, offer_machines, order
 
 PATIENCE = 600
 WATCHED_SECONDS = 60

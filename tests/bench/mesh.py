@@ -7,7 +7,7 @@ import subprocess
 import tempfile
 from pathlib import Path
 
-from doubles.netns import Namespace, Switch
+from real.netns import Namespace, Switch
 from support import AGENT, pytorch_python
 
 ROUNDS = 5

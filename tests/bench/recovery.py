@@ -9,8 +9,8 @@ import time
 from pathlib import Path
 
 from doubles.vast import FakeVast
-from spot import Run, offer_machines
 from support import Laptop, wait_for
+from support.spot import Run, offer_machines
 
 ROUNDS = 5
 BOOT_SECONDS = (20, 30)  # Long enough for dtrain to have slowed its polling.

@@ -1,0 +1,1 @@
+"""Imitations of the services, devices and programs that the tests cannot have."""

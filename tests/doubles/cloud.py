@@ -3,7 +3,6 @@
 import contextlib
 import dataclasses
 import datetime
-import functools
 import itertools
 import math
 import os
@@ -15,19 +14,13 @@ import threading
 import time
 from pathlib import Path
 
-from doubles import netns
 from doubles.web import Reply, Server
-from support import BUILD, REPOSITORY
+from real import netns
+from support import BUILD
 
 GRACE = 10
 OVERTAKEN_BY = 0.3
 OUTLIVES_THE_LEAD_BY = 2
-
-
-@functools.cache
-def peer_packages(name):
-    folder = subprocess.check_output([REPOSITORY / "scripts/find-peer", name], text=True).strip()
-    return next(Path(folder).glob("lib/*/site-packages"))
 
 
 def to_rfc3339(seconds):

@@ -18,8 +18,8 @@ from cryptography.hazmat.primitives import serialization
 from doubles.cloud import Cloud, Job, from_rfc3339, to_rfc3339
 from doubles.google_auth import is_signed, private_key
 from doubles.oci_objects import NAMESPACE, ObjectStorage
-from doubles.oci_sdk import Mismatch, check_body, sdk, signed_headers
 from doubles.web import Reply
+from real.oci_sdk import Mismatch, check_body, sdk, signed_headers
 
 TENANCY, USER = "ocid1.tenancy.oc1..acme", "ocid1.user.oc1..me"
 FINGERPRINT = ":".join(["0a"] * 16)

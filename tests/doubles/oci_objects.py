@@ -5,8 +5,8 @@ import hashlib
 import json
 from urllib.parse import unquote
 
-from doubles.oci_sdk import check_body
 from doubles.web import Reply, ranged
+from real.oci_sdk import check_body
 
 NAMESPACE = "acme"
 

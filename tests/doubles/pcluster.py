@@ -1,6 +1,6 @@
 """A stand-in for AWS's `pcluster`. Run as a program, it answers from a state file.
 
-pcluster_judge.py holds its calls and replies to the official package.
+tests/real/pcluster_judge.py holds its calls and replies to the official package.
 """
 
 import json
@@ -41,7 +41,7 @@ class FakePcluster:
         return [call for call in self.state["calls"] if call["argv"][0] == operation]
 
     def judge(self, python):
-        judge = Path(__file__).with_name("pcluster_judge.py")
+        judge = Path(__file__).parents[1] / "real/pcluster_judge.py"
         env = {"HOME": str(self._folder), "AWS_EC2_METADATA_DISABLED": "true"}
         env["AWS_ENDPOINT_URL"] = "http://127.0.0.1:1"
         done = subprocess.run(

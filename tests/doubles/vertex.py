@@ -15,9 +15,9 @@ from cryptography.hazmat.primitives import serialization
 from doubles.cloud import Cloud, Job, from_rfc3339, to_rfc3339
 from doubles.gcs import Gcs
 from doubles.google_auth import EMAIL, private_key
-from doubles.middlebox import free_ports
 from doubles.vertex_schema import Method, Mismatch, check_schema, expect
 from doubles.web import Reply
+from support.middlebox import free_ports
 
 PROJECT, PROJECT_NUMBER, REGION = "birdsong-1", "123456789012", "europe-west4"
 STATES = {

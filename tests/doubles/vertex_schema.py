@@ -4,7 +4,7 @@ import functools
 import json
 import re
 
-from doubles.cloud import peer_packages
+from support import peer_packages
 
 PLAIN_TYPES = {
     "string": str,

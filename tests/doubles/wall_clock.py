@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from doubles import mounts
+from real import mounts
 
 LIBRARY = next(Path("/usr/lib").glob("*/faketime/libfaketimeMT.so.1"), None)
 HOUR = 3600

@@ -12,8 +12,8 @@ from pathlib import Path
 
 from doubles.gcs import Gcs
 from released import AGENT_AT_A_FIXED_PATH, HERE
-from standalone import Nodes
 from support import Laptop, is_alive, leave_order, wait_for
+from support.standalone import Nodes
 
 SAVING = ["--style", "in-place", "--saves", 2, "--size", 10, "--pause", 0.1]
 # The agent's own binary, and a cache of ports and keys that mean nothing elsewhere.

@@ -5,9 +5,10 @@ import os
 import signal
 import time
 
-from doubles import mounts, wall_clock
+from doubles import wall_clock
 from doubles.vast import bad_link
 from doubles.wall_clock import HOUR, YEAR
+from real import mounts
 from soak.job import NODE_CLOCK
 
 PAGE_BYTES = 4096  # a file on a full disk can still grow to the end of its last page

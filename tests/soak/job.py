@@ -3,10 +3,11 @@
 import contextlib
 import re
 
-from doubles import mounts, wall_clock
+from doubles import wall_clock
+from real import mounts
 from soak import processes
-from spot import offer_machines
 from support import AGENT, wait_for
+from support.spot import offer_machines
 
 NODES = 3
 SAVE_EVERY = 15

@@ -18,10 +18,10 @@ from bench.figures import (
     seconds_of,
     state,
 )
-from doubles.middlebox import free_ports
-from doubles.netns import Namespace
-from standalone import Nodes
+from real.netns import Namespace
 from support import AGENT, is_alive, pytorch_python, wait_for
+from support.middlebox import free_ports
+from support.standalone import Nodes
 
 ROUNDS = 7
 ANNOUNCE = "echo began $BASHPID $EPOCHREALTIME; exec sleep 1000"

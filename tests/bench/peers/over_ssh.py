@@ -6,8 +6,8 @@ import random
 import shutil
 
 from bench.figures import compare, in_turns, laptop, seconds_of, state
-from doubles.netns import Namespace, Switch
-from doubles.ssh_host import SshHost, make_key
+from real.netns import Namespace, Switch
+from real.ssh_host import SshHost, make_key
 from support import DTRAIN
 
 ROUNDS = 7

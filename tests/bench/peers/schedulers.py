@@ -5,8 +5,8 @@ import shlex
 
 from bench.figures import compare, in_turns, laptop, memory_of, seconds_of
 from bench.peers import launchers, over_ssh
-from doubles.ray_cluster import RayCluster
-from doubles.slurm import Slurm
+from real.ray_cluster import RayCluster
+from real.slurm import Slurm
 from support import DTRAIN, processes_with, wait_for
 
 ROUNDS = 7

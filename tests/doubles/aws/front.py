@@ -13,8 +13,8 @@ from doubles.aws.moto import shared_moto
 from doubles.aws.network import Cloud, Server, Tunnel
 from doubles.aws.placements import Placements
 from doubles.aws.wire import Call
-from doubles.s3 import REGION, S3
 from doubles.web import Reply
+from real.s3 import REGION, S3
 
 DEEP_LEARNING = "/aws/service/deeplearning/ami/x86_64/"
 PYTORCH_PARAMETER = f"{DEEP_LEARNING}oss-nvidia-driver-gpu-pytorch-2.12-ubuntu-24.04/latest/ami-id"

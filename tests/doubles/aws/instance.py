@@ -7,9 +7,9 @@ import threading
 
 from doubles import nvidia_smi
 from doubles.aws.network import Server, Tunnel
-from doubles.s3 import S3
-from doubles.ssh_host import SYSTEM_PATH, SshHost
 from doubles.web import Reply
+from real.s3 import S3
+from real.ssh_host import SYSTEM_PATH, SshHost
 
 UID = 1000
 PATH = f"/opt/double:{SYSTEM_PATH}"

@@ -9,8 +9,8 @@ from pathlib import Path
 import boto3
 import botocore.config
 
-from doubles.s3 import S3
 from doubles.web import Reply
+from real.s3 import S3
 from support import REPOSITORY
 
 ACCOUNT = "123456789012"

@@ -6,9 +6,8 @@ import socket
 import threading
 
 from doubles import web
-from doubles.middlebox import Middlebox
-from doubles.netns import Switch
-from doubles.vast.network import socket_in
+from real.netns import Switch, socket_in
+from support.middlebox import Middlebox
 
 # As dtrain's security group has it: from outside, SSH alone.
 RULES = """

@@ -3,10 +3,9 @@
 It follows the vendor's documents and official CLI, and has not been compared with the live service.
 """
 
-from doubles.vast import faults, official_cli
+from doubles.vast import faults
 from doubles.vast.failures import BROKEN_HOSTS, MISSING_IMAGES
 from doubles.vast.fake import FakeVast
-from doubles.vast.official_cli import OfficialCli
 from doubles.vast.settings import DOCUMENTED_RATE_LIMITS
 from doubles.vast.wire import Reply, too_frequent
 
@@ -15,9 +14,7 @@ __all__ = [
     "DOCUMENTED_RATE_LIMITS",
     "MISSING_IMAGES",
     "FakeVast",
-    "OfficialCli",
     "Reply",
     "faults",
-    "official_cli",
     "too_frequent",
 ]

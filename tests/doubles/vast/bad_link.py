@@ -9,7 +9,8 @@ import struct
 import threading
 import time
 
-from doubles.vast.network import CONTAINER_ADDRESS, open_in
+from doubles.vast.network import CONTAINER_ADDRESS
+from real.netns import open_in
 
 TUN = "/dev/net/tun"
 TUNSETIFF = 0x400454CA

@@ -3,8 +3,8 @@
 import shlex
 
 from doubles import nvidia_smi
-from doubles.ssh_host import SYSTEM_PATH, SshHost
 from doubles.vast.network import Router
+from real.ssh_host import SYSTEM_PATH, SshHost
 
 # /usr is read-only, so nvidia-smi gets a folder of its own at the head of PATH.
 NVIDIA_BIN = "/nvidia/bin"

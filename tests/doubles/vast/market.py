@@ -3,11 +3,11 @@
 import itertools
 import threading
 
-from doubles import mounts
 from doubles.vast.container import Container
 from doubles.vast.instance import Instance
 from doubles.vast.ledger import Ledger
 from doubles.vast.offers import Offer
+from real import mounts
 
 
 class Market:

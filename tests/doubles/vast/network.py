@@ -1,17 +1,13 @@
 """Where the API and the instances live: a private internet, or loopback alone."""
 
 import contextlib
-import ctypes
 import itertools
-import os
 import random
 import socket
-from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
-from doubles.netns import Namespace, Switch
+from real.netns import Namespace, Switch, socket_in
 
-CLONE_NEWNET = 0x40000000
 API_ADDRESS = "198.18.0.1"
 PROXY_ADDRESS = "198.18.0.2"
 LAPTOP_ADDRESS = "198.18.0.3"
@@ -63,24 +59,6 @@ class Placement(NamedTuple):
     mappings: list
     proxy_address: str
     proxy_port: int
-
-
-def open_in(namespace, opener):
-    """What `opener` returns in that namespace. Only a throwaway thread ever enters it."""
-
-    def enter_and_open():
-        libc = ctypes.CDLL(None, use_errno=True)
-        with open(f"/proc/{namespace.pid}/ns/net") as handle:
-            if libc.setns(handle.fileno(), CLONE_NEWNET):
-                raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
-        return opener()
-
-    with ThreadPoolExecutor(1) as thread:
-        return thread.submit(enter_and_open).result()
-
-
-def socket_in(namespace):
-    return open_in(namespace, socket.socket)
 
 
 def _enable_forwarding(namespace):

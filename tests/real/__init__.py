@@ -1,0 +1,1 @@
+"""What starts real programs for the tests, and the namespaces that hold them."""
