@@ -167,6 +167,7 @@ test:
 	scripts/find-nccl
 	scripts/find-transformers
 	scripts/find-ray
+	scripts/find-released
 	$(MAKE) -s $(JOBS) test-programs
 	$(MAKE) -s check
 

@@ -110,6 +110,7 @@ class Laptop:
         self.project = folder / "project"
         self.home = folder / "dtrain-home"
         self.project.mkdir()
+        self.program = DTRAIN
         self.enter = []
         self.background = []
         report = f"log_path={folder}/sanitizer"
@@ -142,7 +143,7 @@ class Laptop:
 
     def command(self, arguments):
         words = [word if isinstance(word, bytes) else str(word) for word in arguments]
-        return [*self.enter, DTRAIN, *words]
+        return [*self.enter, self.program, *words]
 
     def __call__(self, *arguments, code=0, text=True):
         """Run dtrain and check its exit code, unless `code` is None."""
