@@ -39,9 +39,9 @@ COORDINATOR := $(call objects,coordinator)
 UNIT_TESTS := $(patsubst tests/unit/%.c,$(BUILD)/tests/%,$(wildcard tests/unit/test_*.c))
 TEST_TOOLS := $(patsubst tests/doubles/%.c,$(BUILD)/tests/%,$(wildcard tests/doubles/*.c))
 
-.PHONY: all cross demo test test-frameworks test-cross gpu-kit test-gpu test-vast-live soak bench \
-	bench-peers bench-scale bench-mesh bench-recovery bench-keeping asan tsan check test-programs \
-	lint fmt install deb package clean FORCE
+.PHONY: all cross demo test test-quick test-frameworks test-cross gpu-kit test-gpu test-vast-live \
+	soak bench bench-peers bench-scale bench-mesh bench-recovery bench-keeping asan tsan check \
+	test-programs lint fmt install deb package clean FORCE
 .SECONDARY:
 .DELETE_ON_ERROR:
 
@@ -170,6 +170,12 @@ test:
 	scripts/find-released
 	$(MAKE) -s $(JOBS) test-programs
 	$(MAKE) -s check
+
+test-quick:
+	scripts/install-packages build test
+	scripts/install-tools
+	$(MAKE) -s $(JOBS) test-programs
+	$(MAKE) -s check PYTEST_FLAGS="-m 'quick and not slow' --durations 3 $(PYTEST_FLAGS)"
 
 # The tests alone, with nothing installed or built. PYTEST_FLAGS narrows them.
 check:

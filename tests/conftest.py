@@ -16,6 +16,9 @@ from support.standalone import Nodes
 
 pytest.register_assert_rewrite("support.provider_suite")
 
+SLOW_FIXTURES = {"namespaces", "podman", "ray_cluster", "seaweed"}
+SLOW_MARKERS = {"alone", "cross", "frameworks", "gpu", "torch"}
+
 
 @pytest.fixture(autouse=True)
 def turn(request, tmp_path_factory, worker_id):
@@ -119,6 +122,13 @@ def podman(dtrain):
         dtrain.enter = engine.enter
         yield engine
         dtrain.enter = []
+
+
+def pytest_itemcollected(item):
+    """What needs root or a heavy peer stays out of `make test-quick`, whatever file it is in."""
+    markers = {marker.name for marker in item.iter_markers()}
+    if markers & SLOW_MARKERS or SLOW_FIXTURES.intersection(item.fixturenames):
+        item.add_marker("slow")
 
 
 @pytest.hookimpl(tryfirst=True)

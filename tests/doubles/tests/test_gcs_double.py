@@ -17,6 +17,8 @@ from google.oauth2 import credentials, service_account
 
 from doubles.gcs import CHUNK, METADATA_TOKEN, Gcs
 
+pytestmark = pytest.mark.quick
+
 SCOPES = ["https://www.googleapis.com/auth/cloud-platform"]
 ODD_NAME = "run/a b+c%20&é?.bin"
 

@@ -13,6 +13,8 @@ import pytest
 
 from support import AGENT, BUILD, wait_for
 
+pytestmark = pytest.mark.quick
+
 
 def call(dtrain, target, credentials, way, method):
     command = [BUILD / "tests/caller", dtrain.state(target), credentials, way, method]

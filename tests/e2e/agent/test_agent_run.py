@@ -13,6 +13,8 @@ from support import AGENT, PATIENCE, TALKER, wait_for
 from support.middlebox import free_ports
 from support.standalone import TOKEN
 
+pytestmark = pytest.mark.quick
+
 MARKER = b"gradients-of-a-secret-model"
 BOTH_MODES = pytest.mark.parametrize("encrypt", ["on", "off"])
 
@@ -99,6 +101,7 @@ def test_members_reach_only_the_workers_ports(nodes, encrypt):
 
 
 @BOTH_MODES
+@pytest.mark.slow
 def test_hundreds_of_connections_wait_to_be_accepted(nodes, encrypt):
     logs = nodes.run("--mesh", "on", "--mesh-encrypt", encrypt, TALKER, "crowd")
     assert all("heard 200" in log for log in logs)
@@ -183,6 +186,7 @@ def test_three_containers_behind_nat_meet_as_nobody(dtrain, namespaces):
         assert not any("refused connection" in text for text in texts)
 
 
+@pytest.mark.slow
 def test_a_node_that_starts_before_its_lead_shows_no_error(nodes):
     (port,) = free_ports(1)
     place = ["--nnodes", 2, "--rdzv-endpoint", f"127.0.0.1:{port}"]

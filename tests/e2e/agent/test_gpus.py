@@ -4,6 +4,8 @@ import pytest
 
 from doubles import nvidia_smi
 
+pytestmark = pytest.mark.quick
+
 
 def replace_nvidia_smi(tools, script):
     (tools / "new").write_text(f"#!/bin/sh\n{script}\n")
@@ -53,6 +55,7 @@ def test_a_broken_driver_is_reported_and_the_job_uses_the_cpu(dtrain, tools):
     dtrain("wait")
 
 
+@pytest.mark.slow
 def test_a_hanging_nvidia_smi_holds_nothing_up(dtrain, tools):
     replace_nvidia_smi(tools, f"echo >> {tools}/calls; exec sleep 1000")
     node = dtrain.rent_local(1)[0]

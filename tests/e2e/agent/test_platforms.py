@@ -13,6 +13,8 @@ from doubles import nvidia_smi
 from support import AGENT, wait_for
 from support.middlebox import free_ports
 
+pytestmark = pytest.mark.quick
+
 SAY = [
     "--no-python",
     "sh",

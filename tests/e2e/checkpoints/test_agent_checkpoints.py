@@ -9,6 +9,8 @@ from support import AGENT, COUNTER, files_in, is_alive, leave_order, wait_for
 from support.middlebox import free_ports
 from support.standalone import TOKEN
 
+pytestmark = pytest.mark.quick
+
 FAST = ["--pause", 0.01]
 
 
@@ -37,6 +39,7 @@ def test_a_torn_save_is_undone_even_after_the_agent_was_killed(dtrain, nodes, is
     assert f"told to resume from {dtrain.project}/ckpt/last" in said
 
 
+@pytest.mark.slow
 def test_a_folder_that_another_job_holds_fails_the_job(dtrain, nodes):
     nodes.start_alone(*counter("ckpt")).wait_to_say("committed checkpoint")
     said = nodes.start_alone(*counter("ckpt", "--steps", 1)).finish(code=1)
@@ -85,6 +88,7 @@ def test_a_node_that_comes_back_empty_gets_every_shard(dtrain, nodes, lost):
         agent.wait_to_say("starts at 20 from 2 files")
 
 
+@pytest.mark.slow
 def test_a_node_that_is_signalled_in_a_restore_finishes_it(dtrain, nodes):
     """Or its results would be listed with the checkpoint partly there."""
     names = [f"shard-{number}" for number in range(8)]

@@ -11,6 +11,8 @@ from support import files_in, wait_for
 from support.scripted import contents_of
 from support.spot import offer_machines
 
+pytestmark = pytest.mark.quick
+
 
 def test_files_of_any_name_and_place_outlast_a_lost_node(scripted):
     scripted.launch("""
@@ -42,6 +44,7 @@ def test_files_of_any_name_and_place_outlast_a_lost_node(scripted):
     ["echo x >$step.png; rm -f last.png; ln -s $step.png last.png", "mktemp -p . >/dev/null"],
     ids=["link", "new names"],
 )
+@pytest.mark.slow
 def test_a_stream_of_samples_holds_up_no_save(scripted, sample, shows_steps, pause):
     scripted.launch(
         f"""step=0
@@ -195,6 +198,7 @@ def test_a_model_outside_a_rented_workspace_is_restored_and_comes_home(dtrain, v
     }
 
 
+@pytest.mark.slow
 def test_supervise_begins_to_keep_the_files_of_a_plain_deploy(dtrain, scripted):
     dtrain.rent_local(1)
     dtrain("deploy", *scripted.flags("if first; then echo early >a; at saved; fi; echo late >b"))

@@ -12,6 +12,8 @@ import pytest
 
 from support import REPOSITORY, is_alive, processes_with, wait_for
 
+pytestmark = pytest.mark.quick
+
 
 def commands_of(dtrain):
     return re.findall(r"^  (\w+)  +\w", dtrain("--help").stdout, re.M)
@@ -139,6 +141,7 @@ def test_a_slow_command_holds_up_nothing_and_ends_with_its_caller(dtrain):
     wait_for(lambda: not is_alive(pid))
 
 
+@pytest.mark.slow
 def test_a_frozen_node_holds_up_no_other(dtrain):
     frozen = dtrain.rent_local(2)[0]["agent"]["pid"]
     os.kill(frozen, signal.SIGSTOP)

@@ -17,6 +17,8 @@ from cryptography.hazmat.primitives.asymmetric import ec
 from real.ssh_host import make_key
 from support import files_in, pytorch_python
 
+pytestmark = pytest.mark.quick
+
 KEY = ec.generate_private_key(ec.SECP256R1())
 PEM = KEY.private_bytes(form.Encoding.PEM, form.PrivateFormat.PKCS8, form.NoEncryption()).decode()
 

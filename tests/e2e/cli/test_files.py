@@ -10,6 +10,8 @@ import pytest
 
 from support import wait_for
 
+pytestmark = pytest.mark.quick
+
 
 def files_in(folder):
     return {str(p.relative_to(folder)) for p in folder.rglob("*") if p.is_symlink() or p.is_file()}

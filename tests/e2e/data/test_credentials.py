@@ -20,6 +20,8 @@ from doubles.google_auth import FEDERATION, IMPERSONATION
 from doubles.web import Reply, Server
 from support import files_in
 
+pytestmark = pytest.mark.quick
+
 ROLE = "arn:aws:iam::123456789012:role/trainer"
 LONG_NAME = "123456789012_AWSAdministratorAccess-for-the-training-team"
 KEYS = "aws_access_key_id = {0}\naws_secret_access_key = secret\n".format

@@ -11,6 +11,8 @@ from doubles.hub import Hub
 from doubles.web import Reply, Server, ranged
 from support import files_in, wait_for
 
+pytestmark = pytest.mark.quick
+
 FILES = {"large.bin": random.Random(2).randbytes(9 * 2**20), "deep/a b": b"small", "empty": b""}
 
 
@@ -201,6 +203,7 @@ def test_an_unchanged_file_is_not_sent_to_the_bucket_again(dtrain, gcs):
     dtrain("destroy", "--discard")  # while the bucket is there
 
 
+@pytest.mark.slow
 def test_a_supervisor_renews_a_token_that_runs_out(dtrain, gcs):
     dtrain.env["GOOGLE_APPLICATION_CREDENTIALS"] = str(gcs.authorized_user_file)
     gcs.tokens.lifetime = 6

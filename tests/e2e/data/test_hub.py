@@ -9,6 +9,8 @@ import pytest
 from doubles.hub import Hub
 from support import files_in
 
+pytestmark = pytest.mark.quick
+
 LARGE = random.Random(3).randbytes(20 * 2**20)  # three pieces
 FILES = {"LICENSE": b"free", "config.json": b"{}", "model.bin": LARGE}
 
@@ -60,6 +62,7 @@ def test_a_file_whose_every_address_is_refused_fails_with_the_refusal(dtrain, hu
     assert len(resolves(hub)) <= 2 * 3  # twice for each piece
 
 
+@pytest.mark.slow
 def test_a_rate_limit_is_waited_out_and_shown(dtrain, nodes, hub):
     hub.add_repo("me/model", {"model.bin": LARGE})
     hub.limited = {"api": 2, "resolvers": 2}

@@ -9,6 +9,8 @@ import pytest
 
 from support import is_alive, wait_for
 
+pytestmark = pytest.mark.quick
+
 PRINT_ENVIRONMENT = "import json, os; print(json.dumps(dict(os.environ)))"
 
 

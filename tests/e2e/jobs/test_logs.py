@@ -7,7 +7,7 @@ import pytest
 
 from support import wait_for
 
-pytestmark = pytest.mark.sanitized
+pytestmark = [pytest.mark.quick, pytest.mark.sanitized]
 
 
 def numbers_by_rank(text):

@@ -12,6 +12,8 @@ import pytest
 from doubles.oci import key_file
 from support import BUILD, EXAMPLE, REPOSITORY, TINY_MODEL, final_weights, pytorch_python, wait_for
 
+pytestmark = pytest.mark.quick
+
 SHELL_DOCKERFILE = """\
 FROM {base}
 COPY .dtrain/dtrain-agent /usr/local/bin/

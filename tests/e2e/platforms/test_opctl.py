@@ -8,6 +8,8 @@ import pytest
 
 from support import pytorch_python
 
+pytestmark = pytest.mark.quick
+
 TRAIN = """\
 kind: distributed
 apiVersion: v1.0

@@ -10,6 +10,8 @@ from doubles.vertex_schema import Method, Mismatch
 from support import EXAMPLE, TINY_MODEL, final_weights, pytorch_python
 from support.rigs.vertex import Rig
 
+pytestmark = pytest.mark.quick
+
 CREATE = "aiplatform.v1", "projects.locations.customJobs.create"
 LAUNCH = ["launch", "--provider", "vertex", "--image", "gcr.io/p/song:1"]
 SCRIPT = ["--script", "train.py"]
@@ -181,6 +183,7 @@ def test_the_project_and_region_are_found_as_gcloud_finds_them(dtrain, rig):
     assert "application-default login" in dtrain("jobs", *rig.flags, code=1).stderr
 
 
+@pytest.mark.slow
 def test_a_quota_is_explained_and_a_job_that_is_listed_late_is_kept_once(dtrain, rig):
     launch = ["launch", *rig.flags, *rig.order, "--detach", *SCRIPT]
     rig.cloud.starts_jobs = rig.cloud.has_quota = False

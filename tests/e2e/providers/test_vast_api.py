@@ -13,6 +13,8 @@ from doubles.vast import BROKEN_HOSTS, MISSING_IMAGES, FakeVast, Reply, faults, 
 from real.ssh_host import make_key
 from support import wait_for
 
+pytestmark = pytest.mark.quick
+
 
 @pytest.fixture
 def vast(dtrain):
@@ -290,6 +292,7 @@ def test_a_low_bids_instance_is_destroyed_even_before_it_is_listed(dtrain, vast)
     assert len(vast.instances) == 1 and vast.ledger.open() == []
 
 
+@pytest.mark.slow
 def test_a_machine_that_is_never_listed_is_destroyed_by_its_id(dtrain, vast):
     add_offers(vast, 0.3)
     vast.settings.create_lag = 1000
@@ -380,6 +383,7 @@ FAILURES = {
 @pytest.mark.parametrize("command", ["rent", "destroy"])
 @pytest.mark.parametrize("when", ["before", "after"])
 @pytest.mark.parametrize("failure", FAILURES)
+@pytest.mark.slow
 def test_no_fault_at_any_call_leaks_a_machine(dtrain, command, when, failure):
     """Each call fails in a world of its own, side by side, as some faults take 20 s to settle."""
 
@@ -425,6 +429,7 @@ def test_destroy_lists_until_the_machines_are_gone(dtrain, vast):
     assert len(vast.calls("list")) - before == 4
 
 
+@pytest.mark.slow
 def test_destroy_names_what_still_bills(dtrain, vast):
     add_offers(vast, 0.1, 0.1)
     dtrain("rent", "-n", 2)
@@ -475,6 +480,7 @@ def test_status_shows_a_stopped_instance_and_its_disk_bill(dtrain, vast):
     assert "bills for its disk" in dtrain("status").stderr
 
 
+@pytest.mark.slow
 def test_rate_limits_are_waited_out_and_polling_is_one_listing(dtrain, vast):
     add_offers(vast, *[0.1] * 4, held=True)
     vast.settings.rate_limits = {"create": 0.5, "destroy": 0.5, "list": 0.3}

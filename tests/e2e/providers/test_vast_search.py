@@ -11,6 +11,8 @@ from doubles.vast.limits import search_quota_exceeded
 from doubles.web import Reply
 from support import wait_for
 
+pytestmark = pytest.mark.quick
+
 DAY = 86400
 
 
@@ -59,6 +61,7 @@ def test_a_spent_quota_is_not_asked_again(dtrain, vast, shape):
     assert len(vast.calls("search")) == 1
 
 
+@pytest.mark.slow
 def test_a_supervisor_spares_the_quota_and_waits_for_its_return(dtrain, vast):
     add_market(vast, 300, held=True)
     launch = dtrain.start("launch", "--spot", "--", "true")

@@ -5,6 +5,8 @@ import pytest
 from released import AGENT_AT_A_FIXED_PATH, unpack
 from support import files_in
 
+pytestmark = pytest.mark.quick
+
 STORE = "gs://bucket/run"
 
 

@@ -11,6 +11,8 @@ import pytest
 
 from support import AGENT, processes_with, wait_for
 
+pytestmark = pytest.mark.quick
+
 LOCAL = ["launch", "--provider", "local"]
 COMMITTED = "committed checkpoint"
 
@@ -151,6 +153,7 @@ def test_a_seed_reaches_every_node(dtrain):
 
 
 @pytest.mark.parametrize("loses_disk", [False, True])
+@pytest.mark.slow
 def test_a_lone_node_that_falls_silent_is_started_anew_once(dtrain, loses_disk):
     launch = dtrain.start(*LOCAL, "--node-timeout", "3s", "-o", "out", *dtrain.counter())
     launch.wait_to_say(COMMITTED)

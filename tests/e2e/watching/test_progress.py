@@ -15,6 +15,8 @@ from support.portal import Portal
 from support.spot import offer_machines
 from support.watching import learner, make_it_say
 
+pytestmark = pytest.mark.quick
+
 
 @pytest.fixture
 def webhook():
@@ -138,6 +140,7 @@ def test_a_bad_flag_is_refused_before_anything_runs(dtrain, flags, cause):
     assert dtrain.json("status")["job"] is None
 
 
+@pytest.mark.slow
 def test_a_nan_loss_and_a_throttled_gpu_raise_events(dtrain, tools):
     nvidia_smi.install(tools, [{"clocks_event_reasons.active": "0x20"}])
     dtrain.rent_local(1)
