@@ -39,9 +39,9 @@ COORDINATOR := $(call objects,coordinator)
 UNIT_TESTS := $(patsubst tests/unit/%.c,$(BUILD)/tests/%,$(wildcard tests/unit/test_*.c))
 TEST_TOOLS := $(patsubst tests/doubles/%.c,$(BUILD)/tests/%,$(wildcard tests/doubles/*.c))
 
-.PHONY: all cross demo test test-frameworks test-cross gpu-kit test-gpu test-vast-live soak bench \
-	bench-peers bench-scale bench-mesh bench-recovery bench-keeping asan tsan check test-programs \
-	lint fmt install deb package clean FORCE
+.PHONY: all cross demo test test-quick test-frameworks test-cross gpu-kit test-gpu test-vast-live \
+	soak bench bench-peers bench-scale bench-mesh bench-recovery bench-keeping asan tsan check \
+	test-programs lint fmt install deb package clean FORCE
 .SECONDARY:
 .DELETE_ON_ERROR:
 
@@ -175,8 +175,15 @@ test:
 	scripts/find-nccl
 	scripts/find-transformers
 	scripts/find-ray
+	scripts/find-released
 	$(MAKE) -s $(JOBS) test-programs
 	$(MAKE) -s check
+
+test-quick:
+	scripts/install-packages build test
+	scripts/install-tools
+	$(MAKE) -s $(JOBS) test-programs
+	$(MAKE) -s check PYTEST_FLAGS="-m 'quick and not slow' --durations 3 $(PYTEST_FLAGS)"
 
 # The tests alone, with nothing installed or built. PYTEST_FLAGS narrows them.
 check:
@@ -193,7 +200,7 @@ test-cross: cross
 ROUNDS ?= 10
 
 soak:
-	DTRAIN_SOAK_ROUNDS=$(ROUNDS) $(MAKE) test PYTEST_FLAGS="-n 0 tests/e2e/test_soak.py"
+	DTRAIN_SOAK_ROUNDS=$(ROUNDS) $(MAKE) test PYTEST_FLAGS="-n 0 tests/e2e/supervision/test_soak.py"
 
 gpu-kit:
 	scripts/install-packages build
