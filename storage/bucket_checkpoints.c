@@ -1,4 +1,4 @@
-/* Reaching a bucket index, and reading from it. */
+/* Reaching a bucket's checkpoints, and reading from it. */
 #include "storage/bucket_keys.h"
 
 #include <fcntl.h>
@@ -27,12 +27,12 @@ static int locate_in(struct store *store, enum purpose purpose, enum holder hold
     return store_locate(store, purpose, holder, &object, pool, access, err);
 }
 
-static int locate(const struct bucket_index *bucket_index, enum purpose purpose, int block,
+static int locate(const struct bucket_access *bucket, enum purpose purpose, int block,
                   struct pool *pool, struct access *access, struct dt_err *err)
 {
-    const Dt__StoreAccess *given = bucket_index->access;
-    if (bucket_index->store)
-        return locate_in(bucket_index->store, purpose, FOR_OURSELVES, block, pool, access, err);
+    const Dt__StoreAccess *given = bucket->access;
+    if (bucket->store)
+        return locate_in(bucket->store, purpose, FOR_OURSELVES, block, pool, access, err);
     if (given->n_read_urls <= BLOCK_COUNT || given->n_write_urls <= BLOCK_COUNT)
         return dt_fail(err, DT_EPROTO, NULL, "the access to the bucket is incomplete");
     *access =
@@ -66,10 +66,10 @@ static bool is_a_version(const struct web_reply *reply)
     return *version && strcmp(version, "null") != 0;
 }
 
-static void note_versioning(const struct bucket_index *bucket_index, const struct web_reply *reply)
+static void note_versioning(const struct bucket_access *bucket, const struct web_reply *reply)
 {
-    if (bucket_index->is_versioned && is_a_version(reply))
-        *bucket_index->is_versioned = true;
+    if (bucket->is_versioned && is_a_version(reply))
+        *bucket->is_versioned = true;
 }
 
 static int send_to(struct web *web, const struct access *access, struct web_request request,
@@ -118,27 +118,27 @@ bool bucket_may_keep_old(struct store *store)
             is_a_version(&reply));
 }
 
-int bucket_index_write(const struct bucket_index *bucket_index, struct web *web, int block,
+int bucket_index_write(const struct bucket_access *bucket, struct web *web, int block,
                        struct web_request request, struct dt_err *err)
 {
     AUTO(pool_free) struct pool pool = {0};
     AUTO(web_reply_free) struct web_reply reply = {0};
     struct access access;
-    if (locate(bucket_index, TO_WRITE, block, &pool, &access, err) < 0 ||
+    if (locate(bucket, TO_WRITE, block, &pool, &access, err) < 0 ||
         send_to(web, &access, request, &reply, err) < 0)
         return -1;
-    note_versioning(bucket_index, &reply);
+    note_versioning(bucket, &reply);
     return 0;
 }
 
-int bucket_index_save(const struct bucket_index *bucket_index, Dt__BucketIndex *index,
+int bucket_index_save(const struct bucket_access *bucket, Dt__BucketIndex *index,
                       struct dt_err *err)
 {
-    AUTO(web_close) struct web web = {.cancellation = bucket_index->cancellation};
+    AUTO(web_close) struct web web = {.cancellation = bucket->cancellation};
     AUTO(buf_free) struct buf packed = {0};
     index->format = message_format(&dt__bucket_index__descriptor);
     message_pack(index, &packed);
-    return bucket_index_write(bucket_index, &web, THE_INDEX,
+    return bucket_index_write(bucket, &web, THE_INDEX,
                               (struct web_request){.size = packed.len, .text = packed.data}, err);
 }
 
@@ -180,21 +180,20 @@ static int check_index(const Dt__BucketIndex *index, struct dt_err *err)
     return is_sound ? 0 : dt_fail(err, DT_EPROTO, NULL, "its index is damaged");
 }
 
-Dt__BucketIndex *bucket_index_read(const struct bucket_index *bucket_index, bool creates,
+Dt__BucketIndex *bucket_index_read(const struct bucket_access *bucket, bool creates,
                                    struct pool *pool, struct dt_err *err)
 {
-    AUTO(web_close) struct web web = {.cancellation = bucket_index->cancellation};
+    AUTO(web_close) struct web web = {.cancellation = bucket->cancellation};
     AUTO(web_reply_free) struct web_reply reply = {0};
     struct access access;
-    if (locate(bucket_index, TO_READ, THE_INDEX, pool, &access, err) < 0 ||
+    if (locate(bucket, TO_READ, THE_INDEX, pool, &access, err) < 0 ||
         web_call(&web, &(struct web_request){.url = access.url, .bearer = access.bearer}, &reply,
                  err) < 0)
         return NULL;
     Dt__BucketIndex *empty = NEW_MESSAGE(pool, bucket_index);
     if (reply.status == 404)
-        return creates && bucket_index_save(bucket_index, empty, err) < 0 ? NULL : empty;
-    if (reply.status == 403 && creates && bucket_index->store &&
-        create_if_absent(bucket_index->store, empty))
+        return creates && bucket_index_save(bucket, empty, err) < 0 ? NULL : empty;
+    if (reply.status == 403 && creates && bucket->store && create_if_absent(bucket->store, empty))
         return empty;
     if (!web_succeeded(&reply)) {
         store_refusal(&reply, err);
@@ -203,7 +202,7 @@ Dt__BucketIndex *bucket_index_read(const struct bucket_index *bucket_index, bool
                              "which an absent index is refused too");
         return NULL;
     }
-    note_versioning(bucket_index, &reply);
+    note_versioning(bucket, &reply);
     Dt__BucketIndex *index =
         message_unpack(pool, &dt__bucket_index__descriptor, reply.body.data, reply.body.len);
     return check_index(index, err) < 0 ? NULL : index;
@@ -231,7 +230,7 @@ const Dt__BucketContent *bucket_index_find(const Dt__BucketIndex *index, Protobu
 }
 
 struct getting {
-    const struct bucket_index *bucket_index;
+    const struct bucket_access *bucket;
     const Dt__BucketIndex *index;
     const char *cache;
     struct file_list files; /* by their paths in the cache */
@@ -265,13 +264,13 @@ static int get_content(void *context, struct web *web, size_t number, struct dt_
     uint64_t present;
     if (fd < 0 || checkpoint_cache_pour(fd, -1, &hash, &present) < 0)
         return dt_fail_errno(err, "cannot keep a copy");
-    struct arrival arrival = {fd, &hash, getting->bucket_index->meter};
+    struct arrival arrival = {fd, &hash, getting->bucket->meter};
     for (size_t i = 0; content && i < content->n_extents; i++) {
         const Dt__Extent *extent = content->extents[i];
         uint64_t skipped = MIN(present, extent->length);
         struct access access;
         present -= skipped;
-        if (locate(getting->bucket_index, TO_READ, (int)extent->block, &pool, &access, err) < 0)
+        if (locate(getting->bucket, TO_READ, (int)extent->block, &pool, &access, err) < 0)
             return -1;
         Dt__Object block = DT__OBJECT__INIT;
         block.url = (char *)access.url;
@@ -292,11 +291,11 @@ static int get_content(void *context, struct web *web, size_t number, struct dt_
     return rename(partial, file->path) < 0 ? dt_fail_errno(err, "cannot keep a copy") : 0;
 }
 
-int bucket_checkpoint_get(const struct bucket_index *bucket_index, const Dt__BucketIndex *index,
+int bucket_checkpoint_get(const struct bucket_access *bucket, const Dt__BucketIndex *index,
                           const Dt__Manifest *manifest, const char *cache, struct dt_err *err)
 {
     AUTO(pool_free) struct pool pool = {0};
-    struct getting getting = {bucket_index, index, .cache = cache};
+    struct getting getting = {bucket, index, .cache = cache};
     const Dt__Holding *own = checkpoint_cache_holding(&pool, cache, manifest, err);
     if (!own)
         return -1;
@@ -313,6 +312,6 @@ int bucket_checkpoint_get(const struct bucket_index *bucket_index, const Dt__Buc
     if (checkpoint_cache_check_room(cache, bytes, bytes, err) < 0 ||
         checkpoint_cache_save_manifest(cache, manifest, err) < 0)
         return -1;
-    return web_each(getting.files.count, CONNECTIONS, bucket_index->cancellation, get_content,
-                    &getting, err);
+    return web_each(getting.files.count, CONNECTIONS, bucket->cancellation, get_content, &getting,
+                    err);
 }

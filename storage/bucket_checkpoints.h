@@ -13,7 +13,7 @@
 #define BUCKET_CHECKPOINT_FOLDER "dtrain-checkpoints"
 
 /* With a store, or else a node's access. */
-struct bucket_index {
+struct bucket_access {
     struct store *store;
     const Dt__StoreAccess *access;
     struct cancellation cancellation;
@@ -31,14 +31,14 @@ int bucket_try_access(struct store *store, enum holder holder, struct dt_err *er
 bool bucket_may_keep_old(struct store *store);
 
 /* With `creates`, one that is absent is made empty, which shows that it can be written. */
-Dt__BucketIndex *bucket_index_read(const struct bucket_index *bucket_index, bool creates,
+Dt__BucketIndex *bucket_index_read(const struct bucket_access *bucket, bool creates,
                                    struct pool *pool, struct dt_err *err);
 const Dt__Version *bucket_index_newest(const Dt__BucketIndex *index); /* or NULL */
 /* Adds a version that the cache has whole, unless the bucket has one as new. It keeps that and
  * the save before. */
-int bucket_checkpoint_put(const struct bucket_index *bucket_index, const char *cache,
+int bucket_checkpoint_put(const struct bucket_access *bucket, const char *cache,
                           const Dt__Manifest *manifest, struct dt_err *err);
 /* Copies one of the index's versions into the cache, going on from any earlier try. DT_EPROTO if
  * the bucket's copy is damaged. */
-int bucket_checkpoint_get(const struct bucket_index *bucket_index, const Dt__BucketIndex *index,
+int bucket_checkpoint_get(const struct bucket_access *bucket, const Dt__BucketIndex *index,
                           const Dt__Manifest *manifest, const char *cache, struct dt_err *err);

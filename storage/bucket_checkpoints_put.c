@@ -1,4 +1,4 @@
-/* Adding a version to a bucket index. */
+/* Adding a version to a bucket. */
 #include "storage/bucket_keys.h"
 
 #include <fcntl.h>
@@ -25,7 +25,7 @@ struct packed {
 };
 
 struct packing {
-    const struct bucket_index *bucket_index;
+    const struct bucket_access *bucket;
     struct packed *files;
     size_t file_count;
     uint64_t bytes, block_bytes;
@@ -167,7 +167,7 @@ static int read_packed(void *context, uint64_t offset, void *data, size_t size, 
                        (char *)data + (start - from), end - start, err) < 0)
             return dt_wrap(err, "this node's copy");
     }
-    meter_add(packing->bucket_index->meter, size);
+    meter_add(packing->bucket->meter, size);
     return 0;
 }
 
@@ -178,30 +178,29 @@ static int send_block(void *context, struct web *web, size_t number, struct dt_e
     struct web_request request = {.size = MIN(packing->block_bytes, packing->bytes - block.start),
                                   .give = read_packed,
                                   .context = &block};
-    return bucket_index_write(packing->bucket_index, web, (int)packing->blocks[number], request,
-                              err);
+    return bucket_index_write(packing->bucket, web, (int)packing->blocks[number], request, err);
 }
 
 /* A signed URL for PUT cannot delete. */
-static void empty_freed_blocks(const struct bucket_index *bucket_index,
-                               const Dt__BucketIndex *before, const Dt__BucketIndex *after)
+static void empty_freed_blocks(const struct bucket_access *bucket, const Dt__BucketIndex *before,
+                               const Dt__BucketIndex *after)
 {
-    AUTO(web_close) struct web web = {.cancellation = bucket_index->cancellation};
+    AUTO(web_close) struct web web = {.cancellation = bucket->cancellation};
     bool was_used[BLOCK_COUNT] = {0}, is_used[BLOCK_COUNT] = {0};
     mark_all_blocks(before, was_used);
     mark_all_blocks(after, is_used);
     for (int block = 0; block < BLOCK_COUNT; block++)
         if (was_used[block] && !is_used[block] &&
-            bucket_index_write(bucket_index, &web, block, (struct web_request){0},
-                               &(struct dt_err){0}) < 0)
+            bucket_index_write(bucket, &web, block, (struct web_request){0}, &(struct dt_err){0}) <
+                0)
             return;
 }
 
-int bucket_checkpoint_put(const struct bucket_index *bucket_index, const char *cache,
+int bucket_checkpoint_put(const struct bucket_access *bucket, const char *cache,
                           const Dt__Manifest *manifest, struct dt_err *err)
 {
     AUTO(pool_free) struct pool pool = {0};
-    const Dt__BucketIndex *index = bucket_index_read(bucket_index, false, &pool, err);
+    const Dt__BucketIndex *index = bucket_index_read(bucket, false, &pool, err);
     if (!index || version_compare(bucket_index_newest(index), manifest->version) >= 0)
         return index ? 0 : -1;
     Dt__BucketIndex next = DT__BUCKET_INDEX__INIT;
@@ -212,7 +211,7 @@ int bucket_checkpoint_put(const struct bucket_index *bucket_index, const char *c
     next.versions = versions;
     next.n_versions = versions[1] ? 2 : 1;
     struct file_list files = choose_files(&pool, cache, index, manifest);
-    struct packing packing = {bucket_index, .bytes = file_list_bytes(&files)};
+    struct packing packing = {bucket, .bytes = file_list_bytes(&files)};
     size_t free_count = find_free_blocks(index, packing.blocks),
            room = MIN(free_count, MOST_NEW_BLOCKS);
     packing.block_bytes = MAX(LEAST_BLOCK_BYTES, packing.bytes / MAX(room, 1) + 1);
@@ -221,13 +220,13 @@ int bucket_checkpoint_put(const struct bucket_index *bucket_index, const char *c
     lay_out(&pool, &packing, files, index, &next);
     size_t count = (packing.bytes + packing.block_bytes - 1) / packing.block_bytes;
     const Dt__BucketIndex *now =
-        web_each(count, CONNECTIONS, bucket_index->cancellation, send_block, &packing, err) < 0
+        web_each(count, CONNECTIONS, bucket->cancellation, send_block, &packing, err) < 0
             ? NULL
-            : bucket_index_read(bucket_index, false, &pool, err);
+            : bucket_index_read(bucket, false, &pool, err);
     if (now && version_compare(bucket_index_newest(now), bucket_index_newest(index)) != 0)
         return dt_fail(err, DT_ESTATE, NULL, "another job, or an earlier lead, is writing there");
-    if (!now || bucket_index_save(bucket_index, &next, err) < 0)
+    if (!now || bucket_index_save(bucket, &next, err) < 0)
         return -1;
-    empty_freed_blocks(bucket_index, index, &next);
+    empty_freed_blocks(bucket, index, &next);
     return 0;
 }

@@ -12,7 +12,7 @@ enum {
 const Dt__BucketContent *bucket_index_find(const Dt__BucketIndex *index, ProtobufCBinaryData hash);
 int bucket_contents_compare(const void *left, const void *right);
 /* Sends the request's body there. */
-int bucket_index_write(const struct bucket_index *bucket_index, struct web *web, int block,
+int bucket_index_write(const struct bucket_access *bucket, struct web *web, int block,
                        struct web_request request, struct dt_err *err);
-int bucket_index_save(const struct bucket_index *bucket_index, Dt__BucketIndex *index,
+int bucket_index_save(const struct bucket_access *bucket, Dt__BucketIndex *index,
                       struct dt_err *err);

@@ -1,4 +1,4 @@
-/* Running the carried NCCL check on each of the node's GPUs. */
+/* Running the embedded NCCL check on each of the node's GPUs. */
 #include "agent/check/internal.h"
 
 #include "agent/embedded/embedded.h"

@@ -32,23 +32,23 @@ static struct store *own_store(const struct checkpoints *checkpoints)
 {
     struct store *store = checkpoints->store;
     bool has_urls = checkpoints->settings->store->n_read_urls;
-    return store && has_urls && bucket_try_access(store, FOR_OURSELVES, &(struct dt_err){0}) < 0
-               ? NULL
-               : store;
+    bool falls_back =
+        store && has_urls && bucket_try_access(store, FOR_OURSELVES, &(struct dt_err){0}) < 0;
+    return falls_back ? NULL : store;
 }
 
 /* Without a renewal that can be read, the job's own access is tried. */
-static struct bucket_index reach(struct checkpoints *checkpoints, struct pool *pool)
+static struct bucket_access reach(struct checkpoints *checkpoints, struct pool *pool)
 {
     const Dt__StoredAccess *renewed =
         message_load(pool, &dt__stored_access__descriptor, access_path(pool, checkpoints->node),
                      &(struct dt_err){0});
     bool is_ours = renewed && renewed->store && text_equal(renewed->job_id, checkpoints->spec->id);
-    return (struct bucket_index){own_store(checkpoints),
-                                 is_ours ? renewed->store : checkpoints->settings->store,
-                                 {checkpoints_are_closed, checkpoints},
-                                 checkpoints_taking_meter(checkpoints),
-                                 NULL};
+    return (struct bucket_access){own_store(checkpoints),
+                                  is_ours ? renewed->store : checkpoints->settings->store,
+                                  {checkpoints_are_closed, checkpoints},
+                                  checkpoints_taking_meter(checkpoints),
+                                  NULL};
 }
 
 static void set_moving(struct checkpoints *checkpoints, const Dt__Version *version)
@@ -69,10 +69,10 @@ static void set_stored(struct checkpoints *checkpoints, const Dt__Version *versi
 int bucket_bring_back(struct checkpoints *checkpoints, const Dt__Version *most,
                       const Dt__Manifest **brought, struct pool *pool, struct dt_err *err)
 {
-    struct bucket_index bucket_index = reach(checkpoints, pool);
-    const Dt__BucketIndex *index = bucket_index_read(&bucket_index, false, pool, err);
+    struct bucket_access bucket = reach(checkpoints, pool);
+    const Dt__BucketIndex *index = bucket_index_read(&bucket, false, pool, err);
     if (!index && err->code == DT_EDENIED) /* which may mean only that there is none yet */
-        index = bucket_index_read(&bucket_index, true, pool, err);
+        index = bucket_index_read(&bucket, true, pool, err);
     int result = index ? 0 : -1;
     *brought = NULL;
     for (size_t i = 0; index && i < index->n_versions && !*brought; i++) {
@@ -81,7 +81,7 @@ int bucket_bring_back(struct checkpoints *checkpoints, const Dt__Version *most,
             continue;
         set_moving(checkpoints, manifest->version);
         pthread_mutex_lock(&checkpoints->node->taking_version);
-        result = bucket_checkpoint_get(&bucket_index, index, manifest, checkpoints->cache, err);
+        result = bucket_checkpoint_get(&bucket, index, manifest, checkpoints->cache, err);
         pthread_mutex_unlock(&checkpoints->node->taking_version);
         if (result < 0 && err->code != DT_EPROTO)
             break;
@@ -90,7 +90,7 @@ int bucket_bring_back(struct checkpoints *checkpoints, const Dt__Version *most,
                        version_name(pool, manifest->version), err->msg);
         *brought = result == 0 ? manifest : NULL;
     }
-    checkpoints_checkpoint_cache_changed(checkpoints);
+    checkpoints_cache_changed(checkpoints);
     return result;
 }
 
@@ -115,9 +115,9 @@ static enum chore next_chore(struct checkpoints *checkpoints, int64_t send_at, D
     /* Each version rewrites whole blocks, so logs alone do not go as often as saves. */
     bool has_only_logs = version_same_save(whole, &checkpoints->stored) &&
                          whole->trained_ms == checkpoints->stored.trained_ms;
-    bool is_due =
-        !checkpoints->workers.busy || (!clock_left(send_at + (has_only_logs ? LOGS_PAUSE_MS : 0)) &&
-                                       !checkpoints->order->copies_wait);
+    bool has_paused = !clock_left(send_at + (has_only_logs ? LOGS_PAUSE_MS : 0));
+    /* Once the workers have ended, the version may be the last, and goes whatever it costs. */
+    bool is_due = !checkpoints->workers.busy || (has_paused && !checkpoints->order->copies_wait);
     return is_due && version_compare(whole, &checkpoints->stored) > 0 ? SEND : NOTHING;
 }
 
@@ -138,19 +138,18 @@ static int bring_back(struct checkpoints *checkpoints, const Dt__Version *wanted
 }
 
 /* Only credentials can name a version, so for a node that has signed URLs the laptop does this. */
-static void drop_old_blocks(struct checkpoints *checkpoints,
-                            const struct bucket_index *bucket_index, bool *has_warned)
+static void drop_old_blocks(struct checkpoints *checkpoints, const struct bucket_access *bucket,
+                            bool *has_warned)
 {
     struct dt_err err;
-    if (!bucket_index->store ||
-        !(*bucket_index->is_versioned || text_after(bucket_index->store->address, "gs://")) ||
-        store_drop_old_versions(bucket_index->store, BUCKET_CHECKPOINT_FOLDER "/", &err) >= 0)
+    if (!bucket->store || !(*bucket->is_versioned || text_after(bucket->store->address, "gs://")) ||
+        store_drop_old_versions(bucket->store, BUCKET_CHECKPOINT_FOLDER "/", &err) >= 0)
         return;
-    if (*bucket_index->is_versioned && !*has_warned)
+    if (*bucket->is_versioned && !*has_warned)
         spool_note(checkpoints->spool,
                    "warning: %s keeps old checkpoints, and this node cannot delete them: %s; allow "
                    "s3:ListBucketVersions and s3:DeleteObjectVersion",
-                   bucket_index->store->address, err.msg);
+                   bucket->store->address, err.msg);
     *has_warned = true;
 }
 
@@ -158,10 +157,10 @@ static int carry_out(struct checkpoints *checkpoints, enum chore chore, const Dt
                      bool *has_warned, struct dt_err *err)
 {
     AUTO(pool_free) struct pool pool = {0};
-    struct bucket_index bucket_index = reach(checkpoints, &pool);
+    struct bucket_access bucket = reach(checkpoints, &pool);
     const Dt__Manifest *manifest;
     if (chore == CONSULT) {
-        const Dt__BucketIndex *index = bucket_index_read(&bucket_index, true, &pool, err);
+        const Dt__BucketIndex *index = bucket_index_read(&bucket, true, &pool, err);
         if (index)
             set_stored(checkpoints, bucket_index_newest(index),
                        index->n_versions > 1 ? index->versions[1]->version : NULL);
@@ -172,12 +171,12 @@ static int carry_out(struct checkpoints *checkpoints, enum chore chore, const Dt
     set_moving(checkpoints, whole);
     if (!(manifest = checkpoint_cache_load_manifest(&pool, checkpoints->cache, whole, err)))
         return err->code == DT_ENOTFOUND ? 0 : -1; /* a newer one may have taken its place */
-    bucket_index.meter = checkpoints_giving_meter(checkpoints);
+    bucket.meter = checkpoints_giving_meter(checkpoints);
     atomic_bool is_versioned = false;
-    bucket_index.is_versioned = &is_versioned;
-    if (bucket_checkpoint_put(&bucket_index, checkpoints->cache, manifest, err) < 0)
+    bucket.is_versioned = &is_versioned;
+    if (bucket_checkpoint_put(&bucket, checkpoints->cache, manifest, err) < 0)
         return -1;
-    drop_old_blocks(checkpoints, &bucket_index, has_warned); /* first, as the job may then end */
+    drop_old_blocks(checkpoints, &bucket, has_warned); /* first, as the job may then end */
     set_stored(checkpoints, whole, NULL);
     return 0;
 }

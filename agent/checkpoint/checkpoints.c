@@ -108,7 +108,7 @@ bool checkpoints_pause(struct checkpoints *checkpoints, uint64_t *seen, int64_t 
     return !checkpoints->closed;
 }
 
-void checkpoints_checkpoint_cache_changed(struct checkpoints *checkpoints)
+void checkpoints_cache_changed(struct checkpoints *checkpoints)
 {
     HOLD(&checkpoints->lock);
     checkpoints->holdings_stale = checkpoints->wants_pruning = true;
@@ -299,7 +299,7 @@ void checkpoints_describe(struct checkpoints *checkpoints, struct pool *pool, Dt
     status->is_storing = checkpoints_is_storing(checkpoints);
     status->copied_bytes = checkpoints->copied_bytes;
     status->copies_wait = checkpoints->order->copies_wait;
-    status->is_keeping = true;
+    status->keeps_files = true;
     const struct commit_planner *planner = checkpoints->planner;
     if (!planner)
         return;

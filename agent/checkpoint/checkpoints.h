@@ -34,7 +34,7 @@ struct checkpoints *checkpoints_new(struct local_node *node, const Dt__JobSpec *
 /* Each needs a thread, and returns after checkpoints_close(). */
 void checkpoints_watch(struct checkpoints *checkpoints);
 void checkpoints_confer(struct checkpoints *checkpoints);
-void checkpoints_carry(struct checkpoints *checkpoints);
+void checkpoints_fetch_and_restore(struct checkpoints *checkpoints);
 void checkpoints_send_to_bucket(
     struct checkpoints *checkpoints); /* on the lead, if there is a bucket */
 void checkpoints_close(struct checkpoints *checkpoints);

@@ -13,6 +13,7 @@
 
 enum {
     FILES_JUDGED_EACH_MS = 10, /* a large state is judged again less often */
+    MOMENTS_TRIED = 32,
     STEADY_STEPS = 3
 };
 
@@ -30,8 +31,9 @@ static const Dt__Snapshot *snapshot_at(const struct commit_planner *planner,
                                        const struct member_saves *member, int64_t time)
 {
     const Dt__CheckpointReport *report = member->report;
-    for (size_t i = report && report->attempt == planner->attempt ? report->n_snapshots : 0;
-         i-- > 0;)
+    if (!report || report->attempt != planner->attempt)
+        return NULL;
+    for (size_t i = report->n_snapshots; i-- > 0;)
         if (moment(member->heard_at, report->snapshots[i]->since_ms) <= time)
             return report->snapshots[i];
     return NULL;
@@ -53,7 +55,9 @@ static bool was_quiet_at(const struct commit_planner *planner, int64_t time)
         until = MIN(until, moment(member->heard_at, snapshot->until_ms));
         quiet_ms = MIN(quiet_ms, snapshot->quiet_ms);
     }
-    return was_asked || (is_new && (until == NEVER || until - time >= quiet_ms));
+    /* A script that asks for a commit vouches for its files. Otherwise only quiet does. */
+    bool all_have_ended = until == NEVER;
+    return was_asked || (is_new && (all_have_ended || until - time >= quiet_ms));
 }
 
 static void set_proposed(struct member_saves *member, const Dt__Snapshot *snapshot)
@@ -67,7 +71,7 @@ static void set_proposed(struct member_saves *member, const Dt__Snapshot *snapsh
 static void propose(struct commit_planner *planner)
 {
     int64_t time = NEVER;
-    for (int tries = 0; tries < 32 && !planner->proposal; tries++) {
+    for (int tries = 0; tries < MOMENTS_TRIED && !planner->proposal; tries++) {
         int64_t latest = -NEVER;
         EACH_MEMBER (member, planner) {
             const Dt__Snapshot *snapshot = snapshot_at(planner, member, time);
@@ -99,10 +103,10 @@ static const Dt__Snapshot *leftover_of(const struct member_saves *member)
     const Dt__CheckpointReport *report = member->report;
     const Dt__Snapshot *last =
         report->n_snapshots ? report->snapshots[report->n_snapshots - 1] : NULL;
-    bool is_unjudged = last && last->final &&
-                       ((last->found == DT__FOUND__FOUND_IN_USE && last->attempt) ||
-                        last->found == DT__FOUND__FOUND_EDITED);
-    return is_unjudged ? last : NULL;
+    if (!last || !last->final)
+        return NULL;
+    bool was_left_by_workers = last->found == DT__FOUND__FOUND_IN_USE && last->attempt;
+    return was_left_by_workers || last->found == DT__FOUND__FOUND_EDITED ? last : NULL;
 }
 
 static bool has_unseen_end(const struct commit_planner *planner)
@@ -117,8 +121,9 @@ static bool has_unseen_end(const struct commit_planner *planner)
 static void propose_leftovers(struct commit_planner *planner)
 {
     uint32_t attempt = all_idle_for(planner);
-    if (!attempt || attempt == planner->leftovers_judged_for || !has_unseen_end(planner) ||
-        !has_all_there_is(planner))
+    bool is_unjudged = attempt && attempt != planner->leftovers_judged_for;
+    /* They are laid over the newest version, so one that is still on its way must come first. */
+    if (!is_unjudged || !has_unseen_end(planner) || !has_all_there_is(planner))
         return;
     const Dt__Version *base = newest_complete(planner, NULL);
     bool has_any = false;
@@ -176,9 +181,12 @@ static void party_add(struct party *party, struct member_saves *member)
 /* A node that was cut off may have trained on from a version that the others have left behind. */
 static bool goes_on_from(const Dt__Snapshot *snapshot, const Dt__Manifest *manifest)
 {
-    return version_compare(snapshot->start, manifest ? manifest->version : NULL) == 0 ||
-           (manifest && manifest->made_in == snapshot->attempt &&
-            version_compare(manifest->start, snapshot->start) == 0);
+    if (!manifest)
+        return version_compare(snapshot->start, NULL) == 0;
+    bool started_from_it = version_compare(snapshot->start, manifest->version) == 0;
+    bool helped_to_make_it = manifest->made_in == snapshot->attempt &&
+                             version_compare(manifest->start, snapshot->start) == 0;
+    return started_from_it || helped_to_make_it;
 }
 
 /* What a person has changed is taken alone, and as it is. Otherwise the latest attempt's files are.
@@ -288,13 +296,32 @@ static void learn_habits(struct commit_planner *planner, const struct party *par
     habits_tidy(&planner->habits, &draft->files, &before);
 }
 
+/* The user hears of each doubt once. */
+static void note_doubt(struct commit_planner *planner, struct doubt doubt, bool is_over,
+                       struct planner_news *news, struct pool *pool)
+{
+    const char *told = "";
+    if (doubt.why && !doubt.is_routine)
+        told = pool_printf(pool, "%s: %s",
+                           is_over ? "the last save is NOT kept, as it is unfinished"
+                                   : "a save is not kept until it is finished",
+                           doubt.why);
+    if (*told && !text_equal(told, planner->doubt))
+        news->doubt = planner->doubt;
+    text_copy(planner->doubt, sizeof planner->doubt, told);
+    text_copy(planner->doubted, sizeof planner->doubted, doubt.why ? doubt.path : "");
+}
+
 /* Returns whether the state is refused. */
 static bool doubts(struct commit_planner *planner, const struct draft *draft,
                    const struct evidence *evidence, struct planner_news *news, struct pool *pool)
 {
     bool is_over = evidence->seen_until == NEVER;
     bool is_vouched_for = evidence->is_asked || evidence->is_edited || evidence->has_finished;
-    if (planner->settings->settle_ms < 0 && !is_vouched_for && (!is_over || evidence->has_failed)) {
+    /* With --settle off, quiet proves nothing. Only the script's word or a clean end does. */
+    bool needs_word = planner->settings->settle_ms < 0,
+         has_ended_cleanly = is_over && !evidence->has_failed;
+    if (needs_word && !is_vouched_for && !has_ended_cleanly) {
         text_copy(planner->doubted, sizeof planner->doubted, ".");
         return true;
     }
@@ -309,18 +336,10 @@ static bool doubts(struct commit_planner *planner, const struct draft *draft,
                           evidence->seen_until,
                           evidence->steps >= STEADY_STEPS,
                           draft->present};
-    struct doubt doubt =
-        is_vouched_for ? (struct doubt){0} : judge_state(&planner->habits, &state, pool);
-    const char *told = doubt.why && !doubt.is_routine
-                           ? pool_printf(pool, "%s: %s",
-                                         is_over ? "the last save is NOT kept, as it is unfinished"
-                                                 : "a save is not kept until it is finished",
-                                         doubt.why)
-                           : "";
-    if (*told && !text_equal(told, planner->doubt))
-        news->doubt = planner->doubt;
-    text_copy(planner->doubt, sizeof planner->doubt, told);
-    text_copy(planner->doubted, sizeof planner->doubted, doubt.why ? doubt.path : "");
+    struct doubt doubt = {0};
+    if (!is_vouched_for)
+        doubt = judge_state(&planner->habits, &state, pool);
+    note_doubt(planner, doubt, is_over, news, pool);
     if (doubt.why && !is_over)
         planner->judge_again_at =
             planner->now + JUDGE_AGAIN_MS + (int64_t)draft->files.count / FILES_JUDGED_EACH_MS;
@@ -401,10 +420,11 @@ static void refuse_if_unable(struct commit_planner *planner)
 {
     const char *problem = NULL;
     EACH_MEMBER (member, planner) {
-        if (member->report && *member->report->problem &&
-            member->report->attempt == planner->attempt &&
-            member->report->problem_request == planner->request)
-            problem = member->report->problem;
+        const Dt__CheckpointReport *report = member->report;
+        bool is_of_this_request = report && report->attempt == planner->attempt &&
+                                  report->problem_request == planner->request;
+        if (is_of_this_request && *report->problem)
+            problem = report->problem;
     }
     if (!problem || planner->request == planner->request_judged)
         return;
@@ -456,12 +476,15 @@ void commit_step(struct commit_planner *planner, struct planner_news *news)
 
 bool commit_is_done(const struct commit_planner *planner)
 {
-    return !planner->proposal && (!has_unseen_end(planner) || !has_all_there_is(planner) ||
-                                  planner->leftovers_judged_for == all_idle_for(planner));
+    if (planner->proposal)
+        return false;
+    bool can_judge_leftovers = has_unseen_end(planner) && has_all_there_is(planner);
+    return !can_judge_leftovers || planner->leftovers_judged_for == all_idle_for(planner);
 }
 
 bool commit_is_hungry(const struct commit_planner *planner)
 {
-    return !planner->proposal && (!planner->sequence || planner->now - planner->committed_at >=
-                                                            planner->settings->settle_ms);
+    bool has_just_committed =
+        planner->sequence && planner->now - planner->committed_at < planner->settings->settle_ms;
+    return !planner->proposal && !has_just_committed;
 }

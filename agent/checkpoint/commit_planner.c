@@ -197,6 +197,7 @@ const Dt__Version *planner_safe_version(const struct commit_planner *planner)
         const Dt__CheckpointReport *report = planner->members[i].report;
         if (report && version_compare(report->given, safe) > 0)
             safe = report->given;
+        /* A version is safe once it is whole both on the lead and on another member. */
         for (size_t k = 0; report && i && k < report->n_holdings; k++) {
             const Dt__Holding *holding = report->holdings[k];
             if (version_compare(holding->version, safe) > 0 && holding_is_whole(holding) &&
@@ -268,10 +269,13 @@ static bool is_settled(const struct commit_planner *planner, int64_t now)
                          version_compare(member->report->known, newest) < 0))
             return false;
     }
+    if (!all_there) /* nothing more can be committed without it */
+        return true;
+    /* The members may hold the only parts of it, and so stay until the lead has it whole. */
     const Dt__Version *complete = newest_complete(planner, NULL);
-    return !all_there ||
-           (!planner->proposal &&
-            (!complete || holding_is_whole(member_holding(planner->members, complete))));
+    bool lead_has_newest =
+        !complete || holding_is_whole(member_holding(planner->members, complete));
+    return !planner->proposal && lead_has_newest;
 }
 
 void planner_put_bucket_first(struct commit_planner *planner)
@@ -366,6 +370,7 @@ Dt__CheckpointOrder *planner_order(const struct commit_planner *planner, size_t 
     else if (position < WHOLE_COPIES)
         order->fetch = version_copy(pool, newest);
     name_sources(planner, position, order, pool);
+    /* What another member is fetching must not be pruned under it. */
     if (newest)
         POOL_APPEND(pool, order->keep, order->n_keep, version_copy(pool, newest));
     for (size_t i = 0; i < planner->count; i++) {

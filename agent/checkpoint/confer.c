@@ -47,7 +47,7 @@ static bool refresh_holdings(struct checkpoints *checkpoints)
     return true;
 }
 
-/* The version from which this node's files began; or NULL. A passenger places none itself. */
+/* The version from which this node's files began; or NULL. One that shares a folder places none. */
 static const Dt__Manifest *started_from(const struct checkpoints *checkpoints)
 {
     return checkpoints->shares_folder ? checkpoints->base : checkpoints->placed;
@@ -169,7 +169,7 @@ static Dt__CheckpointReport *make_report(struct checkpoints *checkpoints, struct
     struct dt_err err;
     if (!(report->changes->manifest =
               checkpoint_cache_load_manifest(pool, checkpoints->cache, wanted, &err)))
-        checkpoints_checkpoint_cache_changed(checkpoints);
+        checkpoints_cache_changed(checkpoints);
     return report;
 }
 

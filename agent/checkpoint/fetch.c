@@ -5,7 +5,7 @@
 #define COMPLAIN_AFTER_MS SECONDS(10)
 #define NO_ROOM_PAUSE_MS SECONDS(30)
 
-struct carrier {
+struct fetcher {
     struct checkpoints *checkpoints;
     Dt__Version held; /* the last that was fetched whole */
     int64_t copy_at, failing_since;
@@ -32,10 +32,10 @@ static Dt__Manifest *load_if_whole(const char *cache, const Dt__Version *version
 }
 
 /* A copy is finished even if a newer version comes, or a slow link would finish none. */
-static Dt__Manifest *fetch(struct carrier *carrier, const Dt__CheckpointOrder *order,
+static Dt__Manifest *fetch(struct fetcher *fetcher, const Dt__CheckpointOrder *order,
                            struct pool *pool, struct dt_err *err)
 {
-    struct checkpoints *checkpoints = carrier->checkpoints;
+    struct checkpoints *checkpoints = fetcher->checkpoints;
     Dt__Manifest *manifest = load_if_whole(checkpoints->cache, order->fetch, pool, err);
     if (manifest || err->code != DT_ENOTFOUND)
         return manifest;
@@ -51,15 +51,15 @@ static Dt__Manifest *fetch(struct carrier *carrier, const Dt__CheckpointOrder *o
         if (!link)
             continue;
         mesh_watch(checkpoints->mesh, &watched, link->fd, WATCH_WAITING);
-        if (checkpoint_cache_pull(link, checkpoints->cache, order->fetch, carrier->has_doubts,
+        if (checkpoint_cache_pull(link, checkpoints->cache, order->fetch, fetcher->has_doubts,
                                   checkpoints_taking_meter(checkpoints), err) == 0)
             manifest = load_if_whole(checkpoints->cache, order->fetch, pool, err);
         else if (err->code == DT_EPROTO)
-            carrier->has_doubts = true;
+            fetcher->has_doubts = true;
     }
     pthread_mutex_unlock(&checkpoints->node->taking_version);
     set_fetching(checkpoints, NULL);
-    checkpoints_checkpoint_cache_changed(checkpoints);
+    checkpoints_cache_changed(checkpoints);
     return manifest;
 }
 
@@ -99,7 +99,7 @@ static int restore(struct checkpoints *checkpoints, const Dt__Manifest *manifest
     pthread_mutex_unlock(&checkpoints->node->watching);
     pthread_mutex_unlock(&checkpoints->node->taking_version);
     if (result < 0)
-        checkpoints_checkpoint_cache_changed(checkpoints);
+        checkpoints_cache_changed(checkpoints);
     HOLD(&checkpoints->lock);
     checkpoints->is_placing = false;
     if (result == 0) {
@@ -111,9 +111,9 @@ static int restore(struct checkpoints *checkpoints, const Dt__Manifest *manifest
 }
 
 /* The lead's order, or NULL if it leaves nothing to do. */
-static Dt__CheckpointOrder *next_chore(struct carrier *carrier, struct pool *pool)
+static Dt__CheckpointOrder *next_chore(struct fetcher *fetcher, struct pool *pool)
 {
-    struct checkpoints *checkpoints = carrier->checkpoints;
+    struct checkpoints *checkpoints = fetcher->checkpoints;
     HOLD(&checkpoints->lock);
     Dt__CheckpointOrder *order = message_copy(pool, checkpoints->order);
     if (order->restore_for && order->restore_for == checkpoints->workers.awaited) {
@@ -122,54 +122,55 @@ static Dt__CheckpointOrder *next_chore(struct carrier *carrier, struct pool *poo
         return done ? NULL : order;
     }
     order->restore_for = 0;
+    bool lacks_it = order->fetch && version_compare(order->fetch, &fetcher->held) != 0;
+    /* Copies are spaced out only while the workers run, as there will then be a newer version. */
     bool is_due =
-        !checkpoints->shares_folder &&
-        (!checkpoints->workers.busy || (!clock_left(carrier->copy_at) && !order->copies_wait));
-    return is_due && order->fetch && version_compare(order->fetch, &carrier->held) != 0 ? order
-                                                                                        : NULL;
+        !checkpoints->workers.busy || (!clock_left(fetcher->copy_at) && !order->copies_wait);
+    return lacks_it && is_due && !checkpoints->shares_folder ? order : NULL;
 }
 
 /* Returns how long to pause. */
-static int64_t take_setback(struct carrier *carrier, const Dt__CheckpointOrder *order,
+static int64_t take_setback(struct fetcher *fetcher, const Dt__CheckpointOrder *order,
                             struct dt_err *err)
 {
-    struct checkpoints *checkpoints = carrier->checkpoints;
+    struct checkpoints *checkpoints = fetcher->checkpoints;
     bool is_own_fault = err->code == DT_ELIMIT || err->code == DT_EFAILED ||
                         err->code == DT_EDENIED || err->code == DT_EEXISTS;
-    carrier->failing_since = carrier->failing_since ? carrier->failing_since : clock_ms();
-    bool has_lasted = clock_ms() - carrier->failing_since >= COMPLAIN_AFTER_MS;
+    if (!fetcher->failing_since)
+        fetcher->failing_since = clock_ms();
+    bool has_lasted = clock_ms() - fetcher->failing_since >= COMPLAIN_AFTER_MS;
     dt_err_prefix(err, "cannot %s the checkpoint",
                   order->restore_for ? "restore" : "keep a copy of");
     if (order->restore_for && is_own_fault && has_lasted)
         checkpoints_fail(checkpoints, err);
-    else if (!carrier->has_complained && (has_lasted || is_own_fault) && !dt_err_is_transient(err))
+    else if (!fetcher->has_complained && (has_lasted || is_own_fault) && !dt_err_is_transient(err))
         spool_note(checkpoints->spool, "%s", err->msg);
-    carrier->has_complained |= has_lasted || is_own_fault;
+    fetcher->has_complained |= has_lasted || is_own_fault;
     return is_own_fault && !order->restore_for ? NO_ROOM_PAUSE_MS : RETRY_MS;
 }
 
-void checkpoints_carry(struct checkpoints *checkpoints)
+void checkpoints_fetch_and_restore(struct checkpoints *checkpoints)
 {
-    struct carrier carrier = {checkpoints, DT__VERSION__INIT, .copy_at = 0};
+    struct fetcher fetcher = {checkpoints, DT__VERSION__INIT, .copy_at = 0};
     uint64_t seen = 0;
     for (int64_t retry_at = 0; checkpoints_pause(checkpoints, &seen, RETRY_MS);) {
         AUTO(pool_free) struct pool pool = {0};
-        const Dt__CheckpointOrder *order = next_chore(&carrier, &pool);
+        const Dt__CheckpointOrder *order = next_chore(&fetcher, &pool);
         /* A long pause for lack of room does not hold up an attempt. */
-        if (!order ||
-            (clock_left(retry_at) && !(order->restore_for && clock_left(retry_at) > RETRY_MS)))
+        bool cuts_pause_short = order && order->restore_for && clock_left(retry_at) > RETRY_MS;
+        if (!order || (clock_left(retry_at) && !cuts_pause_short))
             continue;
         struct dt_err err;
         int64_t began_at = clock_ms();
         bool is_needed = order->fetch && !order->leaves_files;
-        Dt__Manifest *manifest = is_needed ? fetch(&carrier, order, &pool, &err) : NULL;
+        Dt__Manifest *manifest = is_needed ? fetch(&fetcher, order, &pool, &err) : NULL;
         if ((is_needed && !manifest) ||
             (order->restore_for && restore(checkpoints, manifest, order, &err) < 0)) {
-            retry_at = clock_after(take_setback(&carrier, order, &err));
+            retry_at = clock_after(take_setback(&fetcher, order, &err));
             continue;
         }
-        carrier = (struct carrier){checkpoints,
+        fetcher = (struct fetcher){checkpoints,
                                    .copy_at = began_at + checkpoints->settings->copy_every_ms};
-        version_set(&carrier.held, order->fetch);
+        version_set(&fetcher.held, order->fetch);
     }
 }

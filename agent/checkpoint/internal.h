@@ -116,7 +116,7 @@ void checkpoints_wake(struct checkpoints *checkpoints); /* with the lock held */
 /* Waits for a change since `*seen`, or so long. False once closed. */
 bool checkpoints_pause(struct checkpoints *checkpoints, uint64_t *seen, int64_t pause_ms);
 bool checkpoints_are_closed(void *checkpoints);
-void checkpoints_checkpoint_cache_changed(struct checkpoints *checkpoints);
+void checkpoints_cache_changed(struct checkpoints *checkpoints);
 void checkpoints_fail(struct checkpoints *checkpoints, const struct dt_err *err);
 /* With the lock held. Both may be NULL. */
 void checkpoints_set_base(struct checkpoints *checkpoints, const Dt__Manifest *base,

@@ -31,7 +31,8 @@ static bool has_long_been_quiet(const struct habits *habits, const struct file_r
 static bool is_too_short(const struct file_role *role, const Dt__File *file)
 {
     bool is_much_shorter = role->size < role->size_before - role->size_before / 10;
-    if (role->was_renamed || role->size >= role->size_before || (role->size_varies && role->size))
+    bool is_size_no_sign = role->was_renamed || (role->size_varies && role->size);
+    if (is_size_no_sign || role->size >= role->size_before)
         return false;
     /* torch.save closes its archive properly even when an exception cuts it short. */
     if (file_has_tensors(file))
@@ -91,16 +92,18 @@ static struct doubt doubt_new_folder(const struct habits *habits, const struct s
 {
     const struct file_role *end = habits->roles + habits->count, *last = NULL;
     for (const struct file_role *role = habits->roles; role < end; role++)
-        last = !last || role->order > last->order ? role : last;
+        if (!last || role->order > last->order)
+            last = role;
     if (!last || last->group || !last->writes_in_attempt || is_confirmed(last, state) ||
         has_long_been_quiet(habits, last, state))
         return NO_DOUBT;
     const char *folder = path_parent(pool, last->path);
     for (const struct file_role *role = habits->roles; role < end; role++) {
         const char *other = path_parent(pool, role->path);
-        if (role->writer == last->writer && !role->is_draft && !role->is_optional &&
-            role_file(role, &state->before) && path_shape(other) == path_shape(folder) &&
-            !text_equal(other, folder))
+        bool is_in_sibling_folder =
+            path_shape(other) == path_shape(folder) && !text_equal(other, folder);
+        bool is_owed = role->writer == last->writer && !role->is_draft && !role->is_optional;
+        if (is_in_sibling_folder && is_owed && role_file(role, &state->before))
             return (struct doubt){
                 pool_printf(pool, "%s has no %s yet", folder, path_base(role->path)), last->path,
                 false};
@@ -127,7 +130,9 @@ static struct doubt doubt_deletion(const struct habits *habits, const struct sta
         if (file->born == state->number && !file->use && file->kind == DT__FILE_KIND__FILE_REGULAR)
             gained += file->size + 1;
     }
-    if (!gone || 2 * gained >= lost || state->changed_at <= state->went_on_at)
+    bool is_replaced = 2 * gained >= lost,
+         has_trained_since = state->changed_at <= state->went_on_at;
+    if (!gone || is_replaced || has_trained_since)
         return NO_DOUBT;
     return (struct doubt){
         pool_printf(pool, "%s has been deleted, and nothing has taken its place", gone->path),
@@ -195,10 +200,13 @@ static struct doubt doubt_first_save(const struct habits *habits, const struct s
 {
     if (!state->shows_steps || state->seen_until == NEVER || has_stream(habits, state))
         return NO_DOUBT;
-    for (const struct file_role *role = habits->roles; role < habits->roles + habits->count; role++)
-        if (role->writes == 1 && role->writes_in_attempt && !role->group && !role->moved_at &&
-            !is_confirmed(role, state) && !has_long_been_quiet(habits, role, state))
+    for (const struct file_role *role = habits->roles; role < habits->roles + habits->count;
+         role++) {
+        bool is_first_of_its_kind = role->writes == 1 && role->writes_in_attempt && !role->group;
+        bool is_known_whole = role->moved_at || is_confirmed(role, state);
+        if (is_first_of_its_kind && !is_known_whole && !has_long_been_quiet(habits, role, state))
             return (struct doubt){"training has not gone on", role->path, true};
+    }
     return NO_DOUBT;
 }
 

@@ -8,22 +8,23 @@
 
 #define JOINED_FOLDER "joined"
 
-struct keeping {
+struct additions {
     const struct kept_request *request;
     struct pool *pool;
     struct file_list listed, added;
 };
 
 /* A file in parts has no one place in the cache until it is given one. */
-static int add(struct keeping *keeping, const Dt__File *kept, const char *name, struct dt_err *err)
+static int add(struct additions *additions, const Dt__File *kept, const char *name,
+               struct dt_err *err)
 {
-    struct pool *pool = keeping->pool;
-    const char *cache = keeping->request->cache;
-    if (kept->kind == DT__FILE_KIND__FILE_FOLDER || file_list_find(&keeping->listed, name))
+    struct pool *pool = additions->pool;
+    const char *cache = additions->request->cache;
+    if (kept->kind == DT__FILE_KIND__FILE_FOLDER || file_list_find(&additions->listed, name))
         return 0;
     Dt__File *file = pool_copy(pool, kept, sizeof *kept);
     file->path = (char *)name;
-    file_list_add(pool, &keeping->added, file);
+    file_list_add(pool, &additions->added, file);
     if (file->kind == DT__FILE_KIND__FILE_LINK)
         return 0;
     file->target = "";
@@ -36,31 +37,32 @@ static int add(struct keeping *keeping, const Dt__File *kept, const char *name, 
                                                                 (struct transfer_meter){0}, err);
 }
 
-static bool is_in_place(const struct keeping *keeping, const Dt__File *file)
+static bool is_in_place(const struct additions *additions, const Dt__File *file)
 {
     AUTO(pool_free) struct pool pool = {0};
     struct stat info;
-    const char *path = scope_locate(keeping->request->scope, &pool, file->path);
+    const char *path = scope_locate(additions->request->scope, &pool, file->path);
     return file->kind != DT__FILE_KIND__FILE_REGULAR ||
            (stat(path, &info) == 0 && file_matches(file, &info));
 }
 
 /* All of a --checkpoint-dir, or else the newest save, unless the workspace has just that. */
-static int add_committed(struct keeping *keeping, const Dt__Manifest *manifest, struct dt_err *err)
+static int add_committed(struct additions *additions, const Dt__Manifest *manifest,
+                         struct dt_err *err)
 {
-    struct pool *pool = keeping->pool;
+    struct pool *pool = additions->pool;
     struct strings named = {(char **)&manifest->folder, *manifest->folder ? 1 : 0};
     struct file_list all = manifest_files(manifest), save = manifest_save(pool, manifest);
     for (size_t i = 0; i < all.count && named.count; i++)
         if (!all.files[i]->use && path_below(manifest->folder, all.files[i]->path))
             file_list_add(pool, &save, all.files[i]);
     file_list_sort(&save);
-    bool is_as_committed = keeping->request->record->left == DT__FOUND__FOUND_CLEAN;
+    bool is_as_committed = additions->request->record->left == DT__FOUND__FOUND_CLEAN;
     for (size_t i = 0; i < save.count && is_as_committed; i++)
-        is_as_committed = is_in_place(keeping, save.files[i]);
+        is_as_committed = is_in_place(additions, save.files[i]);
     for (size_t i = 0; i < save.count && !is_as_committed; i++) {
         const char *name = path_beside(pool, named, save.files[i]->path, COMMITTED_SUFFIX);
-        if (!save.files[i]->aside && add(keeping, save.files[i], name, err) < 0)
+        if (!save.files[i]->aside && add(additions, save.files[i], name, err) < 0)
             return -1;
     }
     return 0;
@@ -93,24 +95,24 @@ int kept_list(const struct kept_request *request, struct pool *pool, struct file
     if (checkpoint_cache_find_whole(pool, request->cache, &whole, err) < 0)
         return -1;
     const Dt__Manifest *manifest = in_own_layout(pool, whole.newest, request->record);
-    struct keeping keeping = {request, pool, *list, {0}};
+    struct additions additions = {request, pool, *list, {0}};
     struct file_list all = manifest_files(manifest);
     struct file_list save =
         request->is_narrowed ? manifest_save(pool, manifest) : (struct file_list){0};
     for (size_t i = 0; i < save.count; i++)
-        if (add(&keeping, save.files[i], save.files[i]->path, err) < 0)
+        if (add(&additions, save.files[i], save.files[i]->path, err) < 0)
             return -1;
     for (size_t i = 0; i < all.count; i++) {
         const Dt__File *file = all.files[i];
         bool is_wanted = file->aside && (!request->is_narrowed || file->writer == UINT32_MAX);
         if (is_wanted && !is_on_a_member(file, manifest, request->record) &&
-            add(&keeping, file, file->path, err) < 0)
+            add(&additions, file, file->path, err) < 0)
             return -1;
     }
-    if (manifest && !request->has_succeeded && add_committed(&keeping, manifest, err) < 0)
+    if (manifest && !request->has_succeeded && add_committed(&additions, manifest, err) < 0)
         return -1;
-    for (size_t i = 0; i < keeping.added.count; i++)
-        file_list_add(pool, list, keeping.added.files[i]);
+    for (size_t i = 0; i < additions.added.count; i++)
+        file_list_add(pool, list, additions.added.files[i]);
     file_list_sort(list);
     return 0;
 }
@@ -134,9 +136,10 @@ static int sift(const char *cache, const Dt__StoredCheckpointCache *record,
         return -1;
     const Dt__Manifest *newest = versions.count ? versions.items[0] : NULL,
                        *placed = record->restored;
-    if (layout || record->format > 1)
-        newest =
-            layout ? manifest_in_layout(pool, newest, layout) : in_own_layout(pool, newest, record);
+    if (layout)
+        newest = manifest_in_layout(pool, newest, layout);
+    else if (record->format > 1)
+        newest = in_own_layout(pool, newest, record);
     struct file_list current = places_share(pool, newest, record->position);
     Dt__File **by_stamp = pool_copy(pool, placed->files, placed->n_files * sizeof(Dt__File *));
     qsort(by_stamp, placed->n_files, sizeof(Dt__File *), compare_stamps);
@@ -151,7 +154,9 @@ static int sift(const char *cache, const Dt__StoredCheckpointCache *record,
         /* What its rank wrote on a lost machine is as good as its own. */
         file->inherited =
             restored && !(now && now->writer == record->position && record->format > 1);
-        if (!restored || !(is_later || record->format == 1) || manifest_same_file(*restored, now))
+        bool is_outdated =
+            restored && (is_later || record->format == 1) && !manifest_same_file(*restored, now);
+        if (!is_outdated)
             list->files[kept++] = file;
     }
     list->count = kept;

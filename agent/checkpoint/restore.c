@@ -111,10 +111,13 @@ static bool goes_further(struct restoring *restoring, const Dt__File *file)
         copy && copy->stamp == file->stamp && copy->writer != restoring->record.position;
     if (is_anothers || restoring->record.position != restoring->checkpoints->position)
         return false;
-    if (!wanted || use == DT__FILE_USE__USE_APPENDED)
-        return !wanted || begins_with(file, wanted);
-    return wanted->use && wanted->writer == restoring->checkpoints->position &&
-           file->modified_ns >= wanted->modified_ns;
+    if (!wanted)
+        return true;
+    if (use == DT__FILE_USE__USE_APPENDED)
+        return begins_with(file, wanted);
+    /* A database cannot be compared, so it stays if the version's copy is an older one of it. */
+    bool is_own = wanted->use && wanted->writer == restoring->checkpoints->position;
+    return is_own && file->modified_ns >= wanted->modified_ns;
 }
 
 static bool is_as_restored(const struct restoring *restoring, const Dt__File *file)
@@ -135,8 +138,9 @@ static bool is_held_elsewhere(struct restoring *restoring, const Dt__File *file)
         struct file_list files = manifest_files(version);
         struct file_role role = {.path = file->path, .writer = restoring->record.position};
         const Dt__File *committed = role_file(&role, &files);
-        if (committed && version_compare(version->version, restored) <= 0 &&
-            committed->size == file->size && committed->modified_ns == file->modified_ns)
+        bool is_that_file = committed && committed->size == file->size &&
+                            committed->modified_ns == file->modified_ns;
+        if (is_that_file && version_compare(version->version, restored) <= 0)
             return true;
     }
     return false;
@@ -189,6 +193,7 @@ static const char *torn_path(struct restoring *restoring, const char *path, cons
 static int clear_away(struct restoring *restoring, const Dt__File *file, struct dt_err *err)
 {
     struct pool *pool = &restoring->pool;
+    /* Only what a version has, or what SQLite makes again, is deleted. The rest is moved aside. */
     if (is_held_elsewhere(restoring, file) || text_ends_with(file->path, "-shm"))
         return path_remove(file->origin, err);
     const char *folder, *aside = torn_path(restoring, file->path, &folder);
@@ -200,9 +205,9 @@ static int clear_away(struct restoring *restoring, const Dt__File *file, struct 
             return -1;
     }
     restoring->torn++;
-    return folder_make(path_parent(pool, aside), 0777, err) < 0
-               ? -1
-               : restore_move(file->origin, aside, err);
+    if (folder_make(path_parent(pool, aside), 0777, err) < 0)
+        return -1;
+    return restore_move(file->origin, aside, err);
 }
 
 /* In one folder, or as step-10/model and the `latest` that points to it. */
@@ -245,8 +250,9 @@ static bool is_not_the_attempts(struct restoring *restoring, const Dt__File *fil
     struct stat info;
     if (scope_is_named(scope, file->path) || (wanted && (wanted->use || !record->attempt)))
         return false;
-    if (record->left_at && lstat(file->origin, &info) == 0 &&
-        stat_changed_ns(&info) > record->left_at)
+    bool has_changed_since = record->left_at && lstat(file->origin, &info) == 0 &&
+                             stat_changed_ns(&info) > record->left_at;
+    if (has_changed_since)
         return true;
     bool is_linked = !text_equal(file->origin, scope_locate(scope, &restoring->pool, file->path));
     bool is_shared = spec->standalone || (is_linked && !spec->is_rented);
@@ -276,8 +282,10 @@ static int clear_files(struct restoring *restoring, struct dt_err *err)
                 file_list_add(pool, &restoring->kept, file);
             continue;
         }
-        if (is_same(restoring, file, wanted) ? path_remove(file->origin, err) < 0
-                                             : clear_away(restoring, file, err) < 0)
+        /* A database that is as in the version is still put back, together with its journals. */
+        bool comes_back_alike = is_same(restoring, file, wanted);
+        if ((comes_back_alike ? path_remove(file->origin, err) : clear_away(restoring, file, err)) <
+            0)
             return -1;
     }
     for (size_t i = restoring->here.count; i-- > 0;) {
@@ -337,8 +345,9 @@ static bool yields_to_code(const struct restoring *restoring, const Dt__File *fi
     struct stat info;
     bool is_work = file->use || file->is_repeated ||
                    (*manifest->resume && file_path_is_within(manifest->resume, file->path));
-    return !is_work && !text_equal(manifest->job_id, restoring->checkpoints->spec->id) &&
-           lstat(path, &info) == 0 && scope_is_code(&restoring->scope, file->path, &info) &&
+    bool is_of_earlier_job = !text_equal(manifest->job_id, restoring->checkpoints->spec->id);
+    return !is_work && is_of_earlier_job && lstat(path, &info) == 0 &&
+           scope_is_code(&restoring->scope, file->path, &info) &&
            stat_modified_ns(&info) > file->modified_ns;
 }
 
@@ -410,6 +419,18 @@ static int look_around(struct restoring *restoring, struct dt_err *err)
     return 0;
 }
 
+/* A script may expect its folder to be there. */
+static int make_named_folders(struct restoring *restoring, struct dt_err *err)
+{
+    const struct scope *scope = &restoring->scope;
+    struct pool *pool = &restoring->pool;
+    for (size_t i = 0; i < scope->named.count; i++)
+        if (mend_dangling_links(scope, path_join(pool, scope->named.items[i], "."), err) < 0 ||
+            folder_make(scope_locate(scope, pool, scope->named.items[i]), 0777, err) < 0)
+            return -1;
+    return 0;
+}
+
 int restore_files(struct checkpoints *checkpoints, const Dt__Manifest *manifest, uint32_t attempt,
                   struct dt_err *err)
 {
@@ -425,15 +446,7 @@ int restore_files(struct checkpoints *checkpoints, const Dt__Manifest *manifest,
                    strings_join(&restoring.pool, &restoring.torn_folders, " and "));
     for (size_t i = 0; i < restoring.wanted.count && result == 0; i++)
         result = fill_in(&restoring, restoring.wanted.files[i], err);
-    for (size_t i = 0; i < restoring.scope.named.count && result == 0; i++) {
-        const char *folder = path_join(&restoring.pool, restoring.scope.named.items[i], ".");
-        if ((result = mend_dangling_links(&restoring.scope, folder, err)) ==
-            0) /* as scripts may expect: */
-            result = folder_make(
-                scope_locate(&restoring.scope, &restoring.pool, restoring.scope.named.items[i]),
-                0777, err);
-    }
-    if (result < 0)
+    if (result < 0 || make_named_folders(&restoring, err) < 0)
         return -1;
     Dt__Manifest placed = describe_placed(&restoring);
     monitor_lock(&checkpoints->lock);

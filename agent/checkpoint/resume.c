@@ -27,9 +27,12 @@ const Dt__Version *resume_target(const struct commit_planner *planner)
     const Dt__Version *newest = newest_complete(planner, NULL);
     if (planner->load_deaths == 1) {
         const Dt__Version *earlier = newest_complete(planner, &planner->suspect);
-        return version_has_save(earlier) || !planner->is_suspect_sure ? earlier : newest;
+        /* A save that is known to be whole is given up only for another, never for nothing. */
+        bool goes_back = version_has_save(earlier) || !planner->is_suspect_sure;
+        return goes_back ? earlier : newest;
     }
-    return planner->load_deaths == 2 && planner->may_start_over ? NULL : newest;
+    bool starts_over = planner->load_deaths == 2 && planner->may_start_over;
+    return starts_over ? NULL : newest;
 }
 
 const Dt__Version *resume_lacks(const struct commit_planner *planner)
@@ -40,8 +43,10 @@ const Dt__Version *resume_lacks(const struct commit_planner *planner)
     for (size_t i = 0; i < COUNT_OF(offers); i++) {
         bool is_expected = planner->now - planner->suspected_at < EARLIER_AWAITED_MS ||
                            member_holding(planner->members, offers[i]);
-        if (version_has_save(offers[i]) && version_compare(offers[i], &planner->suspect) < 0 &&
-            !version_same_save(offers[i], &planner->suspect) && is_expected)
+        bool is_earlier_save = version_has_save(offers[i]) &&
+                               version_compare(offers[i], &planner->suspect) < 0 &&
+                               !version_same_save(offers[i], &planner->suspect);
+        if (is_earlier_save && is_expected)
             return offers[i];
     }
     return NULL;
@@ -55,27 +60,29 @@ static int64_t unkept_ms(const struct commit_planner *planner, const Dt__Checkpo
 }
 
 /* The member whose files are all that the job has, or NULL if several have their own. */
-static const Dt__CheckpointReport *only_subreaper(const struct commit_planner *planner)
+static const Dt__CheckpointReport *only_holder(const struct commit_planner *planner)
 {
-    const Dt__CheckpointReport *subreaper = NULL;
+    const Dt__CheckpointReport *holder = NULL;
     for (size_t i = 0; i < planner->count; i++) {
         const Dt__CheckpointReport *report = planner->members[i].report;
-        if (subreaper && !report->shares_folder)
+        if (report->shares_folder)
+            continue;
+        if (holder)
             return NULL;
-        subreaper = report->shares_folder ? subreaper : report;
+        holder = report;
     }
-    return subreaper;
+    return holder;
 }
 
 /* Going back to a version would undo all that a node with a full disk has done since. */
 const Dt__CheckpointReport *resume_in_place_of(const struct commit_planner *planner)
 {
-    const Dt__CheckpointReport *subreaper = only_subreaper(planner);
-    if (!subreaper || !*subreaper->problem)
+    const Dt__CheckpointReport *holder = only_holder(planner);
+    if (!holder || !*holder->problem)
         return NULL;
     bool has_more_than_versions =
-        unkept_ms(planner, subreaper) > 0 || !version_has_save(newest_complete(planner, NULL));
-    return has_more_than_versions ? subreaper : NULL;
+        unkept_ms(planner, holder) > 0 || !version_has_save(newest_complete(planner, NULL));
+    return has_more_than_versions ? holder : NULL;
 }
 
 const char *resume_first_problem(const struct commit_planner *planner)
@@ -90,7 +97,7 @@ const char *resume_first_problem(const struct commit_planner *planner)
  * start from different saves, so all go back to a version, unless that gives up much work. */
 const Dt__CheckpointReport *resume_stranded_by(const struct commit_planner *planner)
 {
-    if (only_subreaper(planner) || !resume_first_problem(planner))
+    if (only_holder(planner) || !resume_first_problem(planner))
         return NULL;
     for (size_t i = 0; i < planner->count; i++)
         if (unkept_ms(planner, planner->members[i].report) >= LITTLE_WORK_MS)
@@ -111,7 +118,8 @@ static void note_load_death(struct commit_planner *planner, struct planner_news 
         planner->suspected_at = planner->now;
     }
     const Dt__Version *next = resume_lacks(planner);
-    next = next ? next : resume_target(planner);
+    if (!next)
+        next = resume_target(planner);
     if (!base || version_same_save(next, base->version))
         return;
     snprintf(

@@ -73,7 +73,8 @@ static int open_into(struct batch *batch, Dt__File *file, struct stat *info, str
         bool has_changed = errno == ENOENT || errno == EWOULDBLOCK;
         io_close(&fd);
         dt_err_set_errno(err, "cannot read %s", file->path);
-        err->code = has_changed ? DT_ESTATE : err->code;
+        if (has_changed)
+            err->code = DT_ESTATE;
         return -1;
     }
     batch->files[batch->count] = file;
@@ -101,7 +102,8 @@ static int copy_batch(const struct copying *copying, struct batch *batch, struct
         if (fstat(batch->fds[i], &info) < 0 || !file_matches(file, &info))
             return dt_fail(err, DT_ESTATE, NULL, "%s changed while it was being copied",
                            file->path);
-        file->format = format ? format : file->format;
+        if (format)
+            file->format = format;
     }
     batch_close(batch);
     return 0;
@@ -145,7 +147,8 @@ static int copy_appended(const struct copying *copying, Dt__File *file, struct d
     uint64_t listed = file->size;
     if (file->format == DT__FILE_FORMAT__FORMAT_CUT)
         file->size = format_whole_lines(batch.fds[0], listed);
-    file->stamp = file->size == listed ? file->stamp : 0;
+    if (file->size != listed) /* so the next snapshot does not take it for the whole file */
+        file->stamp = 0;
     file->format = DT__FILE_FORMAT__FORMAT_UNKNOWN;
     return add(copying, batch.fds[0], file, err);
 }
@@ -228,6 +231,23 @@ static void fall_back(const struct copying *copying, const struct unit *unit)
         *copying->unsteady = unit->files[0]->path;
 }
 
+static int copy_unit(const struct copying *copying, const struct unit *unit, struct dt_err *err)
+{
+    Dt__File *file = unit->files[0];
+    if (is_a_stuck_save(copying, file))
+        return dt_fail(err, DT_EPROTO, NULL, "it is unfinished");
+    if (file->use == DT__FILE_USE__USE_APPENDED)
+        return copy_appended(copying, file, err);
+    for (int tries = 1;; tries++) {
+        if (try_unit(copying, unit, err) == 0)
+            return 0;
+        bool was_being_written = err->code == DT_ESTATE && file->use == DT__FILE_USE__USE_LIVE;
+        if (!was_being_written || tries == READING_TRIES || !file_exists(file->origin))
+            return -1;
+        clock_sleep(randombytes_uniform(RETRY_MS)); /* to fall out of step with the writer */
+    }
+}
+
 static int copy_in_use(const struct copying *copying, Dt__File *file, struct dt_err *err)
 {
     AUTO(pool_free) struct pool pool = {0};
@@ -239,15 +259,7 @@ static int copy_in_use(const struct copying *copying, Dt__File *file, struct dt_
         if (journal && journal->use == DT__FILE_USE__USE_LIVE)
             unit.files[unit.count++] = journal;
     }
-    int result = is_a_stuck_save(copying, file) ? dt_fail(err, DT_EPROTO, NULL, "it is unfinished")
-                 : file->use == DT__FILE_USE__USE_APPENDED ? copy_appended(copying, file, err)
-                                                           : try_unit(copying, &unit, err);
-    for (int tries = 1; result < 0 && err->code == DT_ESTATE && tries < READING_TRIES &&
-                        file->use == DT__FILE_USE__USE_LIVE && file_exists(file->origin);
-         tries++) {
-        clock_sleep(randombytes_uniform(RETRY_MS));
-        result = try_unit(copying, &unit, err);
-    }
+    int result = copy_unit(copying, &unit, err);
     if (result < 0 && err->code != DT_ESTATE && err->code != DT_EPROTO)
         return -1;
     if (result < 0)

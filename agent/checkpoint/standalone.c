@@ -27,10 +27,9 @@ static const char *choose_home(struct checkpoints *checkpoints, struct dt_err *e
         return NULL;
     bool is_apart =
         stat(folder, &own) == 0 && stat(parent, &above) == 0 && own.st_dev != above.st_dev;
-    return is_apart || checkpoints->layout.is_of_workspace || file_exists(inside) ||
-                   access(parent, W_OK) < 0
-               ? inside
-               : pool_printf(pool, "%s" OWN_NAME, folder);
+    bool stays_inside = is_apart || checkpoints->layout.is_of_workspace || file_exists(inside) ||
+                        access(parent, W_OK) < 0;
+    return stays_inside ? inside : pool_printf(pool, "%s" OWN_NAME, folder);
 }
 
 static bool is_held_by_sibling(const char *path, const char *own_rank)
@@ -102,8 +101,8 @@ int standalone_settle_in(struct checkpoints *checkpoints, struct dt_err *err)
     return checkpoints->writers_lock < 0 ? dt_fail_errno(err, "cannot open %s", writers) : 0;
 }
 
-/* A passenger shares the lock on `writers` while its workers run, and fills it if one has failed.
- */
+/* An agent that shares the folder also shares the lock on `writers` while its workers run, and
+ * fills that file if one has failed. */
 void standalone_tell_of_workers(const struct checkpoints *checkpoints, struct workers_state workers)
 {
     int fd = checkpoints->writers_lock;

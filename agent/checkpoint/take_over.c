@@ -37,8 +37,10 @@ static bool is_anothers(const struct taking *taking)
     bool is_known = taking->owner && *taking->owner->owner;
     bool is_other_folder =
         *folder && (*settings->folder || !is_known) && !text_equal(folder, settings->folder);
-    return is_other_folder || (is_known && (taking->owner->has_succeeded ||
-                                            !text_equal(taking->owner->owner, settings->owner)));
+    bool is_other_script = is_known && !text_equal(taking->owner->owner, settings->owner);
+    /* A run that has succeeded is over, and would not train at all from its last save. */
+    bool is_finished = is_known && taking->owner->has_succeeded;
+    return is_other_folder || is_other_script || is_finished;
 }
 
 /* On the user's own host the files outlast the node, and with it the record of them. */
@@ -56,8 +58,8 @@ static int refuse_anothers(const struct taking *taking, struct dt_err *err)
     const Dt__CheckpointSettings *settings = taking->checkpoints->settings;
     const char *owner = taking->owner ? taking->owner->owner : "";
     bool has_save = taking->versions.count && version_has_save(taking->versions.items[0]->version);
-    if (!has_save || settings->resume || !*owner || !*settings->owner ||
-        text_equal(owner, settings->owner))
+    bool is_other_script = *owner && *settings->owner && !text_equal(owner, settings->owner);
+    if (!has_save || settings->resume || !is_other_script)
         return 0;
     return dt_fail(err, DT_ESTATE, "--resume to go on from them, or another --checkpoint-dir",
                    "the saves in %s are those of %.200s", taking->checkpoints->folder, owner);
@@ -179,14 +181,18 @@ static int set_aside(struct taking *taking, struct dt_err *err)
     const char *aside = pool_printf(&taking->pool, WORKSPACE_NAME ".old-%s", taking->tag);
     if (save_what_only_it_has(taking, aside, err) < 0)
         return -1;
-    for (size_t i = 0; i < named.count; i++)
-        if ((is_fresh || has_earlier_saves(taking, named.items[i]) || is_left_by_another(taking)) &&
-            set_folder_aside(taking, named.items[i], err) < 0)
+    for (size_t i = 0; i < named.count; i++) {
+        bool holds_old_saves =
+            is_fresh || has_earlier_saves(taking, named.items[i]) || is_left_by_another(taking);
+        if (holds_old_saves && set_folder_aside(taking, named.items[i], err) < 0)
             return -1;
-    if (!named.count && (is_fresh || is_same_script) && set_saves_aside(taking, aside, err) < 0)
+    }
+    /* Another script's files stay, as this job may be meant to read them. */
+    bool would_resume = is_fresh || is_same_script;
+    if (!named.count && would_resume && set_saves_aside(taking, aside, err) < 0)
         return -1;
     const Dt__Manifest *newest = taking->versions.count ? taking->versions.items[0] : NULL;
-    if (!is_fresh && !is_same_script && newest && *newest->resume &&
+    if (!would_resume && newest && *newest->resume &&
         file_exists(scope_locate(&taking->scope, &taking->pool, newest->resume)))
         spool_note(
             checkpoints->spool,

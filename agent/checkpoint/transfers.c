@@ -73,7 +73,7 @@ static int check_copy(struct checkpoints *checkpoints, const Dt__Version *versio
     const Dt__Manifest *doubted =
         checkpoint_cache_load_manifest(pool, checkpoints->cache, version, err);
     int result = doubted ? checkpoint_cache_verify(checkpoints->cache, doubted, err) : -1;
-    checkpoints_checkpoint_cache_changed(checkpoints);
+    checkpoints_cache_changed(checkpoints);
     return result;
 }
 
@@ -123,6 +123,6 @@ int checkpoints_serve(struct checkpoints *checkpoints, const struct rpc_request 
                                        awaited ? awaited : checkpoints->settings->awaited,
                                        checkpoints_taking_meter(checkpoints), err);
     pthread_mutex_unlock(&checkpoints->node->taking_version);
-    checkpoints_checkpoint_cache_changed(checkpoints);
+    checkpoints_cache_changed(checkpoints);
     return result;
 }

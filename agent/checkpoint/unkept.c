@@ -18,7 +18,8 @@ static void read_formats(struct file_list files)
             continue;
         AUTO(io_close) int fd = tree_open(file->origin);
         Dt__FileFormat format = format_of(fd, file->size);
-        file->format = format ? format : file->format;
+        if (format)
+            file->format = format;
     }
 }
 

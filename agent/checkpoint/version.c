@@ -156,8 +156,11 @@ static bool is_progress(struct commit_planner *planner, const Dt__Version *versi
 {
     bool is_further = version->step > planner->highest_saved_step;
     planner->highest_saved_step = MAX(planner->highest_saved_step, version->step);
-    if (planner->proposal == OF_LEFTOVERS || version->step)
-        return planner->proposal != OF_LEFTOVERS && is_further;
+    if (planner->proposal == OF_LEFTOVERS)
+        return false;
+    if (version->step)
+        return is_further;
+    /* With no steps to go by, only a save in the named folder counts, and none made in dying. */
     return *planner->settings->folder && in_files.of_work && !evidence->has_crashed;
 }
 
@@ -201,11 +204,14 @@ Dt__Manifest *version_make(struct commit_planner *planner, const struct draft *d
     if (planner->proposal == OF_THIS_ATTEMPT &&
         resume_is_on_trial(planner, evidence, has_saved, news))
         return NULL;
+    /* The bucket must learn that the run has succeeded, or the next job would go on from it. */
     bool tells_the_bucket = evidence->has_finished && planner->settings->store && draft->before &&
                             !draft->before->is_finished && !planner->numbers_itself;
     if (!in_files.file_count && evidence->is_asked)
         text_copy(planner->refusal, sizeof planner->refusal, "the job has written no file");
-    if ((!in_files.any && !tells_the_bucket) || (!in_files.file_count && !draft->before))
+    bool has_news = in_files.any || tells_the_bucket;
+    bool has_never_written = !in_files.file_count && !draft->before;
+    if (!has_news || has_never_written)
         return NULL;
     manifest->version = number_version(planner, draft, pool);
     manifest->version->trained_ms = trained_ms(planner, draft, in_files.saved);

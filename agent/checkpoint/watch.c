@@ -19,12 +19,16 @@
 #define LOG_PAUSE_PER_FILE_MS 8
 #define LOG_COST_FACTOR 30
 
+enum {
+    COPYING_TRIES = 5 /* of files that change meanwhile */
+};
+
 struct watcher {
     struct checkpoints *checkpoints;
     struct pool scope_pool;
     struct scope scope;
     uint64_t scope_changes;
-    struct tracker *tracker; /* NULL on a passenger */
+    struct tracker *tracker; /* NULL where another agent looks after the folder */
     struct tracker_view unwatched;
     uint32_t attempt, last_id, finished, judged;
     int64_t retry_at, logs_due_at;
@@ -115,6 +119,7 @@ static void prune(struct watcher *watcher, bool is_short_of_room)
     checkpoints->wants_pruning = false;
     const Dt__CheckpointOrder *order = checkpoints->order;
     const Dt__CheckpointSettings *settings = checkpoints->settings;
+    /* Until the job has saved again, it may have to go back to what the laptop sent. */
     bool has_saved_since = checkpoints->known.sequence && checkpoints->base &&
                            !version_same_save(&checkpoints->known, checkpoints->base->version);
     Dt__Version *own[] = {order->fetch,
@@ -123,10 +128,10 @@ static void prune(struct watcher *watcher, bool is_short_of_room)
                           &checkpoints->fetching,
                           &checkpoints->lent,
                           &checkpoints->moving};
-    for (size_t i = 0; i < COUNT_OF(own) + order->n_keep; i++)
-        POOL_APPEND(
-            &pool, keep.versions, keep.version_count,
-            version_copy(&pool, i < COUNT_OF(own) ? own[i] : order->keep[i - COUNT_OF(own)]));
+    for (size_t i = 0; i < COUNT_OF(own); i++)
+        POOL_APPEND(&pool, keep.versions, keep.version_count, version_copy(&pool, own[i]));
+    for (size_t i = 0; i < order->n_keep; i++)
+        POOL_APPEND(&pool, keep.versions, keep.version_count, version_copy(&pool, order->keep[i]));
     monitor_unlock(&checkpoints->lock);
     for (size_t i = 0; i < checkpoints->snapshot_count; i++)
         for (size_t k = 0; k < checkpoints->snapshots[i].files.count; k++)
@@ -190,7 +195,8 @@ static int take_snapshot(struct watcher *watcher, struct snapshot snapshot,
         result = copy_aside(watcher, committed, &snapshot, err);
     }
     int64_t cost_ms = clock_ms() - snapshot.writes_at;
-    watcher->unjudged_since += watcher->unjudged_since ? cost_ms : 0;
+    if (watcher->unjudged_since) /* time spent copying is no sign of restless files */
+        watcher->unjudged_since += cost_ms;
     HOLD(&checkpoints->lock);
     checkpoints->is_copying_aside = false;
     if (result < 0) {
@@ -227,8 +233,10 @@ static int look_at_files(struct watcher *watcher, struct situation now,
     int result = tracker_look(watcher->tracker, now.steps, thoroughness, err);
     if (view_of(watcher)->saved_changes == before)
         return result;
-    watcher->unjudged_since = watcher->unjudged_since ? watcher->unjudged_since : clock_ms();
-    watcher->unkept_since = watcher->unkept_since ? watcher->unkept_since : clock_ms();
+    if (!watcher->unjudged_since)
+        watcher->unjudged_since = clock_ms();
+    if (!watcher->unkept_since)
+        watcher->unkept_since = clock_ms();
     HOLD(&checkpoints->lock);
     checkpoints->saved_at = clock_ms();
     return result;
@@ -292,23 +300,36 @@ static void look_for_starvation(struct watcher *watcher, struct situation now)
         watcher->unjudged_since = 0;
     }
     watcher->judged = now.judged;
-    if (watcher->unkept_since && !*watcher->complaint && !clock_left(watcher->bulk_until) &&
-        clock_ms() - watcher->unkept_since > MAX(UNKEPT_TOO_LONG_MS, 2 * settle_ms))
+    bool is_long_unkept = watcher->unkept_since && clock_ms() - watcher->unkept_since >
+                                                       MAX(UNKEPT_TOO_LONG_MS, 2 * settle_ms);
+    bool has_other_cause = *watcher->complaint || clock_left(watcher->bulk_until);
+    if (is_long_unkept && !has_other_cause)
         complain(watcher, "the files that the script saves are never quiet");
+}
+
+/* Whether a worker has asked for a commit since the newest snapshot. */
+static bool is_asked_for(struct checkpoints *checkpoints, uint32_t request)
+{
+    const struct snapshot *newest = newest_snapshot(checkpoints);
+    return request != (newest ? newest->request : 0);
 }
 
 static bool is_due(struct watcher *watcher, struct situation before, struct snapshot *now)
 {
     const struct tracker_view *view = view_of(watcher);
-    const struct snapshot *newest = newest_snapshot(watcher->checkpoints);
-    if (now->request != (newest ? newest->request : 0))
-        return now->request != watcher->checkpoints->problem_request || !*watcher->complaint;
+    if (is_asked_for(watcher->checkpoints, now->request)) {
+        bool has_been_refused =
+            now->request == watcher->checkpoints->problem_request && *watcher->complaint;
+        return !has_been_refused;
+    }
+    int64_t still_ms = now->until - view->settle.changed_at;
     now->quiet_ms = settle_time_quiet_ms(&view->settle);
-    if (now->until - view->settle.changed_at < now->quiet_ms || clock_left(watcher->retry_at) ||
-        (!before.hungry && now->quiet_ms != view->settle.settle_ms))
+    /* A pause that is shorter than the settle time counts only while the lead wants a version. */
+    bool is_short_pause = now->quiet_ms != view->settle.settle_ms;
+    if (still_ms < now->quiet_ms || clock_left(watcher->retry_at) ||
+        (is_short_pause && !before.hungry))
         return false;
-    if (view->being_saved &&
-        now->until - view->settle.changed_at >= view->settle.settle_ms + RETRY_MS / 5)
+    if (view->being_saved && still_ms >= view->settle.settle_ms + RETRY_MS / 5)
         tell_of_file(
             watcher, view->being_saved,
             "is still open for writing, so the save that it may be part of is not kept yet");
@@ -326,8 +347,7 @@ static void observe(struct watcher *watcher, struct situation before)
         return;
     }
     look_for_starvation(watcher, before);
-    const struct snapshot *newest = newest_snapshot(checkpoints);
-    bool is_asked = now.request != (newest ? newest->request : 0);
+    bool is_asked = is_asked_for(checkpoints, now.request);
     if (is_asked && look_at_files(watcher, before, WITH_A_WALK, &err) < 0) {
         note_problem(watcher, before.request, &err);
         return;
@@ -404,7 +424,7 @@ static void observe_the_end(struct watcher *watcher, struct situation now)
 {
     struct dt_err err = {.code = DT_ESTATE};
     int result = -1;
-    for (int tries = 0; result < 0 && err.code == DT_ESTATE && tries < 5; tries++) {
+    for (int tries = 0; result < 0 && err.code == DT_ESTATE && tries < COPYING_TRIES; tries++) {
         if (look_at_files(watcher, now, WITH_A_WALK, &err) < 0)
             break;
         if (watcher->tracker)
@@ -468,11 +488,11 @@ static int offer_what_was_found(struct watcher *watcher, struct situation now, s
     struct snapshot found = {.final = true, .found = DT__FOUND__FOUND_CLEAN};
     if (look_at_files(watcher, now, WITH_A_WALK, err) < 0)
         return -1;
+    bool is_first_attempt = now.workers.awaited == 1 && checkpoints->spec->least_attempt <= 1;
     if (watcher->tracker) {
         tracker_note_end(watcher->tracker, 0);
-        found.found =
-            record_compare(checkpoints, &watcher->scope, tracker_files(watcher->tracker, &pool),
-                           now.workers.awaited == 1 && checkpoints->spec->least_attempt <= 1);
+        found.found = record_compare(checkpoints, &watcher->scope,
+                                     tracker_files(watcher->tracker, &pool), is_first_attempt);
     }
     found.workers.has_succeeded = checkpoints->record.has_succeeded;
     found.workers.any_stopped = true; /* for all that is known */
@@ -484,7 +504,7 @@ static void offer_or_fail(struct watcher *watcher, struct situation now)
     struct checkpoints *checkpoints = watcher->checkpoints;
     struct dt_err err = {.code = DT_ESTATE};
     int result = -1;
-    for (int tries = 0; result < 0 && err.code == DT_ESTATE && tries < 5; tries++)
+    for (int tries = 0; result < 0 && err.code == DT_ESTATE && tries < COPYING_TRIES; tries++)
         result = offer_what_was_found(watcher, now, &err);
     watcher->has_offered = true;
     if (result == 0)

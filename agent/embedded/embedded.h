@@ -22,5 +22,5 @@ void embedded_clean_up(void);
 /* Passes each line that this output completes to `take`. Overlong ones are dropped. */
 void embedded_read_lines(struct buf *unfinished, const char *data, size_t size,
                          void (*take)(void *context, char *line), void *context);
-/* The value in a carried program's line "dtrain KEY VALUE", or NULL for any other line. */
+/* The value in an embedded program's line "dtrain KEY VALUE", or NULL for any other line. */
 const char *embedded_value(const char *line, const char *key);

@@ -99,7 +99,7 @@ static void confer(struct job *job)
 
 static void carry(struct job *job)
 {
-    checkpoints_carry(job->checkpoints);
+    checkpoints_fetch_and_restore(job->checkpoints);
 }
 
 static void send_to_bucket(struct job *job)

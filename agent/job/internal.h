@@ -1,6 +1,6 @@
 /* Shared by the files of this folder.
  *
- * One lock spend limits the job. Whichever thread has an event takes it and calls job_advance(),
+ * One lock guards the job. Whichever thread has an event takes it and calls job_advance(),
  * which steps the member and the lead and carries out what they decide. Nothing under the lock
  * waits for the network or for a process. */
 #pragma once

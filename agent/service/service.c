@@ -129,19 +129,19 @@ static int handle_steer(const struct rpc_request *request, struct dt_err *err)
 {
     struct service *service = request->context;
     const Dt__Steering *steering = request->message;
-    Dt__Standing standing = DT__STANDING__INIT;
-    spend_limit_steer(service->node.spend_limit, steering, &standing, request->pool);
+    Dt__SteerReply reply = DT__STEER_REPLY__INIT;
+    spend_limit_steer(service->node.spend_limit, steering, &reply, request->pool);
     AUTO(job_release) struct job *job = service_job(service);
-    if (job && standing.has_lease && epoch_compare(steering->epoch, job_spec(job)->epoch) == 0)
+    if (job && reply.has_lease && epoch_compare(steering->epoch, job_spec(job)->epoch) == 0)
         job_hold_back(job, steering->hold);
     if (job && steering->store && text_equal(steering->run_id, job_run_id(job_spec(job))))
         checkpoints_renew_access(&service->node, job_spec(job), steering->store);
-    if (job && standing.has_lease && steering->keeping)
-        job_begin_checkpoints(job, steering->keeping);
-    if (job && standing.has_lease && job_checkpoints(job))
+    if (job && reply.has_lease && steering->checkpoints)
+        job_begin_checkpoints(job, steering->checkpoints);
+    if (job && reply.has_lease && job_checkpoints(job))
         checkpoints_note_owners_copy(job_checkpoints(job), steering->on_laptop);
-    standing.status = service_describe_node(service, request->pool, false);
-    if (standing.has_lease && standing.status->supervisor_is_behind)
+    reply.status = service_describe_node(service, request->pool, false);
+    if (reply.has_lease && reply.status->supervisor_is_behind)
         spend_limit_note_end_told(service->node.spend_limit);
     struct gpu_list gpus;
     if (steering->supervisor &&
@@ -149,12 +149,12 @@ static int handle_steer(const struct rpc_request *request, struct dt_err *err)
         gpus =
             local_node_view(&service->node, request->pool, job ? job_spec(job) : NULL, ANY_AGE, 0)
                 .gpus;
-        standing.status->gpus = gpus.gpus;
-        standing.status->n_gpus = gpus.count;
+        reply.status->gpus = gpus.gpus;
+        reply.status->n_gpus = gpus.count;
     }
-    standing.status->host = NEW_MESSAGE(request->pool, host);
-    standing.status->host->traffic = usage_traffic(&service->usage, request->pool);
-    return rpc_send(request->call, &standing, err);
+    reply.status->host = NEW_MESSAGE(request->pool, host);
+    reply.status->host->traffic = usage_traffic(&service->usage, request->pool);
+    return rpc_send(request->call, &reply, err);
 }
 
 static int handle_describe_job(const struct rpc_request *request, struct dt_err *err)

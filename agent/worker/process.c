@@ -139,7 +139,7 @@ int process_start(const struct process_spec *spec, struct process *process, stru
     for (size_t i = 0; i < COUNT_OF(theirs); i++)
         io_close(&theirs[i]);
     if (result == 0 && send_program(spec, process) < 0)
-        result = dt_fail_errno(err, "cannot reach the keeper");
+        result = dt_fail_errno(err, "cannot reach the subreaper");
     if (result < 0)
         process_finish(process);
     return result;

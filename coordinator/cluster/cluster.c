@@ -228,7 +228,7 @@ void nodes_glance(struct nodes nodes)
 static int read_ledger(struct node *node, void *context, struct dt_err *err)
 {
     (void)context;
-    const Dt__Standing *standing =
+    const Dt__SteerReply *standing =
         node_call(node, "Steer", &(Dt__Steering)DT__STEERING__INIT, node->patience_ms, err);
     if (standing && node_check_status(standing->status, err) < 0)
         standing = NULL;

@@ -93,7 +93,7 @@ const Dt__Ledger *node_read_bills(struct node *node)
         return NULL;
     steering.run_id = job_of(node)->run_id;
     steering.events_known = UINT32_MAX;
-    const Dt__Standing *standing =
+    const Dt__SteerReply *standing =
         node_call(node, "Steer", &steering, node->patience_ms, &(struct dt_err){0});
     return standing ? standing->ledger : NULL;
 }

@@ -89,8 +89,10 @@ bool node_is_duplicate(const struct cluster *cluster, const struct node *node)
     const struct machine *own = &node->machine;
     for (size_t i = 0; i < cluster->nodes.count && !own->used; i++) {
         const struct machine *other = &cluster->nodes.items[i]->machine;
-        if (other->index == own->index && !node_is_dud(cluster->nodes.items[i]) &&
-            (other->used || machine_id_is_lower(other->id, own->id)))
+        bool is_rival = other->index == own->index && !node_is_dud(cluster->nodes.items[i]);
+        /* Every laptop must pick the same one to keep: the one in use, or else the older. */
+        bool has_better_claim = other->used || machine_id_is_lower(other->id, own->id);
+        if (is_rival && has_better_claim)
             return true;
     }
     return false;
@@ -99,7 +101,8 @@ bool node_is_duplicate(const struct cluster *cluster, const struct node *node)
 static int count_setback(struct renter *renter, const char *what, struct dt_err *err)
 {
     size_t nodes = MAX(renter->vacancy_count, renter->cluster->nodes.count);
-    if ((size_t)++ * renter->setbacks <= nodes + SPARE_SETBACKS)
+    *renter->setbacks += 1;
+    if ((size_t)*renter->setbacks <= nodes + SPARE_SETBACKS)
         return 0;
     return dt_fail(err, DT_EFAILED, "again later, or with another --image",
                    "giving up after %d machines that did not come up; the last: %s",
@@ -110,9 +113,9 @@ int renter_discard(struct renter *renter, struct node *node, struct dt_err *err)
 {
     struct cluster *cluster = renter->cluster;
     const struct machine *machine = &node->machine;
-    const char *why = node_is_duplicate(cluster, node) && !node_is_dud(node) ? "it is a duplicate"
-                      : machine->detail                                      ? machine->detail
-                                        : machine_state_name(machine->state);
+    const char *why = machine->detail ? machine->detail : machine_state_name(machine->state);
+    if (node_is_duplicate(cluster, node) && !node_is_dud(node))
+        why = "it is a duplicate";
     say("destroying %s, which is of no use: %s", node_name(&cluster->pool, node), why);
     if (node_is_dud(node))
         bad_hosts_add(&cluster->provider, machine, host_blame(machine), why);
@@ -181,8 +184,11 @@ static const struct offer *next_offer(struct renter *renter, uint32_t index)
             continue;
         if (was_shown)
             return offer;
-        if (offer->price_per_hour > renter->price_limit + 1e-9 ||
-            MAX(offer->download_price_per_gb, offer->upload_price_per_gb) > SUBSTITUTE_PRICE_PER_GB)
+        /* The user has not seen this one, so it must be cheap by the hour and by the gigabyte. */
+        bool is_too_dear = offer->price_per_hour > renter->price_limit + 1e-9;
+        bool has_dear_traffic =
+            MAX(offer->download_price_per_gb, offer->upload_price_per_gb) > SUBSTITUTE_PRICE_PER_GB;
+        if (is_too_dear || has_dear_traffic)
             continue;
         if (!renter->is_quiet)
             say("taking offer %s instead: %gx %s in %s, at $%.3f an hour", offer->id, offer->gpus,
@@ -215,7 +221,9 @@ const struct offer *renter_request(struct renter *renter, struct vacancy *vacanc
         vacancy->offer = offer;
         bool made = provider->ops->create(provider, &renter->requirements, offer, slot,
                                           &vacancy->id, err) == 0;
-        if (made || dt_err_is_transient(err)) {
+        /* After an unclear answer, asking for another offer could rent two machines. */
+        bool may_exist = made || dt_err_is_transient(err);
+        if (may_exist) {
             vacancy->asked_at = clock_ms();
             vacancy->awaited_until = vacancy->asked_at + unlisted_lag_ms(provider->ops);
             if (!made)
@@ -227,8 +235,10 @@ const struct offer *renter_request(struct renter *renter, struct vacancy *vacanc
             }
             return offer;
         }
-        if (err->code != DT_ENOTFOUND ||
-            requirements_are_by_name(&renter->requirements, provider->ops->bills)) {
+        bool another_may_do =
+            err->code == DT_ENOTFOUND &&
+            !requirements_are_by_name(&renter->requirements, provider->ops->bills);
+        if (!another_may_do) {
             dt_err_prefix(err, "renting %s", offer->id);
             return NULL;
         }
@@ -263,6 +273,12 @@ static struct machine machine_of(const struct vacancy *vacancy)
     return (struct machine){.id = vacancy->id, .terms = *vacancy->offer};
 }
 
+/* A provider without tags cannot lose a reply, so there the slot is proof enough. */
+static bool answers_request(const struct machine *machine, const struct vacancy *vacancy)
+{
+    return machine->tag ? text_equal(machine->tag, vacancy->tag) : machine->index == vacancy->index;
+}
+
 /* Ends the wait for each request that has shown up. Returns whether any is still awaited that only
  * a listing can tell of. */
 static bool note_arrivals(struct renter *renter)
@@ -272,8 +288,7 @@ static bool note_arrivals(struct renter *renter)
         struct vacancy *vacancy = &renter->vacancies[v];
         for (size_t i = 0; vacancy->awaited_until && i < renter->cluster->nodes.count; i++) {
             const struct machine *machine = &renter->cluster->nodes.items[i]->machine;
-            if (machine->tag ? text_equal(machine->tag, vacancy->tag)
-                             : machine->index == vacancy->index)
+            if (answers_request(machine, vacancy))
                 vacancy->awaited_until = 0;
         }
         awaited |= vacancy->awaited_until > clock_ms() && !is_traceable(renter, vacancy);
@@ -343,15 +358,16 @@ static int discard_duds(struct renter *renter, bool *changed, struct dt_err *err
     struct cluster *cluster = renter->cluster;
     for (size_t i = 0; i < cluster->nodes.count; i++) {
         struct node *node = cluster->nodes.items[i];
-        if (!is_ours(renter, &node->machine) ||
-            (!node_is_dud(node) && !node_is_duplicate(cluster, node)))
+        bool is_useless = node_is_dud(node) || node_is_duplicate(cluster, node);
+        if (!is_useless || !is_ours(renter, &node->machine))
             continue;
         *changed = true;
         if (renter_discard(renter, node, err) < 0)
             return -1;
-        if (requirements_are_by_name(&renter->requirements, true) &&
-            !is_filled(cluster, node->machine.index) && renter->offers.count == 0 &&
-            renter_succeed(renter, &node->machine, err) < 0)
+        bool needs_substitute = requirements_are_by_name(&renter->requirements, true) &&
+                                !is_filled(cluster, node->machine.index) &&
+                                renter->offers.count == 0;
+        if (needs_substitute && renter_succeed(renter, &node->machine, err) < 0)
             return -1;
     }
     return 0;
@@ -505,6 +521,7 @@ int renter_release(struct renter *renter, struct dt_err *err)
 {
     struct cluster *cluster = renter->cluster;
     bool bills = cluster->provider.ops->bills;
+    /* A machine that showed up only after we had left would bill unnoticed. */
     for (bool awaited = bills && renter->tags.count; awaited;) {
         if (cluster_list(cluster, ONLY_LOOK, err) < 0) {
             dt_err_hint(err, "`dtrain destroy` as soon as it answers");
@@ -529,6 +546,7 @@ int renter_release(struct renter *renter, struct dt_err *err)
     struct nodes ours = {0};
     for (size_t i = 0; i < cluster->nodes.count; i++) {
         struct node *node = cluster->nodes.items[i];
+        /* Another command may have put a job on it meanwhile. */
         if (is_ours(renter, &node->machine) && bills && node->machine.used)
             say_warning("%s is in use already, so it is kept and STILL BILLS",
                         node_name(&cluster->pool, node));

@@ -47,11 +47,11 @@ static const Dt__BucketIndex *try_as_node(struct store *store, const Dt__StoreAc
 {
     if (bucket_try_access(store, FOR_A_NODE, err) < 0)
         return NULL;
-    struct bucket_index nodes = {.access = access};
+    struct bucket_access nodes = {.access = access};
     const Dt__BucketIndex *index = bucket_index_read(&nodes, true, pool, err);
     /* Only with the store can an absent index be told from one that may not be read. */
     if (!index && err->code == DT_EDENIED &&
-        bucket_index_read(&(struct bucket_index){.store = store}, true, pool, err))
+        bucket_index_read(&(struct bucket_access){.store = store}, true, pool, err))
         index = bucket_index_read(&nodes, false, pool, err);
     return index;
 }

@@ -60,8 +60,8 @@ static int pull_checkpoint(struct store *store, const char *to, struct pulled *p
                            struct dt_err *err)
 {
     AUTO(pool_free) struct pool pool = {0};
-    struct bucket_index bucket_index = {.store = store};
-    const Dt__BucketIndex *index = bucket_index_read(&bucket_index, false, &pool, err);
+    struct bucket_access bucket = {.store = store};
+    const Dt__BucketIndex *index = bucket_index_read(&bucket, false, &pool, err);
     if (!index)
         return -1;
     if (!index->n_versions)
@@ -74,8 +74,8 @@ static int pull_checkpoint(struct store *store, const char *to, struct pulled *p
     struct progress progress;
     progress_begin(&progress, "downloading");
     progress_expect(&progress, file_list_bytes(&files));
-    bucket_index.meter = (struct transfer_meter){progress_advance, &progress};
-    int result = bucket_checkpoint_get(&bucket_index, index, index->versions[0], cache, err);
+    bucket.meter = (struct transfer_meter){progress_advance, &progress};
+    int result = bucket_checkpoint_get(&bucket, index, index->versions[0], cache, err);
     progress_end(&progress);
     size_t count = 0;
     for (size_t i = 0; i < files.count; i++)

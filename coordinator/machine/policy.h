@@ -4,8 +4,6 @@
 #include "coordinator/machine/provider.h"
 #include "proto/message.h"
 
-#define DEFAULT_IDLE_MS MINUTES(30)
-
 /* Whether the machine was rented for the run, or lent to it. Sets its generation. */
 bool policy_covers(const Dt__Policy *policy, const struct machine *machine, uint32_t *generation);
 bool machine_was_launched(const struct machine *machine); /* for any run */

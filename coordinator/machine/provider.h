@@ -117,7 +117,7 @@ struct provider_ops {
     bool has_zones; /* an offer can be rented many times, and a cluster keeps to one `region` */
     int64_t lag_ms; /* how long its listing and quotas may be out of date; 0 for a few seconds */
 
-    /* Offers that meet the want, cheapest first. */
+    /* Offers that meet the requirements, cheapest first. */
     int (*search)(struct provider *, const struct requirements *, struct offers *out,
                   struct dt_err *);
     /* Sends the request once. DT_ENOTFOUND: try another offer. A transient error: the machine may
@@ -157,7 +157,7 @@ struct provider_ops {
     int (*check_ready)(struct provider *, const struct requirements *, struct dt_err *);
     /* Where some machines cannot be stopped: a bucket's folder for the cluster's jobs, which its
      * machines reach with credentials of their own. DT_ENOTFOUND, with a hint, if none has been set
-     * up. With no want, it is where the cluster last was. */
+     * up. With no requirements, it is where the cluster last was. */
     const char *(*bucket)(struct provider *, const struct requirements *, const char *cluster,
                           struct dt_err *);
     /* Once the user has agreed to rent: sets that bucket up if it is needed, or says why it cannot.

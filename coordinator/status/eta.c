@@ -66,9 +66,9 @@ static void add_progress(cJSON *parent, const struct cluster_job *job, const Dt_
 }
 
 /* Only the lead knows what is safe. */
-static bool is_keeping(const struct cluster_job *job)
+static bool keeps_files(const struct cluster_job *job)
 {
-    return job->status->is_keeping && job->status->unsafe_ms > 0;
+    return job->status->keeps_files && job->status->unsafe_ms > 0;
 }
 
 void add_eta_json(cJSON *parent, const struct cluster_job *job)
@@ -88,7 +88,7 @@ void add_eta_json(cJSON *parent, const struct cluster_job *job)
     json_add_number(parent, "checkpoint_age_s", age_ms > 0 ? (double)age_ms / 1000 : NAN);
     const Dt__Version *safe = job->status->safe;
     json_add_number(parent, "unsafe_s",
-                    is_keeping(job) ? (double)job->status->unsafe_ms / 1000 : NAN);
+                    keeps_files(job) ? (double)job->status->unsafe_ms / 1000 : NAN);
     json_add_number(parent, "safe_step", safe && safe->step ? (double)safe->step : NAN);
     json_add_text(parent, "safe_checkpoint",
                   version_has_save(safe) ? version_name(&pool, safe) : NULL);
@@ -120,7 +120,7 @@ char *describe_eta(struct pool *pool, const struct cluster_job *job)
         strings_add(
             pool, &parts,
             pool_printf(pool, "%s left", format_duration((int64_t)ceil(left_s) * 1000).text));
-    if (is_keeping(job))
+    if (keeps_files(job))
         strings_add(
             pool, &parts,
             pool_printf(

@@ -86,13 +86,13 @@ static void warm_up(void *argument)
         session_set_unfit(session, BLAME_HOST, bad);
     /* Until its next answer it still seems to have no job. */
     session->action_at = clock_after(RETRY_MS);
-    session->is_on_action = false;
+    session->has_action_under_way = false;
     session->supervisor->directives++;
 }
 
 void action_warm_up(struct node_session *session)
 {
-    session->is_on_action = true;
+    session->has_action_under_way = true;
     supervisor_spawn(session->supervisor, warm_up, session);
 }
 

@@ -21,11 +21,11 @@ static int steer_node(struct node *node, void *context, struct dt_err *err)
     Dt__Steering steering = DT__STEERING__INIT;
     steering.run_id = (char *)job_run_id(handout->spec);
     steering.share = &share;
-    const Dt__Standing *standing = node_call(node, "Steer", &steering, node->patience_ms, err);
-    if (!standing)
+    const Dt__SteerReply *reply = node_call(node, "Steer", &steering, node->patience_ms, err);
+    if (!reply)
         return dt_wrap(err, "giving it its share of the budget");
     if (handout->spec->policy && handout->spec->policy->idle_timeout_ms &&
-        node->machine.provider->bills && !standing->can_release)
+        node->machine.provider->bills && !reply->can_release)
         say_warning(
             "node %u cannot end its own billing, so `dtrain destroy` it when the job is over",
             node->machine.index);

@@ -19,8 +19,10 @@ static struct node_session *choose_source(struct supervisor *supervisor, Dt__Ver
         const struct node_facts *node = world->nodes[i];
         bool is_urgent = node->unfit || node->lost_at || supervisor->plan.hold;
         int order = version_compare(&node->held, version);
-        if (node_is_answering(world, node) && ((is_due && !node->copies_wait) || is_urgent) &&
-            (order > 0 || (order == 0 && best && best->facts.position == 0))) {
+        /* A machine that is about to go is copied whatever that costs. */
+        bool may_copy = is_urgent || (is_due && !node->copies_wait);
+        bool spares_the_lead = order == 0 && best && best->facts.position == 0;
+        if (node_is_answering(world, node) && may_copy && (order > 0 || spares_the_lead)) {
             best = supervisor->sessions[i];
             *version = node->held;
         }
@@ -111,7 +113,8 @@ void copy_checkpoints(void *argument)
             continue;
         }
         pause_ms = RETRY_MS;
-        if (!has_warned && (doubts || err.code == DT_ELIMIT || err.code == DT_EFAILED)) {
+        bool will_not_pass = doubts || err.code == DT_ELIMIT || err.code == DT_EFAILED;
+        if (will_not_pass && !has_warned) {
             say_warning("this laptop has no copy of the newest checkpoint: %s", err.msg);
             has_warned = true;
         }

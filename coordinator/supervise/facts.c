@@ -61,7 +61,7 @@ static void learn_from(struct supervisor *supervisor, const struct node_session 
     if (any && any->epoch)
         supervisor->highest_counter = MAX(supervisor->highest_counter, any->epoch->counter);
     if (supervisor_is_outdone_by(supervisor, any))
-        supervisor->is_succeeded = true;
+        supervisor->has_successor = true;
     else if (any && !job && is_taken_by(supervisor, session, any))
         supervisor->is_displaced = true;
     if (!job || job->standby)
@@ -137,13 +137,20 @@ static void judge_fitness(struct node_session *session, const Dt__JobStatus *job
                           job->cause ? job->cause->summary : "its setup failed");
 }
 
+static enum standing_in_job standing_of(const Dt__JobStatus *job)
+{
+    if (!job)
+        return HAS_NO_JOB;
+    return job->standby ? STANDS_BY : HAS_JOINED;
+}
+
 static void describe(struct supervisor *supervisor, struct node_session *session)
 {
     struct node_facts *node = &session->facts;
     const Dt__JobStatus *job = session_job(session);
     Dt__Bill *bill = ledger_bill(&supervisor->ledger, session->id);
     node->position = position_of(supervisor, session);
-    node->standing = !job ? HAS_NO_JOB : job->standby ? STANDS_BY : HAS_JOINED;
+    node->standing = standing_of(job);
     node->is_current =
         node->standing == HAS_JOINED && epoch_compare(job->epoch, supervisor->epoch) == 0;
     node->prepared = job && job->prepared;
@@ -153,7 +160,7 @@ static void describe(struct supervisor *supervisor, struct node_session *session
     node->lead_silent_ms = job ? job->lead_silent_ms : 0;
     node->silent_to_lead_ms = 0;
     node->moved = has_moved(supervisor, session);
-    node->is_busy = session->is_on_action || clock_left(session->action_at);
+    node->is_busy = session->has_action_under_way || clock_left(session->action_at);
     node->ran |= node->position != NOT_A_MEMBER || node->standing == HAS_JOINED ||
                  (bill->ran && session->machine.tag);
     bill->ran |= node->ran;
@@ -201,9 +208,9 @@ static void take_leads_view(struct supervisor *supervisor, struct node_session *
     const Dt__Version *awaited =
         formed && formed->checkpoints ? formed->checkpoints->awaited : NULL;
     version_set(&supervisor->to_push, job->wanted ? job->wanted : awaited);
-    if (supervisor->to_push.sequence &&
-        (version_compare(&supervisor->to_push, &world->on_laptop) == 0 ||
-         version_compare(&supervisor->to_push, &world->earlier_on_laptop) == 0)) {
+    bool is_on_laptop = version_compare(&supervisor->to_push, &world->on_laptop) == 0 ||
+                        version_compare(&supervisor->to_push, &world->earlier_on_laptop) == 0;
+    if (supervisor->to_push.sequence && is_on_laptop) {
         supervisor->is_pushing = true;
         supervisor_spawn(supervisor, push_checkpoint, lead);
     } else {
@@ -214,15 +221,15 @@ static void take_leads_view(struct supervisor *supervisor, struct node_session *
 static int64_t find_most_trained(const struct supervisor *supervisor)
 {
     const Dt__Ledger *pages = supervisor->ledger.pages;
-    /* A jump ahead may have been sleep, and too high an unsaved work loses no work. */
+    /* A jump ahead may have been sleep, and too high a figure only keeps a disk for longer. */
     int64_t most_ms = 0, now = MAX(clock_steady_ms(), clock_wall_ms());
     for (size_t i = 0; i < pages->n_events; i++)
         if (pages->events[i]->kind == DT__EVENT_KIND__EVENT_STARTED)
             most_ms = MAX(most_ms, pages->events[i]->trained_ms + now - pages->events[i]->time_ms);
     /* A borrowed machine may have brought any checkpoint with it. */
-    return most_ms || supervisor->task.spec->policy->n_borrowed
-               ? most_ms
-               : ledger_age_ms(&supervisor->ledger);
+    if (most_ms || supervisor->task.spec->policy->n_borrowed)
+        return most_ms;
+    return ledger_age_ms(&supervisor->ledger);
 }
 
 void facts_gather(struct supervisor *supervisor)

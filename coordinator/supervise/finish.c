@@ -88,6 +88,21 @@ static void sort_nodes(struct ending *ending)
     }
 }
 
+/* A failure says more than the stop that followed it, and the lead more than a member. */
+static void choose_status(struct ending *ending, struct nodes nodes)
+{
+    for (size_t i = 0; i < nodes.count; i++) {
+        const Dt__NodeStatus *status = nodes.items[i]->status;
+        if (!status || !status->job ||
+            !text_equal(status->job->id, ending->supervisor->task.spec->id))
+            continue;
+        bool says_more = !ending->status || (ending->status->state == DT__JOB_STATE__JOB_STOPPED &&
+                                             job_state_is_final(status->job->state));
+        if (says_more)
+            ending->status = message_copy(&ending->cluster.pool, status->job);
+    }
+}
+
 static void stop_everywhere(struct ending *ending)
 {
     struct nodes reached = {0};
@@ -99,19 +114,8 @@ static void stop_everywhere(struct ending *ending)
     }
     monitor_unlock(&ending->supervisor->lock);
     jobs_stop(reached, -1);
-    /* A failure says more than the stop that followed it, and the lead more than a member. */
-    for (size_t i = 0; i < ending->members.count + reached.count; i++) {
-        bool is_member = i < ending->members.count;
-        const struct node *node =
-            is_member ? ending->members.items[i] : reached.items[i - ending->members.count];
-        const Dt__JobStatus *job = node->status ? node->status->job : NULL;
-        if (!job || !text_equal(job->id, ending->supervisor->task.spec->id) ||
-            (!is_member && ending->members.count))
-            continue;
-        if (!ending->status ||
-            (ending->status->state == DT__JOB_STATE__JOB_STOPPED && job_state_is_final(job->state)))
-            ending->status = message_copy(&ending->cluster.pool, job);
-    }
+    /* Before the job is formed, the nodes that stand by are all that can tell. */
+    choose_status(ending, ending->members.count ? ending->members : reached);
 }
 
 static void await_last_logs(struct supervisor *supervisor)
@@ -254,10 +258,11 @@ static bool save_laptops_copy(struct ending *ending)
     struct dt_err err;
     int result = checkpoint_cache_find_whole(pool, cache, &saves, &err);
     const Dt__Version *version = result == 0 && saves.newest ? saves.newest->version : NULL;
-    bool is_on_the_nodes =
-        ending->has_all_results &&
-        (has_succeeded(ending) || (lead && version_compare(lead->held, version) >= 0));
-    if (result == 0 && (!version || !version->attempt || is_on_the_nodes))
+    bool lead_had_it = lead && version_compare(lead->held, version) >= 0;
+    bool came_with_results = ending->has_all_results && (has_succeeded(ending) || lead_had_it);
+    /* A version of no attempt is the user's own --resume-from. */
+    bool holds_no_work = !version || !version->attempt;
+    if (result == 0 && (holds_no_work || came_with_results))
         return true;
     if (result < 0 || export_laptops_copy(ending, cache, saves.newest, &err) < 0) {
         say_warning("the last checkpoint stays in %s: %s", cache, err.msg);
@@ -267,19 +272,35 @@ static bool save_laptops_copy(struct ending *ending)
     return true;
 }
 
+static bool has_everything(const struct ending *ending)
+{
+    return has_succeeded(ending) && ending->has_all_results;
+}
+
+static bool is_member(const struct ending *ending, const struct node *node)
+{
+    for (size_t i = 0; i < ending->members.count; i++)
+        if (ending->members.items[i] == node)
+            return true;
+    return false;
+}
+
+/* Whether it may hold the only copy of anything, and so is stopped and not destroyed. */
 static bool must_stay(const struct ending *ending, const struct node *node)
 {
     struct supervisor *supervisor = ending->supervisor;
     HOLD(&supervisor->lock);
-    for (size_t i = 0; i < ending->members.count; i++)
-        if (ending->members.items[i] == node)
-            return node->failed &&
-                   (has_succeeded(ending) || !session_of(supervisor, node)->facts.lost_at ||
-                    node_is_precious(&supervisor->world, &session_of(supervisor, node)->facts));
     const struct node_session *session = session_of(supervisor, node);
-    if (has_succeeded(ending) && ending->has_all_results)
+    if (!session) /* it turned up after the last plan, so only its label tells */
+        return node->machine.used && !has_everything(ending);
+    bool holds_only_copy = node_may_hold_only_copy(&supervisor->world, &session->facts);
+    if (!is_member(ending, node))
+        return holds_only_copy && !has_everything(ending);
+    if (!node->failed) /* its files are on the laptop */
         return false;
-    return session ? node_is_precious(&supervisor->world, &session->facts) : node->machine.used;
+    /* Only a member that was lost before the end can be known to hold nothing newer. */
+    bool may_hold_results = has_succeeded(ending) || !session->facts.lost_at;
+    return may_hold_results || holds_only_copy;
 }
 
 /* Returns 0 if nothing that was rented for the job is left. */
@@ -292,14 +313,15 @@ static int give_back(struct ending *ending, struct receipt *receipt, struct dt_e
         struct node *node = ending->ours.items[i];
         if (policy_has_borrowed(supervisor->task.spec->policy, &node->machine))
             continue;
+        /* Giving up a host of the user's own deletes nothing, but it ends the means to fetch. */
         bool is_still_needed = ending->is_too_large || !supervisor->ops->destroy_keeps_files;
         bool stays = must_stay(ending, node) && is_still_needed;
         if (stays && !node->failed)
             dt_err_set(&node->err, DT_ESTATE, NULL, "it may hold work that is nowhere else");
         nodes_add(&cluster->pool, stays ? &kept : &doomed, node);
         nodes_add(&cluster->pool, &all, node);
-        receipt->stopped_price_per_day +=
-            stays ? 24 * MAX(node->machine.terms.disk_price_per_hour, 0) : 0;
+        if (stays)
+            receipt->stopped_price_per_day += 24 * MAX(node->machine.terms.disk_price_per_hour, 0);
     }
     teardown_stop(&cluster->provider, kept);
     size_t destroyed = doomed.count - teardown_destroy(&cluster->provider, doomed);
@@ -322,8 +344,9 @@ static bool keep_for_a_mend(struct ending *ending)
 {
     const struct supervision *task = &ending->supervisor->task;
     int64_t keep_ms = task->spec->policy->keep_ms;
-    if (!keep_ms || task->run->keep_until_ms || !ending->status ||
-        ending->status->state != DT__JOB_STATE__JOB_FAILED)
+    bool has_failed = ending->status && ending->status->state == DT__JOB_STATE__JOB_FAILED;
+    bool was_kept_already = task->run->keep_until_ms;
+    if (!keep_ms || !has_failed || was_kept_already)
         return false;
     task->run->keep_until_ms = clock_wall_ms() + keep_ms;
     struct dt_err err;
@@ -331,8 +354,7 @@ static bool keep_for_a_mend(struct ending *ending)
         say_warning("the nodes cannot be kept: %s", err.msg);
         return false;
     }
-    say("the nodes are kept for %s: mend the script and `dtrain deploy --replace --script FILE`, "
-        "or "
+    say("the nodes are kept for %s: mend the script and `dtrain deploy --replace`, or "
         "`dtrain destroy` now",
         format_duration(keep_ms).text);
     return true;

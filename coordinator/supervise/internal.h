@@ -29,7 +29,7 @@ struct node_session {
     Dt__StoredRoute *route;
     size_t events_sent, events_known, renewals_sent, renewals_sending;
     bool can_release, refuses_key, needs_key, was_authorized, has_warned, has_proved_itself;
-    bool is_logging, has_whole_log, is_planned, is_priced, is_on_action, was_parked;
+    bool is_logging, has_whole_log, is_planned, is_priced, has_action_under_way, was_parked;
     bool has_untold_loss, has_outlived_mark;
     bool is_left_behind; /* with its zone, through no fault of its own */
     enum action last_action;
@@ -65,7 +65,7 @@ struct supervisor {
     uint64_t news, directives; /* counters: for the main thread, and from it */
     bool closing;
     size_t threads;
-    struct node_session **sessions; /* in the order of world.posts */
+    struct node_session **sessions; /* in the order of world.nodes */
     struct world world;
     struct plan plan;
     struct ledger ledger;
@@ -90,7 +90,7 @@ struct supervisor {
     int signal;            /* the last that the user sent */
     const char *fatal;     /* why the job cannot go on */
     int64_t waiting_since; /* for the lease */
-    bool is_succeeded, is_displaced, is_pushing, is_forming, is_finishing, has_deferred,
+    bool has_successor, is_displaced, is_pushing, is_forming, is_finishing, has_deferred,
         wants_listing;
     Dt__Version to_push;
     int64_t formed_at, successor_by;
@@ -111,6 +111,7 @@ struct node_session *session_new(struct supervisor *supervisor, const struct mac
 void session_update(struct node_session *session, const struct machine *machine);
 void session_set_unfit(struct node_session *session, enum blame blame, const char *why);
 bool session_is_being_taken_back(const struct node_session *session);
+Dt__EventKind session_kind_of_loss(const struct node_session *session, bool is_preempted);
 const Dt__JobStatus *
 session_job(const struct node_session *session);                /* if it is ours, or else NULL */
 bool session_keeps_nothing(const struct node_session *session); /* its job was deployed without */

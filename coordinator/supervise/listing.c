@@ -24,8 +24,9 @@ static void add_session(struct supervisor *supervisor, const struct machine *mac
         supervisor->sessions[at] = supervisor->sessions[at - 1];
     supervisor->sessions[at] = session;
     for (struct slot_state *slot = world->slots; slot < world->slots + world->slot_count; slot++) {
-        if (slot->slot == machine->index && session->facts.generation >= slot->generation &&
-            slot->awaited_until) {
+        bool is_the_awaited = slot->awaited_until && slot->slot == machine->index &&
+                              session->facts.generation >= slot->generation;
+        if (is_the_awaited) { /* so its bill starts now, with nothing in doubt */
             slot->awaited_until = 0;
             ledger_bill(&supervisor->ledger, machine->id)->counted_at_ms = clock_steady_ms();
         }
@@ -37,14 +38,13 @@ static void note_departure(struct supervisor *supervisor, struct node_session *s
     const struct node_facts *node = &session->facts;
     session->is_gone = true;
     stager_drop_holder(supervisor->stager, session->id);
-    ledger_bill(&supervisor->ledger, session->id)->retired =
+    /* Of a machine that went unseen, the time since it was last heard stays in doubt. */
+    bool is_bill_complete =
         node->released_at || node->lost_at || clock_ms() - node->heard_at < UNSEEN_MS;
-    bool was_warned = session_is_being_taken_back(session);
+    ledger_bill(&supervisor->ledger, session->id)->retired = is_bill_complete;
     if (!node->released_at)
         supervisor_tell(supervisor,
-                        node->position == NOT_A_MEMBER ? DT__EVENT_KIND__EVENT_NOTE
-                        : was_warned                   ? DT__EVENT_KIND__EVENT_PREEMPTED
-                                                       : DT__EVENT_KIND__EVENT_LOST,
+                        session_kind_of_loss(session, session_is_being_taken_back(session)),
                         "node %u (%s) has gone from the provider's list", node->slot, session->id);
     bool never_came_up = !node->released_at && !node->heard_at && !node->ran;
     if (never_came_up && supervisor->ops->trace)
@@ -119,9 +119,8 @@ static void price_on_demand(struct supervisor *supervisor, struct cluster *clust
         double price = isnan(terms->bid) ? terms->price_per_hour : price_of_like(offers, terms);
         HOLD(&supervisor->lock);
         Dt__Bill *bill = ledger_bill(&supervisor->ledger, session->id);
-        bill->on_demand_price = bill->on_demand_price > 0
-                                    ? bill->on_demand_price
-                                    : fmax(price - session->facts.disk_price, 0);
+        if (!(bill->on_demand_price > 0))
+            bill->on_demand_price = fmax(price - session->facts.disk_price, 0);
     }
 }
 

@@ -7,11 +7,19 @@
 #include "common/clock.h"
 
 #define REFORMING_MS SECONDS(10)
+#define HEARTBEAT_SLACK_MS SECONDS(2) /* members that fall silent together are not timed alike */
 #define LEAST_BOOT_SILENCE_MS MINUTES(2)
 
 enum {
+    BOOT_SILENCE_FACTOR =
+        4,            /* times the node timeout, for a machine that runs and has yet to answer */
     ALONE_FACTOR = 10 /* times the node timeout, when nobody can say whose fault the silence is */
 };
+
+bool world_listing_works(const struct world *world)
+{
+    return world->listed_at == world->tried_listing_at;
+}
 
 bool node_is_settled(const struct node_facts *node)
 {
@@ -36,15 +44,22 @@ const Dt__Version *world_safe_version(const struct world *world, const struct no
     return safe;
 }
 
-bool node_is_precious(const struct world *world, const struct node_facts *node)
+bool node_may_hold_only_copy(const struct world *world, const struct node_facts *node)
 {
-    if (!node->ran || !world->spec->checkpoints || node->keeps_nothing || node->saw_job_end)
-        return node->ran;
+    if (!node->ran)
+        return false;
+    /* With no versions to compare, or with the final results on it, nothing else can stand in. */
+    bool has_versions = world->spec->checkpoints && !node->keeps_nothing;
+    if (!has_versions || node->saw_job_end)
+        return true;
     const Dt__Version *safe = world_safe_version(world, node);
-    if (node_is_answering(world, node))
-        return node->committed.trained_ms > safe->trained_ms ||
-               (node->committed.sequence && !safe->sequence);
-    return !node->unsaved_work_ms || node->unsaved_work_ms - 1 > safe->trained_ms;
+    if (node_is_answering(world, node)) {
+        bool has_the_only_version = node->committed.sequence && !safe->sequence;
+        return has_the_only_version || node->committed.trained_ms > safe->trained_ms;
+    }
+    /* The figure is stored plus one, so that 0 can mean that it has not been worked out. */
+    bool is_unknown = !node->unsaved_work_ms;
+    return is_unknown || node->unsaved_work_ms - 1 > safe->trained_ms;
 }
 
 static int64_t silence_of(const struct world *world, const struct node_facts *node)
@@ -74,7 +89,7 @@ static struct witnesses gather_witnesses(const struct world *world)
         }
         witnesses.members++;
         witnesses.missing_the_lead += node->lead_silent_ms >= timeout_ms;
-        witnesses.missed_by_the_lead += node->silent_to_lead_ms >= timeout_ms - SECONDS(2);
+        witnesses.missed_by_the_lead += node->silent_to_lead_ms >= timeout_ms - HEARTBEAT_SLACK_MS;
     }
     return witnesses;
 }
@@ -86,39 +101,62 @@ static bool lead_is_cut_off(const struct witnesses *witnesses)
            witnesses->missed_by_the_lead == witnesses->members;
 }
 
+static const char *providers_verdict(const struct world *world, const struct node_facts *node)
+{
+    if (node->state == MACHINE_BAD_HOST || node->state == MACHINE_BAD_IMAGE)
+        return "it will not come up";
+    /* A listing says nothing against a node that has answered since. */
+    if (world->listed_at <= node->heard_at)
+        return NULL;
+    if (node->state == MACHINE_STOPPED && !node_is_answering(world, node))
+        return "the provider has stopped it";
+    bool is_silent_member = node->position != NOT_A_MEMBER && silence_of(world, node) >= SUSPECT_MS;
+    if (node->state == MACHINE_OFFLINE && is_silent_member)
+        return "its host is offline";
+    return NULL;
+}
+
+/* For a node that does not answer, and of which no fellow member can say anything. */
+static const char *laptops_verdict(const struct world *world, const struct witnesses *witnesses,
+                                   const struct node_facts *node)
+{
+    int64_t silence_ms = silence_of(world, node), timeout_ms = world->spec->node_timeout_ms;
+    bool has_never_answered = !node->heard_at && !node->ran;
+    if (has_never_answered) {
+        bool is_booting = node->state == MACHINE_BOOTING || node->is_coming_up;
+        int64_t limit_ms = is_booting
+                               ? world->spec->policy->boot_timeout_ms
+                               : MAX(BOOT_SILENCE_FACTOR * timeout_ms, LEAST_BOOT_SILENCE_MS);
+        return silence_ms >= limit_ms ? "it has not come up" : NULL;
+    }
+    /* When no node at all answers, the fault is more likely the laptop's. */
+    if (!witnesses->anyone)
+        timeout_ms *= ALONE_FACTOR;
+    return silence_ms >= timeout_ms ? "it is silent" : NULL;
+}
+
 static const char *why_lost(const struct world *world, const struct witnesses *witnesses,
                             const struct node_facts *node)
 {
-    int64_t silence_ms = silence_of(world, node), timeout_ms = world->spec->node_timeout_ms;
-    bool is_answering = node_is_answering(world, node),
-         listed_since = world->listed_at > node->heard_at;
-    if (node->state == MACHINE_BAD_HOST || node->state == MACHINE_BAD_IMAGE)
-        return "it will not come up";
-    if (!is_answering && listed_since && node->state == MACHINE_STOPPED)
-        return "the provider has stopped it";
-    if (node->position != NOT_A_MEMBER && node->state == MACHINE_OFFLINE && listed_since &&
-        silence_ms >= SUSPECT_MS)
-        return "its host is offline";
-    if (node->position == 0 && lead_is_cut_off(witnesses))
+    const char *verdict = providers_verdict(world, node);
+    if (verdict)
+        return verdict;
+    bool is_lead = node->position == 0, is_follower = node->position > 0;
+    if (is_lead && lead_is_cut_off(witnesses))
         return witnesses->missing_the_lead ? "it is cut off from the other nodes" : NULL;
-    if (node->position > 0 && witnesses->lead)
-        return node->silent_to_lead_ms >= timeout_ms && !lead_is_cut_off(witnesses)
-                   ? "the lead has lost touch with it"
-                   : NULL;
-    if (is_answering)
-        return NULL;
-    if (node->position == 0 && witnesses->members)
-        return witnesses->missing_the_lead == witnesses->members && silence_ms >= SUSPECT_MS
-                   ? "the other nodes have lost touch with it"
-                   : NULL;
-    if (!node->heard_at && !node->ran) {
-        int64_t limit_ms = node->state == MACHINE_BOOTING || node->is_coming_up
-                               ? world->spec->policy->boot_timeout_ms
-                               : MAX(4 * timeout_ms, LEAST_BOOT_SILENCE_MS);
-        return silence_ms >= limit_ms ? "it has not come up" : NULL;
+    if (is_follower && witnesses->lead) {
+        /* A lead that hears nobody is itself at fault, and is no witness against them. */
+        bool is_missed = node->silent_to_lead_ms >= world->spec->node_timeout_ms;
+        return is_missed && !lead_is_cut_off(witnesses) ? "the lead has lost touch with it" : NULL;
     }
-    return silence_ms >= timeout_ms * (witnesses->anyone ? 1 : ALONE_FACTOR) ? "it is silent"
-                                                                             : NULL;
+    if (node_is_answering(world, node))
+        return NULL;
+    if (is_lead && witnesses->members) {
+        bool is_missed_by_all = witnesses->missing_the_lead == witnesses->members &&
+                                silence_of(world, node) >= SUSPECT_MS;
+        return is_missed_by_all ? "the other nodes have lost touch with it" : NULL;
+    }
+    return laptops_verdict(world, witnesses, node);
 }
 
 /* A fellow member knows of every version, unless there was time for the job to be formed without
@@ -149,29 +187,38 @@ static int64_t find_unsaved_work(const struct world *world, struct node_facts *l
         }
     }
     lost->was_vouched_for = is_known;
-    if (!is_known && lost->heard_at && lost->standing == HAS_JOINED)
-        trained_ms += world->now - lost->heard_at + timeout_ms;
-    else if (!is_known)
-        trained_ms =
-            world->most_trained_ms ? world->most_trained_ms + timeout_ms : UNKNOWN_UNSAVED_WORK_MS;
-    return trained_ms + 1;
+    if (is_known)
+        return trained_ms + 1;
+    bool was_heard_in_job = lost->heard_at && lost->standing == HAS_JOINED;
+    if (was_heard_in_job)
+        return trained_ms + (world->now - lost->heard_at) + timeout_ms + 1;
+    /* We have never heard it, so only the age of the run bounds what it holds. */
+    if (world->most_trained_ms)
+        return world->most_trained_ms + timeout_ms + 1;
+    return UNKNOWN_UNSAVED_WORK_MS + 1;
 }
 
 /* Since its unsaved work was last worked out. Being asked to stop is not being stopped. */
 static bool may_have_trained_on(const struct world *world, const struct node_facts *node)
 {
     bool is_member = node->position != NOT_A_MEMBER;
-    bool is_off = node->state == MACHINE_STOPPED && world->listed_at == world->tried_listing_at;
-    if (!node->ran || !node->unsaved_work_ms || (node->is_newly_lost && !node->is_retired))
-        return node->ran;
+    bool is_off = node->state == MACHINE_STOPPED && world_listing_works(world);
+    bool has_no_figure = !node->unsaved_work_ms || (node->is_newly_lost && !node->is_retired);
+    if (!node->ran)
+        return false;
+    if (has_no_figure)
+        return true;
+    /* One that was vouched for and has been replaced has nobody left to train with. */
     return !is_off && (is_member || !node->was_vouched_for);
 }
 
 static bool is_back(const struct world *world, const struct node_facts *node)
 {
+    /* One that was cut off has answered us all along, so that shows nothing. It sits out a while.
+     */
     int64_t pause_ms = node->was_cut_off ? world->spec->node_timeout_ms * ALONE_FACTOR : 0;
-    return node_is_answering(world, node) && !node->released_at &&
-           (node->position != NOT_A_MEMBER || world->now - node->lost_at >= pause_ms);
+    bool may_rejoin = node->position != NOT_A_MEMBER || world->now - node->lost_at >= pause_ms;
+    return node_is_answering(world, node) && !node->released_at && may_rejoin;
 }
 
 void losses_judge(struct world *world)

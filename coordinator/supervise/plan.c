@@ -48,20 +48,25 @@ static bool holds_lease(const struct world *world)
 }
 
 /* Of two in a slot a member stays, then the later generation, then the lower id. */
+static bool has_better_claim(const struct node_facts *other, const struct node_facts *node,
+                             bool has_lower_id)
+{
+    bool is_sound_member = is_member(node) && is_sound(node);
+    if (is_member(other) != is_sound_member)
+        return is_member(other);
+    if (other->generation != node->generation)
+        return other->generation > node->generation;
+    return has_lower_id;
+}
+
 static bool is_superseded(const struct world *world, size_t index)
 {
     const struct node_facts *node = world->nodes[index];
     for (size_t i = 0; i < world->node_count; i++) {
         const struct node_facts *other = world->nodes[i];
-        if (i == index || other->slot != node->slot || !is_sound(other))
-            continue;
-        if (is_member(other) != (is_member(node) && is_sound(node))) {
-            if (is_member(other))
-                return true;
-        } else if (other->generation != node->generation ? other->generation > node->generation
-                                                         : i < index) {
+        bool is_rival = i != index && other->slot == node->slot && is_sound(other);
+        if (is_rival && has_better_claim(other, node, i < index))
             return true;
-        }
     }
     return false;
 }
@@ -70,7 +75,7 @@ static bool is_awaited_back(const struct world *world, const struct node_facts *
 {
     int64_t patience_ms = node->state == MACHINE_STOPPED ? WIN_BACK_MS : RESTARTING_MS;
     return node->asked_back_at && !node->released_at &&
-           world->now - node->asked_back_at < patience_ms && node_is_precious(world, node);
+           world->now - node->asked_back_at < patience_ms && node_may_hold_only_copy(world, node);
 }
 
 /* One that still answers can hand its checkpoint to the others first. */
@@ -81,27 +86,31 @@ static bool is_handing_over(const struct world *world, const struct node_facts *
     int64_t since = node->lost_at ? node->lost_at : node->unfit_since;
     since = MAX(since, node->copied_at); /* a copy that makes progress is waited for */
     bool is_saving = is_member(node) && !node->lost_at && !world->lead_is_at_rest;
-    return world->spec->checkpoints && !node->keeps_nothing &&
-           (is_saving || node_is_precious(world, node)) &&
-           world->now - since < world->spec->grace_ms + HAND_OVER_MS;
+    bool has_versions = world->spec->checkpoints && !node->keeps_nothing;
+    bool has_time_left = world->now - since < world->spec->grace_ms + HAND_OVER_MS;
+    return has_versions && has_time_left && (is_saving || node_may_hold_only_copy(world, node));
 }
 
 static enum action choose_release(const struct world *world, struct node_facts *node,
                                   bool superseded)
 {
-    bool precious = node_is_precious(world, node);
+    bool holds_only_copy = node_may_hold_only_copy(world, node);
     if (is_awaited_back(world, node) || is_handing_over(world, node))
         return NO_ACTION;
-    if (precious && is_member(node) && node->state == MACHINE_STOPPED && node->can_win_back &&
-        !node->asked_back_at && !node->released_at && !superseded) {
+    /* Getting a stopped member back loses no work, so that is tried once before it is replaced. */
+    bool is_stopped_member = is_member(node) && node->state == MACHINE_STOPPED && !superseded;
+    bool is_untried = !node->asked_back_at && !node->released_at;
+    if (holds_only_copy && is_stopped_member && node->can_win_back && is_untried) {
         node->asked_back_at = world->now;
         return WIN_BACK;
     }
     /* An outbid machine is stopped too, or it would start again by itself. */
-    bool parks = precious || node->borrowed;
+    bool parks = holds_only_copy || node->borrowed;
     bool is_settled = parks && node_is_settled(node);
-    if (is_settled || (node->released_at && parks == node->is_parked &&
-                       world->now - node->released_at < RELEASE_AGAIN_MS))
+    /* The request is repeated until a listing shows its effect, but not at every step. */
+    bool was_just_asked = node->released_at && parks == node->is_parked &&
+                          world->now - node->released_at < RELEASE_AGAIN_MS;
+    if (is_settled || was_just_asked)
         return NO_ACTION;
     node->released_at = world->now;
     node->asked_back_at = 0;
@@ -120,22 +129,56 @@ static void choose_actions(struct world *world)
             node->unfit_since = world->now;
         if (node->unfit && !node->lost_at)
             node->why = node->unfit;
+        bool awaits_job = node_is_answering(world, node) && node->standing == HAS_NO_JOB;
         if (!is_sound(node) && world->renews)
             node->action = choose_release(world, node, superseded);
-        else if (is_sound(node) && node_is_answering(world, node) && node->standing == HAS_NO_JOB &&
-                 !node->is_busy)
+        else if (is_sound(node) && awaits_job && !node->is_busy)
             node->action = WARM_UP;
     }
+}
+
+/* For how long a condition has held, or -1 if it does not. `since` is 0 while it does not. */
+static int64_t lasted(const struct world *world, int64_t *since, bool holds)
+{
+    if (!holds) {
+        *since = 0;
+        return -1;
+    }
+    if (!*since)
+        *since = world->now;
+    return world->now - *since;
+}
+
+/* Only an empty slot in a listing that is newer than every request proves that renting for it
+ * makes no duplicate. `is_being_freed` says that its machine is given back in this very step. */
+static void plan_renting(struct world *world, struct slot_state *slot, bool is_being_freed,
+                         struct plan *plan)
+{
+    const Dt__Policy *policy = world->spec->policy;
+    bool is_due = world->now >= slot->retry_at, is_awaited = world->now < slot->awaited_until;
+    bool is_listing_recent = world->listed_at >= MAX(slot->vacant_since, slot->awaited_until) &&
+                             world->now - world->listed_at < FRESH_LISTING_MS;
+    bool is_seen_empty = !is_being_freed && is_listing_recent;
+    bool has_paused = world->now - world->tried_listing_at >= URGENT_LISTING_MS;
+    bool may_list = has_paused || (!is_awaited && world_listing_works(world));
+    plan->list |= is_due && !is_seen_empty && may_list;
+    /* A request that never showed up may yet bill, until the machine notices that it is unwanted.
+     */
+    if (is_seen_empty && slot->awaited_until) {
+        slot->phantom_cost += budget_for_a_stray(world);
+        slot->awaited_until = 0;
+    }
+    slot->rent = plan->leads && is_due && is_seen_empty;
+    slot->on_demand =
+        policy->on_demand_after_ms && world->now - slot->vacant_since >= policy->on_demand_after_ms;
 }
 
 /* Returns how many slots have no machine that can be counted on. */
 static size_t find_vacancies(struct world *world, struct plan *plan)
 {
-    const Dt__Policy *policy = world->spec->policy;
     size_t vacancies = 0;
     for (struct slot_state *slot = world->slots; slot < world->slots + world->slot_count; slot++) {
-        bool is_filled = false;
-        int64_t freed_at = 0;
+        bool is_filled = false, is_being_freed = false;
         for (size_t i = 0; i < world->node_count; i++) {
             const struct node_facts *node = world->nodes[i];
             if (node->slot != slot->slot)
@@ -143,41 +186,30 @@ static size_t find_vacancies(struct world *world, struct plan *plan)
             slot->generation = MAX(slot->generation, node->generation);
             /* One that is leaving may save for minutes, while its replacement boots. */
             is_filled |= !node->released_at && !(node->is_leaving && node->unfit);
-            freed_at = MAX(freed_at, node->action ? node->released_at : 0);
+            is_being_freed |= node->action != NO_ACTION && node->released_at;
         }
-        slot->vacant_since = is_filled ? 0 : slot->vacant_since ? slot->vacant_since : world->now;
+        lasted(world, &slot->vacant_since, !is_filled);
         slot->rent = false;
         if (is_filled || !world->renews)
             continue;
         vacancies++;
-        bool is_due = world->now >= slot->retry_at, is_awaited = world->now < slot->awaited_until;
-        bool is_seen_empty = !freed_at &&
-                             world->listed_at >= MAX(slot->vacant_since, slot->awaited_until) &&
-                             world->now - world->listed_at < FRESH_LISTING_MS;
-        plan->list |= is_due && !is_seen_empty &&
-                      (!is_awaited || world->now - world->tried_listing_at >= URGENT_LISTING_MS) &&
-                      (world->listed_at == world->tried_listing_at ||
-                       world->now - world->tried_listing_at >= URGENT_LISTING_MS);
-        if (is_seen_empty && slot->awaited_until) {
-            slot->phantom_cost += budget_for_a_stray(world);
-            slot->awaited_until = 0;
-        }
-        slot->rent = plan->leads && is_due && is_seen_empty;
-        slot->on_demand = policy->on_demand_after_ms &&
-                          world->now - slot->vacant_since >= policy->on_demand_after_ms;
+        plan_renting(world, slot, is_being_freed, plan);
     }
     return vacancies;
 }
 
-struct roll {
-    size_t seated, kept; /* of whom members already */
-    bool more_are_coming, must_wait, is_out_of_step;
+/* Who would be the members, if the job were formed now. */
+struct lineup {
+    size_t chosen, kept;  /* of whom members already */
+    bool more_are_coming; /* sound machines that are not ready yet */
+    bool must_wait;       /* for a member that may still bring or hand over its work */
+    bool is_out_of_step;  /* a member has an old epoch, or other ports than the others were told */
 };
 
 /* Members keep their order, so the lead stays the lead. */
-static struct roll call_roll(struct world *world)
+static struct lineup line_up(struct world *world)
 {
-    struct roll roll = {0};
+    struct lineup lineup = {0};
     for (size_t position = 0; position <= world->member_count; position++) {
         for (size_t i = 0; i < world->node_count; i++) {
             struct node_facts *node = world->nodes[i];
@@ -186,21 +218,22 @@ static struct roll call_roll(struct world *world)
                 continue;
             bool is_ready =
                 node_is_answering(world, node) && node->prepared && node->standing != HAS_NO_JOB;
-            roll.must_wait |=
+            lineup.must_wait |=
                 !is_newcomer && (is_awaited_back(world, node) || is_handing_over(world, node));
-            roll.more_are_coming |= is_newcomer && is_sound(node) && !is_ready;
-            if (!is_sound(node) || (is_newcomer && !is_ready) ||
-                roll.seated == world->spec->policy->most_nodes)
+            lineup.more_are_coming |= is_newcomer && is_sound(node) && !is_ready;
+            /* A member keeps its place through a silence that is not yet a loss. */
+            bool is_eligible = is_sound(node) && (is_ready || !is_newcomer);
+            if (!is_eligible || lineup.chosen == world->spec->policy->most_nodes)
                 continue;
-            node->next_position = (int)roll.seated++;
-            roll.kept += !is_newcomer;
-            roll.is_out_of_step |= !is_newcomer && is_ready && (!node->is_current || node->moved);
+            node->next_position = (int)lineup.chosen++;
+            lineup.kept += !is_newcomer;
+            lineup.is_out_of_step |= !is_newcomer && is_ready && (!node->is_current || node->moved);
         }
     }
-    return roll;
+    return lineup;
 }
 
-static bool all_seated_are_ready(const struct world *world)
+static bool all_chosen_are_ready(const struct world *world)
 {
     for (size_t i = 0; i < world->node_count; i++) {
         const struct node_facts *node = world->nodes[i];
@@ -211,22 +244,16 @@ static bool all_seated_are_ready(const struct world *world)
     return true;
 }
 
-static int64_t lasted(const struct world *world, int64_t *since, bool holds)
-{
-    *since = !holds ? 0 : *since ? *since : world->now;
-    return holds ? world->now - *since : -1;
-}
-
 static void choose_members(struct world *world, struct plan *plan)
 {
     const Dt__Policy *policy = world->spec->policy;
-    struct roll roll = call_roll(world);
-    bool is_whole = world->member_count && roll.kept == world->member_count;
-    bool has_enough = roll.seated >= policy->least_nodes && !roll.must_wait;
-    bool would_grow = roll.seated > roll.kept && (is_whole || !world->member_count);
+    struct lineup lineup = line_up(world);
+    bool is_whole = world->member_count && lineup.kept == world->member_count;
+    bool has_enough = lineup.chosen >= policy->least_nodes && !lineup.must_wait;
+    bool would_grow = lineup.chosen > lineup.kept && (is_whole || !world->member_count);
     /* Each change costs a restart, so nodes that come at about the same time join together. */
     int64_t waited_ms = lasted(world, &world->enough_since, has_enough && would_grow);
-    bool awaits_more = would_grow && roll.seated < policy->most_nodes && roll.more_are_coming &&
+    bool awaits_more = would_grow && lineup.chosen < policy->most_nodes && lineup.more_are_coming &&
                        waited_ms < STRAGGLER_MS;
     bool grows = would_grow && has_enough && !awaits_more;
     if (world->member_count && !is_whole)
@@ -234,14 +261,16 @@ static void choose_members(struct world *world, struct plan *plan)
     else if (is_whole && grows)
         plan->hold = "more nodes are joining";
     int64_t held_ms = lasted(world, &world->holding_since, plan->hold);
+    /* Growing is a choice, so it waits for a save. Mending cannot. */
     bool has_saved =
         !is_whole || world->lead_is_at_rest || held_ms >= world->spec->grace_ms + HAND_OVER_MS;
     bool is_broken =
-        world->member_count && (!is_whole || roll.is_out_of_step || world->lead_awaits_in_vain);
-    plan->form = !world->is_forming && has_enough && all_seated_are_ready(world) &&
+        world->member_count && (!is_whole || lineup.is_out_of_step || world->lead_awaits_in_vain);
+    plan->form = !world->is_forming && has_enough && all_chosen_are_ready(world) &&
                  (is_broken || (grows && has_saved));
-    plan->is_short = roll.seated < policy->least_nodes;
-    int64_t short_ms = lasted(world, &world->short_since, plan->is_short && !roll.more_are_coming);
+    plan->is_short = lineup.chosen < policy->least_nodes;
+    int64_t short_ms =
+        lasted(world, &world->short_since, plan->is_short && !lineup.more_are_coming);
     if (short_ms >= policy->boot_timeout_ms + policy->on_demand_after_ms)
         plan->end = "too few machines could be had";
 }
@@ -253,10 +282,12 @@ static bool wants_listing(const struct world *world)
         const struct node_facts *node = world->nodes[i];
         int64_t unsure_ms =
             world->now - MAX(MAX(node->heard_at, node->watched_since), node->released_at);
-        if (!node_is_settled(node) && (!node_is_answering(world, node) || node->released_at))
-            pause_ms = MIN(
-                pause_ms, MIN(MAX(unsure_ms / 8, URGENT_LISTING_MS),
-                              node->state == MACHINE_BOOTING ? BOOT_LISTING_MS : FRESH_LISTING_MS));
+        bool is_in_doubt = !node_is_answering(world, node) || node->released_at;
+        if (node_is_settled(node) || !is_in_doubt)
+            continue;
+        /* The longer nothing has changed, the less often the provider's quota is spent on it. */
+        int64_t longest_ms = node->state == MACHINE_BOOTING ? BOOT_LISTING_MS : FRESH_LISTING_MS;
+        pause_ms = MIN(pause_ms, MIN(MAX(unsure_ms / 8, URGENT_LISTING_MS), longest_ms));
     }
     return !world->tried_listing_at || since_ms >= pause_ms;
 }
@@ -267,8 +298,9 @@ static bool may_have_ended_unseen(const struct world *world)
     bool any = false;
     for (size_t i = 0; i < world->node_count; i++) {
         const struct node_facts *node = world->nodes[i];
-        if (is_member(node) && (node->heard_at || !node->is_on_demand ||
-                                node->state != MACHINE_STOPPED || !node->released_at))
+        bool has_stopped_itself =
+            !node->heard_at && node->is_on_demand && node->state == MACHINE_STOPPED;
+        if (is_member(node) && !(has_stopped_itself && node->released_at))
             return false;
         any = any || is_member(node);
     }
@@ -313,7 +345,8 @@ struct plan plan_step(struct world *world)
 {
     const Dt__Policy *policy = world->spec->policy;
     bool has_lease = holds_lease(world);
-    world->followed_at = has_lease ? world->followed_at : world->now;
+    if (!has_lease)
+        world->followed_at = world->now;
     /* The other supervisor may have rented since this one last looked. */
     bool is_behind = has_lease && world->tried_listing_at < world->followed_at;
     struct plan plan = {.leads = has_lease && !is_behind && world->listed_at,
@@ -332,6 +365,7 @@ struct plan plan_step(struct world *world)
     }
     plan.money_lasts_ms = budget_divide(world, find_vacancies(world, plan.is_over ? &idle : &plan));
     plan.end = why_end(world, &plan);
+    /* A machine that is rented and then forgotten bills for up to two such periods. */
     bool can_afford_more = plan.money_lasts_ms > 2 * policy_unvisited_ms(policy);
     bool has_future = !plan.end && !any_saw_job_end(world);
     for (size_t i = 0; i < world->slot_count && (!has_future || !can_afford_more); i++)

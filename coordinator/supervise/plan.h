@@ -119,11 +119,17 @@ struct plan {
 };
 
 struct plan plan_step(struct world *world);
+bool world_listing_works(const struct world *world); /* the latest try did */
+/* Whether the provider is asked to carry it out. */
+static inline bool action_needs_provider(enum action action)
+{
+    return action == WIN_BACK || action == PARK || action == DISCARD;
+}
 /* Stopped at our request, so that it will not start again by itself. */
 bool node_is_settled(const struct node_facts *node);
 bool node_is_answering(const struct world *world, const struct node_facts *node);
 /* Whether it may hold the only copy of a result. */
-bool node_is_precious(const struct world *world, const struct node_facts *node);
+bool node_may_hold_only_copy(const struct world *world, const struct node_facts *node);
 /* The newest version that is whole on the laptop, or on a sound machine other than this one. */
 const Dt__Version *world_safe_version(const struct world *world, const struct node_facts *without);
 

@@ -23,48 +23,62 @@ static bool was_found_unfit(const struct node_session *session)
     return session->facts.unfit == session->unfit;
 }
 
+static void announce_discard(struct supervisor *supervisor, const struct node_session *session)
+{
+    const struct node_facts *node = &session->facts;
+    const struct machine *machine = &session->machine;
+    /* A loss has been told already. A machine that goes for another reason is told of here. */
+    bool is_news = !node->lost_at;
+    if (is_news && session_is_being_taken_back(session)) {
+        supervisor_tell(supervisor, DT__EVENT_KIND__EVENT_PREEMPTED,
+                        "destroying node %u (%s), which is being taken back", node->slot,
+                        session->id);
+        return;
+    }
+    bool has_broken_down = is_news && node->ran && was_found_unfit(session) && !session->was_parked;
+    bool provider_says_why = !node->ran && !was_found_unfit(session) &&
+                             machine->state >= MACHINE_BAD_HOST && machine->detail;
+    const char *why = provider_says_why ? machine->detail : node->why;
+    if (session->was_parked)
+        why = "the job has passed all that it held";
+    supervisor_tell(supervisor,
+                    has_broken_down ? DT__EVENT_KIND__EVENT_LOST : DT__EVENT_KIND__EVENT_RELEASED,
+                    "destroying node %u (%s): %s", node->slot, session->id, why);
+}
+
+static void announce_parking(struct supervisor *supervisor, const struct node_session *session)
+{
+    AUTO(pool_free) struct pool pool = {0};
+    const struct node_facts *node = &session->facts;
+    bool is_amount_known = supervisor->task.spec->checkpoints && node->unsaved_work_ms &&
+                           node->unsaved_work_ms < UNKNOWN_UNSAVED_WORK_MS;
+    int64_t safe_ms = world_safe_version(&supervisor->world, node)->trained_ms;
+    const char *why = "it may hold work that is nowhere else";
+    if (node->borrowed)
+        why = "it was not rented for this job";
+    else if (is_amount_known)
+        why = pool_printf(&pool, "it may hold up to %s of work that is nowhere else",
+                          format_duration(node->unsaved_work_ms - safe_ms).text);
+    supervisor_tell(supervisor, DT__EVENT_KIND__EVENT_RELEASED,
+                    "leaving node %u (%s) stopped, at $%.2f a day: %s", node->slot, session->id,
+                    node->disk_price * 24, why);
+}
+
 static void announce_release(struct supervisor *supervisor, const struct node_session *session)
 {
     const struct node_facts *node = &session->facts;
     HOLD(&supervisor->lock);
-    int64_t unsaved_work_ms =
-        node->unsaved_work_ms - world_safe_version(&supervisor->world, node)->trained_ms;
-    const char *name = session->id;
-    bool ends_unannounced = node->action == DISCARD && !node->lost_at;
-    const char *why = !node->ran && !was_found_unfit(session) &&
-                              session->machine.state >= MACHINE_BAD_HOST && session->machine.detail
-                          ? session->machine.detail
-                          : node->why;
-    if (node->action == WIN_BACK && node->saw_job_end)
+    if (node->action == DISCARD)
+        announce_discard(supervisor, session);
+    else if (node->action == PARK)
+        announce_parking(supervisor, session);
+    else if (node->saw_job_end)
         supervisor_tell(supervisor, DT__EVENT_KIND__EVENT_NOTE,
-                        "starting node %u (%s) for the results", node->slot, name);
-    else if (node->action == WIN_BACK)
+                        "starting node %u (%s) for the results", node->slot, session->id);
+    else
         supervisor_tell(supervisor, DT__EVENT_KIND__EVENT_NOTE,
                         "node %u (%s) may hold the newest checkpoint; asking for it back",
-                        node->slot, name);
-    else if (ends_unannounced && session_is_being_taken_back(session))
-        supervisor_tell(supervisor, DT__EVENT_KIND__EVENT_PREEMPTED,
-                        "destroying node %u (%s), which is being taken back", node->slot, name);
-    else if (ends_unannounced && node->ran && was_found_unfit(session) && !session->was_parked)
-        supervisor_tell(supervisor, DT__EVENT_KIND__EVENT_LOST, "destroying node %u (%s): %s",
-                        node->slot, name, node->why);
-    else if (node->action == DISCARD)
-        supervisor_tell(supervisor, DT__EVENT_KIND__EVENT_RELEASED, "destroying node %u (%s): %s",
-                        node->slot, name,
-                        session->was_parked ? "the job has passed all that it held" : why);
-    else if (node->borrowed || !supervisor->task.spec->checkpoints || !node->unsaved_work_ms ||
-             node->unsaved_work_ms >= UNKNOWN_UNSAVED_WORK_MS)
-        supervisor_tell(supervisor, DT__EVENT_KIND__EVENT_RELEASED,
-                        "leaving node %u (%s) stopped, at $%.2f a day: %s", node->slot, name,
-                        node->disk_price * 24,
-                        node->borrowed ? "it was not rented for this job"
-                                       : "it may hold work that is nowhere else");
-    else
-        supervisor_tell(supervisor, DT__EVENT_KIND__EVENT_RELEASED,
-                        "leaving node %u (%s) stopped, at $%.2f a day: it may hold up to %s of "
-                        "work that is nowhere else",
-                        node->slot, name, node->disk_price * 24,
-                        format_duration(unsaved_work_ms).text);
+                        node->slot, session->id);
 }
 
 static void count_setback(struct supervisor *supervisor, struct cluster *cluster,
@@ -74,15 +88,15 @@ static void count_setback(struct supervisor *supervisor, struct cluster *cluster
     const struct node_facts *node = &session->facts;
     HOLD(&supervisor->lock);
     enum blame blame = host_blame(machine);
-    const char *why = machine->detail && !node->ran && machine->state >= MACHINE_STOPPED
-                          ? machine->detail
-                          : node->why;
+    bool never_came_up = !node->ran && machine->state >= MACHINE_STOPPED;
+    const char *why = never_came_up && machine->detail ? machine->detail : node->why;
+    bool turns_us_down = machine->state == MACHINE_RUNNING && !session->status &&
+                         session->trouble.code && !dt_err_is_transient(&session->trouble);
     if (was_found_unfit(session)) {
         blame = session->blame;
         why = session->unfit;
-    } else if (machine->state == MACHINE_RUNNING && !session->status && session->trouble.code &&
-               !dt_err_is_transient(&session->trouble)) {
-        blame = BLAME_JOB; /* it answers, and turns us down: our key, or its image */
+    } else if (turns_us_down) {
+        blame = BLAME_JOB; /* our key, or its image */
         why = session->trouble.msg;
     }
     bool was_only_superseded = node->unfit && !was_found_unfit(session) && !node->lost_at;
@@ -109,14 +123,19 @@ static void release(struct supervisor *supervisor, struct cluster *cluster,
     struct dt_err err;
     if (action != session->last_action)
         announce_release(supervisor, session);
-    if (action != WIN_BACK && session->last_action < PARK && !session->is_left_behind)
+    bool was_given_up = session->last_action == PARK || session->last_action == DISCARD;
+    if (action != WIN_BACK && !was_given_up && !session->is_left_behind)
         count_setback(supervisor, cluster, session);
     session->last_action = action;
     session->was_parked |= action == PARK;
-    int result = action == WIN_BACK ? provider->ops->start(provider, &session->machine,
-                                                           supervisor->world.price_limit, &err)
-                 : action == PARK   ? provider->ops->stop(provider, &session->machine, &err)
-                                    : provider->ops->destroy(provider, &session->machine, &err);
+    int result;
+    if (action == WIN_BACK)
+        result =
+            provider->ops->start(provider, &session->machine, supervisor->world.price_limit, &err);
+    else if (action == PARK)
+        result = provider->ops->stop(provider, &session->machine, &err);
+    else
+        result = provider->ops->destroy(provider, &session->machine, &err);
     if (result < 0)
         say_warning("node %u (%s): %s", session->facts.slot, session->id, err.msg);
     if (action == DISCARD)
@@ -185,8 +204,8 @@ static int64_t pause_after(const struct dt_err *err, const struct provider *prov
         vacancies += world->slots[i].vacant_since != 0;
     int64_t longest_ms = MAX(provider->search_pause_ms * vacancies, LONGEST_SEARCH_PAUSE_MS);
     int64_t pause_ms = MIN(MAX(waited_ms / 4, FIRST_SEARCH_PAUSE_MS), longest_ms);
-    return err->code == DT_ELIMIT && provider->search_pause_ms ? provider->search_pause_ms
-                                                               : pause_ms;
+    bool is_over_quota = err->code == DT_ELIMIT && provider->search_pause_ms;
+    return is_over_quota ? provider->search_pause_ms : pause_ms;
 }
 
 static void fill_slots(struct supervisor *supervisor, struct cluster *cluster)
@@ -242,7 +261,7 @@ void provider_calls_carry_out(struct supervisor *supervisor)
         return;
     for (size_t i = 0; i < supervisor->world.node_count; i++) {
         struct node_session *session = supervisor->sessions[i];
-        if (session->facts.action > WARM_UP)
+        if (action_needs_provider(session->facts.action))
             release(supervisor, &cluster, session);
         if (session->needs_key && supervisor->ops->authorize)
             supervisor->ops->authorize(&cluster.provider, &session->machine, &err);

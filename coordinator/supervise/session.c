@@ -84,6 +84,7 @@ void session_update(struct node_session *session, const struct machine *machine)
     node->slot = machine->index;
     node->state = machine->state;
     node->borrowed = policy_has_borrowed(policy, machine);
+    /* A provider without tags marks every machine as used, even one that is new. */
     node->ran |= machine->used && (machine->tag || node->borrowed);
     node->price = fmax(machine->terms.price_per_hour, 0);
     node->disk_price = fmax(machine->terms.disk_price_per_hour, 0);
@@ -91,10 +92,10 @@ void session_update(struct node_session *session, const struct machine *machine)
     node->saw_job_end =
         machine->ended_job && text_equal(machine->ended_job, session->supervisor->task.spec->id);
     node->is_on_demand = isnan(machine->terms.bid);
-    node->can_win_back =
-        machine->provider->start &&
-        (isnan(machine->terms.bid) ||
-         !(machine->terms.least_bid + node->disk_price > session->supervisor->world.price_limit));
+    /* An unknown floor is NaN, and counts as within the limit. */
+    bool is_priced_out = !node->is_on_demand && machine->terms.least_bid + node->disk_price >
+                                                    session->supervisor->world.price_limit;
+    node->can_win_back = machine->provider->start && !is_priced_out;
 }
 
 struct node_session *session_new(struct supervisor *supervisor, const struct machine *machine)
@@ -125,6 +126,13 @@ bool session_is_being_taken_back(const struct node_session *session)
            session->machine.terms.bid > 0;
 }
 
+Dt__EventKind session_kind_of_loss(const struct node_session *session, bool is_preempted)
+{
+    if (session->facts.position == NOT_A_MEMBER) /* the job loses nothing by it */
+        return DT__EVENT_KIND__EVENT_NOTE;
+    return is_preempted ? DT__EVENT_KIND__EVENT_PREEMPTED : DT__EVENT_KIND__EVENT_LOST;
+}
+
 const Dt__JobStatus *session_job(const struct node_session *session)
 {
     const Dt__JobStatus *job = session->status ? session->status->job : NULL;
@@ -135,7 +143,7 @@ const Dt__JobStatus *session_job(const struct node_session *session)
 bool session_keeps_nothing(const struct node_session *session)
 {
     const Dt__JobStatus *job = session_job(session);
-    return job && !job->standby && !job->is_keeping &&
+    return job && !job->standby && !job->keeps_files &&
            !*session->supervisor->task.spec->checkpoints->folder;
 }
 

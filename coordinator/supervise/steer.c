@@ -29,7 +29,8 @@ static Dt__Steering *make_steering(struct node_session *session, struct pool *po
     steering.events_known = (uint32_t)session->events_known;
     session->renewals_sending = session_job(session) ? supervisor->renewals : 0;
     steering.store = session->renewals_sending > session->renewals_sent ? supervisor->access : NULL;
-    steering.keeping = session_keeps_nothing(session) ? supervisor->task.spec->checkpoints : NULL;
+    steering.checkpoints =
+        session_keeps_nothing(session) ? supervisor->task.spec->checkpoints : NULL;
     steering.on_laptop = version_if_set(pool, &supervisor->world.on_laptop);
     *events = supervisor->ledger.pages->n_events;
     return message_copy(pool, &steering);
@@ -38,36 +39,37 @@ static Dt__Steering *make_steering(struct node_session *session, struct pool *po
 static bool stands_alike(const Dt__NodeStatus *left, const Dt__NodeStatus *right)
 {
     const Dt__JobStatus *was = left ? left->job : NULL, *is = right->job;
-    return was && is ? was->state == is->state && was->at_rest == is->at_rest &&
-                           epoch_compare(was->epoch, is->epoch) == 0
-                     : left && !was && !is;
+    if (!was || !is)
+        return left && !was && !is;
+    return was->state == is->state && was->at_rest == is->at_rest &&
+           epoch_compare(was->epoch, is->epoch) == 0;
 }
 
 /* Returns whether anything has changed. */
-static bool take_standing(struct node_session *session, const struct node *node,
-                          const Dt__Standing *standing, size_t events)
+static bool take_reply(struct node_session *session, const struct node *node,
+                       const Dt__SteerReply *reply, size_t events)
 {
     struct supervisor *supervisor = session->supervisor;
     HOLD(&supervisor->lock);
-    bool changed = !stands_alike(session->status, standing->status) || session->facts.is_broken;
+    bool changed = !stands_alike(session->status, reply->status) || session->facts.is_broken;
     bool same_run =
-        standing->ledger && text_equal(standing->ledger->run_id, supervisor->ledger.pages->run_id);
+        reply->ledger && text_equal(reply->ledger->run_id, supervisor->ledger.pages->run_id);
     pool_free(&session->status_pool);
-    session->status = message_copy(&session->status_pool, standing->status);
+    session->status = message_copy(&session->status_pool, reply->status);
     session->route = message_copy(&session->status_pool, node->route);
     session->renewals_sent = session->renewals_sending;
     session->facts.heard_at = clock_ms();
     session->facts.is_broken = false;
     session->has_outlived_mark |= session->machine.idle_job != NULL;
-    session->facts.has_lease = standing->has_lease;
-    session->facts.known_limit = standing->limit;
-    session->can_release = standing->can_release;
+    session->facts.has_lease = reply->has_lease;
+    session->facts.known_limit = reply->limit;
+    session->can_release = reply->can_release;
     /* A node that was stopped may have lost its last events. */
-    bool went_back = standing->event_count < session->events_known;
+    bool went_back = reply->event_count < session->events_known;
     session->events_sent = same_run && !went_back ? events : 0;
-    session->events_known = same_run && !went_back ? standing->event_count : 0;
+    session->events_known = same_run && !went_back ? reply->event_count : 0;
     listing_accrue_bills(supervisor);
-    ledger_merge(&supervisor->ledger, standing->ledger);
+    ledger_merge(&supervisor->ledger, reply->ledger);
     if (session_job(session) && !session->is_logging && !supervisor->closing) {
         session->is_logging = true;
         supervisor_spawn(supervisor, collect_log, session);
@@ -93,13 +95,13 @@ static int steer_once(struct node_session *session, struct node *node, bool *cha
     AUTO(pool_free) struct pool pool = {0};
     struct link *link = node_link(node, err);
     size_t events;
-    const Dt__Standing *standing =
+    const Dt__SteerReply *reply =
         link ? rpc_unary(link, "Steer", make_steering(session, &pool, &events), &pool,
                          clock_after(STEER_TIMEOUT_MS), err)
              : NULL;
-    if (!standing || node_check_status(standing->status, err) < 0)
+    if (!reply || node_check_status(reply->status, err) < 0)
         return -1;
-    *changed = take_standing(session, node, standing, events);
+    *changed = take_reply(session, node, reply, events);
     return 0;
 }
 

@@ -129,12 +129,10 @@ static void announce_loss(struct supervisor *supervisor, const struct node_sessi
                                           : "nothing ran or its money was spent");
         return;
     }
-    Dt__EventKind kind =
-        is_preempted ? DT__EVENT_KIND__EVENT_PREEMPTED : DT__EVENT_KIND__EVENT_LOST;
+
     Dt__Event *event = supervisor_tell(
-        supervisor, node->position == NOT_A_MEMBER ? DT__EVENT_KIND__EVENT_NOTE : kind,
-        "node %u (%s) %s%s", node->slot, session->id,
-        is_preempted ? "was preempted" : "is lost: ", is_preempted ? "" : node->why);
+        supervisor, session_kind_of_loss(session, is_preempted), "node %u (%s) %s%s", node->slot,
+        session->id, is_preempted ? "was preempted" : "is lost: ", is_preempted ? "" : node->why);
     event->earlier_ms = node->heard_at ? supervisor->world.now - node->heard_at : 0;
 }
 
@@ -165,7 +163,7 @@ static bool make_plan(struct supervisor *supervisor)
     facts_gather(supervisor);
     /* To a job that has been replaced its nodes look empty, and it must not fill them. */
     bool is_replaced = run_job_is_replaced(supervisor->task.run, supervisor->task.spec->id);
-    world->has_ended |= is_replaced || supervisor->is_succeeded || supervisor->is_displaced;
+    world->has_ended |= is_replaced || supervisor->has_successor || supervisor->is_displaced;
     if (is_replaced && !supervisor->successor_by)
         supervisor->successor_by = clock_after(SUCCESSOR_MS);
     world->is_forming =
@@ -195,7 +193,7 @@ static bool make_plan(struct supervisor *supervisor)
             action_warm_up(session);
         session->needs_key = session->refuses_key && !session->was_authorized;
         session->was_authorized |= session->needs_key;
-        needs_provider |= session->facts.action > WARM_UP || session->needs_key;
+        needs_provider |= action_needs_provider(session->facts.action) || session->needs_key;
     }
     for (size_t i = 0; i < world->slot_count; i++) {
         world->slots[i].rent &= !supervisor->fatal;
@@ -233,7 +231,8 @@ static const char *take_interrupt(struct supervisor *supervisor, bool has_starte
         return "it was interrupted before it began";
     HOLD(&supervisor->printing);
     char answer = interrupt_ask(number);
-    *end = answer == 'd' ? SUPERVISION_DETACHED : *end;
+    if (answer == 'd')
+        *end = SUPERVISION_DETACHED;
     return answer == 's' ? "you stopped it" : NULL;
 }
 
@@ -256,8 +255,8 @@ static const char *watch_over(struct supervisor *supervisor, enum supervision_en
             reason = "the cluster is being destroyed";
             plan.leads = true;
         }
-        if (supervisor->is_succeeded || supervisor->is_displaced)
-            *end = supervisor->is_succeeded ? SUPERVISION_SUCCEEDED : SUPERVISION_LEFT;
+        if (supervisor->has_successor || supervisor->is_displaced)
+            *end = supervisor->has_successor ? SUPERVISION_REPLACED : SUPERVISION_LEFT;
         if (clock_left(save_at) == 0 && ledger_save(&supervisor->ledger, ledger_path, &err) == 0)
             save_at = clock_after(SAVE_EVERY_MS);
         int64_t deadline = clock_after(TICK_MS);
@@ -267,8 +266,9 @@ static const char *watch_over(struct supervisor *supervisor, enum supervision_en
         monitor_unlock(&supervisor->lock);
         if (needs_provider)
             provider_calls_carry_out(supervisor);
+        bool has_ended_by_itself = plan.is_over && !supervisor->task.run->keep_until_ms;
         if (reason && plan.leads && *end == SUPERVISION_FINISHED)
-            return plan.is_over && !supervisor->task.run->keep_until_ms ? "" : reason;
+            return has_ended_by_itself ? "" : reason;
         if (plan.list || supervisor->wants_listing)
             listing_refresh(supervisor, &err);
         supervisor->wants_listing = false;
@@ -295,6 +295,16 @@ void supervisor_close(struct supervisor *supervisor)
     if (supervisor->printer)
         printer_close(supervisor->printer);
     supervisor->printer = NULL;
+}
+
+static int exit_code_on_leaving(const struct supervisor *supervisor)
+{
+    if (supervisor->is_displaced) {
+        say_warning("another job has taken the machines, and they bill until `dtrain destroy`");
+        return 1;
+    }
+    /* The job has not succeeded yet, and a script must not take it that it has. */
+    return supervisor->has_successor ? 0 : 128 + supervisor->signal;
 }
 
 int supervise(const struct supervision *supervision, enum supervision_end *end, struct dt_err *err)
@@ -327,16 +337,12 @@ int supervise(const struct supervision *supervision, enum supervision_end *end, 
     const char *reason = watch_over(supervisor, end);
     if (!reason) {
         supervisor_close(supervisor);
-        if (supervisor->is_displaced)
-            say_warning("another job has taken the machines, and they bill until `dtrain destroy`");
-        /* The job has not succeeded yet, and a script must not take it that it has. */
-        return supervisor->is_displaced   ? 1
-               : supervisor->is_succeeded ? 0
-                                          : 128 + supervisor->signal;
+        return exit_code_on_leaving(supervisor);
     }
     bool is_kept = false;
     int code = supervisor_finish(supervisor, reason, &is_kept, err);
-    *end = is_kept ? SUPERVISION_DETACHED : *end;
+    if (is_kept)
+        *end = SUPERVISION_DETACHED;
     supervision->run->keep_until_ms = supervisor->task.run->keep_until_ms;
     return code;
 }

@@ -16,7 +16,7 @@ enum supervision_end {
     SUPERVISION_FINISHED,
     SUPERVISION_DETACHED, /* it is to go on in the background */
     SUPERVISION_LEFT,     /* it is to go on without a supervisor */
-    SUPERVISION_SUCCEEDED /* a later job of the same run has taken its place */
+    SUPERVISION_REPLACED  /* a later job of the same run has taken its place */
 };
 
 /* Returns the exit code, or -1. */

@@ -15,8 +15,6 @@
 #include "lib/job/job_state.h"
 #include "lib/settings/job_settings.h"
 
-#define BOOT_TIMEOUT_MS MINUTES(45)
-
 static int fetch_code(struct node *node, struct link *link, void *context, struct dt_err *err)
 {
     AUTO(io_close) int fd = open(context, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
@@ -42,22 +40,57 @@ static int fetch_code(struct node *node, struct link *link, void *context, struc
 }
 
 /* A member if there is one, of the highest epoch. */
+static bool knows_better(const Dt__JobStatus *job, const Dt__JobStatus *other)
+{
+    if (job->standby != other->standby)
+        return other->standby;
+    return epoch_compare(job->epoch, other->epoch) > 0;
+}
+
 static struct node *find_best_informed(struct nodes nodes)
 {
     struct node *best = NULL;
     for (size_t i = 0; i < nodes.count; i++) {
         const Dt__JobStatus *job = nodes.items[i]->status ? nodes.items[i]->status->job : NULL;
         const Dt__JobStatus *known = best ? best->status->job : NULL;
-        if (job && (!known ||
-                    (job->standby != known->standby ? known->standby
-                                                    : epoch_compare(job->epoch, known->epoch) > 0)))
+        if (job && (!known || knows_better(job, known)))
             best = nodes.items[i];
     }
     return best;
 }
 
+/* A deployed job keeps its size, and its machines are not ours to destroy. */
+static void borrow_members(struct pool *pool, const Dt__JobSpec *spec)
+{
+    Dt__Policy *policy = spec->policy;
+    for (size_t i = 0; i < spec->n_members; i++) {
+        POOL_APPEND(pool, policy->slots, policy->n_slots, spec->members[i]->index);
+        POOL_APPEND(pool, policy->borrowed, policy->n_borrowed, spec->members[i]->machine);
+    }
+    struct settings defaults = settings_defaults(pool, NULL);
+    policy->least_nodes = policy->most_nodes = (uint32_t)spec->n_members;
+    policy->boot_timeout_ms = defaults.boot_timeout_ms;
+    if (!policy->idle_timeout_ms)
+        policy->idle_timeout_ms = defaults.idle_timeout_ms;
+}
+
+/* Of all that the provider keeps with the run's machines, those with the lowest price limit. */
+static const struct requirements *find_strictest(const struct cluster *cluster,
+                                                 const Dt__Policy *policy)
+{
+    const struct requirements *strictest = NULL;
+    for (size_t i = 0; i < cluster->nodes.count; i++) {
+        const struct machine *machine = &cluster->nodes.items[i]->machine;
+        bool has_limit = machine->successor.max_price > 0;
+        if (has_limit && policy_covers(policy, machine, &(uint32_t){0}) &&
+            (!strictest || machine->successor.max_price < strictest->max_price))
+            strictest = &machine->successor;
+    }
+    return strictest;
+}
+
 /* What may be rented comes from the provider's own record, and not from a node, whose host could
- * have changed it. A deployed job keeps its size, and its machines are not ours to destroy. */
+ * have changed it. */
 static void settle_policy(struct cluster *cluster, struct pool *pool, Dt__JobSpec *spec)
 {
     if (!spec->policy) {
@@ -66,31 +99,22 @@ static void settle_policy(struct cluster *cluster, struct pool *pool, Dt__JobSpe
     }
     Dt__Policy *policy = spec->policy;
     bool was_deployed = policy->n_slots == 0;
-    for (size_t i = 0; was_deployed && i < spec->n_members; i++) {
-        POOL_APPEND(pool, policy->slots, policy->n_slots, spec->members[i]->index);
-        POOL_APPEND(pool, policy->borrowed, policy->n_borrowed, spec->members[i]->machine);
-        policy->least_nodes = policy->most_nodes = (uint32_t)spec->n_members;
-        policy->boot_timeout_ms = BOOT_TIMEOUT_MS;
-        policy->idle_timeout_ms =
-            policy->idle_timeout_ms ? policy->idle_timeout_ms : DEFAULT_IDLE_MS;
-    }
-    const struct machine *cheapest = NULL;
-    for (size_t i = 0; i < cluster->nodes.count; i++) {
-        const struct machine *machine = &cluster->nodes.items[i]->machine;
-        if (machine->successor.max_price > 0 && policy_covers(policy, machine, &(uint32_t){0}) &&
-            (!cheapest || machine->successor.max_price < cheapest->successor.max_price))
-            cheapest = machine;
-    }
-    if (cheapest &&
-        (cheapest->successor.spot || !requirements_decode(pool, policy->requirements).spot))
-        policy->requirements = requirements_encode(pool, &cheapest->successor);
+    if (was_deployed && spec->n_members)
+        borrow_members(pool, spec);
+    const struct requirements *recorded = find_strictest(cluster, policy);
+    /* A spot run whose machines are all on demand by now must go on bidding. */
+    bool would_stop_bidding =
+        recorded && !recorded->spot && requirements_decode(pool, policy->requirements).spot;
+    if (recorded && !would_stop_bidding)
+        policy->requirements = requirements_encode(pool, recorded);
     if (!cluster->provider.ops->bills)
         return;
-    bool is_known = cheapest && cheapest->successor.run_slots;
-    policy->n_slots = MIN(policy->n_slots, is_known ? (size_t)cheapest->successor.run_slots
-                                                    : 2 * cluster->nodes.count);
-    policy->on_demand_limit = is_known ? cheapest->successor.run_on_demand_limit : 0;
-    policy->on_demand_after_ms = policy->on_demand_limit > 0 ? policy->on_demand_after_ms : 0;
+    bool is_known = recorded && recorded->run_slots;
+    size_t most_slots = is_known ? (size_t)recorded->run_slots : 2 * cluster->nodes.count;
+    policy->n_slots = MIN(policy->n_slots, most_slots);
+    policy->on_demand_limit = is_known ? recorded->run_on_demand_limit : 0;
+    if (!(policy->on_demand_limit > 0))
+        policy->on_demand_after_ms = 0;
 }
 
 /* The node may be stopped before the supervisor reaches it again. */
@@ -143,31 +167,34 @@ static int refuse_several_jobs(const struct cluster *cluster, const Dt__JobSpec 
         "the nodes have separate jobs, as after --independent, and a supervisor looks after one");
 }
 
+/* It is a node's word. Its ids become names of files, and its timeout is multiplied. */
+static bool is_in_range(const Dt__JobSpec *spec)
+{
+    bool has_plain_ids = text_is_name(spec->id, 64) && text_is_name(spec->policy->run_id, 64);
+    bool has_sane_timeout = spec->node_timeout_ms > 0 && spec->node_timeout_ms <= NEVER / 1024;
+    return has_plain_ids && has_sane_timeout && spec->policy->n_slots <= JOB_NODE_LIMIT &&
+           !spec->standalone && checkpoint_settings_are_sound(spec);
+}
+
 static Dt__JobSpec *learn_from(struct cluster *cluster, struct node *node, struct run *run,
                                bool has_run, struct dt_err *err)
 {
     struct pool *pool = run->pool;
     Dt__JobSpec *spec =
         node_call(node, "DescribeJob", &(Dt__Empty)DT__EMPTY__INIT, node->patience_ms, err);
-    if (!spec && err->code == DT_EUNSUPPORTED)
-        dt_err_set(err, DT_EUNSUPPORTED, "`dtrain deploy --replace`",
-                   "an older dtrain started the job, so it cannot be supervised");
     if (!spec || refuse_several_jobs(cluster, spec, err) < 0)
         return NULL;
     spec = message_copy(pool, spec);
     settle_policy(cluster, pool, spec);
-    if (!text_is_name(spec->id, 64) || !text_is_name(spec->policy->run_id, 64) ||
-        spec->policy->n_slots > JOB_NODE_LIMIT || spec->standalone ||
-        !checkpoint_settings_are_sound(spec) || spec->node_timeout_ms <= 0 ||
-        spec->node_timeout_ms > NEVER / 1024) {
+    if (!is_in_range(spec)) {
         dt_err_set(err, DT_EPROTO, NULL, "the job's description is out of range");
         return NULL;
     }
     if (spec->standby)
         spec->n_members = 0;
     spec->standby = false;
-    if (!text_after(spec->notify,
-                    "https://")) /* a node must not point us at the laptop's own ports */
+    /* A node must not point us at the laptop's own ports. */
+    if (!text_after(spec->notify, "https://"))
         spec->notify = "";
     if ((!has_run || !text_equal(run->id, spec->policy->run_id)) &&
         run_begin(pool, run->cluster, spec->policy->run_id, run, err) < 0)
@@ -178,6 +205,7 @@ static Dt__JobSpec *learn_from(struct cluster *cluster, struct node *node, struc
     run->keep_until_ms = 0;
     run->is_finished = false;
     run_save_outcome(run, NULL);
+    /* The laptop's copy of another job's checkpoint would be sent to this one. */
     bool starts_afresh = !may_be_same_job && !goes_on_from(spec, earlier);
     job_spec_keep_files(pool, spec);
     if ((starts_afresh && path_remove(run_path(pool, run, RUN_CHECKPOINT_CACHE), err) < 0) ||
@@ -219,6 +247,7 @@ Dt__JobSpec *supervision_take_up(struct cluster *cluster, struct pool *pool, str
         cluster_wake(cluster, &sleeping, &(struct strings){0}, err) == 0)
         node = find_best_informed(sleeping);
     const Dt__JobStatus *job = node ? node->status->job : NULL;
+    /* Borrowed nodes still show an ended job of another run, until ours is formed on them. */
     bool is_earlier = own && job && !text_equal(job->run_id, run->id) &&
                       job_state_is_final(job->state) && !own->n_members;
     bool is_current = own && (job ? text_equal(job->id, own->id) || is_earlier : !is_replaced);

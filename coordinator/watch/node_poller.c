@@ -150,7 +150,7 @@ static int read_ledger(struct visit *visit, struct link *link, const Dt__JobStat
     Dt__Steering steering = DT__STEERING__INIT;
     steering.run_id = job->run_id;
     steering.events_known = text_equal(visit->run_id, job->run_id) ? visit->events_known : 0;
-    const Dt__Standing *standing =
+    const Dt__SteerReply *standing =
         rpc_unary(link, "Steer", &steering, &pool, clock_after(PATIENCE_MS), err);
     if (!standing)
         return -1;

@@ -32,3 +32,5 @@ int64_t budget_share_linger_ms(const Dt__Policy *policy);
 
 /* Copies may cost a tenth of a machine's rent. Its first hour's is theirs from the start. */
 bool budget_share_copies_are_too_dear(const Dt__BudgetShare *share, const Dt__Bill *bill);
+/* Whether only the reserve is left, which pays for ending the job and fetching it. */
+bool budget_share_is_spent(const Dt__BudgetShare *share, double spent);

@@ -21,7 +21,7 @@ COPIER = """while [ $RANK = 0 ]; do
     if [ -e next ]; then mv next ckpt/model; "$DTRAIN_AGENT" commit; fi; sleep 0.01
 done; exec sleep 1000"""
 KEEPING = ["--checkpoint-dir", "ckpt", "--settle", "off"]
-VAULT = "/root/.dtrain/nodes/vast/checkpoints"
+CACHE = "/root/.dtrain/nodes/vast/checkpoints"
 
 
 @contextlib.contextmanager
@@ -64,7 +64,7 @@ def recover(run, slot, silently):
 
 
 def holds_a_copy(machine):
-    return any(machine.host.path(f"{VAULT}/contents").glob("*"))
+    return any(machine.host.path(f"{CACHE}/contents").glob("*"))
 
 
 def measure_recoveries():
@@ -89,11 +89,11 @@ def moment_of(condition):
 
 def copy_with_dtrain(source, target, sequence):
     """Seconds to hash it and copy it aside, and then to get it to the other node."""
-    contents = target.host.path(f"{VAULT}/contents")
+    contents = target.host.path(f"{CACHE}/contents")
     known = set(contents.glob("*"))
     began_at = time.time()
     source.host.path("/workspace/fresh").rename(source.host.path("/workspace/next"))
-    committed_at = moment_of(lambda: any(source.host.path(VAULT).glob(f"versions/*{sequence}")))
+    committed_at = moment_of(lambda: any(source.host.path(CACHE).glob(f"versions/*{sequence}")))
     whole_at = moment_of(lambda: any(not path.suffix for path in set(contents.glob("*")) - known))
     return committed_at - began_at, whole_at - committed_at
 

@@ -14,15 +14,15 @@ commit() { "$DTRAIN_AGENT" commit; }
 """
 
 
-def newest_version(vault):
+def newest_version(cache):
     """As ATTEMPT.SEQUENCE, or None."""
-    names = sorted(path.name for path in vault.glob("versions/*") if "." not in path.name)
+    names = sorted(path.name for path in cache.glob("versions/*") if "." not in path.name)
     return names and "{1}.{2}".format(*map(int, names[-1].split("-")))
 
 
-def contents_of(vault):
+def contents_of(cache):
     try:
-        return [path.read_bytes() for path in vault.glob("contents/" + "?" * 64)]
+        return [path.read_bytes() for path in cache.glob("contents/" + "?" * 64)]
     except FileNotFoundError:  # pruned meanwhile
         return []
 
@@ -32,7 +32,7 @@ class Scripted:
         self.dtrain = dtrain
         self.control = dtrain.folder / "control"
         self.out = dtrain.folder / "out"
-        self.vault = dtrain.home / "clusters/default/run/checkpoints"
+        self.cache = dtrain.home / "clusters/default/run/checkpoints"
         self.process = None
         self.control.mkdir()
 
@@ -58,9 +58,9 @@ class Scripted:
 
         def is_safe():
             assert self.process.poll() is None, self.process.said()
-            held = contents_of(self.vault)
+            held = contents_of(self.cache)
             has_texts = all(any(one.endswith(text.encode()) for one in held) for text in texts)
-            newest = has_texts and newest_version(self.vault)
+            newest = has_texts and newest_version(self.cache)
             return newest and self.dtrain.json("status")["job"]["safe_checkpoint"] == newest
 
         wait_for(is_safe, f"{texts} on the laptop")

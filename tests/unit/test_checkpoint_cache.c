@@ -136,7 +136,7 @@ static void assert_restores(const char *cache, const Dt__Manifest *manifest)
  * the fault came to strike. */
 static bool survives(struct fault planned)
 {
-    const char *cache = path_join(&pool, scratch, "vault"), *out = path_join(&pool, cache, "out");
+    const char *cache = path_join(&pool, scratch, "cache"), *out = path_join(&pool, cache, "out");
     const Dt__Manifest *first = commit(cache, 1, NULL), *second = commit(cache, 2, first);
     assert_non_null(second);
 
@@ -191,7 +191,7 @@ TEST(no_version_is_lost_when_the_disk_fails_for_good)
 TEST(a_damaged_manifest_stops_all_pruning)
 {
     write_sources();
-    const char *cache = path_join(&pool, scratch, "vault");
+    const char *cache = path_join(&pool, scratch, "cache");
     const Dt__Manifest *first = commit(cache, 1, NULL);
     assert_non_null(commit(cache, 2, first));
     assert_int_equal(

@@ -18,7 +18,7 @@ TEST(a_node_that_cannot_release_itself_stops_a_job_that_has_overshot_its_budget)
     steering->share = NEW_MESSAGE(&pool, budget_share);
     steering->share->machine = "7";
     steering->share->limit = steering->share->price_per_gb_out = 1;
-    spend_limit_steer(spend_limit, steering, NEW_MESSAGE(&pool, standing), &pool);
+    spend_limit_steer(spend_limit, steering, NEW_MESSAGE(&pool, steer_reply), &pool);
 
     const char *why;
     struct job_condition running = {.policy = spec->policy, .has_run = true};

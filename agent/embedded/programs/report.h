@@ -1,4 +1,5 @@
-/* How a carried program loads a library, and reports to the agent: in lines "dtrain KEY VALUE". */
+/* How an embedded program loads a library, and reports to the agent: in lines "dtrain KEY VALUE".
+ */
 #pragma once
 
 #include <dlfcn.h>

@@ -48,7 +48,7 @@ char *aws_role_name(struct pool *pool, const char *region); /* and the instance 
 bool aws_is_bucket_name(const char *text);
 
 /* order.c */
-/* A want, with its words read. */
+/* Requirements, with their words read. */
 struct aws_order {
     struct aws_place place;
     struct strings types; /* TYPE or TYPE@ZONE; none: any with NVIDIA GPUs */
@@ -144,7 +144,7 @@ struct aws_peer {
 
 /* The provider's state. */
 struct aws_state {
-    struct site *site;
+    struct aws_region_setup *setup;
     struct aws_peer *peers;
     size_t peer_count;
 };

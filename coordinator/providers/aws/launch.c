@@ -15,7 +15,7 @@
 #define LEAST_BID 0.0011
 
 /* What all of one command's requests in a region share. */
-struct site {
+struct aws_region_setup {
     struct aws_order order;
     struct aws_image image;
     struct aws_subnets subnets;
@@ -26,7 +26,7 @@ struct site {
 
 /* One RunInstances, before it is put into words. */
 struct launch {
-    struct site *site;
+    struct aws_region_setup *setup;
     const struct requirements *requirements;
     const struct offer *offer;
     struct slot slot;
@@ -34,59 +34,61 @@ struct launch {
     struct aws_fabric fabric;
 };
 
-static struct site *survey(struct provider *provider, const struct requirements *requirements,
-                           const struct offer *offer, struct dt_err *err)
+static struct aws_region_setup *survey(struct provider *provider,
+                                       const struct requirements *requirements,
+                                       const struct offer *offer, struct dt_err *err)
 {
     struct pool *pool = provider->pool;
-    struct site *site = aws_state_of(provider)->site;
+    struct aws_region_setup *setup = aws_state_of(provider)->setup;
     struct requirements there = *requirements;
     const char *region = there.region = aws_region_of(pool, offer->region);
-    if (site && text_equal(site->order.place.region, region))
-        return site;
-    site = POOL_NEW(pool, struct site, 1);
-    struct aws_order *order = &site->order;
+    if (setup && text_equal(setup->order.place.region, region))
+        return setup;
+    setup = POOL_NEW(pool, struct aws_region_setup, 1);
+    struct aws_order *order = &setup->order;
     if (aws_order_read(pool, &there, order, err) < 0 ||
-        !(site->key_pair = aws_key_name(pool, requirements->ssh_key, err)) ||
-        aws_image_find(pool, region, requirements->image, &site->image, err) < 0 ||
-        aws_subnets_find(pool, &order->place, order->subnets, &site->subnets, err) < 0 ||
-        (!(site->bucket = aws_bucket_find(pool, region, err)) && err->code != DT_ENOTFOUND))
+        !(setup->key_pair = aws_key_name(pool, requirements->ssh_key, err)) ||
+        aws_image_find(pool, region, requirements->image, &setup->image, err) < 0 ||
+        aws_subnets_find(pool, &order->place, order->subnets, &setup->subnets, err) < 0 ||
+        (!(setup->bucket = aws_bucket_find(pool, region, err)) && err->code != DT_ENOTFOUND))
         return NULL;
-    return aws_state_of(provider)->site = site;
+    return aws_state_of(provider)->setup = setup;
 }
 
-static const struct aws_subnet *subnet_for(const struct site *site, const struct offer *offer,
-                                           struct dt_err *err)
+static const struct aws_subnet *subnet_for(const struct aws_region_setup *setup,
+                                           const struct offer *offer, struct dt_err *err)
 {
-    for (size_t i = 0; i < site->subnets.count; i++)
-        if (text_equal(site->subnets.items[i].zone, offer->region))
-            return &site->subnets.items[i];
+    for (size_t i = 0; i < setup->subnets.count; i++)
+        if (text_equal(setup->subnets.items[i].zone, offer->region))
+            return &setup->subnets.items[i];
     dt_err_set(err, DT_ENOTFOUND, NULL, "there is no subnet in %s", offer->region);
     return NULL;
 }
 
-static int describe_type(struct pool *pool, struct site *site, const struct offer *offer,
-                         struct dt_err *err)
+static int describe_type(struct pool *pool, struct aws_region_setup *setup,
+                         const struct offer *offer, struct dt_err *err)
 {
     const char *name = pool_copy(pool, offer->id, strcspn(offer->id, "@"));
-    if (text_equal(xml_text(site->type, "instanceType"), name))
+    if (text_equal(xml_text(setup->type, "instanceType"), name))
         return 0;
-    struct aws_call call = {pool, AWS_EC2, site->order.place.region,
+    struct aws_call call = {pool, AWS_EC2, setup->order.place.region,
                             .action = "DescribeInstanceTypes"};
     aws_set(&call, "InstanceType.1=%s", name);
     const struct xml *reply = aws_query(&call, err);
-    site->type = xml_first(reply, "instanceTypeSet");
+    setup->type = xml_first(reply, "instanceTypeSet");
     return reply ? 0 : -1;
 }
 
-/* Completes a launch that has its want, offer and slot. Changes nothing. */
+/* Completes a launch that has its requirements, offer and slot. Changes nothing. */
 static int plan(struct provider *provider, struct launch *launch, struct dt_err *err)
 {
     const struct offer *offer = launch->offer;
-    struct site *site = launch->site = survey(provider, launch->requirements, offer, err);
-    if (!site || !(launch->subnet = subnet_for(site, offer, err)) ||
-        describe_type(provider->pool, site, offer, err) < 0)
+    struct aws_region_setup *setup = launch->setup =
+        survey(provider, launch->requirements, offer, err);
+    if (!setup || !(launch->subnet = subnet_for(setup, offer, err)) ||
+        describe_type(provider->pool, setup, offer, err) < 0)
         return -1;
-    return aws_fabric_plan(provider, &site->order, site->type, offer, &launch->slot,
+    return aws_fabric_plan(provider, &setup->order, setup->type, offer, &launch->slot,
                            &launch->fabric, err);
 }
 
@@ -98,7 +100,7 @@ char *aws_cluster_folder(struct pool *pool, const char *bucket, const char *clus
 /* With no bucket for its results, that is how it can end its bill. A spot instance cannot stop. */
 static bool shutdown_keeps_disk(const struct launch *launch)
 {
-    return !launch->site->bucket && isnan(launch->offer->bid);
+    return !launch->setup->bucket && isnan(launch->offer->bid);
 }
 
 static void set_market(struct aws_call *call, const struct requirements *requirements,
@@ -114,10 +116,11 @@ static void set_market(struct aws_call *call, const struct requirements *require
         aws_set(call, "InstanceMarketOptions.SpotOptions.MaxPrice=%.6f", fmax(most, LEAST_BID));
 }
 
-static void set_disk(struct aws_call *call, const struct site *site, const struct offer *offer)
+static void set_disk(struct aws_call *call, const struct aws_region_setup *setup,
+                     const struct offer *offer)
 {
-    struct aws_disk disk = aws_disk_for(&site->order, site->type, offer->disk_gb);
-    aws_set(call, "BlockDeviceMapping.1.DeviceName=%s", site->image.root_device);
+    struct aws_disk disk = aws_disk_for(&setup->order, setup->type, offer->disk_gb);
+    aws_set(call, "BlockDeviceMapping.1.DeviceName=%s", setup->image.root_device);
     aws_set(call, "BlockDeviceMapping.1.Ebs.VolumeSize=%.0f", offer->disk_gb);
     aws_set(call, "BlockDeviceMapping.1.Ebs.VolumeType=gp3");
     aws_set(call, "BlockDeviceMapping.1.Ebs.Throughput=%lld", (long long)disk.throughput);
@@ -127,12 +130,12 @@ static void set_disk(struct aws_call *call, const struct site *site, const struc
 
 static void set_machine(struct aws_call *call, const struct launch *launch)
 {
-    const struct site *site = launch->site;
+    const struct aws_region_setup *setup = launch->setup;
     const struct offer *offer = launch->offer;
-    const struct aws_order *order = &site->order;
+    const struct aws_order *order = &setup->order;
     aws_set(call, "InstanceType=%.*s", (int)strcspn(offer->id, "@"), offer->id);
-    aws_set(call, "ImageId=%s", site->image.id);
-    aws_set(call, "KeyName=%s", site->key_pair);
+    aws_set(call, "ImageId=%s", setup->image.id);
+    aws_set(call, "KeyName=%s", setup->key_pair);
     aws_set(call, "InstanceInitiatedShutdownBehavior=%s",
             shutdown_keeps_disk(launch) ? "stop" : "terminate");
     STRINGS_ADD(call->pool, &call->fields, "MinCount=1", "MaxCount=1",
@@ -146,12 +149,12 @@ static void set_machine(struct aws_call *call, const struct launch *launch)
         aws_set(call, "Placement.GroupName=%s", launch->fabric.placement);
     for (size_t i = 0; i < MAX(order->groups.count, 1); i++)
         aws_set(call, "NetworkInterface.1.SecurityGroupId.%zu=%s", i + 1,
-                order->groups.count ? order->groups.items[i] : site->group);
-    set_disk(call, site, offer);
+                order->groups.count ? order->groups.items[i] : setup->group);
+    set_disk(call, setup, offer);
     if (order->profile)
         aws_set(call, "IamInstanceProfile.%s=%s",
                 text_after(order->profile, "arn:") ? "Arn" : "Name", order->profile);
-    else if (site->bucket)
+    else if (setup->bucket)
         aws_set(call, "IamInstanceProfile.Name=%s", aws_role_name(call->pool, call->region));
 }
 
@@ -159,19 +162,20 @@ static void set_machine(struct aws_call *call, const struct launch *launch)
 static const char *compose(struct aws_call *call, const struct launch *launch, struct dt_err *err)
 {
     struct pool *pool = call->pool;
-    const struct site *site = launch->site;
+    const struct aws_region_setup *setup = launch->setup;
     const struct offer *offer = launch->offer;
     struct slot slot = launch->slot;
-    *call = (struct aws_call){pool, AWS_EC2, site->order.place.region, .action = "RunInstances"};
+    *call = (struct aws_call){pool, AWS_EC2, setup->order.place.region, .action = "RunInstances"};
     aws_set(call, "ClientToken=dtrain-%s", text_random_hex(pool, 16));
     set_machine(call, launch);
     if (!isnan(offer->bid))
         set_market(call, launch->requirements, offer);
     slot.successor.region = slot.successor.region ? slot.successor.region : call->region;
-    if (aws_tags_write(call, &slot, offer, site->image.login, launch->fabric.has_efa, err) < 0)
+    if (aws_tags_write(call, &slot, offer, setup->image.login, launch->fabric.has_efa, err) < 0)
         return NULL;
-    const char *folder = site->bucket ? aws_cluster_folder(pool, site->bucket, slot.cluster) : NULL;
-    return aws_user_data(pool, &(struct aws_boot){site->image.login, call->region, folder, &slot,
+    const char *folder =
+        setup->bucket ? aws_cluster_folder(pool, setup->bucket, slot.cluster) : NULL;
+    return aws_user_data(pool, &(struct aws_boot){setup->image.login, call->region, folder, &slot,
                                                   shutdown_keeps_disk(launch)});
 }
 
@@ -181,12 +185,12 @@ const char *aws_preview(struct provider *provider, const struct requirements *re
     struct pool *pool = provider->pool;
     struct launch launch = {.requirements = requirements, .offer = offer, .slot = slot};
     struct strings groups = {0};
-    if (plan(provider, &launch, err) < 0 || aws_groups_find(pool, launch.site->order.place.region,
+    if (plan(provider, &launch, err) < 0 || aws_groups_find(pool, launch.setup->order.place.region,
                                                             launch.subnet->vpc, &groups, err) < 0)
         return NULL;
-    struct site imagined = *launch.site;
+    struct aws_region_setup imagined = *launch.setup;
     imagined.group = groups.count ? groups.items[0] : "(the group '" AWS_GROUP_NAME "', once made)";
-    launch.site = &imagined;
+    launch.setup = &imagined;
     if (imagined.order.groups.count && launch.fabric.has_efa)
         launch.fabric.has_efa = aws_groups_check_efa(pool, imagined.order.place.region,
                                                      imagined.order.groups, err) == 0;
@@ -197,27 +201,27 @@ const char *aws_preview(struct provider *provider, const struct requirements *re
                      : NULL;
 }
 
-static int furnish(struct pool *pool, struct site *site, const char *vpc, const char *ssh_key,
-                   struct dt_err *err)
+static int furnish(struct pool *pool, struct aws_region_setup *setup, const char *vpc,
+                   const char *ssh_key, struct dt_err *err)
 {
-    const char *region = site->order.place.region;
-    if (site->vpc && text_equal(site->vpc, vpc))
+    const char *region = setup->order.place.region;
+    if (setup->vpc && text_equal(setup->vpc, vpc))
         return 0;
     if (aws_key_import(pool, region, ssh_key, err) < 0 ||
-        (!site->order.groups.count && aws_group_make(pool, region, vpc, &site->group, err) < 0))
+        (!setup->order.groups.count && aws_group_make(pool, region, vpc, &setup->group, err) < 0))
         return -1;
-    site->vpc = vpc;
+    setup->vpc = vpc;
     return 0;
 }
 
-static bool is_still_spreading(const struct site *site, const struct aws_call *call,
+static bool is_still_spreading(const struct aws_region_setup *setup, const struct aws_call *call,
                                const struct dt_err *err)
 {
     if (text_equal(call->refusal, "InvalidParameterValue"))
-        return !site->order.profile && text_contains_any_case(err->msg, "instance profile");
+        return !setup->order.profile && text_contains_any_case(err->msg, "instance profile");
     return text_equal(call->refusal, "InvalidKeyPair.NotFound") ||
            text_equal(call->refusal, "InvalidPlacementGroup.Unknown") ||
-           (text_equal(call->refusal, "InvalidGroup.NotFound") && !site->order.groups.count);
+           (text_equal(call->refusal, "InvalidGroup.NotFound") && !setup->order.groups.count);
 }
 
 static int explain_quota(const struct aws_call *call, const struct offer *offer, struct dt_err *err)
@@ -268,7 +272,7 @@ static int run(struct aws_call *call, const struct launch *launch, const char **
     int64_t deadline = clock_after(SPREAD_MS);
     const struct xml *reply;
     for (int64_t pause_ms = FIRST_PAUSE_MS; !(reply = aws_query(call, err)); pause_ms *= 2) {
-        if (!is_still_spreading(launch->site, call, err) || !clock_left(deadline))
+        if (!is_still_spreading(launch->setup, call, err) || !clock_left(deadline))
             return explain(call, launch->offer, err);
         if (pause_ms == FIRST_PAUSE_MS)
             say("waiting for EC2 to learn of what was just set up");
@@ -296,8 +300,8 @@ int aws_create(struct provider *provider, const struct requirements *requirement
     struct pool *pool = provider->pool;
     struct launch launch = {.requirements = requirements, .offer = offer, .slot = slot};
     if (plan(provider, &launch, err) < 0 ||
-        furnish(pool, launch.site, launch.subnet->vpc, requirements->ssh_key, err) < 0 ||
-        aws_fabric_make(pool, &launch.site->order, launch.site->group, &launch.fabric, err) < 0)
+        furnish(pool, launch.setup, launch.subnet->vpc, requirements->ssh_key, err) < 0 ||
+        aws_fabric_make(pool, &launch.setup->order, launch.setup->group, &launch.fabric, err) < 0)
         return fail_plainly(err);
     struct aws_call call = {.pool = pool};
     int result = run(&call, &launch, id, err);

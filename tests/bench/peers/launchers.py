@@ -139,7 +139,7 @@ def train_under_torchrun(dtrain):
 
 
 def train_under_dtrain(dtrain):
-    """The lead of a deployed job, with its keeper, and with the log being followed."""
+    """The lead of a deployed job, with its subreaper, and with the log being followed."""
     dtrain("deploy", "--script", "train.py", "--checkpoint-dir", "ckpt")
     follower = dtrain.start("logs", "-f")
     load = observe(dtrain.workspace(0), generations=2)

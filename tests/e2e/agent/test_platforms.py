@@ -269,8 +269,8 @@ def test_news_of_slurms_term_does_not_outrun_it(dtrain, nodes, reaches_workers):
     trees = []
     for agent in agents:
         agent.wait_to_say(r"under \d+")
-        worker, keeper = map(int, re.search(r"as (\d+) under (\d+)", agent.said()).groups())
-        trees.append([keeper, worker, agent.pid] if reaches_workers else [agent.pid])
+        worker, subreaper = map(int, re.search(r"as (\d+) under (\d+)", agent.said()).groups())
+        trees.append([subreaper, worker, agent.pid] if reaches_workers else [agent.pid])
     for tree in trees:
         for pid in tree:
             os.kill(pid, signal.SIGTERM)

@@ -141,11 +141,11 @@ def test_saves_are_kept_when_a_shared_folder_passes_to_another_node(dtrain, node
         keeping = ["--checkpoint-dir", folder, "--settle", "200ms", "--mixed-commands"]
         return nodes.start(rank, *keeping, "--no-python", "sh", "-c", script, "-", folder, turn)
 
-    for turn, keeper in enumerate([1, 1, 2, 1, 2]):
+    for turn, holder in enumerate([1, 1, 2, 1, 2]):
         lock.unlink(missing_ok=True)
-        agents = [start(0, turn), start(keeper, turn)]
+        agents = [start(0, turn), start(holder, turn)]
         wait_for(lambda: lock.exists() and lock.read_text(), "a node to take the folder")
-        agents.append(start(3 - keeper, turn))
+        agents.append(start(3 - holder, turn))
         for agent in agents:
             agent.wait_to_say(rf"has {turn - 1} kept\." if turn else r"has kept\.")
         for agent in agents:

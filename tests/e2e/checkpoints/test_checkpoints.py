@@ -305,8 +305,8 @@ def test_a_broken_copy_goes_on_where_it_was(dtrain, vast):
 
 def test_copies_give_way_before_the_disk_is_full(dtrain, vast):
     dtrain.rent_vast(vast, 1)
-    vault = "/root/.dtrain/nodes/vast/checkpoints"
-    script = f"""mount -t tmpfs -o size=10m small {vault}
+    cache = "/root/.dtrain/nodes/vast/checkpoints"
+    script = f"""mount -t tmpfs -o size=10m small {cache}
         for size in 3 3 3 3 8; do
             head -c ${{size}}M /dev/urandom >ckpt/model; "$DTRAIN_AGENT" commit && echo kept
         done; true"""

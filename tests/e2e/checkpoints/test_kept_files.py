@@ -54,7 +54,7 @@ def test_a_stream_of_samples_holds_up_no_save(scripted, sample, shows_steps, pau
         done""",
         settle="1s",
     )
-    wait_for(lambda: b"weights\n" in contents_of(scripted.vault), "the save on the laptop")
+    wait_for(lambda: b"weights\n" in contents_of(scripted.cache), "the save on the laptop")
 
 
 def test_a_file_of_the_code_that_the_job_changed_goes_on_with_its_save(dtrain, scripted):
@@ -164,7 +164,7 @@ def test_bulk_that_was_made_before_training_is_named_and_left(scripted):
     scripted.launch(DOWNLOADS)
     scripted.process.wait_to_say(r"corpus\S* \(1.1 GiB\) was made before the first step")
     scripted.wait_until_safe("weights\n")
-    assert contents_of(scripted.vault) == [b"weights\n"]
+    assert contents_of(scripted.cache) == [b"weights\n"]
     scripted.release("saved")
     scripted.finish()
     assert set(scripted.results()) == {"model.pt"}

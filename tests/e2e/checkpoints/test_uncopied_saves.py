@@ -9,7 +9,7 @@ import pytest
 from soak import processes
 from support.spot import offer_machines
 
-VAULT = "/root/.dtrain/nodes/vast/checkpoints"
+CACHE = "/root/.dtrain/nodes/vast/checkpoints"
 TOO_LARGE = "{ echo new; head -c 12M /dev/zero; }"
 CUT_SHORT = r"{ printf 'PK\3\4\n'; head -c 12M /dev/zero; }"
 
@@ -19,7 +19,7 @@ def launch(run, nodes, then, full_rank=0):
     offer_machines(run.vast, nodes + 1)
     script = f"""[ $DTRAIN_ATTEMPT = 1 ] || {{ echo "loaded $(head -n 1 "$1")"; exit; }}
         if [ $RANK = {full_rank} ]; then
-            (cd {VAULT}; mount -t tmpfs -o size=10m small {VAULT}; cp -a . {VAULT})
+            (cd {CACHE}; mount -t tmpfs -o size=10m small {CACHE}; cp -a . {CACHE})
         fi
         echo ready; until [ -e go ]; do sleep 0.05; done; rm go
         [ $RANK = 0 ] || {{ {TOO_LARGE} >samples.png; echo sampled; exec sleep 1000; }}

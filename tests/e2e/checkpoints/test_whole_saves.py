@@ -255,8 +255,8 @@ def test_a_successor_that_cannot_read_the_laptops_copy_deletes_nothing(dtrain, s
     scripted.wait_until_safe("1\n")
     scripted.process.kill()
     wait_for(lambda: scripted.process.poll() is not None)
-    (manifest,) = scripted.vault.glob("versions/*")
+    (manifest,) = scripted.cache.glob("versions/*")
     manifest.write_bytes(b"\xff")
-    before = files_in(scripted.vault)
+    before = files_in(scripted.cache)
     assert manifest.name in dtrain("supervise", code=1).stderr
-    assert files_in(scripted.vault) == before
+    assert files_in(scripted.cache) == before

@@ -10,7 +10,7 @@ import subprocess
 
 import pytest
 
-from support import BUILD, is_alive, processes_with, wait_for
+from support import AGENT, BUILD, is_alive, processes_with, wait_for
 
 pytestmark = pytest.mark.quick
 
@@ -203,3 +203,23 @@ def test_doctor_says_what_is_wrong_and_how_to_mend_it(dtrain):
     problems = [f for f in dtrain.json("doctor", code=1) if f["result"] == "problem"]
     assert "DTRAIN_HOME" in problems[0]["remedy"]
     dtrain.env["DTRAIN_HOME"] = str(dtrain.home)
+
+
+def test_flags_that_mean_nothing_on_machines_are_named(dtrain):
+    idle = ["--cpus", 32, "--memory", 200, "--partition", "gpu", "--time", "1h"]
+    said = dtrain("launch", "--provider", "local", *idle, "--dry-run", "--", "true").stderr
+    assert "of no effect at local: --partition, --time, --cpus, --memory" in said
+
+
+@pytest.mark.parametrize("flag", ["--cpus", "--memory", "--log", "--partition", "--oci-profile"])
+def test_a_platforms_flag_with_no_provider_rents_nothing(dtrain, flag):
+    said = dtrain("launch", flag, 1, "--", "true", code=2).stderr
+    assert f"{flag} is for a platform, and no provider was named" in said
+
+
+def test_every_flag_of_the_agent_is_in_its_manual():
+    manual = (BUILD / "man/dtrain-agent.1").read_text()
+    text = subprocess.check_output([AGENT, "run", "--help"], text=True)
+    flags = re.findall(r"^  (?:-\w, )?--([\w-]+)", text, re.M)
+    assert {"nnodes", "checkpoint-dir", "journal"} <= set(flags)
+    assert [flag for flag in flags if not re.search(rf"Fl -{flag}\b", manual)] == []

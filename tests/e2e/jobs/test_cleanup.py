@@ -41,25 +41,25 @@ def test_what_a_program_forked_ends_with_it(dtrain, where):
     assert not any(map(is_alive, daemons_of(dtrain)))
 
 
-@pytest.mark.parametrize("victim", ["agent", "keeper"])
-def test_nothing_is_left_when_the_agent_or_a_keeper_is_killed(dtrain, victim):
+@pytest.mark.parametrize("victim", ["agent", "subreaper"])
+def test_nothing_is_left_when_the_agent_or_a_subreaper_is_killed(dtrain, victim):
     agent = dtrain.rent_local(1)[0]["agent"]["pid"]
     dtrain.deploy_shell(f"{FORKS} sleep 1000", "--max-restarts", 0)
     daemons = daemons_of(dtrain)
     worker = dtrain.workers()[0]["pid"]
-    keeper = parent_of(worker)
+    subreaper = parent_of(worker)
     assert all(map(is_alive, daemons))
-    os.kill(agent if victim == "agent" else keeper, signal.SIGKILL)
-    wait_for(lambda: not any(map(is_alive, [worker, keeper, *daemons])))
+    os.kill(agent if victim == "agent" else subreaper, signal.SIGKILL)
+    wait_for(lambda: not any(map(is_alive, [worker, subreaper, *daemons])))
 
 
 def test_the_marker_finds_what_both_of_them_left(dtrain):
     agent = dtrain.rent_local(1)[0]["agent"]["pid"]
     dtrain.deploy_shell(f"{FORKS} sleep 1000")
     marked, unmarked = daemons_of(dtrain)
-    keeper = parent_of(dtrain.workers()[0]["pid"])
+    subreaper = parent_of(dtrain.workers()[0]["pid"])
     for number in (signal.SIGSTOP, signal.SIGKILL):
-        os.kill(keeper, number)
+        os.kill(subreaper, number)
         os.kill(agent, number)
     os.kill(unmarked, signal.SIGKILL)  # beyond any sweep, as the docs say
     assert is_alive(marked)
@@ -133,14 +133,14 @@ def test_discarding_one_member_stops_the_job_on_the_others(dtrain):
 
 
 @pytest.mark.parametrize("ending", ["exit", "stop", "agent killed"])
-def test_a_stopped_keeper_holds_nothing_up(dtrain, ending):
+def test_a_stopped_subreaper_holds_nothing_up(dtrain, ending):
     agent = dtrain.rent_local(1)[0]["agent"]["pid"]
     dtrain.deploy_shell("until [ -e go ]; do sleep .05; done", "--max-restarts", 0)
     worker = wait_for(lambda: dtrain.workers()[0]["pid"])
-    keeper = parent_of(worker)
+    subreaper = parent_of(worker)
     if ending == "agent killed":
         os.kill(agent, signal.SIGSTOP)
-    os.kill(keeper, signal.SIGSTOP)
+    os.kill(subreaper, signal.SIGSTOP)
     if ending == "exit":
         (dtrain.workspace(0) / "go").touch()
         dtrain("wait")
@@ -148,4 +148,4 @@ def test_a_stopped_keeper_holds_nothing_up(dtrain, ending):
         dtrain("stop")
     else:
         os.kill(agent, signal.SIGKILL)
-    wait_for(lambda: not is_alive(keeper) and not is_alive(worker))
+    wait_for(lambda: not is_alive(subreaper) and not is_alive(worker))

@@ -117,7 +117,7 @@ def test_a_killed_launch_is_supervised_to_its_end(old, dtrain, scripted):
     scripted.process.wait_to_say("saved second", times=2)
     shards = [scripted.control / f"written/ckpt/shard-{rank}" for rank in RANKS]
     wait_for(
-        lambda: {shard.read_bytes() for shard in shards} <= set(contents_of(scripted.vault)),
+        lambda: {shard.read_bytes() for shard in shards} <= set(contents_of(scripted.cache)),
         "the second save on the laptop",
     )
     assert released_agents(dtrain) == agents
@@ -129,3 +129,13 @@ def test_a_killed_launch_is_supervised_to_its_end(old, dtrain, scripted):
     assert (receipt["job"], receipt["state"], receipt["machines"]) == (job, "succeeded", 2)
     assert dtrain.json("status")["nodes"] == []
     wait_for(lambda: not any(map(is_alive, agents)), "the agents to end")
+
+
+def test_a_job_is_replaced_with_the_settings_that_the_released_build_gave_it(old, dtrain):
+    old.rent_local(1)
+    old.write("train.sh", 'echo "$WORLD_SIZE $A $TORCHELASTIC_MAX_RESTARTS $*"; exec sleep 600')
+    flags = ["--nproc-per-node", 2, "-e", "A=a", "--max-restarts", 7, *KEEPING]
+    old("deploy", *flags, "--script", "train.sh", "--", "--lr", 1)
+    said = dtrain("deploy", "--replace", "--script", "train.sh").stderr
+    assert "--checkpoint-dir=ckpt --settle=300ms" in said
+    dtrain.wait_for_log("2 a 7 --lr 1\n", times=2)

@@ -73,7 +73,7 @@ static bool fuzz_bucket_index(struct trial *trial)
 {
     AUTO(store_close) struct store *store = store_open_bucket("gs://bucket/run", trial->err);
     const Dt__BucketIndex *index =
-        bucket_index_read(&(struct bucket_index){.store = store}, false, trial->pool, trial->err);
+        bucket_index_read(&(struct bucket_access){.store = store}, false, trial->pool, trial->err);
     for (size_t i = 0; index && i < index->n_versions; i++)
         REQUIRE(manifest_check(index->versions[i], trial->err) == 0);
     return judged(trial, index) && bucket_index_newest(index);
