@@ -88,8 +88,10 @@ static int store_range(struct pool *pool, const struct option_spec *spec, const 
     char *most = pool_string(pool, value);
     const char *least = text_split(&most, ':');
     if ((most && !may_vary) || !parse_count(least, &range->least) ||
-        !parse_count(most ? most : least, &range->most) || range->most < range->least)
+        !parse_count(most ? most : least, &range->most))
         return refuse(may_vary ? "N or MIN:MAX" : "a whole number", value, err);
+    if (range->most < range->least)
+        return refuse("a MIN that is not above its MAX", value, err);
     if (check_bounds(pool, spec, (double)range->least, value, err) < 0)
         return -1;
     return check_bounds(pool, spec, (double)range->most, value, err);

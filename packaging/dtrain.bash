@@ -11,8 +11,10 @@ _dtrain() {
     elif [[ $word == -* ]]; then
         choices=$("$program" help "${COMP_WORDS[1]}" 2>/dev/null |
             sed -n 's/^  \(-., \)\{0,1\}\(--[a-z0-9_-]*\).*/\2/p')
-    else
-        return
+    else # the values that the flag before lists, as in "--mesh auto|on|off"
+        choices=$("$program" help "${COMP_WORDS[1]}" 2>/dev/null |
+            awk -v flag="${COMP_WORDS[COMP_CWORD - 1]}" \
+                '$1 == flag && $2 ~ /^[a-z]+(\|[a-z]+)+$/ { gsub(/\|/, " ", $2); print $2 }')
     fi
     mapfile -t COMPREPLY < <(compgen -W "$choices" -- "$word")
 }

@@ -46,7 +46,8 @@ static int load_job_file(struct pool *pool, const char *path, struct settings *s
          options_parse(pool, tables, file.flags.items, settings, &(struct operands){0}, err) < 0))
         return -1;
     settings->names = file.names;
-    settings->args = file.args;
+    if (file.args.count)
+        SETTINGS_GIVE(settings, args, file.args);
     return 0;
 }
 
@@ -59,54 +60,49 @@ static bool cluster_has_provider(struct pool *pool, const char *given)
            !record.destroyed;
 }
 
-/* Takes back what the file says about beginning a run, where one has begun. */
-static void withdraw_from_file(struct pool *pool, const struct command *command,
-                               const struct settings *typed, struct settings *file)
+/* Takes back what the file says of a launch, where the command is `deploy`. */
+static void withdraw_launch(struct pool *pool, struct sources *sources)
 {
-    const char *cluster = typed->cluster ? typed->cluster : file->cluster;
-    if (!command->rents && cluster_has_provider(pool, cluster))
+    const struct settings *typed = &sources->typed;
+    struct settings *file = &sources->file;
+    file->names = (struct strings){0};
+    if (cluster_has_provider(pool, typed->cluster ? typed->cluster : file->cluster))
         file->given.provider = false;
     /* Each mended typo would otherwise send the run back to its start. */
     if (typed->replace)
         file->given.fresh = file->given.resume_from = false;
-    bool chooses_start = settings_any_given(typed, START_SETTINGS);
+    bool runs_another_command = file->script && !typed->script && words_are_a_command(&typed->args);
+    if (!runs_another_command)
+        return;
+    file->given.script = false;
     EACH_SETTING (row)
-        if (chooses_start && (row->groups & START_SETTINGS))
+        if (row->inherited == WITH_SCRIPT)
             setting_clear(pool, row, file);
-}
-
-static void lay_over_file(struct pool *pool, const struct setting *row, struct settings *typed,
-                          const struct settings *file)
-{
-    if (!setting_is_given(row, typed)) {
-        setting_copy(row, typed, file);
-    } else if (row->traits & ADDS_TO_FILE) {
-        struct strings *list = setting_field(row, typed), both = {0};
-        const struct strings *first = setting_field(row, file);
-        strings_add_all(pool, &both, first->items, first->count);
-        strings_add_all(pool, &both, list->items, list->count);
-        *list = both;
-    }
 }
 
 static int add_job_file(const struct command *command, struct args *args, struct dt_err *err)
 {
     const char *path = args->file ? args->file : JOB_FILE;
-    struct settings *settings = &args->settings, file;
+    struct sources *sources = &args->sources;
+    struct settings_taken taken = command_settings(command);
+    sources->typed = args->settings;
     if (!args->file && file_is_absent(path))
         return 0;
-    if (load_job_file(&args->pool, path, &file, err) < 0)
+    if (load_job_file(&args->pool, path, &sources->file, err) < 0)
         return -1;
-    withdraw_from_file(&args->pool, command, settings, &file);
+    if (sources->file.dry_run && !setting_is_taken(setting_named("dry-run"), taken))
+        return dt_fail(err, DT_EUSAGE, "leave it out, and give --dry-run to `dtrain launch`",
+                       "%s asks for a dry run, which `%s` cannot make", path, command->name);
+    sources->has_file = true;
+    bool chooses_start = settings_any_given(&sources->typed, START_SETTINGS);
     EACH_SETTING (row)
-        if (setting_is_given(row, &file) && setting_is_taken(row, command_settings(command)))
-            lay_over_file(&args->pool, row, settings, &file);
-    if (!settings->names.count && command->most_words)
-        settings->names = file.names;
-    /* A bare "--" asks a job that replaces another for no arguments at all. */
-    bool has_own_args = settings->args.count || (settings->replace && settings->given.args);
-    if (!has_own_args && file.args.count)
-        SETTINGS_GIVE(settings, args, file.args);
+        if (!setting_is_taken(row, taken) || (chooses_start && (row->groups & START_SETTINGS)))
+            setting_clear(&args->pool, row, &sources->file);
+    if (command->rents) /* for `launch`, a bare "--" says nothing */
+        sources->typed.given.args = sources->typed.args.count;
+    else
+        withdraw_launch(&args->pool, sources);
+    args->settings = sources_merge(&args->pool, sources);
     say("using the settings in %s", path);
     return 0;
 }

@@ -1,13 +1,15 @@
 #include "coordinator/job/inherit.h"
 
+#include <stdlib.h>
 #include <string.h>
 
 #include "common/env.h"
 #include "common/files.h"
 #include "common/text.h"
-#include "coordinator/job/laptop_settings.h"
+#include "coordinator/job/edits.h"
 #include "coordinator/ui/say.h"
 #include "lib/job/job_state.h"
+#include "storage/data_set.h"
 
 enum {
     SHOWN_WIDTH = 60
@@ -69,10 +71,9 @@ static const char *script_name(const char *script, struct strings args)
     return path_base(script && *script ? script : command_script(args.items, args.count));
 }
 
-/* Words that begin with a flag can only be a script's arguments. Any others are a command. */
 static bool names_what_to_run(const struct settings *settings)
 {
-    return settings->script || (settings->args.count && *settings->args.items[0] != '-');
+    return settings->script || words_are_a_command(&settings->args);
 }
 
 static bool is_outside(struct pool *pool, const char *script, const char *folder)
@@ -111,6 +112,28 @@ static bool has_same_folders(const struct settings *one, const struct settings *
                       strings_join(&pool, &other->checkpoint_dirs, "\n"));
 }
 
+static bool has_data_gone(struct pool *pool, const struct strings *sources)
+{
+    for (size_t i = 0; i < sources->count; i++) {
+        const Dt__DataSet *set = data_set_parse(pool, sources->items[i], &(struct dt_err){0});
+        if (set && !store_is_address(set->source) &&
+            file_is_absent(path_with_home(pool, set->source)))
+            return true;
+    }
+    return false;
+}
+
+/* A secret that the shell no longer has keeps its old value. */
+static void drop_unset_secrets(struct heir *heir)
+{
+    struct strings old = {heir->spec->secrets, heir->spec->n_secrets}, kept = {0};
+    const struct strings *names = &heir->settings->secrets;
+    for (size_t i = 0; i < names->count; i++)
+        if (getenv(names->items[i]) || !env_get(&old, names->items[i]))
+            strings_add(heir->pool, &kept, names->items[i]);
+    heir->settings->secrets = kept;
+}
+
 static void withdraw_misfits(struct heir *heir)
 {
     const struct settings *settings = heir->settings;
@@ -120,7 +143,10 @@ static void withdraw_misfits(struct heir *heir)
         settings->given.checkpoint_dirs && !has_same_folders(settings, earlier);
     if (settings->fresh || settings->resume_from || settings->independent || has_other_folders)
         earlier->given.checkpoint_store = false;
-    if (settings->given.data || settings->given.train_data_gcs)
+    /* Data that has left the laptop cannot be staged again, so the nodes go on with what they have.
+     */
+    if (settings->given.data || settings->given.train_data_gcs ||
+        has_data_gone(heir->pool, &earlier->data))
         earlier->given.data = earlier->given.train_data_gcs = false;
     earlier->given.env_files = false; /* inherit_values() has their secrets */
 }
@@ -163,16 +189,34 @@ static void warn_of_withheld(const struct heir *heir)
     }
 }
 
+/* All that the earlier job was given, as far as this laptop can know it. */
+static int recall(struct heir *heir, const char *cluster, struct laptop_settings *remembered,
+                  struct dt_err *err)
+{
+    if (settings_of_job(heir->pool, heir->spec, &heir->earlier, err) < 0 ||
+        laptop_settings_load(heir->pool, cluster, heir->spec->id, remembered, err) < 0)
+        return -1;
+    heir->code_folder = remembered->code_folder;
+    EACH_SETTING (row)
+        if (setting_is_given(row, &remembered->own))
+            setting_copy(row, &heir->earlier, &remembered->own);
+    return 0;
+}
+
 int inherit_settings(struct pool *pool, const char *cluster, const Dt__JobSpec *earlier,
-                     struct settings *settings, struct inherited *inherited, struct dt_err *err)
+                     const struct sources *sources, struct settings *settings,
+                     struct inherited *inherited, struct dt_err *err)
 {
     struct heir heir = {pool, settings, .spec = earlier};
-    if (settings_of_job(pool, earlier, &heir.earlier, err) < 0 ||
-        laptop_settings_load(pool, cluster, earlier->id, &heir.earlier, &heir.code_folder, err) <
-            0 ||
-        choose_code(&heir, err) < 0)
+    if (recall(&heir, cluster, &inherited->remembered, err) < 0)
         return -1;
-    *inherited = (struct inherited){earlier, heir.earlier.env_files};
+    struct sources edited = edits_since(pool, sources, &inherited->remembered.file, &heir.earlier);
+    *settings = sources_merge(pool, &edited);
+    inherited->from = earlier;
+    inherited->has_new_limits = edits_change_limits(&edited, &heir.earlier);
+    if (choose_code(&heir, err) < 0)
+        return -1;
+    drop_unset_secrets(&heir);
     bool runs_the_same = !names_what_to_run(settings);
     bool is_same_script =
         runs_the_same ||
@@ -188,46 +232,4 @@ int inherit_settings(struct pool *pool, const char *cluster, const Dt__JobSpec *
         say("as in job %.64s: %s", earlier->id, strings_join(pool, &heir.taken, " "));
     warn_of_withheld(&heir);
     return 0;
-}
-
-static void inherit_secrets(struct pool *pool, const Dt__JobSpec *earlier, Dt__JobSpec *draft)
-{
-    struct strings own = {draft->secrets, draft->n_secrets}, env = {draft->env, draft->n_env};
-    struct strings secrets = {0}, masked = {0}, names = {0};
-    for (size_t i = 0; i < earlier->n_secrets; i++) {
-        const char *name = variable_name(pool, earlier->secrets[i]);
-        if (env_get(&own, name) || env_get(&env, name))
-            continue;
-        strings_add(pool, &secrets, earlier->secrets[i]);
-        strings_add(pool, &names, name);
-    }
-    if (names.count)
-        say("with the secrets of job %.64s: %s", earlier->id, strings_join(pool, &names, ", "));
-    strings_add_all(pool, &secrets, own.items, own.count);
-    strings_add_all(pool, &masked, draft->masked, draft->n_masked);
-    for (size_t i = 0; i < earlier->n_masked; i++)
-        if (!strings_contain(&masked, earlier->masked[i]))
-            strings_add(pool, &masked, earlier->masked[i]);
-    draft->secrets = secrets.items;
-    draft->n_secrets = secrets.count;
-    draft->masked = masked.items;
-    draft->n_masked = masked.count;
-}
-
-void inherit_values(struct pool *pool, const struct inherited *inherited,
-                    const struct settings *settings, Dt__JobSpec *draft, struct bundle *bundle)
-{
-    const Dt__JobSpec *earlier = inherited->from;
-    if (!earlier)
-        return;
-    inherit_secrets(pool, earlier, draft);
-    for (size_t i = 0; i < inherited->env_files.count; i++)
-        bundle_leave_out(pool, bundle, inherited->env_files.items[i],
-                         "its variables go as secrets");
-    if (!settings->given.notify && *earlier->notify)
-        draft->notify = earlier->notify;
-    if (!draft->n_data) {
-        draft->data = earlier->data;
-        draft->n_data = earlier->n_data;
-    }
 }

@@ -71,8 +71,10 @@ static int read_variables(struct pool *pool, const struct settings *settings, Dt
         const char *assignment = settings->env.items[i];
         size_t length = env_name_length(assignment);
         if (length == 0 || assignment[length] != '=')
-            return dt_fail(err, DT_EUSAGE, NULL, "--env takes NAME=VALUE, not '%.*s'",
-                           (int)strcspn(assignment, "="), assignment);
+            return dt_fail(
+                err, DT_EUSAGE, NULL,
+                "--env takes NAME=VALUE, with only letters, digits and '_' in the name, not '%.*s'",
+                (int)strcspn(assignment, "="), assignment);
     }
     if (read_secrets(pool, settings, &secrets, &masked, err) < 0)
         return -1;

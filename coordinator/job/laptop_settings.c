@@ -7,89 +7,92 @@
 #include "coordinator/base/home.h"
 #include "coordinator/base/json.h"
 #include "coordinator/ui/say.h"
-#include "storage/data_set.h"
 
-#define PATH "clusters/%s/settings.json"
+#define FOLDER "clusters/%s/settings"
+#define PATH FOLDER "/%s.json"
 
-static bool is_kept_here(const struct setting *row)
+struct strings laptop_settings_words(struct pool *pool, const struct setting *row,
+                                     const struct settings *settings)
 {
-    return row->inherited && (row->traits & USES_LAPTOP);
+    struct strings words = {0};
+    if (setting_is_given(row, settings))
+        setting_add_words(pool, row, settings, &words);
+    for (size_t i = 0; i < words.count && (row->traits & (IS_PATH | IS_PATH_OR_URL)); i++) {
+        const char *value = strchr(words.items[i], '=') + 1;
+        bool is_url = (row->traits & IS_PATH_OR_URL) && strstr(value, "://");
+        if (!is_url && *value != '~')
+            words.items[i] = pool_printf(pool, "--%s=%s", row->name, path_absolute(pool, value));
+    }
+    return words;
 }
 
-static bool is_path(const struct setting *row, const char *value)
+static void add_flags(cJSON *json, const char *key, const struct settings *settings,
+                      unsigned traits)
 {
-    return (row->traits & IS_PATH) || ((row->traits & IS_PATH_OR_URL) && !strstr(value, "://"));
+    AUTO(pool_free) struct pool pool = {0};
+    struct strings flags = {0};
+    EACH_SETTING (row) {
+        if (!row->inherited || (row->traits & traits) != traits)
+            continue;
+        struct strings words = laptop_settings_words(&pool, row, settings);
+        strings_add_all(&pool, &flags, words.items, words.count);
+    }
+    json_add_texts(json, key, &flags);
 }
 
-/* All of these settings are text, or lists of it. */
-static struct strings values_of(const struct setting *row, const struct settings *settings)
-{
-    void *field = setting_field(row, settings);
-    return option_is_list(row->kind) ? *(struct strings *)field : (struct strings){field, 1};
-}
-
-void laptop_settings_save(const char *cluster, const char *job_id, const struct settings *settings,
-                          const struct bundle *bundle)
+void laptop_settings_save(const char *cluster, const char *job_id,
+                          const struct laptop_settings *settings)
 {
     AUTO(pool_free) struct pool pool = {0};
     AUTO(json_free) cJSON *json = cJSON_CreateObject();
-    json_add_text(json, "job", job_id);
-    json_add_text(json, "code", bundle->folder);
-    cJSON *all = json_add_object(json, "settings");
-    EACH_SETTING (row) {
-        if (!is_kept_here(row) || !setting_is_given(row, settings))
-            continue;
-        struct strings given = values_of(row, settings), values = {0};
-        for (size_t i = 0; i < given.count; i++) {
-            const char *value = given.items[i];
-            bool is_relative = is_path(row, value) && *value != '~';
-            strings_add(&pool, &values, is_relative ? path_absolute(&pool, value) : value);
-        }
-        json_add_texts(all, row->name, &values);
-    }
+    json_add_text(json, "code", settings->code_folder);
+    add_flags(json, "own", &settings->own, USES_LAPTOP);
+    add_flags(json, "file", &settings->file, 0);
+    json_add_texts(json, "file_args", &settings->file.args);
     struct dt_err err;
-    if (json_save(home_path(&pool, PATH, cluster), json, &err) < 0)
+    bool replaces_all = !settings->own.given.node;
+    if ((replaces_all && path_remove(home_path(&pool, FOLDER, cluster), &err) < 0) ||
+        json_save(home_path(&pool, PATH, cluster, job_id), json, &err) < 0)
         say_warning("`dtrain deploy --replace` will need the script and the data again: %s",
                     err.msg);
 }
 
-static bool is_data_that_has_gone(struct pool *pool, const struct setting *row, const char *value)
+static struct strings read_texts(struct pool *pool, const cJSON *json, const char *key)
 {
-    if (!(row->traits & IS_PATH_OR_URL) || !is_path(row, value))
-        return false;
-    const Dt__DataSet *set = data_set_parse(pool, value, &(struct dt_err){0});
-    return set && file_is_absent(path_with_home(pool, set->source));
+    struct strings texts = {0};
+    const cJSON *text;
+    cJSON_ArrayForEach (text, json_get(json, key))
+        if (cJSON_IsString(text))
+            strings_add(pool, &texts, pool_string(pool, text->valuestring));
+    return texts;
 }
 
-/* Data that has left the laptop cannot be staged again, so the nodes go on with what they have. */
-static void load_one(struct pool *pool, const struct setting *row, const cJSON *stored,
-                     struct settings *settings)
+static int read_flags(struct pool *pool, struct strings flags, struct settings *settings,
+                      struct dt_err *err)
 {
-    struct strings flags = {0};
-    const cJSON *value;
-    cJSON_ArrayForEach (value, stored) {
-        if (!cJSON_IsString(value) || is_data_that_has_gone(pool, row, value->valuestring))
-            return;
-        strings_add(pool, &flags, pool_printf(pool, "--%s=%s", row->name, value->valuestring));
-    }
-    const struct option_spec table[] = {setting_as_flag(row, NULL), {0}};
-    if (flags.count) /* text cannot be refused */
-        options_parse(pool, (const struct option_spec *[]){table, NULL}, flags.items, settings,
-                      &(struct operands){0}, &(struct dt_err){0});
+    const struct option_spec *tables[] = {
+        settings_as_flags(pool, NULL, (struct settings_taken){.groups = JOB_SETTINGS}), NULL};
+    return flags.count
+               ? options_parse(pool, tables, flags.items, settings, &(struct operands){0}, err)
+               : 0;
 }
 
 int laptop_settings_load(struct pool *pool, const char *cluster, const char *job_id,
-                         struct settings *settings, const char **code_folder, struct dt_err *err)
+                         struct laptop_settings *settings, struct dt_err *err)
 {
-    *code_folder = NULL;
-    AUTO(json_free) cJSON *json = json_load(home_path(pool, PATH, cluster), err);
+    *settings = (struct laptop_settings){0};
+    if (!text_is_name(job_id, 64)) /* it is a node's word */
+        return 0;
+    const char *path = home_path(pool, PATH, cluster, job_id);
+    AUTO(json_free) cJSON *json = json_load(path, err);
     if (!json)
         return err->code == DT_ENOTFOUND ? 0 : -1;
-    if (!text_equal(json_text(json, "job", ""), job_id))
-        return 0;
-    *code_folder = json_copy_text(pool, json, "code");
-    EACH_SETTING (row)
-        if (is_kept_here(row))
-            load_one(pool, row, json_get(json_get(json, "settings"), row->name), settings);
+    settings->code_folder = json_copy_text(pool, json, "code");
+    settings->file.args = read_texts(pool, json, "file_args");
+    if (read_flags(pool, read_texts(pool, json, "own"), &settings->own, err) < 0 ||
+        read_flags(pool, read_texts(pool, json, "file"), &settings->file, err) < 0) {
+        dt_err_hint(err, "delete that file");
+        return dt_wrap(err, "%s", path);
+    }
     return 0;
 }

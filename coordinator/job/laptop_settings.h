@@ -1,15 +1,22 @@
-/* Those settings of a cluster's latest job that name the laptop's files or use its credentials. A
- * job that replaces it inherits them from here, as a node must not choose what the laptop reads or
- * signs. */
+/* What the laptop remembers of a job's settings, for a job that replaces it. A node must not choose
+ * what the laptop reads or signs, so the settings that say so are inherited from here. */
 #pragma once
 
-#include "coordinator/code/bundle.h"
-#include "lib/settings/settings.h"
+#include "coordinator/job/sources.h"
 
-/* The job has started by now, so a failure is only a warning. */
-void laptop_settings_save(const char *cluster, const char *job_id, const struct settings *settings,
-                          const struct bundle *bundle);
-/* Adds them to `settings`, but for data that has gone. `code_folder` is where the code was, or
- * NULL if this laptop did not start that job. */
+struct laptop_settings {
+    const char *code_folder;
+    struct settings own;  /* those with the trait USES_LAPTOP */
+    struct settings file; /* as the job file had them, to tell later what has been edited */
+};
+
+/* The job has started by now, so a failure is only a warning. Unless the job has one node to
+ * itself, those of the cluster's earlier jobs are deleted. */
+void laptop_settings_save(const char *cluster, const char *job_id,
+                          const struct laptop_settings *settings);
+/* `code_folder` stays NULL if this laptop did not start that job. Paths come back absolute. */
 int laptop_settings_load(struct pool *pool, const char *cluster, const char *job_id,
-                         struct settings *settings, const char **code_folder, struct dt_err *err);
+                         struct laptop_settings *settings, struct dt_err *err);
+/* As they are remembered, so that they compare equal from any folder. */
+struct strings laptop_settings_words(struct pool *pool, const struct setting *row,
+                                     const struct settings *settings);

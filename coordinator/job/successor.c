@@ -53,13 +53,13 @@ int predecessor_find(struct pool *pool, const struct settings *settings, struct 
     return 0;
 }
 
-bool successor_continues_run(const struct settings *settings, bool has_own_limits,
+bool successor_continues_run(const struct settings *settings, bool has_new_limits,
                              const struct predecessor *earlier)
 {
     if (!earlier->spec || !earlier->spec->policy || !has_open_run(settings, earlier->status))
         return false;
     /* A launched run goes on under new limits. For a deployed job they begin a run of their own. */
-    return earlier->spec->policy->n_slots || !has_own_limits;
+    return earlier->spec->policy->n_slots || !has_new_limits;
 }
 
 /* Replacing a job with its own script says that the run goes on, from whichever laptop. */
@@ -98,6 +98,18 @@ void successor_join_run(struct pool *pool, const struct settings *settings,
     if (before->checkpoints)
         go_on_from_saves(pool, draft, bundle, before->checkpoints);
     say("the limits and checkpoints of job %s carry over", earlier->status->id);
+}
+
+void successor_warn_of_other_folder(const struct predecessor *earlier, const Dt__JobSpec *draft)
+{
+    const Dt__CheckpointSettings *before = earlier->spec ? earlier->spec->checkpoints : NULL,
+                                 *kept = draft->checkpoints;
+    if (!before || !kept || kept->resume || kept->fresh || !*before->owner)
+        return;
+    if (saves_is_same_script(before->owner, kept->owner) && !text_equal(before->owner, kept->owner))
+        say_warning("job %s ran another folder's code, so its saves are set aside and this job "
+                    "starts afresh; with --resume it would go on from them",
+                    earlier->status->id);
 }
 
 void successor_sort_nodes(struct cluster *cluster, const struct predecessor *earlier,

@@ -15,11 +15,13 @@ struct predecessor {
 int predecessor_find(struct pool *pool, const struct settings *settings, struct cluster *cluster,
                      struct predecessor *earlier, struct dt_err *err);
 
-bool successor_continues_run(const struct settings *settings, bool has_own_limits,
+bool successor_continues_run(const struct settings *settings, bool has_new_limits,
                              const struct predecessor *earlier);
 void successor_join_run(struct pool *pool, const struct settings *settings,
                         const struct predecessor *earlier, Dt__JobSpec *draft,
                         const struct bundle *bundle);
+/* The same script from a copy of its project does not go on from the saves, which few expect. */
+void successor_warn_of_other_folder(const struct predecessor *earlier, const Dt__JobSpec *draft);
 /* Of a launched run. Both lists get surveyed nodes. */
 void successor_sort_nodes(struct cluster *cluster, const struct predecessor *earlier,
                           struct nodes *members, struct nodes *spares);

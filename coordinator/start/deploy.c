@@ -19,10 +19,11 @@
 
 struct deployment {
     struct pool *pool;
+    const struct sources *sources;
     struct settings *settings;
     struct cluster *cluster;
     struct inherited inherited;
-    bool has_own_limits; /* as opposed to inherited ones */
+
     struct bundle bundle;
     Dt__JobSpec *draft;
     Dt__StoredData *data;
@@ -198,7 +199,7 @@ static int inherit_from(struct deployment *deployment, const struct predecessor 
                         struct dt_err *err)
 {
     return inherit_settings(deployment->pool, deployment->cluster->name, earlier->spec,
-                            deployment->settings, &deployment->inherited, err);
+                            deployment->sources, deployment->settings, &deployment->inherited, err);
 }
 
 /* The code is chosen after the settings are inherited, as they say what is no part of it. */
@@ -225,8 +226,9 @@ static int choose_nodes(struct deployment *deployment, const struct predecessor 
     struct cluster *cluster = deployment->cluster;
     Dt__JobSpec *draft = deployment->draft;
     struct nodes *nodes = &deployment->nodes, spares = {0};
-    if (successor_continues_run(settings, deployment->has_own_limits, earlier))
+    if (successor_continues_run(settings, deployment->inherited.has_new_limits, earlier))
         successor_join_run(deployment->pool, settings, earlier, draft, &deployment->bundle);
+    successor_warn_of_other_folder(earlier, draft);
     if (draft->policy && draft->policy->n_slots)
         successor_sort_nodes(cluster, earlier, nodes, &spares);
     bool takes_over_members = nodes->count;
@@ -240,16 +242,23 @@ static int choose_nodes(struct deployment *deployment, const struct predecessor 
     return 0;
 }
 
-/* The env files of all the jobs before must stay out of the code of all that follow. */
 static void remember_settings(const struct deployment *deployment)
 {
-    struct settings settings = *deployment->settings;
-    struct strings own = settings.env_files, earlier = deployment->inherited.env_files, all = {0};
-    strings_add_all(deployment->pool, &all, own.items, own.count);
-    strings_add_all(deployment->pool, &all, earlier.items, earlier.count);
-    SETTINGS_GIVE(&settings, env_files, all);
-    laptop_settings_save(deployment->cluster->name, deployment->draft->id, &settings,
-                         &deployment->bundle);
+    const struct laptop_settings *earlier = &deployment->inherited.remembered;
+    const struct sources *sources = deployment->sources;
+    struct laptop_settings now = {deployment->bundle.folder, *deployment->settings,
+                                  sources->has_file ? sources->file : earlier->file};
+    /* The env files of all the jobs before must stay out of the code of all that follow. */
+    struct strings env_files = {0};
+    strings_add_all(deployment->pool, &env_files, earlier->own.env_files.items,
+                    earlier->own.env_files.count);
+    for (size_t i = 0; i < now.own.env_files.count; i++) {
+        const char *path = path_absolute(deployment->pool, now.own.env_files.items[i]);
+        if (!strings_contain(&env_files, path))
+            strings_add(deployment->pool, &env_files, path);
+    }
+    SETTINGS_GIVE(&now.own, env_files, env_files);
+    laptop_settings_save(deployment->cluster->name, deployment->draft->id, &now);
 }
 
 static int take_steps(struct deployment *deployment, struct dt_err *err)
@@ -276,11 +285,11 @@ static int take_steps(struct deployment *deployment, struct dt_err *err)
     return 0;
 }
 
-int deploy_job(struct pool *pool, struct settings *settings, struct cluster *cluster,
-               struct nodes *nodes, struct dt_err *err)
+int deploy_job(struct pool *pool, const struct sources *sources, struct settings *settings,
+               struct cluster *cluster, struct nodes *nodes, struct dt_err *err)
 {
-    struct deployment deployment = {pool, settings, cluster, .bundle.folder_fd = -1};
-    deployment.has_own_limits = settings_any_given(settings, LIMIT_SETTINGS);
+    struct deployment deployment = {pool, sources, settings, cluster, .bundle.folder_fd = -1};
+
     int result = take_steps(&deployment, err);
     *nodes = deployment.nodes;
     bundle_close(&deployment.bundle);

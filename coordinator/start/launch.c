@@ -211,7 +211,7 @@ static Dt__JobSpec *draft_job(struct pool *pool, const struct settings *settings
     return spec;
 }
 
-int launch_set_out(struct pool *pool, const struct settings *settings,
+int launch_set_out(struct pool *pool, const struct settings *settings, const struct settings *file,
                    struct supervision *supervision, int *lock, struct dt_err *err)
 {
     AUTO(cluster_close) struct cluster cluster = {0};
@@ -257,7 +257,8 @@ int launch_set_out(struct pool *pool, const struct settings *settings,
             run_tidy(supervision->run, false);
         return -1;
     }
-    laptop_settings_save(cluster.name, spec->id, settings, &bundle);
+    laptop_settings_save(cluster.name, spec->id,
+                         &(struct laptop_settings){bundle.folder, *settings, *file});
     open_ledger(&cluster, spec, supervision->run);
     return 1;
 }

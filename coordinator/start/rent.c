@@ -16,12 +16,20 @@ struct patience patience_for(const struct settings *settings, const struct clust
                              settings->node_timeout_ms};
 }
 
+static bool asks_of_a_market(const struct settings *settings)
+{
+    EACH_SETTING (row)
+        if ((row->groups & OFFER_SETTINGS) && !setting_is_zero(row, settings))
+            return true;
+    return false;
+}
+
 int rent_check_settings(const struct settings *settings, const struct provider_ops *provider,
                         struct dt_err *err)
 {
     if (settings->given.max_price && settings->bid > settings->max_price)
         return dt_fail(err, DT_EUSAGE, NULL, "--bid is above --max-price");
-    if (!provider->bills && settings_any_given(settings, OFFER_SETTINGS))
+    if (!provider->bills && asks_of_a_market(settings))
         return dt_fail(err, DT_EUSAGE, NULL, "the %s provider has no offers to choose among",
                        provider->name);
     return 0;

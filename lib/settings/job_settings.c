@@ -93,7 +93,7 @@ int job_spec_apply_settings(struct pool *pool, Dt__JobSpec *spec, const struct s
     spec->n_results = settings->results.count;
     spec->metrics = settings->metrics.items;
     spec->n_metrics = settings->metrics.count;
-    spec->max_restarts = (uint32_t)settings->max_restarts;
+    spec->max_restarts = (uint32_t)MIN(settings->max_restarts, INT32_MAX);
     spec->grace_ms = settings->grace_ms;
     spec->barrier_timeout_ms = settings->barrier_timeout_ms;
     spec->node_timeout_ms = settings->node_timeout_ms;

@@ -68,6 +68,12 @@ static size_t field_size(enum option_kind kind)
     return kind == OPTION_SWITCH ? sizeof(bool) : sizeof(int64_t); /* a double is as large */
 }
 
+bool setting_is_zero(const struct setting *row, const struct settings *settings)
+{
+    static const struct settings zero;
+    return !memcmp(setting_field(row, settings), setting_field(row, &zero), field_size(row->kind));
+}
+
 void setting_copy(const struct setting *row, struct settings *to, const struct settings *from)
 {
     memcpy(setting_field(row, to), setting_field(row, from), field_size(row->kind));
@@ -106,7 +112,7 @@ struct option_spec setting_as_flag(const struct setting *row, const char *comman
         .help = either(variant->help, row->help),
         .fallback = variant->has_no_default ? NULL : either(variant->fallback, row->fallback),
         .least = row->least,
-        .most = row->most,
+        .most = variant->has_no_most ? 0 : row->most,
         .zero_is_off = row->zero_is_off || variant->zero_is_off,
         .given_offset = row->given_offset,
         .details = either(variant->details, row->details),

@@ -56,7 +56,7 @@ struct setting_variant {
     const char *name, *value_name, *help, *details, *fallback;
     char letter;
     bool has_no_default; /* the command has a rule of its own for when it is not given */
-    bool zero_is_off;
+    bool has_no_most, zero_is_off;
 };
 
 /* A row. The columns that it shares with `struct option_spec` are explained there. */
@@ -118,6 +118,7 @@ extern const struct setting all_settings[]; /* ends with one that has no name */
 const struct setting *setting_named(const char *name);               /* or NULL */
 bool setting_is_among(const struct setting *row, const char *names); /* with spaces between them */
 bool setting_is_given(const struct setting *row, const struct settings *settings);
+bool setting_is_zero(const struct setting *row, const struct settings *settings);
 void *setting_field(const struct setting *row, const struct settings *settings);
 void setting_copy(const struct setting *row, struct settings *to, const struct settings *from);
 void setting_clear(struct pool *pool, const struct setting *row, struct settings *settings);

@@ -8,7 +8,8 @@
 static int parse(const char *command, const char *line, struct settings *settings)
 {
     const struct option_spec *tables[] = {
-        settings_as_flags(&pool, command, (struct settings_taken){.groups = ~0U}), NULL};
+        settings_as_flags(&pool, command, (struct settings_taken){~0U, .names = "independent"}),
+        NULL};
     struct strings words = {0};
     char *rest = pool_string(&pool, line);
     for (char *word; (word = text_split(&rest, ' '));)
@@ -97,7 +98,7 @@ TEST(a_value_out_of_range_is_refused_with_the_range)
 {
     const char *cases[][3] = {
         {"launch", "--nodes 0:4", "--nodes is from 1 to 1024, not '0:4'"},
-        {"launch", "--nodes 4:2", "--nodes takes N or MIN:MAX, not '4:2'"},
+        {"launch", "--nodes 4:2", "--nodes takes a MIN that is not above its MAX, not '4:2'"},
         {"rent", "--nodes 1:2", "--nodes takes a whole number, not '1:2'"},
         {"launch", "--budget 0", "--budget is above 0, not '0'"},
         {"launch", "--max-hours 1000001", "--max-hours is at most 1000000, not '1000001'"},
@@ -114,6 +115,8 @@ TEST(a_value_out_of_range_is_refused_with_the_range)
         assert_string_equal(err.msg, cases[i][2]);
     }
     assert_int_equal(parse("launch", "--hang-timeout 0", &settings), 0);
+    assert_int_equal(
+        parse(AGENT_RUN, "--shutdown-timeout 48h --max-restarts 9999999999", &settings), 0);
     assert_int_equal(parse("rent", "--idle-timeout 0", &settings), 0);
 }
 

@@ -64,7 +64,7 @@ static int deploy(struct args *args, struct dt_err *err)
     struct nodes nodes;
     if ((!args->settings.replace && job_check_has_command(&args->settings, err) < 0) ||
         open_cluster(args, TO_USE, &cluster, err) < 0 ||
-        deploy_job(&args->pool, &args->settings, &cluster, &nodes, err) < 0)
+        deploy_job(&args->pool, &args->sources, &args->settings, &cluster, &nodes, err) < 0)
         return -1;
     return see_it_start(args, nodes, err);
 }

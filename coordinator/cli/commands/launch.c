@@ -12,7 +12,8 @@ static int launch(struct args *args, struct dt_err *err)
     outlet_open();
     AUTO(io_close) int lock = -1;
     struct supervision supervision = {.run = &(struct run){0}};
-    int result = launch_set_out(&args->pool, &args->settings, &supervision, &lock, err);
+    int result =
+        launch_set_out(&args->pool, &args->settings, &args->sources.file, &supervision, &lock, err);
     if (result < 0 && supervision.provider)
         return say_what_still_bills(args->settings.cluster, supervision.provider, result, err);
     return result <= 0 ? result : supervise_as_asked(args, supervision, &lock, err);

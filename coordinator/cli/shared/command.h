@@ -6,11 +6,13 @@
 #include "coordinator/cluster/await.h"
 #include "coordinator/cluster/jobs.h"
 #include "coordinator/image/settings.h"
+#include "coordinator/job/sources.h"
 #include "coordinator/pcluster/config.h"
 #include "coordinator/submit/platform.h"
 
 struct args {
     struct settings settings; /* first, for the flags that settings_as_flags() makes */
+    struct sources sources;   /* of those */
     struct pool pool;
     struct operands operands;
     const char *program; /* as it was invoked */

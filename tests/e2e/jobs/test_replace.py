@@ -57,6 +57,8 @@ def test_deploy_reads_the_job_file_and_flags_win_over_it(node):
     assert (seen["A"], seen["B"], seen["args"]) == ("a", "typed", ["--lr", "0.1"])
     assert "using the settings in dtrain.yaml" in seen["said"]
 
+    assert deploy(node, "--", "lr=0.2")["args"] == ["lr=0.2"]
+    assert deploy(node, "--", "python", "train.py", "x")["args"] == ["x"]
     seen = deploy(node, "--file", "/dev/null", "--", "python", "train.py")
     assert (seen["WORLD_SIZE"], seen["A"], seen["args"]) == ("1", None, [])
 
@@ -137,7 +139,7 @@ def test_replace_finds_the_code_and_the_data_from_any_folder(node):
 
 def test_a_laptop_that_did_not_start_the_job_asks_for_the_code(node):
     deploy(node, "--nproc-per-node", 2, "--workdir", ".", "--script", "train.py", "--", "--lr", 1)
-    (node.home / "clusters/default/settings.json").unlink()
+    shutil.rmtree(node.home / "clusters/default/settings")
     said = node("deploy", "--replace", code=2).stderr
     assert "does not know where the code" in said and "--script FILE" in said
 
@@ -181,3 +183,77 @@ def test_a_replaced_job_keeps_its_time_limit(node):
     node.deploy_shell("echo second; sleep 600", "--replace")
     wait_for(lambda: node.json("status")["job"]["state"] == "stopped", "the time limit")
     assert "second" in node("logs").stdout
+
+
+def test_only_what_was_edited_in_the_file_overrules_the_job(node):
+    node.env["KEY"] = "hunter2-hunter2"
+    lines = "script: train.py\nsecret: KEY\nmax-restarts: 1\nnproc-per-node: 2\nargs: [--file]\n"
+    node.write("dtrain.yaml", lines + "env: {A: file, B: file}\n")
+    deploy(node, "--max-restarts", 5, "-e", "A=typed", "--", "--typed")
+    del node.env["KEY"]
+    seen = deploy(node, "--replace")
+    assert (seen["TORCHELASTIC_MAX_RESTARTS"], seen["args"]) == ("5", ["--typed"])
+    assert (seen["A"], seen["B"], seen["KEY"]) == ("typed", "file", "hunter2-hunter2")
+
+    lines = lines.replace("restarts: 1", "restarts: 2").replace("nproc-per-node: 2\n", "")
+    node.write("dtrain.yaml", lines + "env: {A: file, B: edited}\n")
+    seen = deploy(node, "--replace")
+    assert (seen["TORCHELASTIC_MAX_RESTARTS"], seen["WORLD_SIZE"]) == ("2", "1")
+    assert (seen["A"], seen["B"], seen["args"]) == ("typed", "edited", ["--typed"])
+    assert "the job file changes --max-restarts" in seen["said"]
+
+
+def test_a_budget_that_was_typed_over_the_files_stays(dtrain):
+    dtrain.write("dtrain.yaml", "budget: 20\nargs: sleep 600\n")
+    dtrain("launch", "--provider", "local", "--detach", "--budget", 2)
+    wait_for(lambda: (dtrain.json("status")["job"] or {}).get("state") == "running", "the job")
+    job = dtrain.json("deploy", "--replace")["job"]["id"]
+    log = dtrain.home / "clusters/default/run/supervisor.log"
+    wait_for(lambda: f"supervising job {job}" in log.read_text(), "the supervisor")
+    assert f"supervising job {job}, with a budget of $2.00" in log.read_text()
+
+
+def test_an_unedited_limit_in_the_file_does_not_begin_a_new_run(node):
+    node.write("dtrain.yaml", "max-hours: 5\nargs: sleep 600\n")
+    node("deploy")
+    assert "carry over" in node("deploy", "--replace").stderr
+    assert "carry over" not in node("deploy", "--replace", "--max-hours", 6).stderr
+
+
+@pytest.mark.parametrize("forgets", [False, True])
+def test_an_env_file_stays_out_of_the_code_of_the_jobs_that_follow(dtrain, forgets):
+    dtrain.rent_local(2)
+    dtrain.write("my.vars", "# for training\r\nFROM_FILE='open-sesame-12345'\r\n")
+    dtrain.deploy_shell("sleep 600", "--node", 0, "--env-file", "my.vars")
+    dtrain.deploy_shell("sleep 600", "--node", 1, "--workdir", dtrain.write("other/x", "").parent)
+    if forgets:
+        shutil.rmtree(dtrain.home / "clusters/default/settings")
+    for _ in range(2):
+        dtrain("deploy", "--replace", "--node", 0, *(["--", "sleep", 600] if forgets else []))
+        assert (dtrain.workspace(0) / "other/x").exists()
+        assert not (dtrain.workspace(0) / "my.vars").exists()
+
+
+def test_independent_jobs_stay_independent(dtrain):
+    dtrain.rent_local(2)
+    dtrain.deploy_shell("echo world of $WORLD_SIZE", "--independent")
+    dtrain("deploy", "--replace")
+    assert dtrain.finished_logs().count("world of 1") == 2
+
+
+def test_a_copy_of_the_project_is_told_how_to_go_on_from_the_saves(node):
+    script = 'echo "at $(cat out/step)"; mkdir -p out; echo 9 >out/step; "$DTRAIN_AGENT" commit'
+    node.write("train.sh", script + "; echo saved; exec sleep 600")
+    node("deploy", "--checkpoint-dir", "out", "--script", "train.sh")
+    node.wait_for_log("saved")
+    node.project = shutil.copytree(node.project, node.folder / "copy")
+    node("deploy", "--replace", "--resume", "--script", "train.sh")
+    node.wait_for_log("at 9")
+    node.project = shutil.copytree(node.project, node.folder / "another")
+    assert "with --resume" in node("deploy", "--replace", "--script", "train.sh").stderr
+
+
+def test_deploy_refuses_a_file_that_asks_for_a_dry_run(node):
+    node.write("dtrain.yaml", "script: train.py\ndry-run: true\n")
+    assert "asks for a dry run" in node("deploy", code=2).stderr
+    assert node.json("status")["job"] is None

@@ -71,3 +71,5 @@ def test_tab_completes_commands_flags_and_files(dtrain, prefix, shell, setup):
         terminal.wait_to_show("ready0")
         terminal("send-keys", "dtrain lau", "Tab", "--scr", "Tab", "trai", "Tab", "--det", "Tab")
         terminal.wait_to_show("dtrain launch --script train_me.py --detach")
+        terminal("send-keys", "--", "--check qu", "Tab")
+        terminal.wait_to_show("--detach --check quick")
