@@ -110,7 +110,7 @@ FLAGS = {
     "restarts": ([*DEPLOY, "--max-restarts", 10**12], "--max-restarts is at most"),
     "grace": ([*DEPLOY, "--grace", "100000h"], "--grace is at most 24h"),
     "number": ([*DEPLOY, "--log-limit", "9" * 1000], "--log-limit"),
-    "hours": ([*LAUNCH, "--max-hours", 10**12], "at most a million"),
+    "hours": ([*LAUNCH, "--max-hours", 10**12], "--max-hours is at most 1000000"),
     "kept": ([*DEPLOY, "--checkpoint-dir", "c", "--keep-checkpoints", 10**12], "1 to 100"),
     "data-sets": ([*DEPLOY, *["--data=."] * 1000], "--data may be given 64 times"),
     "metrics": ([*DEPLOY, *["--metric=a=(.)"] * 1000], "--metric may be given 8 times"),
