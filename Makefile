@@ -4,21 +4,29 @@ BUILD ?= build
 PREFIX ?= /usr/local
 CFLAGS ?= -O2 -g
 STRIP ?= strip
-# With SANITIZE set, everything is linked dynamically: the sanitizers cannot be static.
+# With SANITIZE set, the agent is linked dynamically: the sanitizers cannot be static.
 SANITIZE ?=
 WERROR ?=
 
+# Where Debian 13's mbedTLS, nng and llhttp are unpacked. Left empty, the system's own are used.
+ARCHITECTURE := $(shell dpkg --print-architecture 2>/dev/null)
+SYSROOT := $(if $(ARCHITECTURE),build/sysroot-$(ARCHITECTURE))
+UNPACKED := $(filter build/sysroot-%,$(SYSROOT)/complete)
+
 WARNINGS := -Wall -Wextra -Wshadow -Wformat=2 -Wmissing-prototypes $(if $(WERROR),-Werror)
 LANGUAGE := -std=c11 -D_XOPEN_SOURCE=700 -D_DEFAULT_SOURCE -D_DARWIN_C_SOURCE -fsigned-char \
-	-I. -isystem $(BUILD)/gen
+	-I. -isystem $(BUILD)/gen $(if $(SYSROOT),-isystem $(SYSROOT)/usr/include)
 SANITIZER_FLAGS := $(if $(SANITIZE),-fsanitize=$(SANITIZE) -fno-sanitize-recover=all \
 	-fno-omit-frame-pointer)
 COMPILE = $(CC) $(LANGUAGE) $(WARNINGS) $(SANITIZER_FLAGS) -pthread -ffunction-sections -MD -MP \
 	$(CPPFLAGS) $(CFLAGS)
 LINK = $(CC) $(SANITIZER_FLAGS) -pthread $(CFLAGS) $(LDFLAGS)
 
-LIBS := -lnng -lmbedtls -lmbedx509 -lmbedcrypto -lprotobuf-c -lsodium -lzstd -ljansson -lexpat \
-	-linih -lhttp_parser -lm
+# These are static in both programs, and named in full so that no older copy can stand in.
+# --undefined has a test program take common/web/newer_libc.c from its archive, for nng.
+NETWORK_LIBS := $(patsubst %,$(if $(SYSROOT),$(SYSROOT)/usr/lib/*/,-l:)lib%.a,nng mbedtls mbedx509 \
+	mbedcrypto llhttp) -Wl,--undefined=strlcpy
+LIBS := $(NETWORK_LIBS) -lprotobuf-c -lsodium -lzstd -ljansson -lexpat -linih -lm
 # Mozilla's alone where the system keeps them apart, and not those that its owner has added.
 ROOTS ?= $(or $(wildcard /usr/share/ca-certificates/mozilla),$(firstword $(wildcard \
 	/etc/ssl/certs/ca-certificates.crt /etc/pki/tls/certs/ca-bundle.crt /etc/ssl/cert.pem)))
@@ -26,7 +34,7 @@ CURSES ?= -lncursesw -ltinfo
 # The folder of Chart.js 3, which has chart.min.js.
 CHART_JS ?= /usr/share/javascript/chart.js
 COORDINATOR_LIBS := $(CURSES) -larchive -lcurl -lcjson -lyaml $(LIBS)
-STATIC_FLAGS := -static -Wl,--gc-sections -Wl,--wrap=nni_plat_ncpu,--wrap=mbedtls_ssl_config_defaults
+STATIC_FLAGS := -static -Wl,--gc-sections
 
 objects = $(patsubst %,$(BUILD)/obj/%.o,$(basename $(sort $(shell find $(1) -name '*.[cS]'))))
 GENERATED := $(BUILD)/gen/dtrain.pb-c
@@ -49,6 +57,10 @@ MANUALS := $(BUILD)/man/dtrain.1 $(BUILD)/man/dtrain-agent.1
 
 all: $(BUILD)/bin/dtrain $(BUILD)/bin/dtrain-agent $(MANUALS)
 
+build/sysroot-%/complete: scripts/find-sysroot
+	scripts/find-sysroot $* >/dev/null
+	@touch $@
+
 $(GENERATED).c $(GENERATED).h &: proto/dtrain.proto
 	@mkdir -p $(@D)
 	protoc-c -Iproto --c_out=$(@D) $<
@@ -62,10 +74,10 @@ $(BUILD)/gen/commit.h: FORCE
 
 $(BUILD)/obj/coordinator/cli/main.o $(BUILD)/tidy/coordinator/cli/main.ok: $(BUILD)/gen/commit.h
 
-$(GENERATED).o: $(GENERATED).c
+$(GENERATED).o: $(GENERATED).c $(UNPACKED)
 	$(COMPILE) -w -c -o $@ $<
 
-$(BUILD)/obj/%.o: %.c | $(GENERATED).h
+$(BUILD)/obj/%.o: %.c $(UNPACKED) | $(GENERATED).h
 	@mkdir -p $(@D)
 	$(COMPILE) -c -o $@ $<
 
@@ -116,10 +128,10 @@ cross:
 	$(MAKE) -s $(JOBS) all
 
 $(BUILD)/$(OTHER)/bin/dtrain-agent: FORCE
-	+root=$$(scripts/find-sysroot $(if $(filter aarch64,$(OTHER)),arm64,amd64)) && \
-		triplet=$(OTHER)-linux-gnu && NM=$$triplet-nm $(MAKE) -s $@ BUILD=$(BUILD)/$(OTHER) \
-		CC=$$triplet-gcc STRIP=$$triplet-strip LDFLAGS="-L$$root/usr/lib/$$triplet" \
-		CPPFLAGS="-isystem $$root/usr/include -isystem $$root/usr/include/$$triplet"
+	+root=build/sysroot-$(if $(filter aarch64,$(OTHER)),arm64,amd64) triplet=$(OTHER)-linux-gnu && \
+		NM=$$triplet-nm $(MAKE) -s $@ BUILD=$(BUILD)/$(OTHER) SYSROOT=$$root CC=$$triplet-gcc \
+		STRIP=$$triplet-strip LDFLAGS="-L$$root/usr/lib/$$triplet" \
+		CPPFLAGS="-isystem $$root/usr/include/$$triplet"
 
 $(BUILD)/obj/coordinator/base/agent_image.o: $(BUILD)/bin/dtrain-agent $(CROSS_AGENT)
 $(BUILD)/obj/coordinator/base/agent_image.o: private EMBED_FLAGS = \
@@ -243,7 +255,7 @@ SCRIPTS := $(shell find agent coordinator -name '*.py' -o -name '*.sh' -o -name 
 # Every check runs either way. The analyser gives up on a function after so many states.
 ANALYSIS := $(if $(BRIEF),-Xclang -analyzer-config -Xclang max-nodes=25000)
 
-$(BUILD)/tidy/%.ok: %.c .clang-tidy $(filter %.h,$(C_FILES))
+$(BUILD)/tidy/%.ok: %.c .clang-tidy $(filter %.h,$(C_FILES)) $(UNPACKED)
 	@mkdir -p $(@D)
 	clang-tidy --quiet $< -- $(LANGUAGE) $(ANALYSIS) -isystem build/nccl/include \
 		$(if $(filter $(PROGRAMS)/%,$<),-D_GNU_SOURCE) >$@.log 2>&1 || { cat $@.log; exit 1; }

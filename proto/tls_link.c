@@ -16,7 +16,7 @@ enum {
     LENGTH_BYTES = 4
 };
 
-/* One operation at a time. We time it ourselves, because nng 1.5 never times out a send that is
+/* One operation at a time. We time it ourselves, because nng never times out a send that is
  * waiting for the peer's part of the handshake. */
 struct operation {
     nng_aio *aio;
@@ -67,7 +67,7 @@ static bool await_done(struct operation *operation, int64_t deadline)
     return true;
 }
 
-/* nng 1.5 reports a broken connection only to operations that are waiting at that moment. Later
+/* nng reports a broken connection only to operations that are waiting at that moment. Later
  * sends seem to succeed and later receives hang, so the socket itself has to be asked. */
 static bool is_connected(nng_stream *stream)
 {

@@ -4,8 +4,8 @@
 
 #include "common/clock.h"
 #include "common/env.h"
-#include "common/rsa.h"
 #include "common/text.h"
+#include "common/web/rsa.h"
 #include "storage/google_login.h"
 #include "storage/json.h"
 

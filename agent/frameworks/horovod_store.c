@@ -1,6 +1,6 @@
 #include "agent/frameworks/horovod_store.h"
 
-#include <http_parser.h>
+#include <llhttp.h>
 #include <poll.h>
 #include <stdlib.h>
 #include <string.h>
@@ -37,41 +37,47 @@ struct horovod_store {
 
 struct request {
     struct buf path, body;
-    enum http_method method;
+    llhttp_method_t method;
     bool is_whole;
 };
 
-static int on_url(http_parser *parser, const char *data, size_t size)
+static int gather(struct buf *part, const char *data, size_t size)
 {
-    buf_add(&((struct request *)parser->data)->path, data, size);
-    return 0;
+    buf_add(part, data, size);
+    return part->len > REQUEST_LIMIT ? -1 : 0;
 }
 
-static int on_body(http_parser *parser, const char *data, size_t size)
+static int on_url(llhttp_t *parser, const char *data, size_t size)
 {
-    struct request *request = parser->data;
-    buf_add(&request->body, data, size);
-    return request->body.len > REQUEST_LIMIT;
+    return gather(&((struct request *)parser->data)->path, data, size);
 }
 
-static int on_end(http_parser *parser)
+static int on_body(llhttp_t *parser, const char *data, size_t size)
+{
+    return gather(&((struct request *)parser->data)->body, data, size);
+}
+
+static int on_end(llhttp_t *parser)
 {
     struct request *request = parser->data;
-    request->method = (enum http_method)parser->method;
-    return request->is_whole = true;
+    request->method = llhttp_get_method(parser);
+    request->is_whole = true;
+    return HPE_PAUSED;
 }
 
 static void read_request(int fd, struct request *request, int64_t deadline)
 {
-    static const http_parser_settings settings = {
+    static const llhttp_settings_t settings = {
         .on_url = on_url, .on_body = on_body, .on_message_complete = on_end};
-    http_parser parser;
-    http_parser_init(&parser, HTTP_REQUEST);
+    llhttp_t parser;
+    llhttp_init(&parser, HTTP_REQUEST, &settings);
     parser.data = request;
     char chunk[16 * KIB];
-    for (ssize_t got; !parser.http_errno && io_wait(fd, POLLIN, deadline) == 0 &&
-                      (got = read(fd, chunk, sizeof chunk)) > 0;)
-        http_parser_execute(&parser, &settings, chunk, (size_t)got);
+    while (clock_left(deadline) && io_wait(fd, POLLIN, deadline) == 0) {
+        ssize_t got = read(fd, chunk, sizeof chunk);
+        if (got <= 0 || llhttp_execute(&parser, chunk, (size_t)got) != HPE_OK)
+            return;
+    }
 }
 
 static struct entry *find(const struct horovod_store *store, const char *path, bool says_done)
@@ -146,7 +152,7 @@ static void serve_one(struct horovod_store *store, int fd)
     read_request(fd, &request, deadline);
     int status = request.is_whole ? answer(store, &request, &body) : HTTP_STATUS_BAD_REQUEST;
     buf_printf(&reply, "HTTP/1.1 %d %s\r\nContent-Length: %zu\r\nConnection: close\r\n\r\n", status,
-               http_status_str((enum http_status)status), body.len);
+               llhttp_status_name((llhttp_status_t)status), body.len);
     buf_add(&reply, buf_text(&body), body.len);
     io_write_all(fd, reply.data, reply.len, deadline);
     buf_free(&request.path);

@@ -1,7 +1,6 @@
 #include "agent/service/identity.h"
 
 #include <mbedtls/pk.h>
-#include <mbedtls/version.h>
 #include <mbedtls/x509_crt.h>
 #include <sodium.h>
 
@@ -11,17 +10,6 @@
 #include "proto/tls_link.h"
 
 #define PEM_BYTES (2 * KIB)
-
-static int set_serial(mbedtls_x509write_cert *certificate)
-{
-#if MBEDTLS_VERSION_NUMBER >= 0x03040000
-    return mbedtls_x509write_crt_set_serial_raw(certificate, (unsigned char[]){1}, 1);
-#else
-    AUTO(mbedtls_mpi_free) mbedtls_mpi one;
-    mbedtls_mpi_init(&one);
-    return mbedtls_mpi_lset(&one, 1) || mbedtls_x509write_crt_set_serial(certificate, &one);
-#endif
-}
 
 /* Self-signed, and valid at any date: the peer pins it, and nodes' clocks cannot be trusted. */
 static bool make_certificate(struct pool *pool, const char *subject, char **certificate_pem,
@@ -42,7 +30,7 @@ static bool make_certificate(struct pool *pool, const char *subject, char **cert
            !mbedtls_x509write_crt_set_issuer_name(&certificate, subject) &&
            !mbedtls_x509write_crt_set_validity(&certificate, "19700101000000", "99991231235959") &&
            !mbedtls_x509write_crt_set_basic_constraints(&certificate, 0, -1) &&
-           !set_serial(&certificate) &&
+           !mbedtls_x509write_crt_set_serial_raw(&certificate, (unsigned char[]){1}, 1) &&
            !mbedtls_x509write_crt_pem(&certificate, (unsigned char *)*certificate_pem, PEM_BYTES,
                                       trust_random, NULL) &&
            !mbedtls_pk_write_key_pem(&key, (unsigned char *)*key_pem, PEM_BYTES);

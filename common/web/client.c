@@ -1,7 +1,8 @@
 #include "common/web/client.h"
 
-#include <http_parser.h>
+#include <ctype.h>
 #include <inttypes.h>
+#include <llhttp.h>
 #include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
@@ -13,7 +14,7 @@
 #define USUAL_PATIENCE_MS SECONDS(60)
 #define CHUNK_BYTES (128 * KIB)
 #define BODY_LIMIT (32 * MIB)
-#define HEADER_LIMIT MIB /* the parser's own starts afresh with each interim reply */
+#define HEADER_LIMIT MIB
 #define FIRST_PAUSE_MS 100
 #define LONGEST_ASKED_PAUSE_MS MINUTES(10)
 
@@ -29,45 +30,43 @@ struct reading {
     const struct web_request *request;
     struct web_reply *reply;
     struct dt_err *err;
-    struct buf part; /* of a header's name or value */
-    bool in_value, is_whole, has_enough, has_failed;
+    struct buf part;       /* of a header's name or value */
+    size_t bytes_bodiless; /* since the last of the body, as llhttp has no limits of its own */
+    bool is_whole, has_enough, has_failed, may_reuse;
 };
 
-static int gather(http_parser *parser, bool is_value, const char *data, size_t size)
+static int check_header_size(struct reading *reading)
 {
-    struct reading *reading = parser->data;
-    struct web_reply *reply = reading->reply;
-    if (is_value != reading->in_value) {
-        strings_add(&reply->pool, &reply->headers,
-                    pool_string(&reply->pool, text_trim(buf_text(&reading->part))));
-        reading->part.len = 0;
-    }
-    reading->in_value = is_value;
-    buf_add(&reading->part, data, size);
-    reading->has_failed = reply->pool.total > HEADER_LIMIT;
-    if (reading->has_failed)
-        return dt_fail(reading->err, DT_ELIMIT, NULL,
-                       "the reply's headers are over the limit of 1 MiB");
+    if (reading->reply->pool.total <= HEADER_LIMIT && reading->bytes_bodiless <= HEADER_LIMIT)
+        return 0;
+    reading->has_failed = true;
+    return dt_fail(reading->err, DT_ELIMIT, NULL,
+                   "the reply's headers are over the limit of 1 MiB");
+}
+
+static int on_part(llhttp_t *parser, const char *data, size_t size)
+{
+    buf_add(&((struct reading *)parser->data)->part, data, size);
     return 0;
 }
 
-static int on_name(http_parser *parser, const char *data, size_t size)
+static int on_part_end(llhttp_t *parser)
 {
-    return gather(parser, false, data, size);
+    struct reading *reading = parser->data;
+    struct web_reply *reply = reading->reply;
+    strings_add(&reply->pool, &reply->headers,
+                pool_string(&reply->pool, text_trim(buf_text(&reading->part))));
+    reading->part.len = 0;
+    return check_header_size(reading);
 }
 
-static int on_value(http_parser *parser, const char *data, size_t size)
+static int on_head(llhttp_t *parser)
 {
-    return gather(parser, true, data, size);
+    ((struct reading *)parser->data)->reply->status = llhttp_get_status_code(parser);
+    return 0;
 }
 
-static int on_head(http_parser *parser)
-{
-    ((struct reading *)parser->data)->reply->status = (int)parser->status_code;
-    return gather(parser, false, "", 0);
-}
-
-static int on_body(http_parser *parser, const char *data, size_t size)
+static int on_body(llhttp_t *parser, const char *data, size_t size)
 {
     struct reading *reading = parser->data;
     const struct web_request *request = reading->request;
@@ -78,41 +77,57 @@ static int on_body(http_parser *parser, const char *data, size_t size)
         result = dt_fail(reading->err, DT_ELIMIT, NULL, "the reply is over the limit of 32 MiB");
     else
         buf_add(&reading->reply->body, data, size);
+    reading->bytes_bodiless = 0;
     reading->has_enough = result > 0;
     reading->has_failed = result < 0;
-    return result;
+    return result ? -1 : 0;
 }
 
-static int on_end(http_parser *parser)
+static int on_end(llhttp_t *parser)
 {
     struct reading *reading = parser->data;
-    reading->is_whole = parser->status_code >= 200; /* below that, the real reply follows */
-    return reading->is_whole;
+    reading->is_whole = llhttp_get_status_code(parser) >= 200; /* else the real reply follows */
+    reading->may_reuse = reading->is_whole && llhttp_should_keep_alive(parser);
+    return reading->is_whole ? HPE_PAUSED : 0;
+}
+
+static void start_parser(llhttp_t *parser, struct reading *reading)
+{
+    static const llhttp_settings_t settings = {.on_header_field = on_part,
+                                               .on_header_field_complete = on_part_end,
+                                               .on_header_value = on_part,
+                                               .on_header_value_complete = on_part_end,
+                                               .on_headers_complete = on_head,
+                                               .on_body = on_body,
+                                               .on_message_complete = on_end};
+    llhttp_init(parser, HTTP_RESPONSE, &settings);
+    /* Sloppy servers do both, and curl and browsers take them. */
+    llhttp_set_lenient_optional_cr_before_lf(parser, true);
+    llhttp_set_lenient_spaces_after_chunk_size(parser, true);
+    parser->data = reading;
 }
 
 static int read_reply(struct web *web, struct reading *reading, struct buf *room)
 {
-    static const http_parser_settings settings = {.on_header_field = on_name,
-                                                  .on_header_value = on_value,
-                                                  .on_headers_complete = on_head,
-                                                  .on_body = on_body,
-                                                  .on_message_complete = on_end};
-    http_parser parser;
-    http_parser_init(&parser, HTTP_RESPONSE);
-    parser.data = reading;
-    while (!reading->is_whole && !reading->has_enough) {
+    llhttp_t parser;
+    start_parser(&parser, reading);
+    for (;;) {
         char *chunk = buf_reserve(room, CHUNK_BYTES);
         ssize_t got = channel_read(web->channel, chunk, CHUNK_BYTES, reading->err);
         if (got < 0)
             return -1;
-        http_parser_execute(&parser, &settings, chunk, (size_t)got);
-        if (reading->has_failed)
+        reading->bytes_bodiless += (size_t)got;
+        llhttp_errno_t problem =
+            got ? llhttp_execute(&parser, chunk, (size_t)got) : llhttp_finish(&parser);
+        if (reading->has_failed || check_header_size(reading) < 0)
             return -1;
-        if (!reading->is_whole && !reading->has_enough && (got == 0 || parser.http_errno))
+        if (reading->is_whole || reading->has_enough)
+            break;
+        if (!got || problem)
             return dt_fail(reading->err, DT_EUNAVAILABLE, NULL, "%s",
                            got ? "the reply is not HTTP" : "the connection was cut");
     }
-    if (!reading->is_whole || !http_should_keep_alive(&parser))
+    if (!reading->may_reuse)
         channel_close(&web->channel);
     return 0;
 }
@@ -286,15 +301,28 @@ bool web_succeeded(const struct web_reply *reply)
     return reply->status / 100 == 2;
 }
 
+/* As "Not Found". llhttp_status_name() would abort at a status that it does not know. */
+static const char *status_in_words(struct pool *pool, int status)
+{
+#define NAME_OF(number, name, text) [number] = #text,
+    static const char *const names[] = {HTTP_STATUS_MAP(NAME_OF)};
+    bool is_known = (size_t)status < COUNT_OF(names) && names[status];
+    char *words = pool_string(pool, is_known ? names[status] : "UNKNOWN_STATUS");
+    for (char *at = words + 1; *at; at++)
+        *at = (char)(*at == '_' ? ' ' : at[-1] == ' ' ? *at : tolower(*at));
+    return words;
+}
+
 int web_refusal(const struct web_reply *reply, const char *said, struct dt_err *err)
 {
+    AUTO(pool_free) struct pool pool = {0};
     int status = reply->status;
     enum dt_code code = status == 401 || status == 403                    ? DT_EDENIED
                         : status == 404 || status == 410                  ? DT_ENOTFOUND
                         : status == 408 || status == 429 || status >= 500 ? DT_EUNAVAILABLE
                                                                           : DT_EFAILED;
     return dt_fail(err, code, NULL, "%.300s (HTTP %d)",
-                   said && *said ? said : http_status_str((enum http_status)status), status);
+                   said && *said ? said : status_in_words(&pool, status), status);
 }
 
 void web_reply_free(struct web_reply *reply)

@@ -1,6 +1,6 @@
 #include "common/web/trust.h"
 
-#include <mbedtls/version.h>
+#include <psa/crypto.h>
 #include <pthread.h>
 #include <sodium.h>
 
@@ -51,16 +51,13 @@ static void load_roots(void)
 
 static void configure(void)
 {
-#if MBEDTLS_VERSION_MAJOR >= 3
-    psa_crypto_init();
-#endif
     mbedtls_x509_crt_init(&roots);
     load_roots();
     mbedtls_ssl_config_init(&config);
-    if (mbedtls_ssl_config_defaults(&config, MBEDTLS_SSL_IS_CLIENT, MBEDTLS_SSL_TRANSPORT_STREAM,
+    if (psa_crypto_init() != PSA_SUCCESS ||
+        mbedtls_ssl_config_defaults(&config, MBEDTLS_SSL_IS_CLIENT, MBEDTLS_SSL_TRANSPORT_STREAM,
                                     MBEDTLS_SSL_PRESET_DEFAULT) != 0)
         dt_err_set(&problem, DT_EFAILED, NULL, "cannot set up TLS");
-    mbedtls_ssl_conf_min_version(&config, MBEDTLS_SSL_MAJOR_VERSION_3, MBEDTLS_SSL_MINOR_VERSION_3);
     mbedtls_ssl_conf_authmode(&config, MBEDTLS_SSL_VERIFY_REQUIRED);
     mbedtls_ssl_conf_ca_chain(&config, &roots, NULL);
     mbedtls_ssl_conf_rng(&config, trust_random, NULL);

@@ -1,50 +1,65 @@
 #include "common/web/url.h"
 
 #include <ctype.h>
-#include <http_parser.h>
+#include <nng/nng.h>
 #include <stdlib.h>
 #include <string.h>
 #include <strings.h>
 
 #include "common/text.h"
+#include "common/units.h"
 
 #define URL_LIMIT (32 * KIB)
 #define RESERVED ":/?#[]@!$&'()*+,;=%"
+#define NAME_CHARACTERS "abcdefghijklmnopqrstuvwxyz0123456789-._"
 
-static char *field(struct pool *pool, const char *text, const struct http_parser_url *parts,
-                   enum http_parser_url_fields which)
+static void drop_parts(nng_url **parts)
 {
-    if (!(parts->field_set & 1 << which))
-        return NULL;
-    return pool_copy(pool, text + parts->field_data[which].off, parts->field_data[which].len);
+    nng_url_free(*parts);
 }
 
+/* nng takes any text for a host. Only an IPv6 address has brackets, colons and a zone. */
+static bool has_sound_host(const nng_url *parts)
+{
+    const char *host = parts->u_hostname;
+    bool is_v6 = *parts->u_host == '[' && strchr(host, ':');
+    return *host && !host[strspn(host, is_v6 ? NAME_CHARACTERS ":%" : NAME_CHARACTERS)];
+}
+
+static bool parse_origin(struct pool *pool, const char *text, struct url *url)
+{
+    AUTO(drop_parts) nng_url *parts = NULL;
+    int64_t port = 0;
+    if (nng_url_parse(&parts, text) != 0)
+        return false;
+    bool is_secure = text_equal(parts->u_scheme, "https");
+    bool is_web = is_secure || text_equal(parts->u_scheme, "http");
+    if (!is_web || !has_sound_host(parts) || !parse_count(parts->u_port, &port) || port < 1 ||
+        port > UINT16_MAX)
+        return false;
+    const char *host = pool_string(pool, parts->u_hostname);
+    *url = (struct url){is_secure, host, .port = (int)port};
+    url->login = parts->u_userinfo ? url_unescape(pool, parts->u_userinfo, false) : NULL;
+    url->authority = strchr(host, ':') ? pool_printf(pool, "[%s]", host) : host;
+    if (url->port != (is_secure ? 443 : 80))
+        url->authority = pool_printf(pool, "%s:%d", url->authority, url->port);
+    url->origin = pool_printf(pool, "%s://%s", parts->u_scheme, url->authority);
+    return true;
+}
+
+/* nng is not shown the path. It would tidy away "//", "/./" and escapes, which a signature covers
+ * and the name of an object may hold. */
 int url_parse(struct pool *pool, const char *text, struct url *url, struct dt_err *err)
 {
-    text = url_escape(pool, text, RESERVED); /* as a browser does with spaces and accents */
-    struct http_parser_url parts;
-    http_parser_url_init(&parts);
-    bool is_sound =
-        strlen(text) < URL_LIMIT && !http_parser_parse_url(text, strlen(text), 0, &parts);
-    const char *scheme = is_sound ? field(pool, text, &parts, UF_SCHEMA) : NULL;
-    const char *host = is_sound ? field(pool, text, &parts, UF_HOST) : NULL;
-    /* Only an IPv6 address has a zone, but the library allows one in any brackets. */
-    if (!scheme || !host || (strchr(host, '%') && !strchr(host, ':')) ||
-        (strcasecmp(scheme, "https") != 0 && strcasecmp(scheme, "http") != 0))
+    char *whole = url_escape(pool, text, RESERVED); /* as a browser does with spaces and accents */
+    whole[strcspn(whole, "#")] = '\0';
+    const char *slashes = strstr(whole, "://");
+    const char *rest = slashes ? slashes + 3 + strcspn(slashes + 3, "/?") : whole;
+    if (strlen(whole) >= URL_LIMIT ||
+        !parse_origin(pool, pool_printf(pool, "%.*s/", (int)(rest - whole), whole), url))
         return dt_fail(err, DT_EINVAL, NULL, "not a usable http:// or https:// address");
-    bool is_secure = strcasecmp(scheme, "https") == 0;
-    int usual_port = is_secure ? 443 : 80;
-    const char *path = field(pool, text, &parts, UF_PATH);
-    const char *query = field(pool, text, &parts, UF_QUERY);
-    const char *login = field(pool, text, &parts, UF_USERINFO);
-    *url = (struct url){is_secure, host, parts.port ? parts.port : usual_port,
-                        .login = login ? url_unescape(pool, login, false) : NULL,
-                        .path = path ? path : "/"};
-    url->authority = strchr(host, ':') ? pool_printf(pool, "[%s]", host) : host;
-    if (url->port != usual_port)
-        url->authority = pool_printf(pool, "%s:%d", url->authority, url->port);
-    url->origin = pool_printf(pool, "%s://%s", is_secure ? "https" : "http", url->authority);
-    url->target = query ? pool_printf(pool, "%s?%s", url->path, query) : url->path;
+    url->target = *rest == '/' ? rest : pool_printf(pool, "/%s", rest);
+    url->path = pool_copy(pool, url->target, strcspn(url->target, "?"));
     return 0;
 }
 

@@ -6,6 +6,7 @@
 #include <string.h>
 
 #include "common/text.h"
+#include "common/web/trust.h"
 
 #define BASE64 "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/"
 #define ENCODED_BEGIN "LS0tLS1CRUdJTi" /* "-----BEGIN" */
@@ -40,8 +41,8 @@ static bool is_binary_key(const struct buf *bytes)
 {
     mbedtls_pk_context key;
     mbedtls_pk_init(&key);
-    bool parses =
-        mbedtls_pk_parse_key(&key, (const uint8_t *)bytes->data, bytes->len, NULL, 0) == 0;
+    bool parses = mbedtls_pk_parse_key(&key, (const uint8_t *)bytes->data, bytes->len, NULL, 0,
+                                       trust_random, NULL) == 0;
     mbedtls_pk_free(&key);
     return parses;
 }

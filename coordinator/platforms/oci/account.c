@@ -5,8 +5,8 @@
 
 #include "common/env.h"
 #include "common/files.h"
-#include "common/rsa.h"
 #include "common/text.h"
+#include "common/web/rsa.h"
 #include "common/web/url.h"
 #include "coordinator/platforms/oci/oci.h"
 

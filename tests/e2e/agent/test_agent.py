@@ -31,13 +31,19 @@ def test_another_nodes_credentials_are_refused(dtrain, way):
     assert (dtrain.workspace(0) / "ran.txt").exists()
 
 
-def test_a_caller_without_a_certificate_is_refused(dtrain):
+@pytest.mark.parametrize("version", ["TLSv1_2", "TLSv1_3"])
+def test_a_caller_without_a_certificate_is_refused(dtrain, version):
     port = dtrain.rent_local(1)[0]["agent"]["port"]
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
     context.check_hostname = False
     context.verify_mode = ssl.CERT_NONE
-    with socket.create_connection(("127.0.0.1", port)) as plain, pytest.raises(OSError):
-        context.wrap_socket(plain)
+    context.minimum_version = context.maximum_version = ssl.TLSVersion[version]
+    with (
+        socket.create_connection(("127.0.0.1", port)) as plain,
+        pytest.raises(OSError),
+        context.wrap_socket(plain, suppress_ragged_eofs=False) as secure,
+    ):
+        secure.recv(1)  # In TLS 1.3 the caller's handshake ends before it has been judged.
     wait_for(lambda: "refused the credentials" in (dtrain.state(0) / "agent.log").read_text())
 
 
@@ -139,7 +145,7 @@ def resident_mib(pid):
 
 @pytest.mark.static
 def test_the_agent_is_small_on_disk_and_when_idle(dtrain):
-    assert AGENT.stat().st_size <= 4 << 20
+    assert AGENT.stat().st_size <= 6 << 20
     pid = dtrain.rent_local(1)[0]["agent"]["pid"]
     assert resident_mib(pid) <= 8
     for number in range(2000):

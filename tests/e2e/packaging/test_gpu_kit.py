@@ -33,7 +33,7 @@ def files_to_hide():
     maps = subprocess.check_output([pytorch_python(), "-c", ask], text=True)
     tools = [shutil.which(name) for name in ("bash", "tar", "setpriv", "mount")]
     libraries = libraries_of(DTRAIN) - libraries_of(*tools) - set(re.findall(r"/\S+", maps))
-    assert any("libnng" in path for path in libraries)
+    assert any("libcjson" in path for path in libraries)
     return libraries | {path for path in map(shutil.which, ABSENT_PROGRAMS) if path}
 
 

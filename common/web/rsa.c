@@ -1,7 +1,6 @@
-#include "common/rsa.h"
+#include "common/web/rsa.h"
 
 #include <mbedtls/pk.h>
-#include <mbedtls/version.h>
 #include <sodium.h>
 #include <string.h>
 
@@ -16,15 +15,9 @@ int rsa_sign(const char *private_key, const char *text, struct pool *pool, uint8
     const uint8_t *pem = (const uint8_t *)private_key;
     size_t size = 0;
     *signature = pool_alloc(pool, MBEDTLS_PK_SIGNATURE_MAX_SIZE);
-#if MBEDTLS_VERSION_MAJOR >= 3
     bool failed =
         mbedtls_pk_parse_key(&key, pem, strlen(private_key) + 1, NULL, 0, trust_random, NULL) ||
         mbedtls_pk_sign(&key, MBEDTLS_MD_SHA256, hash, sizeof hash, *signature,
                         MBEDTLS_PK_SIGNATURE_MAX_SIZE, &size, trust_random, NULL);
-#else
-    bool failed = mbedtls_pk_parse_key(&key, pem, strlen(private_key) + 1, NULL, 0) ||
-                  mbedtls_pk_sign(&key, MBEDTLS_MD_SHA256, hash, sizeof hash, *signature, &size,
-                                  trust_random, NULL);
-#endif
     return failed ? -1 : (int)size;
 }
