@@ -102,7 +102,7 @@ static int assume_web_identity(struct pool *pool, const struct aws_profile *prof
         endpoint ? endpoint
                  : pool_printf(pool, "https://%s/", aws_host(pool, "sts", aws_region(profile))),
         .size = strlen(form), .text = form};
-    strings_add(pool, &request.headers, "Content-Type: application/x-www-form-urlencoded");
+    request.content_type = FORM_TYPE;
     if (web_call(&web, &request, &reply, err) < 0 ||
         (!web_succeeded(&reply) && store_refusal(&reply, err) < 0))
         return dt_wrap(err, "assuming %s", role);

@@ -230,7 +230,7 @@ static int expire_old(struct store *store, const char *prefix, bool expires, str
         return 0;
     const char *patch = json_take_text(&pool, json_pack("{s{sO}}", "lifecycle", "rule", rules));
     struct web_request request = {"PATCH", .size = strlen(patch), .text = patch};
-    strings_add(&pool, &request.headers, "Content-Type: application/json");
+    request.content_type = JSON_TYPE;
     const char *unchanged =
         pool_printf(&pool, "?ifMetagenerationMatch=%s",
                     url_escape(&pool, json_field(bucket, "metageneration"), ""));
@@ -306,9 +306,7 @@ static int upload_file(struct store *store, const struct upload *upload, struct 
         request = (struct web_request){"POST", upload_url(&pool, store, "resumable", upload->key),
                                        .size = strlen(metadata), .text = metadata};
     }
-    strings_add(&pool, &request.headers,
-                is_large ? "Content-Type: application/json"
-                         : "Content-Type: application/octet-stream");
+    request.content_type = is_large ? JSON_TYPE : "application/octet-stream";
     if (call(store, upload->web, request, &reply, err) < 0 ||
         (is_large &&
          send_chunks(upload, url_resolve(&pool, &reply.url, web_header(&reply, "Location")), &reply,

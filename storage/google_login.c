@@ -68,7 +68,7 @@ int login_exchange(struct pool *pool, const char *url, const char *form, struct 
     AUTO(web_close) struct web web = {0};
     AUTO(web_reply_free) struct web_reply reply = {0};
     struct web_request request = {"POST", url, .size = strlen(form), .text = form};
-    strings_add(pool, &request.headers, "Content-Type: application/x-www-form-urlencoded");
+    request.content_type = FORM_TYPE;
     if (web_call(&web, &request, &reply, err) < 0 || login_read_token(pool, &reply, token, err) < 0)
         return dt_wrap(err, "getting a token from Google");
     return 0;
@@ -183,7 +183,7 @@ static int impersonate(struct pool *pool, const json_t *file, const char *bearer
                         json_object_get(file, "delegates")));
     struct web_request request = {"POST", json_field(file, "service_account_impersonation_url"),
                                   bearer, .size = strlen(body), .text = body};
-    strings_add(pool, &request.headers, "Content-Type: application/json");
+    request.content_type = JSON_TYPE;
     if (web_call(&web, &request, &reply, err) < 0)
         return -1;
     AUTO(json_release) json_t *json = json_from(&reply.body);

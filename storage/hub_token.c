@@ -88,7 +88,7 @@ static void renew(struct pool *pool, const char *endpoint, struct login *login)
                     url_escape(pool, env_own_or("HF_DEVICE_CODE_OAUTH_CLIENT_ID", CLIENT_ID), ""));
     struct web_request request = {"POST", path_join(pool, endpoint, "oauth/token"),
                                   .size = strlen(form), .text = form};
-    strings_add(pool, &request.headers, "Content-Type: application/x-www-form-urlencoded");
+    request.content_type = FORM_TYPE;
     if (web_call(&web, &request, &reply, &(struct dt_err){0}) < 0)
         return;
     AUTO(json_release) json_t *json = json_from(&reply.body);

@@ -1,26 +1,21 @@
 #include "common/web/client.h"
 
-#include <ctype.h>
 #include <inttypes.h>
 #include <llhttp.h>
 #include <stdatomic.h>
-#include <stdlib.h>
-#include <string.h>
-#include <strings.h>
 
 #include "common/clock.h"
 #include "common/text.h"
+#include "common/web/back_off.h"
 
 #define USUAL_PATIENCE_MS SECONDS(60)
 #define CHUNK_BYTES (128 * KIB)
-#define BODY_LIMIT (32 * MIB)
 #define HEADER_LIMIT MIB
-#define FIRST_PAUSE_MS 100
+#define LOOK_MS 100
 #define LONGEST_ASKED_PAUSE_MS MINUTES(10)
 
 enum {
-    MOST_REDIRECTS = 10,
-    MOST_FAILURES = 7
+    MOST_REDIRECTS = 10
 };
 
 static _Atomic int64_t paused_until;
@@ -73,7 +68,7 @@ static int on_body(llhttp_t *parser, const char *data, size_t size)
     int result = 0;
     if (request->take && web_succeeded(reading->reply))
         result = request->take(request->context, reading->reply, data, size, reading->err);
-    else if (reading->reply->body.len + size > BODY_LIMIT)
+    else if (reading->reply->body.len + size > WEB_BODY_LIMIT)
         result = dt_fail(reading->err, DT_ELIMIT, NULL, "the reply is over the limit of 32 MiB");
     else
         buf_add(&reading->reply->body, data, size);
@@ -135,27 +130,16 @@ static int read_reply(struct web *web, struct reading *reading, struct buf *room
 static int write_head(const struct web_request *request, struct web_reply *reply, struct buf *head,
                       struct dt_err *err)
 {
-    const struct url *url = &reply->url;
-    struct pool *pool = &reply->pool;
-    struct strings lines = {0};
-    STRINGS_ADD(
-        pool, &lines,
-        pool_printf(pool, "%s %s HTTP/1.1", request->method ? request->method : "GET", url->target),
-        pool_printf(pool, "Host: %s", url->authority), "User-Agent: dtrain/" DTRAIN_VERSION);
-    strings_add_all(pool, &lines, request->headers.items, request->headers.count);
-    if (request->bearer && *request->bearer)
-        strings_add(pool, &lines, pool_printf(pool, "Authorization: Bearer %s", request->bearer));
-    else if (url->login)
-        strings_add(pool, &lines,
-                    pool_printf(pool, "Authorization: Basic %s",
-                                text_base64(pool, url->login, strlen(url->login))));
+    AUTO(pool_free) struct pool pool = {0};
+    struct strings headers = {0};
+    if (web_prepare(request, reply, &pool, &headers, err) < 0)
+        return -1;
+    buf_printf(head, "%s %s HTTP/1.1\r\n", request->method ? request->method : "GET",
+               reply->url.target);
+    for (size_t i = 0; i < headers.count; i++)
+        buf_printf(head, "%s\r\n", headers.items[i]);
     if (request->method)
-        strings_add(pool, &lines, pool_printf(pool, "Content-Length: %" PRIu64, request->size));
-    for (size_t i = 0; i < lines.count; i++) {
-        if (strpbrk(lines.items[i], "\r\n"))
-            return dt_fail(err, DT_EINVAL, NULL, "a token or header has a line break in it");
-        buf_printf(head, "%s\r\n", lines.items[i]);
-    }
+        buf_printf(head, "Content-Length: %" PRIu64 "\r\n", request->size);
     buf_add_text(head, "\r\n");
     return 0;
 }
@@ -177,18 +161,22 @@ static int write_body(struct web *web, const struct web_request *request, struct
     return 0;
 }
 
+static int connect_to(struct web *web, const struct url *url, struct dt_err *err)
+{
+    if (web->channel && (!text_equal(web->origin, url->origin) || channel_has_input(web->channel)))
+        channel_close(&web->channel);
+    text_copy(web->origin, sizeof web->origin, url->origin);
+    int64_t patience_ms = web->patience_ms ? web->patience_ms : USUAL_PATIENCE_MS;
+    if (!web->channel)
+        web->channel = channel_open(url, patience_ms, web->cancellation, err);
+    return web->channel ? 0 : -1;
+}
+
 static int exchange(struct web *web, const struct web_request *request, struct web_reply *reply,
                     struct dt_err *err)
 {
     AUTO(buf_free) struct buf room = {0};
-    if (web->channel &&
-        (!text_equal(web->origin, reply->url.origin) || channel_has_input(web->channel)))
-        channel_close(&web->channel);
-    text_copy(web->origin, sizeof web->origin, reply->url.origin);
-    int64_t patience_ms = web->patience_ms ? web->patience_ms : USUAL_PATIENCE_MS;
-    if (write_head(request, reply, &room, err) < 0 ||
-        (!web->channel &&
-         !(web->channel = channel_open(&reply->url, patience_ms, web->cancellation, err))) ||
+    if (write_head(request, reply, &room, err) < 0 || connect_to(web, &reply->url, err) < 0 ||
         channel_write(web->channel, room.data, room.len, err) < 0 ||
         write_body(web, request, &room, err) < 0)
         return -1;
@@ -198,20 +186,6 @@ static int exchange(struct web *web, const struct web_request *request, struct w
     return result;
 }
 
-/* By `Retry-After: SECONDS`, or `RateLimit: "api";r=0;t=SECONDS`, which is rounded down. */
-static int64_t asked_pause_ms(const struct web_reply *reply)
-{
-    const char *seconds = web_header(reply, "Retry-After");
-    for (const char *field = strchr(web_header(reply, "RateLimit"), ';');
-         reply->status == 429 && field && !*seconds; field = strchr(field + 1, ';')) {
-        const char *value = text_after(field + 1 + strspn(field + 1, " "), "t=");
-        seconds = value ? value : "";
-    }
-    size_t digits = strspn(seconds, "0123456789");
-    bool is_asked = (reply->status == 429 || reply->status == 503) && digits && digits < 10;
-    return is_asked ? SECONDS(strtol(seconds, NULL, 10) + (reply->status == 429)) : 0;
-}
-
 int web_send(struct web *web, const struct web_request *request, struct web_reply *reply,
              struct dt_err *err)
 {
@@ -219,17 +193,17 @@ int web_send(struct web *web, const struct web_request *request, struct web_repl
     struct web_request hop = *request;
     hop.url = pool_string(&pool, request->url); /* it may be from the last reply */
     web->asked_pause_ms = 0;
+    web->is_throttled = false;
     for (int redirects = 0; redirects <= MOST_REDIRECTS; redirects++) {
-        web_reply_free(reply);
-        if (url_parse(&reply->pool, hop.url, &reply->url, err) < 0)
-            return -1;
         int result = exchange(web, &hop, reply, err);
         web->has_answered = reply->status;
         if (result < 0) {
             channel_close(&web->channel);
             return -1;
         }
-        web->asked_pause_ms = asked_pause_ms(reply);
+        web_note_throttling(reply);
+        web->asked_pause_ms = reply->asked_pause_ms;
+        web->is_throttled = reply->is_throttled;
         const char *location = web_header(reply, "Location");
         if (!hop.follows || reply->status / 100 != 3 || !*location)
             return 0;
@@ -264,13 +238,16 @@ static void note_pause(const struct web *web)
 bool web_back_off(const struct web *web, int failures, const struct dt_err *err)
 {
     int64_t longest_ms = web->patience_ms ? web->patience_ms : LONGEST_ASKED_PAUSE_MS;
-    if (failures >= MOST_FAILURES || !dt_err_is_transient(err) || web->asked_pause_ms > longest_ms)
+    bool is_throttled =
+        web->is_throttled && dt_err_is_transient(err); /* else it is a later error */
+    struct setback setback = {failures, true, is_throttled, web->asked_pause_ms};
+    int64_t pause_ms;
+    if (web->asked_pause_ms > longest_ms || !back_off_plan(setback, err, &pause_ms))
         return false;
     if (web->asked_pause_ms && !web->patience_ms) /* nobody watches for a side task */
         note_pause(web);
-    int64_t steps = MAX(1 << failures >> 1, web->asked_pause_ms / FIRST_PAUSE_MS);
-    for (int64_t i = 0; i < steps && !cancellation_is_due(web->cancellation); i++)
-        clock_sleep(FIRST_PAUSE_MS);
+    for (; pause_ms > 0 && !cancellation_is_due(web->cancellation); pause_ms -= LOOK_MS)
+        clock_sleep(MIN(pause_ms, LOOK_MS));
     return !cancellation_is_due(web->cancellation);
 }
 
@@ -286,50 +263,6 @@ int web_call(struct web *web, const struct web_request *request, struct web_repl
         if (!web_back_off(web, failures, err))
             return result;
     }
-}
-
-const char *web_header(const struct web_reply *reply, const char *name)
-{
-    for (size_t i = 0; i + 1 < reply->headers.count; i += 2)
-        if (strcasecmp(reply->headers.items[i], name) == 0)
-            return reply->headers.items[i + 1];
-    return "";
-}
-
-bool web_succeeded(const struct web_reply *reply)
-{
-    return reply->status / 100 == 2;
-}
-
-/* As "Not Found". llhttp_status_name() would abort at a status that it does not know. */
-static const char *status_in_words(struct pool *pool, int status)
-{
-#define NAME_OF(number, name, text) [number] = #text,
-    static const char *const names[] = {HTTP_STATUS_MAP(NAME_OF)};
-    bool is_known = (size_t)status < COUNT_OF(names) && names[status];
-    char *words = pool_string(pool, is_known ? names[status] : "UNKNOWN_STATUS");
-    for (char *at = words + 1; *at; at++)
-        *at = (char)(*at == '_' ? ' ' : at[-1] == ' ' ? *at : tolower(*at));
-    return words;
-}
-
-int web_refusal(const struct web_reply *reply, const char *said, struct dt_err *err)
-{
-    AUTO(pool_free) struct pool pool = {0};
-    int status = reply->status;
-    enum dt_code code = status == 401 || status == 403                    ? DT_EDENIED
-                        : status == 404 || status == 410                  ? DT_ENOTFOUND
-                        : status == 408 || status == 429 || status >= 500 ? DT_EUNAVAILABLE
-                                                                          : DT_EFAILED;
-    return dt_fail(err, code, NULL, "%.300s (HTTP %d)",
-                   said && *said ? said : status_in_words(&pool, status), status);
-}
-
-void web_reply_free(struct web_reply *reply)
-{
-    pool_free(&reply->pool);
-    buf_free(&reply->body);
-    *reply = (struct web_reply){0};
 }
 
 void web_close(struct web *web)

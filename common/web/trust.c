@@ -1,5 +1,6 @@
 #include "common/web/trust.h"
 
+#include <mbedtls/pem.h>
 #include <psa/crypto.h>
 #include <pthread.h>
 #include <sodium.h>
@@ -13,6 +14,7 @@ extern const unsigned char web_roots[], web_roots_end[];
 
 static mbedtls_x509_crt roots;
 static mbedtls_ssl_config config;
+static const char *bundle;
 static struct dt_err problem;
 
 int trust_random(void *unused, unsigned char *out, size_t size)
@@ -70,4 +72,26 @@ const mbedtls_ssl_config *trust_config(struct dt_err *err)
     if (problem.code)
         *err = problem;
     return problem.code ? NULL : &config;
+}
+
+static void write_bundle(void)
+{
+    struct buf pem = {0};
+    for (const mbedtls_x509_crt *root = &roots; root && root->raw.len; root = root->next) {
+        size_t room = 2 * root->raw.len + KIB, written;
+        if (mbedtls_pem_write_buffer("-----BEGIN CERTIFICATE-----\n", "-----END CERTIFICATE-----\n",
+                                     root->raw.p, root->raw.len,
+                                     (unsigned char *)buf_reserve(&pem, room), room, &written) == 0)
+            pem.len += written - 1; /* it counts the NUL */
+    }
+    bundle = buf_text(&pem);
+}
+
+const char *trust_bundle(struct dt_err *err)
+{
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    if (!trust_config(err))
+        return NULL;
+    pthread_once(&once, write_bundle);
+    return bundle;
 }

@@ -50,8 +50,8 @@ int webhook_post(const char *url, const char *job_id, const char *event, const c
     const char *body = pool_string(&pool, printed ? printed : "{}");
     free(printed);
     json_decref(json);
-    struct web_request request = {"POST", url, .size = strlen(body), .text = body};
-    strings_add(&pool, &request.headers, "Content-Type: application/json");
+    struct web_request request = {"POST", .url = url};
+    web_set_body(&request, JSON_TYPE, body);
     if (web_call(&web, &request, &reply, err) < 0)
         return dt_wrap(err, "the notification was not sent");
     return web_succeeded(&reply)

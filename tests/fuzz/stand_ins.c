@@ -145,27 +145,16 @@ void stand_in_channel_close(struct channel **channel)
     *channel = NULL;
 }
 
-int stand_in_http_send(const struct http_request *request, struct http_reply *reply,
+int stand_in_http_send(const struct web_request *request, struct web_reply *reply,
                        struct dt_err *err)
 {
     AUTO(web_close) struct web web = {0};
-    AUTO(web_reply_free) struct web_reply got = {0};
     REQUIRE(!strpbrk(request->url, "\r\n"));
-    http_reply_free(reply);
-    if (web_send(&web, &(struct web_request){.url = "http://api.invalid/"}, &got, err) < 0)
-        return -1;
-    reply->status = got.status;
-    reply->is_throttled = got.status == 429;
-    buf_add(&reply->body, buf_text(&got.body), got.body.len);
-    for (size_t i = 0; i + 1 < got.headers.count; i += 2)
-        strings_add(
-            &reply->pool, &reply->headers,
-            pool_printf(&reply->pool, "%s: %s", got.headers.items[i], got.headers.items[i + 1]));
-    return 0;
+    return web_send(&web, &(struct web_request){.url = "http://api.invalid/"}, reply, err);
 }
 
 /* RSA would take most of a trial's time. */
-int stand_in_oci_sign(struct platform *provider, struct pool *pool, struct http_request *request,
+int stand_in_oci_sign(struct platform *provider, struct pool *pool, struct web_request *request,
                       struct dt_err *err)
 {
     (void)provider, (void)pool, (void)request, (void)err;

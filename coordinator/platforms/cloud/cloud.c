@@ -120,11 +120,11 @@ int cloud_exit_code(const char *reason, const char *words)
     return code > 0 && code <= LAST_EXIT_CODE ? (int)code : 0;
 }
 
-int64_t cloud_reply_time(const struct http_reply *reply)
+int64_t cloud_reply_time(const struct web_reply *reply)
 {
-    const char *date = http_header(reply, "Date");
+    const char *date = web_header(reply, "Date");
     struct tm parts = {0};
-    return date && strptime(date, "%a, %d %b %Y %H:%M:%S", &parts) ? timegm(&parts) : 0;
+    return strptime(date, "%a, %d %b %Y %H:%M:%S", &parts) ? timegm(&parts) : 0;
 }
 
 char *cloud_time(struct pool *pool, int64_t seconds)

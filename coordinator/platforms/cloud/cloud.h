@@ -32,5 +32,5 @@ void cloud_print_request(const char *url, const cJSON *body); /* a POST, for --d
 /* The number that follows `words` in the reason, or 0. */
 int cloud_exit_code(const char *reason, const char *words);
 /* The service's own time, in seconds since 1970, or 0. */
-int64_t cloud_reply_time(const struct http_reply *reply);
+int64_t cloud_reply_time(const struct web_reply *reply);
 char *cloud_time(struct pool *pool, int64_t seconds); /* as in RFC 3339 */

@@ -128,7 +128,7 @@ static const char *private_key(struct platform *platform, struct dt_err *err)
     return account->key;
 }
 
-int oci_sign(struct platform *platform, struct pool *pool, struct http_request *request,
+int oci_sign(struct platform *platform, struct pool *pool, struct web_request *request,
              struct dt_err *err)
 {
     const char *key = private_key(platform, err),
@@ -140,7 +140,7 @@ int oci_sign(struct platform *platform, struct pool *pool, struct http_request *
     struct tm parts;
     strftime(date, sizeof date, "date: %a, %d %b %Y %H:%M:%S GMT",
              gmtime_r(&(time_t){time(NULL)}, &parts));
-    char *method = pool_string(pool, request->method);
+    char *method = pool_string(pool, request->method ? request->method : "GET");
     for (char *at = method; *at; at++)
         *at += 'a' - 'A';
     const char *host = pool_printf(pool, "host: %s", url.authority),
@@ -148,15 +148,15 @@ int oci_sign(struct platform *platform, struct pool *pool, struct http_request *
     const char *text =
         pool_printf(pool, "%s\n(request-target): %s %s\n%s", date, method, url.target, host);
     STRINGS_ADD(pool, &request->headers, pool_string(pool, date), host);
-    if (request->body) {
+    if (request->text) {
         uint8_t hash[crypto_hash_sha256_BYTES];
-        crypto_hash_sha256(hash, (const uint8_t *)request->body, strlen(request->body));
+        crypto_hash_sha256(hash, request->text, (size_t)request->size);
         const char *digest =
             pool_printf(pool, "x-content-sha256: %s", text_base64(pool, hash, sizeof hash));
         strings_add(pool, &request->headers, digest);
         names = pool_printf(pool, "%s content-length content-type x-content-sha256", names);
         text = pool_printf(pool, "%s\ncontent-length: %zu\ncontent-type: application/json\n%s",
-                           text, strlen(request->body), digest);
+                           text, (size_t)request->size, digest);
     }
     uint8_t *signature;
     int size = rsa_sign(key, text, pool, &signature);

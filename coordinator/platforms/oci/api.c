@@ -50,7 +50,7 @@ char *oci_url(const struct platform *platform, const char *service, const char *
     return path_join(pool, origin, path);
 }
 
-static int judge(const struct http_reply *reply, const cJSON *json, struct dt_err *err)
+static int judge(const struct web_reply *reply, const cJSON *json, struct dt_err *err)
 {
     if (reply->status / 100 == 2)
         return json ? 0 : dt_fail(err, DT_EUNAVAILABLE, NULL, "OCI's reply is not JSON");
@@ -79,10 +79,10 @@ static int judge(const struct http_reply *reply, const cJSON *json, struct dt_er
     bool may_pass =
         reply->status >= 500 || reply->status == 429 || text_equal(name, "IncorrectState");
     return dt_fail(err, may_pass ? DT_EUNAVAILABLE : DT_EINVAL, NULL,
-                   "OCI answered: %.600s (HTTP %ld)", said, reply->status);
+                   "OCI answered: %.600s (HTTP %d)", said, reply->status);
 }
 
-static cJSON *send_once(const struct http_request *request, struct http_reply *reply,
+static cJSON *send_once(const struct web_request *request, struct web_reply *reply,
                         struct dt_err *err)
 {
     if (http_send(request, reply, err) < 0) {
@@ -101,20 +101,21 @@ static cJSON *send_once(const struct http_request *request, struct http_reply *r
 cJSON *oci_call(struct platform *platform, struct oci_call *call, struct dt_err *err)
 {
     AUTO(pool_free) struct pool pool = {0};
-    AUTO(http_reply_free) struct http_reply reply = {0};
+    AUTO(web_reply_free) struct web_reply reply = {0};
     const char *retry_token = pool_printf(&pool, "opc-retry-token: %s", text_random_hex(&pool, 16));
     const char *body = text_equal(call->method, "POST") ? "" : NULL; /* even that is signed */
     if (call->body)
         body = cloud_json_text(&pool, call->body);
     for (int tries = 1;; tries++) {
-        struct http_request request = {call->method, call->url, .body = body};
+        struct web_request request = {call->method, .url = call->url};
+        web_set_body(&request, JSON_TYPE, body);
         if (call->creates)
             strings_add(&pool, &request.headers, retry_token);
         if (oci_sign(platform, &pool, &request, err) < 0)
             return NULL;
         cJSON *json = send_once(&request, &reply, err);
-        const char *page = http_header(&reply, "opc-next-page");
-        call->next_page = page && *page ? pool_string(platform->pool, page) : NULL;
+        const char *page = web_header(&reply, "opc-next-page");
+        call->next_page = *page ? pool_string(platform->pool, page) : NULL;
         call->may_have_acted |= reply.status / 100 != 4;
         call->answered_s = cloud_reply_time(&reply);
         if (json || (reply.status == 409 && !call->creates) ||

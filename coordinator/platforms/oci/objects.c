@@ -172,13 +172,9 @@ static int ask_for_the_rest(struct platform *platform, struct web *web, const ch
 {
     AUTO(pool_free) struct pool pool = {0};
     AUTO(web_reply_free) struct web_reply reply = {0};
-    struct http_request signed_as = {"GET", .url = url};
     struct web_request request = {.url = url, .take = take, .context = arrival};
-    if (oci_sign(platform, &pool, &signed_as, err) < 0)
+    if (oci_sign(platform, &pool, &request, err) < 0)
         return -1;
-    for (size_t i = 0; i < signed_as.headers.count; i++)
-        if (!text_after(signed_as.headers.items[i], "host:")) /* which the client adds itself */
-            strings_add(&pool, &request.headers, signed_as.headers.items[i]);
     if (text_is_name(arrival->object->etag, NAME_LIMIT))
         strings_add(&pool, &request.headers,
                     pool_printf(&pool, "if-match: %s", arrival->object->etag));

@@ -49,7 +49,7 @@ struct oci_call {
 
 int oci_open(struct platform *platform, struct dt_err *err);
 /* Adds the headers that authenticate the request, which is otherwise complete. */
-int oci_sign(struct platform *platform, struct pool *pool, struct http_request *request,
+int oci_sign(struct platform *platform, struct pool *pool, struct web_request *request,
              struct dt_err *err);
 /* A private key's file, as PEM without a pass phrase. `pass_phrase` may be NULL. */
 const char *oci_read_key(struct pool *pool, const char *path, const char *pass_phrase,

@@ -58,7 +58,7 @@ int ray_open(struct platform *platform, struct dt_err *err)
 }
 
 /* Ray's errors are plain text, and often a traceback. */
-static int judge(long status, struct buf *body, struct dt_err *err)
+static int judge(int status, struct buf *body, struct dt_err *err)
 {
     const char *said = text_trim(buf_text(body)), *last_line = strrchr(said, '\n');
     if (status / 100 == 2)
@@ -70,19 +70,22 @@ static int judge(long status, struct buf *body, struct dt_err *err)
                         : status == 404 || strstr(said, "is not found at") ? DT_ENOTFOUND
                         : status == 429 || status >= 500                   ? DT_EUNAVAILABLE
                                                                            : DT_EINVAL;
-    return dt_fail(err, code, NULL, "Ray answered: %.300s (HTTP %ld)",
+    return dt_fail(err, code, NULL, "Ray answered: %.300s (HTTP %d)",
                    last_line ? last_line + 1 : said, status);
 }
 
 int ray_call(struct platform *platform, const char *method, const char *path, struct ray_body body,
              cJSON **reply, struct dt_err *err)
 {
-    AUTO(http_reply_free) struct http_reply answer = {0};
+    AUTO(web_reply_free) struct web_reply answer = {0};
     const char *address = platform->target.address;
-    struct http_request request = {
-        method,          pool_printf(platform->pool, "%s%s", address, path),
-        platform->state, body.data,
-        body.size,       .content_type = body.type};
+    struct web_request request = {method, pool_printf(platform->pool, "%s%s", address, path),
+                                  .bearer = platform->state};
+    if (body.data) {
+        request.text = body.data;
+        request.size = body.size ? body.size : strlen(body.data);
+        request.content_type = body.type ? body.type : JSON_TYPE;
+    }
     for (int tries = 1;; tries++) {
         if (http_send(&request, &answer, err) < 0) {
             dt_err_prefix(err, "cannot reach Ray at %s", address);
@@ -131,8 +134,7 @@ int ray_read_file(struct platform *platform, const char *node_id, const char *na
             judge(reply.status, &reply.body, err) == 0)
             return 0;
         sink.skipped = MAX(sink.skipped, download.position);
-        if (!http_back_off(&(struct http_reply){.is_throttled = reply.status == 429}, tries, true,
-                           err))
+        if (!http_back_off(&reply, tries, true, err))
             return -1;
     }
 }

@@ -151,7 +151,7 @@ int slurm_run(struct platform *platform, enum slurm_shell shell, const char *scr
               struct buf *out, struct dt_err *err)
 {
     for (int tries = 1; run_once(platform, shell, script, out, err) < 0; tries++)
-        if (!http_back_off(&(struct http_reply){0}, tries, true, err))
+        if (!http_back_off(&(struct web_reply){0}, tries, true, err))
             return -1;
     return 0;
 }

@@ -84,7 +84,7 @@ char *vertex_logs_url(struct pool *pool)
     return service_url(pool, "logging", "v2/entries:list");
 }
 
-static int judge(struct http_reply *reply, const cJSON *json, struct dt_err *err)
+static int judge(struct web_reply *reply, const cJSON *json, struct dt_err *err)
 {
     if (reply->status / 100 == 2)
         return cJSON_IsObject(json)
@@ -115,10 +115,10 @@ static int judge(struct http_reply *reply, const cJSON *json, struct dt_err *err
     else if (reply->status >= 500 || reply->status == 429 || reply->status == 408)
         code = DT_EUNAVAILABLE;
     return dt_fail(err, code, code == DT_ENOTFOUND ? "check --project and --region" : NULL,
-                   "Google answered: %.600s (HTTP %ld)", said, reply->status);
+                   "Google answered: %.600s (HTTP %d)", said, reply->status);
 }
 
-static int authorize(struct google *google, struct pool *pool, struct http_request *request,
+static int authorize(struct google *google, struct pool *pool, struct web_request *request,
                      struct dt_err *err)
 {
     if (google_get_token(google, err) < 0) {
@@ -137,7 +137,7 @@ static int authorize(struct google *google, struct pool *pool, struct http_reque
     return 0;
 }
 
-static cJSON *send_once(const struct http_request *request, struct http_reply *reply,
+static cJSON *send_once(const struct web_request *request, struct web_reply *reply,
                         struct dt_err *err)
 {
     if (http_send(request, reply, err) < 0) {
@@ -155,10 +155,10 @@ static cJSON *send_once(const struct http_request *request, struct http_reply *r
 cJSON *vertex_call(struct platform *platform, struct vertex_call *call, struct dt_err *err)
 {
     AUTO(pool_free) struct pool pool = {0};
-    AUTO(http_reply_free) struct http_reply reply = {0};
+    AUTO(web_reply_free) struct web_reply reply = {0};
     struct google *google = platform->state;
-    struct http_request request = {call->body ? "POST" : "GET", call->url,
-                                   .body = call->body ? cloud_json_text(&pool, call->body) : NULL};
+    struct web_request request = {call->body ? "POST" : "GET", .url = call->url};
+    web_set_body(&request, JSON_TYPE, call->body ? cloud_json_text(&pool, call->body) : NULL);
     for (int tries = 1; authorize(google, &pool, &request, err) == 0; tries++) {
         cJSON *json = send_once(&request, &reply, err);
         call->was_sent = !reply.is_throttled;

@@ -161,7 +161,7 @@ static const struct xml *find_error(const struct xml *element)
     return found;
 }
 
-static int refuse(struct aws_call *call, struct http_reply *reply, struct dt_err *err)
+static int refuse(struct aws_call *call, struct web_reply *reply, struct dt_err *err)
 {
     AUTO(json_free) cJSON *json = cJSON_Parse(buf_text(&reply->body));
     const struct xml *error = find_error(xml_parse(&reply->pool, &reply->body));
@@ -178,23 +178,22 @@ static int refuse(struct aws_call *call, struct http_reply *reply, struct dt_err
         meaning = strstr(code, meanings[i].part) ? meanings[i] : meaning;
     if (!*code)
         return dt_fail(err, meaning.code, may_pass ? NULL : "see where AWS_ENDPOINT_URL leads",
-                       "AWS answered %s with status %ld", call->action, reply->status);
+                       "AWS answered %s with status %d", call->action, reply->status);
     return dt_fail(err, meaning.code, meaning.hint, "AWS refused %s (%s): %.400s", call->action,
                    code, words);
 }
 
-static int exchange(struct aws_call *call, const struct message *message, struct http_reply *reply,
+static int exchange(struct aws_call *call, const struct message *message, struct web_reply *reply,
                     struct dt_err *err)
 {
     for (int tries = 1;; tries++) {
         AUTO(pool_free) struct pool pool = {0};
-        struct http_request request = {
+        struct web_request request = {
             .method = message->method,
             .url = pool_printf(&pool, "%s%s%s", message->url, *message->query ? "?" : "",
                                message->query),
-            .body = message->body,
-            .content_type = message->type,
         };
+        web_set_body(&request, message->type, message->body);
         call->refusal = "";
         if (sign(call, message, &pool, &request.headers, err) < 0)
             return -1;
@@ -263,7 +262,7 @@ static const struct xml *query_page(struct aws_call *call, const char *token, st
     }
     if (*token)
         buf_printf(&form, "&NextToken=%s", form_escape(pool, token));
-    AUTO(http_reply_free) struct http_reply reply = {0};
+    AUTO(web_reply_free) struct web_reply reply = {0};
     struct message message = {"POST", endpoint_of(call, err), "",
                               "application/x-www-form-urlencoded; charset=utf-8", buf_text(&form)};
     if (!message.url || exchange(call, &message, &reply, err) < 0)
@@ -303,7 +302,7 @@ cJSON *aws_json(struct aws_call *call, const cJSON *body, struct dt_err *err)
     struct message message = {"POST", endpoint_of(call, err), "", "application/x-amz-json-1.1",
                               pool_string(call->pool, printed ? printed : "")};
     cJSON_free(printed);
-    AUTO(http_reply_free) struct http_reply reply = {0};
+    AUTO(web_reply_free) struct web_reply reply = {0};
     if (!message.url || exchange(call, &message, &reply, err) < 0)
         return NULL;
     cJSON *json = cJSON_Parse(buf_text(&reply.body));
@@ -318,7 +317,7 @@ const struct xml *aws_bucket_call(struct aws_call *call, const char *method, con
         return NULL;
     struct message message = {method, pool_printf(call->pool, "%s%s", endpoint, bucket), query,
                               "application/xml", body};
-    AUTO(http_reply_free) struct http_reply reply = {0};
+    AUTO(web_reply_free) struct web_reply reply = {0};
     if (exchange(call, &message, &reply, err) < 0)
         return NULL;
     call->text = pool_string(call->pool, buf_text(&reply.body));

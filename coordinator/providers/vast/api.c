@@ -75,7 +75,7 @@ static struct account *open_account(struct provider *provider, bool needs_key, s
 
 /* The service's own words, wherever it put them, and never with a key in them. */
 static const char *explanation(struct pool *pool, const struct account *account, const cJSON *json,
-                               struct http_reply *reply)
+                               struct web_reply *reply)
 {
     const char *said =
         json_text(json, "msg", json_text(json, "message", json_text(json, "detail", NULL)));
@@ -85,7 +85,7 @@ static const char *explanation(struct pool *pool, const struct account *account,
     for (size_t i = 0; i < account->keys.count; i++)
         for (char *key = text; (key = strstr(key, account->keys.items[i])); key++)
             memset(key, '*', strlen(account->keys.items[i]));
-    return pool_printf(pool, "%.300s%sHTTP %ld%s", text, *text ? " (" : "", reply->status,
+    return pool_printf(pool, "%.300s%sHTTP %d%s", text, *text ? " (" : "", reply->status,
                        *text ? ")" : "");
 }
 
@@ -96,28 +96,28 @@ static bool is_over_quota(const cJSON *json, const char *said)
 }
 
 /* A length of time is better than a date, as this machine's clock may be wrong. */
-static int64_t until_quota_returns(const struct http_reply *reply, const cJSON *json)
+static int64_t until_quota_returns(const struct web_reply *reply, const cJSON *json)
 {
-    const char *after = http_header(reply, "Retry-After");
-    const char *reset = http_header(reply, "X-RateLimit-Reset");
+    const char *after = web_header(reply, "Retry-After");
+    const char *reset = web_header(reply, "X-RateLimit-Reset");
     int64_t now = time(NULL);
     double seconds =
         json_number(json, "retry_after", (double)(SECONDS_A_DAY - now % SECONDS_A_DAY));
     double given;
-    if (after && parse_decimal(after, &given))
+    if (parse_decimal(after, &given))
         seconds = given;
-    else if (!json_get(json, "retry_after") && reset && parse_decimal(reset, &given))
+    else if (!json_get(json, "retry_after") && parse_decimal(reset, &given))
         seconds = given - (double)now;
     return SECONDS(MIN(MAX(seconds, 0), SECONDS_A_DAY) + 1);
 }
 
 /* Too many requests, or the front proxy's page for the same. The call had no effect. */
-static bool is_throttled(const struct http_reply *reply, const cJSON *json, const char *said)
+static bool is_throttled(const struct web_reply *reply, const cJSON *json, const char *said)
 {
     return (reply->status == 429 || (reply->status == 403 && !json)) && !is_over_quota(json, said);
 }
 
-static int judge(const struct http_reply *reply, const cJSON *json, const char *said,
+static int judge(const struct web_reply *reply, const cJSON *json, const char *said,
                  struct dt_err *err)
 {
     const char *error = json_text(json, "error", "");
@@ -154,14 +154,14 @@ static int judge(const struct http_reply *reply, const cJSON *json, const char *
 struct exchange {
     struct provider *provider;
     struct account *account;
-    struct http_request request;
-    struct http_reply reply;
+    struct web_request request;
+    struct web_reply reply;
 };
 
 static void exchange_free(struct exchange *exchange)
 {
-    http_reply_free(&exchange->reply);
-    cJSON_free((char *)exchange->request.body);
+    web_reply_free(&exchange->reply);
+    cJSON_free((char *)exchange->request.text);
 }
 
 static cJSON *send_once(struct exchange *exchange, struct dt_err *err)
@@ -200,9 +200,9 @@ cJSON *vast_call(struct provider *provider, enum vast_manner manner, const char 
     struct exchange exchange = {
         .provider = provider,
         .account = account,
-        .request = {method, vast_url(&pool, path),
-                    .body = body ? cJSON_PrintUnformatted(body) : NULL},
+        .request = {method, .url = vast_url(&pool, path)},
     };
+    web_set_body(&exchange.request, JSON_TYPE, body ? cJSON_PrintUnformatted(body) : NULL);
     for (int tries = 1;; tries++) {
         size_t key = account->key_in_use;
         exchange.request.bearer = account->keys.count ? account->keys.items[key] : NULL;
