@@ -44,9 +44,7 @@ int file_read_text(const char *path, size_t limit, struct buf *out, struct dt_er
     AUTO(buf_free) struct buf raw = {0};
     if (file_read(path, limit, &raw, err) < 0)
         return -1;
-    if (!text_decode(buf_text(&raw), raw.len, out))
-        return dt_fail(err, DT_EINVAL, "save it as UTF-8", "%s is not a text file", path);
-    return 0;
+    return text_decode(buf_text(&raw), raw.len, out, err) < 0 ? dt_wrap(err, "%s", path) : 0;
 }
 
 /* A rename is on the disk only once its folder is. Some file systems cannot be asked. */

@@ -9,7 +9,7 @@
 
 /* Appends the file to `out`. DT_ENOTFOUND if it is absent, DT_ELIMIT past `limit` bytes. */
 int file_read(const char *path, size_t limit, struct buf *out, struct dt_err *err);
-/* The same for text as people save it: no byte order mark, UTF-8, and "\n" line ends. */
+/* The same for UTF-8, less any byte order mark and with "\n" line ends. DT_EINVAL if it is not. */
 int file_read_text(const char *path, size_t limit, struct buf *out, struct dt_err *err);
 
 enum durability {

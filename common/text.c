@@ -1,11 +1,15 @@
 #include "common/text.h"
 
 #include <ctype.h>
+#include <jansson.h>
 #include <sodium.h>
 #include <string.h>
 #include <strings.h>
 
 #define LETTERS_AND_DIGITS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789"
+#define UTF8_MARK "\xef\xbb\xbf"
+#define SAVE_AS_UTF8                                                                               \
+    "save it as UTF-8; PowerShell's > writes UTF-16, and Out-File -Encoding utf8 does not"
 
 bool text_equal(const char *left, const char *right)
 {
@@ -74,48 +78,39 @@ char *text_random_hex(struct pool *pool, size_t bytes)
     return sodium_bin2hex(pool_alloc(pool, bytes * 2 + 1), bytes * 2 + 1, random, bytes);
 }
 
-static void add_code_point(struct buf *out, uint32_t point)
+void text_add_plain_lines(struct buf *out, const char *data, size_t size)
 {
-    static const uint8_t leads[] = {0x00, 0xc0, 0xe0, 0xf0};
-    int following = (point >= 0x80) + (point >= 0x800) + (point >= 0x10000);
-    buf_add(out, &(uint8_t){(uint8_t)(leads[following] | point >> (6 * following))}, 1);
-    while (following--)
-        buf_add(out, &(uint8_t){0x80 | (point >> (6 * following) & 0x3f)}, 1);
-}
-
-/* Windows PowerShell's `>` writes UTF-16. */
-static void add_utf16(const uint8_t *data, size_t size, struct buf *out)
-{
-    size_t high = data[0] == 0xff; /* which byte of each pair */
-    uint32_t first_half = 0;
-    for (size_t i = 2; i + 1 < size; i += 2) {
-        uint32_t unit = (uint32_t)data[i + high] << 8 | data[i + 1 - high];
-        if ((unit & 0xfc00) == 0xd800)
-            first_half = unit & 0x3ff;
-        else if ((unit & 0xfc00) == 0xdc00)
-            add_code_point(out, 0x10000 + (first_half << 10 | (unit & 0x3ff)));
-        else
-            add_code_point(out, unit);
-    }
-}
-
-bool text_decode(const char *data, size_t size, struct buf *out)
-{
-    AUTO(buf_free) struct buf converted = {0};
-    if (size >= 2 && (!memcmp(data, "\xff\xfe", 2) || !memcmp(data, "\xfe\xff", 2))) {
-        add_utf16((const uint8_t *)data, size, &converted);
-        data = buf_text(&converted);
-        size = converted.len;
-    }
-    for (size_t i = size >= 3 && !memcmp(data, "\xef\xbb\xbf", 3) ? 3 : 0; i < size; i++) {
-        if (data[i] == '\0')
-            return false;
+    const size_t mark = strlen(UTF8_MARK);
+    for (size_t i = size >= mark && !memcmp(data, UTF8_MARK, mark) ? mark : 0; i < size; i++) {
         if (data[i] != '\r')
             buf_add(out, &data[i], 1);
         else if (i + 1 == size || data[i + 1] != '\n')
             buf_add(out, "\n", 1);
     }
-    return true;
+}
+
+/* Jansson makes a string only of UTF-8. It is the one such check that the static agent has. */
+static bool is_utf8_text(const char *data, size_t size)
+{
+    json_t *string = json_stringn(data, size);
+    bool is_text = string && !memchr(data, '\0', size);
+    json_decref(string);
+    return is_text;
+}
+
+int text_decode(const char *data, size_t size, struct buf *out, struct dt_err *err)
+{
+    AUTO(buf_free) struct buf text = {0};
+    text_add_plain_lines(&text, data, size);
+    const char *start = buf_text(&text);
+    for (size_t line = 1, at = 0, length; at < text.len; line++, at += length + 1) {
+        const char *end = memchr(start + at, '\n', text.len - at);
+        length = end ? (size_t)(end - start) - at : text.len - at;
+        if (!is_utf8_text(start + at, length))
+            return dt_fail(err, DT_EINVAL, SAVE_AS_UTF8, "line %zu is not UTF-8 text", line);
+    }
+    buf_add(out, start, text.len);
+    return 0;
 }
 
 size_t text_character_length(const char *text, size_t size)
@@ -281,7 +276,7 @@ char *text_with_plain_spaces(char *text)
     char *out = text;
     for (const char *at = text; *at; at++, out++) {
         *out = *at;
-        if (text_after(at, "\xc2\xa0")) {
+        if (text_after(at, NO_BREAK_SPACE)) {
             *out = ' ';
             at++;
         }

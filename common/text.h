@@ -2,7 +2,10 @@
 #pragma once
 
 #include "common/buf.h"
+#include "common/err.h"
 #include "common/pool.h"
+
+#define NO_BREAK_SPACE "\xc2\xa0"
 
 bool text_equal(const char *left, const char *right);
 bool text_is_among(const char *word, const char *const *names); /* which end with NULL */
@@ -24,9 +27,10 @@ char *text_base64(struct pool *pool, const void *data, size_t size);
 /* In place. Pasted text brings no-break spaces. */
 char *text_with_plain_spaces(char *text);
 
-/* Appends UTF-8 or UTF-16 as UTF-8 with "\n" line ends and no byte order mark. False if the
- * bytes are not text. */
-bool text_decode(const char *data, size_t size, struct buf *out);
+/* Both append the text with "\n" line ends and without UTF-8's byte order mark. The second appends
+ * nothing and fails, with DT_EINVAL and the line, unless it is UTF-8 with no NUL. */
+void text_add_plain_lines(struct buf *out, const char *data, size_t size);
+int text_decode(const char *data, size_t size, struct buf *out, struct dt_err *err);
 
 /* The bytes of the printable character, or tab, that the text starts with. 0 if it does not. */
 size_t text_character_length(const char *text, size_t size);

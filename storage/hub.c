@@ -100,12 +100,16 @@ static const char *token_of(struct store *store)
 /* Call with the lock held. */
 static void explain_denial(const struct hub *hub, struct dt_err *err)
 {
-    if (err->code == DT_EDENIED && !*err->hint)
-        dt_err_hint(err, "%s",
-                    hub->token.has_run_out ? "`hf auth login`: your login has run out"
-                    : *hub->token.text
-                        ? "check its name, and that your account and token may read it"
-                        : "check its name; " TOKEN_HINT);
+    if (err->code != DT_EDENIED || *err->hint)
+        return;
+    if (hub->token.has_run_out)
+        dt_err_hint(err, "`hf auth login`: your login has run out");
+    else if (hub->token.is_not_utf8)
+        dt_err_hint(err, "`hf auth login`: the file of your token is not UTF-8 text");
+    else if (*hub->token.text)
+        dt_err_hint(err, "check its name, and that your account and token may read it");
+    else
+        dt_err_hint(err, "%s", "check its name; " TOKEN_HINT);
 }
 
 static json_t *ask(struct store *store, struct web *web, const char *url, struct web_reply *reply,

@@ -23,16 +23,18 @@ struct login {
     const char *token, *refresh_token, *section;
     int64_t expires_s; /* 0: never */
     struct ini stored;
+    bool is_not_utf8;
 };
 
 static void read_login(struct pool *pool, struct login *login)
 {
     AUTO(buf_free) struct buf text = {0};
-    struct dt_err ignored;
+    struct dt_err err;
     *login = (struct login){login->path, .stored_path = login->stored_path};
-    file_read_text(login->path, 16 * KIB, &text, &ignored);
+    login->is_not_utf8 =
+        file_read_text(login->path, 16 * KIB, &text, &err) < 0 && err.code == DT_EINVAL;
     login->token = pool_string(pool, text_trim(buf_text(&text)));
-    if (ini_read(pool, login->stored_path, &login->stored, &ignored) < 0)
+    if (ini_read(pool, login->stored_path, &login->stored, &err) < 0)
         return;
     for (size_t i = 0; i < login->stored.sections.count; i++) {
         const char *section = login->stored.sections.items[i];
@@ -117,7 +119,7 @@ struct hub_token hub_token_find(struct pool *pool, const char *endpoint)
 {
     const char *given = env_own_or("HF_TOKEN", env_own("HUGGING_FACE_HUB_TOKEN"));
     if (given)
-        return (struct hub_token){text_trim(pool_string(pool, given)), false};
+        return (struct hub_token){.text = text_trim(pool_string(pool, given))};
     const char *cache =
         env_own_or("XDG_CACHE_HOME", path_join(pool, env_own_or("HOME", "/"), ".cache"));
     const char *home = env_own_or("HF_HOME", path_join(pool, cache, "huggingface"));
@@ -129,5 +131,5 @@ struct hub_token hub_token_find(struct pool *pool, const char *endpoint)
         renew_in_turn(pool, endpoint, &login);
     /* The Hub would refuse it even for what is public. */
     bool has_run_out = login.expires_s && login.expires_s <= time(NULL);
-    return (struct hub_token){has_run_out ? "" : login.token, has_run_out};
+    return (struct hub_token){has_run_out ? "" : login.token, has_run_out, login.is_not_utf8};
 }

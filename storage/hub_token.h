@@ -6,6 +6,7 @@
 struct hub_token {
     const char *text; /* "" if there is none */
     bool has_run_out; /* and could not be renewed, so there is none */
+    bool is_not_utf8; /* its file, so there is none */
 };
 
 /* Renews one from a browser's login that is about to end, and saves the new one in its place. */

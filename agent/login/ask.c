@@ -26,7 +26,7 @@ static void set_if_absent(struct pool *pool, struct strings *env, const char *na
 static void add_accounts_variables(struct pool *pool, struct strings *env)
 {
     AUTO(buf_free) struct buf text = {0};
-    file_read_text("/etc/environment", MIB, &text, &(struct dt_err){0});
+    file_read("/etc/environment", MIB, &text, &(struct dt_err){0});
     char *rest = buf_text(&text);
     for (char *line; (line = text_split(&rest, '\n'));) {
         line = text_trim(line);

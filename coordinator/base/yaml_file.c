@@ -1,7 +1,8 @@
-/* The text is parsed twice: as events, to refuse what would be slow or unsafe to load, and then as
- * a tree. */
+/* The file is parsed twice: as events, to refuse what would be slow or unsafe to load, and then as
+ * a tree. libyaml is given its bytes, and takes UTF-8 and UTF-16. */
 #include "coordinator/base/yaml_file.h"
 
+#include <iconv.h>
 #include <string.h>
 #include <strings.h>
 
@@ -9,16 +10,32 @@
 #include "common/text.h"
 
 #define FILE_LIMIT (256 * KIB)
+#define PLAIN_SPACE "type a plain space there, or put a value that needs it in quotes"
 
 enum {
     ALIAS_LIMIT = 256 /* a reader copies the value for each */
 };
 
-static size_t line_at(const char *text, size_t offset)
+/* libyaml keeps its own decoding to itself. This stops at anything that it would refuse. */
+static bool add_as_utf8(const struct buf *bytes, yaml_encoding_t encoding, struct buf *out)
+{
+    AUTO(buf_free) struct buf converted = {0};
+    iconv_t converter = iconv_open("UTF-8", encoding == YAML_UTF8_ENCODING ? "UTF-8" : "UTF-16");
+    size_t left = bytes->len, room = 2 * bytes->len;
+    char *from = bytes->data, *start = buf_reserve(&converted, room), *to = start;
+    if ((intptr_t)converter == -1)
+        return false;
+    iconv(converter, &from, &left, &to, &room);
+    iconv_close(converter);
+    text_add_plain_lines(out, start, (size_t)(to - start));
+    return left == 0;
+}
+
+static size_t line_at(const struct buf *bytes, size_t offset)
 {
     size_t line = 1;
-    for (size_t i = 0; i < offset && text[i]; i++)
-        line += text[i] == '\n';
+    for (size_t i = 0; i < MIN(offset, bytes->len); i++)
+        line += bytes->data[i] == '\n';
     return line;
 }
 
@@ -29,15 +46,35 @@ static const char *line_text(const char *text, size_t line)
     return text;
 }
 
-static int fail_syntax(const yaml_parser_t *parser, const char *text, struct dt_err *err)
+/* To YAML it is a letter. Pasted text has it as indentation, and after a dash or a key's colon. */
+static bool starts_with_false_space(const char *text)
+{
+    text += strspn(text, " -");
+    return text_after(text, NO_BREAK_SPACE) ||
+           text_after(text + strcspn(text, ": \n"), ":" NO_BREAK_SPACE);
+}
+
+static int fail_false_space(size_t line, struct dt_err *err)
+{
+    return dt_fail(err, DT_EUSAGE, PLAIN_SPACE,
+                   "line %zu: a no-break space (U+00A0) is not a space to YAML", line);
+}
+
+static int fail_syntax(const yaml_parser_t *parser, const struct buf *bytes, struct dt_err *err)
 {
     const char *problem = parser->problem ? parser->problem : "out of memory";
     if (parser->error == YAML_READER_ERROR)
         return dt_fail(err, DT_EUSAGE, "save it as plain UTF-8 text", "line %zu: %s",
-                       line_at(text, parser->problem_offset), problem);
+                       line_at(bytes, parser->problem_offset), problem);
+    AUTO(buf_free) struct buf text = {0};
+    add_as_utf8(bytes, parser->encoding, &text);
     size_t line = parser->problem_mark.line + 1, start = parser->context_mark.line + 1;
     const char *context = parser->context ? parser->context : "";
-    const char *culprit = line_text(text, line);
+    const char *culprit = line_text(buf_text(&text), line);
+    if (*context && starts_with_false_space(line_text(text.data, start)))
+        return fail_false_space(start, err);
+    if (starts_with_false_space(culprit))
+        return fail_false_space(line, err);
     if (text_after(culprit, "```"))
         return dt_fail(err, DT_EUSAGE, "remove the lines that start with ```",
                        "line %zu: a Markdown code fence is not YAML", line);
@@ -99,30 +136,49 @@ static int check_event(const yaml_event_t *event, struct yaml_rules rules, int *
     }
 }
 
-static int start_parser(yaml_parser_t *parser, const char *text, struct dt_err *err)
+/* Within a value it is kept. At either end of one without quotes it was meant as a space, and so it
+ * was where it makes one word of a line's key and value. */
+static int check_spaces(const yaml_event_t *event, bool follows_key, struct dt_err *err)
+{
+    if (event->type != YAML_SCALAR_EVENT || event->data.scalar.style != YAML_PLAIN_SCALAR_STYLE)
+        return 0;
+    const char *text = (const char *)event->data.scalar.value;
+    if (follows_key ? text_after(text, NO_BREAK_SPACE) != NULL : starts_with_false_space(text))
+        return fail_false_space(event->start_mark.line + 1, err);
+    return text_ends_with(text, NO_BREAK_SPACE) ? fail_false_space(event->end_mark.line + 1, err)
+                                                : 0;
+}
+
+static int start_parser(yaml_parser_t *parser, const struct buf *bytes, struct dt_err *err)
 {
     if (!yaml_parser_initialize(parser))
         return dt_fail(err, DT_EUSAGE, NULL, "out of memory");
-    yaml_parser_set_input_string(parser, (const unsigned char *)text, strlen(text));
+    yaml_parser_set_input_string(parser, (const unsigned char *)bytes->data, bytes->len);
     return 0;
 }
 
-static int check_events(const char *text, struct yaml_rules rules, struct dt_err *err)
+static int check_events(const struct buf *bytes, struct yaml_rules rules, struct dt_err *err)
 {
     AUTO(yaml_parser_delete) yaml_parser_t parser = {0};
-    if (start_parser(&parser, text, err) < 0)
+    if (start_parser(&parser, bytes, err) < 0)
         return -1;
+    size_t last_scalars_line = 0;
     for (int depth = 0, documents = 0, aliases = 0;;) {
         AUTO(yaml_event_delete) yaml_event_t event = {0};
         if (!yaml_parser_parse(&parser, &event))
-            return fail_syntax(&parser, text, err);
+            return fail_syntax(&parser, bytes, err);
         if (event.type == YAML_STREAM_END_EVENT)
             return 0;
+        size_t line = event.start_mark.line + 1;
         if (check_event(&event, rules, &depth, &documents, err) < 0)
-            return dt_wrap(err, "line %zu", event.start_mark.line + 1);
+            return dt_wrap(err, "line %zu", line);
+        if (check_spaces(&event, line == last_scalars_line, err) < 0)
+            return -1;
         if (event.type == YAML_ALIAS_EVENT && ++aliases > ALIAS_LIMIT)
-            return dt_fail(err, DT_EUSAGE, NULL, "line %zu: there are more than %d aliases",
-                           event.start_mark.line + 1, ALIAS_LIMIT);
+            return dt_fail(err, DT_EUSAGE, NULL, "line %zu: there are more than %d aliases", line,
+                           ALIAS_LIMIT);
+        if (event.type == YAML_SCALAR_EVENT)
+            last_scalars_line = line;
     }
 }
 
@@ -162,24 +218,33 @@ bool yaml_has_curly_quote(const yaml_node_t *node)
     return false;
 }
 
-static int load(const char *text, struct yaml_rules rules, yaml_document_t *document,
-                struct dt_err *err)
+static int load(const struct buf *bytes, struct yaml_rules rules, yaml_document_t *document,
+                struct buf *text, struct dt_err *err)
 {
     AUTO(yaml_parser_delete) yaml_parser_t parser = {0};
-    if (check_events(text, rules, err) < 0 || start_parser(&parser, text, err) < 0)
+    if (check_events(bytes, rules, err) < 0 || start_parser(&parser, bytes, err) < 0)
         return -1;
-    return yaml_parser_load(&parser, document) ? 0 : fail_syntax(&parser, text, err);
+    if (!yaml_parser_load(&parser, document))
+        return fail_syntax(&parser, bytes, err);
+    if (text && !add_as_utf8(bytes, parser.encoding, text))
+        return dt_fail(err, DT_EUSAGE, "save it as UTF-8", "this system cannot convert it");
+    return 0;
+}
+
+int yaml_file_load_with_text(const char *path, struct yaml_rules rules, yaml_document_t *document,
+                             struct buf *text, struct dt_err *err)
+{
+    AUTO(buf_free) struct buf bytes = {0};
+    if (file_read(path, FILE_LIMIT, &bytes, err) < 0) {
+        err->code = DT_EUSAGE;
+        return -1;
+    }
+    buf_text(&bytes); /* libyaml takes no NULL for an empty file */
+    return load(&bytes, rules, document, text, err) < 0 ? dt_wrap(err, "%s", path) : 0;
 }
 
 int yaml_file_load(const char *path, struct yaml_rules rules, yaml_document_t *document,
                    struct dt_err *err)
 {
-    AUTO(buf_free) struct buf text = {0};
-    if (file_read_text(path, FILE_LIMIT, &text, err) < 0) {
-        err->code = DT_EUSAGE;
-        return -1;
-    }
-    return load(text_with_plain_spaces(buf_text(&text)), rules, document, err) < 0
-               ? dt_wrap(err, "%s", path)
-               : 0;
+    return yaml_file_load_with_text(path, rules, document, NULL, err);
 }

@@ -1,9 +1,11 @@
 /* YAML as people save it, of up to 256 KiB. Nothing resolves YAML's types, so 2:4, NO and 007 stay
- * text. A no-break space is read as a plain one, and tags other than !!str are refused. */
+ * text. Tags other than !!str are refused, and so is a no-break space that stands for a plain one.
+ */
 #pragma once
 
 #include <yaml.h>
 
+#include "common/buf.h"
 #include "common/err.h"
 
 #define QUOTE_IT "put the whole value in quotes"
@@ -17,6 +19,9 @@ struct yaml_rules {
 /* Every failure is DT_EUSAGE, and names the file. */
 int yaml_file_load(const char *path, struct yaml_rules rules, yaml_document_t *document,
                    struct dt_err *err);
+/* Also appends the file to `text`, as UTF-8 with "\n" line ends. */
+int yaml_file_load_with_text(const char *path, struct yaml_rules rules, yaml_document_t *document,
+                             struct buf *text, struct dt_err *err);
 
 const char *yaml_text(const yaml_node_t *node); /* "" unless it is a scalar */
 bool yaml_has_style(const yaml_node_t *node, yaml_scalar_style_t style);

@@ -265,6 +265,31 @@ static bool is_hidden_in_home(const struct credential_rules *rules, const char *
     return below && !strchr(below, '/') && (*below == '.' || text_is_among(below, of_applications));
 }
 
+/* Keys are ASCII, which shows in UTF-16 once the NULs are gone. dtrain reads no such file, but
+ * PowerShell writes them, and they would be sent. */
+static void narrow_utf16(struct buf *bytes)
+{
+    const char *start = buf_text(bytes);
+    if (!text_after(start, "\xff\xfe") && !text_after(start, "\xfe\xff"))
+        return;
+    size_t kept = 0;
+    for (size_t i = 2; i < bytes->len; i++)
+        if (start[i])
+            bytes->data[kept++] = start[i];
+    bytes->len = kept;
+}
+
+static struct credential_finding judge_bytes(const char *path, struct buf *bytes)
+{
+    narrow_utf16(bytes);
+    if (memchr(bytes->data, '\0', bytes->len))
+        return (struct credential_finding){.kind =
+                                               private_key_is_in_bytes(bytes) ? PRIVATE_KEY : NULL};
+    AUTO(buf_free) struct buf text = {0};
+    text_add_plain_lines(&text, bytes->data, bytes->len);
+    return judge_text(path, buf_text(&text));
+}
+
 struct credential_finding credential_find(const struct credential_rules *rules, const char *path,
                                           const struct stat *info)
 {
@@ -275,14 +300,11 @@ struct credential_finding credential_find(const struct credential_rules *rules, 
         return (struct credential_finding){.kind = CREDENTIALS};
     if (is_hidden_in_home(rules, path))
         return (struct credential_finding){.kind = "your own settings"};
-    AUTO(buf_free) struct buf bytes = {0}, text = {0};
+    AUTO(buf_free) struct buf bytes = {0};
     struct dt_err ignored; /* what cannot be read cannot be sent either */
     size_t limit = is_program(path) ? LARGEST_PROGRAM_READ : LARGEST_READ;
     if (!S_ISREG(info->st_mode) || !info->st_size || (size_t)info->st_size > limit ||
         file_read(path, limit, &bytes, &ignored) < 0 || !bytes.len)
         return (struct credential_finding){0};
-    if (text_decode(bytes.data, bytes.len, &text))
-        return judge_text(path, buf_text(&text));
-    return (struct credential_finding){.kind =
-                                           private_key_is_in_bytes(&bytes) ? PRIVATE_KEY : NULL};
+    return judge_bytes(path, &bytes);
 }

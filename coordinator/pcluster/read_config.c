@@ -1,12 +1,9 @@
 /* pcluster judges the user's file. This reads only what dtrain must know of it. */
 #include "coordinator/pcluster/config.h"
 
-#include "common/files.h"
 #include "common/text.h"
 #include "coordinator/base/yaml_reader.h"
 #include "coordinator/ui/say.h"
-
-#define FILE_LIMIT (256 * KIB)
 
 enum {
     DEPTH_LIMIT = 16
@@ -43,9 +40,8 @@ const char *pcluster_config_read(struct pcluster *pcluster, const char *path, co
 {
     AUTO(yaml_document_delete) yaml_document_t document = {0};
     AUTO(buf_free) struct buf text = {0};
-    if (yaml_file_load(path, (struct yaml_rules){DEPTH_LIMIT, .allows_aliases = true}, &document,
-                       err) < 0 ||
-        file_read_text(path, FILE_LIMIT, &text, err) < 0)
+    struct yaml_rules rules = {DEPTH_LIMIT, .allows_aliases = true};
+    if (yaml_file_load_with_text(path, rules, &document, &text, err) < 0)
         return NULL;
     struct yaml_reader reader = {pcluster->pool, &document, .err = err};
     const yaml_node_t *root = yaml_document_get_root_node(&document);
@@ -61,5 +57,5 @@ const char *pcluster_config_read(struct pcluster *pcluster, const char *path, co
     if (!has_key)
         say_warning("%s has no HeadNode.Ssh.KeyName, and dtrain needs SSH to the head node", path);
     *region = *own_region ? own_region : NULL;
-    return pool_string(pcluster->pool, text_with_plain_spaces(buf_text(&text)));
+    return pool_string(pcluster->pool, buf_text(&text));
 }

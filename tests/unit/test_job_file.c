@@ -95,8 +95,7 @@ TEST(untidy_files_read_like_clean_ones)
 {
     assert_string_equal(flags_of(""), "");
     assert_string_equal(flags_of("# nothing\n---\n"), "");
-    assert_string_equal(flags_of("\ufeffn :  2 \r\nregion:\u00a0EU\u00a0\r\n"),
-                        "--nodes=2|--region=EU");
+    assert_string_equal(flags_of("\ufeffn :  2 \r\nregion: EU\r\n"), "--nodes=2|--region=EU");
     assert_int_equal(read_bytes("d.yaml", "\xff\xfen\0:\0 \0x\0", 10), 0);
     assert_string_equal(joined(&file.flags), "--nodes=x");
 }
@@ -135,6 +134,17 @@ TEST(an_error_gives_the_line_the_key_and_the_cause)
         {"args: --name \u2018a b\u2019", "line 2: args: curly quotes"},
         {"region: 'EU\nscript: a\n", "line 2: a quote is never closed"},
         {"region:EU\nscript: a\n", "line 2: could not find expected ':'"},
+        {"region:\u00a0EU", "line 2: a no-break space"},
+        {"region:\u00a0EU\nscript: a", "line 2: a no-break space"},
+        {"region: \u00a0EU", "line 2: a no-break space"},
+        {"region: EU\u00a0", "line 2: a no-break space"},
+        {"env:\n\u00a0\u00a0A: 1", "line 3: a no-break space"},
+        {"env:\n \u00a0A: 1", "line 3: a no-break space"},
+        {"env:\n  A:\u00a01\n  B: 2", "line 3: a no-break space"},
+        {"env:\n  A: 1\n \u00a0 B: 2", "line 4: a no-break space"},
+        {"args:\n-\u00a0a\n-\u00a0b", "line 3: a no-break space"},
+        {"args:\n  -\u00a0a", "line 3: a no-break space"},
+        {"setup: |\n\u00a0\u00a0true", "line 3: a no-break space"},
         {"region: caf\xe9 au lait", "line 2: invalid"},
     };
     for (size_t i = 0; i < COUNT_OF(cases); i++)

@@ -15,26 +15,32 @@ TEST(printable_text_cannot_steer_a_terminal)
     assert_string_equal(buf_text(&kept), "\033[1;31mab");
 }
 
-TEST(text_is_decoded_however_it_was_saved)
+TEST(line_ends_and_a_byte_order_mark_make_no_difference)
+{
+    static const char *const forms[] = {"a\n\u00e9\n", "a\r\n\u00e9\r\n", "\ufeffa\r\u00e9\r"};
+    for (size_t i = 0; i < COUNT_OF(forms); i++) {
+        AUTO(buf_free) struct buf out = {0};
+        assert_int_equal(text_decode(forms[i], strlen(forms[i]), &out, &err), 0);
+        assert_string_equal(buf_text(&out), "a\n\u00e9\n");
+    }
+}
+
+TEST(what_is_not_utf8_is_refused_by_its_line)
 {
     static const struct {
         const char *bytes;
         size_t size;
-    } forms[] = {{"a\r\n\xc3\xa9\n", 6},
-                 {"\xef\xbb\xbf"
-                  "a\r\xc3\xa9\r",
-                  8},
-                 {"\xff\xfe"
-                  "a\0\r\0\n\0\xe9\0\n\0",
-                  12},
-                 {"\xfe\xff\0a\0\n\0\xe9\0\n", 10}};
+        const char *said;
+    } forms[] = {{"a\0b", 3, "line 1"},
+                 {"\xff\xfez\0", 4, "line 1"},
+                 {"a\r\n\ncaf\xe9\n", 9, "line 3"},
+                 {"a\n\xc3", 3, "line 2"}};
     for (size_t i = 0; i < COUNT_OF(forms); i++) {
         AUTO(buf_free) struct buf out = {0};
-        assert_true(text_decode(forms[i].bytes, forms[i].size, &out));
-        assert_string_equal(buf_text(&out), "a\n\xc3\xa9\n");
+        assert_int_equal(text_decode(forms[i].bytes, forms[i].size, &out, &err), -1);
+        assert_contains(err.msg, forms[i].said);
+        assert_int_equal(out.len, 0);
     }
-    AUTO(buf_free) struct buf out = {0};
-    assert_false(text_decode("a\0b", 3, &out));
 }
 
 TEST(shortening_keeps_characters_whole)
@@ -62,5 +68,7 @@ TEST(durations_and_sizes_are_read_strictly)
     assert_string_equal(format_size(1536).text, "1.5 KiB");
 }
 
-RUN_TESTS(CASE(printable_text_cannot_steer_a_terminal), CASE(text_is_decoded_however_it_was_saved),
-          CASE(shortening_keeps_characters_whole), CASE(durations_and_sizes_are_read_strictly))
+RUN_TESTS(CASE(printable_text_cannot_steer_a_terminal),
+          CASE(line_ends_and_a_byte_order_mark_make_no_difference),
+          CASE(what_is_not_utf8_is_refused_by_its_line), CASE(shortening_keeps_characters_whole),
+          CASE(durations_and_sizes_are_read_strictly))

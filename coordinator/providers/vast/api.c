@@ -10,6 +10,7 @@
 #include "common/text.h"
 #include "common/units.h"
 #include "coordinator/base/http.h"
+#include "coordinator/ui/say.h"
 
 #define DEFAULT_URL "https://console.vast.ai"
 #define KEY_HINT "set VAST_API_KEY, or run `vastai set api-key KEY`; keys are at cloud.vast.ai"
@@ -23,9 +24,11 @@ static void add_key_from(struct pool *pool, struct strings *keys, const char *fo
                          const char *name)
 {
     AUTO(buf_free) struct buf text = {0};
-    struct dt_err ignored;
-    if (folder && file_read_text(path_join(pool, folder, name), 4 * KIB, &text, &ignored) == 0 &&
-        *text_trim(buf_text(&text)))
+    struct dt_err err;
+    if (folder && file_read_text(path_join(pool, folder, name), 4 * KIB, &text, &err) < 0 &&
+        err.code == DT_EINVAL)
+        say_warning("%s; %s", err.msg, err.hint);
+    if (*text_trim(buf_text(&text)))
         strings_add(pool, keys, pool_string(pool, text_trim(text.data)));
 }
 

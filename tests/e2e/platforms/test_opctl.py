@@ -62,9 +62,9 @@ def test_a_train_file_becomes_a_command(dtrain):
         lines
     )
     assert f"mount: {dtrain.folder}/.oci:/home/oci_dist_training/.oci" in lines
-    dtrain.write("config.ini", CONFIG.replace("\n", " \r\n").encode("utf-16"))
-    assert plan(dtrain, train=TRAIN.replace("\n", "\r\n").encode("utf-8-sig")) == lines
-    assert (dtrain.project / "config.ini").read_bytes().startswith(b"\xff\xfe")
+    dtrain.write("config.ini", CONFIG.replace("\n", " \r\n").encode("utf-8-sig"))
+    assert plan(dtrain, train=TRAIN.replace("\n", "\r\n").encode("utf-16")) == lines
+    assert (dtrain.project / "config.ini").read_bytes().startswith(b"\xef\xbb\xbf")
 
 
 def test_arguments_are_split_as_oracles_images_split_them(dtrain):

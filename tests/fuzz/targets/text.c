@@ -103,7 +103,7 @@ static bool fuzz_text_encoding(struct trial *trial)
 {
     AUTO(buf_free) struct buf text = {0};
     struct part bytes = next_part(trial);
-    if (!text_decode(bytes.data, bytes.size, &text))
+    if (!judged(trial, text_decode(bytes.data, bytes.size, &text, trial->err) == 0))
         return false;
     REQUIRE(strlen(buf_text(&text)) == text.len);
     REQUIRE(!strstr(text_with_plain_spaces(text.data), "\xc2\xa0"));
