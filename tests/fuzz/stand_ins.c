@@ -17,6 +17,7 @@
 #include "coordinator/base/http.h"
 #include "coordinator/platforms/oci/oci.h"
 #include "coordinator/ui/say.h"
+#include "coordinator/watch/live_view.h"
 #include "tests/fuzz/scripted_link.h"
 
 /* Declares `stand_in_NAME` with the type of the real one, and under the linker's name for it. */
@@ -25,6 +26,7 @@
 STAND_IN(getaddrinfo);
 STAND_IN(net_listen);
 STAND_IN(net_accept);
+STAND_IN(net_dial);
 STAND_IN(mesh_dial);
 STAND_IN(channel_open);
 STAND_IN(channel_write);
@@ -33,6 +35,10 @@ STAND_IN(channel_has_input);
 STAND_IN(channel_close);
 STAND_IN(http_send);
 STAND_IN(oci_sign);
+STAND_IN(live_view_status);
+STAND_IN(live_view_snapshot);
+STAND_IN(live_view_curves);
+STAND_IN(live_view_log);
 STAND_IN(spawn);
 STAND_IN(spawn_capture);
 STAND_IN(process_set_run);
@@ -49,7 +55,7 @@ enum {
 };
 
 static struct trial *script;
-static int listener_feed = -1;
+static int listener_feed = -1, next_dialled = -1;
 static struct {
     void *(*body)(void *);
     void *argument;
@@ -87,6 +93,20 @@ int stand_in_net_accept(int listener, int64_t deadline)
 {
     int fd;
     return io_read_all(listener, &fd, sizeof fd, deadline) < 0 ? -1 : fd;
+}
+
+void stand_ins_dial(int fd)
+{
+    next_dialled = fd;
+}
+
+int stand_in_net_dial(const char *host, int port, int64_t deadline, struct dt_err *err)
+{
+    (void)host, (void)port, (void)deadline, (void)err;
+    int fd = next_dialled;
+    REQUIRE(fd >= 0);
+    next_dialled = -1;
+    return fd;
 }
 
 struct link *stand_in_mesh_dial(struct mesh *mesh, size_t position, enum dialling dialling,
@@ -159,6 +179,29 @@ int stand_in_oci_sign(struct platform *provider, struct pool *pool, struct web_r
 {
     (void)provider, (void)pool, (void)request, (void)err;
     return 0;
+}
+
+cJSON *stand_in_live_view_status(struct live_view *view)
+{
+    (void)view;
+    return cJSON_CreateObject();
+}
+
+cJSON *stand_in_live_view_snapshot(struct live_view *view)
+{
+    return stand_in_live_view_status(view);
+}
+
+cJSON *stand_in_live_view_curves(struct live_view *view, size_t most_nodes)
+{
+    (void)most_nodes;
+    return stand_in_live_view_status(view);
+}
+
+cJSON *stand_in_live_view_log(struct live_view *view, uint64_t from, size_t most)
+{
+    REQUIRE(from <= INT64_MAX && most);
+    return stand_in_live_view_status(view);
 }
 
 pid_t stand_in_spawn(const struct spawn_spec *spec, struct dt_err *err)

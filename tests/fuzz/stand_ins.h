@@ -13,5 +13,7 @@ void stand_ins_answer_from(struct trial *trial);
 void stand_ins_run_detached(void);
 /* Has the last listener accept this socket. */
 void stand_ins_connect(int fd);
+/* Has the next net_dial() return this socket. */
+void stand_ins_dial(int fd);
 
 #endif

@@ -9,8 +9,9 @@
 #include "tests/fuzz/stand_ins.h"
 
 static const struct target *const tables[] = {
-    call_targets,     file_targets,     log_targets,      mesh_targets,    node_targets,
-    platform_targets, provider_targets, settings_targets, storage_targets, text_targets,
+    call_targets,    file_targets,     log_targets,      mesh_targets,
+    node_targets,    platform_targets, provider_targets, settings_targets,
+    storage_targets, text_targets,     web_targets,
 };
 
 const struct target *target_at(size_t index)

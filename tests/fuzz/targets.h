@@ -18,7 +18,7 @@ struct target {
 
 extern const struct target call_targets[], file_targets[], log_targets[], mesh_targets[],
     node_targets[], platform_targets[], provider_targets[], settings_targets[], storage_targets[],
-    text_targets[];
+    text_targets[], web_targets[];
 
 const struct target *target_at(size_t index);       /* NULL after the last */
 const struct target *target_find(const char *name); /* or NULL */
