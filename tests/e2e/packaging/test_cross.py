@@ -85,7 +85,7 @@ def test_an_aarch64_node_gets_its_own_agent_and_restarts_from_a_checkpoint(dtrai
 @pytest.mark.parametrize("encrypt", ["on", "off"])
 def test_workers_of_both_processors_meet_through_the_mesh(dtrain, emulating, nodes, encrypt):
     dtrain.write("caller.c", CALLER)
-    flags = ["--mesh", "on", "--mesh-encrypt", encrypt, "--no-python"]
+    flags = ["--mesh", "on", "--mesh-encrypt", encrypt, "--mixed-commands", "--no-python"]
     agents = []
     for rank, compiler in enumerate(["aarch64-linux-gnu-gcc", "gcc"]):
         subprocess.run(

@@ -2,6 +2,8 @@
 
 import pytest
 
+pytestmark = pytest.mark.quick
+
 NBSP = "\u00a0"
 JOB_FILE = f"""\
 provider: local
