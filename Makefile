@@ -112,7 +112,7 @@ $(BUILD)/obj/common/web/roots.o: common/web/roots.S
 # glibc warns that a static getaddrinfo may load shared libraries; agent/cli/static_link.c prevents it.
 $(BUILD)/obj/dtrain-agent: $(AGENT) $(SHARED) $(if $(SANITIZE),,$(STATIC_ONLY))
 	$(LINK) $(if $(SANITIZE),,$(STATIC_FLAGS)) -o $@ $^ $(LIBS) 2>$@.log; status=$$?; \
-		grep -vE "in function .*(resolv|resolve)|Using 'getaddrinfo'" $@.log >&2; exit $$status
+		grep -vE "in function .*(resolv|resolve)|Using 'getaddrinfo'|garbage collection" $@.log >&2; exit $$status
 
 $(BUILD)/bin/dtrain-agent: $(BUILD)/obj/dtrain-agent
 	@mkdir -p $(@D)
