@@ -1,6 +1,7 @@
 #include "common/web/trust.h"
 
-#include <mbedtls/version.h>
+#include <mbedtls/pem.h>
+#include <psa/crypto.h>
 #include <pthread.h>
 #include <sodium.h>
 
@@ -13,6 +14,7 @@ extern const unsigned char web_roots[], web_roots_end[];
 
 static mbedtls_x509_crt roots;
 static mbedtls_ssl_config config;
+static const char *bundle;
 static struct dt_err problem;
 
 int trust_random(void *unused, unsigned char *out, size_t size)
@@ -51,16 +53,13 @@ static void load_roots(void)
 
 static void configure(void)
 {
-#if MBEDTLS_VERSION_MAJOR >= 3
-    psa_crypto_init();
-#endif
     mbedtls_x509_crt_init(&roots);
     load_roots();
     mbedtls_ssl_config_init(&config);
-    if (mbedtls_ssl_config_defaults(&config, MBEDTLS_SSL_IS_CLIENT, MBEDTLS_SSL_TRANSPORT_STREAM,
+    if (psa_crypto_init() != PSA_SUCCESS ||
+        mbedtls_ssl_config_defaults(&config, MBEDTLS_SSL_IS_CLIENT, MBEDTLS_SSL_TRANSPORT_STREAM,
                                     MBEDTLS_SSL_PRESET_DEFAULT) != 0)
         dt_err_set(&problem, DT_EFAILED, NULL, "cannot set up TLS");
-    mbedtls_ssl_conf_min_version(&config, MBEDTLS_SSL_MAJOR_VERSION_3, MBEDTLS_SSL_MINOR_VERSION_3);
     mbedtls_ssl_conf_authmode(&config, MBEDTLS_SSL_VERIFY_REQUIRED);
     mbedtls_ssl_conf_ca_chain(&config, &roots, NULL);
     mbedtls_ssl_conf_rng(&config, trust_random, NULL);
@@ -73,4 +72,26 @@ const mbedtls_ssl_config *trust_config(struct dt_err *err)
     if (problem.code)
         *err = problem;
     return problem.code ? NULL : &config;
+}
+
+static void write_bundle(void)
+{
+    struct buf pem = {0};
+    for (const mbedtls_x509_crt *root = &roots; root && root->raw.len; root = root->next) {
+        size_t room = 2 * root->raw.len + KIB, written;
+        if (mbedtls_pem_write_buffer("-----BEGIN CERTIFICATE-----\n", "-----END CERTIFICATE-----\n",
+                                     root->raw.p, root->raw.len,
+                                     (unsigned char *)buf_reserve(&pem, room), room, &written) == 0)
+            pem.len += written - 1; /* it counts the NUL */
+    }
+    bundle = buf_text(&pem);
+}
+
+const char *trust_bundle(struct dt_err *err)
+{
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    if (!trust_config(err))
+        return NULL;
+    pthread_once(&once, write_bundle);
+    return bundle;
 }
