@@ -44,7 +44,7 @@ PROGRAMS := agent/embedded/programs
 EMBEDDED := $(patsubst $(PROGRAMS)/%.c,$(BUILD)/embedded/%,$(wildcard $(PROGRAMS)/*.c))
 AGENT := $(filter-out $(STATIC_ONLY) $(call objects,$(PROGRAMS)),$(call objects,agent))
 COORDINATOR := $(call objects,coordinator)
-UNIT_TESTS := $(patsubst tests/unit/%.c,$(BUILD)/tests/%,$(wildcard tests/unit/test_*.c))
+UNIT_TESTS := $(patsubst tests/unit/%.c,$(BUILD)/tests/%,$(wildcard tests/unit/*/test_*.c))
 TEST_TOOLS := $(patsubst tests/doubles/%.c,$(BUILD)/tests/%,$(wildcard tests/doubles/*.c))
 
 .PHONY: all cross demo test test-quick test-frameworks test-cross gpu-kit test-gpu test-vast-live \
@@ -150,19 +150,19 @@ $(BUILD)/obj/libtested.a: $(filter-out %/main.o,$(AGENT) $(COORDINATOR)) $(SHARE
 	$(RM) $@
 	$(AR) qcs $@ $^
 
-$(BUILD)/tests/test_supervisor: $(call objects,tests/unit/simulation)
+$(BUILD)/tests/supervision/test_supervisor: $(call objects,tests/unit/supervision/simulation)
 
 FALLIBLE := open openat mkstemp mkdir stat lstat statvfs rename unlink fsync read pread write \
 	fdopendir readdir
-$(BUILD)/tests/test_checkpoint_cache: private LINK += $(FALLIBLE:%=-Wl,--wrap=%)
+$(BUILD)/tests/checkpoints/test_checkpoint_cache: private LINK += $(FALLIBLE:%=-Wl,--wrap=%)
 
 WEB_STAND_INS := channel_open channel_write channel_read channel_has_input channel_close \
 	clock_ms clock_after clock_left clock_sleep
-$(BUILD)/tests/test_staging: private LINK += $(WEB_STAND_INS:%=-Wl,--wrap=%)
+$(BUILD)/tests/data/test_staging: private LINK += $(WEB_STAND_INS:%=-Wl,--wrap=%)
 
-$(BUILD)/tests/test_tracker: private LINK += -Wl,--wrap=notices_open_files
+$(BUILD)/tests/checkpoints/test_tracker: private LINK += -Wl,--wrap=notices_open_files
 
-$(BUILD)/tests/test_%: $(BUILD)/obj/tests/unit/test_%.o $(BUILD)/obj/libtested.a
+$(UNIT_TESTS): $(BUILD)/tests/%: $(BUILD)/obj/tests/unit/%.o $(BUILD)/obj/libtested.a
 	@mkdir -p $(@D)
 	$(LINK) -o $@ $(filter %.o,$^) $(filter %.a,$^) -lcmocka $(COORDINATOR_LIBS)
 

@@ -28,7 +28,7 @@ struct count_range {
 #define ABOVE_ZERO DBL_MIN /* as a flag's `least` */
 
 /* A table ends with an entry that has no name. */
-struct option_spec {
+struct option_spec {  // NOLINT(clang-analyzer-optin.performance.Padding): rows give these in order
     const char *name; /* without dashes; '_' may be typed for '-' */
     char letter;
     enum option_kind kind;

@@ -68,9 +68,9 @@ struct setting {
     unsigned groups;
 
     char letter;
+    bool zero_is_off;
     const char *fallback, *details;
     double least, most;
-    bool zero_is_off;
     unsigned traits, honoured_by;
     enum inheritance inherited;
     struct setting_variant variants[3];
@@ -113,6 +113,7 @@ struct settings { // NOLINT(clang-analyzer-optin.performance.Padding): in the ta
 
 extern const struct setting all_settings[]; /* ends with one that has no name */
 
+/* NOLINTNEXTLINE(bugprone-macro-parentheses): `row` is a declarator */
 #define EACH_SETTING(row) for (const struct setting *row = all_settings; (row)->name; (row)++)
 
 const struct setting *setting_named(const char *name);               /* or NULL */

@@ -1,4 +1,4 @@
-# `make fuzz`, and what tests/unit/test_fuzz.c links.
+# `make fuzz`, and what tests/unit/common/test_fuzz.c links.
 
 FUZZ_SECONDS ?= 60
 FUZZ_TARGETS ?= $(sort $(notdir $(wildcard tests/fuzz/seeds/*)))
@@ -7,8 +7,8 @@ FUZZ_OBJECTS := $(filter-out %/libfuzzer.o,$(call objects,tests/fuzz))
 FUZZ_WRAPS := $(shell awk -F '[()]' '/^STAND_IN/ {print "-Wl,--wrap=" $$2}' \
 	tests/fuzz/stand_ins.c)
 
-$(BUILD)/tests/test_fuzz: $(FUZZ_OBJECTS)
-$(BUILD)/tests/test_fuzz: private LINK += $(FUZZ_WRAPS)
+$(BUILD)/tests/common/test_fuzz: $(FUZZ_OBJECTS)
+$(BUILD)/tests/common/test_fuzz: private LINK += $(FUZZ_WRAPS)
 
 $(BUILD)/tests/fuzzer: $(call objects,tests/fuzz) $(BUILD)/obj/libtested.a
 	@mkdir -p $(@D)

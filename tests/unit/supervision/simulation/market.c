@@ -1,5 +1,5 @@
 /* The provider, and all that goes wrong with its machines. */
-#include "tests/unit/simulation/simulation.h"
+#include "tests/unit/supervision/simulation/simulation.h"
 
 #include <stdio.h>
 #include <stdlib.h>

@@ -1,6 +1,6 @@
 /* The agents: training while all members are in touch, committing, copying and keeping to
  * budget shares. */
-#include "tests/unit/simulation/simulation.h"
+#include "tests/unit/supervision/simulation/simulation.h"
 
 #include "coordinator/machine/policy.h"
 #include "lib/billing/budget_share.h"

@@ -1,5 +1,5 @@
 /* A supervisor: hearing the machines, planning, and doing as planned. */
-#include "tests/unit/simulation/simulation.h"
+#include "tests/unit/supervision/simulation/simulation.h"
 
 #define LEASE_MS SECONDS(10)
 #define HOLD_MS SECONDS(15)

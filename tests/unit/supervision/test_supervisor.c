@@ -1,6 +1,6 @@
 /* Seeded simulations of the supervisor. With DTRAIN_SEED set, runs that one and prints what
  * happens. */
-#include "tests/unit/simulation/simulation.h"
+#include "tests/unit/supervision/simulation/simulation.h"
 #include "tests/unit/unit.h"
 
 #define TROUBLED_MS MINUTES(25)
