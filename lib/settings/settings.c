@@ -9,11 +9,11 @@
 const struct setting all_settings[] = {
 #define SETTING(field, flag, kind, value_name, help, ...)                                          \
     {flag,                                                                                         \
-     OPTION_##kind,                                                                                \
      offsetof(struct settings, field),                                                             \
      offsetof(struct settings, given.field),                                                       \
      value_name,                                                                                   \
      help,                                                                                         \
+     OPTION_##kind,                                                                                \
      .groups = __VA_ARGS__},
 #include "lib/settings/table.def"
 #undef SETTING

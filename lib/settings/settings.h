@@ -62,15 +62,15 @@ struct setting_variant {
 /* A row. The columns that it shares with `struct option_spec` are explained there. */
 struct setting {
     const char *name;
-    enum option_kind kind;
     size_t offset, given_offset;
     const char *value_name, *help;
+    enum option_kind kind;
     unsigned groups;
 
-    char letter;
-    bool zero_is_off;
     const char *fallback, *details;
     double least, most;
+    bool zero_is_off;
+    char letter;
     unsigned traits, honoured_by;
     enum inheritance inherited;
     struct setting_variant variants[3];
