@@ -161,7 +161,13 @@ def test_a_lost_route_cache_is_rebuilt_without_a_restart(dtrain):
 def test_local_agents_do_not_outlive_dtrain_home(dtrain):
     pid = dtrain.rent_local(1)[0]["agent"]["pid"]
     dtrain.deploy_shell(f"sleep 1000; : {dtrain.folder}")
-    shutil.rmtree(dtrain.home)
+
+    def is_deleted():
+        # The agent is still writing, and may add a file to a folder that was just emptied.
+        shutil.rmtree(dtrain.home, ignore_errors=True)
+        return not dtrain.home.exists()
+
+    wait_for(is_deleted)
     wait_for(lambda: not is_alive(pid) and not processes_with(f": {dtrain.folder}"))
 
 
