@@ -81,10 +81,13 @@ char *text_random_hex(struct pool *pool, size_t bytes)
 void text_add_plain_lines(struct buf *out, const char *data, size_t size)
 {
     const size_t mark = strlen(UTF8_MARK);
-    for (size_t i = size >= mark && !memcmp(data, UTF8_MARK, mark) ? mark : 0; i < size; i++) {
-        if (data[i] != '\r')
-            buf_add(out, &data[i], 1);
-        else if (i + 1 == size || data[i + 1] != '\n')
+    for (size_t at = size >= mark && !memcmp(data, UTF8_MARK, mark) ? mark : 0; at < size;) {
+        const char *carriage_return = memchr(data + at, '\r', size - at);
+        size_t end = carriage_return ? (size_t)(carriage_return - data) : size;
+        buf_add(out, data + at, end - at);
+        at = end + 1;
+        bool ends_line_alone = carriage_return && (at == size || data[at] != '\n');
+        if (ends_line_alone)
             buf_add(out, "\n", 1);
     }
 }

@@ -12,7 +12,6 @@
 #define LARGEST_PROGRAM_READ (16 * MIB) /* a notebook holds its pictures */
 #define LETTERS_AND_DIGITS "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789"
 #define BASE64 LETTERS_AND_DIGITS "+/"
-#define TOKEN_CHARACTERS LETTERS_AND_DIGITS "_-"
 #define PRIVATE_KEY "a private key"
 #define CREDENTIALS "credentials"
 
@@ -87,15 +86,34 @@ static bool looks_random(const char *word, size_t length, size_t shortest)
            changes >= length / 5;
 }
 
+static bool is_token_character(char character)
+{
+    unsigned char code = (unsigned char)character;
+    return (code < 0x80 && isalnum(code)) || character == '_' || character == '-';
+}
+
+static bool is_token(const char *word, size_t length)
+{
+    for (const char *const *prefix = token_prefixes; length > SHORTEST_TOKEN && *prefix; prefix++)
+        if (text_after(word, *prefix) && looks_random(word, length, SHORTEST_TOKEN))
+            return true;
+    return false;
+}
+
+/* Every word that is long enough lies across one of the places that this looks at. */
 static bool has_token(const char *text)
 {
-    for (const char *word = text; *word; word += strcspn(word, TOKEN_CHARACTERS)) {
-        size_t length = strspn(word, TOKEN_CHARACTERS);
-        for (const char *const *prefix = token_prefixes; length > SHORTEST_TOKEN && *prefix;
-             prefix++)
-            if (text_after(word, *prefix) && looks_random(word, length, SHORTEST_TOKEN))
-                return true;
-        word += length;
+    size_t size = strlen(text);
+    for (size_t at = SHORTEST_TOKEN; at < size; at += SHORTEST_TOKEN) {
+        if (!is_token_character(text[at]))
+            continue;
+        size_t start = at;
+        while (start && is_token_character(text[start - 1]))
+            start--;
+        while (is_token_character(text[at]))
+            at++;
+        if (is_token(text + start, at - start))
+            return true;
     }
     return false;
 }
@@ -220,7 +238,8 @@ static struct line_count count_lines(const char *text)
     AUTO(pool_free) struct pool pool = {0};
     struct line_count count = {0};
     char *rest = pool_string(&pool, text);
-    for (char *whole; (whole = text_split(&rest, '\n'));) {
+    /* More of other lines would change no verdict. */
+    for (char *whole; count.others <= MOST_OTHER_LINES && (whole = text_split(&rest, '\n'));) {
         const char *line = skip_export(text_trim(whole));
         size_t length = env_name_length(line);
         if (length && line[length] == '=') {
@@ -293,12 +312,15 @@ static struct credential_finding judge_bytes(const char *path, struct buf *bytes
 struct credential_finding credential_find(const struct credential_rules *rules, const char *path,
                                           const struct stat *info)
 {
+    bool is_users_own = is_hidden_in_home(rules, path);
+    if (!is_users_own && rules->cleared && cleared_files_recall(rules->cleared, path, info))
+        return (struct credential_finding){0};
     /* A Python environment is often called .env, and has a rule of its own. */
     bool is_folder = S_ISDIR(info->st_mode);
     if (ignore_judge(&rules->names, path + 1, is_folder) == IGNORED &&
         !(is_folder && strstr(path_base(path), ".env")))
         return (struct credential_finding){.kind = CREDENTIALS};
-    if (is_hidden_in_home(rules, path))
+    if (is_users_own)
         return (struct credential_finding){.kind = "your own settings"};
     AUTO(buf_free) struct buf bytes = {0};
     struct dt_err ignored; /* what cannot be read cannot be sent either */
@@ -306,5 +328,8 @@ struct credential_finding credential_find(const struct credential_rules *rules, 
     if (!S_ISREG(info->st_mode) || !info->st_size || (size_t)info->st_size > limit ||
         file_read(path, limit, &bytes, &ignored) < 0 || !bytes.len)
         return (struct credential_finding){0};
-    return judge_bytes(path, &bytes);
+    struct credential_finding finding = judge_bytes(path, &bytes);
+    if (rules->cleared && !finding.kind && !finding.has_token)
+        cleared_files_add(rules->cleared, path, info);
+    return finding;
 }

@@ -3,11 +3,13 @@
 
 #include <sys/stat.h>
 
+#include "coordinator/code/cleared.h"
 #include "coordinator/code/ignore.h"
 
 struct credential_rules {
     struct ignore_rules names;
-    const char *home; /* the user's, with links resolved; or NULL */
+    const char *home;              /* the user's, with links resolved; or NULL */
+    struct cleared_files *cleared; /* or NULL, to read every file */
 };
 
 struct credential_rules credential_rules_make(struct pool *pool);

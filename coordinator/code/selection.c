@@ -166,12 +166,15 @@ int selection_make(struct pool *pool, struct bundle *bundle, struct dt_err *err)
                               .credentials = credential_rules_make(pool),
                               .fetched = home_list_load(pool, "fetched"),
                               .home = home ? home : ""};
+    chooser.credentials.cleared = cleared_files_load(pool, bundle->folder);
     ignore_add(pool, &chooser.caches, bundle->folder, caches);
     ignore_add(pool, &chooser.checkpoints, bundle->folder, checkpoints);
     if (folder_is_in_repository(pool, bundle->folder))
         tracked_add(pool, &bundle->tracked, bundle->folder);
     struct walk walk = {bundle->folder_fd, choose, &chooser};
-    if (load_enclosing_rules(&chooser, bundle->folder, err) < 0)
+    if (load_enclosing_rules(&chooser, bundle->folder, err) < 0 ||
+        file_list_walk(pool, &walk, "", &bundle->files, err) < 0)
         return -1;
-    return file_list_walk(pool, &walk, "", &bundle->files, err);
+    cleared_files_save(chooser.credentials.cleared);
+    return 0;
 }

@@ -43,8 +43,9 @@ for step in range(600):
     times.append(time.perf_counter() - began)
     if step in (150, 590):
         open(f"reached-{step}-{dist.get_rank()}", "w").write(str(os.getpid()))
-print("median step", statistics.median(times[150:]))
-dist.destroy_process_group()
+print("median step", statistics.median(times[150:]), flush=True)
+dist.barrier()
+os._exit(0)  # Gloo's threads now and then abort a Python that is shutting down.
 """
 
 
@@ -140,7 +141,7 @@ def train_under_torchrun(dtrain):
 
 def train_under_dtrain(dtrain):
     """The lead of a deployed job, with its subreaper, and with the log being followed."""
-    dtrain("deploy", "--script", "train.py", "--checkpoint-dir", "ckpt")
+    dtrain("deploy", "--script", "train.py", "--checkpoint-dir", "ckpt", "--fresh")
     follower = dtrain.start("logs", "-f")
     load = observe(dtrain.workspace(0), generations=2)
     return median_step(follower.finish()), *load

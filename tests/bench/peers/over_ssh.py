@@ -83,6 +83,7 @@ def deploy_files():
 
         def afresh(command, target):
             shutil.rmtree(target, ignore_errors=True)
+            shutil.rmtree(dtrain.home / "cleared", ignore_errors=True)
             return copy(command, target)
 
         def with_one_changed(command, target):

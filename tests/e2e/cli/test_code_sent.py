@@ -15,7 +15,7 @@ from cryptography.hazmat.primitives import serialization as form
 from cryptography.hazmat.primitives.asymmetric import ec
 
 from real.ssh_host import make_key
-from support import files_in, pytorch_python
+from support import files_in, pytorch_python, wait_for
 
 pytestmark = pytest.mark.quick
 
@@ -189,6 +189,31 @@ def test_credentials_are_held_back_by_name_and_by_content(dtrain):
     sent, said = deploy(dtrain, "--env-file", ".env")
     assert sent & set(SECRETS) == {"deploy.txt"}
     assert " .env (credentials)" not in said
+
+
+def test_a_token_is_found_wherever_in_a_file_it_starts(dtrain):
+    dtrain.rent_local(1)
+    for place in range(70):
+        dtrain.write(f"{place}.txt", ("a b" * 30)[:place] + f" hf_{noise(28)}")
+    dtrain.write("short.txt", f"hf_{noise(27)}")
+    assert deploy(dtrain)[0] == {"short.txt"}
+
+
+def test_a_key_is_found_in_a_file_that_an_earlier_deploy_cleared(dtrain):
+    dtrain.rent_local(1)
+    files = [dtrain.write(f"{number}.txt", "x" * len(PEM)) for number in range(120)]
+    dtrain.write("key.txt", PEM)
+    dtrain.write("train.yaml", INNOCENT["train.yaml"])
+    [record] = wait_for(lambda: deploy(dtrain) and list(dtrain.home.glob("cleared/*")))
+
+    before = files[0].stat()
+    files[0].write_text(PEM)
+    os.utime(files[0], ns=(before.st_atime_ns, before.st_mtime_ns))
+    for contents in (record.read_bytes(), record.read_bytes()[3:], b""):
+        record.write_bytes(contents)
+        sent, said = deploy(dtrain)
+        assert sent == {"train.yaml", *(file.name for file in files[1:])}
+        assert "seems to be a token in it: train.yaml." in said
 
 
 def test_a_script_in_the_home_folder_takes_no_hidden_files_along(dtrain):
