@@ -26,7 +26,7 @@ from support.standalone import Nodes
 ROUNDS = 7
 ANNOUNCE = "echo began $BASHPID $EPOCHREALTIME; exec sleep 1000"
 TRAINER = """
-import os, statistics, time, torch, torch.distributed as dist
+import os, statistics, sys, time, torch, torch.distributed as dist
 from torch import nn
 
 dist.init_process_group("gloo")
@@ -42,7 +42,8 @@ for step in range(600):
     print(f"step {step} loss {loss.item():.4f}", flush=True)
     times.append(time.perf_counter() - began)
     if step in (150, 590):
-        open(f"reached-{step}-{dist.get_rank()}", "w").write(str(os.getpid()))
+        # Outside the workspace, where dtrain would take it for a save.
+        open(f"{sys.argv[1]}/reached-{step}-{dist.get_rank()}", "w").write(str(os.getpid()))
 print("median step", statistics.median(times[150:]), flush=True)
 dist.barrier()
 os._exit(0)  # Gloo's threads now and then abort a Python that is shutting down.
@@ -134,16 +135,18 @@ def median_step(log):
 
 
 def train_under_torchrun(dtrain):
-    with started(dtrain, torchrun(), "static", "train.py") as nodes:
-        load = observe(dtrain.project, generations=1)
+    with started(dtrain, torchrun(), "static", "train.py", dtrain.folder) as nodes:
+        load = observe(dtrain.folder, generations=1)
         return median_step("".join(node.finish() for node in nodes)), *load
 
 
 def train_under_dtrain(dtrain):
     """The lead of a deployed job, with its subreaper, and with the log being followed."""
-    dtrain("deploy", "--script", "train.py", "--checkpoint-dir", "ckpt", "--fresh")
+    dtrain(
+        "deploy", "--script", "train.py", "--checkpoint-dir", "ckpt", "--fresh", "--", dtrain.folder
+    )
     follower = dtrain.start("logs", "-f")
-    load = observe(dtrain.workspace(0), generations=2)
+    load = observe(dtrain.folder, generations=2)
     return median_step(follower.finish()), *load
 
 
@@ -157,7 +160,6 @@ def memory_in_a_job():
 def train():
     with site() as dtrain:
         dtrain.write("train.py", TRAINER)
-        dtrain.write(".dtrainignore", "reached-*\n")
         dtrain.rent_local(2)
         runs = in_turns(
             ROUNDS, lambda: train_under_torchrun(dtrain), lambda: train_under_dtrain(dtrain)
