@@ -67,16 +67,16 @@ static int refuse(const char *expected, const char *value, struct dt_err *err)
 static int store_choice(struct pool *pool, const struct option_spec *spec, const char *value,
                         const char **field, struct dt_err *err)
 {
-    struct strings choices = {0};
+    struct strings earlier = {0};
     char *rest = pool_string(pool, spec->value_name);
-    for (char *choice; (choice = text_split(&rest, '|'));)
-        strings_add(pool, &choices, choice);
-    if (strings_contain(&choices, value)) {
+    const char *last = text_split(&rest, '|');
+    for (; rest; last = text_split(&rest, '|'))
+        strings_add(pool, &earlier, last);
+    if (strcmp(last, value) == 0 || strings_contain(&earlier, value)) {
         *field = value;
         return 0;
     }
-    const char *last = choices.items[--choices.count];
-    const char *others = strings_join(pool, &choices, ", ");
+    const char *others = strings_join(pool, &earlier, ", ");
     return refuse(pool_printf(pool, "%s%s%s", others, *others ? " or " : "only ", last), value,
                   err);
 }
