@@ -48,8 +48,8 @@ UNIT_TESTS := $(patsubst tests/unit/%.c,$(BUILD)/tests/%,$(wildcard tests/unit/*
 TEST_TOOLS := $(patsubst tests/doubles/%.c,$(BUILD)/tests/%,$(wildcard tests/doubles/*.c))
 
 .PHONY: all cross demo test test-quick test-frameworks test-cross gpu-kit test-gpu test-vast-live \
-	soak bench bench-peers bench-scale bench-mesh bench-recovery bench-keeping asan tsan check \
-	test-programs lint fmt install deb package clean FORCE
+	soak bench bench-peers bench-scale bench-mesh bench-recovery bench-keeping \
+	bench-low-traffic asan tsan check test-programs lint fmt install deb package clean FORCE
 .SECONDARY:
 .DELETE_ON_ERROR:
 
@@ -224,14 +224,14 @@ test-gpu: gpu-kit
 	PYTHON_EXEC="$$(scripts/find-pytorch)" PYTHON=$(TOOLS)/python3 $(BUILD)/dtrain-gpu-kit/run $(PYTEST_FLAGS)
 
 bench:
-	for part in peers scale mesh recovery keeping; do $(MAKE) -s bench-$$part || exit; done
+	for part in peers scale mesh recovery keeping low-traffic; do $(MAKE) -s bench-$$part || exit; done
 
 # These need root, for their network namespaces. ONLY names some of the comparisons with peers, or
-# some parts of bench-keeping.
-bench-peers bench-scale bench-mesh bench-recovery bench-keeping:
+# some parts of the last two.
+bench-peers bench-scale bench-mesh bench-recovery bench-keeping bench-low-traffic:
 	scripts/install-packages build test bench
-	$(MAKE) -s $(JOBS) all
-	PYTHONPATH=tests python3 -m bench.$(@:bench-%=%) $(ONLY)
+	$(MAKE) -s $(JOBS) all $(TEST_TOOLS)
+	PYTHONPATH=tests python3 -m bench.$(subst -,_,$(@:bench-%=%)) $(ONLY)
 
 # Spends real money: see the script.
 test-vast-live:

@@ -272,6 +272,9 @@ bool checkpoints_begin(struct checkpoints *checkpoints, uint32_t attempt, struct
         return true;
     const char *path = scope_locate(&scope, pool, checkpoints->resume);
     env_set(pool, env, "DTRAIN_CHECKPOINT", "%s", path);
+    if (checkpoints->base && checkpoints->base->version->step)
+        env_set(pool, env, "DTRAIN_CHECKPOINT_STEP", "%llu",
+                (unsigned long long)checkpoints->base->version->step);
     for (size_t i = 0; i < checkpoints->settings->n_resume_args; i++)
         strings_add(pool, argv, fill_in(pool, checkpoints->settings->resume_args[i], path));
     return true;

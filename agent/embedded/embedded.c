@@ -13,7 +13,7 @@
 #define LINE_LIMIT (8 * KIB)
 
 extern const char shim_image[], shim_image_end[], nccl_check_image[], nccl_check_image_end[],
-    xid_watch_image[], xid_watch_image_end[], bar_hook_image[], bar_hook_image_end[];
+    xid_watch_image[], xid_watch_image_end[], python_files[];
 
 static const struct image {
     const char *name, *start, *end;
@@ -21,7 +21,7 @@ static const struct image {
     [EMBEDDED_SHIM] = {"libdtrain-mesh.so", shim_image, shim_image_end},
     [EMBEDDED_NCCL_CHECK] = {"dtrain-nccl-check", nccl_check_image, nccl_check_image_end},
     [EMBEDDED_XID_WATCH] = {"dtrain-xid-watch", xid_watch_image, xid_watch_image_end},
-    [EMBEDDED_BAR_HOOK] = {"python/sitecustomize.py", bar_hook_image, bar_hook_image_end},
+    [EMBEDDED_PYTHON] = {"python/sitecustomize.py", NULL, NULL},
 };
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
@@ -48,6 +48,24 @@ static const char *find_folder(const char *state_folder)
     return *temporary_folder ? temporary_folder : NULL;
 }
 
+static bool write_file(struct pool *pool, const char *path, const char *data, size_t size,
+                       struct dt_err *err)
+{
+    return folder_make(path_parent(pool, path), 0700, err) == 0 &&
+           file_replace(path, data, size, 0700, SURVIVES_CRASH, err) == 0;
+}
+
+static bool write_python(struct pool *pool, const char *folder, struct dt_err *err)
+{
+    for (const char *name = python_files; *name;) {
+        const char *text = name + strlen(name) + 1;
+        if (!write_file(pool, path_join(pool, folder, name), text, strlen(text), err))
+            return false;
+        name = text + strlen(text) + 1;
+    }
+    return true;
+}
+
 static const char *write_out(struct pool *pool, const char *state_folder, enum embedded which,
                              struct dt_err *err)
 {
@@ -60,8 +78,8 @@ static const char *write_out(struct pool *pool, const char *state_folder, enum e
     const char *path = path_join(pool, folder, image->name);
     size_t size = (uintptr_t)image->end - (uintptr_t)image->start;
     if (!written[which] || !file_exists(path))
-        written[which] = folder_make(path_parent(pool, path), 0700, err) == 0 &&
-                         file_replace(path, image->start, size, 0700, SURVIVES_CRASH, err) == 0;
+        written[which] = which == EMBEDDED_PYTHON ? write_python(pool, folder, err)
+                                                  : write_file(pool, path, image->start, size, err);
     return written[which] ? path : NULL;
 }
 

@@ -10,7 +10,7 @@ enum embedded {
     EMBEDDED_SHIM,
     EMBEDDED_NCCL_CHECK,
     EMBEDDED_XID_WATCH,
-    EMBEDDED_BAR_HOOK
+    EMBEDDED_PYTHON /* its path is that of sitecustomize.py, which has the package beside it */
 };
 
 /* Writes it out if need be, to a place from which it can be run or preloaded. */

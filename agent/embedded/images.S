@@ -6,7 +6,21 @@
     .incbin "\name"
 \name\()_image_end:
     .endr
-    .globl bar_hook_image, bar_hook_image_end
-bar_hook_image:
-    .incbin "programs/sitecustomize.py"
-bar_hook_image_end:
+
+/* Names and texts in turn, as C strings, up to an empty name. */
+    .macro python_file name
+    .asciz "python/\name\().py"
+    .incbin "programs/python/\name\().py"
+    .byte 0
+    .endm
+    .globl python_files
+python_files:
+    .irp name, __init__, agent, progress_bar, step_timing
+    python_file dtrain_hooks/\name
+    .endr
+    .irp name, __init__, agreement, codec, collectives, exchange, followers, frameworks, links, \
+        meeting, patches, recipe, refusals, replica, rounds, tally, weights
+    python_file dtrain_hooks/low_traffic/\name
+    .endr
+    python_file sitecustomize
+    .byte 0

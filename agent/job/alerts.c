@@ -119,7 +119,10 @@ static bool look(struct job *job, struct watch *watch, bool was_running)
         look_for_the_lead(job, watch);
     if (is_running || was_running)
         job_add_sample(job);
+    if (is_running)
+        job_measure_traffic(job);
     if (is_running && job->position == 0) {
+        job_judge_network(job);
         look_at_budget(job);
         look_for_stragglers(job, watch);
     }

@@ -11,7 +11,7 @@
 #include "agent/host/interfaces.h"
 #include "agent/job/xid_watch.h"
 #include "agent/logs/tap.h"
-#include "agent/vitals/bar_hook.h"
+#include "agent/vitals/python_hooks.h"
 #include "agent/worker/contract.h"
 #include "agent/worker/process_set.h"
 #include "common/text.h"
@@ -101,6 +101,8 @@ static void record_ending(struct attempt *attempt, size_t index, struct ending e
     HOLD(&job->lock);
     job->workers[index].exit_code = ending_exit_code(ending);
     job->workers[index].was_stopped = job->task_grace != KEEP_GOING;
+    if (ending_exit_code(ending) == 0 && !job->workers[index].was_stopped)
+        job_check_hooks_were_live(job);
     if (ending_exit_code(ending) != 0)
         job_advance(job, (struct member_event){.kind = MEMBER_FAILED, .failure = &failure});
     else if (failure.rank == 0 && framework_has_driver(job->spec))
@@ -187,6 +189,7 @@ static int64_t on_tick(void *context)
     struct attempt *attempt = context;
     if (!attempt->is_failing)
         look_for_trouble(attempt);
+    job_check_hooks(attempt->job);
     for (size_t i = 0; i < (size_t)2 * attempt->place.workers; i++)
         tap_tick(&attempt->taps[i]);
     if (attempt->job->log_place.stem)
@@ -228,7 +231,7 @@ static void run_workers(struct attempt *attempt, struct pool *pool)
     for (uint32_t i = 0; i < count; i++) {
         specs[i] = contract_for_worker(pool, &attempt->shared, job->spec, &attempt->place, i);
         framework_adapt(pool, job->spec, &attempt->place, &attempt->shared, i, &specs[i]);
-        bar_hook_add(pool, job->node->state_folder, &specs[i]);
+        python_hooks_offer(pool, job->node->state_folder, &specs[i]);
         specs[i].separate_errors = job->spec->standalone;
     }
     /* With no coordinator a record's source is its tap. */
@@ -300,12 +303,15 @@ void job_run_attempt(struct job *job)
                                 &err) == 0 &&
                mesh_begin_round(job->mesh, place->attempt, place->mesh, &pool, &shared->env,
                                 &err) == 0 &&
+               job_begin_low_traffic(job, &pool, &shared->env, &err) == 0 &&
                open_store(&attempt, &store, &err) == 0) {
+        mesh_offer_ear(job->mesh, job_hear_worker, job);
         strings_add_all(&pool, &shared->argv, resume_args.items, resume_args.count);
         attempt.xids =
             xid_watch_start(job->node, &view, job->spool, place->attempt == 1, place->workers);
         run_workers(&attempt, &pool);
         xid_watch_stop(attempt.xids);
+        job_end_low_traffic(job);
     } else {
         for (size_t i = 0; i < place->workers; i++)
             record_ending(&attempt, i, (struct ending){NEVER_STARTED, ENOENT, false}, err.msg);

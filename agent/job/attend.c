@@ -36,6 +36,9 @@ void job_send_report(struct job *job)
     report->epoch = job->spec->epoch;
     report->free_port = job->free_port;
     report->progress = job_own_progress(job, &pool);
+    report->low_traffic = job->vitals.low_traffic.choice;
+    report->round = job->vitals.low_traffic.highest_round;
+    report->network_cost = job_network_cost(job, &pool);
     report->gpu_load = isnan(job->vitals.gpu_load) ? 0 : job->vitals.gpu_load + 1;
     if (job->spec->standalone) {
         report->life = job->life;
@@ -57,6 +60,7 @@ void job_send_order(struct job *job, size_t position)
     wire->master_address = job->master_address.text;
     wire->master_port = job->master_port;
     wire->progress = job_progress(job, &pool);
+    wire->round = job->vitals.low_traffic.highest_round;
     if (order.kind == DT__ORDER_KIND__ORDER_RUN)
         wire->cause = NULL; /* it would ride on every heartbeat */
     if (order.kind == DT__ORDER_KIND__ORDER_RUN &&
@@ -115,6 +119,8 @@ static int hear_member(struct job *job, struct rpc_call *call, const Dt__Report 
     job->vitals.standings[*position] = (struct standing){
         wire->progress ? wire->progress->step : NAN, wire->gpu_load > 0 ? wire->gpu_load - 1 : NAN};
     job_hear_progress(job, *position, wire->progress);
+    job_hear_network_cost(job, *position, wire->network_cost);
+    job_hear_low_traffic(job, job->spec->members[*position]->index, wire->low_traffic, wire->round);
     struct report report = report_from_wire(wire);
     struct failure failure;
     failure_from_wire(wire->failure, &failure, clock_ms());
@@ -156,6 +162,7 @@ static int hear_lead(struct job *job, const Dt__Order *wire, struct dt_err *err)
     if (job_keeps_after_lead(job) && !job->checkpoints)
         job_keep_checkpoints(job, job->spec->checkpoints);
     job_hear_progress(job, 0, wire->progress);
+    job->vitals.low_traffic.highest_round = MAX(job->vitals.low_traffic.highest_round, wire->round);
     struct order order = order_from_wire(wire);
     struct failure cause = job->member.cause;
     if (order.kind != DT__ORDER_KIND__ORDER_RUN)

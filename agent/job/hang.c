@@ -16,8 +16,7 @@ enum {
     SAMPLES_PER_TIMEOUT = 4
 };
 
-/* Of the workers that are running. With the lock held. */
-static size_t list_pids(const struct job *job, pid_t pids[JOB_WORKER_LIMIT])
+size_t job_list_running_workers(const struct job *job, pid_t pids[JOB_WORKER_LIMIT])
 {
     size_t count = 0;
     for (size_t i = 0; i < job->worker_count; i++)
@@ -45,7 +44,9 @@ void job_watch_for_work(struct job *job)
         AUTO(pool_free) struct pool pool = {0};
         pid_t pids[JOB_WORKER_LIMIT];
         monitor_lock(&job->lock);
-        size_t count = clock_ms() - job_worked_at(job) < pause_ms / 2 ? 0 : list_pids(job, pids);
+        size_t count = clock_ms() - job_worked_at(job) < pause_ms / 2
+                           ? 0
+                           : job_list_running_workers(job, pids);
         monitor_unlock(&job->lock);
         if (count == 0) {
             before.at = 0;

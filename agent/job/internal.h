@@ -106,7 +106,8 @@ bool job_keeps_after_lead(const struct job *job);
 void job_keep_checkpoints(struct job *job, const Dt__CheckpointSettings *settings);
 void job_note_figures(struct job *job, double step, double loss, bool is_own);
 void job_tell_checkpoints(struct job *job);
-int64_t job_worked_at(const struct job *job); /* hang.c, as the next */
+int64_t job_worked_at(const struct job *job); /* hang.c, as the next two */
+size_t job_list_running_workers(const struct job *job, pid_t pids[JOB_WORKER_LIMIT]);
 void job_examine_hung_workers(struct job *job);
 /* Puts a line in the log and in the timeline. `details` is as for spend_limit_note(). */
 void job_record(struct job *job, Dt__EventKind kind, const Dt__Event *details, const char *format,

@@ -351,7 +351,9 @@ void job_close(struct job *job)
     int64_t deadline = clock_after(job->grace_ms + SECONDS(5));
     while (job->task != TASK_NONE && monitor_wait(&job->lock, deadline)) {
     }
+    monitor_unlock(&job->lock); /* which a worker's news may be waiting for */
     mesh_close(job->mesh);
+    monitor_lock(&job->lock);
     spool_wake(job->spool);
 }
 

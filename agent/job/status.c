@@ -113,6 +113,8 @@ Dt__JobStatus *job_status(struct job *job, struct pool *pool)
     status->network = (char *)job_network_name(job);
     job_describe_workers(job, pool, &status->workers, &status->n_workers);
     status->progress = job_progress(job, pool);
+    status->rounds = job_rounds(job, pool);
+    status->network_cost = job_network_cost(job, pool);
     status->committed_age_ms =
         job->vitals.committed_at ? MAX(clock_ms() - job->vitals.committed_at, 1) : 0;
     status->budget = spec->policy ? spec->policy->budget : 0;

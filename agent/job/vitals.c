@@ -14,9 +14,11 @@ void job_open_vitals(struct job *job)
     vitals->standings = POOL_NEW(&job->pool, struct standing, job->spec->n_members);
     for (size_t i = 0; i < job->spec->n_members; i++)
         vitals->standings[i] = (struct standing){NAN, NAN};
+    vitals->costs = POOL_NEW(&job->pool, struct network_cost, job->spec->n_members);
     const Dt__History *stored =
         message_load(&pool, &dt__history__descriptor, path_join(&pool, job->folder, HISTORY_FILE),
                      &(struct dt_err){0});
+    job_open_low_traffic(job, stored ? stored->rounds : NULL);
     if (!stored)
         return;
     history_from_wire(&vitals->history, stored, AS_STORED);
@@ -37,6 +39,7 @@ void job_save_history(struct job *job)
         return;
     Dt__History *stored = history_to_wire(&pool, &job->vitals.history, AS_STORED);
     stored->latest = job_progress(job, &pool);
+    stored->rounds = job_rounds(job, &pool);
     message_save(path_join(&pool, job->folder, HISTORY_FILE), stored, SURVIVES_CRASH,
                  &(struct dt_err){0});
 }
@@ -61,6 +64,7 @@ void job_begin_vitals(struct job *job)
     figure_reader_open(&vitals->reader, job->spec->metrics, job->spec->n_metrics);
     vitals->speaker = SIZE_MAX;
     vitals->pace = (struct pace){{0}, {0}, {0}};
+    vitals->timing = (struct step_timing){.is_measured = false};
 }
 
 void job_read_figures(struct job *job, size_t local_rank, const char *text, size_t size)

@@ -218,6 +218,27 @@ void spend_limit_count_checkpoint_bytes(struct spend_limit *limits, uint64_t byt
         (double)bytes / 1e9 * (are_sent ? prices->price_per_gb_out : prices->price_per_gb_in);
 }
 
+void spend_limit_count_rounds(struct spend_limit *limits, double sent_bytes, double ddp_bytes)
+{
+    HOLD(&limits->lock);
+    Dt__Bill *bill = own_bill(limits);
+    if (!bill)
+        return;
+    bill->rounds_bytes += sent_bytes;
+    bill->ddp_bytes += ddp_bytes;
+    bill->price_per_gb = limits->share->price_per_gb_in + limits->share->price_per_gb_out;
+}
+
+struct hourly_prices spend_limit_price(struct spend_limit *limits, double received, double sent)
+{
+    HOLD(&limits->lock);
+    const Dt__BudgetShare *own = limits->share;
+    if (!own)
+        return (struct hourly_prices){0, 0};
+    return (struct hourly_prices){
+        own->rent_price, (received * own->price_per_gb_in + sent * own->price_per_gb_out) / 1e9};
+}
+
 bool spend_limit_copies_are_too_dear(struct spend_limit *limits)
 {
     HOLD(&limits->lock);

@@ -17,6 +17,15 @@ void spend_limit_note(struct spend_limit *limits, Dt__EventKind kind, const Dt__
 void spend_limit_count_checkpoint_bytes(struct spend_limit *limits, uint64_t bytes, bool are_sent);
 /* Whether they have cost more than their share of this machine's rent. */
 bool spend_limit_copies_are_too_dear(struct spend_limit *limits);
+/* What --low-traffic has sent, and what DDP would have. */
+void spend_limit_count_rounds(struct spend_limit *limits, double sent_bytes, double ddp_bytes);
+
+struct hourly_prices {
+    double rent, traffic;
+};
+
+/* Of this machine, with so many bytes an hour. Both are 0 if it has no bill. */
+struct hourly_prices spend_limit_price(struct spend_limit *limits, double received, double sent);
 /* The owner has begun (1) or ended (-1) a call that uses the node. */
 void spend_limit_count_use(struct spend_limit *limits, int change);
 void spend_limit_set_results_held(struct spend_limit *limits, bool held);

@@ -63,7 +63,9 @@ struct mesh {
     int worker_socket_listener;
     int (*commit)(void *context, struct dt_err *err);
     void *commit_context;
-    size_t commits;                     /* under way */
+    bool (*hear)(void *context, const struct buf *text);
+    void *hear_context;
+    size_t hook_calls;                  /* of those two, under way */
     struct buf listeners;               /* the workers' sockets, by inode */
     struct accept_token *accept_tokens; /* connect.c */
 

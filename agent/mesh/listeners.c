@@ -5,19 +5,13 @@
 #include "agent/mesh/internal.h"
 
 #include <arpa/inet.h>
-#include <stdio.h>
-#include <stdlib.h>
 #include <string.h>
 
+#include "agent/host/listening.h"
 #include "common/text.h"
 
-#define LISTENING "0A"
-
 enum {
-    LISTENER_LIMIT = 65536,
-    LOCAL_COLUMN = 1,
-    STATE_COLUMN = 3,
-    INODE_COLUMN = 9
+    LISTENER_LIMIT = 65536
 };
 
 void listeners_add(struct mesh *mesh, uint64_t inode)
@@ -52,49 +46,22 @@ static bool covers(const char *address, const char *own)
     return address[strspn(address, "0")] == '\0' || text_equal(mapped ? mapped : address, own);
 }
 
-struct census {
-    char own_address[16];
-    uint32_t port;
-    size_t workers, strangers;
-};
-
-static void count_listeners(struct mesh *mesh, const char *path, struct census *census)
-{
-    FILE *table = fopen(path, "re");
-    char line[512];
-    for (bool heading = true; table && fgets(line, sizeof line, table); heading = false) {
-        char *columns[INODE_COLUMN + 1] = {0}, *rest = NULL;
-        for (size_t i = 0; i < COUNT_OF(columns); i++)
-            columns[i] = strtok_r(i ? NULL : line, " ", &rest);
-        if (heading || !columns[INODE_COLUMN])
-            continue;
-        if (!text_equal(columns[STATE_COLUMN], LISTENING))
-            break; /* listeners come first, and the rest is slow to read */
-        char *port = columns[LOCAL_COLUMN];
-        const char *address = text_split(&port, ':');
-        if (!port || strtoul(port, NULL, 16) != census->port ||
-            !covers(address, census->own_address))
-            continue;
-        if (is_a_workers(mesh, strtoull(columns[INODE_COLUMN], NULL, 10)))
-            census->workers++;
-        else
-            census->strangers++;
-    }
-    if (table)
-        fclose(table);
-}
-
 int listeners_check(struct mesh *mesh, uint32_t port, struct dt_err *err)
 {
-    struct census census = {.port = port};
-    snprintf(census.own_address, sizeof census.own_address, "%08X",
-             inet_addr(mesh_address(mesh->position).text));
-    count_listeners(mesh, "/proc/net/tcp", &census);
-    count_listeners(mesh, "/proc/net/tcp6", &census);
-    if (census.strangers)
-        return dt_fail(err, DT_EDENIED, NULL,
-                       "port %u is not a worker's, or that worker runs without the mesh's "
-                       "LD_PRELOAD",
-                       port);
-    return census.workers ? 0 : dt_fail(err, DT_EUNAVAILABLE, NULL, "nothing listens there");
+    AUTO(pool_free) struct pool pool = {0};
+    const char *own = pool_printf(&pool, "%08X", inet_addr(mesh_address(mesh->position).text));
+    struct listening_sockets sockets = listening_sockets_read(&pool);
+    bool is_open = false;
+    for (size_t i = 0; i < sockets.count; i++) {
+        const struct listening_socket *found = &sockets.items[i];
+        if (found->port != port || !covers(found->address, own))
+            continue;
+        if (!is_a_workers(mesh, found->inode))
+            return dt_fail(err, DT_EDENIED, NULL,
+                           "port %u is not a worker's, or that worker runs without the mesh's "
+                           "LD_PRELOAD",
+                           port);
+        is_open = true;
+    }
+    return is_open ? 0 : dt_fail(err, DT_EUNAVAILABLE, NULL, "nothing listens there");
 }

@@ -79,7 +79,7 @@ void mesh_close(struct mesh *mesh)
     wakeup_raise(&mesh->closed_wakeup);
     monitor_notify(&mesh->lock);
     mesh->commit = NULL;
-    while (mesh->commits)
+    while (mesh->hook_calls)
         monitor_wait(&mesh->lock, NEVER);
 }
 

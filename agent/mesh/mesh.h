@@ -61,6 +61,11 @@ Dt__LinkResult *mesh_measure(struct mesh *mesh, size_t position, bool thorough, 
 void mesh_offer_commit(struct mesh *mesh, int (*commit)(void *context, struct dt_err *err),
                        void *context);
 
+/* Passes on what workers tell. `hear` returns whether they are being stopped. mesh_close() waits
+ * for it too. */
+void mesh_offer_ear(struct mesh *mesh, bool (*hear)(void *context, const struct buf *text),
+                    void *context);
+
 /* Drops what is left of the last round, and adds to `env` what this round's workers need. With
  * `carry`, their connections go through the mesh. */
 int mesh_begin_round(struct mesh *mesh, uint32_t round, bool carry, struct pool *pool,

@@ -103,13 +103,48 @@ static int commit(struct mesh *mesh, struct dt_err *err)
     int (*work)(void *, struct dt_err *) = mesh->commit;
     if (!work)
         return dt_fail(err, DT_ESTATE, NULL, "the job has no --checkpoint-dir");
-    mesh->commits++;
+    mesh->hook_calls++;
     monitor_unlock(&mesh->lock);
     int result = work(mesh->commit_context, err);
     monitor_lock(&mesh->lock);
-    mesh->commits--;
+    mesh->hook_calls--;
     monitor_notify(&mesh->lock);
     return result;
+}
+
+void mesh_offer_ear(struct mesh *mesh, bool (*hear)(void *context, const struct buf *text),
+                    void *context)
+{
+    HOLD(&mesh->lock);
+    mesh->hear = hear;
+    mesh->hear_context = context;
+}
+
+static bool pass_on_news(struct mesh *mesh, const struct buf *text)
+{
+    HOLD(&mesh->lock);
+    bool (*hear)(void *, const struct buf *) = mesh->hear;
+    if (!hear || mesh->closed)
+        return true;
+    mesh->hook_calls++;
+    monitor_unlock(&mesh->lock);
+    bool is_stopping = hear(mesh->hear_context, text);
+    monitor_lock(&mesh->lock);
+    mesh->hook_calls--;
+    monitor_notify(&mesh->lock);
+    return is_stopping;
+}
+
+static int tell(struct mesh *mesh, int fd, int64_t size, struct dt_err *err)
+{
+    char text[NEWS_BYTES_LIMIT];
+    if (size > NEWS_BYTES_LIMIT)
+        return dt_fail(err, DT_ELIMIT, NULL, "news is up to %d bytes", NEWS_BYTES_LIMIT);
+    if (io_read_all(fd, text, (size_t)size, clock_after(REPLY_MS)) < 0)
+        return dt_fail_errno(err, "reading the news");
+    bool is_stopping = pass_on_news(mesh, &(struct buf){.data = text, .len = (size_t)size});
+    const char *answer = is_stopping ? "ok stopping\n" : "ok\n";
+    return reply(fd, answer, strlen(answer), err);
 }
 
 static int read_line(int fd, char line[LINE_LIMIT], struct dt_err *err)
@@ -147,6 +182,8 @@ static int obey(struct mesh *mesh, int fd, struct dt_err *err)
         return connect_claim(mesh, fd, (size_t)first, (uint32_t)second, err);
     if (text_equal(verb, "commit") && !subject)
         return commit(mesh, err) < 0 ? -1 : reply(fd, "ok 0\n", 5, err);
+    if (text_equal(verb, "tell") && has_first)
+        return tell(mesh, fd, first, err);
     if (text_equal(verb, "put") && has_second)
         return put(mesh, fd, subject, second, err);
     if (text_equal(verb, "get") && subject && !rest) {

@@ -1,12 +1,12 @@
 #include "agent/vitals/activity.h"
 
-#include <fcntl.h>
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
 #include "agent/host/usage.h"
+#include "agent/worker/proc.h"
 #include "common/clock.h"
 #include "common/text.h"
 
@@ -20,16 +20,8 @@
 #define BUSY_PERCENT 90
 
 enum {
-    DEEPEST = 16,
     USER_TIME_FIELD = 11 /* counted from the state */
 };
-
-static char *read_proc(struct pool *pool, pid_t pid, const char *name)
-{
-    AUTO(buf_free) struct buf contents = {0};
-    file_read(pool_printf(pool, "/proc/%d/%s", pid, name), MIB, &contents, &(struct dt_err){0});
-    return pool_string(pool, buf_text(&contents));
-}
 
 static double number_after(const char *text, const char *label)
 {
@@ -37,30 +29,28 @@ static double number_after(const char *text, const char *label)
     return at ? strtod(at + strlen(label), NULL) : 0;
 }
 
-static void add_process(struct activity *activity, pid_t pid, pid_t session, int depth)
+struct worker_tree {
+    struct activity *activity;
+    pid_t session;
+};
+
+static void add_process(void *context, pid_t pid)
 {
+    const struct worker_tree *tree = context;
+    struct activity *activity = tree->activity;
     AUTO(pool_free) struct pool pool = {0};
-    char *rest = strrchr(read_proc(&pool, pid, "stat"), ')');
+    char *rest = strrchr(proc_read(&pool, pid, "stat"), ')');
     for (int field = -1; rest && field < USER_TIME_FIELD + 4; field++) {
         const char *value = text_split(&rest, ' '); /* its own times, and its ended children's */
         if (field >= USER_TIME_FIELD)
             activity->cpu_ms += strtod(value, NULL) * 1000 / (double)sysconf(_SC_CLK_TCK);
     }
-    const char *io = read_proc(&pool, pid, "io");
+    const char *io = proc_read(&pool, pid, "io");
     activity->io_bytes += number_after(io, "rchar:") + number_after(io, "wchar:");
     /* Heartbeats come from other threads, or from a service in a session of its own. */
-    if (getsid(pid) == session)
+    if (getsid(pid) == tree->session)
         activity->main_threads_wrote +=
-            number_after(read_proc(&pool, pid, pool_printf(&pool, "task/%d/io", pid)), "wchar:");
-    struct strings tasks;
-    folder_list(&pool, AT_FDCWD, pool_printf(&pool, "/proc/%d/task", pid), &tasks,
-                &(struct dt_err){0});
-    for (size_t i = 0; i < tasks.count && depth < DEEPEST; i++) {
-        char *children =
-            read_proc(&pool, pid, pool_printf(&pool, "task/%s/children", tasks.items[i]));
-        for (long child; (child = strtol(children, &children, 10)) > 0;)
-            add_process(activity, (pid_t)child, session, depth + 1);
-    }
+            number_after(proc_read(&pool, pid, pool_printf(&pool, "task/%d/io", pid)), "wchar:");
 }
 
 struct activity activity_sample(const pid_t *pids, size_t count, const struct gpu_list *gpus)
@@ -69,7 +59,7 @@ struct activity activity_sample(const pid_t *pids, size_t count, const struct gp
     struct activity activity = {.at = clock_ms(),
                                 .traffic_bytes = counters.received + counters.sent};
     for (size_t i = 0; i < count; i++)
-        add_process(&activity, pids[i], pids[i], 0);
+        proc_each_in_tree(pids[i], add_process, &(struct worker_tree){&activity, pids[i]});
     for (; activity.gpu_count < MIN(gpus->count, ACTIVITY_GPUS); activity.gpu_count++) {
         const Dt__Gpu *gpu = gpus->gpus[activity.gpu_count];
         activity.gpus[activity.gpu_count] =
@@ -109,7 +99,7 @@ bool activity_shows_work(const struct activity *before, const struct activity *a
 
 char *activity_describe(struct pool *pool, pid_t pid)
 {
-    const char *status = read_proc(pool, pid, "status"), *place = read_proc(pool, pid, "wchan");
+    const char *status = proc_read(pool, pid, "status"), *place = proc_read(pool, pid, "wchan");
     const char *state = strstr(status, "State:"), *word = state ? strchr(state, '(') : NULL;
     bool has_place = *place && !text_equal(place, "0");
     return pool_printf(pool, "%.*s%s%s, %.0f threads, %.0f MiB",

@@ -90,3 +90,33 @@ int64_t proc_oom_kills(void)
     const char *line = strstr(buf_text(&counters), "\noom_kill ");
     return line ? strtoll(strchr(line, ' '), NULL, 10) : 0;
 }
+
+char *proc_read(struct pool *pool, pid_t pid, const char *name)
+{
+    AUTO(buf_free) struct buf contents = {0};
+    file_read(pool_printf(pool, "/proc/%d/%s", pid, name), 4 * MIB, &contents, &(struct dt_err){0});
+    return pool_string(pool, buf_text(&contents));
+}
+
+static void walk_tree(pid_t pid, void (*visit)(void *context, pid_t pid), void *context, int depth)
+{
+    enum {
+        DEEPEST = 16
+    };
+    AUTO(pool_free) struct pool pool = {0};
+    struct strings tasks = {0};
+    visit(context, pid);
+    folder_list(&pool, AT_FDCWD, pool_printf(&pool, "/proc/%d/task", pid), &tasks,
+                &(struct dt_err){0});
+    for (size_t i = 0; i < tasks.count && depth < DEEPEST; i++) {
+        char *children =
+            proc_read(&pool, pid, pool_printf(&pool, "task/%s/children", tasks.items[i]));
+        for (long child; (child = strtol(children, &children, 10)) > 0;)
+            walk_tree((pid_t)child, visit, context, depth + 1);
+    }
+}
+
+void proc_each_in_tree(pid_t pid, void (*visit)(void *context, pid_t pid), void *context)
+{
+    walk_tree(pid, visit, context, 0);
+}

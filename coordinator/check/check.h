@@ -57,7 +57,9 @@ struct estimate {
     double parameters, bytes_each, seconds, dollars;
 };
 
-struct estimate check_estimate(const struct check *check, double parameters); /* estimate.c */
+/* estimate.c */
+double check_gradient_bytes(double parameters, double ranks); /* that each node sends */
+struct estimate check_estimate(const struct check *check, double parameters);
 
 /* show.c. `estimate` may be NULL. */
 void check_print(const struct check *check, const struct estimate *estimate);

@@ -44,6 +44,11 @@ static double price_of_the_ring(const struct check *check)
     return price;
 }
 
+double check_gradient_bytes(double parameters, double ranks)
+{
+    return parameters * GRADIENT_BYTES * 2 * (ranks - 1) / ranks;
+}
+
 struct estimate check_estimate(const struct check *check, double parameters)
 {
     if (check->count < 2)
@@ -51,7 +56,7 @@ struct estimate check_estimate(const struct check *check, double parameters)
     double ranks = 0;
     for (size_t i = 0; i < check->count; i++)
         ranks += check->nodes[i].machine ? fmax((double)check->nodes[i].machine->n_gpus, 1) : 1;
-    double bytes = parameters * GRADIENT_BYTES * 2 * (ranks - 1) / ranks;
+    double bytes = check_gradient_bytes(parameters, ranks);
     double rate = fmin(check_bus_bytes_per_s(check), ring_bytes_per_s(check));
     return (struct estimate){parameters, bytes, bytes / rate,
                              bytes / 1e9 * price_of_the_ring(check)};

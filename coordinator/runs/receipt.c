@@ -11,6 +11,7 @@
 
 struct sums {
     double rent, disk, traffic, checkpoint_bytes;
+    double rounds_bytes, ddp_bytes, low_traffic_saving;
     double on_demand_rent; /* NaN if the price of any machine is unknown */
     size_t machines, preemptions, losses;
     int64_t training_ms, redoing_ms, waiting_ms;
@@ -104,6 +105,10 @@ static struct sums add_up(const struct ledger *ledger)
         sums.disk += bill->disk;
         sums.traffic += bill->traffic;
         sums.checkpoint_bytes += bill->checkpoint_bytes;
+        sums.rounds_bytes += bill->rounds_bytes;
+        sums.ddp_bytes += bill->ddp_bytes;
+        sums.low_traffic_saving +=
+            (bill->ddp_bytes - bill->rounds_bytes) / 1e9 * bill->price_per_gb;
         if (bill->rent > 0)
             sums.on_demand_rent += bill->on_demand_price > 0
                                        ? bill->on_demand_price * (double)bill->running_ms / HOUR_MS
@@ -137,6 +142,14 @@ static void print_json(const struct receipt *receipt, const struct sums *sums)
     json_add_number(json, "other_losses", (double)sums->losses);
     json_add_number(json, "stopped_nodes", (double)receipt->stopped_nodes);
     json_add_number(json, "checkpoint_traffic_bytes", sums->checkpoint_bytes);
+    if (sums->ddp_bytes > 0) {
+        cJSON *low_traffic = json_add_object(json, "low_traffic");
+        json_add_number(low_traffic, "sent_bytes", round(sums->rounds_bytes));
+        json_add_number(low_traffic, "ddp_bytes", round(sums->ddp_bytes));
+        json_add_number(low_traffic, "dollars_saved", sums->low_traffic_saving);
+    } else {
+        cJSON_AddNullToObject(json, "low_traffic");
+    }
     json_print(json);
 }
 
@@ -159,6 +172,17 @@ static void print_money(const struct receipt *receipt, const struct sums *sums)
     putchar('\n');
 }
 
+static void print_low_traffic(const struct sums *sums)
+{
+    printf("low traffic %s sent, where DDP would have sent %s",
+           format_size((uint64_t)fmin(sums->rounds_bytes, 1e18)).text,
+           format_size((uint64_t)fmin(sums->ddp_bytes, 1e18)).text);
+    if (sums->low_traffic_saving > 0)
+        printf("; that saved $%.*f", sums->low_traffic_saving < 1 ? 4 : 2,
+               sums->low_traffic_saving);
+    putchar('\n');
+}
+
 void receipt_print(const struct receipt *receipt, const struct ledger *ledger, bool as_json)
 {
     AUTO(pool_free) struct pool pool = {0};
@@ -170,6 +194,8 @@ void receipt_print(const struct receipt *receipt, const struct ledger *ledger, b
     }
     if (sums.rent + sums.disk + sums.traffic > 0)
         print_money(receipt, &sums);
+    if (sums.ddp_bytes > 0)
+        print_low_traffic(&sums);
     int64_t total_ms = sums.training_ms + sums.waiting_ms + sums.redoing_ms;
     double percent = 100 / (double)MAX(total_ms, 1);
     printf("time        %s: %.0f%% training, %.0f%% waiting, %.0f%% redoing\n",

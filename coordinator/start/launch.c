@@ -16,6 +16,7 @@
 #include "coordinator/job/limits.h"
 #include "coordinator/job/saves.h"
 #include "coordinator/results/fetch.h"
+#include "coordinator/start/forecast.h"
 #include "coordinator/start/rent.h"
 #include "coordinator/ui/say.h"
 #include "lib/job/job_state.h"
@@ -217,6 +218,9 @@ int launch_set_out(struct pool *pool, const struct settings *settings, const str
     AUTO(cluster_close) struct cluster cluster = {0};
     AUTO(bundle_close) struct bundle bundle = {.folder_fd = -1};
     struct provider *provider = &cluster.provider;
+    double parameters;
+    if (forecast_read_params(settings, &parameters, err) < 0)
+        return -1;
     Dt__JobSpec *spec = supervision->spec = draft_job(pool, settings, &bundle, err);
     struct strings sources = settings_data_sources(pool, settings);
     Dt__StoredData *data = spec ? data_plan_make(pool, &sources, &bundle, spec, err) : NULL;
@@ -241,6 +245,7 @@ int launch_set_out(struct pool *pool, const struct settings *settings, const str
     say_flags_are_idle(provider->ops->name, &idle);
     inventory_show(&bundle, settings->dry_run ? INVENTORY_WHOLE : INVENTORY_BRIEF);
     rent_show_plan(settings, &renter);
+    forecast_show(settings, &renter, parameters);
     show_limits(&renter, spec, data);
     renter.unvisited_ms = policy_unvisited_ms(spec->policy);
     renter.tag_prefix = policy_tag_prefix(pool, spec->policy, 1);

@@ -6,6 +6,7 @@
 #include "coordinator/cluster/traffic.h"
 #include "coordinator/machine/shell.h"
 #include "coordinator/status/eta.h"
+#include "coordinator/status/rounds.h"
 #include "coordinator/ui/hints.h"
 #include "coordinator/ui/say.h"
 
@@ -127,6 +128,7 @@ static cJSON *job_to_json(const struct cluster_job *job)
     json_add_text(json, "network", status->network);
     add_cause(json, status->cause);
     add_eta_json(json, job);
+    add_rounds_json(json, job);
     cJSON *nodes = cJSON_AddArrayToObject(json, "nodes");
     for (size_t i = 0; i < job->nodes.count; i++)
         json_add_number(nodes, NULL, job->nodes.items[i]->machine.index);
@@ -190,6 +192,9 @@ static void print_job(FILE *out, const struct cluster_job *job, bool name_node)
     const char *eta = describe_eta(&pool, job);
     if (*eta)
         fprintf(out, "%s\n", eta);
+    const char *rounds = describe_rounds(&pool, job);
+    if (*rounds)
+        fprintf(out, "%s\n", rounds);
     if (!status->cause)
         return;
     bool failed = status->state == DT__JOB_STATE__JOB_FAILED;

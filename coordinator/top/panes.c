@@ -11,8 +11,10 @@
 
 #define WIDE 10000
 #define HOT_C 85
+#define MUCH_WAITING 0.25
 
 enum {
+    USUAL_SUMMARY_ROWS = 4,
     NAME_WIDTH = 14,
     WIDEST_NAME = 26,
     BAR_WIDTH = 10
@@ -139,6 +141,26 @@ static void draw_money(struct pane pane, const cJSON *job)
              isnan(age_s) ? "-" : pool_printf(pool, "%s ago", duration(pool, age_s)));
 }
 
+static void draw_rounds(struct pane pane, const cJSON *job)
+{
+    struct pool *pool = pane.pool;
+    const cJSON *rounds = json_get(job, "low_traffic");
+    double waiting = number(job, "network_wait_share"), drift = number(rounds, "drift");
+    int row = pane.row + USUAL_SUMMARY_ROWS;
+    int column = put_fact(row, 0, "round", STRONG, figure(pool, number(rounds, "round"), 0, ""));
+    column = put_fact(row, column, "steps in each", PLAIN,
+                      figure(pool, number(rounds, "steps_per_round"), 0, ""));
+    column = put_fact(row, column, "waiting", waiting > MUCH_WAITING ? WARY : PLAIN,
+                      figure(pool, 100 * waiting, 0, "%"));
+    put_fact(row, column, "drift", PLAIN,
+             isnan(drift) ? NULL : pool_printf(pool, "%.2g%%", 100 * drift));
+}
+
+int count_summary_rows(const cJSON *view)
+{
+    return USUAL_SUMMARY_ROWS + cJSON_IsObject(json_get(json_get(view, "job"), "low_traffic"));
+}
+
 void draw_summary(struct pane pane, const cJSON *view, const cJSON *losses)
 {
     struct pool *pool = pane.pool;
@@ -163,6 +185,8 @@ void draw_summary(struct pane pane, const cJSON *view, const cJSON *losses)
         return;
     draw_progress(pane, job, losses);
     draw_money(pane, job);
+    if (pane.rows > USUAL_SUMMARY_ROWS)
+        draw_rounds(pane, job);
 }
 
 int count_gpu_rows(const cJSON *view)

@@ -3,15 +3,12 @@
 
 #include "coordinator/base/json.h"
 
-enum {
-    SUMMARY_ROWS = 4
-};
-
 struct pane {
     struct pool *pool;
     int row, rows; /* with its heading */
 };
 
+int count_summary_rows(const cJSON *view);
 void draw_summary(struct pane pane, const cJSON *view, const cJSON *losses);
 int count_gpu_rows(const cJSON *view);
 void draw_gpus(struct pane pane, const cJSON *view, int first);

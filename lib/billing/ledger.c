@@ -167,6 +167,9 @@ void bill_merge(Dt__Bill *own, const Dt__Bill *theirs, int64_t counted_at_ms)
     raise_to(&own->on_demand_price, theirs->on_demand_price);
     raise_to(&own->checkpoint_bytes, theirs->checkpoint_bytes);
     raise_to(&own->checkpoint_traffic, theirs->checkpoint_traffic);
+    raise_to(&own->rounds_bytes, theirs->rounds_bytes);
+    raise_to(&own->ddp_bytes, theirs->ddp_bytes);
+    raise_to(&own->price_per_gb, theirs->price_per_gb);
     own->running_ms = MAX(own->running_ms, as_duration(theirs->running_ms));
     own->unsaved_work_ms = MAX(own->unsaved_work_ms, as_duration(theirs->unsaved_work_ms));
     own->ran |= theirs->ran;

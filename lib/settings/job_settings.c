@@ -84,6 +84,20 @@ static Dt__JobSettings *pack(struct pool *pool, const struct settings *settings)
     return packed;
 }
 
+static int check_low_traffic(const Dt__JobSpec *spec, const struct settings *settings,
+                             struct dt_err *err)
+{
+    if (settings->sync_every && !settings->low_traffic)
+        return dt_fail(err, DT_EUSAGE, NULL, "--sync-every needs --low-traffic");
+    if (settings->low_traffic && spec->framework != DT__FRAMEWORK__FRAMEWORK_PYTORCH)
+        return dt_fail(err, DT_EUSAGE, NULL, "--low-traffic is for PyTorch's DDP, and not for %s",
+                       settings->framework);
+    if (settings->low_traffic && settings->independent)
+        return dt_fail(err, DT_EUSAGE, NULL,
+                       "--independent jobs have no traffic for --low-traffic");
+    return 0;
+}
+
 int job_spec_apply_settings(struct pool *pool, Dt__JobSpec *spec, const struct settings *settings,
                             struct dt_err *err)
 {
@@ -100,6 +114,7 @@ int job_spec_apply_settings(struct pool *pool, Dt__JobSpec *spec, const struct s
     spec->hang_timeout_ms = settings->hang_timeout_ms;
     job_spec_set_mesh(spec, settings);
     if (job_spec_set_framework(spec, settings->framework, err) < 0 ||
+        check_low_traffic(spec, settings, err) < 0 ||
         set_webhook(pool, spec, settings->notify, err) < 0)
         return -1;
     return metrics_check(spec->metrics, spec->n_metrics, err);

@@ -6,6 +6,7 @@
  *   put NAME SIZE, then the bytes    ok 0
  *   get NAME                         ok SIZE, then the bytes, once some worker has put them
  *   commit                           ok 0, once the checkpoint folders are a version
+ *   tell SIZE, then that much JSON   ok, or "ok stopping" if the workers are being stopped
  *   listen INODE                     ok; other members may connect to that socket
  *   connect POSITION PORT            ok, with a socket that leads there
  *   accept POSITION SOURCE_PORT      ok, with the socket that this accept token stands for */
@@ -20,5 +21,6 @@ enum {
     MESH_NETWORK = 77,
     ACCEPT_TOKEN_NETWORK = 78,
     SHARED_NAME_LIMIT = 64,
-    SHARED_VALUE_LIMIT = 4096
+    SHARED_VALUE_LIMIT = 4096,
+    NEWS_BYTES_LIMIT = 4096
 };

@@ -1,16 +1,15 @@
 #include "coordinator/check/check.h"
 
-#include "common/units.h"
 #include "coordinator/cli/shared/command.h"
 #include "coordinator/job/job_spec.h"
+#include "coordinator/start/forecast.h"
 
 static int check_cluster(struct args *args, struct dt_err *err)
 {
     struct pool *pool = &args->pool;
-    double parameters = 0;
-    if (args->params && (!parse_quantity(args->params, &parameters) || parameters < 1))
-        return dt_fail(err, DT_EUSAGE, NULL, "--params takes a number such as 124M or 7B, not '%s'",
-                       args->params);
+    double parameters;
+    if (forecast_read_params(&args->settings, &parameters, err) < 0)
+        return -1;
     Dt__JobSpec *draft = job_spec_for_check(pool, &args->settings, err);
     AUTO(cluster_close) struct cluster cluster = {0};
     struct nodes nodes, answering = {0};
@@ -32,14 +31,9 @@ static int check_cluster(struct args *args, struct dt_err *err)
         return -1;
     check_judge(&check);
     struct estimate estimate = check_estimate(&check, parameters);
-    (args->settings.json ? check_print_json : check_print)(&check, args->params ? &estimate : NULL);
+    (args->settings.json ? check_print_json : check_print)(&check, parameters ? &estimate : NULL);
     return check_passed(&check) ? 0 : 1;
 }
-
-static const struct option_spec flags[] = {
-    {"params", 0, OPTION_TEXT, ARG(params), "N", "estimate a step's traffic for a model, as 124M"},
-    {0},
-};
 
 const struct command check_command = {
     .name = "check",
@@ -47,7 +41,6 @@ const struct command check_command = {
     .summary = "test the nodes, their links and NCCL",
     .example = "dtrain check --params 124M",
     .details = "It names any node that is bad or slow.",
-    .settings = {.names = "env mesh mesh-encrypt node json"},
-    .flags = {flags},
+    .settings = {.names = "env mesh mesh-encrypt node params json"},
     .run = check_cluster,
 };

@@ -17,18 +17,19 @@ static int draw(struct live_view *view, int *first)
     AUTO(json_free) cJSON *snapshot = live_view_snapshot(view);
     AUTO(json_free) cJSON *curves = live_view_curves(view, 0);
     const cJSON *events = json_get(snapshot, "events");
-    int gpus = count_gpu_rows(snapshot), left = screen_rows() - SUMMARY_ROWS;
+    int summary_rows = count_summary_rows(snapshot);
+    int gpus = count_gpu_rows(snapshot), left = screen_rows() - summary_rows;
     int event_rows = MIN(MIN(left / 4, MOST_EVENT_ROWS), 1 + MAX(cJSON_GetArraySize(events), 1));
     event_rows = event_rows < 2 ? 0 : event_rows;
     struct pane gpu_pane = {
-        &pool, SUMMARY_ROWS,
+        &pool, summary_rows,
         MAX(MIN(1 + gpus, left - event_rows - MAX(left / 4, LEAST_LOG_ROWS)), 2)};
     struct pane event_pane = {&pool, gpu_pane.row + gpu_pane.rows, event_rows};
     struct pane log_pane = {&pool, event_pane.row + event_rows, left - gpu_pane.rows - event_rows};
     AUTO(json_free) cJSON *log = live_view_log(view, 0, (size_t)MAX(log_pane.rows - 1, 0));
     *first = MAX(MIN(*first, gpus - (gpu_pane.rows - 1)), 0);
     screen_clear();
-    draw_summary((struct pane){&pool, 0, SUMMARY_ROWS}, snapshot, json_get(curves, "loss"));
+    draw_summary((struct pane){&pool, 0, summary_rows}, snapshot, json_get(curves, "loss"));
     draw_gpus(gpu_pane, snapshot, *first);
     if (event_rows)
         draw_events(event_pane, events);

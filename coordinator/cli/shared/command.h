@@ -18,7 +18,7 @@ struct args {
     const char *program; /* as it was invoked */
 
     /* The flags that a command has to itself, which are no settings of a job. */
-    const char *file, *params, *listen, *bucket, *job_name, *auth;
+    const char *file, *listen, *bucket, *job_name, *auth;
     int64_t timeout_ms, rank, tail; /* -1 unless given */
     int64_t port;
     struct image_choices image;

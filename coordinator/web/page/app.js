@@ -78,6 +78,18 @@ function drawTiles(job) {
             [price > 0 && `${dollars(price)}/h`, known(projected) && `about ${dollars(projected)} in all`],
             {share: budget ? spent / budget : null, tone: budget && projected > budget ? "bad" : ""});
     setTile("saved", known(job.checkpoint_age_s) ? `${duration(job.checkpoint_age_s)} ago` : "–", []);
+    drawRounds(job);
+}
+
+function drawRounds({low_traffic: rounds, network_wait_share: waiting}) {
+    byId("round").hidden = !rounds;
+    if (rounds) {
+        setTile("round", rounds.round.toLocaleString(), [
+            `every ${rounds.steps_per_round} step${rounds.steps_per_round === 1 ? "" : "s"}`,
+            known(waiting) && `waiting ${figure(100 * waiting, 0, "%")}`,
+            known(rounds.drift) && `drift ${Number((100 * rounds.drift).toPrecision(2))}%`,
+        ]);
+    }
 }
 
 // A node with no GPU shows its processors and its own memory.

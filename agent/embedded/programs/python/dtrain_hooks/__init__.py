@@ -1,0 +1,89 @@
+"""What dtrain adds to a worker's Python.
+
+This file runs at the start of every Python under a worker, so it imports next to nothing. Each hook
+is loaded only once the module that it changes has been.
+"""
+
+import os
+import sys
+
+TYPE_CHECKING = False  # importing `typing` would slow the start of every worker
+if TYPE_CHECKING:
+    from importlib.machinery import ModuleSpec
+    from types import ModuleType
+    from typing import Any
+
+# Its value is --sync-every, or 0.
+LOW_TRAFFIC_VARIABLE = "DTRAIN_LOW_TRAFFIC"
+IS_LOW_TRAFFIC = LOW_TRAFFIC_VARIABLE in os.environ
+LIGHTNING_NAMES = ("lightning.pytorch", "pytorch_lightning")
+
+
+class ImportWatcher:
+    """Finds no module by itself. It calls a hook as soon as another finder's module has run."""
+
+    def __init__(self) -> None:
+        self.hooks: dict[str, str] = {}
+        self.mark: object = None
+
+    def after_import(self, module: str, hook: str) -> None:
+        """`hook` is "MODULE:FUNCTION" in this package, and the function is given the module."""
+        self.hooks[module] = hook
+
+    def find_spec(self, name: str, path: "Any" = None, target: "Any" = None) -> "ModuleSpec | None":
+        hook = self.hooks.pop(name, None)  # while it is gone, the search below passes us by
+        if not hook:
+            return None
+        try:
+            from importlib.util import find_spec
+
+            spec = find_spec(name)
+        finally:
+            self.hooks[name] = hook
+        if spec and spec.loader and spec is not getattr(sys.modules.get(name), "__spec__", None):
+            add_hook(spec.loader, name, hook)
+            return spec
+        return None
+
+
+def add_hook(loader: "Any", name: str, hook: str) -> None:
+    execute = loader.exec_module
+
+    def exec_module(module: "ModuleType") -> None:
+        execute(module)
+        if module.__name__ == name:  # an archive has one loader for all its modules
+            from importlib import import_module
+
+            path, function = hook.split(":")
+            getattr(import_module(f"{__name__}.{path}"), function)(module)
+
+    loader.exec_module = exec_module
+
+
+def watch_for_low_traffic(watcher: ImportWatcher) -> None:
+    import mmap
+
+    # The agent looks for this file in /proc/PID/maps. Like the hooks, a mapping is kept by a fork
+    # and lost at an exec.
+    with open(__file__, "rb") as own:
+        watcher.mark = mmap.mmap(own.fileno(), 0, access=mmap.ACCESS_READ)
+    watcher.after_import("torch", "low_traffic.patches:patch_torch")
+    watcher.after_import("safetensors.torch", "low_traffic.patches:patch_safetensors")
+    watcher.after_import("transformers.trainer", "low_traffic.frameworks:patch_trainer")
+    for name in LIGHTNING_NAMES:
+        watcher.after_import(f"{name}.trainer.trainer", "low_traffic.frameworks:patch_lightning")
+    for name in ("torch.distributed.fsdp", "torch.distributed._composable.fsdp"):
+        watcher.after_import(name, "low_traffic.refusals:refuse_fsdp")
+    watcher.after_import("torch.distributed.optim", "low_traffic.refusals:refuse_zero")
+    watcher.after_import("deepspeed", "low_traffic.refusals:refuse_deepspeed")
+
+
+def install() -> None:
+    watcher = ImportWatcher()
+    for name in LIGHTNING_NAMES:
+        watcher.after_import(f"{name}.callbacks.progress.rich_progress", "progress_bar:patch")
+    if IS_LOW_TRAFFIC:
+        watch_for_low_traffic(watcher)
+    elif os.environ.get("GROUP_WORLD_SIZE", "1") != "1" and os.environ.get("LOCAL_RANK") == "0":
+        watcher.after_import("torch", "step_timing:patch")
+    sys.meta_path.insert(0, watcher)

@@ -1,0 +1,292 @@
+"""Plain DDP under --low-traffic: whose work the weights hold, and when."""
+
+import re
+import signal
+
+import pytest
+
+from support.low_traffic import are_equal, python_env, rounds_in, run, shown, start, write_pushes
+
+pytestmark = pytest.mark.torch
+
+
+def holds(show, *steps):
+    """Within what four bits leave unsent."""
+    return show["work"] == pytest.approx(steps, abs=0.1)
+
+
+def test_unequal_nodes_count_by_their_ranks_and_end_with_the_same_bits(dtrain, nodes):
+    loop = """
+        wrap(Rows())
+        for step in range(23):
+            train()
+            show(f"step {step}")
+        dist.destroy_process_group()
+        show("end")
+    """
+    write_pushes(dtrain, loop)
+    said = run(nodes, "--mesh", "on", "--sync-every", 5, "train.py", workers=(2, 1, 1))
+    assert are_equal(shown(said, "end"), ranks=4) and holds(shown(said, "end")[0], *[23] * 4)
+    assert all(are_equal(shown(said, f"step {step}")[:2], ranks=2) for step in range(23))
+    # Between rounds a node is alone: its own ranks push it twice as hard, and the others not.
+    assert holds(shown(said, "step 3")[0], 8, 8, 0, 0)
+    assert rounds_in(said) in (5, 6) and "still waits" not in said
+
+
+def test_a_save_or_an_evaluation_on_rank_0_alone_holds_all_work_so_far(dtrain, nodes):
+    loop = """
+        wrap(Rows())
+        train(7)
+        if RANK == 0:
+            model.eval()
+            show("evaluated")
+            model.train()
+        dist.barrier()
+        train(6)
+        if RANK == 0:
+            torch.save(model.state_dict(), "middle.pt")
+            show("saved")
+        dist.barrier()
+        train(8)
+        show("trained")
+        if RANK == 0:
+            import time
+            while not os.path.exists("left"):
+                time.sleep(0.01)
+            torch.save(model, "last.pt")
+            show("last")
+        elif NODE == 1:
+            open("left", "w").close()
+    """
+    write_pushes(dtrain, loop)
+    said = run(nodes, "--sync-every", 1000, "train.py", workers=(2, 1))
+    assert holds(shown(said, "evaluated")[0], 7, 7, 7)
+    assert holds(shown(said, "saved")[0], 13, 13, 13)
+    assert are_equal(shown(said, "trained")[:2], ranks=2)
+    assert holds(shown(said, "last")[0], 21, 21, 21)
+
+
+def test_steps_go_on_while_a_round_is_under_way_and_wait_once_it_is_overdue(dtrain, nodes):
+    loop = """
+        import time
+        wrap(Rows())
+        train(3)
+        while RANK == 1 and not os.path.exists("go"):
+            time.sleep(0.01)
+        for step in range(4, 31):
+            train()
+            print(f"rank {RANK} has done {step}.")
+        model.state_dict()
+        show("end")
+    """
+    write_pushes(dtrain, loop)
+    first, second = start(nodes, "--sync-every", 10, "train.py", env=python_env())
+    first.wait_to_say("rank 0 has done 20")
+    assert "has done 21" not in first.said() and "has done" not in second.said()
+    dtrain.write("go", "")
+    ends = shown(first.finish() + second.finish(), "end")
+    assert are_equal(ends, ranks=2) and holds(ends[0], 30, 30)
+
+
+def test_a_script_that_reads_its_weights_at_every_step_gets_no_more_rounds(dtrain, nodes):
+    loop = """
+        import copy
+        wrap(Rows())
+        average = copy.deepcopy(ddp).eval()
+        for _ in range(40):
+            train()
+            average.load_state_dict(ddp.state_dict())
+            with torch.no_grad():
+                ddp()
+    """
+    write_pushes(dtrain, loop)
+    assert rounds_in(run(nodes, "--sync-every", 10, "train.py")) <= 6
+
+
+def test_weights_that_are_put_in_for_a_while_are_neither_sent_nor_changed(dtrain, nodes):
+    loop = """
+        wrap(Rows())
+        train(10)
+        if RANK == 0:
+            own = model.rows.detach().clone()
+            model.rows.data.fill_(500)
+            dist.barrier()
+            model.eval()
+            torch.save(model.state_dict(), "average.pt")
+            show("foreign")
+            dist.barrier()
+            model.rows.data.copy_(own)
+        else:
+            dist.barrier()
+            model.state_dict()
+            show("meanwhile")
+            dist.barrier()
+        train(5)
+        dist.destroy_process_group()
+        show("end")
+    """
+    write_pushes(dtrain, loop)
+    said = run(nodes, "--sync-every", 1000, "train.py")
+    assert holds(shown(said, "foreign")[0], 1000, 1000)
+    assert holds(shown(said, "meanwhile")[0], 0, 10)
+    assert are_equal(shown(said, "end"), ranks=2) and holds(shown(said, "end")[0], 15, 15)
+
+
+def test_weights_that_are_loaded_after_wrapping_or_midway_are_taken_as_they_are(dtrain, nodes):
+    loop = """
+        wrap(Rows())
+        model.load_state_dict({"rows": torch.full((2, 64), 50.0)})
+        train(12)
+        model.state_dict()
+        show("first")
+        train(2)
+        model.load_state_dict({"rows": torch.linspace(0, 1000, 64).expand(2, 64)})
+        train(3)
+        dist.destroy_process_group()
+        show("end")
+        print("error", (model.rows[0] - torch.linspace(1.5, 1001.5, 64)).abs().max().item())
+    """
+    write_pushes(dtrain, loop)
+    said = run(nodes, "--sync-every", 5, "train.py")
+    assert holds(shown(said, "first")[0], 112, 112) and are_equal(shown(said, "end"), ranks=2)
+    assert max(map(float, re.findall(r"error (\S+)", said))) < 0.05
+
+
+def test_a_change_that_is_not_finite_is_left_out_everywhere_and_three_end_the_job(dtrain, nodes):
+    loop = """
+        wrap(Rows())
+        optimizer = torch.optim.SGD(model.parameters(), lr=1, momentum=1e-9)
+        train(4)
+        train(push=float("nan") if RANK == 1 else 1)
+        model.state_dict()
+        train(10)
+        model.state_dict()
+        show("healed")
+        train(100, push=float("inf") if RANK == 1 else 1)
+    """
+    write_pushes(dtrain, loop)
+    said = run(nodes, "--sync-every", 10, "train.py", code=1)
+    assert are_equal(shown(said, "healed"), ranks=2) and holds(shown(said, "healed")[0], 15, 10)
+    assert "node 1's weights were not finite in round 1, so every node has left" in said
+    assert "node 1's weights were not finite in 3 rounds in a row" in said
+
+
+def test_only_the_weights_that_differ_are_sent_at_the_start(dtrain, nodes):
+    loop = """
+        torch.manual_seed(0)
+        module = Rows()
+        module.frozen = nn.Parameter(torch.rand(1 << 20), requires_grad=False)
+        module.own = nn.Parameter(torch.rand(1000).bfloat16() + RANK, requires_grad=False)
+        module.register_buffer("count", torch.tensor(RANK))
+        module.rows.data += 7 * RANK
+        wrap(module)
+        show("start")
+        train(3)
+    """
+    write_pushes(dtrain, loop)
+    said = run(nodes, "--mesh", "on", "train.py", workers=(1, 2))
+    assert are_equal(shown(said, "start"), ranks=3) and holds(shown(said, "start")[2], 0, 0, 0)
+    assert sum(box.carried() for box in nodes.boxes) < 1 << 20
+
+
+def test_batch_norm_tied_weights_and_other_layouts_and_types_end_equal(dtrain, nodes):
+    loop = """
+        class Mixed(Rows):
+            def __init__(self):
+                super().__init__()
+                self.convolution = nn.Conv2d(3, 5, 3).to(memory_format=torch.channels_last)
+                self.norm = nn.BatchNorm1d(1, momentum=1.0)
+                self.first, self.second = nn.Linear(600, 600), nn.Linear(600, 600)
+                self.second.weight = self.first.weight
+                self.short = nn.Parameter(torch.ones(3).bfloat16())
+                self.scalar = nn.Parameter(torch.tensor(1.0))
+                self.phase = nn.Parameter(torch.ones(5, dtype=torch.complex64))
+                self.unused = nn.Parameter(torch.ones(70))
+
+            def forward(self, push):
+                parts = [
+                    self.convolution(torch.rand(1, 3, 4, 4)),
+                    self.norm(torch.tensor([[-1.0], [1.0]]) + 10 * RANK),
+                    self.second(self.first(torch.rand(600))),
+                    self.short * self.scalar,
+                    self.phase.abs(),
+                ]
+                return super().forward(push) + sum(part.square().mean() for part in parts) / 100
+
+        torch.manual_seed(RANK)
+        wrap(Mixed(), find_unused_parameters=True)
+        before = [each.detach().clone() for each in model.parameters()]
+        train(9)
+        dist.destroy_process_group()
+        show("end")
+        same = [name for (name, new), old in zip(model.named_parameters(), before) if new.equal(old)]
+        print("unchanged:", same, "mean:", model.norm.running_mean.item())
+    """
+    write_pushes(dtrain, loop)
+    said = run(nodes, "--sync-every", 4, "train.py")
+    assert are_equal(shown(said, "end"), ranks=2) and holds(shown(said, "end")[0], 9, 9)
+    assert said.count("unchanged: ['unused'] mean: 5.0") == 2
+
+
+def test_an_overflow_on_one_node_and_accumulation_keep_the_nodes_in_step(dtrain, nodes):
+    loop = """
+        wrap(Rows())
+        scaler = torch.amp.GradScaler("cpu")
+        for step in range(20):
+            optimizer.zero_grad()
+            with ddp.no_sync():
+                scaler.scale(ddp(0.25)).backward()
+            scaler.scale(ddp(0.25)).backward()
+            scaler.scale(ddp(float("inf") if RANK == 1 and step % 4 == 0 else 0.5)).backward()
+            scaler.step(optimizer)
+            scaler.update()
+            dist.all_reduce(torch.ones(1))
+        dist.destroy_process_group()
+        show("end")
+    """
+    write_pushes(dtrain, loop)
+    said = run(nodes, "--sync-every", 2, "train.py")
+    assert are_equal(shown(said, "end"), ranks=2) and holds(shown(said, "end")[0], 20, 15)
+    assert rounds_in(said) == 10
+    assert re.search(r"each step still waits for every node, in all_reduce at train.py:\d+", said)
+
+
+def test_a_save_does_not_hang_for_a_node_that_is_frozen(dtrain, nodes):
+    loop = """
+        import signal, sys, time
+
+        def save(*_):
+            torch.save(model.state_dict(), "last.pt")
+            show("saved")
+            sys.exit()
+
+        wrap(Rows())
+        train(8)
+        dist.barrier()
+        if RANK == 1:
+            os.kill(os.getpid(), signal.SIGSTOP)
+        signal.signal(signal.SIGTERM, save)
+        print("ready")
+        time.sleep(600)
+    """
+    write_pushes(dtrain, loop)
+    first, _ = start(nodes, "--sync-every", 1000, "train.py")
+    first.wait_to_say("ready")
+    first.send_signal(signal.SIGTERM)
+    first.wait_to_say("shown")
+    assert holds(shown(first.said(), "saved")[0], 16, 0)
+    assert "node 1 does not answer" in first.said()
+
+
+@pytest.mark.parametrize("fault", ["raise OSError('no data')", "raise SystemExit(1)"])
+def test_a_rank_that_fails_is_named_at_once(dtrain, nodes, fault):
+    loop = f"""
+        wrap(Rows())
+        train(7)
+        if RANK == 1:
+            {fault}
+        train(10**9)
+    """
+    write_pushes(dtrain, loop)
+    said = run(nodes, "--sync-every", 5, "train.py", workers=(1, 2), code=1)
+    assert "rank 1 on node 1 exited with code 1" in said
