@@ -19,7 +19,7 @@ python_files:
     python_file dtrain_hooks/\name
     .endr
     .irp name, __init__, agreement, codec, collectives, exchange, followers, frameworks, links, \
-        meeting, patches, recipe, refusals, replica, rounds, tally, weights
+        meeting, patches, recipe, refusals, replica, rounds, tally, waiting, weights
     python_file dtrain_hooks/low_traffic/\name
     .endr
     python_file sitecustomize

@@ -43,6 +43,8 @@ int job_begin_low_traffic(struct job *job, struct pool *pool, struct strings *en
                                 .rounds_before = own->highest_round};
     int64_t sync_every = (int64_t)own->choice - 1;
     monitor_unlock(&job->lock);
+    if (sync_every >= 0 && !is_on(job))
+        spool_note(job->spool, "low traffic: one node has no rounds, and trains with plain DDP");
     if (!is_on(job))
         return 0;
     return python_hooks_require_low_traffic(pool, job->node->state_folder, sync_every, env, err);

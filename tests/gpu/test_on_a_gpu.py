@@ -64,6 +64,17 @@ def test_the_example_trains_through_the_mesh(dtrain, backend):
     assert losses[-1] < losses[0]
 
 
+def test_low_traffic_ends_with_equal_weights_that_hold_both_nodes_work(dtrain, backend):
+    dtrain.write("train.py", Path(__file__).with_name("halves.py").read_text())
+    flags = [*two_nodes(dtrain), "--check", "off", "--low-traffic"]
+    dtrain("deploy", *flags, "--script", "train.py")
+    log = dtrain.finished_logs()
+    assert log.count(f"trains on {backend}") == 2 and final_weights(log, ranks=2)
+    first, last = map(float, re.findall(r"loss on the other half (\S+)", log))
+    assert last < first / 4
+    assert dtrain.json("status")["job"]["low_traffic"]["round"] >= 60
+
+
 def test_a_hang_inside_a_collective_is_ended(dtrain, on_gpu, backend):
     """The waiting rank's GPU reads 100% busy meanwhile, and its thread takes a whole core."""
     deploy_trouble(dtrain, [*two_nodes(dtrain), "--hang-timeout", 10 if on_gpu else 4], "hang")

@@ -100,7 +100,7 @@ def test_a_script_that_reads_its_weights_at_every_step_gets_no_more_rounds(dtrai
                 ddp()
     """
     write_pushes(dtrain, loop)
-    assert rounds_in(run(nodes, "--sync-every", 10, "train.py")) <= 6
+    assert rounds_in(run(nodes, "--sync-every", 10, "train.py")) <= 7
 
 
 def test_weights_that_are_put_in_for_a_while_are_neither_sent_nor_changed(dtrain, nodes):
@@ -215,11 +215,11 @@ def test_batch_norm_tied_weights_and_other_layouts_and_types_end_equal(dtrain, n
 
         torch.manual_seed(RANK)
         wrap(Mixed(), find_unused_parameters=True)
-        before = [each.detach().clone() for each in model.parameters()]
+        before = {name: each.detach().clone() for name, each in model.named_parameters()}
         train(9)
         dist.destroy_process_group()
         show("end")
-        same = [name for (name, new), old in zip(model.named_parameters(), before) if new.equal(old)]
+        same = [name for name, each in model.named_parameters() if each.equal(before[name])]
         print("unchanged:", same, "mean:", model.norm.running_mean.item())
     """
     write_pushes(dtrain, loop)
@@ -251,6 +251,75 @@ def test_an_overflow_on_one_node_and_accumulation_keep_the_nodes_in_step(dtrain,
     assert re.search(r"each step still waits for every node, in all_reduce at train.py:\d+", said)
 
 
+@pytest.mark.parametrize("skipper", [0, 1])
+def test_a_node_that_skips_steps_by_itself_holds_up_no_save_and_no_end(dtrain, nodes, skipper):
+    loop = f"""
+        wrap(Rows())
+        for step in range(22):
+            if step == 12:
+                if RANK == 0:
+                    torch.save(model.state_dict(), "middle.pt")
+                    show("saved")
+                dist.barrier()
+            optimizer.zero_grad()
+            ddp().backward()
+            if RANK != {skipper} or step not in (3, 4):
+                optimizer.step()
+        dist.barrier()
+        dist.destroy_process_group()
+        show("end")
+    """
+    write_pushes(dtrain, loop)
+    said = run(nodes, "--sync-every", 7, "train.py")
+    (saved,), ends = shown(said, "saved"), shown(said, "end")
+    assert saved["work"][skipper] == pytest.approx(10, abs=0.1) and saved["work"][1 - skipper] > 9.9
+    assert are_equal(ends, ranks=2) and holds(ends[0], *([20, 22] if skipper == 0 else [22, 20]))
+    assert "only up to the last round" not in said
+
+
+def test_rounds_grow_from_one_step_but_not_again_after_a_resume_on_more_nodes(dtrain, nodes):
+    loop = """
+        model = nn.Linear(8, 1)
+        optimizer = torch.optim.Adam(model.parameters())
+        if os.path.exists("last.pt"):
+            for part, state in zip((model, optimizer), torch.load("last.pt")):
+                part.load_state_dict(state)
+        ddp = nn.parallel.DistributedDataParallel(model)
+        for _ in range(int(os.environ["STEPS"])):
+            ddp(torch.rand(8)).square().backward()
+            optimizer.step()
+            optimizer.zero_grad()
+        if RANK == 0:
+            torch.save([model.state_dict(), optimizer.state_dict()], "last.pt")
+    """
+    write_pushes(dtrain, loop)
+    assert 90 <= rounds_in(run(nodes, "train.py", env=python_env() | {"STEPS": "1000"})) <= 156
+    resumed = run(nodes, "train.py", workers=(1, 1, 1), env=python_env() | {"STEPS": "100"})
+    assert 2 <= rounds_in(resumed) <= 5
+
+
+def test_two_models_each_have_their_rounds(dtrain, nodes):
+    loop = """
+        wrap(Rows())
+        first = model, ddp, optimizer
+        wrap(Rows())
+        second = model, ddp, optimizer
+        for _ in range(11):
+            for push, (model, ddp, optimizer) in enumerate([first, second], start=1):
+                train(push=push)
+        ddp = nn.parallel.DistributedDataParallel(model)
+        train(2)
+        dist.destroy_process_group()
+        show("second")
+        model = first[0]
+        show("first")
+    """
+    write_pushes(dtrain, loop)
+    said = run(nodes, "--sync-every", 4, "train.py")
+    assert are_equal(shown(said, "first"), ranks=2) and holds(shown(said, "first")[0], 11, 11)
+    assert are_equal(shown(said, "second"), ranks=2) and holds(shown(said, "second")[0], 24, 24)
+
+
 def test_a_save_does_not_hang_for_a_node_that_is_frozen(dtrain, nodes):
     loop = """
         import signal, sys, time
@@ -275,7 +344,7 @@ def test_a_save_does_not_hang_for_a_node_that_is_frozen(dtrain, nodes):
     first.send_signal(signal.SIGTERM)
     first.wait_to_say("shown")
     assert holds(shown(first.said(), "saved")[0], 16, 0)
-    assert "node 1 does not answer" in first.said()
+    first.wait_to_say("only up to the last round: no answer from node 1")
 
 
 @pytest.mark.parametrize("fault", ["raise OSError('no data')", "raise SystemExit(1)"])

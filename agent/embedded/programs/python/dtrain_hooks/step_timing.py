@@ -42,7 +42,8 @@ def patch(torch: Any) -> None:
     with contextlib.suppress(AttributeError):  # another version of PyTorch goes unmeasured
         logger_class = torch.distributed.Logger
         original = logger_class.set_runtime_stats_and_log
-        timer, timed = Timer(), []
+        timer = Timer()
+        timed: list[int] = []
 
         def before_each_step(logger: Any) -> None:
             original(logger)

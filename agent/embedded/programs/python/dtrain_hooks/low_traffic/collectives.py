@@ -7,6 +7,7 @@ only, after which PyTorch's methods are its own again.
 from __future__ import annotations
 
 import os
+import re
 import traceback
 from collections import Counter
 from collections.abc import Callable
@@ -19,11 +20,7 @@ from dtrain_hooks import agent
 from dtrain_hooks.low_traffic.refusals import refuse
 
 WATCHED_STEPS = 6
-METHODS = (
-    "allreduce allreduce_coalesced broadcast allgather _allgather_base all_gather_single reduce "
-    "reduce_scatter _reduce_scatter_base reduce_scatter_single alltoall alltoall_base gather "
-    "scatter barrier"
-).split()
+METHODS = re.compile("_?(all_?(reduce|gather|to_?all)|broadcast|reduce|gather|scatter|barrier).*")
 TORCH_FOLDER = os.path.dirname(torch.__file__) + os.sep
 OWN_FOLDER = os.path.dirname(__file__) + os.sep
 
@@ -64,7 +61,7 @@ class Watch:
             return
         self.steps, self.steps_of_model = self.steps + 1, steps_of_model
         if self.steps == 1:
-            for name in filter(vars(dist.ProcessGroup).__contains__, METHODS):
+            for name in list(filter(METHODS.fullmatch, vars(dist.ProcessGroup))):
                 self.originals[name] = vars(dist.ProcessGroup)[name]
                 setattr(dist.ProcessGroup, name, self.counting(getattr(dist.ProcessGroup, name)))
         self.steps_with.update(self.in_this_step)

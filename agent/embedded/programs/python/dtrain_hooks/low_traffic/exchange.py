@@ -8,8 +8,8 @@ adds the same bits to its anchor, which is the weights that they share.
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -18,7 +18,10 @@ from dtrain_hooks.low_traffic import codec
 from dtrain_hooks.low_traffic.agreement import agree
 from dtrain_hooks.low_traffic.links import Link
 from dtrain_hooks.low_traffic.meeting import Place
+from dtrain_hooks.low_traffic.recipe import Push
 from dtrain_hooks.low_traffic.weights import Weights
+
+HASHED_BLOCKS = 1 << 14
 
 
 @dataclass
@@ -31,6 +34,7 @@ class Offer:
     is_whole: bool = True  # it is all the node's work up to that step
     is_finite: bool = True
     replaces: bool = False  # these weights are to become the anchor as they are
+    fields: dict[str, bool] = field(default_factory=dict)  # what else the others are told
 
 
 @dataclass
@@ -51,11 +55,11 @@ class Merge:
         return values.add_(update.sub_(codec.decode(self.own_change[chunk].to(values.device))))
 
 
-@dataclass
-class Outcome:
+class Outcome(NamedTuple):
     merge: Merge
     offers: list[dict[str, Any]]  # the nodes' fields, by position
     drift: float = math.nan  # the replicas' distance from their mean, over the weights' length
+    mean_norm: float = 0
 
 
 class Exchange:
@@ -67,8 +71,8 @@ class Exchange:
         self.slices = [slice(ends[position], ends[position + 1]) for position in range(count)]
         self.own = self.slices[self.position]
         self.anchor = torch.zeros(weights.blocks, codec.BLOCK, dtype=torch.float32, device="cpu")
-        self.momentum = torch.zeros_like(self.anchor[self.own])
-        self.unsent = torch.zeros_like(self.momentum)  # what rounding has kept out of the updates
+        self.velocity = torch.zeros_like(self.anchor[self.own])
+        self.unsent = torch.zeros_like(self.velocity)  # what rounding has kept out of the updates
 
     def swap(self, parts: list[Tensor], **fields: object) -> tuple[list[Any], list[Tensor]]:
         """Sends each node its part. Returns what each sent here, this one included."""
@@ -82,15 +86,16 @@ class Exchange:
     def begin(self, offer: Offer, **fields: object) -> tuple[list[Any], list[Tensor]]:
         statistics = offer.statistics.view(torch.uint8)
         parts = [torch.cat([statistics, offer.change[part].view(-1)]) for part in self.slices]
-        return self.swap(
-            parts, step=offer.step, is_finite=offer.is_finite, replaces=offer.replaces, **fields
-        )
+        own = {"step": offer.step, "is_finite": offer.is_finite, "replaces": offer.replaces}
+        return self.swap(parts, **own, **offer.fields, **fields)
 
     def replace_anchor(self, offers: list[Any]) -> Outcome:
         source = next(position for position, offer in enumerate(offers) if offer["replaces"])
-        parts = {str(first): part for first, part in enumerate(self.anchor.split(1 << 14))}
+        parts = {
+            str(first): part for first, part in enumerate(torch.split(self.anchor, HASHED_BLOCKS))
+        }
         agree(parts, self.peers, source)
-        self.momentum.zero_()
+        self.velocity.zero_()
         self.unsent.zero_()
         return Outcome(Merge(codec.empty(0), codec.empty(0), anchor=self.anchor), offers)
 
@@ -102,41 +107,42 @@ class Exchange:
                 shares += self.shares[position]
         return total / shares if shares and len(total) else None
 
-    def make_update(self, changes: list[Tensor], momentum: float) -> tuple[Tensor, list[float]]:
-        """For this node's slice. Also returns the squares of its drift and of its weights."""
-        device, update = self.weights.device, codec.empty(len(self.momentum))
-        squares = torch.zeros(2, dtype=torch.float32, device=device)
+    def make_update(self, changes: list[Tensor], push: Push) -> tuple[Tensor, list[float]]:
+        """For this node's slice, with the squares of its changes, their mean and its anchor."""
+        device, update = self.weights.device, codec.empty(len(self.velocity))
+        squares = torch.zeros(3, dtype=torch.float32, device=device)
         for chunk in self.weights.chunks(0, len(update)):
-            velocity = self.momentum[chunk].to(device)
+            velocity = self.velocity[chunk].to(device)
             mean = torch.zeros_like(velocity)
             for position, rows in enumerate(changes):
                 change = codec.decode(rows[chunk].to(device))
                 mean.add_(change, alpha=self.shares[position])
                 squares[0] += change.norm() ** 2 * self.shares[position]
-            squares[0] -= mean.norm() ** 2
-            squares[1] += self.anchor[self.own][chunk].to(device).norm() ** 2
-            velocity.mul_(momentum).add_(mean)
-            wanted = mean.add_(velocity, alpha=momentum).add_(self.unsent[chunk].to(device))
+            squares[1] += mean.norm() ** 2
+            squares[2] += self.anchor[self.own][chunk].to(device).norm() ** 2
+            velocity.mul_(push.decay).add_(mean, alpha=push.intake)
+            wanted = mean.add_(velocity, alpha=push.share).add_(self.unsent[chunk].to(device))
             rows = codec.encode(wanted)
-            update[chunk], self.momentum[chunk] = rows, velocity
+            update[chunk], self.velocity[chunk] = rows, velocity
             self.unsent[chunk] = wanted.sub_(codec.decode(rows))
         return update, squares.tolist()
 
-    def finish(
-        self, offer: Offer, offers: list[Any], data: list[Tensor], momentum: float
-    ) -> Outcome:
+    def finish(self, offer: Offer, offers: list[Any], data: list[Tensor], push: Push) -> Outcome:
         size = offer.statistics.numel() * offer.statistics.element_size()
         statistics = self.mean_statistics(
             [part[:size].clone().view(torch.float32) for part in data]
         )
         changes = [part[size:].view(-1, codec.ROW_BYTES) for part in data]
-        own_update, squares = self.make_update(changes, momentum)
+        own_update, squares = self.make_update(changes, push)
         heard, parts = self.swap([own_update.view(-1)] * len(data), squares=squares)
         update = torch.cat(parts).view(-1, codec.ROW_BYTES)
-        apart, length = (sum(each["squares"][index] for each in heard) for index in range(2))
-        drift = math.sqrt(max(apart, 0) / length) if length else math.nan
-        merge = Merge(update, offer.change, statistics, was_rejected=not offer.is_finite)
-        return Outcome(merge, offers, drift)
+        each_one, mean, anchor = (sum(node["squares"][at] for node in heard) for at in range(3))
+        drift = math.sqrt(max(each_one - mean, 0) / anchor) if anchor else math.nan
+        self.move_anchor(update)
+        merge = Merge(update, offer.change, statistics)
+        if not offer.is_finite:
+            merge.anchor, merge.was_rejected = self.anchor, True
+        return Outcome(merge, offers, drift, math.sqrt(mean))
 
     def move_anchor(self, update: Tensor) -> None:
         device = self.weights.device

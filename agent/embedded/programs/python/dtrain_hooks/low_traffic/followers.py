@@ -11,6 +11,7 @@ import torch
 from dtrain_hooks.low_traffic import codec
 from dtrain_hooks.low_traffic.exchange import Merge
 from dtrain_hooks.low_traffic.links import Link, start_thread
+from dtrain_hooks.low_traffic.recipe import Cause
 from dtrain_hooks.low_traffic.rounds import Rounds
 
 LAST_CALL_S = 10  # after a failure they may be waiting for the first rank in a collective
@@ -67,7 +68,7 @@ class Leader:
     def begin_step(self, step: int, is_replaced: bool) -> None:
         self.rounds.begin_step(self.apply, is_replaced)
 
-    def settle(self, step: int, cause: str, steps_since: int) -> None:
+    def settle(self, step: int, cause: Cause, steps_since: int) -> None:
         with self.rounds.tally.waiting():
             self.rounds.settle(step, cause, steps_since)
         with self.rounds.access:
@@ -96,7 +97,7 @@ class Follower:
     def begin_step(self, step: int, is_replaced: bool) -> None:
         self.ask(step=step)
 
-    def settle(self, step: int, cause: str, steps_since: int) -> None:
+    def settle(self, step: int, cause: Cause, steps_since: int) -> None:
         with contextlib.suppress(ConnectionError):  # the first rank has finished, and left
             self.ask(step=step, cause=cause, steps_since=steps_since)
 

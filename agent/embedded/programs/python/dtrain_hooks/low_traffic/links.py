@@ -23,7 +23,6 @@ from torch import Tensor
 
 HEADER = struct.Struct("<IQ")  # the sizes of a message's JSON and of its data
 FIELDS_LIMIT = 16 << 20
-PATIENCE_S = 30 * 60  # as for a collective, in which the nodes may wait for rank 0's evaluation
 
 
 class Message(NamedTuple):
@@ -46,6 +45,8 @@ def start_thread(work: Callable[[], None]) -> threading.Thread:
 
 class Link:
     """`changed` guards the inbox, and is notified of each message and of the end."""
+
+    patience_s = 30 * 60.0  # as for a collective, in which nodes may wait for rank 0's evaluation
 
     def __init__(self, connection: socket.socket, name: str, changed: threading.Condition) -> None:
         connection.settimeout(None)
@@ -72,9 +73,11 @@ class Link:
             while not self.inbox:
                 if self.has_ended:  # in Gloo's words, which tell the agent that this is an effect
                     raise ConnectionError(f"Connection closed by peer: {self.name}")
-                left_s = max(self.heard_at, began_at) + PATIENCE_S - time.monotonic()
+                left_s = max(self.heard_at, began_at) + self.patience_s - time.monotonic()
                 if left_s <= 0:
-                    raise TimeoutError(f"{self.name} has been silent for {PATIENCE_S // 60}m")
+                    raise TimeoutError(
+                        f"{self.name} has been silent for {self.patience_s / 60:.0f}m"
+                    )
                 self.changed.wait(left_s)
             self.is_awaited = False
             return self.inbox.popleft()

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import datetime
 import functools
 import hmac
 import itertools
@@ -16,7 +17,7 @@ from typing import Any
 
 import torch.distributed as dist
 
-from dtrain_hooks.low_traffic.links import PATIENCE_S, Link
+from dtrain_hooks.low_traffic.links import Link
 
 SECRET_BYTES = 16
 RANK_BYTES = 4
@@ -60,7 +61,8 @@ def find_place(world: object) -> Place:
     for rank, index in enumerate(indexes):
         ranks_of.setdefault(index, []).append(rank)
     nodes = [Node(f"node {index}", ranks) for index, ranks in ranks_of.items()]
-    groups = [dist.new_group(node.ranks) for node in nodes]
+    timeout = datetime.timedelta(seconds=Link.patience_s)  # the first rank may be taking in weights
+    groups = [dist.new_group(node.ranks, timeout) for node in nodes]
     position = list(ranks_of).index(own)
     return Place(nodes, position, groups[position])
 
@@ -83,7 +85,7 @@ def dial(card: dict[str, Any]) -> socket.socket:
 
 def admit(listener: socket.socket, secret: bytes, ranks: list[int]) -> dict[int, socket.socket]:
     admitted: dict[int, socket.socket] = {}
-    listener.settimeout(PATIENCE_S)
+    listener.settimeout(Link.patience_s)
     while missing := [rank for rank in ranks if rank not in admitted]:
         try:
             connection = listener.accept()[0]

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import atexit
 import contextlib
+import datetime
 import functools
 import inspect
 import sys
@@ -23,7 +24,9 @@ from torch.optim.optimizer import (
 
 from dtrain_hooks import agent
 from dtrain_hooks.low_traffic import collectives, refusals
+from dtrain_hooks.low_traffic.links import Link
 from dtrain_hooks.low_traffic.meeting import Place, find_place
+from dtrain_hooks.low_traffic.recipe import Cause
 from dtrain_hooks.low_traffic.replica import Replica
 from dtrain_hooks.low_traffic.weights import trainable
 
@@ -37,7 +40,7 @@ has_loaded_any = False
 
 def untraced(function: Callable[..., Any]) -> Any:
     """torch.compiler.disable would import the compiler now, which takes seconds."""
-    return torch._disable_dynamo(function)
+    return torch._compile._disable_dynamo(function)
 
 
 def call_before(owner: Any, name: str, hook: Callable[..., None]) -> None:
@@ -51,7 +54,7 @@ def call_before(owner: Any, name: str, hook: Callable[..., None]) -> None:
     setattr(owner, name, hooked)
 
 
-def settle_all(cause: str) -> None:
+def settle_all(cause: Cause) -> None:
     for replica in replicas:
         replica.settle(cause)
 
@@ -90,7 +93,8 @@ def patch_construction(ddp_class: Any) -> None:
         given = inspect.signature(construct).bind(*arguments, **named).arguments
         ddp, module = given.pop("self"), given["module"]
         if not dist.is_initialized() or not trainable(module):  # PyTorch says best what is wrong
-            return construct(*arguments, **named)
+            construct(*arguments, **named)
+            return
         refusals.check_ddp_arguments(given)
         place = find_place(dist.group.WORLD)
         if len(place.nodes) == 1:
@@ -160,7 +164,7 @@ def patch_scaler(scaler_class: Any) -> None:
     scaler_class.step = counted_step
 
 
-def settle_model(module: nn.Module, cause: str) -> None:
+def settle_model(module: nn.Module, cause: Cause) -> None:
     for replica in replicas:
         if module in replica.models:
             replica.settle(cause)
@@ -180,6 +184,13 @@ def before_load(module: nn.Module, /, *arguments: object, **named: object) -> No
     has_loaded_any = True
     for replica in replicas:
         replica.was_loaded |= not replica.ids.isdisjoint(map(id, module.parameters()))
+
+
+def before_joining(*arguments: object, **named: object) -> None:
+    """A script that allows for a long evaluation in its collectives gets as long in its rounds."""
+    for given in (*arguments, *named.values()):
+        if isinstance(given, datetime.timedelta):
+            Link.patience_s = max(Link.patience_s, given.total_seconds())
 
 
 def before_destroying(group: object = None) -> None:
@@ -227,4 +238,5 @@ def patch_torch(_: object) -> None:
     call_before(nn.Module, "state_dict", before_state_dict)
     call_before(nn.Module, "load_state_dict", before_load)
     call_before(torch, "save", settle_for_file)
+    call_before(dist, "init_process_group", before_joining)
     call_before(dist, "destroy_process_group", before_destroying)

@@ -22,10 +22,11 @@ from dtrain_hooks.low_traffic.agreement import agree
 from dtrain_hooks.low_traffic.exchange import Merge
 from dtrain_hooks.low_traffic.followers import Follower, Leader
 from dtrain_hooks.low_traffic.meeting import Place, connect
-from dtrain_hooks.low_traffic.recipe import LONG_AGO
+from dtrain_hooks.low_traffic.recipe import Cause
 from dtrain_hooks.low_traffic.rounds import Rounds
 from dtrain_hooks.low_traffic.weights import Weights, shared_tensors
 
+LONG_AGO = 1 << 40
 UNEXPLAINED_CHANGES = 4  # before any step; an optimizer such as SAM makes one on purpose
 
 
@@ -46,7 +47,7 @@ class Replica:
         self.process, self.thread = os.getpid(), threading.get_ident()
         self.steps = self.unexplained_changes = 0
         self.is_in_step = self.is_busy = self.was_loaded = False
-        self.settled_at: dict[str, int] = {}  # by cause
+        self.settled_at: dict[Cause, tuple[int, int]] = {}  # the last two times
 
         changed = threading.Condition()
         peers, local_links = connect(place, changed)
@@ -133,15 +134,17 @@ class Replica:
         if self.rounds:
             self.rounds.end_step()
 
-    def settle(self, cause: str) -> None:
+    def settle(self, cause: Cause) -> None:
         """Takes in the other nodes' work, for an evaluation, a save or the end."""
         is_own_thread = (os.getpid(), threading.get_ident()) == (self.process, self.thread)
-        steps_since = self.steps - self.settled_at.get(cause, -LONG_AGO)
-        if not (self.steps and steps_since and is_own_thread) or self.is_in_step or self.is_busy:
+        before_last, last = self.settled_at.get(cause, (-2 * LONG_AGO, -LONG_AGO))
+        if self.steps in (0, last) or not is_own_thread or self.is_in_step or self.is_busy:
             return
+        # One short gap is no habit: a run's last save often comes soon after a regular one.
+        steps_since = max(self.steps - last, last - before_last)
         with self.busy():
             if self.weights.match(self.weights.stamp):
-                self.settled_at[cause] = self.steps
+                self.settled_at[cause] = (last, self.steps)
                 self.node.settle(self.steps, cause, steps_since)
 
     def close(self, is_orderly: bool) -> None:

@@ -23,16 +23,14 @@ from dtrain_hooks.low_traffic import codec
 from dtrain_hooks.low_traffic.exchange import Exchange, Merge, Offer, Outcome
 from dtrain_hooks.low_traffic.links import Link, start_thread
 from dtrain_hooks.low_traffic.meeting import Place
-from dtrain_hooks.low_traffic.recipe import Recipe
+from dtrain_hooks.low_traffic.recipe import USUAL_STEPS, Cause, Recipe
 from dtrain_hooks.low_traffic.tally import Tally
+from dtrain_hooks.low_traffic.waiting import LOOK_S, Waiter
 from dtrain_hooks.low_traffic.weights import Weights
 
-LOOK_S = 0.25
 BEAT_S = 1
-FOREIGN_WEIGHTS_S = 2  # after this a node whose script has put other weights in offers nothing
+IDLE_S = 2  # beyond its steps' own time; then a script is taken to be waiting for another node
 SAVE_PATIENCE_S = 10
-STOPPING_PATIENCE_S = 3
-REMINDER_S = 60
 
 
 class Rounds:
@@ -41,37 +39,51 @@ class Rounds:
     def __init__(
         self, weights: Weights, place: Place, peers: dict[int, Link], changed: threading.Condition
     ) -> None:
-        self.weights, self.peers, self.changed = weights, peers, changed
+        self.weights, self.peers, self.changed = weights, list(peers.values()), changed
         self.exchange = Exchange(weights, place, peers)
-        self.recipe = Recipe(place)
-        self.tally = Tally(place, list(peers.values()), weights.gradient_bytes)
+        self.recipe = Recipe(self.exchange.shares, weights.model_norm)
+        self.tally = Tally(place, self.peers, weights.gradient_bytes)
+        self.waiter = Waiter(self.peers, changed)
         self.access = threading.Lock()  # to the weights; taken before `changed`
 
         self.steps = 0
         self.begun = -1  # the steps that were done when the latest began
-        self.asked = 0  # the latest step for which a rank here has wanted a round
+        self.stepped_at = self.beat_at = 0.0
+        self.has_ended = self.is_closed = False
+
         self.offer: Offer | None = None  # of the round under way
         self.offered = Offer(0, codec.empty(0), codec.empty(0), is_whole=False)  # the latest
-        self.covered = 0  # every node's work up to this step is in the anchor
+        self.asked = 0  # the latest step for which a rank here has wanted a round
+        # Every node's work up to this step is in the anchor; or that of all but idle nodes is.
+        self.covered = self.answered = 0
+        self.first_end: int | None = None  # the step at which another node has ended
+
         self.merges: dict[int, Merge] = {}
         self.made = self.granted = 0
         self.taken = [0] * len(place.nodes[place.position].ranks)
-
-        self.beat_at = 0.0
-        self.failure: Exception | None = None
-        self.is_closed = self.is_alone = False
         self.thread = start_thread(self.serve)
 
     # ---- Offers
 
-    def wanted_step(self) -> int | None:
-        """Between rounds, whatever has come from another node is its offer."""
-        steps = [peer.inbox[0].fields["step"] for peer in self.peers.values() if peer.inbox]
-        return min(steps + ([self.asked] if self.asked > self.covered else []), default=None)
+    def is_idle(self) -> bool:
+        return time.monotonic() - self.stepped_at > IDLE_S + self.recipe.expected_wait_s()
+
+    def has_caught_up(self, step: int, is_final: bool) -> bool:
+        return (self.covered if is_final else self.answered) >= step
 
     def owes_offer(self) -> bool:
-        wanted = None if self.offer or self.begun < 0 else self.wanted_step()
-        return wanted is not None and wanted <= self.steps
+        """A node that has skipped steps may never get as far, and then answers with what it has."""
+        if self.offer or self.begun < 0:
+            return False
+        # Between rounds, whatever has come from another node is its offer.
+        waiting = [peer.inbox[0].fields for peer in self.peers if peer.inbox]
+        is_asked = self.asked <= self.steps and not self.has_caught_up(self.asked, self.has_ended)
+        return is_asked or any(
+            other["step"] <= self.steps
+            or self.has_ended
+            or (other["is_for_save"] and self.is_idle())
+            for other in waiting
+        )
 
     def read_offer(self) -> Offer:
         """With `access`. Merges that this rank has yet to apply count as applied."""
@@ -90,10 +102,15 @@ class Rounds:
 
     def post(self, offer: Offer) -> None:
         with self.changed:
+            offer.fields = {
+                "is_for_save": not self.has_ended and self.asked > self.answered,
+                "is_idle": self.is_idle(),
+                "has_ended": self.has_ended and offer.step == self.steps,
+            }
             self.offer = self.offered = offer
             self.changed.notify_all()
 
-    def offer_from_aside(self, is_late: bool) -> None:
+    def offer_from_aside(self) -> None:
         with self.access:
             with self.changed:
                 if not self.owes_offer():
@@ -103,35 +120,37 @@ class Rounds:
                 offer = self.read_offer() if self.weights.match(stamp) else None
                 if offer and self.weights.match(stamp):
                     self.post(offer)
-                elif is_late:  # its work goes into the next round
+                elif self.is_idle():  # with other weights in place, its work goes in the next round
                     unknown = torch.full_like(self.weights.read_statistics(), math.nan)
                     nothing = codec.empty(self.weights.blocks)
                     self.post(Offer(self.steps, nothing, unknown, is_whole=False))
 
     def offer_as_anchor(self) -> None:
-        self.await_round()
-        with self.access:
-            if self.offer:  # the other thread came first
+        while not self.waiter.is_alone:
+            self.await_round()
+            with self.access:
+                if self.offer and not self.waiter.failure:  # the thread has answered meanwhile
+                    continue
+                anchor = torch.empty_like(self.exchange.anchor)
+                for chunk in self.weights.chunks():
+                    anchor[chunk] = self.weights.read(chunk)
+                self.exchange.anchor = anchor
+                self.post(Offer(self.steps, codec.empty(0), codec.empty(0), replaces=True))
                 return
-            anchor = torch.empty_like(self.exchange.anchor)
-            for chunk in self.weights.chunks():
-                anchor[chunk] = self.weights.read(chunk)
-            self.exchange.anchor = anchor
-            self.post(Offer(self.steps, codec.empty(0), codec.empty(0), replaces=True))
 
     # ---- The thread
 
     def next_offer(self) -> Offer | None:
-        owed_since = None
         while True:
             with self.changed:
-                if owed_since:
-                    self.changed.wait_for(lambda: self.offer, LOOK_S)
-                self.changed.wait_for(lambda: self.is_closed or self.offer or self.owes_offer())
                 if self.is_closed or self.offer:
                     return None if self.is_closed else self.offer
-            owed_since = owed_since or time.monotonic()
-            self.offer_from_aside(time.monotonic() - owed_since > FOREIGN_WEIGHTS_S)
+                if not self.owes_offer():
+                    self.changed.wait(LOOK_S if any(peer.inbox for peer in self.peers) else None)
+                    continue
+            self.offer_from_aside()
+            with self.changed:
+                self.changed.wait_for(lambda: self.offer, LOOK_S)
 
     def run_round(self, offer: Offer) -> Outcome:
         exchange, began_at = self.exchange, time.monotonic()
@@ -141,72 +160,61 @@ class Rounds:
             is_lent = any(merge.anchor is exchange.anchor for merge in self.merges.values())
         exchange.anchor = exchange.anchor.clone() if is_lent else exchange.anchor
         if any(each["replaces"] for each in offers):
-            sent_bytes = self.tally.sent_bytes()
-            outcome = exchange.replace_anchor(offers)
-            self.tally.start_bytes += self.tally.sent_bytes() - sent_bytes
-            return outcome
-        outcome = exchange.finish(offer, offers, data, self.recipe.momentum(offers))
-        exchange.move_anchor(outcome.merge.update)
-        if not offer.is_finite:
-            outcome.merge.anchor = exchange.anchor
-        self.recipe.note_exchange(time.monotonic() - began_at)
+            with self.tally.not_counting():
+                return exchange.replace_anchor(offers)
+        outcome = exchange.finish(offer, offers, data, self.recipe.push())
+        self.recipe.note_round(time.monotonic() - began_at, outcome.mean_norm)
         self.tally.note_round(outcome, self.recipe.length(offer.step))
         return outcome
+
+    def end_round(self, outcome: Outcome) -> None:
+        offers = outcome.offers
+        going_on = [each for each in offers if not each["has_ended"]]
+        with self.changed:
+            self.merges[self.made] = outcome.merge
+            self.made += 1
+            own = self.offered.step
+            self.covered = min([own] + [each["step"] for each in going_on])
+            self.answered = min([own] + [each["step"] for each in going_on if not each["is_idle"]])
+            self.first_end = min((one["step"] for one in offers if one["has_ended"]), default=None)
+            self.offer = None
+            self.changed.notify_all()
 
     def serve(self) -> None:
         try:
             while offer := self.next_offer():
                 with self.weights.aside():
-                    outcome = self.run_round(offer)
-                with self.changed:
-                    self.merges[self.made] = outcome.merge
-                    self.made += 1
-                    self.covered = min(each["step"] for each in outcome.offers)
-                    self.offer = None
-                    self.changed.notify_all()
-                del outcome
+                    self.end_round(self.run_round(offer))
                 self.tally.report()
         except Exception as error:
+            for peer in self.peers:
+                peer.end()
             with self.changed:
-                self.failure = error
+                self.waiter.failure = error
                 self.changed.notify_all()
 
-    # ---- Waiting
+    # ---- For the node's ranks
 
-    def silent_nodes(self) -> str:
-        awaited = [peer.name for peer in self.peers.values() if peer.is_awaited]
-        return ", ".join(awaited or [peer.name for peer in self.peers.values() if peer.has_ended])
-
-    def wait(self, is_done: Callable[[], object], patience_s: float = math.inf) -> bool:
-        """Gives up when no node has been heard for so long, or soon after the job is stopped."""
-        began_at, stopping_at, has_reminded = time.monotonic(), math.inf, False
-        while True:
-            with self.changed:
-                self.changed.wait_for(lambda: is_done() or self.failure or self.is_alone, LOOK_S)
-                if is_done() or self.failure or self.is_alone:
-                    return bool(is_done())
-            now = time.monotonic()
-            silent_s = now - max(began_at, *(peer.heard_at for peer in self.peers.values()))
-            if stopping_at == math.inf and agent.is_stopping():
-                stopping_at = now
-            self.is_alone = now - stopping_at > STOPPING_PATIENCE_S
-            if silent_s > patience_s:
-                return False
-            if silent_s > REMINDER_S and not has_reminded:
-                has_reminded = True
-                agent.say(f"--low-traffic: waiting for {self.silent_nodes()}")
+    def is_left_near_the_end(self) -> bool:
+        """By a node that has skipped a few steps, and all of whose work is in."""
+        has_left = isinstance(self.waiter.failure, ConnectionError)
+        return (
+            has_left and self.first_end is not None and self.steps <= self.first_end + USUAL_STEPS
+        )
 
     def await_round(self) -> None:
-        """A job that is being stopped goes on alone, so that its script can still save."""
+        offer = self.offer
         with self.tally.waiting():
-            offer = self.offer
-            self.wait(lambda: not offer or self.offer is not offer)
-        if self.failure and not self.is_alone:
-            if not agent.is_stopping():
-                raise self.failure
-            self.is_alone = True
+            self.waiter.wait(lambda: not offer or self.offer is not offer)
+        if self.waiter.failure and not (self.waiter.is_alone or self.is_left_near_the_end()):
+            self.waiter.is_alone = agent.is_stopping()
+            if not self.waiter.is_alone:
+                raise self.waiter.failure
 
-    # ---- For the node's ranks
+    def await_round_if_overdue(self) -> None:
+        is_urgent = not self.offered.is_finite  # no step is of use until the weights are mended
+        if self.offer and (is_urgent or self.recipe.is_overdue(self.offered.step, self.steps)):
+            self.await_round()
 
     def apply_granted(self, apply: Callable[[Merge], None], rank: int = 0) -> None:
         while self.taken[rank] < self.granted:
@@ -220,32 +228,32 @@ class Rounds:
     def end_step(self) -> None:
         with self.changed:
             self.steps += 1
+            self.stepped_at = time.monotonic()
             if self.owes_offer():
                 self.changed.notify_all()
-        if time.monotonic() >= self.beat_at:
-            self.beat_at = time.monotonic() + BEAT_S
-            for peer in self.peers.values():
+        if self.stepped_at >= self.beat_at:
+            self.beat_at = self.stepped_at + BEAT_S
+            for peer in self.peers:
                 peer.send()
 
     def begin_step(self, apply: Callable[[Merge], None], is_replaced: bool) -> None:
         self.recipe.note_step(self.tally.time_step())
+        self.has_ended = False
         if is_replaced:
-            while not (self.offered.replaces and self.offered.step == self.steps or self.is_alone):
-                self.offer_as_anchor()
+            self.offer_as_anchor()
             self.await_round()
-        if self.offer and self.recipe.is_overdue(self.offered.step, self.steps):
-            self.await_round()
+        self.await_round_if_overdue()
         with self.access:
             with self.changed:
                 is_due = not self.offer and self.recipe.is_due(self.offered.step, self.steps)
                 must_offer = is_due or self.owes_offer()
             if must_offer:
                 self.post(self.read_offer())
-        if self.offer and self.recipe.is_overdue(self.offered.step, self.steps):
-            self.await_round()
+        self.await_round_if_overdue()
         with self.access:
             with self.changed:
                 self.granted, self.begun = self.made, self.steps
+                self.stepped_at = time.monotonic()
                 self.changed.notify_all()
             self.apply_granted(apply)
             self.weights.take_stamp()
@@ -254,26 +262,28 @@ class Rounds:
         with self.changed:
             self.changed.wait_for(lambda: self.begun >= step or self.is_closed)
 
-    def settle(self, step: int, cause: str, steps_since: int) -> None:
+    def settle(self, step: int, cause: Cause, steps_since: int) -> None:
         """Grants every node's work up to `step`, unless the script asks for that too often."""
+        is_final = cause == "end"
         with self.changed:
+            if self.begun >= step:
+                return
             wants_round = self.recipe.is_worth_a_round(cause, steps_since, step)
             wants_round |= cause == "file" and self.recipe.is_due(self.offered.step, step)
             rounds = self.made + bool(self.offer and cause == "file")
-            if wants_round and self.begun < step:
-                self.asked = step
-                self.changed.notify_all()
+            self.asked = step if wants_round else self.asked
+            self.has_ended |= is_final
+            self.changed.notify_all()
 
         def is_done() -> bool:
-            return self.begun >= step or (
-                self.covered >= step if wants_round else self.made >= rounds
-            )
+            has_all = self.has_caught_up(step, is_final) if wants_round else self.made >= rounds
+            return has_all or self.begun >= step
 
-        patience_s = math.inf if cause == "end" else SAVE_PATIENCE_S + self.recipe.expected_wait_s()
-        if not self.wait(is_done, patience_s) and cause != "end":
+        patience_s = math.inf if is_final else SAVE_PATIENCE_S + self.recipe.expected_wait_s()
+        if not self.waiter.wait(is_done, patience_s) and not self.is_left_near_the_end():
             agent.say(
-                f"--low-traffic: {self.silent_nodes()} does not answer, so the weights at hand "
-                "hold the other nodes' work only up to the last round"
+                "--low-traffic: the weights at hand hold the other nodes' work only up to the last "
+                f"round: {self.waiter.failure or f'no answer from {self.waiter.missing()}'}"
             )
         self.grant(step)
 
@@ -288,14 +298,16 @@ class Rounds:
             self.granted = self.made
 
     def close(self, is_orderly: bool) -> None:
+        if is_orderly:  # another node may need one more answer, or the end of this one
+            self.waiter.wait(lambda: not self.offer and not self.owes_offer(), SAVE_PATIENCE_S)
         with self.changed:
             self.is_closed = True
             self.changed.notify_all()
-        for peer in self.peers.values():
+        for peer in self.peers:
             peer.end()
         if is_orderly:  # they answer once they have read all that was sent
-            self.wait(lambda: all(peer.has_ended for peer in self.peers.values()), SAVE_PATIENCE_S)
-        for peer in self.peers.values():
+            self.waiter.wait(lambda: all(peer.has_ended for peer in self.peers), SAVE_PATIENCE_S)
+        for peer in self.peers:
             peer.cut()
         self.thread.join()
         self.tally.report(is_last=True)

@@ -6,6 +6,7 @@ import contextlib
 import math
 import time
 from collections.abc import Iterator
+from typing import ClassVar
 
 from dtrain_hooks import agent
 from dtrain_hooks.low_traffic.exchange import Outcome
@@ -17,6 +18,8 @@ MOST_REJECTIONS = 3  # in a row
 
 
 class Tally:
+    of_all_models: ClassVar[list[Tally]] = []  # the agent hears of the largest, and all their bytes
+
     def __init__(self, place: Place, peers: list[Link], gradient_bytes: int) -> None:
         self.place, self.peers = place, peers
         ranks = sum(len(node.ranks) for node in place.nodes)
@@ -24,12 +27,20 @@ class Tally:
         self.all_reduces = self.rounds = self.length = 0
         self.drift = math.nan
         self.rejections = [0] * len(place.nodes)
-        self.start_bytes = self.sent_bytes()  # of the weights, which DDP would have sent as well
+        self.uncounted_bytes = sum(peer.sent_bytes for peer in peers)
         self.began_at = self.step_began_at = self.report_at = 0.0
         self.waited_s = self.waited_before_s = 0.0
+        self.of_all_models.append(self)
 
     def sent_bytes(self) -> int:
-        return sum(peer.sent_bytes for peer in self.peers)
+        return sum(peer.sent_bytes for peer in self.peers) - self.uncounted_bytes
+
+    @contextlib.contextmanager
+    def not_counting(self) -> Iterator[None]:
+        """For whole weights, which DDP would have had to send as well."""
+        before = self.sent_bytes()
+        yield
+        self.uncounted_bytes += self.sent_bytes() - before
 
     @contextlib.contextmanager
     def waiting(self) -> Iterator[None]:
@@ -65,14 +76,16 @@ class Tally:
         if not self.rounds or (now < self.report_at and not is_last):
             return
         self.report_at = now + REPORT_S
+        tallies = [tally for tally in self.of_all_models if tally.rounds]
+        largest = max(reversed(tallies), key=lambda tally: tally.ring_bytes)
         agent.tell(
             rounds={
-                "round": self.rounds,
-                "length": self.length,
-                "drift": self.drift if math.isfinite(self.drift) else None,
-                "waited_s": self.waited_s,
-                "trained_s": now - self.began_at,
-                "sent_bytes": self.sent_bytes() - self.start_bytes,
-                "ddp_bytes": self.all_reduces * self.ring_bytes,
+                "round": largest.rounds,
+                "length": largest.length,
+                "drift": largest.drift if math.isfinite(largest.drift) else None,
+                "waited_s": sum(tally.waited_s for tally in tallies),
+                "trained_s": now - tallies[0].began_at,
+                "sent_bytes": sum(tally.sent_bytes() for tally in tallies),
+                "ddp_bytes": sum(tally.all_reduces * tally.ring_bytes for tally in tallies),
             }
         )

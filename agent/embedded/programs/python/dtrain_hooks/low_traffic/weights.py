@@ -5,6 +5,7 @@ from __future__ import annotations
 import bisect
 import contextlib
 import itertools
+import math
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
@@ -55,6 +56,8 @@ class Weights:
         self.starts = [0, *itertools.accumulate(-(-size // BLOCK) for size in sizes)]
         self.blocks = self.starts[-1]
         self.gradient_bytes = sum(each.numel() * each.element_size() for each in self.tensors)
+        numbers = [each.data for each in module.parameters() if each.is_floating_point()]
+        self.model_norm = math.hypot(*(each.norm().item() for each in numbers))  # frozen ones too
         self.sampled = sorted(self.tensors, key=Tensor.numel)[-SAMPLED_TENSORS:]
         self.norms = [
             layer
@@ -101,7 +104,7 @@ class Weights:
 
     def write_statistics(self, values: Tensor) -> None:
         buffers = self.statistics()
-        parts = values.to(self.device).split([buffer.numel() for buffer in buffers])
+        parts = torch.split(values.to(self.device), [buffer.numel() for buffer in buffers])
         for index, buffer in enumerate(buffers):
             buffer.copy_(parts[index])
 
