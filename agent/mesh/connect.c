@@ -9,6 +9,7 @@
 #include <errno.h>
 #include <netinet/tcp.h>
 #include <poll.h>
+#include <sodium.h>
 #include <sys/socket.h>
 
 #include "agent/embedded/programs/worker_socket.h"
@@ -75,12 +76,13 @@ static int hand_over_pair(struct mesh *mesh, int worker_socket_fd, size_t positi
     return -1;
 }
 
-static struct link *request_port(struct mesh *mesh, size_t position, uint32_t port,
+static struct link *request_port(struct mesh *mesh, size_t position, uint32_t port, uint64_t ticket,
                                  struct dt_err *err)
 {
     Dt__ConnectRequest request = DT__CONNECT_REQUEST__INIT;
     request.caller = (uint32_t)mesh->position;
     request.port = port;
+    request.ticket = ticket;
     monitor_lock(&mesh->lock);
     request.round = mesh->peers[position].used_round = mesh->round;
     monitor_unlock(&mesh->lock);
@@ -89,6 +91,7 @@ static struct link *request_port(struct mesh *mesh, size_t position, uint32_t po
         struct link *link = spares_take(mesh, position);
         if (!link)
             link = mesh_dial(mesh, position, ANY_ROUTE, err);
+        request.round_trip_ms = (uint32_t)round_trip_to(mesh, position);
         if (link && rpc_take_over(link, "Connect", &request, clock_after(REPLY_MS), err) == 0)
             return link;
         bool refused = link && !dt_err_is_transient(err);
@@ -102,7 +105,9 @@ static struct link *request_port(struct mesh *mesh, size_t position, uint32_t po
 int connect_outwards(struct mesh *mesh, int worker_socket_fd, size_t position, uint32_t port,
                      struct dt_err *err)
 {
-    AUTO(link_free) struct link *link = request_port(mesh, position, port, err);
+    uint64_t ticket;
+    randombytes_buf(&ticket, sizeof ticket);
+    AUTO(link_free) struct link *link = request_port(mesh, position, port, ticket, err);
     if (!link) {
         /* The worker sees only "connection refused", which is routine while others start. */
         if (err->code != DT_ESTATE)
@@ -116,7 +121,7 @@ int connect_outwards(struct mesh *mesh, int worker_socket_fd, size_t position, u
     if (fd < 0)
         return -1;
     shutdown(worker_socket_fd, SHUT_RDWR);
-    tunnel_run(mesh, position, fd, link);
+    tunnel_run(mesh, position, ticket, fd, link);
     return 0;
 }
 
@@ -215,6 +220,7 @@ int serve_connect(struct mesh *mesh, const struct rpc_request *request, struct d
     if (admit(mesh, asked, err) < 0)
         return refuse(err);
     mesh_keep_alive(mesh, link->fd);
+    round_trip_learn(mesh, asked->caller, asked->round_trip_ms);
     AUTO(io_close)
     int fd = bound_socket(in_clear ? ACCEPT_TOKEN_NETWORK : MESH_NETWORK, asked->caller, err);
     if (fd < 0)
@@ -224,6 +230,6 @@ int serve_connect(struct mesh *mesh, const struct rpc_request *request, struct d
     if (connect_locally(fd, mesh->position, asked->port, err) < 0 ||
         rpc_send_empty(request->call, err) < 0)
         return refuse(err);
-    tunnel_run(mesh, asked->caller, fd, link);
+    tunnel_run(mesh, asked->caller, asked->ticket, fd, link);
     return RPC_TAKEN;
 }

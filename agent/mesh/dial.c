@@ -64,7 +64,8 @@ static void locate(struct mesh *mesh, size_t position)
         mesh_learn_endpoints(mesh, position, found->endpoints, found->n_endpoints);
 }
 
-static struct link *shake_hands(struct mesh *mesh, size_t position, int fd, struct dt_err *err)
+static struct link *shake_hands(struct mesh *mesh, size_t position, int fd, Dt__Route kind,
+                                struct dt_err *err)
 {
     if (fd < 0)
         return NULL;
@@ -73,8 +74,14 @@ static struct link *shake_hands(struct mesh *mesh, size_t position, int fd, stru
     struct link *link =
         stream_link_open(fd, mesh->role, mesh_key(mesh), mesh->peers[position].node_id,
                          clock_after(HANDSHAKE_MS), err);
-    if (link && !rpc_greet(link, &pool, clock_after(HANDSHAKE_MS), err))
+    int64_t began_at = clock_ms();
+    if (!link || !rpc_greet(link, &pool, clock_after(HANDSHAKE_MS), err)) {
         link_free(&link);
+        return NULL;
+    }
+    int64_t spent = clock_ms() - began_at;
+    round_trip_learn(mesh, position,
+                     kind == DT__ROUTE__ROUTE_RELAY ? spent : round_trip_of(fd, spent));
     return link;
 }
 
@@ -104,7 +111,7 @@ static struct link *dial_endpoints(struct mesh *mesh, size_t position, const Dt_
         struct link *link = NULL;
         if (leads_back_here(mesh, fd))
             close(fd);
-        else if ((link = shake_hands(mesh, position, fd, &refusal)))
+        else if ((link = shake_hands(mesh, position, fd, DT__ROUTE__ROUTE_DIRECT, &refusal)))
             return link;
     }
     if (refusal.code)
@@ -157,9 +164,10 @@ static struct link *dial_by(struct mesh *mesh, size_t position, struct route rou
     else if (route.helper != mesh->position && !(helper = dial_unaided(mesh, route.helper, err)))
         link = NULL;
     else if (route.kind == DT__ROUTE__ROUTE_CALLBACK)
-        link = shake_hands(mesh, position, callback_request(mesh, position, helper, err), err);
+        link = shake_hands(mesh, position, callback_request(mesh, position, helper, err),
+                           route.kind, err);
     else
-        link = shake_hands(mesh, position, relay_request(position, helper, err), err);
+        link = shake_hands(mesh, position, relay_request(position, helper, err), route.kind, err);
     if (link)
         remember(mesh, position, route);
     return link;

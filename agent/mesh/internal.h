@@ -24,6 +24,8 @@ struct peer {
     const Dt__Member *member;
     struct route route;    /* that worked last */
     struct rpc_call *line; /* while it stands by here */
+    bool is_timed;
+    int64_t round_trip_ms; /* the least seen */
 
     uint32_t used_round;   /* in which a worker has connected to it, or been connected to */
     uint32_t tended_round; /* in which a thread keeps spare links to it */
@@ -68,6 +70,8 @@ struct mesh {
     size_t hook_calls;                  /* of those two, under way */
     struct buf listeners;               /* the workers' sockets, by inode */
     struct accept_token *accept_tokens; /* connect.c */
+    struct tunnel *tunnels;
+    size_t added_lanes;
 
     uint32_t shared_values_round;
     struct pool shared_values_pool;
@@ -100,8 +104,13 @@ int relay_request(size_t position, struct link *helper, struct dt_err *err); /* 
 struct link *spares_take(struct mesh *mesh, size_t position);
 void spares_drop(struct peer *peer); /* with the lock held */
 
+/* round_trips.c. The first is for a socket that leads straight to the member. */
+int64_t round_trip_of(int fd, int64_t greeting_ms);
+void round_trip_learn(struct mesh *mesh, size_t position, int64_t ms);
+int64_t round_trip_to(struct mesh *mesh, size_t position); /* 0 if unknown */
+
 /* tunnel.c. Copies between a worker's socket and an encrypted link until both ways have ended. */
-void tunnel_run(struct mesh *mesh, size_t position, int fd, struct link *link);
+void tunnel_run(struct mesh *mesh, size_t position, uint64_t ticket, int fd, struct link *link);
 
 /* listeners.c */
 void listeners_add(struct mesh *mesh, uint64_t inode);
@@ -126,4 +135,4 @@ int worker_socket_hand_over(int worker_socket_fd, int fd, struct dt_err *err);
 
 typedef int mesh_handler(struct mesh *, const struct rpc_request *, struct dt_err *);
 mesh_handler serve_standby, serve_summon, serve_answer, serve_renew, serve_relay, serve_locate,
-    serve_probe, serve_pulse, serve_share, serve_measure, serve_connect;
+    serve_probe, serve_pulse, serve_share, serve_measure, serve_connect, serve_widen;

@@ -108,7 +108,7 @@ int mesh_serve(struct mesh *mesh, const struct rpc_request *request, struct dt_e
         {"Standby", serve_standby}, {"Summon", serve_summon},   {"Answer", serve_answer},
         {"Renew", serve_renew},     {"Relay", serve_relay},     {"Locate", serve_locate},
         {"Probe", serve_probe},     {"Pulse", serve_pulse},     {"Share", serve_share},
-        {"Measure", serve_measure}, {"Connect", serve_connect},
+        {"Measure", serve_measure}, {"Connect", serve_connect}, {"Widen", serve_widen},
     };
     if (!stream_link_has_key(request->call->link, mesh_key(mesh)))
         return dt_fail(err, DT_ESTATE, NULL, "the other node has gone on to another job");

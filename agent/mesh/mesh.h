@@ -54,6 +54,8 @@ void mesh_drain(struct mesh *mesh, int64_t deadline);
 /* Whether other members can be reached on arbitrary ports, at the addresses that their workers
  * would give out. Fills in `master` if it is empty. */
 int mesh_probe(struct mesh *mesh, struct address *master, struct dt_err *err);
+/* To the farthest member that has been dialled. */
+uint32_t mesh_longest_round_trip_ms(struct mesh *mesh);
 /* The route to a member, its round trip and, if `thorough`, the rate at which it takes data. */
 Dt__LinkResult *mesh_measure(struct mesh *mesh, size_t position, bool thorough, struct pool *pool);
 

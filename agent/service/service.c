@@ -427,5 +427,6 @@ const struct rpc_method service_methods[] = {
     {"Renew", ANY_MEMBER, false, handle_mesh},
     {"Relay", ANY_MEMBER, false, handle_mesh},
     {"Connect", ANY_MEMBER, false, handle_mesh},
+    {"Widen", ANY_MEMBER, false, handle_mesh},
     {0},
 };
