@@ -15,7 +15,7 @@
     .endm
     .globl python_files
 python_files:
-    .irp name, __init__, agent, progress_bar, step_timing
+    .irp name, __init__, agent, gloo_threads, progress_bar, step_timing
     python_file dtrain_hooks/\name
     .endr
     .irp name, __init__, agreement, codec, collectives, exchange, followers, frameworks, links, \

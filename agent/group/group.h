@@ -32,7 +32,8 @@ struct report {
     char blocked[200]; /* why */
     bool leaving;
     int64_t idle_ms;
-    uint64_t staged_bytes; /* 0 unless it is staging data by itself */
+    uint64_t staged_bytes;  /* 0 unless it is staging data by itself */
+    uint32_t round_trip_ms; /* plus one, so that 0 is unknown */
 };
 
 struct order {
@@ -43,6 +44,7 @@ struct order {
     Dt__JobState outcome;            /* for ORDER_END */
     bool probe;                      /* every member is there to be probed */
     bool mesh;                       /* for ORDER_RUN */
+    uint32_t round_trip_ms;          /* likewise: the longest between members */
 };
 
 struct group_limits {

@@ -163,10 +163,23 @@ bool lead_is_at_rest(const struct lead *lead)
     return lead->order.kind == DT__ORDER_KIND__ORDER_GATHER;
 }
 
+/* Every member has to act on it alike, so it is 0 unless all take part. */
+static uint32_t longest_round_trip(const struct lead *lead)
+{
+    uint32_t longest = 0;
+    for (size_t i = 1; i < lead->member_count; i++) {
+        if (!lead->members[i].report.round_trip_ms)
+            return 0;
+        longest = MAX(longest, lead->members[i].report.round_trip_ms - 1);
+    }
+    return longest;
+}
+
 static bool release(struct lead *lead, int64_t now)
 {
     lead->order.mesh = lead->member_count > 1 &&
                        (lead->limits.mesh == DT__MESH_MODE__MESH_ON || lead_blocked_member(lead));
+    lead->order.round_trip_ms = longest_round_trip(lead);
     lead->order.world_size = 0;
     for (size_t i = 0; i < lead->member_count; i++) {
         lead->members[i].first_rank = lead->order.world_size;

@@ -50,6 +50,7 @@ Dt__Report *report_to_wire(struct pool *pool, const struct report *report,
     wire->idle_ms = report->idle_ms;
     wire->staged_bytes = report->staged_bytes;
     wire->reach = report->reach;
+    wire->round_trip_ms = report->round_trip_ms;
     wire->blocked = pool_string(pool, report->blocked);
     wire->failure = failure_to_wire(pool, failure, now);
     return wire;
@@ -74,6 +75,7 @@ struct report report_from_wire(const Dt__Report *wire)
         .idle_ms = MIN(MAX(wire->idle_ms, 0), NEVER / 4),
         .staged_bytes = wire->staged_bytes,
         .reach = wire->reach,
+        .round_trip_ms = wire->round_trip_ms,
     };
     text_copy(report.blocked, sizeof report.blocked, wire->blocked);
     return report;
@@ -92,6 +94,7 @@ Dt__Order *order_to_wire(struct pool *pool, const struct order *order, const str
     wire->forgiven = order->forgiven;
     wire->probe = order->probe;
     wire->mesh = order->mesh;
+    wire->round_trip_ms = order->round_trip_ms;
     wire->cause = failure_to_wire(pool, cause, now);
     return wire;
 }
@@ -108,5 +111,6 @@ struct order order_from_wire(const Dt__Order *wire)
         .forgiven = MIN(wire->forgiven, wire->restarts),
         .probe = wire->probe,
         .mesh = wire->mesh,
+        .round_trip_ms = wire->round_trip_ms,
     };
 }

@@ -216,6 +216,7 @@ static struct placement read_placement(struct job *job, struct pool *pool)
         .first_rank = job->run_order.first_rank,
         .world_size = job->run_order.world_size,
         .mesh = job->run_order.mesh,
+        .round_trip_ms = job->run_order.round_trip_ms,
         .master_address = pool_string(pool, job->run_order.mesh ? mesh_address(0).text
                                                                 : job->master_address.text),
         .master_port = job->master_port,

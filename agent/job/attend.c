@@ -35,6 +35,7 @@ void job_send_report(struct job *job)
     report->node_id = (char *)job->node->node_id;
     report->epoch = job->spec->epoch;
     report->free_port = job->free_port;
+    report->round_trip_ms = mesh_longest_round_trip_ms(job->mesh) + 1;
     report->progress = job_own_progress(job, &pool);
     report->low_traffic = job->vitals.low_traffic.choice;
     report->round = job->vitals.low_traffic.highest_round;

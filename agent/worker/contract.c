@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include "agent/host/shell.h"
+#include "agent/worker/far_nodes.h"
 #include "agent/worker/login_env.h"
 #include "agent/worker/thread_pools.h"
 #include "common/env.h"
@@ -149,6 +150,7 @@ struct process_spec contract_for_worker(struct pool *pool, const struct process_
     if (place->workers > 1)
         set_unless_in(pool, env, env, "OMP_NUM_THREADS", "1");
     thread_pools_cap(pool, env, thread_limits_read(""), place->workers);
+    far_nodes_tune(pool, env, job, place);
     if (job->launcher)
         add_launchers_choices(pool, env, job->launcher, local_rank);
 

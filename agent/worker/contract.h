@@ -12,6 +12,7 @@ struct placement {
     uint32_t position; /* among the job's members */
     uint32_t workers, first_rank, world_size;
     bool mesh;
+    uint32_t round_trip_ms; /* the job's longest, and the same on every node */
     const char *master_address;
     uint32_t master_port;
     Dt__Colleague *const *colleagues; /* by position, unless the framework is PyTorch */
