@@ -5,6 +5,7 @@ import hashlib
 import os
 import socket
 import sys
+import threading
 import time
 
 RANK, WORLD_SIZE = int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"])
@@ -53,6 +54,46 @@ def echo():
         received = read_all(connection)
         print("received a true start:", sent.startswith(received))
         connection.sendall(hashlib.sha256(received).digest())
+
+
+def pour():
+    """Both sides send numbered blocks until the file `enough` appears, and check what comes."""
+    connection = pair_up()
+    filling = hashlib.shake_128().digest(100_003)
+
+    def block(number):
+        return number.to_bytes(8, "little") + filling
+
+    def send():
+        count = 0
+        with contextlib.suppress(ConnectionError):
+            while not os.path.exists("enough"):
+                connection.sendall(block(count))
+                count += 1
+            connection.sendall(b"%d" % count)
+            connection.shutdown(socket.SHUT_WR)
+
+    sender = threading.Thread(target=send)
+    sender.start()
+    count = 0
+    with connection.makefile("rb") as stream:
+        while (got := stream.read(len(block(0)))) == block(count):
+            count += 1
+    sender.join()
+    print("whole and in order:", got == b"%d" % count)
+
+
+def gush():
+    """The last rank sends without end. The other only reads, so no write can take its error."""
+    connection = pair_up()
+    try:
+        while RANK == WORLD_SIZE - 1:
+            connection.sendall(MARKER * 4000)
+        while connection.recv(1 << 16):
+            pass
+        print("came to a clean end")
+    except ConnectionError:
+        print("was told of the reset")
 
 
 def idle():
