@@ -9,7 +9,7 @@ LATE = ["--steps-before", 10_000]
 CASES = {
     "12M": [
         ("`--sync-every 25`", FIXED, [], (24, 124)),
-        ("Default, a run's first 600 steps", ["--low-traffic"], [], (0, 599)),
+        ("Default, a run's first 400 steps", ["--low-traffic"], [], (0, 399)),
         ("Default, later in a run", ["--low-traffic"], LATE, (24, 124)),
     ],
     "124M": [

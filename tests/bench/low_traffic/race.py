@@ -18,7 +18,7 @@ ALONE, OURS = "One node", "--low-traffic"
 # Nodes, flags and arguments. The slow ones stop once they are surely past the mark.
 RUNS = {
     ALONE: (1, [], []),
-    "DDP": (4, [], ["--stop-after", 750]),
+    "DDP": (4, [], ["--stop-after", 600]),
     "DDP with PowerSGD": (4, [], ["--power-sgd", 4]),
     OURS: (4, ["--low-traffic"], []),
 }

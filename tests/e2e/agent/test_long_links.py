@@ -24,11 +24,7 @@ THREADS = {"DTRAIN_GLOO_THREADS": "32"}
 TRAINING = """
 import hashlib, os, sys, torch, torch.distributed as dist
 
-sys.path.insert(0, sys.argv[1])
-from dtrain_hooks import gloo_threads
-
-gloo_threads.patch(dist.distributed_c10d)
-dist.init_process_group("gloo", sys.argv[2], rank=int(sys.argv[3]), world_size=3)
+dist.init_process_group("gloo", sys.argv[1], rank=int(sys.argv[2]), world_size=3)
 for threads in (2, 8 + dist.get_rank()):
     os.environ["DTRAIN_GLOO_THREADS"] = str(threads)
     group = dist.new_group()
@@ -143,8 +139,8 @@ def test_the_users_own_settings_win(apart):
 @pytest.mark.torch
 def test_more_threads_for_gloo_change_no_bit_of_a_gradient(tmp_path):
     hooks = REPOSITORY / "agent/embedded/programs/python"
-    command = [pytorch_python(), "-B", "-c", TRAINING, hooks, f"file://{tmp_path}/store"]
-    env = {"GLOO_SOCKET_IFNAME": "lo", "OMP_NUM_THREADS": "1"}
+    command = [pytorch_python(), "-B", "-c", TRAINING, f"file://{tmp_path}/store"]
+    env = {"GLOO_SOCKET_IFNAME": "lo", "OMP_NUM_THREADS": "1", "PYTHONPATH": hooks, **THREADS}
     with contextlib.ExitStack() as cleanup:
         ranks = []
         for rank in "012":

@@ -293,7 +293,7 @@ def test_rounds_grow_from_one_step_but_not_again_after_a_resume_on_more_nodes(dt
             torch.save([model.state_dict(), optimizer.state_dict()], "last.pt")
     """
     write_pushes(dtrain, loop)
-    assert 90 <= rounds_in(run(nodes, "train.py", env=python_env() | {"STEPS": "1000"})) <= 156
+    assert 90 <= rounds_in(run(nodes, "train.py", env=python_env() | {"STEPS": "2500"})) <= 245
     resumed = run(nodes, "train.py", workers=(1, 1, 1), env=python_env() | {"STEPS": "100"})
     assert 2 <= rounds_in(resumed) <= 5
 

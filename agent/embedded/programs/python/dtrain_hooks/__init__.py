@@ -82,6 +82,8 @@ def install() -> None:
     watcher = ImportWatcher()
     for name in LIGHTNING_NAMES:
         watcher.after_import(f"{name}.callbacks.progress.rich_progress", "progress_bar:patch")
+    if "DTRAIN_GLOO_THREADS" in os.environ:
+        watcher.after_import("torch.distributed.distributed_c10d", "gloo_threads:patch")
     if IS_LOW_TRAFFIC:
         watch_for_low_traffic(watcher)
     elif os.environ.get("GROUP_WORLD_SIZE", "1") != "1" and os.environ.get("LOCAL_RANK") == "0":

@@ -21,15 +21,15 @@ from dtrain_hooks import LOW_TRAFFIC_VARIABLE
 # Why a script wants all nodes' work now: it evaluates, takes the state, writes a file or ends.
 Cause = Literal["evaluation", "state", "file", "end"]
 
-USUAL_STEPS = 25
-# A round is this part of the steps so far, or the second where the link cannot keep up with that.
+USUAL_STEPS, GROWN_AT_STEP = 25, 2500
+# At first a round is this part of the steps so far, or the second where the link cannot keep up.
 GROWTH, SLOW_LINK_GROWTH = 40, 20
 HEADROOM = 1.5  # a round's length over that of its exchange
 RECENT = 9
 
 # Adam's steps on a batch M times as large are up to sqrt(M) times as long. The push at first makes
-# up that difference. As the rounds grow, so does what is lost by drifting apart, and it triples.
-FULL_PUSH, FULL_PUSH_STEPS, MOST_PUSH = 3, 500, 5
+# up that difference. As the rounds grow, so does what is lost by drifting apart, and it doubles.
+FULL_PUSH, FULL_PUSH_STEPS, MOST_PUSH = 2, 500, 5
 MEMORY_STEPS = 20  # for which the velocity is kept, for each unit of push
 PUSH_AFTER_STEPS, PUSH_AFTER_ROUNDS = 100, 12
 SMALL_STEP = 0.001  # of the weights' length; smaller steps only tune a model that has its shape
@@ -64,7 +64,7 @@ class Recipe:
         if counts:
             found = max(counts)
         elif is_resumed or optimizer.state:
-            found = int(os.environ.get("DTRAIN_CHECKPOINT_STEP", GROWTH * USUAL_STEPS))
+            found = int(os.environ.get("DTRAIN_CHECKPOINT_STEP", GROWN_AT_STEP))
         else:
             found = 0
         self.steps_before = max(self.steps_before, found)
@@ -99,7 +99,8 @@ class Recipe:
             return self.fixed_steps
         done = self.steps_before + step
         for_link = math.ceil(HEADROOM * self.exchange_s / self.step_s) if self.step_s else 0
-        return max(min(1 + done // GROWTH, USUAL_STEPS), min(for_link, done // SLOW_LINK_GROWTH))
+        grown = int(USUAL_STEPS * math.sqrt(min(done / GROWN_AT_STEP, 1)))
+        return max(1, min(1 + done // GROWTH, grown), min(for_link, done // SLOW_LINK_GROWTH))
 
     def is_due(self, offered_step: int, step: int) -> bool:
         return step >= offered_step + self.length(offered_step)
