@@ -47,7 +47,7 @@ static bool fuzz_mesh_tunnel(struct trial *trial)
 
     struct link *link = scripted_link_new(trial);
     link->fd = far;
-    tunnel_run(mesh, 0, near, link);
+    tunnel_run(mesh, 0, 1, near, link);
     socket_drain(worker, &delivered);
     REQUIRE(same_bytes(delivered.data, delivered.len, expected.data, expected.len));
     return delivered.len;
