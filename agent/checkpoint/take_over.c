@@ -10,6 +10,7 @@
 #include "agent/workspace/claim.h"
 #include "common/io.h"
 #include "common/text.h"
+#include "lib/checkpoint/save_layout.h"
 
 #define NO_FILES_FINGERPRINT 1
 
@@ -103,7 +104,7 @@ static int set_folder_aside(struct taking *taking, const char *folder, struct dt
     const char *path = scope_locate(&taking->scope, pool, folder), *real = path_real(pool, path);
     if (!real)
         return errno == ENOENT ? 0 : dt_fail_errno(err, "cannot look at %s", folder);
-    const char *suffix = pool_printf(pool, ".old-%s", taking->tag);
+    const char *suffix = pool_printf(pool, SET_ASIDE_MARK "%s", taking->tag);
     const char *aside = pool_printf(pool, "%s%s", real, suffix);
     struct strings code = {0};
     if (!find_code_in(taking, folder, real, &code))
@@ -178,7 +179,7 @@ static int set_aside(struct taking *taking, struct dt_err *err)
         taking->owner && text_equal(taking->owner->owner, checkpoints->settings->owner);
     taking->scope = checkpoints_scope(checkpoints, &taking->pool);
     taking->tag = text_random_hex(&taking->pool, 2);
-    const char *aside = pool_printf(&taking->pool, WORKSPACE_NAME ".old-%s", taking->tag);
+    const char *aside = pool_printf(&taking->pool, WORKSPACE_NAME SET_ASIDE_MARK "%s", taking->tag);
     if (save_what_only_it_has(taking, aside, err) < 0)
         return -1;
     for (size_t i = 0; i < named.count; i++) {

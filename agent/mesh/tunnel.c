@@ -124,9 +124,10 @@ static int await_turn(struct tunnel *tunnel, const struct link *link, uint32_t n
 static int deliver(struct tunnel *tunnel, const struct buf *piece, struct dt_err *err)
 {
     HOLD(&tunnel->lock);
-    if (!(piece->data[0] & PIECE_DATA))
+    bool is_data = piece->data[0] & PIECE_DATA;
+    if (!is_data)
         shutdown(tunnel->fd, SHUT_WR);
-    for (size_t done = 1; done < piece->len;) {
+    for (size_t done = 1; is_data && done < piece->len;) {
         ssize_t written = transfer(tunnel, piece->data + done, piece->len - done, POLLOUT);
         if (written < 0)
             return worker_has_gone(tunnel, err);
@@ -148,6 +149,9 @@ static int copy_inwards(struct tunnel *tunnel, struct link *link, struct dt_err 
         io_wait(link->fd, POLLIN, NEVER);
         if (link->ops->receive(link, &piece, clock_after(patience_ms), err) < 0)
             return -1;
+        int kind = piece.data[0] & ~PIECE_NUMBERED;
+        if (kind != PIECE_DATA && kind != PIECE_END)
+            return dt_fail(err, DT_EPROTO, NULL, "a piece is of no known kind");
         if (piece.data[0] & PIECE_NUMBERED) {
             if (piece.len <= NUMBER_BYTES)
                 return dt_fail(err, DT_EPROTO, NULL, "a piece lacks its number");

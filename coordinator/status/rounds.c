@@ -72,7 +72,7 @@ char *describe_rounds(struct pool *pool, const struct cluster_job *job)
             pool_printf(pool, "waiting %.0f%% of the time", 100 * all.waited_s / all.trained_s));
     if (isfinite(all.drift))
         strings_add(pool, &parts, pool_printf(pool, "drift %.2g%%", 100 * all.drift));
-    if (all.sent_bytes > 0)
+    if (all.sent_bytes > 0 && all.ddp_bytes >= 2 * all.sent_bytes)
         strings_add(
             pool, &parts,
             pool_printf(pool, "%.0f times less sent than by DDP", all.ddp_bytes / all.sent_bytes));

@@ -86,7 +86,7 @@ static enum likeness judge_likeness(const struct file_list *files,
     bool is_unfinished =
         file->format == DT__FILE_FORMAT__FORMAT_CUT || layout_says_unfinished(&pool, files, path);
     if (file->kind != DT__FILE_KIND__FILE_REGULAR || file->use || file->aside || is_unfinished ||
-        (file->is_early && !candidate->root))
+        (file->is_early && !candidate->root) || path_was_set_aside(below_root(candidate)))
         return NO_SAVE;
     if (is_named_as_a_draft(&pool, below_root(candidate)))
         return candidate->root || file->is_repeated ? DESCRIPTION : NO_SAVE;

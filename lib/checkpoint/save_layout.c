@@ -34,6 +34,16 @@ uint64_t path_shape(const char *path)
     return hash;
 }
 
+bool path_was_set_aside(const char *path)
+{
+    for (const char *at = path; (at = strstr(at, SET_ASIDE_MARK)); at++) {
+        const char *tag = at + strlen(SET_ASIDE_MARK);
+        if (strspn(tag, DIGITS "abcdef") == 4 && tag[4] == '/')
+            return true;
+    }
+    return false;
+}
+
 bool name_is_shard(const char *name)
 {
     return strstr(name, "-of-") || strstr(name, "shard") || strstr(name, "rank") ||

@@ -5,6 +5,8 @@
 #include "lib/files/file_list.h"
 
 #define TRAINER_MARKER "trainer_state.json"
+/* With four hexadecimal digits, it ends the name of a folder of an earlier job's saves. */
+#define SET_ASIDE_MARK ".old-"
 
 /* The same for paths that differ only in their numbers. */
 uint64_t path_shape(const char *path);
@@ -13,6 +15,7 @@ char *path_folder(struct pool *pool, const char *path); /* "" at the top */
 bool name_ends_with_any(const char *name, const char *const *suffixes);
 bool name_has_word(const char *text, const char *const *words);
 bool name_is_numbered(const char *path);
+bool path_was_set_aside(const char *path);
 bool name_is_shard(const char *name);
 bool name_is_numbered_shard(const char *path);
 bool name_is_settings(const char *path); /* it describes a run, and holds none of its work */

@@ -66,6 +66,53 @@ def test_a_save_or_an_evaluation_on_rank_0_alone_holds_all_work_so_far(dtrain, n
     assert holds(shown(said, "last")[0], 21, 21, 21)
 
 
+def test_ranks_that_each_evaluate_see_the_same_weights_however_often_and_late(dtrain, nodes):
+    loop = """
+        import time
+        wrap(Rows())
+        for epoch in range(8):
+            train(2)
+            if RANK == 0 and epoch == 4:
+                time.sleep(3)  # for which the other must wait, though this one looks idle
+            train(1)
+            model.eval()
+            show(f"epoch {epoch}")
+            torch.save(model.state_dict(), f"{RANK}.pt")
+            show(f"epoch {epoch}")
+            model.train()
+    """
+    write_pushes(dtrain, loop)
+    said = run(nodes, "--sync-every", 50, "train.py")
+    assert all(are_equal(shown(said, f"epoch {epoch}"), ranks=4) for epoch in range(8))
+
+
+def test_a_save_in_a_handler_of_term_has_the_work_of_the_ranks_that_just_exit(dtrain):
+    loop = """
+        import signal, sys, time
+
+        def leave(*_):
+            if RANK == 0:
+                torch.save(model.state_dict(), "last.pt")
+                show("saved")
+            sys.exit()
+
+        signal.signal(signal.SIGTERM, leave)
+        wrap(Rows())
+        train(19)
+        ddp()
+        print("in a step")
+        time.sleep(600)
+    """
+    write_pushes(dtrain, loop)
+    dtrain.env.update(python_env())
+    dtrain.rent_local(2)
+    dtrain("deploy", "--check", "off", "--low-traffic", "--sync-every", 50, "--script", "train.py")
+    dtrain.wait_for_log("in a step", times=2)
+    dtrain("stop")
+    log = dtrain("logs").stdout
+    assert holds(shown(log, "saved")[0], 19, 19) and "only up to the last round" not in log
+
+
 def test_steps_go_on_while_a_round_is_under_way_and_wait_once_it_is_overdue(dtrain, nodes):
     loop = """
         import time

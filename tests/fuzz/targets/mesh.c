@@ -30,7 +30,8 @@ static struct mesh *make_mesh(struct pool *pool)
     return mesh_new(&node, spec, 1, ROLE_MEMBER, NULL);
 }
 
-/* The worker must get the bytes of the data frames, up to the first frame of another kind. */
+/* The worker must get the bytes of the data frames, up to the first frame of another kind or
+ * out of its turn. */
 static bool fuzz_mesh_tunnel(struct trial *trial)
 {
     AUTO(mesh_release) struct mesh *mesh = make_mesh(trial->pool);
@@ -40,8 +41,13 @@ static bool fuzz_mesh_tunnel(struct trial *trial)
     AUTO(io_close) int far = socket_holding((struct part){"", 0}, &peer);
     struct trial ahead = *trial;
     size_t frames = 0;
-    for (struct part frame; (frame = next_part(&ahead)).size && *frame.data == 1; frames++)
-        buf_add(&expected, frame.data + 1, frame.size - 1);
+    for (struct part frame; (frame = next_part(&ahead)).size; frames++) {
+        bool is_numbered_in_turn =
+            *frame.data == 5 && frame.size > 4 && le_get(frame.data + frame.size - 4, 4) == frames;
+        if (*frame.data != 1 && !is_numbered_in_turn)
+            break;
+        buf_add(&expected, frame.data + 1, frame.size - (is_numbered_in_turn ? 5 : 1));
+    }
     if (frames > MOST_WRITES)
         return false;
 

@@ -26,16 +26,18 @@ OWN_FOLDER = os.path.dirname(__file__) + os.sep
 
 
 def call_site() -> str:
-    """The function of torch.distributed, and the two nearest callers outside PyTorch."""
-    function, callers = "a collective", []
+    """The function of torch.distributed, and its callers in the two nearest other files."""
+    function = "a collective"
+    callers: dict[str, str] = {}
     for frame in reversed(traceback.extract_stack()):
         if frame.filename.startswith(OWN_FOLDER):
             continue
         if not frame.filename.startswith(TORCH_FOLDER):
-            callers.append(f"{os.path.basename(frame.filename)}:{frame.lineno} in {frame.name}")
+            file = os.path.basename(frame.filename)
+            callers.setdefault(file, f"{file}:{frame.lineno} in {frame.name}")
         elif not callers and frame.filename.endswith("distributed_c10d.py"):
             function = frame.name
-    return f"{function} at {', from '.join(callers[:2])}"
+    return f"{function} at {', from '.join(list(callers.values())[:2])}"
 
 
 class Watch:
@@ -77,3 +79,5 @@ class Watch:
             refuse(f"the script has no DistributedDataParallel, and calls {sites[0]} at every step")
         for site in sites if dist.get_rank() == 0 else []:
             agent.say(f"--low-traffic: each step still waits for every node, in {site}")
+            if "data_loader.py" in site:
+                agent.say("in Accelerate and the Trainer, dispatch_batches=False avoids that")

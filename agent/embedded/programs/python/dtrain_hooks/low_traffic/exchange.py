@@ -34,7 +34,7 @@ class Offer:
     is_whole: bool = True  # it is all the node's work up to that step
     is_finite: bool = True
     replaces: bool = False  # these weights are to become the anchor as they are
-    fields: dict[str, bool] = field(default_factory=dict)  # what else the others are told
+    fields: dict[str, int] = field(default_factory=dict)  # what else the others are told
 
 
 @dataclass

@@ -115,9 +115,13 @@ class Recipe:
         return step >= offered_step + may_be_late
 
     def is_worth_a_round(self, cause: Cause, steps_since: int, step: int) -> bool:
-        """Such a round is waited for, which a script that asks all the time cannot afford."""
-        rounds_apart = 2 if cause == "evaluation" else 1
-        return cause == "end" or steps_since >= rounds_apart * self.length(step)
+        """Such a round is waited for, which a script that asks all the time cannot afford.
+
+        Yet ranks that each evaluate must see the same loss, or they would not stop together. Only
+        an evaluation at every step is taken to be part of the training.
+        """
+        least_gap = {"end": 0, "evaluation": 2}.get(cause, self.length(step))
+        return steps_since >= least_gap
 
     def expected_wait_s(self) -> float:
         return 3 * self.step_s + self.exchange_s

@@ -102,12 +102,15 @@ class Replica:
             )
 
     def before_forward(self, is_synchronised: bool) -> None:
-        if self.rounds and is_synchronised:
-            self.rounds.tally.all_reduces += 1
-        if self.is_in_step:
-            if not self.steps:
-                self.check_for_unexplained_change()
-            return
+        if not self.is_in_step:
+            self.begin_step()
+        elif not self.steps:
+            self.check_for_unexplained_change()
+        if self.rounds:
+            self.rounds.passes += 1
+            self.rounds.tally.all_reduces += is_synchronised
+
+    def begin_step(self) -> None:
         self.thread = threading.get_ident()
         with self.busy():
             is_new = self.weights.stamp is None
@@ -138,8 +141,12 @@ class Replica:
         """Takes in the other nodes' work, for an evaluation, a save or the end."""
         is_own_thread = (os.getpid(), threading.get_ident()) == (self.process, self.thread)
         before_last, last = self.settled_at.get(cause, (-2 * LONG_AGO, -LONG_AGO))
-        if self.steps in (0, last) or not is_own_thread or self.is_in_step or self.is_busy:
+        if self.steps in (0, last) or not is_own_thread or self.is_busy:
             return
+        if self.is_in_step:  # as when a handler of TERM saves
+            if not (self.rounds and cause in ("state", "file") and agent.is_stopping()):
+                return
+            self.rounds.abandon_step()
         # One short gap is no habit: a run's last save often comes soon after a regular one.
         steps_since = max(self.steps - last, last - before_last)
         with self.busy():
@@ -150,7 +157,6 @@ class Replica:
     def close(self, is_orderly: bool) -> None:
         if os.getpid() != self.process:
             return
-        is_orderly = is_orderly and not agent.is_stopping()
         if is_orderly:
             self.settle("end")
         self.node.close(is_orderly)

@@ -15,6 +15,7 @@ import math
 import threading
 import time
 from collections.abc import Callable
+from typing import Any
 
 import torch
 
@@ -29,7 +30,8 @@ from dtrain_hooks.low_traffic.waiting import LOOK_S, Waiter
 from dtrain_hooks.low_traffic.weights import Weights
 
 BEAT_S = 1
-IDLE_S = 2  # beyond its steps' own time; then a script is taken to be waiting for another node
+# Beyond its steps' own time. Then a script is taken to be waiting for another node.
+IDLE_S, IDLE_IN_STEP_S = 2, 60
 SAVE_PATIENCE_S = 10
 
 
@@ -47,6 +49,7 @@ class Rounds:
         self.access = threading.Lock()  # to the weights; taken before `changed`
 
         self.steps = 0
+        self.passes = 0  # forward ones, of which a node that skips a step still makes as many
         self.begun = -1  # the steps that were done when the latest began
         self.stepped_at = self.beat_at = 0.0
         self.has_ended = self.is_closed = False
@@ -66,24 +69,24 @@ class Rounds:
     # ---- Offers
 
     def is_idle(self) -> bool:
-        return time.monotonic() - self.stepped_at > IDLE_S + self.recipe.expected_wait_s()
+        limit_s = IDLE_IN_STEP_S if self.begun == self.steps else IDLE_S
+        return time.monotonic() - self.stepped_at > limit_s + self.recipe.expected_wait_s()
+
+    def is_level_with(self, other: dict[str, Any]) -> bool:
+        """A node that has skipped steps may never get as far, and then answers with what it has."""
+        has_stopped = other["is_for_save"] and other["passes"] <= self.passes and self.is_idle()
+        return bool(other["step"] <= self.steps or self.has_ended or has_stopped)
 
     def has_caught_up(self, step: int, is_final: bool) -> bool:
         return (self.covered if is_final else self.answered) >= step
 
     def owes_offer(self) -> bool:
-        """A node that has skipped steps may never get as far, and then answers with what it has."""
         if self.offer or self.begun < 0:
             return False
         # Between rounds, whatever has come from another node is its offer.
         waiting = [peer.inbox[0].fields for peer in self.peers if peer.inbox]
         is_asked = self.asked <= self.steps and not self.has_caught_up(self.asked, self.has_ended)
-        return is_asked or any(
-            other["step"] <= self.steps
-            or self.has_ended
-            or (other["is_for_save"] and self.is_idle())
-            for other in waiting
-        )
+        return is_asked or any(map(self.is_level_with, waiting))
 
     def read_offer(self) -> Offer:
         """With `access`. Merges that this rank has yet to apply count as applied."""
@@ -105,6 +108,7 @@ class Rounds:
             offer.fields = {
                 "is_for_save": not self.has_ended and self.asked > self.answered,
                 "is_idle": self.is_idle(),
+                "passes": self.passes,
                 "has_ended": self.has_ended and offer.step == self.steps,
             }
             self.offer = self.offered = offer
@@ -170,12 +174,14 @@ class Rounds:
     def end_round(self, outcome: Outcome) -> None:
         offers = outcome.offers
         going_on = [each for each in offers if not each["has_ended"]]
+        passes = self.offered.fields["passes"]
+        behind = [each for each in going_on if not each["is_idle"] or each["passes"] < passes]
         with self.changed:
             self.merges[self.made] = outcome.merge
             self.made += 1
             own = self.offered.step
             self.covered = min([own] + [each["step"] for each in going_on])
-            self.answered = min([own] + [each["step"] for each in going_on if not each["is_idle"]])
+            self.answered = min([own] + [each["step"] for each in behind])
             self.first_end = min((one["step"] for one in offers if one["has_ended"]), default=None)
             self.offer = None
             self.changed.notify_all()
@@ -279,12 +285,11 @@ class Rounds:
             has_all = self.has_caught_up(step, is_final) if wants_round else self.made >= rounds
             return has_all or self.begun >= step
 
-        patience_s = math.inf if is_final else SAVE_PATIENCE_S + self.recipe.expected_wait_s()
-        if not self.waiter.wait(is_done, patience_s) and not self.is_left_near_the_end():
-            agent.say(
-                "--low-traffic: the weights at hand hold the other nodes' work only up to the last "
-                f"round: {self.waiter.failure or f'no answer from {self.waiter.missing()}'}"
-            )
+        is_save = cause in ("state", "file")
+        patience_s = SAVE_PATIENCE_S + self.recipe.expected_wait_s() if is_save else math.inf
+        has_all = self.waiter.wait(is_done, patience_s) or self.is_left_near_the_end()
+        if not has_all and (is_save or not agent.is_stopping()):
+            self.waiter.say_work_is_missing()
         self.grant(step)
 
     def grant(self, step: int) -> None:
@@ -297,8 +302,16 @@ class Rounds:
                 self.merges[self.made - 1] = dataclasses.replace(last, anchor=self.exchange.anchor)
             self.granted = self.made
 
+    def abandon_step(self) -> None:
+        """For a job that is being stopped, whose ranks need no longer keep equal weights."""
+        with self.changed:
+            self.begun = min(self.begun, self.steps - 1)
+
     def close(self, is_orderly: bool) -> None:
-        if is_orderly:  # another node may need one more answer, or the end of this one
+        if is_orderly:  # another node may yet save, and wants the work of this one
+            with self.changed:
+                self.asked, self.has_ended = self.steps, True
+                self.changed.notify_all()
             self.waiter.wait(lambda: not self.offer and not self.owes_offer(), SAVE_PATIENCE_S)
         with self.changed:
             self.is_closed = True

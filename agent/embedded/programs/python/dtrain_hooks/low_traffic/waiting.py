@@ -19,11 +19,23 @@ class Waiter:
     def __init__(self, peers: list[Link], changed: threading.Condition) -> None:
         self.peers, self.changed = peers, changed
         self.failure: Exception | None = None  # of that thread
+        self.has_warned = False
         self.is_alone = False  # the job is being stopped, and its script may yet want to save
 
     def missing(self) -> str:
         awaited = [peer.name for peer in self.peers if peer.is_awaited]
         return ", ".join(awaited or [peer.name for peer in self.peers])
+
+    def say_work_is_missing(self) -> None:
+        if self.has_warned and (self.failure or self.is_alone):  # nothing has changed since
+            return
+        self.has_warned = True
+        is_own_fault = self.failure and not isinstance(self.failure, ConnectionError)
+        why = self.failure if is_own_fault else f"no answer from {self.missing()}"
+        agent.say(
+            "--low-traffic: the weights at hand hold the other nodes' work only up to the last "
+            f"round: {why}"
+        )
 
     def wait(self, is_done: Callable[[], object], patience_s: float = math.inf) -> bool:
         """Gives up when no node has been heard for so long, or soon after the job is stopped."""
