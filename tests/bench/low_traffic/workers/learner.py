@@ -37,7 +37,9 @@ torch.manual_seed(args.seed)
 task = TASKS[args.task]()
 spare = copy.deepcopy(task.model)
 task.model.register_forward_pre_hook(note_beginning)
-ddp = torch.nn.parallel.DistributedDataParallel(task.model)
+# On Gloo, PyTorch's PowerSGD hook hangs or fails unless there is a single bucket.
+buckets = {"bucket_cap_mb": 100} if args.power_sgd else {}
+ddp = torch.nn.parallel.DistributedDataParallel(task.model, **buckets)
 if args.power_sgd:
     state = powerSGD_hook.PowerSGDState(None, args.power_sgd, start_powerSGD_iter=10)
     ddp.register_comm_hook(state, powerSGD_hook.powerSGD_hook)
