@@ -227,11 +227,11 @@ bench:
 	for part in peers scale mesh recovery keeping low-traffic; do $(MAKE) -s bench-$$part || exit; done
 
 # These need root, for their network namespaces. ONLY names some of the comparisons with peers, or
-# some parts of the last two.
+# some parts of the last two. The Python is Debian's, as another would not find its matplotlib.
 bench-peers bench-scale bench-mesh bench-recovery bench-keeping bench-low-traffic:
 	scripts/install-packages build test bench
 	$(MAKE) -s $(JOBS) all $(TEST_TOOLS)
-	PYTHONPATH=tests python3 -m bench.$(subst -,_,$(@:bench-%=%)) $(ONLY)
+	PYTHONPATH=tests /usr/bin/python3 -m bench.$(subst -,_,$(@:bench-%=%)) $(ONLY)
 
 # Spends real money: see the script.
 test-vast-live:

@@ -6,7 +6,7 @@ import subprocess
 from bench.low_traffic.jobs import FAST_LINK, SLOW_LINK, WORKERS, run
 from support import pytorch_python, transformers_folder
 
-TASKS = ("transformer", "convolutional", "lora")
+TASKS = ("transformer", "convolutional", "lora", "recurrent", "autoencoder")
 SEEDS = (1, 2, 3)
 NODES = 4
 

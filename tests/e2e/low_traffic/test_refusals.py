@@ -6,6 +6,15 @@ from support.low_traffic import run, write_pushes
 
 REFUSED = {
     "FSDP cannot be used": "from torch.distributed.fsdp import fully_shard; fully_shard(Rows())",
+    "FSDP cannot be used, as": """
+        from torch.distributed.fsdp import FullyShardedDataParallel
+        FullyShardedDataParallel(Rows())
+    """,
+    "Join cannot work": """
+        wrap(Rows())
+        with ddp.join():
+            train(5 + RANK)
+    """,
     "ZeroRedundancyOptimizer cannot": """
         from torch.distributed.optim import ZeroRedundancyOptimizer
         ZeroRedundancyOptimizer(Rows().parameters(), torch.optim.SGD, lr=1)

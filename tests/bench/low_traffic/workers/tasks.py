@@ -1,4 +1,7 @@
-"""Three things to learn, each with the optimizer and the schedule that are usual for it."""
+"""Things to learn, each with the optimizer and the schedule that are usual for it.
+
+The rounds' rules were chosen on the first three kinds. The last two are a check: tune none on them.
+"""
 
 import gzip
 import math
@@ -15,6 +18,25 @@ FASHION_MNIST = Path("/usr/share/datasets/fashion-mnist")
 
 def read_text(paths, size):
     return b"".join(path.read_bytes() for path in sorted(paths))[:size]
+
+
+def read_characters():
+    """Of Python's own library."""
+    text = read_text(Path(sysconfig.get_path("stdlib")).glob("*.py"), 4_000_000)
+    return torch.frombuffer(bytearray(text), dtype=torch.uint8).long().clamp(max=127)
+
+
+def read_fashion():
+    """Zalando's Fashion-MNIST: images and labels, to train on and to hold out."""
+
+    def read(name, header):
+        data = gzip.decompress((FASHION_MNIST / f"{name}-ubyte.gz").read_bytes())[header:]
+        return torch.frombuffer(bytearray(data), dtype=torch.uint8)
+
+    return [
+        (read(f"{part}-images-idx3", 16).view(-1, 1, 28, 28), read(f"{part}-labels-idx1", 8))
+        for part in ("train", "t10k")
+    ]
 
 
 def split_rows(tokens, length, held_out):
@@ -55,14 +77,12 @@ class LanguageModel(nn.Module):
 
 
 class Transformer:
-    """From scratch, on the characters of Python's own library."""
+    """From scratch, on characters."""
 
     steps, batch, clip = 1500, 8, 1.0
 
     def __init__(self):
-        text = read_text(Path(sysconfig.get_path("stdlib")).glob("*.py"), 4_000_000)
-        tokens = torch.frombuffer(bytearray(text), dtype=torch.uint8).long().clamp(max=127)
-        self.training, self.held_out = split_rows(tokens, 65, 640)
+        self.training, self.held_out = split_rows(read_characters(), 65, 640)
         self.model = LanguageModel(width=96, layers=3, context=64)
         self.optimizer = torch.optim.AdamW(
             self.model.parameters(), 1e-3, (0.9, 0.95), weight_decay=0.1, fused=True
@@ -74,23 +94,16 @@ class Transformer:
 
 
 class Convolutional:
-    """With SGD and BatchNorm, on Zalando's Fashion-MNIST."""
+    """With SGD and BatchNorm."""
 
     steps, batch, clip = 1500, 16, None
 
     def __init__(self):
-        def read(name, header):
-            data = gzip.decompress((FASHION_MNIST / f"{name}-ubyte.gz").read_bytes())[header:]
-            return torch.frombuffer(bytearray(data), dtype=torch.uint8)
-
         def block(inputs, outputs, stride):
             convolution = nn.Conv2d(inputs, outputs, 3, stride, 1, bias=False)
             return convolution, nn.BatchNorm2d(outputs), nn.ReLU()
 
-        self.training, self.held_out = (
-            (read(f"{part}-images-idx3", 16).view(-1, 1, 28, 28), read(f"{part}-labels-idx1", 8))
-            for part in ("train", "t10k")
-        )
+        self.training, self.held_out = read_fashion()
         self.model = nn.Sequential(
             *block(1, 24, 2),
             *block(24, 48, 2),
@@ -130,4 +143,51 @@ class Lora:
         return cross_entropy(logits.flatten(0, 1), targets.flatten())
 
 
-TASKS = {"transformer": Transformer, "convolutional": Convolutional, "lora": Lora}
+class RecurrentModel(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.tokens, self.head = nn.Embedding(128, 32), nn.Linear(128, 128)
+        self.memory = nn.LSTM(32, 128, batch_first=True)
+
+    def forward(self, tokens):
+        return self.head(self.memory(self.tokens(tokens))[0])
+
+
+class Recurrent(Transformer):
+    """An LSTM with char-rnn's RMSprop."""
+
+    steps, batch, clip = 1500, 8, 5.0
+
+    def __init__(self):
+        self.training, self.held_out = split_rows(read_characters(), 33, 1280)
+        self.model = RecurrentModel()
+        self.optimizer = torch.optim.RMSprop(self.model.parameters(), 2e-3, alpha=0.95)
+        self.schedule = lambda step: 1 if step < 0.8 * self.steps else 0.1
+
+
+class Autoencoder:
+    """With Adam at its defaults, and no schedule."""
+
+    steps, batch, clip = 1500, 16, None
+
+    def __init__(self):
+        self.training, self.held_out = ([images.flatten(1)] for images, _ in read_fashion())
+        self.model = nn.Sequential(
+            *(nn.Linear(784, 128), nn.ReLU(), nn.Linear(128, 20)),
+            *(nn.Linear(20, 128), nn.ReLU(), nn.Linear(128, 784), nn.Sigmoid()),
+        )
+        self.optimizer = torch.optim.Adam(self.model.parameters(), fused=True)
+        self.schedule = lambda step: 1
+
+    def loss(self, model, images):
+        pixels = images / 255
+        return (model(pixels) - pixels).square().sum(1).mean()
+
+
+TASKS = {
+    "transformer": Transformer,
+    "convolutional": Convolutional,
+    "lora": Lora,
+    "recurrent": Recurrent,
+    "autoencoder": Autoencoder,
+}
