@@ -18,8 +18,8 @@ python_files:
     .irp name, __init__, agent, gloo_threads, progress_bar, step_timing
     python_file dtrain_hooks/\name
     .endr
-    .irp name, __init__, agreement, codec, collectives, exchange, followers, frameworks, links, \
-        meeting, patches, recipe, refusals, replica, rounds, tally, waiting, weights
+    .irp name, __init__, agreement, codec, collectives, exchange, followers, frameworks, heap, \
+        links, meeting, patches, recipe, refusals, replica, rounds, tally, waiting, weights
     python_file dtrain_hooks/low_traffic/\name
     .endr
     python_file sitecustomize

@@ -406,3 +406,32 @@ def test_a_rank_that_fails_is_named_at_once(dtrain, nodes, fault):
     write_pushes(dtrain, loop)
     said = run(nodes, "--sync-every", 5, "train.py", workers=(1, 2), code=1)
     assert "rank 1 on node 1 exited with code 1" in said
+
+
+def test_a_workers_memory_grows_neither_with_the_rounds_nor_with_holes_in_its_heap(dtrain, nodes):
+    loop = """
+        class Heavy(Rows):
+            def __init__(self):
+                super().__init__()
+                self.layers = nn.ModuleList(nn.Linear(1000, 1000) for _ in range(4))
+
+            def forward(self, push):
+                outputs = [layer(torch.randn(1, 1000)) for layer in self.layers]
+                return super().forward(push) + 1e-3 * torch.cat(outputs).square().mean()
+
+        def resident_mib():
+            return int(open("/proc/self/statm").read().split()[1]) * os.sysconf("SC_PAGESIZE") >> 20
+
+        wrap(Heavy())
+        train(10)
+        early = resident_mib()
+        train(100)
+        pins = [bytes([1]) * 100_000 for _ in range(3000)][::100]  # 300 MB, all but 3 of them holes
+        torch.ones(16 << 20)  # a new peak, in case a round ended before they were holes
+        train(3)
+        print("grew by", resident_mib() - early)
+    """
+    write_pushes(dtrain, loop)
+    said = run(nodes, "--sync-every", 1, "train.py")
+    growths_mib = [int(each) for each in re.findall(r"grew by (-?\d+)", said)]
+    assert rounds_in(said) > 100 and len(growths_mib) == 2 and max(growths_mib) < 100

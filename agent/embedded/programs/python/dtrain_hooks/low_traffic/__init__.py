@@ -12,4 +12,5 @@ From the outside in:
     tally                 the figures that the agent is told
     weights, codec        the model as one vector, and four bits for each number
     meeting, links        which ranks share a node, and the connections between them
+    heap                  keeping the worker's memory from growing
 """

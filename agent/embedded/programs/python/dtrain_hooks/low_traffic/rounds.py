@@ -22,6 +22,7 @@ import torch
 from dtrain_hooks import agent
 from dtrain_hooks.low_traffic import codec
 from dtrain_hooks.low_traffic.exchange import Exchange, Merge, Offer, Outcome
+from dtrain_hooks.low_traffic.heap import Heap
 from dtrain_hooks.low_traffic.links import Link, start_thread
 from dtrain_hooks.low_traffic.meeting import Place
 from dtrain_hooks.low_traffic.recipe import USUAL_STEPS, Cause, Recipe
@@ -187,11 +188,13 @@ class Rounds:
             self.changed.notify_all()
 
     def serve(self) -> None:
+        heap = Heap()
         try:
             while offer := self.next_offer():
                 with self.weights.aside():
                     self.end_round(self.run_round(offer))
                 self.tally.report()
+                heap.trim_if_grown()
         except Exception as error:
             for peer in self.peers:
                 peer.end()
