@@ -14,6 +14,7 @@ CASES = {
     ],
     "124M": [
         ("`--sync-every 25`", FIXED, ["--in-turns"], (49, 124)),
+        ("Default, a run's first 400 steps", ["--low-traffic"], ["--in-turns"], (0, 399)),
         ("Default, later in a run", ["--low-traffic"], ["--in-turns", *LATE], (100, 350)),
     ],
 }
