@@ -18,6 +18,8 @@ const char *node_state_name(const struct node *node)
         return "ready";
     if (!node->machine.used) /* sshd and our key come some time after the container */
         return "booting";
+    if (node->err.code == DT_OK) /* a live view is shown before every node has answered */
+        return "connecting";
     return node->err.code == DT_ENOTFOUND ? "no-agent" : "unreachable";
 }
 

@@ -7,7 +7,8 @@
 #include "coordinator/cluster/jobs.h"
 #include "coordinator/results/fetch.h"
 
-/* The machine's state, or for one that is up: "ready", "booting", "unreachable" or "no-agent". */
+/* The machine's state, or for one that is up: "ready", "booting", "connecting", "unreachable" or
+ * "no-agent". */
 const char *node_state_name(const struct node *node);
 
 /* The object of `status --json`, for surveyed nodes. */

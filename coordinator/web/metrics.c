@@ -118,11 +118,13 @@ void metrics_write(struct buf *out, const cJSON *view)
         add_job(out, &pool, json_get(view, "job"), cluster);
     describe(out, "node_up", "1 while its agent answers.");
     cJSON_ArrayForEach (node, json_get(view, "nodes")) {
+        const char *state = json_text(node, "state", "");
+        if (text_equal(state, "connecting"))
+            continue;
         const char *labels =
             with_label(&pool, with_label(&pool, cluster, "node", number_as_text(&pool, node)),
                        "machine", json_text(node, "id", ""));
-        bool is_up = text_equal(json_text(node, "state", ""), "ready") &&
-                     !cJSON_IsNumber(json_get(node, "stale_s"));
+        bool is_up = text_equal(state, "ready") && !cJSON_IsNumber(json_get(node, "stale_s"));
         add_value(out, "node_up", labels, is_up);
         if (!is_up)
             continue;

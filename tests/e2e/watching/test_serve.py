@@ -1,14 +1,16 @@
 """`dtrain serve`: its page in a real browser, its JSON, its metrics and its guards."""
 
 import contextlib
+import os
 import re
+import signal
 import subprocess
 
 import pytest
 
 from doubles import nvidia_smi
 from real.browser import Browser
-from support import wait_for
+from support import processes_with, wait_for
 from support.spot import offer_machines
 from support.watching import HOSTILE, Dashboard, learner, make_it_say
 
@@ -91,6 +93,24 @@ def test_json_and_metrics_tell_of_the_job_and_of_what_came_before(dtrain, tools)
     assert f'gpu="0",model="{model}"}} 0.5\n' in metrics and "\x1b" not in metrics
     assert re.search(r'^dtrain_job_metric{.*name="accuracy"} 0.75$', metrics, re.M)
     assert re.search(r"^dtrain_job_planned_steps{.*} 100000$", metrics, re.M)
+
+
+def test_a_node_is_not_called_down_before_its_first_answer_is_due(dtrain):
+    dtrain.rent_local(1)
+    agents = processes_with(str(dtrain.state(0)))
+    for pid in agents:
+        os.kill(pid, signal.SIGSTOP)
+    try:
+        dashboard = Dashboard(dtrain)
+        metrics = dashboard.get("/metrics").text
+        (node,) = dashboard.json("/api/status")["nodes"]
+    finally:
+        for pid in agents:
+            os.kill(pid, signal.SIGCONT)
+    assert (node["state"], node["problem"]) == ("connecting", None)
+    assert "dtrain_node_up{" not in metrics
+    wait_for(lambda: re.search(r"^dtrain_node_up{.*} 1$", dashboard.get("/metrics").text, re.M))
+    assert dashboard.json("/api/status")["nodes"][0]["state"] == "ready"
 
 
 @pytest.mark.sanitized
