@@ -89,7 +89,7 @@ $(BUILD)/obj/$(PROGRAMS)/%.o: $(PROGRAMS)/%.c
 		$(if $(filter aarch64-%,$(shell $(CC) -dumpmachine)),-mno-outline-atomics) -c -o $@ $<
 
 $(BUILD)/embedded/%: $(BUILD)/obj/$(PROGRAMS)/%.o scripts/link-portable
-	scripts/link-portable "$(CC)" $@ $< $(if $(filter shim,$*),-shared,-pie)
+	scripts/link-portable "$(CC)" $@ $< $(if $(filter shim python_path,$*),-shared,-pie)
 
 # A .S file embeds the files that lie beside it. Those that embed others say so below.
 .SECONDEXPANSION:
@@ -186,6 +186,7 @@ test:
 	scripts/find-pytorch
 	scripts/find-nccl
 	scripts/find-transformers
+	scripts/find-launchers
 	scripts/find-ray
 	scripts/find-released
 	$(MAKE) -s $(JOBS) test-programs

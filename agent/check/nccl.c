@@ -137,7 +137,8 @@ static int64_t run_on_every_gpu(struct check *check, struct strings env, size_t 
     const Dt__CheckStep *step = check->step;
     size_t count = check->view.gpus.count;
     struct dt_err err;
-    const char *program = embedded_path(pool, check->node->state_folder, EMBEDDED_NCCL_CHECK, &err);
+    const char *program =
+        embedded_path(pool, check->node->programs_folder, EMBEDDED_NCCL_CHECK, &err);
     if (!program) {
         check->result->problem = pool_string(pool, err.msg);
         return 0;

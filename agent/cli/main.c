@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 #include "agent/cli/cli.h"
+#include "agent/launchers/launches.h"
 #include "agent/login/ask.h"
 #include "agent/login/session.h"
 #include "agent/run/flags.h"
@@ -138,6 +139,8 @@ int main(int argc, char **argv)
     const char *first = argc > 1 ? argv[1] : "";
     if (text_equal(first, SUBREAPER_COMMAND))
         return subreaper_main();
+    if (text_equal(first, FOLLOW_COMMAND) && argc > 2)
+        return follower_main(argv + 2);
     if (text_equal(first, ASK_LOGIN_COMMAND) && argc == 4)
         return login_ask(argv[0], (enum login_need)strtol(argv[2], NULL, 10), argv[3]);
     if (text_equal(first, TELL_LOGIN_COMMAND) && argc == 3)

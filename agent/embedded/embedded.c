@@ -13,7 +13,8 @@
 #define LINE_LIMIT (8 * KIB)
 
 extern const char shim_image[], shim_image_end[], nccl_check_image[], nccl_check_image_end[],
-    xid_watch_image[], xid_watch_image_end[], python_files[];
+    xid_watch_image[], xid_watch_image_end[], python_path_image[], python_path_image_end[],
+    python_files[];
 
 static const struct image {
     const char *name, *start, *end;
@@ -21,6 +22,7 @@ static const struct image {
     [EMBEDDED_SHIM] = {"libdtrain-mesh.so", shim_image, shim_image_end},
     [EMBEDDED_NCCL_CHECK] = {"dtrain-nccl-check", nccl_check_image, nccl_check_image_end},
     [EMBEDDED_XID_WATCH] = {"dtrain-xid-watch", xid_watch_image, xid_watch_image_end},
+    [EMBEDDED_PYTHON_PATH] = {"libdtrain-python.so", python_path_image, python_path_image_end},
     [EMBEDDED_PYTHON] = {"python/sitecustomize.py", NULL, NULL},
 };
 

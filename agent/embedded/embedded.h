@@ -10,6 +10,7 @@ enum embedded {
     EMBEDDED_SHIM,
     EMBEDDED_NCCL_CHECK,
     EMBEDDED_XID_WATCH,
+    EMBEDDED_PYTHON_PATH,
     EMBEDDED_PYTHON /* its path is that of sitecustomize.py, which has the package beside it */
 };
 

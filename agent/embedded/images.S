@@ -1,6 +1,6 @@
 /* The programs of programs/, inside the agent. */
 #include "common/embed.inc"
-    .irp name, shim, nccl_check, xid_watch
+    .irp name, shim, nccl_check, xid_watch, python_path
     .globl \name\()_image, \name\()_image_end
 \name\()_image:
     .incbin "\name"
@@ -15,12 +15,13 @@
     .endm
     .globl python_files
 python_files:
-    .irp name, __init__, agent, gloo_threads, progress_bar, step_timing
+    .irp name, __init__, agent, gloo_threads, launchers, progress_bar, step_timing
     python_file dtrain_hooks/\name
     .endr
     .irp name, __init__, agreement, codec, collectives, exchange, followers, frameworks, heap, \
         links, meeting, patches, recipe, refusals, replica, rounds, tally, waiting, weights
     python_file dtrain_hooks/low_traffic/\name
     .endr
+    python_file install
     python_file sitecustomize
     .byte 0

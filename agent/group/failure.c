@@ -104,7 +104,11 @@ char *failure_summary(struct pool *pool, const struct failure *failure)
     const char *signal_name = sigabbrev_np(failure->code);
     switch (failure->kind) {
     case DT__FAILURE_KIND__FAILURE_EXIT:
-        return pool_printf(pool, "%s exited with code %d%s", worker, failure->code, memory);
+        return pool_printf(pool, "%s exited with code %d%s%s%s", worker, failure->code, memory,
+                           *failure->advice ? ": " : "", failure->advice);
+    case DT__FAILURE_KIND__FAILURE_THEN:
+        return pool_printf(pool, "the training succeeded, and --then exited with code %d",
+                           failure->code);
     case DT__FAILURE_KIND__FAILURE_SIGNAL:
         return pool_printf(pool, "%s was killed by signal %d (SIG%s)%s", worker, failure->code,
                            signal_name ? signal_name : "RT", memory);
@@ -134,6 +138,7 @@ bool failure_has_output(const struct failure *failure)
 {
     return failure->kind == DT__FAILURE_KIND__FAILURE_EXIT ||
            failure->kind == DT__FAILURE_KIND__FAILURE_SIGNAL ||
+           failure->kind == DT__FAILURE_KIND__FAILURE_THEN ||
            failure->kind == DT__FAILURE_KIND__FAILURE_SETUP;
 }
 

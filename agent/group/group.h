@@ -18,6 +18,7 @@ struct failure {
     bool secondary; /* it reads like the effect of a peer's failure */
     int64_t at;     /* on this node's clock */
     char detail[3000];
+    char advice[400]; /* if no restart would mend it */
 };
 
 struct report {

@@ -238,7 +238,9 @@ static bool step_gathering(struct lead *lead, int64_t now)
 static bool restart_or_fail(struct lead *lead, int64_t now)
 {
     if (!failure_is_blameless(&lead->suspect)) {
-        bool hopeless = lead->suspect.kind == DT__FAILURE_KIND__FAILURE_EXEC;
+        bool hopeless = lead->suspect.kind == DT__FAILURE_KIND__FAILURE_EXEC ||
+                        lead->suspect.kind == DT__FAILURE_KIND__FAILURE_THEN ||
+                        *lead->suspect.advice;
         if (hopeless || lead->order.restarts - lead->order.forgiven >= lead->limits.max_restarts)
             return end(lead, DT__JOB_STATE__JOB_FAILED, now);
         lead->order.restarts++;

@@ -16,6 +16,7 @@ Dt__Failure *failure_to_wire(struct pool *pool, const struct failure *failure, i
     wire->secondary = failure->secondary;
     wire->age_ms = now - failure->at;
     wire->detail = pool_string(pool, failure->detail);
+    wire->advice = pool_string(pool, failure->advice);
     return wire;
 }
 
@@ -33,6 +34,7 @@ void failure_from_wire(const Dt__Failure *wire, struct failure *failure, int64_t
     failure->secondary = wire->secondary;
     failure->at = now - MIN(MAX(wire->age_ms, 0), INT32_MAX);
     text_copy(failure->detail, sizeof failure->detail, wire->detail);
+    text_copy(failure->advice, sizeof failure->advice, wire->advice);
 }
 
 Dt__Report *report_to_wire(struct pool *pool, const struct report *report,

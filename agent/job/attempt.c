@@ -9,19 +9,23 @@
 #include "agent/frameworks/horovod_store.h"
 #include "agent/group/failure.h"
 #include "agent/host/interfaces.h"
+#include "agent/job/own_launcher.h"
 #include "agent/job/xid_watch.h"
 #include "agent/logs/tap.h"
 #include "agent/vitals/python_hooks.h"
 #include "agent/worker/contract.h"
 #include "agent/worker/process_set.h"
+#include "common/env.h"
 #include "common/text.h"
+#include "lib/job/advice.h"
 
 #define SLURMS_SIGNAL_MS SECONDS(1)
 
 struct attempt {
     struct job *job;
     struct placement place;
-    struct process_spec shared;
+    struct process_spec shared, *workers;
+    struct own_launcher launcher;
     struct log_file file;
     struct tap *taps; /* for each worker stdout, and stderr if that is kept apart */
     struct xid_watch *xids;
@@ -66,6 +70,19 @@ static void on_text(struct tap *tap, const char *text, size_t size)
     job_read_figures(attempt->job, (size_t)(tap - attempt->taps) / 2, text, size);
 }
 
+/* A save that cannot be loaded lacks files too, and an earlier one is then tried. */
+static void add_advice(const struct attempt *attempt, struct failure *failure)
+{
+    AUTO(pool_free) struct pool pool = {0};
+    const Dt__JobSpec *spec = attempt->job->spec;
+    const char *restored = env_get(&attempt->shared.env, "DTRAIN_CHECKPOINT");
+    const char *advice = advice_on_module(&pool, spec, failure->detail);
+    if (!advice && !(restored && *restored))
+        advice = advice_on_file(&pool, spec, attempt->shared.folder, failure->detail);
+    if (advice && failure->kind == DT__FAILURE_KIND__FAILURE_EXIT && !failure->secondary)
+        text_copy(failure->advice, sizeof failure->advice, advice);
+}
+
 static struct failure describe(const struct attempt *attempt, size_t index, struct ending ending)
 {
     struct failure failure = {
@@ -87,6 +104,7 @@ static struct failure describe(const struct attempt *attempt, size_t index, stru
     tap_last_lines(telling_tap(attempt, index), SIZE_MAX, output, FAILURE_OUTPUT_BYTES);
     failure_take_output(&failure, output);
     failure_classify(&failure);
+    add_advice(attempt, &failure);
     return failure;
 }
 
@@ -126,6 +144,11 @@ static void on_ended(void *context, size_t index, struct ending ending)
     tap_flush(&attempt->taps[2 * index]);
     tap_flush(&attempt->taps[2 * index + 1]);
     show_last_line(attempt, index, false);
+    if (index == 0) {
+        char last_words[KIB];
+        tap_last_lines(telling_tap(attempt, index), FAILURE_LINES, last_words, sizeof last_words);
+        ending = own_launcher_judge(&attempt->launcher, ending, last_words);
+    }
     record_ending(attempt, index, ending, why_not);
 }
 
@@ -190,6 +213,7 @@ static int64_t on_tick(void *context)
     if (!attempt->is_failing)
         look_for_trouble(attempt);
     job_check_hooks(attempt->job);
+    own_launcher_tick(&attempt->launcher);
     for (size_t i = 0; i < (size_t)2 * attempt->place.workers; i++)
         tap_tick(&attempt->taps[i]);
     if (attempt->job->log_place.stem)
@@ -224,17 +248,25 @@ static struct placement read_placement(struct job *job, struct pool *pool)
     };
 }
 
-static void run_workers(struct attempt *attempt, struct pool *pool)
+static int describe_workers(struct attempt *attempt, bool has_gpus, struct pool *pool,
+                            struct dt_err *err)
 {
     struct job *job = attempt->job;
     size_t count = attempt->place.workers;
-    struct process_spec *specs = POOL_NEW(pool, struct process_spec, count);
+    struct process_spec *specs = attempt->workers = POOL_NEW(pool, struct process_spec, count);
     for (uint32_t i = 0; i < count; i++) {
         specs[i] = contract_for_worker(pool, &attempt->shared, job->spec, &attempt->place, i);
         framework_adapt(pool, job->spec, &attempt->place, &attempt->shared, i, &specs[i]);
-        python_hooks_offer(pool, job->node->state_folder, &specs[i]);
+        python_hooks_offer(pool, job->node->programs_folder, &specs[i]);
         specs[i].separate_errors = job->spec->standalone;
     }
+    return own_launcher_begin(&attempt->launcher, job, pool, specs, &attempt->place, has_gpus, err);
+}
+
+static void run_workers(struct attempt *attempt)
+{
+    struct job *job = attempt->job;
+    size_t count = attempt->place.workers;
     /* With no coordinator a record's source is its tap. */
     for (uint32_t i = 0; i < 2 * count; i++) {
         attempt->taps[i] = (struct tap){
@@ -256,9 +288,10 @@ static void run_workers(struct attempt *attempt, struct pool *pool)
                                       .signalled = on_signalled};
     if (job->log_place.stem)
         log_file_open(&attempt->file, job->log_place, job->spec->log_limit, job->spool);
-    process_set_run(specs, count, &hooks);
+    process_set_run(attempt->workers, count, &hooks);
     for (size_t i = 0; i < 2 * count; i++)
         tap_close(&attempt->taps[i]);
+    job_run_then(job, &attempt->shared, job->log_place.stem ? &attempt->file : NULL);
     if (job->log_place.stem)
         log_file_close(&attempt->file);
 }
@@ -273,6 +306,20 @@ static int open_store(const struct attempt *attempt, struct horovod_store **stor
         return -1;
     mesh_admit_listener(job->mesh, horovod_store_listener(*store));
     return 0;
+}
+
+static int make_ready(struct attempt *attempt, const struct local_node_view *view,
+                      struct strings resume_args, struct pool *pool, struct dt_err *err)
+{
+    struct job *job = attempt->job;
+    const struct placement *place = &attempt->place;
+    struct process_spec *shared = &attempt->shared;
+    if (contract_command(pool, job->spec, &shared->env, shared->folder, &shared->argv, err) < 0 ||
+        mesh_begin_round(job->mesh, place->attempt, place->mesh, pool, &shared->env, err) < 0 ||
+        job_begin_low_traffic(job, pool, &shared->env, err) < 0)
+        return -1;
+    strings_add_all(pool, &shared->argv, resume_args.items, resume_args.count);
+    return describe_workers(attempt, view->gpus.count, pool, err);
 }
 
 void job_run_attempt(struct job *job)
@@ -299,18 +346,12 @@ void job_run_attempt(struct job *job)
                                   job->member.node, .at = clock_ms(),
                                   .detail = "its checkpoint was not ready"};
         job_post(job, (struct member_event){.kind = MEMBER_FAILED, .failure = &failure});
-    } else if (is_fit &&
-               contract_command(&pool, job->spec, &shared->env, shared->folder, &shared->argv,
-                                &err) == 0 &&
-               mesh_begin_round(job->mesh, place->attempt, place->mesh, &pool, &shared->env,
-                                &err) == 0 &&
-               job_begin_low_traffic(job, &pool, &shared->env, &err) == 0 &&
+    } else if (is_fit && make_ready(&attempt, &view, resume_args, &pool, &err) == 0 &&
                open_store(&attempt, &store, &err) == 0) {
         mesh_offer_ear(job->mesh, job_hear_worker, job);
-        strings_add_all(&pool, &shared->argv, resume_args.items, resume_args.count);
         attempt.xids =
             xid_watch_start(job->node, &view, job->spool, place->attempt == 1, place->workers);
-        run_workers(&attempt, &pool);
+        run_workers(&attempt);
         xid_watch_stop(attempt.xids);
         job_end_low_traffic(job);
     } else {

@@ -22,6 +22,8 @@ size_t job_list_running_workers(const struct job *job, pid_t pids[JOB_WORKER_LIM
     for (size_t i = 0; i < job->worker_count; i++)
         if (job->workers[i].pid > 0 && job->workers[i].exit_code < 0)
             pids[count++] = job->workers[i].pid;
+    if (job->then_pid && !count)
+        pids[count++] = job->then_pid;
     return count;
 }
 

@@ -11,6 +11,7 @@
 #include "agent/job/vitals.h"
 #include "agent/logs/log_file.h"
 #include "agent/logs/spool.h"
+#include "agent/worker/process.h"
 #include "common/net.h"
 
 enum task {
@@ -83,6 +84,7 @@ struct job {
     struct order run_order;  /* that the workers were started under */
     struct worker_state *workers;
     size_t worker_count;
+    pid_t then_pid;    /* while --then runs */
     int64_t worked_at; /* by other signs than the workers' output */
     int64_t checkpoint_news_at;
     uint32_t told_of_attempt;
@@ -126,6 +128,9 @@ void job_probe(struct job *job);          /* network.c */
 int job_await_setup_turn(struct job *job);
 void job_prepare(struct job *job);     /* prepare.c */
 void job_run_attempt(struct job *job); /* attempt.c */
+/* then.c. Does nothing unless this node leads, and its workers have succeeded. `file` may be NULL.
+ */
+void job_run_then(struct job *job, const struct process_spec *shared, struct log_file *file);
 /* files.c */
 int job_protect_earlier_files(struct job *job, struct dt_err *err);
 void job_release_earlier_files(struct job *job);

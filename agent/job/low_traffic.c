@@ -47,7 +47,7 @@ int job_begin_low_traffic(struct job *job, struct pool *pool, struct strings *en
         spool_note(job->spool, "low traffic: one node has no rounds, and trains with plain DDP");
     if (!is_on(job))
         return 0;
-    return python_hooks_require_low_traffic(pool, job->node->state_folder, sync_every, env, err);
+    return python_hooks_require_low_traffic(pool, job->node->programs_folder, sync_every, env, err);
 }
 
 void job_refuse_low_traffic(struct job *job, const char *why)

@@ -3,11 +3,13 @@
 #include "agent/job/internal.h"
 
 #include "agent/data/data.h"
+#include "agent/embedded/embedded.h"
 #include "agent/frameworks/frameworks.h"
 #include "agent/host/shell.h"
 #include "agent/logs/tap.h"
 #include "agent/worker/contract.h"
 #include "agent/worker/process_set.h"
+#include "agent/workspace/environment.h"
 #include "agent/workspace/setup_inputs.h"
 #include "common/env.h"
 #include "common/io.h"
@@ -47,6 +49,20 @@ static int64_t on_tick(void *context)
     return job_task_grace(run->job);
 }
 
+static const char *installing_command(struct job *job, const struct strings *env, struct pool *pool)
+{
+    struct dt_err err;
+    const char *python = contract_python(pool, env);
+    const char *hooks = embedded_path(pool, job->node->programs_folder, EMBEDDED_PYTHON, &err);
+    if (!hooks || !python)
+        return pool_printf(pool, "echo %s; exit 1",
+                           text_shell_quote(pool, hooks ? "this image has no Python" : err.msg));
+    return pool_printf(
+        pool, "%s %s %s", text_shell_quote(pool, python),
+        text_shell_quote(pool, path_join(pool, path_parent(pool, hooks), "install.py")),
+        text_shell_quote(pool, job->spec->install));
+}
+
 static void run_setup(struct job *job, struct strings env, struct pool *pool,
                       struct failure *failure)
 {
@@ -67,8 +83,9 @@ static void run_setup(struct job *job, struct strings env, struct pool *pool,
                 .source = LOG_SOURCE_SETUP,
                 .mask = {.secrets = spec->masked, .secret_count = spec->n_masked}},
     };
-    struct process_spec process = {shell_argv(pool, &env, spec->setup), env,
-                                   .folder = workspace->path};
+    const char *command = environment_ask_shell(
+        workspace, pool, *spec->install ? installing_command(job, &env, pool) : spec->setup);
+    struct process_spec process = {shell_argv(pool, &env, command), env, .folder = workspace->path};
     struct process_set_hooks hooks = {&run,     NULL,    on_output,
                                       on_ended, on_tick, .wake_fd = job->task_wakeup.read_fd};
     workspace_begin_setup(workspace);
@@ -87,6 +104,9 @@ static void run_setup(struct job *job, struct strings env, struct pool *pool,
     workspace_end_setup(workspace, began_at,
                         failure->kind || !are_inputs_known ? (ProtobufCBinaryData){0}
                                                            : spec->setup_hash);
+    const char *made = environment_find(workspace, pool, spec->setup, &env, began_at);
+    if (made && !failure->kind && !env_get(&env, "PYTHON_EXEC"))
+        spool_note(job->spool, "the job uses the Python environment in %s", made);
     login_env_forget(job->node->login); /* setup may have installed another Python */
 }
 
@@ -131,7 +151,7 @@ static struct local_node_view look_at_node(struct job *job, struct pool *pool)
 {
     int64_t deadline = clock_after(job->spec->workers ? SECONDS(2) : GPU_COUNT_TIMEOUT_MS);
     for (;;) {
-        struct local_node_view view = local_node_view(
+        struct local_node_view view = local_node_view_before_setup(
             job->node, pool, job->spec, GPU_COUNT_MAX_AGE_MS, clock_after(SECONDS(1)));
         if (view.gpus_known || clock_left(deadline) == 0 || job_task_grace(job) != KEEP_GOING)
             return view;

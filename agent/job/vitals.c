@@ -3,6 +3,7 @@
 #include <math.h>
 
 #define READ_EACH_SECOND (256 * KIB) /* of a flood, only so much is looked at */
+#define SAMPLE_GAP_MS 20             /* between those that the output brings about */
 #define HISTORY_FILE "history"
 
 void job_open_vitals(struct job *job)
@@ -86,11 +87,21 @@ void job_read_figures(struct job *job, size_t local_rank, const char *text, size
     if (vitals->reader.steps_wrap && job->checkpoints)
         checkpoints_note_epochs(job->checkpoints);
     job_note_figures(job, figures->step, figures->has_loss ? figures->loss : NAN, true);
+    if (!job->spec->standalone && clock_left(vitals->sample_at) == 0)
+        job_add_sample(job);
     struct bad_loss bad = vitals->reader.bad;
     if (alarm_step(&vitals->bad_loss, bad.is_seen, 0, now))
         job_record(job, DT__EVENT_KIND__EVENT_ALERT, NULL, "rank %u's loss is %s%s",
                    job->workers[local_rank].rank, isnan(bad.loss) ? "NaN" : "infinite",
                    isnan(bad.step) ? "" : pool_printf(&job->pool, " at step %.0f", bad.step));
+}
+
+void job_read_results(struct job *job, const char *text, size_t size)
+{
+    if (!figure_reader_take_results(&job->vitals.reader, text, size))
+        return;
+    job->vitals.speaker = MIN(job->vitals.speaker, job->worker_count);
+    job_add_sample(job);
 }
 
 Dt__Progress *job_own_progress(const struct job *job, struct pool *pool)
@@ -104,6 +115,8 @@ Dt__Progress *job_own_progress(const struct job *job, struct pool *pool)
     progress->total_steps = figures->total;
     progress->loss = figures->loss;
     progress->has_loss = figures->has_loss;
+    progress->validation_loss = figures->validation_loss;
+    progress->has_validation_loss = figures->has_validation_loss;
     progress->steps_per_s = pace_rate(&vitals->pace);
     progress->rate = figures->rate;
     progress->rate_unit = pool_string(pool, figures->rate_unit);
@@ -152,7 +165,13 @@ void job_add_sample(struct job *job)
     const Dt__Progress *progress = job_progress(job, &pool);
     uint32_t attempt = job->member.report.started;
     bool is_of_now = progress && progress->attempt == attempt;
-    history_add(&job->vitals.history,
-                (struct sample){clock_wall_ms(), attempt, is_of_now ? progress->step : NAN,
-                                is_of_now ? progress->loss : NAN, job->vitals.gpu_load});
+    struct sample sample = {clock_wall_ms(), attempt, NAN, NAN, job->vitals.gpu_load, NAN, NAN};
+    if (is_of_now) {
+        sample.step = progress->step;
+        sample.loss = progress->loss;
+        sample.validation_loss = progress_figure(progress, "val_loss");
+        sample.score = progress_figure(progress, job->spec->score);
+    }
+    history_add(&job->vitals.history, sample);
+    job->vitals.sample_at = clock_after(SAMPLE_GAP_MS);
 }

@@ -45,6 +45,7 @@ struct vitals {
 
     struct standing *standings; /* on the lead, by position */
     struct history history;
+    int64_t sample_at;
     struct alarm bad_loss;
     int64_t committed_at;
 
@@ -61,6 +62,7 @@ void job_open_vitals(struct job *job);
 void job_free_vitals(struct job *job);
 void job_begin_vitals(struct job *job); /* of an attempt */
 void job_read_figures(struct job *job, size_t local_rank, const char *text, size_t size);
+void job_read_results(struct job *job, const char *text, size_t size); /* of --then */
 /* NULL where there is none. */
 Dt__Progress *job_own_progress(const struct job *job, struct pool *pool);
 Dt__Progress *job_progress(const struct job *job, struct pool *pool);

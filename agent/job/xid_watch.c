@@ -86,7 +86,8 @@ static void *run_child(void *argument)
     struct xid_watch *watch = argument;
     AUTO(pool_free) struct pool pool = {0};
     struct dt_err err;
-    const char *program = embedded_path(&pool, watch->node->state_folder, EMBEDDED_XID_WATCH, &err);
+    const char *program =
+        embedded_path(&pool, watch->node->programs_folder, EMBEDDED_XID_WATCH, &err);
     if (!program) {
         complain(watch, err.msg);
         return NULL;

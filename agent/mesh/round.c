@@ -43,7 +43,7 @@ static void forget_last_round(struct mesh *mesh, uint32_t round, bool carry)
 
 static int add_shim(struct mesh *mesh, struct pool *pool, struct strings *env, struct dt_err *err)
 {
-    const char *shim = embedded_path(pool, mesh->node->state_folder, EMBEDDED_SHIM, err);
+    const char *shim = embedded_path(pool, mesh->node->programs_folder, EMBEDDED_SHIM, err);
     if (!shim)
         return -1;
     const char *others = env_get(env, "LD_PRELOAD");

@@ -2,11 +2,13 @@
 
 #include "agent/gpu/share.h"
 #include "agent/worker/contract.h"
+#include "agent/workspace/environment.h"
 #include "common/env.h"
 
 int local_node_open(struct local_node *node, const char *workspace, enum login_need need,
                     struct dt_err *err)
 {
+    node->programs_folder = node->state_folder;
     node->login = login_env_new(need, node->state_folder);
     node->gpus = gpu_watch_new(node->login);
     node->spend_limit = spend_limit_new(node->state_folder);
@@ -26,8 +28,9 @@ static struct gpu_share read_share(const struct local_node *node, struct pool *p
     return share;
 }
 
-struct local_node_view local_node_view(struct local_node *node, struct pool *pool,
-                                       const Dt__JobSpec *job, int64_t max_age_ms, int64_t deadline)
+struct local_node_view local_node_view_before_setup(struct local_node *node, struct pool *pool,
+                                                    const Dt__JobSpec *job, int64_t max_age_ms,
+                                                    int64_t deadline)
 {
     struct local_node_view view = {0};
     view.gpus_known = gpu_watch_read(node->gpus, max_age_ms, deadline, pool, &view.gpus);
@@ -41,5 +44,15 @@ struct local_node_view local_node_view(struct local_node *node, struct pool *poo
             share = (struct gpu_share){0, 1};
     }
     gpu_share_apply(pool, share, &view.gpus, &view.env);
+    return view;
+}
+
+struct local_node_view local_node_view(struct local_node *node, struct pool *pool,
+                                       const Dt__JobSpec *job, int64_t max_age_ms, int64_t deadline)
+{
+    struct local_node_view view =
+        local_node_view_before_setup(node, pool, job, max_age_ms, deadline);
+    if (job && !env_get(&view.env, "PYTHON_EXEC"))
+        environment_activate(&node->workspace, pool, job->setup, &view.env);
     return view;
 }

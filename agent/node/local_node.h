@@ -18,6 +18,7 @@ struct stream_listener {
 
 struct local_node {
     const char *node_id, *state_folder;
+    const char *programs_folder; /* for those that the agent carries */
     struct workspace workspace;
     struct login_env *login;
     struct gpu_watch *gpus;
@@ -41,3 +42,7 @@ struct local_node_view {
 struct local_node_view local_node_view(struct local_node *node, struct pool *pool,
                                        const Dt__JobSpec *job, int64_t max_age_ms,
                                        int64_t deadline);
+/* The same without the Python environment that the job's setup has made. */
+struct local_node_view local_node_view_before_setup(struct local_node *node, struct pool *pool,
+                                                    const Dt__JobSpec *job, int64_t max_age_ms,
+                                                    int64_t deadline);

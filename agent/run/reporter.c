@@ -6,6 +6,7 @@
 #include "agent/workspace/results.h"
 #include "common/clock.h"
 #include "common/io.h"
+#include "lib/job/job_state.h"
 #include "lib/job/journal.h"
 
 #define LOOK_MS SECONDS(2)
@@ -58,12 +59,16 @@ static void *report_now_and_then(void *argument)
 {
     struct reporter *reporter = argument;
     Dt__JobStatus told = {0};
+    bool has_stepped = false;
     for (int64_t due_at = 0;; clock_sleep(LOOK_MS)) {
         AUTO(pool_free) struct pool pool = {0};
         usage_sample(&reporter->service->usage);
         const Dt__JobStatus *job = describe(reporter, &pool, false)->job;
-        if (job->state == told.state && job->attempt == told.attempt && clock_left(due_at))
+        bool has_first_step = !has_stepped && progress_has_step(job->progress);
+        if (job->state == told.state && job->attempt == told.attempt && !has_first_step &&
+            clock_left(due_at))
             continue;
+        has_stepped |= has_first_step;
         const Dt__NodeStatus *status = describe(reporter, &pool, true);
         HOLD(&reporter->lock);
         if (reporter->is_closed)

@@ -20,6 +20,9 @@ struct findings {
     bool has_any_loss; /* if only a part, such as loss_d */
     bool has_epoch, is_labelled_training;
     const char *rate_unit;
+    double validation_loss;
+    bool has_validation_loss, is_of_test_set;
+    bool follows_best; /* the word before, as in "best val loss" */
 };
 
 static bool is_in_word(char c)
@@ -138,6 +141,23 @@ static bool means_evaluation(const char *word)
                  "evaluating", "evaluation", "test", "testing", "sanity", "predicting");
 }
 
+/* `heading` is the word for evaluation that covers this place in the line, or "". */
+static void find_validation_loss(const char *word, const char *heading, const char *value,
+                                 struct findings *found)
+{
+    bool is_named = AMONG(word, "val_loss", "valid_loss", "validation_loss", "eval_loss",
+                          "dev_loss", "test_loss", "loss_val", "val_loss_epoch");
+    bool is_covered = *heading && AMONG(word, "loss", "avg_loss", "mean_loss");
+    bool is_of_test_set = text_after(is_named ? word : heading, "test");
+    double loss;
+    const char *end = is_named || is_covered ? read_number(value, &loss) : NULL;
+    if (!end || is_in_word(*end) || (found->has_validation_loss && !found->is_of_test_set))
+        return;
+    found->validation_loss = loss;
+    found->has_validation_loss = true;
+    found->is_of_test_set = is_of_test_set;
+}
+
 /* As in "Test: " and "Epoch(val)", and not in a path or a setting. */
 static bool stands_alone(const char *line, const char *word, const char *end)
 {
@@ -147,7 +167,7 @@ static bool stands_alone(const char *line, const char *word, const char *end)
 /* A word for evaluation covers the loss that it names, or else all up to a word for training. */
 static void find_named(const char *line, struct findings *found)
 {
-    char word[24], label[24] = "";
+    char word[24], label[24] = "", heading[24] = "";
     bool is_evaluation = false, follows_label = false;
     for (const char *at = line; *at;) {
         const char *start = at;
@@ -160,6 +180,10 @@ static void find_named(const char *line, struct findings *found)
         }
         text_copy(word, MIN((size_t)(at - start) + 1, sizeof word), start);
         const char *value = skip_separator(at), *before = follows_label ? label : "";
+        const char *covering = means_evaluation(before) ? before : is_evaluation ? heading : "";
+        if (value && !text_equal(before, "best") && !(*covering && found->follows_best))
+            find_validation_loss(word, covering, value, found);
+        found->follows_best = text_equal(before, "best");
         if (value && strstr(word, "loss") && !text_after(word, "val_")) {
             bool is_aside = means_evaluation(before) || AMONG(before, "best", "dev");
             if (!is_aside && (!is_evaluation || text_after(word, "train")))
@@ -170,8 +194,10 @@ static void find_named(const char *line, struct findings *found)
                 find_step(value, found);
         }
         bool means_training = AMONG(word, "train", "training");
-        if (stands_alone(line, start, at) && (means_training || means_evaluation(word)))
+        if (stands_alone(line, start, at) && (means_training || means_evaluation(word))) {
             is_evaluation = !means_training;
+            text_copy(heading, sizeof heading, word);
+        }
         found->has_epoch |= text_equal(word, "epoch");
         found->is_labelled_training |= isnan(found->counted) && stands_alone(line, start, at) &&
                                        (means_training || text_equal(word, "epoch"));
@@ -298,7 +324,13 @@ static bool take_usual(struct figure_reader *reader, const char *line)
         figures->has_loss = true;
         reader->loss_name = found.loss_name;
     }
-    bool has_any = has_loss || !isnan(found.step) || has_bar || has_counter;
+    bool validates = found.has_validation_loss && !(found.is_of_test_set && reader->has_validated);
+    if (validates) {
+        figures->validation_loss = found.validation_loss;
+        figures->has_validation_loss = true;
+        reader->has_validated |= !found.is_of_test_set;
+    }
+    bool has_any = validates || has_loss || !isnan(found.step) || has_bar || has_counter;
     if (has_any)
         find_rate(line, &found);
     if (found.rate_unit) {
@@ -332,6 +364,10 @@ static bool take_line(struct figure_reader *reader, char *line)
         const char *name = reader->metrics[i].name;
         if (text_equal(name, "step") || text_equal(name, "total"))
             *(*name == 's' ? &figures->step : &figures->total) = figures->values[i];
+        if (text_equal(name, "val_loss") && !isnan(figures->values[i])) {
+            figures->validation_loss = figures->values[i];
+            figures->has_validation_loss = true;
+        }
         if (text_equal(name, "loss")) {
             figures->has_loss =
                 !isnan(figures->values[i]) || metric_find(&reader->metrics[i], line, &(double){0});
@@ -364,9 +400,20 @@ bool figure_reader_take(struct figure_reader *reader, const char *text, size_t s
     return has_any;
 }
 
+bool figure_reader_take_results(struct figure_reader *reader, const char *text, size_t size)
+{
+    struct figures before = reader->figures, *figures = &reader->figures;
+    bool has_any = figure_reader_take(reader, text, size);
+    before.validation_loss = figures->validation_loss;
+    before.has_validation_loss = figures->has_validation_loss;
+    memcpy(before.values, figures->values, sizeof before.values);
+    *figures = before;
+    return has_any;
+}
+
 static struct figures figures_unknown(void)
 {
-    struct figures figures = {NAN, NAN, NAN, .rate = NAN};
+    struct figures figures = {NAN, NAN, NAN, .rate = NAN, .validation_loss = NAN};
     for (size_t i = 0; i < METRIC_LIMIT; i++)
         figures.values[i] = NAN;
     return figures;

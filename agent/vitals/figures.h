@@ -10,7 +10,9 @@ enum {
 /* Unknown numbers are NaN. */
 struct figures {
     double step, total, loss, rate;
-    bool has_loss;      /* which may itself be NaN */
+    bool has_loss; /* which may itself be NaN */
+    double validation_loss;
+    bool has_validation_loss;
     char rate_unit[16]; /* "it", "samples" or "tokens" */
     double values[METRIC_LIMIT];
 };
@@ -30,6 +32,7 @@ struct figure_reader {
     bool counts_steps; /* so bars are passed over */
     bool steps_wrap;   /* they may begin again with each epoch, though none has yet */
     enum loss_name loss_name;
+    bool has_validated; /* so a loss on the test set is passed over */
     double bar_done, bar_total;
     struct bad_loss {
         bool is_seen;
@@ -42,3 +45,5 @@ void figure_reader_open(struct figure_reader *reader, char *const *metrics, size
 void figure_reader_close(struct figure_reader *reader);
 /* Lines end in \n or \r. Returns whether they held any figure. */
 bool figure_reader_take(struct figure_reader *reader, const char *text, size_t size);
+/* The same for an evaluation, whose steps and losses are not the training's. */
+bool figure_reader_take_results(struct figure_reader *reader, const char *text, size_t size);

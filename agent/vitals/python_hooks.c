@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include "agent/embedded/embedded.h"
+#include "agent/embedded/programs/python_path.h"
 #include "agent/host/listening.h"
 #include "agent/host/shell.h"
 #include "agent/worker/proc.h"
@@ -80,6 +81,21 @@ void python_hooks_offer(struct pool *pool, const char *state_folder, struct proc
 {
     if (spec->argv.count && !env_get(&spec->env, LOW_TRAFFIC_VARIABLE) && may_be_hooked(spec))
         put_on_path(pool, state_folder, &spec->env, &(struct dt_err){0});
+}
+
+int python_hooks_insist(struct pool *pool, const char *state_folder, struct strings *env,
+                        struct dt_err *err)
+{
+    const char *hook = embedded_path(pool, state_folder, EMBEDDED_PYTHON, err);
+    const char *library =
+        hook ? embedded_path(pool, state_folder, EMBEDDED_PYTHON_PATH, err) : NULL;
+    if (!library)
+        return -1;
+    const char *others = env_get(env, "LD_PRELOAD");
+    env_set(pool, env, "LD_PRELOAD", "%s%s%s", others ? others : "", others && *others ? ":" : "",
+            library);
+    env_set(pool, env, PYTHON_HOOKS_VARIABLE, "%s", path_parent(pool, hook));
+    return 0;
 }
 
 int python_hooks_require_low_traffic(struct pool *pool, const char *state_folder,

@@ -7,6 +7,9 @@
 
 /* For progress bars and the timing of steps. A worker that cannot have them goes without. */
 void python_hooks_offer(struct pool *pool, const char *state_folder, struct process_spec *spec);
+/* Also where a script sets PYTHONPATH itself. After python_hooks_offer(). */
+int python_hooks_insist(struct pool *pool, const char *state_folder, struct strings *env,
+                        struct dt_err *err);
 /* `sync_every` may be 0. */
 int python_hooks_require_low_traffic(struct pool *pool, const char *state_folder,
                                      int64_t sync_every, struct strings *env, struct dt_err *err);

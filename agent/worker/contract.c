@@ -30,11 +30,13 @@ int contract_command(struct pool *pool, const Dt__JobSpec *job, const struct str
 {
     const char *script = job->script[0] == '-' ? path_join(pool, ".", job->script) : job->script;
     const char *whole_path = *script == '/' ? script : path_join(pool, workspace, script);
+    bool is_module = job->is_module || (job->launcher && job->launcher->is_module);
+    bool may_be_program = !job->launcher && !is_module;
     if (!*script) {
         /* the arguments are the whole command */
-    } else if (!job->launcher && !text_ends_with(script, ".py") && access(whole_path, X_OK) == 0) {
+    } else if (may_be_program && !text_ends_with(script, ".py") && access(whole_path, X_OK) == 0) {
         strings_add(pool, argv, whole_path);
-    } else if (!job->launcher && text_ends_with(script, ".sh")) {
+    } else if (may_be_program && text_ends_with(script, ".sh")) {
         STRINGS_ADD(pool, argv, shell_argv(pool, env, "").items[0], script);
     } else {
         const char *python = contract_python(pool, env);
@@ -47,7 +49,7 @@ int contract_command(struct pool *pool, const Dt__JobSpec *job, const struct str
                            "has no python or python3 on the PATH of a login shell; install one "
                            "with --setup, or name one with --env PYTHON_EXEC=PATH");
         STRINGS_ADD(pool, argv, python, "-u");
-        if (job->launcher && job->launcher->is_module)
+        if (is_module)
             strings_add(pool, argv, "-m");
         strings_add(pool, argv, script);
     }
@@ -55,7 +57,7 @@ int contract_command(struct pool *pool, const Dt__JobSpec *job, const struct str
     return 0;
 }
 
-static char *fill_in_local_rank(struct pool *pool, const char *argument, uint32_t local_rank)
+char *contract_fill_in_local_rank(struct pool *pool, const char *argument, uint32_t local_rank)
 {
     static const char macro[] = "${local_rank}";
     AUTO(buf_free) struct buf filled = {0};
@@ -130,7 +132,8 @@ struct process_spec contract_for_worker(struct pool *pool, const struct process_
 {
     struct process_spec spec = {.folder = shared->folder};
     for (size_t i = 0; i < shared->argv.count; i++)
-        strings_add(pool, &spec.argv, fill_in_local_rank(pool, shared->argv.items[i], local_rank));
+        strings_add(pool, &spec.argv,
+                    contract_fill_in_local_rank(pool, shared->argv.items[i], local_rank));
 
     struct strings *env = &spec.env;
     strings_add_all(pool, env, shared->env.items, shared->env.count);
@@ -147,6 +150,11 @@ struct process_spec contract_for_worker(struct pool *pool, const struct process_
     if (job->hang_timeout_ms)
         set_unless_in(pool, env, env, "PYTHONFAULTHANDLER", "1");
     env_set(pool, env, "DTRAIN_AGENT", "%s", process_agent_file(pool));
+    struct strings folders = {0};
+    for (size_t i = 0; i < job->n_python_folders; i++)
+        strings_add(pool, &folders, path_join(pool, shared->folder, job->python_folders[i]));
+    if (folders.count)
+        env_set(pool, env, "DTRAIN_PYTHON_FOLDERS", "%s", strings_join(pool, &folders, ":"));
     if (place->workers > 1)
         set_unless_in(pool, env, env, "OMP_NUM_THREADS", "1");
     thread_pools_cap(pool, env, thread_limits_read(""), place->workers);

@@ -28,6 +28,8 @@ const char *contract_python(struct pool *pool, const struct strings *env); /* or
 int contract_command(struct pool *pool, const Dt__JobSpec *job, const struct strings *env,
                      const char *workspace, struct strings *argv, struct dt_err *err);
 
+char *contract_fill_in_local_rank(struct pool *pool, const char *argument, uint32_t local_rank);
+
 /* Turns a copy of what all of this node's workers share into one worker's own. */
 struct process_spec contract_for_worker(struct pool *pool, const struct process_spec *shared,
                                         const Dt__JobSpec *job, const struct placement *place,

@@ -1,9 +1,12 @@
 #include "coordinator/cli/args.h"
 
+#include <string.h>
+
 #include "common/files.h"
 #include "common/text.h"
 #include "coordinator/job/job_file.h"
 #include "coordinator/ui/say.h"
+#include "lib/job/job_state.h"
 
 #define JOB_FILE "dtrain.yaml"
 
@@ -71,10 +74,11 @@ static void withdraw_launch(struct pool *pool, struct sources *sources)
     /* Each mended typo would otherwise send the run back to its start. */
     if (typed->replace)
         file->given.fresh = file->given.resume_from = false;
-    bool runs_another_command = file->script && !typed->script && words_are_a_command(&typed->args);
+    bool runs_another_command = (file->script || file->module) && !typed->script &&
+                                !typed->module && words_are_a_command(&typed->args);
     if (!runs_another_command)
         return;
-    file->given.script = false;
+    file->given.script = file->given.module = false;
     EACH_SETTING (row)
         if (row->inherited == WITH_SCRIPT)
             setting_clear(pool, row, file);
@@ -94,6 +98,8 @@ static int add_job_file(const struct command *command, struct args *args, struct
         return dt_fail(err, DT_EUSAGE, "leave it out, and give --dry-run to `dtrain launch`",
                        "%s asks for a dry run, which `%s` cannot make", path, command->name);
     sources->has_file = true;
+    if (sources->typed.script || sources->typed.module)
+        sources->file.given.script = sources->file.given.module = false;
     bool chooses_start = settings_any_given(&sources->typed, START_SETTINGS);
     EACH_SETTING (row)
         if (!setting_is_taken(row, taken) || (chooses_start && (row->groups & START_SETTINGS)))
@@ -107,6 +113,51 @@ static int add_job_file(const struct command *command, struct args *args, struct
     return 0;
 }
 
+/* What is typed after the script's name is most likely meant for the script. */
+static void hint_at_break(struct args *args, char **argv, struct dt_err *err)
+{
+    const struct settings *settings = &args->settings;
+    const char *flag = text_after(err->msg, "unknown flag ");
+    const char *named = settings->script ? settings->script : settings->module;
+    for (size_t i = 0; !named && i < args->operands.words.count; i++)
+        if (*command_script(args->operands.words.items + i, 1))
+            named = args->operands.words.items[i];
+    struct strings rest = {0};
+    for (; *argv; argv++)
+        if (rest.count || (flag && text_after(*argv, flag)))
+            strings_add(&args->pool, &rest, text_shell_quote(&args->pool, *argv));
+    if (!rest.count || strings_contain(&rest, "--"))
+        return;
+    const char *nearest = *err->hint ? pool_printf(&args->pool, "%s; or ", err->hint) : "";
+    if (named || !*nearest)
+        dt_err_hint(err, "%sthe script's own arguments after --, as in %s %s -- %s", nearest,
+                    settings->module ? "-m" : "--script", named ? named : "train.py",
+                    strings_join(&args->pool, &rest, " "));
+}
+
+/* Words before "--" choose machines, and no machine is named like a file of the project. */
+static int refuse_file_as_operand(struct args *args, struct dt_err *err)
+{
+    const struct settings *settings = &args->settings;
+    for (size_t i = 0; i < args->operands.words.count; i++) {
+        const char *word = args->operands.words.items[i];
+        struct stat info;
+        if (stat(word, &info) < 0 || !S_ISREG(info.st_mode) || !strpbrk(word, "./"))
+            continue;
+        word = text_shell_quote(&args->pool, word);
+        if (settings->script || settings->module)
+            dt_err_set(
+                err, DT_EUSAGE,
+                pool_printf(&args->pool, "the script's own arguments after --, as in -- %s", word),
+                "unexpected argument %s", word);
+        else
+            dt_err_set(err, DT_EUSAGE, pool_printf(&args->pool, "--script %s -- ARGS", word),
+                       "unexpected argument %s", word);
+        return -1;
+    }
+    return 0;
+}
+
 static int take_operands(const struct command *command, struct args *args, struct dt_err *err)
 {
     struct operands *operands = &args->operands;
@@ -116,6 +167,8 @@ static int take_operands(const struct command *command, struct args *args, struc
     else if (operands->has_break)
         SETTINGS_GIVE(&args->settings, args, operands->after_break);
     args->settings.names = operands->words;
+    if (command->takes_file && refuse_file_as_operand(args, err) < 0)
+        return -1;
     if (operands->words.count > command->most_words)
         return dt_fail(err, DT_EUSAGE, command->example, "unexpected argument '%s'",
                        operands->words.items[command->most_words]);
@@ -133,8 +186,11 @@ int args_read(const struct command *command, char **argv, struct args *args, str
             *word = text_equal(*word, flag[0]) ? (char *)flag[1] : *word;
     args->settings = settings_defaults(pool, command->name);
     options_set_defaults(pool, tables, args);
-    if (options_parse(pool, tables, argv, args, &args->operands, err) < 0)
+    if (options_parse(pool, tables, argv, args, &args->operands, err) < 0) {
+        if (command->takes_file)
+            hint_at_break(args, argv, err);
         return -1;
+    }
     if (args->help)
         return 0;
     if (take_operands(command, args, err) < 0)

@@ -7,6 +7,7 @@
 #include "common/io.h"
 #include "common/text.h"
 #include "coordinator/code/ignore.h"
+#include "coordinator/code/project.h"
 #include "coordinator/code/selection.h"
 #include "coordinator/ui/say.h"
 #include "lib/files/file_send.h"
@@ -15,8 +16,8 @@ static const char requirements[] =
     "*requirements*.txt\n*requirements*.in\n**/requirements/**\nconstraints*.txt\npyproject.toml\n"
     "setup.py\nsetup.cfg\nenvironment.y*ml\nuv.lock\npoetry.lock\nPipfile\nPipfile.lock\n";
 
-static int locate(struct pool *pool, const char *workdir, const char *script, struct bundle *bundle,
-                  struct dt_err *err)
+static int locate(struct pool *pool, const char *workdir, const char *script, const char *words,
+                  struct bundle *bundle, struct dt_err *err)
 {
     if (script && workdir && !file_exists(script) && file_exists(path_join(pool, workdir, script)))
         script = path_join(pool, workdir, script);
@@ -25,6 +26,10 @@ static int locate(struct pool *pool, const char *workdir, const char *script, st
         return dt_fail_errno(err, "cannot find the script %s", script);
     if (script && !S_ISREG(info.st_mode))
         return dt_fail(err, DT_EUSAGE, "--workdir for a folder", "%s is not a file", script);
+    const char *script_folder = script ? path_real(pool, path_parent(pool, script)) : NULL;
+    if (script_folder && words && !workdir)
+        bundle->is_whole_project =
+            (workdir = project_find_root(pool, script, script_folder, words));
     workdir = workdir ? workdir : script ? path_parent(pool, script) : ".";
     bundle->folder = path_real(pool, workdir);
     bundle->folder_fd = open(workdir, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
@@ -33,7 +38,6 @@ static int locate(struct pool *pool, const char *workdir, const char *script, st
     bundle->script = "";
     if (!script)
         return 0;
-    const char *script_folder = path_real(pool, path_parent(pool, script));
     if (script_folder)
         bundle->script =
             path_below(bundle->folder, path_join(pool, script_folder, path_base(script)));
@@ -84,10 +88,10 @@ static int add_script(struct pool *pool, struct bundle *bundle, struct dt_err *e
     return 0;
 }
 
-int bundle_gather(struct pool *pool, const char *workdir, const char *script, struct bundle *bundle,
-                  struct dt_err *err)
+int bundle_gather(struct pool *pool, const char *workdir, const char *script, const char *words,
+                  struct bundle *bundle, struct dt_err *err)
 {
-    if (locate(pool, workdir, script, bundle, err) < 0)
+    if (locate(pool, workdir, script, words, bundle, err) < 0)
         return -1;
     if (selection_make(pool, bundle, err) < 0 || (script && add_script(pool, bundle, err) < 0)) {
         dt_err_hint(err, "list it in .dtrainignore, or choose a smaller --workdir");
@@ -95,6 +99,8 @@ int bundle_gather(struct pool *pool, const char *workdir, const char *script, st
     }
     file_list_sort(&bundle->files);
     warn_of_outside_links(pool, bundle);
+    if (bundle->is_whole_project)
+        project_link_script_folder(pool, bundle);
     return 0;
 }
 

@@ -11,8 +11,9 @@ struct omission {
 };
 
 struct bundle {
-    const char *folder; /* absolute */
-    const char *script; /* relative to it, or "" */
+    const char *folder;    /* absolute */
+    const char *script;    /* relative to it, or "" */
+    bool is_whole_project; /* the script's scripts/ or src/ is only a part of it */
     int folder_fd;
     struct file_list files; /* sorted */
     struct tracked tracked;
@@ -21,9 +22,10 @@ struct bundle {
     struct strings with_tokens; /* files that are sent, though they seem to hold one */
 };
 
-/* Either of `workdir` and `script` may be NULL. Start `folder_fd` at -1. */
-int bundle_gather(struct pool *pool, const char *workdir, const char *script, struct bundle *bundle,
-                  struct dt_err *err);
+/* Any of the three may be NULL. With `words`, which is the rest of the command line, the code may
+ * be the project around the script's folder. Start `folder_fd` at -1. */
+int bundle_gather(struct pool *pool, const char *workdir, const char *script, const char *words,
+                  struct bundle *bundle, struct dt_err *err);
 void bundle_note_omission(struct pool *pool, struct bundle *bundle, struct omission omission);
 /* Both take a file or folder out again, if it is in. */
 void bundle_leave_out(struct pool *pool, struct bundle *bundle, const char *path, const char *why);

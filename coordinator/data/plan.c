@@ -10,6 +10,7 @@
 #include "common/units.h"
 #include "coordinator/base/home.h"
 #include "coordinator/base/json.h"
+#include "coordinator/code/project.h"
 #include "coordinator/data/old_blocks.h"
 #include "coordinator/data/pull.h"
 #include "coordinator/ui/progress.h"
@@ -100,8 +101,10 @@ static int take_out_of_code(struct pool *pool, Dt__DataSet *set, struct bundle *
         set->destination = stat(whole, &info) == 0 && S_ISDIR(info.st_mode)
                                ? (char *)inside
                                : path_parent(pool, inside);
-    if (inside)
+    if (inside) {
         bundle_leave_out_below(pool, bundle, inside, "it goes as --data");
+        project_link_data(pool, bundle, inside);
+    }
     set->source = whole ? (char *)whole : set->source;
     return 0;
 }

@@ -48,9 +48,11 @@ void agent_arguments_add(struct pool *pool, const struct settings *passed, const
 {
     strings_add(pool, words, pool_printf(pool, "--rdzv-id=%s", spec->id));
     settings_add_agent_words(pool, passed, words);
-    if (!text_ends_with(spec->script, ".py"))
+    if (spec->is_module)
+        STRINGS_ADD(pool, words, "--module", spec->script);
+    else if (!text_ends_with(spec->script, ".py"))
         strings_add(pool, words, *spec->script ? "--any-script" : "--no-python");
-    if (*spec->script)
+    if (*spec->script && !spec->is_module)
         strings_add(pool, words, path_join(pool, code_folder, spec->script));
     strings_add_all(pool, words, spec->args, spec->n_args);
 }

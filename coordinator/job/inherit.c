@@ -73,7 +73,7 @@ static const char *script_name(const char *script, struct strings args)
 
 static bool names_what_to_run(const struct settings *settings)
 {
-    return settings->script || words_are_a_command(&settings->args);
+    return settings->script || settings->module || words_are_a_command(&settings->args);
 }
 
 static bool is_outside(struct pool *pool, const char *script, const char *folder)
@@ -87,7 +87,7 @@ static int choose_code(struct heir *heir, struct dt_err *err)
 {
     struct settings *settings = heir->settings, *earlier = &heir->earlier;
     if (names_what_to_run(settings)) {
-        earlier->given.script = false;
+        earlier->given.script = earlier->given.module = false;
         if (settings->script && earlier->workdir &&
             is_outside(heir->pool, settings->script, earlier->workdir))
             earlier->given.workdir = false;
@@ -98,7 +98,7 @@ static int choose_code(struct heir *heir, struct dt_err *err)
                        "this laptop does not know where the code of job %.64s is", heir->spec->id);
     if (!earlier->script && !earlier->workdir) /* a command's code is the current folder */
         SETTINGS_GIVE(earlier, workdir, heir->code_folder);
-    if (!earlier->script && settings->given.args)
+    if (!earlier->script && !earlier->module && settings->given.args)
         return dt_fail(err, DT_EUSAGE, "the whole command after --",
                        "job %.64s ran a command, and no script that could take these arguments",
                        heir->spec->id);
@@ -220,8 +220,9 @@ int inherit_settings(struct pool *pool, const char *cluster, const Dt__JobSpec *
     bool runs_the_same = !names_what_to_run(settings);
     bool is_same_script =
         runs_the_same ||
-        text_equal(script_name(settings->script, settings->args),
-                   script_name(earlier->script, (struct strings){earlier->args, earlier->n_args}));
+        text_equal(
+            script_name(settings->module ? settings->module : settings->script, settings->args),
+            script_name(earlier->script, (struct strings){earlier->args, earlier->n_args}));
     /* A command's words are no arguments for a script, even for the one that it names. */
     bool args_fit = runs_the_same || (is_same_script && *earlier->script);
     withdraw_misfits(&heir);

@@ -167,7 +167,7 @@ static int add_value(struct reader *reader, const struct option_spec *spec, char
         strings_add(reader->pool, &reader->file.args, value);
         return 0;
     }
-    if (!value[strspn(value, " \t\n")])
+    if (!value[strspn(value, " \t\n")] && !text_equal(name, "setup"))
         return dt_fail(err, DT_EUSAGE, NULL, "the value is empty");
     if (text_equal(name, "query") || text_equal(name, "hosts")) {
         strings_add(reader->pool, &reader->file.names, value);

@@ -11,6 +11,7 @@
 #include "common/units.h"
 #include "coordinator/code/credentials.h"
 #include "coordinator/code/env_file.h"
+#include "coordinator/code/project.h"
 #include "coordinator/job/limits.h"
 #include "coordinator/job/saves.h"
 #include "coordinator/ui/say.h"
@@ -21,7 +22,8 @@
 
 enum {
     LARGEST_SHOWN = 5,
-    NAME_IN_ID_LIMIT = 32
+    NAME_IN_ID_LIMIT = 32,
+    MOST_LEFT_OUT = 1000
 };
 
 /* An env file holds settings too, and masking "train" or "1000" would spoil the log. */
@@ -118,15 +120,79 @@ char *job_spec_new_id(struct pool *pool, const char *name)
 
 int job_check_has_command(const struct settings *settings, struct dt_err *err)
 {
-    if (settings->script || settings->args.count)
+    if (settings->script && settings->module)
+        return dt_fail(err, DT_EUSAGE, NULL, "give only one of --script and -m");
+    if (settings->script || settings->module || settings->args.count)
         return 0;
     return dt_fail(err, DT_EUSAGE, "--script train.py, or -- COMMAND", "there is nothing to run");
 }
 
-static int gather_code(struct pool *pool, const struct settings *settings, Dt__JobSpec *spec,
-                       struct bundle *bundle, struct dt_err *err)
+/* All of the command line that may name a file of the code. */
+static const char *words_with_paths(struct pool *pool, const struct settings *settings)
 {
-    if (bundle_gather(pool, settings->workdir, settings->script, bundle, err) < 0 ||
+    struct strings words = {0};
+    strings_add_all(pool, &words, settings->args.items, settings->args.count);
+    strings_add_all(pool, &words, settings->env.items, settings->env.count);
+    STRINGS_ADD(pool, &words, settings->setup ? settings->setup : "",
+                settings->resume_args ? settings->resume_args : "");
+    return strings_join(pool, &words, "\n");
+}
+
+void job_spec_list_left_out(struct pool *pool, const struct bundle *bundle, Dt__JobSpec *spec)
+{
+    const char *here = path_real(pool, ".");
+    for (size_t i = 0; i < bundle->omission_count && spec->n_left_out < MOST_LEFT_OUT; i++) {
+        const struct omission *omission = &bundle->omissions[i];
+        if (!omission->why || strstr(omission->why, "--data") ||
+            strstr(omission->why, "--checkpoint-dir"))
+            continue;
+        Dt__LeftOut *file = NEW_MESSAGE(pool, left_out);
+        file->path = file->source = (char *)omission->path;
+        file->why = (char *)omission->why;
+        file->is_secret = omission->is_secret;
+        if (!here || !text_equal(here, bundle->folder))
+            file->source = path_join(pool, bundle->folder, omission->path);
+        POOL_APPEND(pool, spec->left_out, spec->n_left_out, file);
+    }
+}
+
+static void name_script(struct pool *pool, const struct settings *settings,
+                        const struct bundle *bundle, Dt__JobSpec *spec)
+{
+    const char *module = settings->module, *last_dot = module ? strrchr(module, '.') : NULL;
+    spec->is_module = module != NULL;
+    spec->script = (char *)(module ? module : bundle->script);
+    spec->name = job_name(pool, last_dot ? last_dot + 1 : spec->script, &settings->args);
+    if (bundle->is_whole_project)
+        POOL_APPEND(pool, spec->python_folders, spec->n_python_folders, ".");
+    if ((module || bundle->is_whole_project) && file_list_find(&bundle->files, "src"))
+        POOL_APPEND(pool, spec->python_folders, spec->n_python_folders, "src");
+}
+
+int job_spec_choose_setup(struct pool *pool, const struct settings *settings,
+                          const struct bundle *bundle, Dt__JobSpec *spec, struct dt_err *err)
+{
+    const char *file = settings->given.setup ? NULL : project_requirements(pool, bundle);
+    if (!file || !spec->is_rented || env_get(&settings->env, "PYTHON_EXEC"))
+        return 0;
+    spec->install = (char *)file;
+    spec->setup = pool_printf(pool, "install %s", file);
+    say("setup: installing what %s asks for, beside the image's packages; --setup '' turns that "
+        "off",
+        file);
+    return bundle_setup_hash(pool, bundle, spec->setup, &spec->setup_hash, err);
+}
+
+static int gather_code(struct pool *pool, const struct settings *settings,
+                       enum attendance attendance, Dt__JobSpec *spec, struct bundle *bundle,
+                       struct dt_err *err)
+{
+    /* An image has its code where its Dockerfile put it. */
+    const char *words = attendance == AGENTS_ALONE ? NULL : words_with_paths(pool, settings);
+    bool is_chosen = bundle->folder;
+    if ((!is_chosen &&
+         bundle_gather(pool, settings->workdir, settings->script, words, bundle, err) < 0) ||
+        (settings->module && project_check_module(pool, bundle, settings->module, err) < 0) ||
         (settings->setup &&
          bundle_setup_hash(pool, bundle, settings->setup, &spec->setup_hash, err) < 0))
         return -1;
@@ -141,11 +207,10 @@ Dt__JobSpec *job_spec_draft(struct pool *pool, const struct settings *settings,
     Dt__JobSpec *spec = NEW_MESSAGE(pool, job_spec);
     if (job_check_has_command(settings, err) < 0 || read_variables(pool, settings, spec, err) < 0 ||
         job_spec_apply_settings(pool, spec, settings, err) < 0 ||
-        gather_code(pool, settings, spec, bundle, err) < 0)
+        gather_code(pool, settings, attendance, spec, bundle, err) < 0)
         return NULL;
-    spec->name = job_name(pool, bundle->script, &settings->args);
+    name_script(pool, settings, bundle, spec);
     spec->id = job_spec_new_id(pool, spec->name);
-    spec->script = (char *)bundle->script;
     spec->args = settings->args.items;
     spec->n_args = settings->args.count;
     spec->force_setup = settings->force_setup;

@@ -43,10 +43,15 @@ char *saves_owner(struct pool *pool, const Dt__JobSpec *draft, const struct bund
     const char *script =
         *draft->script ? draft->script : command_script(draft->args, draft->n_args);
     const char *command = strings_join(pool, &(struct strings){draft->args, draft->n_args}, " ");
+    const char *folder = bundle->folder;
+    if (bundle->is_whole_project) { /* saves are a script's, however much is sent with it */
+        folder = path_parent(pool, path_join(pool, folder, script));
+        script = path_base(script);
+    }
     return pool_printf(pool, "%s" OF_PROJECT "%s-%s",
                        *script ? script
                                : pool_printf(pool, COMMAND "%s", short_hash(pool, command)),
-                       path_base(bundle->folder), short_hash(pool, bundle->folder));
+                       path_base(folder), short_hash(pool, folder));
 }
 
 bool saves_is_same_script(const char *one, const char *other)

@@ -274,7 +274,10 @@ static int take_steps(struct deployment *deployment, struct dt_err *err)
     draft->is_one_of_many = deployment->settings->independent && nodes.count > 1;
     draft->is_rented = cluster->provider.ops->bills;
     bucket_choose_access(&cluster->provider, NULL, cluster->name, draft);
-    if (saves_keep_for_spot(deployment->pool, cluster, nodes, draft, err) < 0)
+    job_spec_list_left_out(deployment->pool, &deployment->bundle, draft);
+    if (job_spec_choose_setup(deployment->pool, deployment->settings, &deployment->bundle, draft,
+                              err) < 0 ||
+        saves_keep_for_spot(deployment->pool, cluster, nodes, draft, err) < 0)
         return -1;
     limits_warn_of_credit(&cluster->provider, draft);
     rental_end_warn(nodes, draft->policy ? draft->policy->time_limit_ms : 0);

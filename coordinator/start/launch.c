@@ -244,6 +244,9 @@ int launch_set_out(struct pool *pool, const struct settings *settings, const str
     struct strings idle = settings_unhonoured(pool, settings, MACHINES, NULL);
     say_flags_are_idle(provider->ops->name, &idle);
     inventory_show(&bundle, settings->dry_run ? INVENTORY_WHOLE : INVENTORY_BRIEF);
+    job_spec_list_left_out(pool, &bundle, spec);
+    if (job_spec_choose_setup(pool, settings, &bundle, spec, err) < 0)
+        return -1;
     rent_show_plan(settings, &renter);
     forecast_show(settings, &renter, parameters);
     show_limits(&renter, spec, data);

@@ -52,6 +52,7 @@ static void add_progress(cJSON *parent, const struct cluster_job *job, const Dt_
     json_add_number(json, "step", progress->step);
     json_add_number(json, "total_steps", progress->total_steps);
     json_add_number(json, "loss", progress->loss);
+    json_add_number(json, "val_loss", progress_figure(progress, "val_loss"));
     cJSON_AddBoolToObject(json, "diverged", progress->has_loss && !isfinite(progress->loss));
     json_add_number(json, "steps_per_s", progress->steps_per_s);
     json_add_number(json, "rate", progress->rate);

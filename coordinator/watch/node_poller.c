@@ -91,7 +91,8 @@ static void take_sample(struct node_poller *poller, const Dt__NodeStatus *status
     if (!is_of_the_watched_job(poller->view, job))
         return;
     const Dt__Progress *progress = job->progress;
-    struct sample sample = {clock_wall_ms(), job->attempt, NAN, NAN, status->n_gpus ? 0 : NAN};
+    struct sample sample = {clock_wall_ms(),          job->attempt, NAN, NAN,
+                            status->n_gpus ? 0 : NAN, NAN,          NAN};
     for (size_t i = 0; i < status->n_gpus; i++)
         sample.gpu_load += status->gpus[i]->utilization / (double)status->n_gpus;
     if (job->state < DT__JOB_STATE__JOB_SUCCEEDED)
@@ -99,8 +100,9 @@ static void take_sample(struct node_poller *poller, const Dt__NodeStatus *status
     /* Others have it from the lead, a second later. */
     bool leads = job->n_workers ? job->workers[0]->rank == 0 : false;
     if (leads && progress && progress->attempt == job->attempt)
-        add_loss(&poller->view->losses, &(struct sample){sample.time_ms, job->attempt,
-                                                         progress->step, progress->loss, NAN});
+        add_loss(&poller->view->losses,
+                 &(struct sample){sample.time_ms, job->attempt, progress->step, progress->loss, NAN,
+                                  progress_figure(progress, "val_loss"), NAN});
 }
 
 void poller_hear(struct node_poller *poller, const struct node *node)

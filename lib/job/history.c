@@ -1,5 +1,6 @@
 #include "lib/job/history.h"
 
+#include <math.h>
 #include <stdlib.h>
 
 #include "common/clock.h"
@@ -51,6 +52,9 @@ Dt__History *history_to_wire(struct pool *pool, const struct history *history,
         sample->step = own->step;
         sample->loss = own->loss;
         sample->gpu_load = own->gpu_load;
+        sample->validation_loss = own->validation_loss;
+        sample->score = own->score;
+        sample->has_results = true;
         POOL_APPEND(pool, wire->samples, wire->n_samples, sample);
     }
     return wire;
@@ -65,7 +69,9 @@ void history_from_wire(struct history *history, const Dt__History *wire, enum hi
         int64_t time_ms = times == AS_AGES ? now - MIN(MAX(sample->time_ms, 0), LONGEST_AGE_MS)
                                            : MAX(sample->time_ms, 0);
         history_add(history, (struct sample){time_ms, sample->attempt, sample->step, sample->loss,
-                                             sample->gpu_load});
+                                             sample->gpu_load,
+                                             sample->has_results ? sample->validation_loss : NAN,
+                                             sample->has_results ? sample->score : NAN});
     }
     history->spacing_ms = MIN(MAX(wire->spacing_ms, 0), LONGEST_AGE_MS / HISTORY_LIMIT);
 }

@@ -12,6 +12,7 @@ struct sample {
     int64_t time_ms; /* on the holder's wall clock */
     uint32_t attempt;
     double step, loss, gpu_load;
+    double validation_loss, score; /* the latest, so that thinning loses none that has lasted */
 };
 
 /* Start from {0}. When it is full, every other sample goes, and later ones are spaced as widely. */

@@ -1,5 +1,6 @@
 #include "lib/job/job_state.h"
 
+#include <math.h>
 #include <string.h>
 
 #include "common/text.h"
@@ -55,4 +56,25 @@ bool checkpoint_settings_are_sound(const Dt__JobSpec *spec)
             return false;
     }
     return !settings || (settings->keep && (!spec->standalone || *settings->folder));
+}
+
+double progress_figure(const Dt__Progress *progress, const char *name)
+{
+    if (!progress)
+        return NAN;
+    if (text_equal(name, "step"))
+        return progress->step;
+    if (text_equal(name, "loss"))
+        return progress->has_loss ? progress->loss : NAN;
+    if (text_equal(name, "val_loss"))
+        return progress->has_validation_loss ? progress->validation_loss : NAN;
+    for (size_t i = 0; i < progress->n_metrics; i++)
+        if (text_equal(progress->metrics[i]->name, name))
+            return progress->metrics[i]->value;
+    return NAN;
+}
+
+bool progress_has_step(const Dt__Progress *progress)
+{
+    return progress && (progress->has_loss || progress->step >= 1);
 }

@@ -21,3 +21,6 @@ const char *job_run_id(const Dt__JobSpec *spec);
 /* The script that a command runs, by its name; or "". */
 const char *command_script(char *const *words, size_t count);
 bool checkpoint_settings_are_sound(const Dt__JobSpec *spec); /* as another program sent them */
+/* step, loss, val_loss or a --metric. NaN if it is unknown, or `progress` is NULL. */
+double progress_figure(const Dt__Progress *progress, const char *name);
+bool progress_has_step(const Dt__Progress *progress); /* and not only a bar that has yet to move */

@@ -103,6 +103,7 @@ int job_spec_apply_settings(struct pool *pool, Dt__JobSpec *spec, const struct s
 {
     spec->settings = pack(pool, settings);
     spec->setup = settings->setup ? (char *)settings->setup : "";
+    spec->then = settings->then ? (char *)settings->then : "";
     spec->results = settings->results.items;
     spec->n_results = settings->results.count;
     spec->metrics = settings->metrics.items;

@@ -59,12 +59,19 @@ def transformers_folder():
 
 
 @functools.cache
+def launchers_folder():
+    return subprocess.check_output([REPOSITORY / "scripts/find-launchers"], text=True).strip()
+
+
+@functools.cache
 def pytorch_folders():
     """What a test host must be shown to run that Python."""
     ask = """import sys, importlib.metadata as m
 print(sys.base_prefix, sys.prefix, m.distribution("torch").locate_file(""), sep="\\n")"""
     lines = subprocess.check_output([pytorch_python(), "-c", ask], text=True).splitlines()
-    return sorted({os.path.normpath(line) for line in [*lines, transformers_folder()]})
+    return sorted(
+        {os.path.normpath(line) for line in [*lines, transformers_folder(), launchers_folder()]}
+    )
 
 
 @functools.cache

@@ -3,10 +3,13 @@
 #include "coordinator/cli/commands/supervise.h"
 #include "coordinator/cli/platform/platform.h"
 #include "coordinator/start/containers.h"
+#include "coordinator/start/try_here.h"
 #include "coordinator/ui/outlet.h"
 
 static int launch(struct args *args, struct dt_err *err)
 {
+    if (args->settings.try_first && try_job_here(&args->settings, err) < 0)
+        return -1;
     if (args->settings.backend)
         return launch_in_containers(&args->pool, &args->settings, err);
     outlet_open();

@@ -6,6 +6,7 @@
 #include "coordinator/image/image.h"
 #include "coordinator/pcluster/record.h"
 #include "coordinator/start/submission.h"
+#include "coordinator/start/try_here.h"
 #include "coordinator/status/report.h"
 #include "coordinator/submit/follow.h"
 #include "coordinator/submit/submit.h"
@@ -85,7 +86,8 @@ int platform_launch(struct args *args, struct platform *platform, struct dt_err 
     struct platform_job job = {0};
     const struct platform_ops *ops = platform->ops;
     bool is_built_here = ops->runs_images && !args->settings.image;
-    if (submission_prepare(platform, &args->settings, &args->image, &bundle, &submission, err) < 0)
+    if ((args->settings.try_first && try_job_here(&args->settings, err) < 0) ||
+        submission_prepare(platform, &args->settings, &args->image, &bundle, &submission, err) < 0)
         return -1;
     say("%lld node%s at %s: %s", (long long)submission.nodes, text_plural((size_t)submission.nodes),
         ops->name, target_describe(&args->pool, &platform->target));

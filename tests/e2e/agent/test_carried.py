@@ -15,6 +15,7 @@ IMPORTS = """
     __errno_location __libc_start_main _exit calloc clock_gettime close connect dlerror dlopen dlsym
     dprintf dup3 fcntl free getenv getpeername getsockopt inet_pton memcpy recv recvmsg send
     setsockopt sleep snprintf socket strlen strtol strtoul syscall vsnprintf
+    asprintf program_invocation_name setenv strncmp strrchr strstr
 """
 
 DECLARATIONS = """
@@ -52,7 +53,7 @@ def test_our_declarations_match_nvidias_headers():
     assert done.returncode == 0, done.stderr
 
 
-@pytest.mark.parametrize("name", ["shim", "nccl_check", "xid_watch"])
+@pytest.mark.parametrize("name", ["shim", "nccl_check", "xid_watch", "python_path"])
 def test_they_ask_nothing_of_a_recent_glibc(name):
     program = BUILD / "embedded" / name
     described = subprocess.check_output(["readelf", "-W", "-d", "-V", program], text=True)

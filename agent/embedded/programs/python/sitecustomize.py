@@ -23,6 +23,9 @@ def leave_the_path() -> None:
 
 
 leave_the_path()
+# The project's root comes last, so that it hides no installed package.
+for folder in filter(None, os.environ.get("DTRAIN_PYTHON_FOLDERS", "").split(":")):
+    sys.path.append(os.path.normpath(folder))
 dtrain_hooks.install()
 # The installation's own, which this one hid. Python expects the ImportError if there is none.
 del sys.modules["sitecustomize"]

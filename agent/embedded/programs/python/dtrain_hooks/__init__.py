@@ -16,6 +16,9 @@ if TYPE_CHECKING:
 # Its value is --sync-every, or 0.
 LOW_TRAFFIC_VARIABLE = "DTRAIN_LOW_TRAFFIC"
 IS_LOW_TRAFFIC = LOW_TRAFFIC_VARIABLE in os.environ
+# This worker's ranks and addresses as the agent gave them, if it may start a launcher.
+PLACE = dict(line.split("=", 1) for line in os.environ.get("DTRAIN_PLACE", "").splitlines())
+RANK_VARIABLES = ("RANK", "WORLD_SIZE", "LOCAL_RANK", "LOCAL_WORLD_SIZE", "TORCHELASTIC_RUN_ID")
 LIGHTNING_NAMES = ("lightning.pytorch", "pytorch_lightning")
 
 
@@ -23,25 +26,26 @@ class ImportWatcher:
     """Finds no module by itself. It calls a hook as soon as another finder's module has run."""
 
     def __init__(self) -> None:
-        self.hooks: dict[str, str] = {}
+        self.hooks: dict[str, list[str]] = {}
         self.mark: object = None
 
     def after_import(self, module: str, hook: str) -> None:
         """`hook` is "MODULE:FUNCTION" in this package, and the function is given the module."""
-        self.hooks[module] = hook
+        self.hooks.setdefault(module, []).append(hook)
 
     def find_spec(self, name: str, path: "Any" = None, target: "Any" = None) -> "ModuleSpec | None":
-        hook = self.hooks.pop(name, None)  # while it is gone, the search below passes us by
-        if not hook:
+        hooks = self.hooks.pop(name, None)  # while they are gone, the search below passes us by
+        if not hooks:
             return None
         try:
             from importlib.util import find_spec
 
             spec = find_spec(name)
         finally:
-            self.hooks[name] = hook
+            self.hooks[name] = hooks
         if spec and spec.loader and spec is not getattr(sys.modules.get(name), "__spec__", None):
-            add_hook(spec.loader, name, hook)
+            for hook in hooks:
+                add_hook(spec.loader, name, hook)
             return spec
         return None
 
@@ -78,8 +82,22 @@ def watch_for_low_traffic(watcher: ImportWatcher) -> None:
     watcher.after_import("deepspeed", "low_traffic.refusals:refuse_deepspeed")
 
 
+def watch_for_launchers(watcher: ImportWatcher) -> None:
+    watcher.after_import("torch.distributed.launcher.api", "launchers:patch_torch")
+    watcher.after_import("accelerate.utils.launch", "launchers:patch_accelerate")
+    watcher.after_import("deepspeed.launcher.runner", "launchers:patch_deepspeed")
+    watcher.after_import("torch.distributed.distributed_c10d", "launchers:patch_process_group")
+    # What follows the training in a script runs once on each node, and has no ranks to meet.
+    folder = os.environ.get("DTRAIN_LAUNCHES")
+    if folder and os.path.exists(os.path.join(folder, "launch-1")):
+        for name in RANK_VARIABLES:
+            os.environ.pop(name, None)
+
+
 def install() -> None:
     watcher = ImportWatcher()
+    if PLACE and "DTRAIN_OWN_LAUNCHER" not in os.environ:
+        watch_for_launchers(watcher)
     for name in LIGHTNING_NAMES:
         watcher.after_import(f"{name}.callbacks.progress.rich_progress", "progress_bar:patch")
     if "DTRAIN_GLOO_THREADS" in os.environ:
