@@ -113,3 +113,6 @@ Dt__StoredOwner *checkpoints_owner(const struct local_node *node, struct pool *p
 /* The Confer, ReadVersion and WriteVersion calls. */
 int checkpoints_serve(struct checkpoints *checkpoints, const struct rpc_request *request,
                       struct dt_err *err);
+/* ReadVersion, once its first step has been read. That is NULL if it could not be. */
+int checkpoints_lend(struct checkpoints *checkpoints, const struct rpc_request *request,
+                     const Dt__VersionStep *asked, struct dt_err *err);

@@ -77,10 +77,9 @@ static int check_copy(struct checkpoints *checkpoints, const Dt__Version *versio
     return result;
 }
 
-static int lend(struct checkpoints *checkpoints, const struct rpc_request *request,
-                struct dt_err *err)
+int checkpoints_lend(struct checkpoints *checkpoints, const struct rpc_request *request,
+                     const Dt__VersionStep *asked, struct dt_err *err)
 {
-    const Dt__VersionStep *asked = rpc_expect(request->call, request->pool, err);
     if (!asked || (asked->doubts && asked->version &&
                    check_copy(checkpoints, asked->version, request->pool, err) < 0))
         return -1;
@@ -108,7 +107,8 @@ int checkpoints_serve(struct checkpoints *checkpoints, const struct rpc_request 
                       struct dt_err *err)
 {
     if (text_equal(request->method, "ReadVersion"))
-        return lend(checkpoints, request, err);
+        return checkpoints_lend(checkpoints, request, rpc_expect(request->call, request->pool, err),
+                                err);
     if (text_equal(request->method, "Confer")) {
         const Dt__CheckpointOrder *order =
             confer_here(checkpoints, request->message, request->pool, err);

@@ -3,6 +3,7 @@
 #include "agent/cli/cli.h"
 #include "agent/job/job.h"
 #include "agent/service/identity.h"
+#include "agent/sweep/sweep.h"
 #include "agent/workspace/results.h"
 #include "common/text.h"
 #include "storage/push.h"
@@ -18,7 +19,8 @@ static int list_files(struct agent_args *args, const Dt__JobSpec *spec, Dt__Data
     if (workspace_init(&workspace, args->workspace, args->state, err) < 0 ||
         results_list(&workspace, &query, pool, &list, NEW_MESSAGE(pool, results_summary), err) <
             0 ||
-        checkpoints_amend_results(&workspace, &query, true, pool, &list, err) < 0)
+        checkpoints_amend_results(&workspace, &query, true, pool, &list, err) < 0 ||
+        (spec && spec->sweep && sweep_list_results(&workspace, spec->id, 0, pool, &list, err) < 0))
         return -1;
     for (size_t i = 0; i < list.count; i++) {
         const Dt__File *file = list.files[i];

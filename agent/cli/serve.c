@@ -54,6 +54,9 @@ static void *enforce_limits(void *argument)
         AUTO(job_release) struct job *job = service_job(service);
         struct job_condition condition =
             job ? job_condition(job) : (struct job_condition){.over = true};
+        AUTO(sweep_release) struct sweep *sweep = service_sweep(service);
+        if (job && sweep)
+            sweep_amend_condition(sweep, &condition);
         const char *why;
         if (spend_limit_tick(service->node.spend_limit, &condition,
                              usage_traffic(&service->usage, &pool), &why) == STOP_JOB)
@@ -119,6 +122,7 @@ static int open_node(struct agent *agent, const struct agent_args *args, struct 
         return -1;
     if (!service->job && err->code != DT_ENOTFOUND)
         dt_err_print("dtrain-agent", err);
+    service->sweep = service->job ? sweep_open(node, service->job) : NULL;
     /* Starts the login shell and nvidia-smi now, so that the first call need not wait. */
     gpu_watch_read(node->gpus, ANY_AGE, 0, &agent->pool, &(struct gpu_list){0});
     return 0;
@@ -211,6 +215,9 @@ int agent_serve(struct agent_args *args, struct dt_err *err)
 
     wait_for_the_end(&agent, &signals, mark_fd);
     AUTO(job_release) struct job *job = service_job(&agent.service);
+    AUTO(sweep_release) struct sweep *sweep = service_sweep(&agent.service);
+    if (sweep)
+        sweep_close(sweep);
     if (job) {
         job_take_leave(job);
         job_close(job);

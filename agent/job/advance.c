@@ -20,7 +20,8 @@ void job_record(struct job *job, Dt__EventKind kind, const Dt__Event *details, c
     va_end(args);
     if (kind != DT__EVENT_KIND__EVENT_ENDED)
         spool_note(job->spool, "%s", text);
-    spend_limit_note(job->node->spend_limit, kind, details, text);
+    if (!job->spec->is_trial) /* the run's timeline has no room for a thousand trials' */
+        spend_limit_note(job->node->spend_limit, kind, details, text);
 }
 
 static void announce_attempt(struct job *job, const struct order *order)

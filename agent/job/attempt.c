@@ -359,5 +359,8 @@ void job_run_attempt(struct job *job)
             record_ending(&attempt, i, (struct ending){NEVER_STARTED, ENOENT, false}, err.msg);
     }
     mesh_end_round(job->mesh);
+    monitor_lock(&job->lock);
+    job_add_sample(job); /* the last figures may have come too soon after others */
+    monitor_unlock(&job->lock);
     job_post(job, (struct member_event){.kind = MEMBER_IDLE});
 }

@@ -52,34 +52,24 @@ static void on_restored(void *context, uint32_t attempt)
     job_advance(job, (struct member_event){.kind = MEMBER_TICK});
 }
 
-/* With the lock held. */
-static void fail_job(struct job *job, const char *why)
-{
-    struct failure failure = {.kind = DT__FAILURE_KIND__FAILURE_EXEC,
-                              .node = job->member.node,
-                              .attempt = job->member.report.attempt,
-                              .at = clock_ms()};
-    text_copy(failure.detail, sizeof failure.detail, why);
-    job_advance(job, (struct member_event){.kind = MEMBER_UNFIT, .failure = &failure});
-}
-
 static void on_failed(void *context, const char *why)
 {
     struct job *job = context;
-    HOLD(&job->lock);
+    monitor_lock(&job->lock);
     /* A supervisor can rent a better node. */
-    if (job->spec->policy && job->spec->policy->n_slots && job->member.report.attempt > 1)
+    bool can_be_replaced =
+        job->spec->policy && job->spec->policy->n_slots && job->member.report.attempt > 1;
+    if (can_be_replaced)
         job_ask_to_be_replaced(job, why);
-    else
-        fail_job(job, why);
+    monitor_unlock(&job->lock);
+    if (!can_be_replaced)
+        job_refuse(job, why);
 }
 
 /* No node is replaced for this, as one has the only copy of a save. */
 static void on_stranded(void *context, const char *why)
 {
-    struct job *job = context;
-    HOLD(&job->lock);
-    fail_job(job, why);
+    job_refuse(context, why);
 }
 
 static int commit_for_worker(void *context, struct dt_err *err)

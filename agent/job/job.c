@@ -12,6 +12,7 @@
 #include "agent/worker/process_set.h"
 #include "common/text.h"
 #include "lib/job/job_state.h"
+#include "lib/job/trial.h"
 #include "proto/stream_link.h"
 
 #define VERDICT_LOOK_MS 500
@@ -33,6 +34,7 @@ void job_release(struct job **reference)
         return;
     monitor_lock(&job->lock);
     bool last = --job->references == 0;
+    monitor_notify(&job->lock);
     monitor_unlock(&job->lock);
     if (!last)
         return;
@@ -113,7 +115,9 @@ static int find_position(const Dt__JobSpec *spec, const char *node_id, struct dt
         spec->key.len != STREAM_KEY_BYTES || (!*spec->script && !spec->n_args) ||
         spec->n_members > JOB_NODE_LIMIT || spec->workers > JOB_WORKER_LIMIT ||
         spec->grace_ms < 0 || spec->barrier_timeout_ms <= 0 || spec->node_timeout_ms <= 0 ||
-        spec->log_limit < MIB || spec->hang_timeout_ms < 0 || !checkpoint_settings_are_sound(spec))
+        spec->log_limit < MIB || spec->hang_timeout_ms < 0 ||
+        (spec->sweep && !(spec->standby && sweep_is_sound(spec))) ||
+        !checkpoint_settings_are_sound(spec))
         return dt_fail(err, DT_EINVAL, NULL, "the job's description is incomplete or out of range");
     for (size_t i = 0; i < spec->n_members; i++)
         if (text_equal(spec->members[i]->node_id, node_id))
@@ -231,7 +235,8 @@ struct job *job_start(struct local_node *node, const Dt__JobSpec *spec, struct d
         workspace_begin_job(&node->workspace);
         log_file_set_aside(job->log_place);
     }
-    spend_limit_begin(node->spend_limit, spec, true);
+    if (!spec->is_trial)
+        spend_limit_begin(node->spend_limit, spec, true);
     carry_counts_over(job);
     set_going(job);
     return job;
@@ -270,6 +275,31 @@ Dt__JobState job_state(struct job *job)
 {
     HOLD(&job->lock);
     return member_job_state(&job->member);
+}
+
+bool job_await_end(struct job *job, int64_t deadline)
+{
+    HOLD(&job->lock);
+    while (!job_state_is_final(member_job_state(&job->member)) &&
+           monitor_wait(&job->lock, deadline)) {
+    }
+    return job_state_is_final(member_job_state(&job->member));
+}
+
+void job_await_sole_owner(struct job *job)
+{
+    HOLD(&job->lock);
+    while (job->references > 1)
+        monitor_wait(&job->lock, NEVER);
+}
+
+void job_refuse(struct job *job, const char *why)
+{
+    HOLD(&job->lock);
+    struct failure failure = {DT__FAILURE_KIND__FAILURE_EXEC, job->member.report.attempt,
+                              job->member.node, .at = clock_ms()};
+    text_copy(failure.detail, sizeof failure.detail, why);
+    job_advance(job, (struct member_event){.kind = MEMBER_UNFIT, .failure = &failure});
 }
 
 int job_stop(struct job *job, int64_t grace_ms, const char *reason, int64_t deadline,

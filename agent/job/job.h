@@ -25,6 +25,10 @@ struct job_condition job_condition(struct job *job);
 Dt__JobState job_state(struct job *job);
 Dt__JobStatus *job_status(struct job *job, struct pool *pool);
 
+bool job_await_end(struct job *job, int64_t deadline); /* returns whether it has ended */
+void job_await_sole_owner(struct job *job); /* after job_close(), until its threads have gone */
+void job_refuse(struct job *job, const char *why); /* fails it, as this node cannot run it */
+
 /* Ends the job on every node, and waits for this one's processes. Negative grace: the job's.
  * `reason` may be empty. */
 int job_stop(struct job *job, int64_t grace_ms, const char *reason, int64_t deadline,
@@ -62,5 +66,6 @@ void job_give_notice(struct job *job, const char *why);
 /* As it was stored. DT_ENOTFOUND if the node has had no job. */
 Dt__JobSpec *job_load_spec(struct pool *pool, const char *state_folder, struct dt_err *err);
 Dt__History *job_history(struct job *job, struct pool *pool);
+Dt__History *job_last_history(struct job *job, struct pool *pool); /* to be stored, at its end */
 /* Waits a while for news that has yet to reach the webhook. */
 void job_finish_notifying(struct job *job);

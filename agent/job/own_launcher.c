@@ -64,10 +64,8 @@ void own_launcher_tick(struct own_launcher *launcher)
         launcher->run_id = is_training ? NULL : launcher->run_id;
         return;
     }
-    struct failure failure = {DT__FAILURE_KIND__FAILURE_EXEC, job->member.report.started,
-                              job->member.node, .at = clock_ms(), .detail = ESCAPED};
     launcher->run_id = NULL;
-    job_post(job, (struct member_event){.kind = MEMBER_UNFIT, .failure = &failure});
+    job_refuse(job, ESCAPED);
 }
 
 struct ending own_launcher_judge(const struct own_launcher *launcher, struct ending ending,

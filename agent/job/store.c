@@ -29,7 +29,7 @@ int job_store_spec(const struct job *job, const Dt__JobSpec *spec, struct dt_err
     Dt__StoredJob stored = DT__STORED_JOB__INIT;
     stored.spec = (Dt__JobSpec *)spec;
     return message_save(path_join(&pool, job->node->state_folder, "job"), &stored,
-                        SURVIVES_POWER_LOSS, err);
+                        spec->is_trial ? SURVIVES_CRASH : SURVIVES_POWER_LOSS, err);
 }
 
 int job_save_spec(const struct job *job, struct dt_err *err)

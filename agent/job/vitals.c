@@ -51,6 +51,12 @@ Dt__History *job_history(struct job *job, struct pool *pool)
     return history_to_wire(pool, &job->vitals.history, AS_AGES);
 }
 
+Dt__History *job_last_history(struct job *job, struct pool *pool)
+{
+    HOLD(&job->lock);
+    return history_to_wire(pool, &job->vitals.history, AS_STORED);
+}
+
 /* The last attempt's figures are shown until this one has its own. */
 void job_begin_vitals(struct job *job)
 {
@@ -165,7 +171,7 @@ void job_add_sample(struct job *job)
     const Dt__Progress *progress = job_progress(job, &pool);
     uint32_t attempt = job->member.report.started;
     bool is_of_now = progress && progress->attempt == attempt;
-    struct sample sample = {clock_wall_ms(), attempt, NAN, NAN, job->vitals.gpu_load, NAN, NAN};
+    struct sample sample = {clock_wall_ms(), attempt, NAN, NAN, job->vitals.gpu_load, NAN, NAN, 0};
     if (is_of_now) {
         sample.step = progress->step;
         sample.loss = progress->loss;

@@ -23,7 +23,8 @@ static struct gpu_share read_share(const struct local_node *node, struct pool *p
     AUTO(buf_free) struct buf text = {0};
     struct dt_err ignored;
     struct gpu_share share = {0, 1};
-    if (file_read(path_join(pool, node->state_folder, GPU_SHARE_FILE), KIB, &text, &ignored) == 0)
+    if (file_read(path_join(pool, node->programs_folder, GPU_SHARE_FILE), KIB, &text, &ignored) ==
+        0)
         gpu_share_parse(buf_text(&text), &share);
     return share;
 }
@@ -55,4 +56,25 @@ struct local_node_view local_node_view(struct local_node *node, struct pool *poo
     if (job && !env_get(&view.env, "PYTHON_EXEC"))
         environment_activate(&node->workspace, pool, job->setup, &view.env);
     return view;
+}
+
+int local_node_open_part(struct local_node *part, const struct local_node *whole,
+                         const char *workspace, const char *state_folder, struct dt_err *err)
+{
+    *part = (struct local_node){whole->node_id,         state_folder,
+                                whole->programs_folder, .login = whole->login,
+                                .gpus = whole->gpus,    .spend_limit = whole->spend_limit};
+    pthread_mutex_init(&part->taking_version, NULL);
+    pthread_mutex_init(&part->watching, NULL);
+    return workspace_init(&part->workspace, workspace, state_folder, err);
+}
+
+void local_node_close_part(struct local_node *part)
+{
+    if (!part->state_folder)
+        return;
+    pthread_mutex_destroy(&part->taking_version);
+    pthread_mutex_destroy(&part->watching);
+    monitor_destroy(&part->workspace.lock);
+    pool_free(&part->workspace.pool);
 }

@@ -18,7 +18,7 @@ struct stream_listener {
 
 struct local_node {
     const char *node_id, *state_folder;
-    const char *programs_folder; /* for those that the agent carries */
+    const char *programs_folder; /* the agent's own state folder, which a trial's is not */
     struct workspace workspace;
     struct login_env *login;
     struct gpu_watch *gpus;
@@ -46,3 +46,9 @@ struct local_node_view local_node_view(struct local_node *node, struct pool *poo
 struct local_node_view local_node_view_before_setup(struct local_node *node, struct pool *pool,
                                                     const Dt__JobSpec *job, int64_t max_age_ms,
                                                     int64_t deadline);
+
+/* For a trial, which has a workspace and a state folder of its own, and shares all the rest.
+ * Closing accepts one that is all zero. */
+int local_node_open_part(struct local_node *part, const struct local_node *whole,
+                         const char *workspace, const char *state_folder, struct dt_err *err);
+void local_node_close_part(struct local_node *part);

@@ -31,6 +31,12 @@ struct job *service_job(struct service *service)
     return service->job ? job_hold(service->job) : NULL;
 }
 
+struct sweep *service_sweep(struct service *service)
+{
+    HOLD(&service->lock);
+    return service->sweep ? sweep_hold(service->sweep) : NULL;
+}
+
 static struct mesh *find_mesh(struct service *service, enum role role)
 {
     HOLD(&service->lock);
@@ -96,6 +102,9 @@ Dt__NodeStatus *service_describe_node(struct service *service, struct pool *pool
     }
     AUTO(job_release) struct job *job = service_job(service);
     status.job = job ? job_status(job, pool) : NULL;
+    AUTO(sweep_release) struct sweep *sweep = service_sweep(service);
+    if (job && sweep)
+        sweep_amend_status(sweep, pool, status.job);
     status.supervisor_is_behind = job && job_state_is_final(status.job->state) &&
                                   spend_limit_supervisor_lacks_end(service->node.spend_limit);
     return message_copy(pool, &status);
@@ -140,6 +149,9 @@ static int handle_steer(const struct rpc_request *request, struct dt_err *err)
         job_begin_checkpoints(job, steering->checkpoints);
     if (job && reply.has_lease && job_checkpoints(job))
         checkpoints_note_owners_copy(job_checkpoints(job), steering->on_laptop);
+    AUTO(sweep_release) struct sweep *sweep = service_sweep(service);
+    if (sweep && reply.has_lease && steering->deal)
+        sweep_take_deal(sweep, steering->deal);
     reply.status = service_describe_node(service, request->pool, false);
     if (reply.has_lease && reply.status->supervisor_is_behind)
         spend_limit_note_end_told(service->node.spend_limit);
@@ -216,6 +228,9 @@ static int start_job(struct service *service, const Dt__JobSpec *spec, struct dt
     if (known && epoch_compare(spec->epoch, known->epoch) <= 0)
         return dt_fail(err, DT_ESTATE, "deploy again", "a newer job, %s, has been here since",
                        known->id);
+    AUTO(sweep_release) struct sweep *sweep = service_sweep(service);
+    if (sweep)
+        sweep_close(sweep);
     if (present)
         job_close(present);
     /* The new job calls its lead at once, whose probe must not then meet the old job's key. */
@@ -226,6 +241,8 @@ static int start_job(struct service *service, const Dt__JobSpec *spec, struct dt
         job = job_resume(&service->node, &(struct dt_err){0});
     job_release(&service->job);
     service->job = job;
+    sweep_release(&service->sweep);
+    service->sweep = job ? sweep_open(&service->node, job) : NULL;
     monitor_unlock(&service->lock);
     return started ? 0 : -1;
 }
@@ -244,8 +261,10 @@ static int handle_stop_job(const struct rpc_request *request, struct dt_err *err
     if (job && stop->for_successor)
         job_await_successor(job);
     /* A second early, so that the reason reaches the caller before its own deadline does. */
-    if (job &&
-        job_stop(job, stop->grace_ms, stop->reason, request->call->deadline - SECONDS(1), err) < 0)
+    int64_t deadline = request->call->deadline - SECONDS(1);
+    AUTO(sweep_release) struct sweep *sweep = job ? service_sweep(request->context) : NULL;
+    if ((job && job_stop(job, stop->grace_ms, stop->reason, deadline, err) < 0) ||
+        (sweep && sweep_await_stop(sweep, stop->grace_ms, deadline, err) < 0))
         return -1;
     return rpc_send_empty(request->call, err);
 }
@@ -308,9 +327,16 @@ static int handle_list_results(const struct rpc_request *request, struct dt_err 
     Dt__ResultsSummary summary = DT__RESULTS_SUMMARY__INIT;
     struct workspace *workspace = &service->node.workspace;
     bool is_over = await_last_version(service, request);
-    if (results_list(workspace, &query, request->pool, &list, &summary, err) < 0 ||
-        checkpoints_amend_results(workspace, &query, is_over, request->pool, &list, err) < 0)
+    bool has_trials = job && job_spec(job)->sweep && !asked->n_paths && !asked->without_trials;
+    if (!asked->trial &&
+        (results_list(workspace, &query, request->pool, &list, &summary, err) < 0 ||
+         checkpoints_amend_results(workspace, &query, is_over, request->pool, &list, err) < 0))
         return -1;
+    size_t own_count = list.count;
+    if (has_trials && sweep_list_results(workspace, job_spec(job)->id, asked->trial, request->pool,
+                                         &list, err) < 0)
+        return -1;
+    summary.all_held &= list.count == own_count;
     return file_list_send(request->call, &list, &summary, err);
 }
 
@@ -335,6 +361,13 @@ static int handle_confirm_results(const struct rpc_request *request, struct dt_e
     spend_limit_set_results_held(service->node.spend_limit,
                                  job && receipt->after_end && job_state_is_final(job_state(job)));
     return rpc_send_empty(request->call, err);
+}
+
+static int handle_trial(const struct rpc_request *request, struct dt_err *err)
+{
+    AUTO(sweep_release) struct sweep *sweep = service_sweep(request->context);
+    return sweep ? sweep_serve(sweep, request, err)
+                 : dt_fail(err, DT_ESTATE, NULL, "it has no sweep");
 }
 
 static int handle_attend(const struct rpc_request *request, struct dt_err *err)
@@ -411,6 +444,10 @@ const struct rpc_method service_methods[] = {
     {"ListData", ROLE_OWNER, false, handle_data},
     {"ReadData", ROLE_READER, true, handle_data},
     {"ReadHistory", ROLE_OWNER, false, handle_read_history},
+    {"ReadTrial", ROLE_OWNER, false, handle_trial},
+    {"ReadTrialLog", ROLE_OWNER, false, handle_trial},
+    {"ReadTrialSave", ROLE_OWNER, true, handle_trial},
+    {"WriteTrialSave", ROLE_OWNER, true, handle_trial},
     {"Forward", ROLE_OWNER, true, handle_forward},
     {"Enrol", ROLE_ENROLLER, false, handle_enrol},
     {"Check", ROLE_OWNER, true, handle_check},

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "agent/host/usage.h"
-#include "agent/job/job.h"
+#include "agent/sweep/sweep.h"
 #include "proto/rpc_server.h"
 #include "proto/stream_link.h"
 
@@ -21,8 +21,9 @@ struct service {
 
     struct monitor starting; /* held while a job is started or given new members */
     struct monitor lock;
-    struct job *job;    /* the latest, or NULL */
-    struct mesh *check; /* of the check under way, or NULL */
+    struct job *job;     /* the latest, or NULL */
+    struct sweep *sweep; /* of that job, or NULL */
+    struct mesh *check;  /* of the check under way, or NULL */
     char run_ids[REMEMBERED_RUNS][40];
     size_t run_count;
 };
@@ -34,6 +35,8 @@ void service_listen(struct service *service, int listener);
 
 /* A reference to the latest job, or NULL. */
 struct job *service_job(struct service *service);
+
+struct sweep *service_sweep(struct service *service); /* likewise */
 
 Dt__NodeStatus *service_describe_node(struct service *service, struct pool *pool, bool hardware);
 

@@ -149,7 +149,8 @@ static int list_named(struct chooser *chooser, const char *workspace, const char
 
 struct results_query results_query_for(const Dt__JobSpec *spec, bool has_succeeded)
 {
-    struct strings named = {spec ? spec->results : NULL, spec ? spec->n_results : 0};
+    bool names_any = spec && !spec->sweep; /* a sweep's are its trials' */
+    struct strings named = {names_any ? spec->results : NULL, names_any ? spec->n_results : 0};
     return (struct results_query){named, named.count ? EARLIER_JOBS : ALL_JOBS, has_succeeded,
                                   spec && spec->framework == DT__FRAMEWORK__FRAMEWORK_RAY,
                                   spec && spec->is_rented};

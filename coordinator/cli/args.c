@@ -40,8 +40,9 @@ const struct option_spec *command_own_flags(struct pool *pool, const struct comm
 static int load_job_file(struct pool *pool, const char *path, struct settings *settings,
                          struct dt_err *err)
 {
-    const struct option_spec *tables[] = {
-        settings_as_flags(pool, launch_command.name, command_settings(&launch_command)), NULL};
+    struct settings_taken all = command_settings(&launch_command);
+    all.groups |= SWEEP_SETTINGS;
+    const struct option_spec *tables[] = {settings_as_flags(pool, launch_command.name, all), NULL};
     struct job_file file = {0};
     *settings = settings_defaults(pool, launch_command.name);
     if (job_file_read(pool, path, tables, &file, err) < 0 ||
@@ -97,6 +98,12 @@ static int add_job_file(const struct command *command, struct args *args, struct
     if (sources->file.dry_run && !setting_is_taken(setting_named("dry-run"), taken))
         return dt_fail(err, DT_EUSAGE, "leave it out, and give --dry-run to `dtrain launch`",
                        "%s asks for a dry run, which `%s` cannot make", path, command->name);
+    bool lists_trials = sources->file.given.grid || sources->file.given.trials;
+    if (lists_trials && !(taken.groups & SWEEP_SETTINGS) && !sources->typed.args.count)
+        return dt_fail(err, DT_EUSAGE, "`dtrain sweep`, or the arguments of one run after --",
+                       "%s describes a sweep", path);
+    if (sources->file.given.nodes && (taken.groups & SWEEP_SETTINGS))
+        sources->file.nodes.least = sources->file.nodes.most;
     sources->has_file = true;
     if (sources->typed.script || sources->typed.module)
         sources->file.given.script = sources->file.given.module = false;

@@ -20,6 +20,8 @@ static int run(const struct command *command, char **argv, struct args *args, st
         help_print_command(command);
         return 0;
     }
+    if (command_take_run(command, args, err) < 0)
+        return -1;
     hints_set_cluster(args->settings.cluster);
     return command->at_platform ? platform_dispatch(command, args, err) : command->run(args, err);
 }
@@ -77,7 +79,8 @@ int main(int argc, char **argv)
     signal(SIGPIPE, SIG_IGN);
     signal(SIGCHLD, SIG_DFL); /* if inherited as ignored, ssh could not be waited for */
     shell_note_descriptor_limit(io_raise_descriptor_limit());
-    struct args args = {.program = argv[0], .timeout_ms = -1, .rank = -1, .tail = -1};
+    struct args args = {
+        .program = argv[0], .timeout_ms = -1, .since_ms = -1, .rank = -1, .tail = -1};
     struct dt_err err = {.code = DT_EFAILED, .msg = "libsodium cannot start"};
     int result = argc < 1 || sodium_init() < 0 ? -1 : dispatch(argv + 1, &args, &err);
     if (result < 0)

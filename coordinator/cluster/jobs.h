@@ -9,6 +9,8 @@ struct cluster_job {
     Dt__JobState state;          /* final only when it is on every node that answered */
     struct nodes nodes;          /* those that did not answer too */
     const char *cluster;
+    const struct run
+        *past_run;   /* whose logs are meant, in place of the cluster's latest; or NULL */
     bool is_partial; /* the caller sets it if the user chose only some of the nodes */
     double spent;    /* 0 until jobs_count_spending() */
 };

@@ -14,6 +14,7 @@ struct bundle {
     const char *folder;    /* absolute */
     const char *script;    /* relative to it, or "" */
     bool is_whole_project; /* the script's scripts/ or src/ is only a part of it */
+    bool is_a_copy;        /* of an earlier run's */
     int folder_fd;
     struct file_list files; /* sorted */
     struct tracked tracked;

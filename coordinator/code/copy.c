@@ -40,7 +40,7 @@ int code_copy(const struct bundle *bundle, const char *folder, struct dt_err *er
 
 int code_open_copy(const char *folder, struct pool *pool, struct bundle *bundle, struct dt_err *err)
 {
-    *bundle = (struct bundle){.folder = folder, .script = ""};
+    *bundle = (struct bundle){.folder = folder, .script = "", .is_a_copy = true};
     if ((bundle->folder_fd = open(bundle->folder, O_RDONLY | O_DIRECTORY | O_CLOEXEC)) < 0)
         return dt_fail_errno(err, "cannot open the job's code in %s", bundle->folder);
     if (file_list_walk(pool, &(struct walk){.root_fd = bundle->folder_fd}, "", &bundle->files,

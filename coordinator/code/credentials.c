@@ -192,6 +192,11 @@ static struct field_count count_fields(const char *text)
     return count;
 }
 
+bool credential_is_in(const char *line)
+{
+    return has_token(line) || has_secret_field(line) || count_fields(line).likely;
+}
+
 /* A training run's settings have numbers, and a login has little but its secret. */
 static bool is_a_login(const char *text)
 {

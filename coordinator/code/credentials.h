@@ -23,5 +23,6 @@ struct credential_finding {
  */
 struct credential_finding credential_find(const struct credential_rules *rules, const char *path,
                                           const struct stat *info);
+bool credential_is_in(const char *line); /* a token, or a secret under a name that says so */
 /* Of a file or a variable. It errs towards yes. */
 bool name_suggests_secret(const char *name);

@@ -25,23 +25,24 @@ bool folder_is_in_repository(struct pool *pool, const char *folder)
     return true;
 }
 
-/* Returns git's exit code, or -1. Somebody else's checkout is read too, so none of its hooks may
- * run. */
-static int ask_git(const char *folder, struct buf *names, struct dt_err *err)
+/* Somebody else's checkout is read too, so none of its hooks may run. */
+int git_ask(const char *folder, const struct strings *words, struct buf *output, struct dt_err *err)
 {
-    const char *argv[] = {"git", "-c",   "safe.directory=*", "-c", "core.fsmonitor=",
-                          "-C",  folder, "ls-files",         "-z", NULL};
+    AUTO(pool_free) struct pool pool = {0};
+    struct strings argv = {0};
+    STRINGS_ADD(&pool, &argv, "git", "--no-optional-locks", "-c", "safe.directory=*", "-c",
+                "core.fsmonitor=", "-C", folder);
+    strings_add_all(&pool, &argv, words->items, words->count);
     AUTO(io_close) int nothing = open("/dev/null", O_RDWR | O_CLOEXEC);
     int ends[2];
     if (nothing < 0 || io_pipe(ends) < 0)
         return dt_fail_errno(err, "cannot make a pipe");
-    pid_t pid =
-        spawn(&(struct spawn_spec){(char *const *)argv, .fds = (int[]){nothing, ends[1], nothing},
-                                   .fd_count = 3},
-              err);
+    pid_t pid = spawn(
+        &(struct spawn_spec){argv.items, .fds = (int[]){nothing, ends[1], nothing}, .fd_count = 3},
+        err);
     io_close(&ends[1]);
-    for (ssize_t got; (got = read(ends[0], buf_reserve(names, 64 * KIB), 64 * KIB)) > 0;)
-        names->len += (size_t)got;
+    for (ssize_t got; (got = read(ends[0], buf_reserve(output, 64 * KIB), 64 * KIB)) > 0;)
+        output->len += (size_t)got;
     io_close(&ends[0]);
     return pid < 0 ? -1 : spawn_wait(pid, NEVER);
 }
@@ -55,7 +56,7 @@ void tracked_add(struct pool *pool, struct tracked *tracked, const char *folder)
 {
     AUTO(buf_free) struct buf names = {0};
     struct dt_err err;
-    int code = ask_git(folder, &names, &err);
+    int code = git_ask(folder, &(struct strings){(char *[]){"ls-files", "-z"}, 2}, &names, &err);
     if (code != 0) {
         say_warning("the ignore files alone decide what is sent of %s: %s", folder,
                     code < 0 ? err.msg : "`git ls-files` fails there");

@@ -15,8 +15,8 @@ static bool say_the_same(const struct setting *row, const struct settings *one,
                          const struct settings *other)
 {
     AUTO(pool_free) struct pool pool = {0};
-    return are_equal(laptop_settings_words(&pool, row, one),
-                     laptop_settings_words(&pool, row, other));
+    return are_equal(setting_lasting_words(&pool, row, one),
+                     setting_lasting_words(&pool, row, other));
 }
 
 static struct strings without(struct pool *pool, const struct strings *all,

@@ -260,6 +260,41 @@ static int read_variables(struct reader *reader, const struct option_spec *spec,
     return 0;
 }
 
+/* `lr: [1e-3, 3e-4]` is --grid lr=1e-3,3e-4. */
+static int read_axis(struct reader *reader, const struct option_spec *spec,
+                     const yaml_node_pair_t *pair, struct dt_err *err)
+{
+    AUTO(buf_free) struct buf flag = {0};
+    char *name, *value;
+    if (read_scalar(reader, visit(reader, pair->key), &name, err) < 0)
+        return -1;
+    const yaml_node_t *node = visit(reader, pair->value);
+    bool is_list = node->type == YAML_SEQUENCE_NODE;
+    const yaml_node_item_t *items = is_list ? node->data.sequence.items.start : &pair->value;
+    size_t count = is_list ? (size_t)(node->data.sequence.items.top - items) : 1;
+    buf_printf(&flag, "%s=", name);
+    for (size_t i = 0; i < count; i++) {
+        if (read_scalar(reader, visit(reader, items[i]), &value, err) < 0)
+            return dt_wrap(err, "%s", shown(reader->pool, name));
+        buf_add(&flag, ",", i > 0);
+        for (; *value; value++) {
+            buf_add(&flag, "\\", is_list && *value == ',');
+            buf_add(&flag, value, 1);
+        }
+    }
+    return add_flag(reader, spec, buf_text(&flag), err);
+}
+
+static int read_grid(struct reader *reader, const struct option_spec *spec,
+                     const yaml_node_t *mapping, struct dt_err *err)
+{
+    const yaml_node_pair_t *pair = mapping->data.mapping.pairs.start;
+    for (; pair < mapping->data.mapping.pairs.top; pair++)
+        if (read_axis(reader, spec, pair, err) < 0)
+            return -1;
+    return 0;
+}
+
 static int read_command_line(struct reader *reader, const yaml_node_t *node, struct dt_err *err)
 {
     char *line;
@@ -283,6 +318,8 @@ static int read_value(struct reader *reader, const struct option_spec *spec,
         return read_list(reader, spec, node, err);
     if (text_equal(spec->name, "env") && node->type == YAML_MAPPING_NODE)
         return read_variables(reader, spec, node, err);
+    if (text_equal(spec->name, "grid") && node->type == YAML_MAPPING_NODE)
+        return read_grid(reader, spec, node, err);
     if (takes_list && node->type == YAML_MAPPING_NODE)
         return dt_fail(err, DT_EUSAGE, NULL, "expected a value or a list, not a mapping");
     if (text_equal(spec->name, "args"))

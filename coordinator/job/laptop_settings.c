@@ -11,21 +11,6 @@
 #define FOLDER "clusters/%s/settings"
 #define PATH FOLDER "/%s.json"
 
-struct strings laptop_settings_words(struct pool *pool, const struct setting *row,
-                                     const struct settings *settings)
-{
-    struct strings words = {0};
-    if (setting_is_given(row, settings))
-        setting_add_words(pool, row, settings, &words);
-    for (size_t i = 0; i < words.count && (row->traits & (IS_PATH | IS_PATH_OR_URL)); i++) {
-        const char *value = strchr(words.items[i], '=') + 1;
-        bool is_url = (row->traits & IS_PATH_OR_URL) && strstr(value, "://");
-        if (!is_url && *value != '~')
-            words.items[i] = pool_printf(pool, "--%s=%s", row->name, path_absolute(pool, value));
-    }
-    return words;
-}
-
 static void add_flags(cJSON *json, const char *key, const struct settings *settings,
                       unsigned traits)
 {
@@ -34,7 +19,7 @@ static void add_flags(cJSON *json, const char *key, const struct settings *setti
     EACH_SETTING (row) {
         if (!row->inherited || (row->traits & traits) != traits)
             continue;
-        struct strings words = laptop_settings_words(&pool, row, settings);
+        struct strings words = setting_lasting_words(&pool, row, settings);
         strings_add_all(&pool, &flags, words.items, words.count);
     }
     json_add_texts(json, key, &flags);

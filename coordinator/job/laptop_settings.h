@@ -17,6 +17,3 @@ void laptop_settings_save(const char *cluster, const char *job_id,
 /* `code_folder` stays NULL if this laptop did not start that job. Paths come back absolute. */
 int laptop_settings_load(struct pool *pool, const char *cluster, const char *job_id,
                          struct laptop_settings *settings, struct dt_err *err);
-/* As they are remembered, so that they compare equal from any folder. */
-struct strings laptop_settings_words(struct pool *pool, const struct setting *row,
-                                     const struct settings *settings);

@@ -122,13 +122,13 @@ void archive_close(struct archive *archive)
     io_close(&archive->fd);
 }
 
-struct archives archives_find(struct pool *pool, const char *cluster)
+struct archives archives_find(struct pool *pool, const char *cluster, const struct run *past_run)
 {
     struct archives found = {0};
-    struct run run;
+    struct run run = past_run ? *past_run : (struct run){0};
     struct strings names = {0};
     struct dt_err ignored;
-    if (run_load(pool, cluster, &run, &ignored) == 0)
+    if (past_run || run_load(pool, cluster, &run, &ignored) == 0)
         folder_list(pool, AT_FDCWD, run_path(pool, &run, RUN_LOGS), &names, &ignored);
     for (size_t i = 0; i < names.count; i++) {
         char *rest = pool_string(pool, names.items[i]);

@@ -2,7 +2,7 @@
  * An empty batch that has `caught_up` closes a log that was read to its end. Version 1 has none. */
 #pragma once
 
-#include "proto/message.h"
+#include "coordinator/runs/run.h"
 
 struct archive {
     int fd;
@@ -38,5 +38,5 @@ struct archives {
     size_t count;
 };
 
-/* Of the cluster's latest run. */
-struct archives archives_find(struct pool *pool, const char *cluster);
+/* Of `past_run`, or with NULL of the cluster's latest. */
+struct archives archives_find(struct pool *pool, const char *cluster, const struct run *past_run);

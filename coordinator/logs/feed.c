@@ -151,7 +151,7 @@ static bool finish_from_archive(struct source *source)
     AUTO(pool_free) struct pool pool = {0};
     const struct cluster_job *job = source->job;
     struct archives archives =
-        job->cluster ? archives_find(&pool, job->cluster) : (struct archives){0};
+        job->cluster ? archives_find(&pool, job->cluster, job->past_run) : (struct archives){0};
     /* The copy of a node that was silent from the start is being replayed already. */
     bool has_answered = source->node->status || source->owns_node;
     for (size_t i = 0; i < archives.count && has_answered; i++) {
@@ -315,7 +315,7 @@ static bool has_lost_unread_members(const struct feed *feed, const struct cluste
  * for what it has not. */
 static void add_archives(struct feed *feed, const struct cluster_job *job)
 {
-    struct archives archives = archives_find(&feed->pool, job->cluster);
+    struct archives archives = archives_find(&feed->pool, job->cluster, job->past_run);
     struct strings members = {job->status->member_ids, job->status->n_member_ids};
     bool counts_members = has_lost_unread_members(feed, job);
     struct gaps gaps = gaps_find(&feed->pool, job, archives, counts_members);

@@ -92,7 +92,9 @@ struct gaps gaps_find(struct pool *pool, const struct cluster_job *job, struct a
     struct run run;
     struct dt_err ignored; /* without the laptop's ledger there is still the nodes' */
     const Dt__JobStatus *status = job->status;
-    bool is_own_run = run_load(pool, job->cluster, &run, &ignored) == 0 &&
+    if (job->past_run)
+        run = *job->past_run;
+    bool is_own_run = (job->past_run || run_load(pool, job->cluster, &run, &ignored) == 0) &&
                       (!job->nodes.count || text_equal(run.id, status->run_id));
     AUTO(ledger_close) struct ledger ledger;
     if (is_own_run)

@@ -118,9 +118,10 @@ static struct sums add_up(const struct ledger *ledger)
     return sums;
 }
 
-static void print_json(const struct receipt *receipt, const struct sums *sums)
+static cJSON *sums_to_json(const struct receipt *receipt, const struct sums *sums)
 {
-    AUTO(json_free) cJSON *json = cJSON_CreateObject();
+    cJSON *json = cJSON_CreateObject();
+    json_add_text(json, "run", receipt->run_id);
     json_add_text(json, "job", receipt->job_id);
     json_add_text(json, "state", receipt->state);
     json_add_text(json, "folder", receipt->folder);
@@ -133,8 +134,9 @@ static void print_json(const struct receipt *receipt, const struct sums *sums)
     json_add_number(dollars, "saved", sums->on_demand_rent - sums->rent);
     json_add_number(dollars, "stopped_per_day", receipt->stopped_price_per_day);
     cJSON *seconds = json_add_object(json, "seconds");
-    json_add_number(seconds, "training", (double)sums->training_ms / 1000);
-    json_add_number(seconds, "waiting", (double)sums->waiting_ms / 1000);
+    json_add_number(seconds, "training",
+                    receipt->is_sweep ? NAN : (double)sums->training_ms / 1000);
+    json_add_number(seconds, "waiting", receipt->is_sweep ? NAN : (double)sums->waiting_ms / 1000);
     json_add_number(seconds, "redoing", (double)sums->redoing_ms / 1000);
     json_add_number(seconds, "lost", (double)sums->lost_ms / 1000);
     json_add_number(json, "machines", (double)sums->machines);
@@ -150,7 +152,14 @@ static void print_json(const struct receipt *receipt, const struct sums *sums)
     } else {
         cJSON_AddNullToObject(json, "low_traffic");
     }
-    json_print(json);
+    return json;
+}
+
+cJSON *receipt_to_json(const struct receipt *receipt, const struct ledger *ledger)
+{
+    struct sums sums = add_up(ledger);
+    sums.lost_ms = find_lost_ms(ledger, receipt->safe_ms);
+    return sums_to_json(receipt, &sums);
 }
 
 static void print_money(const struct receipt *receipt, const struct sums *sums)
@@ -189,7 +198,8 @@ void receipt_print(const struct receipt *receipt, const struct ledger *ledger, b
     struct sums sums = add_up(ledger);
     sums.lost_ms = find_lost_ms(ledger, receipt->safe_ms);
     if (as_json) {
-        print_json(receipt, &sums);
+        AUTO(json_free) cJSON *json = sums_to_json(receipt, &sums);
+        json_print(json);
         return;
     }
     if (sums.rent + sums.disk + sums.traffic > 0)
@@ -198,9 +208,12 @@ void receipt_print(const struct receipt *receipt, const struct ledger *ledger, b
         print_low_traffic(&sums);
     int64_t total_ms = sums.training_ms + sums.waiting_ms + sums.redoing_ms;
     double percent = 100 / (double)MAX(total_ms, 1);
-    printf("time        %s: %.0f%% training, %.0f%% waiting, %.0f%% redoing\n",
-           format_duration(total_ms).text, (double)sums.training_ms * percent,
-           (double)sums.waiting_ms * percent, (double)sums.redoing_ms * percent);
+    if (receipt->is_sweep)
+        printf("time        %s\n", format_duration(total_ms).text);
+    else
+        printf("time        %s: %.0f%% training, %.0f%% waiting, %.0f%% redoing\n",
+               format_duration(total_ms).text, (double)sums.training_ms * percent,
+               (double)sums.waiting_ms * percent, (double)sums.redoing_ms * percent);
     if (sums.machines)
         printf("machines    %zu, with %zu preemption%s and %zu other loss%s\n", sums.machines,
                sums.preemptions, text_plural(sums.preemptions), sums.losses,
@@ -210,6 +223,8 @@ void receipt_print(const struct receipt *receipt, const struct ledger *ledger, b
                format_duration(sums.lost_ms).text);
     if (receipt->folder)
         printf("results     %s\n", text_printable(&pool, receipt->folder));
+    if (receipt->can_resume)
+        printf("to go on    dtrain resume %s\n", receipt->run_id);
     if (receipt->stopped_nodes)
         printf("stopped     %zu node%s, whose disks STILL BILL $%.2f a day until `%s`\n",
                receipt->stopped_nodes, text_plural(receipt->stopped_nodes),

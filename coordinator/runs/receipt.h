@@ -1,11 +1,14 @@
 /* What a run has cost, and where its time went. */
 #pragma once
 
+#include "coordinator/base/json.h"
 #include "lib/billing/ledger.h"
 
 /* What the ledger does not say. Any may be left out. */
 struct receipt {
-    const char *job_id, *state, *folder;
+    const char *run_id, *job_id, *state, *folder;
+    bool can_resume;
+    bool is_sweep; /* whose nodes have no time in common to divide */
     double budget;
     int64_t safe_ms; /* the work in the newest copy, for a job that ends with a loss; or 0 */
     size_t stopped_nodes;
@@ -13,5 +16,6 @@ struct receipt {
 };
 
 void receipt_print(const struct receipt *receipt, const struct ledger *ledger, bool as_json);
+cJSON *receipt_to_json(const struct receipt *receipt, const struct ledger *ledger);
 /* The events by time, in `pool`. */
 Dt__Event **ledger_timeline(const struct ledger *ledger, struct pool *pool);

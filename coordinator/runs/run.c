@@ -13,7 +13,7 @@
 #define RUN_FOLDER "clusters/%s/run"
 #define RECORD "run.json"
 #define SPEC "job"
-#define OUTCOME "outcome"
+#define STOPPING "stopping"
 #define HANDING_OVER_MS SECONDS(2) /* from one supervisor to the one that it has started */
 #define POLL_MS 200
 #define CANCELLED "cancelled"
@@ -53,6 +53,8 @@ int run_save(const struct run *run, struct dt_err *err)
 int run_begin(struct pool *pool, const char *cluster, const char *id, struct run *run,
               struct dt_err *err)
 {
+    if (run_load(pool, cluster, run, &(struct dt_err){0}) == 0 && !text_equal(run->id, id))
+        run_shelve(run);
     *run = (struct run){pool, cluster, .id = id, .folder = home_path(pool, RUN_FOLDER, cluster)};
     /* A run that was never finished may have left its only checkpoint here. */
     const char *cache = run_path(pool, run, RUN_CHECKPOINT_CACHE);
@@ -134,6 +136,29 @@ int run_lock(const char *cluster, int64_t patience_ms, struct dt_err *err)
     return fd;
 }
 
+bool run_has_supervisor(const char *cluster)
+{
+    struct dt_err err;
+    AUTO(io_close) int lock = run_lock(cluster, 0, &err);
+    return lock < 0 && err.code == DT_EEXISTS;
+}
+
+bool run_ask_to_stop(const char *cluster)
+{
+    AUTO(pool_free) struct pool pool = {0};
+    struct run run;
+    struct dt_err err;
+    return run_load(&pool, cluster, &run, &err) == 0 && !run.is_finished &&
+           run_has_supervisor(cluster) &&
+           file_replace(run_path(&pool, &run, STOPPING), "", 0, 0600, SURVIVES_CRASH, &err) == 0;
+}
+
+bool run_is_asked_to_stop(const struct run *run)
+{
+    AUTO(pool_free) struct pool pool = {0};
+    return file_exists(run_path(&pool, run, STOPPING));
+}
+
 int run_save_spec(const struct run *run, const Dt__JobSpec *spec, struct dt_err *err)
 {
     AUTO(pool_free) struct pool pool = {0};
@@ -151,20 +176,41 @@ Dt__JobSpec *run_load_spec(const struct run *run, struct dt_err *err)
     return stored && stored->spec && stored->spec->policy ? stored->spec : NULL;
 }
 
-void run_save_outcome(const struct run *run, const Dt__JobStatus *status)
+static void save_status(const struct run *run, const char *name, const Dt__JobStatus *status)
 {
     AUTO(pool_free) struct pool pool = {0};
     Dt__StoredOutcome stored = DT__STORED_OUTCOME__INIT;
     stored.status = (Dt__JobStatus *)status;
-    message_save(run_path(&pool, run, OUTCOME), &stored, SURVIVES_CRASH, &(struct dt_err){0});
+    message_save(run_path(&pool, run, name), &stored, SURVIVES_CRASH, &(struct dt_err){0});
+}
+
+static const Dt__JobStatus *load_status(const struct run *run, const char *name)
+{
+    const Dt__StoredOutcome *stored =
+        message_load(run->pool, &dt__stored_outcome__descriptor, run_path(run->pool, run, name),
+                     &(struct dt_err){0});
+    return stored ? stored->status : NULL;
+}
+
+void run_save_outcome(const struct run *run, const Dt__JobStatus *status)
+{
+    save_status(run, RUN_OUTCOME, status);
 }
 
 const Dt__JobStatus *run_load_outcome(const struct run *run)
 {
-    const Dt__StoredOutcome *stored =
-        message_load(run->pool, &dt__stored_outcome__descriptor, run_path(run->pool, run, OUTCOME),
-                     &(struct dt_err){0});
-    return stored ? stored->status : NULL;
+    return load_status(run, RUN_OUTCOME);
+}
+
+void run_save_status(const struct run *run, const Dt__JobStatus *status)
+{
+    if (status)
+        save_status(run, RUN_STATUS, status);
+}
+
+const Dt__JobStatus *run_load_status(const struct run *run)
+{
+    return load_status(run, RUN_STATUS);
 }
 
 const Dt__JobStatus *run_outcome_of(const struct run *run, const char *job_id)
@@ -185,7 +231,8 @@ void run_await(const char *cluster, enum run_stage stage, int64_t deadline)
         if (run_load(&pool, cluster, &run, &err) < 0 || run.is_finished || run.keep_until_ms)
             return;
         const Dt__JobSpec *spec = run_load_spec(&run, &err);
-        if (!spec || (stage == RUN_FORMED && spec->n_members))
+        if (!spec || (stage == RUN_FORMED &&
+                      (spec->sweep ? run_load_status(&run) != NULL : spec->n_members)))
             return;
         int lock = run_lock(cluster, 0, &err);
         seen_at = lock < 0 ? clock_ms() : seen_at;
@@ -210,6 +257,7 @@ void run_tidy(struct run *run, bool keep_checkpoints)
     run->is_finished = true;
     if (run_save(run, &err) < 0)
         say_warning("%s", err.msg);
+    run_keep_for_resuming(run);
     remove_or_warn(run, SPEC);
     remove_or_warn(run, RUN_CODE);
     data_plan_forget(run->cluster);

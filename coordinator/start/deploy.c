@@ -11,6 +11,7 @@
 #include "coordinator/job/saves.h"
 #include "coordinator/job/start.h"
 #include "coordinator/job/successor.h"
+#include "coordinator/runs/record.h"
 #include "coordinator/start/rent.h"
 #include "coordinator/status/rental_end.h"
 #include "coordinator/supervise/supervisor.h"
@@ -46,6 +47,9 @@ static int make_way(const struct settings *settings, struct nodes nodes, struct 
     for (size_t i = 0; i < nodes.count; i++) {
         const struct node *node = nodes.items[i];
         const Dt__JobStatus *job = node->status ? node->status->job : NULL;
+        if (job && job->hand && node_has_active_job(node))
+            return dt_fail(err, DT_ESTATE, "`dtrain stop`, and then the sweep's command again",
+                           "job %s is a sweep, and is still running", job->id);
         if (job && !settings->replace && node_has_active_job(node))
             return dt_fail(err, DT_ESTATE, "--replace to stop it first, or `dtrain wait`",
                            "job %s is still running", job->id);
@@ -259,6 +263,12 @@ static void remember_settings(const struct deployment *deployment)
     }
     SETTINGS_GIVE(&now.own, env_files, env_files);
     laptop_settings_save(deployment->cluster->name, deployment->draft->id, &now);
+    /* A job that replaces a launched one is that run's from now on. */
+    Dt__StoredRun *record = record_load(deployment->pool, job_run_id(deployment->draft));
+    if (!record)
+        return;
+    record_describe(deployment->pool, record, &now.own, deployment->draft, &deployment->bundle);
+    record_save(record);
 }
 
 static int take_steps(struct deployment *deployment, struct dt_err *err)

@@ -3,11 +3,13 @@
 #include <math.h>
 
 #include "common/clock.h"
+#include "common/env.h"
 #include "common/io.h"
 #include "common/text.h"
 #include "common/units.h"
 #include "coordinator/cluster/jobs.h"
 #include "coordinator/code/account_guard.h"
+#include "coordinator/code/copy.h"
 #include "coordinator/code/inventory.h"
 #include "coordinator/data/bucket.h"
 #include "coordinator/data/plan.h"
@@ -16,9 +18,12 @@
 #include "coordinator/job/limits.h"
 #include "coordinator/job/saves.h"
 #include "coordinator/results/fetch.h"
+#include "coordinator/runs/record.h"
 #include "coordinator/start/forecast.h"
 #include "coordinator/start/rent.h"
+#include "coordinator/ui/hints.h"
 #include "coordinator/ui/say.h"
+#include "lib/checkpoint/cache.h"
 #include "lib/job/job_state.h"
 
 #define LEAVING_MS SECONDS(15) /* for the supervisor of a run that has just been destroyed */
@@ -27,6 +32,10 @@
 #define NO_BARRIER_TIMEOUT_MS (MINUTES(60) * 24 * 365)
 #define ON_DEMAND_FACTOR 1.5
 #define LEAST_USEFUL_MS SECONDS(1)
+
+enum {
+    MOST_CLUSTERS = 100
+};
 
 static char *suggest_name(struct cluster *cluster)
 {
@@ -149,19 +158,57 @@ static void show_limits(const struct renter *renter, const Dt__JobSpec *spec,
             "job goes on, and its nodes end their own billing when it ends or stalls");
 }
 
-static int prepare_run(struct pool *pool, const struct settings *settings, const char *cluster,
+static int take_earlier_saves(const struct launch *launch, const struct run *run,
+                              struct dt_err *err)
+{
+    struct pool *pool = run->pool;
+    const char *cache = run_path(pool, run, RUN_CHECKPOINT_CACHE);
+    if (launch->settings->resume_from)
+        return checkpoint_cache_seed(pool, cache, launch->settings->resume_from, err) ? 0 : -1;
+    if (!launch->resumed)
+        return 0;
+    return checkpoint_cache_share(record_path(pool, launch->resumed->id, RUN_CHECKPOINT_CACHE),
+                                  cache, err);
+}
+
+static const char *choose_output(struct pool *pool, const struct launch *launch,
+                                 const Dt__JobSpec *spec)
+{
+    if (launch->agenda)
+        return launch->agenda->book->folder;
+    if (launch->settings->output)
+        return path_absolute(pool, launch->settings->output);
+    /* Beside the earlier results, wherever `resume` is typed. */
+    const char *parent =
+        launch->resumed ? path_parent(pool, launch->resumed->folder) : RESULTS_FOLDER;
+    return path_absolute(pool, path_join(pool, parent, spec->id));
+}
+
+static int prepare_run(struct pool *pool, const struct launch *launch, const char *cluster,
                        Dt__JobSpec *spec, const struct bundle *bundle, struct run *run,
                        struct dt_err *err)
 {
     if (run_begin(pool, pool_string(pool, cluster), spec->policy->run_id, run, err) < 0 ||
-        run_keep_code(run, bundle, err) < 0 ||
-        (settings->resume_from &&
-         !checkpoint_cache_seed(pool, run_path(pool, run, RUN_CHECKPOINT_CACHE),
-                                settings->resume_from, err)))
+        run_keep_code(run, bundle, err) < 0 || take_earlier_saves(launch, run, err) < 0 ||
+        (launch->agenda && agenda_commit(launch->agenda, spec, err) < 0))
         return -1;
-    run->output = path_absolute(pool, settings->output ? settings->output
-                                                       : path_join(pool, RESULTS_FOLDER, spec->id));
+    run->output = choose_output(pool, launch, spec);
     return run_save(run, err) < 0 ? -1 : run_save_spec(run, spec, err);
+}
+
+static void record_run(struct pool *pool, const struct launch *launch,
+                       const struct supervision *supervision, const struct bundle *bundle)
+{
+    const struct run *run = supervision->run;
+    Dt__StoredRun *record = record_new(pool, run->id);
+    record->cluster = (char *)run->cluster;
+    record->provider = (char *)supervision->provider;
+    record->folder = (char *)run->output;
+    record->sweep = launch->agenda ? (char *)launch->agenda->key : "";
+    record_describe(pool, record, launch->settings, supervision->spec, bundle);
+    if (launch->resumed)
+        record_carry_on(pool, record, launch->resumed);
+    record_save(record);
 }
 
 /* The bills begin now, though the supervisor may be a while. */
@@ -212,61 +259,192 @@ static Dt__JobSpec *draft_job(struct pool *pool, const struct settings *settings
     return spec;
 }
 
-int launch_set_out(struct pool *pool, const struct settings *settings, const struct settings *file,
-                   struct supervision *supervision, int *lock, struct dt_err *err)
+static int open_earlier_code(struct pool *pool, const Dt__StoredRun *resumed, struct bundle *bundle,
+                             struct dt_err *err)
 {
-    AUTO(cluster_close) struct cluster cluster = {0};
-    AUTO(bundle_close) struct bundle bundle = {.folder_fd = -1};
-    struct provider *provider = &cluster.provider;
-    double parameters;
-    if (forecast_read_params(settings, &parameters, err) < 0)
+    struct whole_saves saves;
+    if (code_open_copy(record_path(pool, resumed->id, RUN_CODE), pool, bundle, err) < 0 ||
+        checkpoint_cache_find_whole(pool, record_path(pool, resumed->id, RUN_CHECKPOINT_CACHE),
+                                    &saves, err) < 0)
         return -1;
-    Dt__JobSpec *spec = supervision->spec = draft_job(pool, settings, &bundle, err);
-    struct strings sources = settings_data_sources(pool, settings);
-    Dt__StoredData *data = spec ? data_plan_make(pool, &sources, &bundle, spec, err) : NULL;
-    if (!data || (!settings->dry_run && bucket_prepare(pool, spec, err) < 0) ||
-        cluster_open(&cluster, settings->cluster, settings->provider, TO_RENT, err) < 0 ||
-        keep_account_keys_home(provider->ops, spec, &bundle, err) < 0 ||
-        job_check_size(pool, settings, &cluster, &bundle, err) < 0)
+    bundle->script = resumed->script;
+    bundle->is_whole_project = resumed->is_whole_project;
+    /* Data is still found, and named, as seen from where the code was. */
+    bundle->folder = resumed->code_folder;
+    if (saves.newest && *saves.newest->resume)
+        say("run %s goes on from %s%s", resumed->id, saves.newest->resume,
+            saves.newest->version->step
+                ? pool_printf(pool, ", at step %llu",
+                              (unsigned long long)saves.newest->version->step)
+                : "");
+    else if (!*resumed->sweep)
+        say_warning("this laptop has no save of run %s, so only its code and settings are taken",
+                    resumed->id);
+    return 0;
+}
+
+/* A sweep needs no more machines than it has trials, and goes on with fewer. */
+static int make_sweep(struct pool *pool, const struct launch *launch, const struct bundle *bundle,
+                      Dt__JobSpec *spec, struct dt_err *err)
+{
+    if (agenda_make(pool, launch->agenda, launch->settings, bundle, spec, err) < 0)
         return -1;
-    *lock = run_lock(cluster.name, run_is_over(cluster.name) ? LEAVING_MS : 0, err);
+    Dt__Policy *policy = spec->policy;
+    size_t lanes = (size_t)MAX(launch->settings->gpus / launch->settings->gpus_per_trial, 1);
+    size_t useful = MAX((spec->sweep->n_trials + lanes - 1) / lanes, 1);
+    policy->most_nodes = (uint32_t)MIN(policy->most_nodes, useful);
+    policy->least_nodes = 1;
+    policy->keep_ms = 0;
+    return 0;
+}
+
+static Dt__JobSpec *draft_launch(struct pool *pool, const struct launch *launch,
+                                 struct bundle *bundle, struct dt_err *err)
+{
+    if (record_check_name(launch->settings->name, err) < 0 ||
+        (launch->resumed && open_earlier_code(pool, launch->resumed, bundle, err) < 0))
+        return NULL;
+    Dt__JobSpec *spec = draft_job(pool, launch->settings, bundle, err);
+    if (spec && launch->resumed)
+        spec->checkpoints->owner = launch->resumed->owner;
+    return spec && (!launch->agenda || make_sweep(pool, launch, bundle, spec, err) == 0) ? spec
+                                                                                         : NULL;
+}
+
+struct claim {
+    struct cluster cluster;
+    struct renter renter;
+    int setbacks, renting_lock;
+};
+
+static void claim_release(struct claim *claim)
+{
+    io_close(&claim->renting_lock);
+    cluster_close(&claim->cluster);
+}
+
+/* DT_ESTATE if the cluster is taken. */
+static int claim_cluster(struct pool *pool, const struct settings *settings, Dt__Policy *policy,
+                         struct claim *claim, int *lock, struct dt_err *err)
+{
+    struct cluster *cluster = &claim->cluster;
+    claim->renter = (struct renter){.cluster = cluster, .setbacks = &claim->setbacks};
+    policy->slots = NULL;
+    policy->borrowed = NULL;
+    policy->n_slots = policy->n_borrowed = 0;
+    *lock = run_lock(cluster->name, run_is_over(cluster->name) ? LEAVING_MS : 0, err);
     if (*lock < 0 && err->code != DT_EEXISTS)
         return -1;
-    struct renter renter = {.cluster = &cluster, .setbacks = &(int){0}};
-    AUTO(io_close) int renting = rent_open(settings, &renter, err);
-    if (renting < 0 ||
-        borrow_idle_nodes(pool, settings, &cluster, *lock < 0, spec->policy, err) < 0 ||
-        saves_check_owner(spec, cluster.nodes, err) < 0 ||
-        plan_renting(pool, settings, &renter, spec->policy, err) < 0)
+    if (*lock < 0 && !settings->cluster) /* its supervisor may hold the cluster's lock for long */
+        return dt_fail(err, DT_ESTATE, NULL, "cluster '%s' has a job already", cluster->name);
+    if ((claim->renting_lock = rent_open(settings, &claim->renter, err)) < 0)
         return -1;
-    bucket_choose_access(provider, &renter.requirements, cluster.name, spec);
+    return borrow_idle_nodes(pool, settings, cluster, *lock < 0, policy, err);
+}
+
+/* A launch that names no cluster takes the first that is free of default, default-2 and so on. */
+static int claim_free_cluster(struct pool *pool, struct settings *settings, Dt__Policy *policy,
+                              struct claim *claim, int *lock, struct dt_err *err)
+{
+    const char *first = pool_string(pool, claim->cluster.name),
+               *provider = claim->cluster.provider.ops->name;
+    bool is_named = settings->cluster || env_own("DTRAIN_CLUSTER");
+    /* Hosts that are named are busy under any name. */
+    bool may_move = !is_named && (claim->cluster.provider.ops->bills || !settings->names.count);
+    struct settings asked = *settings;
+    asked.cluster = may_move ? NULL : first;
+    int number = 1;
+    while (claim_cluster(pool, &asked, policy, claim, lock, err) < 0) {
+        if (!may_move || err->code != DT_ESTATE || ++number > MOST_CLUSTERS)
+            return -1;
+        io_close(lock);
+        claim_release(claim);
+        claim->cluster = (struct cluster){0};
+        settings->cluster = pool_printf(pool, "%s-%d", first, number);
+        if (cluster_open(&claim->cluster, settings->cluster, provider, TO_RENT, err) < 0)
+            return -1;
+    }
+    if (number > 1) {
+        say("cluster '%s' is taken, so this run gets '%s'", first, settings->cluster);
+        hints_set_cluster(settings->cluster);
+    }
+    return 0;
+}
+
+/* Returns whether to go on, or -1. */
+static int propose(struct pool *pool, const struct settings *settings, struct renter *renter,
+                   Dt__JobSpec *spec, const struct bundle *bundle, const Dt__StoredData *data,
+                   struct dt_err *err)
+{
+    struct cluster *cluster = renter->cluster;
+    struct provider *provider = &cluster->provider;
+    double parameters;
+    if (spec->sweep && !renter->requirements.gpus && provider->ops->bills &&
+        settings->gpus_per_trial > 1)
+        renter->requirements.gpus = settings->gpus_per_trial;
+    if (forecast_read_params(settings, &parameters, err) < 0 ||
+        (!spec->sweep && saves_check_owner(spec, cluster->nodes, err) < 0) ||
+        plan_renting(pool, settings, renter, spec->policy, err) < 0)
+        return -1;
+    bucket_choose_access(provider, &renter->requirements, cluster->name, spec);
     spec->is_rented = provider->ops->bills;
     struct strings idle = settings_unhonoured(pool, settings, MACHINES, NULL);
     say_flags_are_idle(provider->ops->name, &idle);
-    inventory_show(&bundle, settings->dry_run ? INVENTORY_WHOLE : INVENTORY_BRIEF);
-    job_spec_list_left_out(pool, &bundle, spec);
-    if (job_spec_choose_setup(pool, settings, &bundle, spec, err) < 0)
+    inventory_show(bundle, settings->dry_run ? INVENTORY_WHOLE : INVENTORY_BRIEF);
+    job_spec_list_left_out(pool, bundle, spec);
+    if (job_spec_choose_setup(pool, settings, bundle, spec, err) < 0)
         return -1;
-    rent_show_plan(settings, &renter);
-    forecast_show(settings, &renter, parameters);
-    show_limits(&renter, spec, data);
-    renter.unvisited_ms = policy_unvisited_ms(spec->policy);
-    renter.tag_prefix = policy_tag_prefix(pool, spec->policy, 1);
+    rent_show_plan(settings, renter);
+    if (!spec->sweep)
+        forecast_show(settings, renter, parameters);
+    show_limits(renter, spec, data);
+    renter->unvisited_ms = policy_unvisited_ms(spec->policy);
+    renter->tag_prefix = policy_tag_prefix(pool, spec->policy, 1);
     limits_warn_of_credit(provider, spec);
-    int agreed = rent_agree(settings, &renter, err);
-    if (agreed <= 0)
-        return agreed;
-    if (bucket_of_provider(provider, &renter.requirements, cluster.name, pool, spec, err) < 0)
+    return rent_agree(settings, renter, err);
+}
+
+int launch_set_out(struct pool *pool, const struct launch *launch, struct supervision *supervision,
+                   int *lock, struct dt_err *err)
+{
+    struct settings *settings = launch->settings;
+    AUTO(claim_release) struct claim claim = {.renting_lock = -1};
+    AUTO(bundle_close) struct bundle bundle = {.folder_fd = -1};
+    struct cluster *cluster = &claim.cluster;
+    struct renter *renter = &claim.renter;
+    Dt__JobSpec *spec = supervision->spec = forecast_read_params(settings, &(double){0}, err) < 0
+                                                ? NULL
+                                                : draft_launch(pool, launch, &bundle, err);
+    if (spec && spec->sweep && !spec->sweep->n_trials)
+        return settings->dry_run                              ? LAUNCH_WAS_DRY
+               : agenda_commit(launch->agenda, spec, err) < 0 ? -1
+                                                              : LAUNCH_HAS_NO_TRIALS_LEFT;
+    struct strings sources = settings_data_sources(pool, settings);
+    Dt__StoredData *data = spec ? data_plan_make(pool, &sources, &bundle, spec, err) : NULL;
+    if (!data || (!settings->dry_run && bucket_prepare(pool, spec, err) < 0) ||
+        cluster_open(cluster, settings->cluster, settings->provider, TO_RENT, err) < 0 ||
+        keep_account_keys_home(cluster->provider.ops, spec, &bundle, err) < 0 ||
+        job_check_size(pool, settings, cluster, &bundle, err) < 0 ||
+        claim_free_cluster(pool, settings, spec->policy, &claim, lock, err) < 0)
         return -1;
-    supervision->provider = provider->ops->name;
-    if (prepare_run(pool, settings, cluster.name, spec, &bundle, supervision->run, err) < 0 ||
-        data_plan_save(cluster.name, data, err) < 0 || rent_spend(settings, &renter, err) < 0) {
+    int agreed = propose(pool, settings, renter, spec, &bundle, data, err);
+    if (agreed <= 0)
+        return agreed < 0 ? -1 : LAUNCH_WAS_DRY;
+    if (!spec->sweep && bucket_of_provider(&cluster->provider, &renter->requirements, cluster->name,
+                                           pool, spec, err) < 0)
+        return -1;
+    supervision->provider = cluster->provider.ops->name;
+    if (prepare_run(pool, launch, cluster->name, spec, &bundle, supervision->run, err) < 0 ||
+        data_plan_save(cluster->name, data, err) < 0 || rent_spend(settings, renter, err) < 0) {
         if (supervision->run->folder)
             run_tidy(supervision->run, false);
         return -1;
     }
-    laptop_settings_save(cluster.name, spec->id,
-                         &(struct laptop_settings){bundle.folder, *settings, *file});
-    open_ledger(&cluster, spec, supervision->run);
-    return 1;
+    laptop_settings_save(cluster->name, spec->id,
+                         &(struct laptop_settings){bundle.folder, *settings, *launch->file});
+    record_run(pool, launch, supervision, &bundle);
+    open_ledger(cluster, spec, supervision->run);
+    say("run %s%s%s", spec->policy->run_id, settings->name ? ", named " : "",
+        settings->name ? settings->name : "");
+    return LAUNCH_HAS_BEGUN;
 }

@@ -247,7 +247,7 @@ static const char *kind_name(Dt__EventKind kind)
 {
     static const char *const names[] = {"note",     "rented",     "started", "interrupted",
                                         "ended",    "checkpoint", "lost",    "preempted",
-                                        "released", "limit",      "alert"};
+                                        "released", "limit",      "alert",   "trial"};
     return names[(size_t)kind < COUNT_OF(names) ? kind : 0];
 }
 

@@ -4,6 +4,7 @@
 #include <math.h>
 
 #include "common/text.h"
+#include "coordinator/supervise/trials.h"
 #include "coordinator/ui/say.h"
 #include "lib/job/job_state.h"
 
@@ -132,7 +133,7 @@ static void judge_fitness(struct node_session *session, const Dt__JobStatus *job
                           *job->own_fault ? job->own_fault : "it cannot go on");
     /* Setup has passed elsewhere, so it may pass on the next machine. */
     if (job->standby && job->state == DT__JOB_STATE__JOB_FAILED &&
-        session->supervisor->members.count)
+        (session->supervisor->members.count || session->supervisor->world.has_begun))
         session_set_unfit(session, BLAME_UNSURE,
                           job->cause ? job->cause->summary : "its setup failed");
 }
@@ -142,6 +143,21 @@ static enum standing_in_job standing_of(const Dt__JobStatus *job)
     if (!job)
         return HAS_NO_JOB;
     return job->standby ? STANDS_BY : HAS_JOINED;
+}
+
+static void name_hardware(struct ledger *ledger, Dt__Bill *bill, const struct node_session *session)
+{
+    const struct offer *terms = &session->machine.terms;
+    const Dt__NodeStatus *status = session->status;
+    if (*bill->hardware)
+        return;
+    if (terms->gpu_name)
+        bill->hardware =
+            pool_printf(&ledger->pool, "%gx %s%s%s", terms->gpus, terms->gpu_name,
+                        terms->image ? ", with " : "", terms->image ? terms->image : "");
+    else if (status && status->n_gpus)
+        bill->hardware =
+            pool_printf(&ledger->pool, "%zux %.100s", status->n_gpus, status->gpus[0]->name);
 }
 
 static void describe(struct supervisor *supervisor, struct node_session *session)
@@ -165,6 +181,7 @@ static void describe(struct supervisor *supervisor, struct node_session *session
                  (bill->ran && session->machine.tag);
     bill->ran |= node->ran;
     bill->index = node->slot;
+    name_hardware(&supervisor->ledger, bill, session);
     /* Machines of a provider without tags reuse their ids. */
     if (session->machine.tag)
         bill->unsaved_work_ms = node->unsaved_work_ms =
@@ -240,6 +257,8 @@ void facts_gather(struct supervisor *supervisor)
         learn_from(supervisor, supervisor->sessions[i]);
     for (size_t i = 0; i < world->node_count; i++)
         describe(supervisor, supervisor->sessions[i]);
+    if (supervisor->trials)
+        trials_gather_facts(supervisor);
     listing_accrue_bills(supervisor);
     world->member_count = supervisor->members.count;
     world->lead_is_at_rest = world->lead_awaits_in_vain = false;

@@ -9,8 +9,12 @@
 #include "coordinator/data/bucket.h"
 #include "coordinator/results/fetch.h"
 #include "coordinator/results/output_folder.h"
+#include "coordinator/results/run_info.h"
 #include "coordinator/runs/receipt.h"
+#include "coordinator/runs/record.h"
 #include "coordinator/status/report.h"
+#include "coordinator/supervise/trials.h"
+#include "coordinator/sweep/table.h"
 #include "coordinator/ui/say.h"
 #include "lib/checkpoint/cache.h"
 
@@ -272,6 +276,16 @@ static bool save_laptops_copy(struct ending *ending)
     return true;
 }
 
+static void keep_history(struct ending *ending)
+{
+    struct supervisor *supervisor = ending->supervisor;
+    if (!ending->has_leads_results || !record_load(&ending->cluster.pool, supervisor->task.run->id))
+        return;
+    supervisor_take_leads_curves(supervisor, ending->members.items[0]);
+    if (!has_succeeded(ending))
+        supervisor_take_last_save(supervisor, ending->members.items[0], ending->folder);
+}
+
 static bool has_everything(const struct ending *ending)
 {
     return has_succeeded(ending) && ending->has_all_results;
@@ -369,6 +383,31 @@ static int show_outcome(const struct ending *ending)
     return job_exit_code(&job);
 }
 
+static void end_sweep(struct ending *ending)
+{
+    struct supervisor *supervisor = ending->supervisor;
+    sweep_bring_all_home(supervisor, &ending->cluster);
+    sort_nodes(ending);
+    ending->status = sweep_judge(supervisor, ending->status, &ending->cluster.pool);
+    ending->folder = supervisor->trials->results;
+    ending->has_all_results = true;
+}
+
+/* With the lock held. */
+static void show_receipt(struct supervisor *supervisor, struct receipt *receipt)
+{
+    const struct supervision *task = &supervisor->task;
+    AUTO(json_free) cJSON *json = receipt_to_json(receipt, &supervisor->ledger);
+    if (supervisor->trials)
+        sweep_report(task->spec->sweep->key, task->json ? json : NULL);
+    if (receipt->folder)
+        run_info_write(task->run, receipt->folder, receipt, &supervisor->ledger);
+    if (task->json)
+        json_print(json);
+    else
+        receipt_print(receipt, &supervisor->ledger, false);
+}
+
 int supervisor_finish(struct supervisor *supervisor, const char *reason, bool *is_kept,
                       struct dt_err *err)
 {
@@ -390,30 +429,40 @@ int supervisor_finish(struct supervisor *supervisor, const char *reason, bool *i
     }
     sort_nodes(&ending);
     stop_everywhere(&ending);
+    if (supervisor->trials)
+        end_sweep(&ending);
     await_last_logs(supervisor);
     if (!ending.status) /* an earlier supervisor may have seen it end */
         ending.status = run_outcome_of(task->run, task->spec->id);
     int code = show_outcome(&ending);
     run_save_outcome(task->run, ending.status);
     supervisor_notify_of_end(supervisor, ending.members, ending.status);
-    fetch_all(&ending);
+    if (!supervisor->trials)
+        fetch_all(&ending);
     supervisor_close(supervisor);
     bool is_saved = save_laptops_copy(&ending);
+    keep_history(&ending);
     /* A machine that is not ours, or not listed, reports nothing below. */
     if (ending.has_failed_to_fetch || ending.has_left_strays)
         code = MAX(code, 1);
     if ((*is_kept = !*reason && keep_for_a_mend(&ending)))
         return code;
 
-    struct receipt receipt = {
-        .job_id = task->spec->id, .folder = ending.folder, .budget = task->spec->policy->budget};
+    struct receipt receipt = {.run_id = task->run->id,
+                              .job_id = task->spec->id,
+                              .folder = ending.folder,
+                              .budget = task->spec->policy->budget};
     receipt.state = ending.status ? job_state_name(ending.status->state) : "stopped";
     monitor_lock(&supervisor->lock);
     receipt.safe_ms = world_safe_version(&supervisor->world, NULL)->trained_ms;
     monitor_unlock(&supervisor->lock);
     int result = give_back(&ending, &receipt, err);
     monitor_lock(&supervisor->lock);
-    receipt_print(&receipt, &supervisor->ledger, task->json);
+    receipt.can_resume = result == 0 && !has_succeeded(&ending) &&
+                         (supervisor->members.count || supervisor->world.has_begun) &&
+                         record_load(&ending.cluster.pool, task->run->id);
+    receipt.is_sweep = supervisor->trials;
+    show_receipt(supervisor, &receipt);
     monitor_unlock(&supervisor->lock);
     if (result == 0)
         run_tidy(task->run, !is_saved);

@@ -13,7 +13,15 @@
 #include "coordinator/machine/bad_hosts.h"
 #include "coordinator/supervise/plan.h"
 #include "coordinator/supervise/supervisor.h"
+#include "coordinator/sweep/dealer.h"
 #include "lib/checkpoint/cache.h"
+#include "lib/job/history.h"
+
+/* What the laptop lacks of a trial that a machine had when it was given up. */
+struct stake {
+    const struct card *card;
+    int64_t trained_ms; /* NEVER for all of it */
+};
 
 struct node_session {
     struct supervisor *supervisor;
@@ -40,6 +48,13 @@ struct node_session {
     int64_t action_at; /* no sooner */
     char unfit[400];
     enum blame blame; /* for that */
+
+    /* In a sweep. */
+    struct hand hand;
+    struct stake *stakes;
+    size_t stake_count;
+    bool has_courier, is_given_up;
+    bool has_new_shared_files; /* it may have, as a trial has ended since they were fetched */
 };
 
 /* A machine that was rented and is not listed, at a provider that can be asked about it. */
@@ -69,6 +84,8 @@ struct supervisor {
     struct world world;
     struct plan plan;
     struct ledger ledger;
+    struct history curves;
+    struct trials *trials; /* NULL unless it is a sweep */
     size_t session_room;
 
     Dt__StoredData *data;
@@ -140,6 +157,14 @@ void renew_access(void *supervisor);     /* access.c */
 void push_checkpoint(void *session);     /* copier.c */
 void supervisor_note_copies(struct supervisor *supervisor,
                             struct whole_saves saves); /* copier.c, with the lock */
+
+/* history.c. The first two need the lock, and the others are called without it. */
+void supervisor_note_progress(struct supervisor *supervisor);
+void supervisor_save_progress(struct supervisor *supervisor);
+void supervisor_take_leads_curves(struct supervisor *supervisor, struct node *lead);
+/* For `resume`, once the job is over. `results` is the folder that has been fetched, or NULL. */
+void supervisor_take_last_save(struct supervisor *supervisor, struct node *lead,
+                               const char *results);
 
 /* actions.c. Both need the lock, and return at once. */
 void action_warm_up(struct node_session *session);

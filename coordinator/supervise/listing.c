@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "common/text.h"
+#include "coordinator/supervise/trials.h"
 #include "coordinator/ui/say.h"
 
 #define LONGEST_AWAKE_MS MINUTES(2) /* a longer gap was sleep */
@@ -37,6 +38,8 @@ static void note_departure(struct supervisor *supervisor, struct node_session *s
 {
     const struct node_facts *node = &session->facts;
     session->is_gone = true;
+    if (supervisor->trials)
+        trials_give_up(session);
     stager_drop_holder(supervisor->stager, session->id);
     /* Of a machine that went unseen, the time since it was last heard stays in doubt. */
     bool is_bill_complete =

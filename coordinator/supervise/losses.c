@@ -48,6 +48,8 @@ bool node_may_hold_only_copy(const struct world *world, const struct node_facts 
 {
     if (!node->ran)
         return false;
+    if (world_is_sweep(world))
+        return node->holds_trials;
     /* With no versions to compare, or with the final results on it, nothing else can stand in. */
     bool has_versions = world->spec->checkpoints && !node->keeps_nothing;
     if (!has_versions || node->saw_job_end)

@@ -30,7 +30,8 @@ static bool is_over(const struct world *world, const struct node_facts *node)
         return false;
     /* Setup that fails where others have passed it is that machine's fault. */
     if (node->standing == STANDS_BY)
-        return node->state_of_job == DT__JOB_STATE__JOB_STOPPED || !world->member_count;
+        return node->state_of_job == DT__JOB_STATE__JOB_STOPPED ||
+               !(world->member_count || world->has_begun);
     return node->standing == HAS_JOINED && is_member(node);
 }
 
@@ -98,7 +99,8 @@ static enum action choose_release(const struct world *world, struct node_facts *
     if (is_awaited_back(world, node) || is_handing_over(world, node))
         return NO_ACTION;
     /* Getting a stopped member back loses no work, so that is tried once before it is replaced. */
-    bool is_stopped_member = is_member(node) && node->state == MACHINE_STOPPED && !superseded;
+    bool is_stopped_member = (is_member(node) || node->is_worth_waiting_for) &&
+                             node->state == MACHINE_STOPPED && !superseded;
     bool is_untried = !node->asked_back_at && !node->released_at;
     if (holds_only_copy && is_stopped_member && node->can_win_back && is_untried) {
         node->asked_back_at = world->now;
@@ -125,6 +127,8 @@ static void choose_actions(struct world *world)
         bool superseded = is_superseded(world, i);
         if (superseded && is_sound(node))
             node->unfit = "another machine has its place";
+        if (node->is_idle && is_sound(node) && world->renews && !node->borrowed)
+            node->unfit = "no trial is left for it";
         if (node->unfit && !node->unfit_since)
             node->unfit_since = world->now;
         if (node->unfit && !node->lost_at)
@@ -173,10 +177,20 @@ static void plan_renting(struct world *world, struct slot_state *slot, bool is_b
         policy->on_demand_after_ms && world->now - slot->vacant_since >= policy->on_demand_after_ms;
 }
 
+/* A sweep rents no more machines than it has trials that wait. */
+static size_t count_wanted(const struct world *world)
+{
+    size_t coming = 0;
+    for (size_t i = 0; i < world->node_count; i++)
+        coming += is_sound(world->nodes[i]) && !world->nodes[i]->ran;
+    return world_is_sweep(world) ? world->waiting_trials - MIN(coming, world->waiting_trials)
+                                 : SIZE_MAX;
+}
+
 /* Returns how many slots have no machine that can be counted on. */
 static size_t find_vacancies(struct world *world, struct plan *plan)
 {
-    size_t vacancies = 0;
+    size_t vacancies = 0, wanted = count_wanted(world);
     for (struct slot_state *slot = world->slots; slot < world->slots + world->slot_count; slot++) {
         bool is_filled = false, is_being_freed = false;
         for (size_t i = 0; i < world->node_count; i++) {
@@ -190,7 +204,7 @@ static size_t find_vacancies(struct world *world, struct plan *plan)
         }
         lasted(world, &slot->vacant_since, !is_filled);
         slot->rent = false;
-        if (is_filled || !world->renews)
+        if (is_filled || !world->renews || vacancies == wanted)
             continue;
         vacancies++;
         plan_renting(world, slot, is_being_freed, plan);
@@ -273,6 +287,21 @@ static void choose_members(struct world *world, struct plan *plan)
         lasted(world, &world->short_since, plan->is_short && !lineup.more_are_coming);
     if (short_ms >= policy->boot_timeout_ms + policy->on_demand_after_ms)
         plan->end = "too few machines could be had";
+}
+
+/* A sweep goes on with however few machines it has. */
+static void judge_sweeps_size(struct world *world, struct plan *plan)
+{
+    const Dt__Policy *policy = world->spec->policy;
+    bool has_any = false, any_works = false;
+    for (size_t i = 0; i < world->node_count; i++) {
+        has_any |= is_sound(world->nodes[i]);
+        any_works |= is_sound(world->nodes[i]) && world->nodes[i]->prepared;
+    }
+    plan->is_short = !any_works;
+    if (lasted(world, &world->short_since, !has_any) >=
+        policy->boot_timeout_ms + policy->on_demand_after_ms)
+        plan->end = "no machine could be had";
 }
 
 static bool wants_listing(const struct world *world)
@@ -361,7 +390,7 @@ struct plan plan_step(struct world *world)
     struct plan idle = {.leads = false};
     if (plan.leads && !plan.is_over) {
         choose_actions(world);
-        choose_members(world, &plan);
+        (world_is_sweep(world) ? judge_sweeps_size : choose_members)(world, &plan);
     }
     plan.money_lasts_ms = budget_divide(world, find_vacancies(world, plan.is_over ? &idle : &plan));
     plan.end = why_end(world, &plan);

@@ -55,6 +55,12 @@ struct node_facts {
     bool is_retired;
     double spent, doubt, liability;
 
+    /* In a sweep. */
+    bool holds_trials;         /* results or saves that may be nowhere else */
+    bool is_worth_waiting_for; /* whole results, and not only the last minutes of a save */
+    bool is_idle;              /* no trial is left for it */
+    bool awaits_label;
+
     int position;     /* among the members */
     bool is_busy;     /* with an action */
     bool was_refused; /* the last request to stop or destroy it failed */
@@ -96,7 +102,9 @@ struct world {
     int64_t followed_at; /* when another supervisor last had the lease */
 
     size_t member_count; /* 0 until the job has been formed */
-    bool is_deserted;    /* every machine went while this supervisor was not watching */
+    bool has_begun;      /* of a sweep, which is never formed: a node has passed the setup */
+    size_t waiting_trials;
+    bool is_deserted; /* every machine went while this supervisor was not watching */
     bool is_forming, lead_is_at_rest, lead_awaits_in_vain;
     Dt__Version on_laptop, earlier_on_laptop; /* the newest, and the save before */
     uint64_t checkpoint_bytes;
@@ -119,6 +127,11 @@ struct plan {
 };
 
 struct plan plan_step(struct world *world);
+static inline bool world_is_sweep(const struct world *world)
+{
+    return world->spec->sweep;
+}
+
 bool world_listing_works(const struct world *world); /* the latest try did */
 /* Whether the provider is asked to carry it out. */
 static inline bool action_needs_provider(enum action action)

@@ -50,8 +50,8 @@ static void announce_parking(struct supervisor *supervisor, const struct node_se
 {
     AUTO(pool_free) struct pool pool = {0};
     const struct node_facts *node = &session->facts;
-    bool is_amount_known = supervisor->task.spec->checkpoints && node->unsaved_work_ms &&
-                           node->unsaved_work_ms < UNKNOWN_UNSAVED_WORK_MS;
+    bool is_amount_known = !supervisor->trials && supervisor->task.spec->checkpoints &&
+                           node->unsaved_work_ms && node->unsaved_work_ms < UNKNOWN_UNSAVED_WORK_MS;
     int64_t safe_ms = world_safe_version(&supervisor->world, node)->trained_ms;
     const char *why = "it may hold work that is nowhere else";
     if (node->borrowed)
@@ -77,8 +77,8 @@ static void announce_release(struct supervisor *supervisor, const struct node_se
                         "starting node %u (%s) for the results", node->slot, session->id);
     else
         supervisor_tell(supervisor, DT__EVENT_KIND__EVENT_NOTE,
-                        "node %u (%s) may hold the newest checkpoint; asking for it back",
-                        node->slot, session->id);
+                        "node %u (%s) may hold %s; asking for it back", node->slot, session->id,
+                        supervisor->trials ? "finished trials" : "the newest checkpoint");
 }
 
 static void count_setback(struct supervisor *supervisor, struct cluster *cluster,
@@ -104,7 +104,8 @@ static void count_setback(struct supervisor *supervisor, struct cluster *cluster
         return;
     if (!node->ran || blame == BLAME_HOST)
         bad_hosts_add(&cluster->provider, machine, blame, why);
-    if (machine->state == MACHINE_BAD_IMAGE && supervisor->members.count == 0)
+    if (machine->state == MACHINE_BAD_IMAGE && supervisor->members.count == 0 &&
+        !supervisor->world.has_begun)
         supervisor->fatal = pool_printf(&supervisor->pool, "the image cannot be pulled: %s", why);
     else if (!node->ran && blame == BLAME_JOB)
         supervisor_note_own_fault(supervisor, why);
@@ -239,7 +240,8 @@ static bool mark_members(struct supervisor *supervisor, struct cluster *cluster)
     for (size_t i = 0; i < supervisor->world.node_count && supervisor->ops->mark_used; i++) {
         struct node_session *session = supervisor->sessions[i];
         struct dt_err err;
-        if (session->facts.next_position == NOT_A_MEMBER || session->machine.used)
+        bool will_run = session->facts.next_position != NOT_A_MEMBER || session->facts.awaits_label;
+        if (!will_run || session->machine.used)
             continue;
         if (supervisor->ops->mark_used(&cluster->provider, &session->machine, &err) < 0) {
             say_warning("node %u cannot be labelled as in use yet: %s", session->facts.slot,
@@ -267,6 +269,8 @@ void provider_calls_carry_out(struct supervisor *supervisor)
             supervisor->ops->authorize(&cluster.provider, &session->machine, &err);
     }
     fill_slots(supervisor, &cluster);
+    if (supervisor->trials)
+        mark_members(supervisor, &cluster);
     if (supervisor->plan.form && mark_members(supervisor, &cluster)) {
         HOLD(&supervisor->lock);
         action_form(supervisor);

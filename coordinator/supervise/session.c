@@ -128,7 +128,9 @@ bool session_is_being_taken_back(const struct node_session *session)
 
 Dt__EventKind session_kind_of_loss(const struct node_session *session, bool is_preempted)
 {
-    if (session->facts.position == NOT_A_MEMBER) /* the job loses nothing by it */
+    bool has_had_trials = session->supervisor->trials && session->facts.ran;
+    if (session->facts.position == NOT_A_MEMBER &&
+        !has_had_trials) /* the job loses nothing by it */
         return DT__EVENT_KIND__EVENT_NOTE;
     return is_preempted ? DT__EVENT_KIND__EVENT_PREEMPTED : DT__EVENT_KIND__EVENT_LOST;
 }

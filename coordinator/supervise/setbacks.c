@@ -1,6 +1,8 @@
 /* When to stop renting, because machine after machine is of no use. */
 #include "coordinator/supervise/internal.h"
 
+#include "coordinator/supervise/trials.h"
+
 #define SETBACK_PAUSE_MS MINUTES(5)
 
 enum {
@@ -39,7 +41,10 @@ void supervisor_note_own_fault(struct supervisor *supervisor, const char *why)
 void supervisor_note_breakdown(struct supervisor *supervisor, const char *why)
 {
     const struct world *world = &supervisor->world;
-    int64_t trained_ms = world_safe_version(world, NULL)->trained_ms;
+    /* A sweep's progress is in its trials. */
+    int64_t trained_ms = supervisor->trials
+                             ? (int64_t)dealer_count(&supervisor->trials->dealer, NULL, CARD_HOME)
+                             : world_safe_version(world, NULL)->trained_ms;
     supervisor->breakdowns =
         trained_ms > supervisor->broke_down_at ? 1 : supervisor->breakdowns + 1;
     supervisor->broke_down_at = trained_ms;

@@ -3,6 +3,7 @@
 
 #include "common/text.h"
 #include "coordinator/logs/archive.h"
+#include "coordinator/supervise/trials.h"
 #include "lib/job/job_state.h"
 
 #define CALM_MS 500
@@ -32,6 +33,7 @@ static Dt__Steering *make_steering(struct node_session *session, struct pool *po
     steering.checkpoints =
         session_keeps_nothing(session) ? supervisor->task.spec->checkpoints : NULL;
     steering.on_laptop = version_if_set(pool, &supervisor->world.on_laptop);
+    steering.deal = supervisor->trials ? trials_deal(session, pool) : NULL;
     *events = supervisor->ledger.pages->n_events;
     return message_copy(pool, &steering);
 }
@@ -41,7 +43,10 @@ static bool stands_alike(const Dt__NodeStatus *left, const Dt__NodeStatus *right
     const Dt__JobStatus *was = left ? left->job : NULL, *is = right->job;
     if (!was || !is)
         return left && !was && !is;
-    return was->state == is->state && was->at_rest == is->at_rest &&
+    bool has_same_hand =
+        !was->hand || !is->hand ||
+        (was->hand->n_waiting == is->hand->n_waiting && was->hand->n_ended == is->hand->n_ended);
+    return has_same_hand && was->state == is->state && was->at_rest == is->at_rest &&
            epoch_compare(was->epoch, is->epoch) == 0;
 }
 
@@ -70,6 +75,8 @@ static bool take_reply(struct node_session *session, const struct node *node,
     session->events_known = same_run && !went_back ? reply->event_count : 0;
     listing_accrue_bills(supervisor);
     ledger_merge(&supervisor->ledger, reply->ledger);
+    if (supervisor->trials)
+        trials_hear(session);
     if (session_job(session) && !session->is_logging && !supervisor->closing) {
         session->is_logging = true;
         supervisor_spawn(supervisor, collect_log, session);

@@ -15,11 +15,13 @@
 #include "coordinator/data/bucket.h"
 #include "coordinator/data/plan.h"
 #include "coordinator/logs/archive.h"
+#include "coordinator/runs/curves.h"
+#include "coordinator/supervise/trials.h"
 #include "coordinator/ui/say.h"
 #include "lib/checkpoint/cache.h"
 
 #define TICK_MS 200
-#define SAVE_EVERY_MS SECONDS(5)
+#define SAVE_EVERY_MS SECONDS(2)
 #define REMIND_EVERY_MS SECONDS(60)
 #define SETTLE_FORM_MS SECONDS(2) /* for the members to say that they have it */
 #define FIRST_LEASE_MS SECONDS(2) /* until then it may only be that the lead has yet to answer */
@@ -96,6 +98,7 @@ static struct supervisor *supervisor_new(const struct supervision *task,
     world->slots = POOL_NEW(pool, struct slot_state, policy->n_slots);
     for (size_t i = 0; i < policy->n_slots; i++)
         world->slots[i].slot = policy->slots[i];
+    curves_load(run_path(pool, run, RUN_CURVES), &supervisor->curves);
     supervisor->data = message_copy(pool, data);
     if (!spec->n_data)
         supervisor->data->n_sets = 0; /* they are an earlier job's */
@@ -120,7 +123,9 @@ static void announce_loss(struct supervisor *supervisor, const struct node_sessi
     const struct node_facts *node = &session->facts;
     bool is_preempted = (node->state == MACHINE_STOPPED && session->machine.terms.bid > 0) ||
                         session_is_being_taken_back(session);
-    if (node->position == NOT_A_MEMBER && (!node->heard_at || !supervisor->plan.leads))
+    bool has_had_trials = supervisor->trials && node->ran;
+    if (node->position == NOT_A_MEMBER && !has_had_trials &&
+        (!node->heard_at || !supervisor->plan.leads))
         return;
     if (has_stopped_itself(supervisor, session)) {
         supervisor_tell(supervisor, DT__EVENT_KIND__EVENT_NOTE,
@@ -193,7 +198,8 @@ static bool make_plan(struct supervisor *supervisor)
             action_warm_up(session);
         session->needs_key = session->refuses_key && !session->was_authorized;
         session->was_authorized |= session->needs_key;
-        needs_provider |= action_needs_provider(session->facts.action) || session->needs_key;
+        needs_provider |= action_needs_provider(session->facts.action) || session->needs_key ||
+                          (session->facts.awaits_label && plan->leads);
     }
     for (size_t i = 0; i < world->slot_count; i++) {
         world->slots[i].rent &= !supervisor->fatal;
@@ -246,19 +252,25 @@ static const char *watch_over(struct supervisor *supervisor, enum supervision_en
     for (int64_t save_at = 0; *end == SUPERVISION_FINISHED;) {
         monitor_lock(&supervisor->lock);
         uint64_t news = supervisor->news;
-        bool needs_provider = make_plan(supervisor), has_started = supervisor->members.count;
+        bool needs_provider = make_plan(supervisor),
+             has_started = supervisor->members.count || supervisor->world.has_begun;
         struct plan plan = supervisor->plan;
         const char *reason = supervisor->fatal ? supervisor->fatal : plan.end;
         if (!reason && plan.is_over && !awaits_successor(supervisor))
             reason = "";
+        if (!reason && run_is_asked_to_stop(supervisor->task.run))
+            reason = "you stopped it";
         if (run_is_cancelled(supervisor->task.run)) {
             reason = "the cluster is being destroyed";
             plan.leads = true;
         }
         if (supervisor->has_successor || supervisor->is_displaced)
             *end = supervisor->has_successor ? SUPERVISION_REPLACED : SUPERVISION_LEFT;
-        if (clock_left(save_at) == 0 && ledger_save(&supervisor->ledger, ledger_path, &err) == 0)
+        supervisor_note_progress(supervisor);
+        if (clock_left(save_at) == 0 && ledger_save(&supervisor->ledger, ledger_path, &err) == 0) {
+            supervisor_save_progress(supervisor);
             save_at = clock_after(SAVE_EVERY_MS);
+        }
         int64_t deadline = clock_after(TICK_MS);
         while (!needs_provider && !plan.list && supervisor->news == news &&
                monitor_wait(&supervisor->lock, deadline)) {
@@ -326,6 +338,8 @@ int supervise(const struct supervision *supervision, enum supervision_end *end, 
         return dt_wrap(err, "THE JOB HAS NO SUPERVISOR");
     }
     struct supervisor *supervisor = supervisor_new(supervision, ops, ledger, data);
+    if (supervision->spec->sweep && trials_open(supervisor, err) < 0)
+        return dt_wrap(err, "THE SWEEP HAS NO SUPERVISOR");
     interrupt_defer("");
     monitor_lock(&supervisor->lock);
     supervisor_note_copies(supervisor, saves);

@@ -13,6 +13,7 @@
 #include "coordinator/ui/say.h"
 #include "lib/files/file_receive.h"
 #include "lib/job/job_state.h"
+#include "lib/job/trial.h"
 #include "lib/settings/job_settings.h"
 
 static int fetch_code(struct node *node, struct link *link, void *context, struct dt_err *err)
@@ -172,8 +173,9 @@ static bool is_in_range(const Dt__JobSpec *spec)
 {
     bool has_plain_ids = text_is_name(spec->id, 64) && text_is_name(spec->policy->run_id, 64);
     bool has_sane_timeout = spec->node_timeout_ms > 0 && spec->node_timeout_ms <= NEVER / 1024;
-    return has_plain_ids && has_sane_timeout && spec->policy->n_slots <= JOB_NODE_LIMIT &&
-           !spec->standalone && checkpoint_settings_are_sound(spec);
+    return has_plain_ids && (!spec->sweep || sweep_is_sound(spec)) && has_sane_timeout &&
+           spec->policy->n_slots <= JOB_NODE_LIMIT && !spec->standalone &&
+           checkpoint_settings_are_sound(spec);
 }
 
 static Dt__JobSpec *learn_from(struct cluster *cluster, struct node *node, struct run *run,

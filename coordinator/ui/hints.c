@@ -20,8 +20,8 @@ void hints_set_cluster(const char *name)
 
 static bool lacks_cluster(const char *verb, const char *command)
 {
-    static const char *const of_no_cluster[] = {"search", "data", "init", "image",
-                                                "aws",    "jobs", NULL};
+    static const char *const of_no_cluster[] = {"search", "data", "init",   "image", "aws",
+                                                "jobs",   "runs", "resume", NULL};
     return *verb && *verb != '-' && !text_is_among(verb, of_no_cluster) &&
            !strstr(command, " --cluster") && !strstr(command, " --all") &&
            !strstr(command, " --help");

@@ -92,7 +92,7 @@ static void take_sample(struct node_poller *poller, const Dt__NodeStatus *status
         return;
     const Dt__Progress *progress = job->progress;
     struct sample sample = {clock_wall_ms(),          job->attempt, NAN, NAN,
-                            status->n_gpus ? 0 : NAN, NAN,          NAN};
+                            status->n_gpus ? 0 : NAN, NAN,          NAN, 0};
     for (size_t i = 0; i < status->n_gpus; i++)
         sample.gpu_load += status->gpus[i]->utilization / (double)status->n_gpus;
     if (job->state < DT__JOB_STATE__JOB_SUCCEEDED)
@@ -102,7 +102,7 @@ static void take_sample(struct node_poller *poller, const Dt__NodeStatus *status
     if (leads && progress && progress->attempt == job->attempt)
         add_loss(&poller->view->losses,
                  &(struct sample){sample.time_ms, job->attempt, progress->step, progress->loss, NAN,
-                                  progress_figure(progress, "val_loss"), NAN});
+                                  progress_figure(progress, "val_loss"), NAN, 0});
 }
 
 void poller_hear(struct node_poller *poller, const struct node *node)

@@ -108,7 +108,9 @@ int64_t ledger_age_ms(const struct ledger *ledger)
 static bool has_room_for(const struct ledger *ledger, Dt__EventKind kind)
 {
     return ledger->pages->n_events <
-           (kind == DT__EVENT_KIND__EVENT_CHECKPOINT ? ROUTINE_EVENT_LIMIT : EVENT_LIMIT);
+           (kind == DT__EVENT_KIND__EVENT_CHECKPOINT || kind == DT__EVENT_KIND__EVENT_TRIAL
+                ? ROUTINE_EVENT_LIMIT
+                : EVENT_LIMIT);
 }
 
 Dt__Event *ledger_note(struct ledger *ledger, Dt__EventKind kind, const char *text)

@@ -54,6 +54,7 @@ Dt__History *history_to_wire(struct pool *pool, const struct history *history,
         sample->gpu_load = own->gpu_load;
         sample->validation_loss = own->validation_loss;
         sample->score = own->score;
+        sample->dollars = own->dollars;
         sample->has_results = true;
         POOL_APPEND(pool, wire->samples, wire->n_samples, sample);
     }
@@ -68,10 +69,11 @@ void history_from_wire(struct history *history, const Dt__History *wire, enum hi
         const Dt__Sample *sample = wire->samples[i];
         int64_t time_ms = times == AS_AGES ? now - MIN(MAX(sample->time_ms, 0), LONGEST_AGE_MS)
                                            : MAX(sample->time_ms, 0);
-        history_add(history, (struct sample){time_ms, sample->attempt, sample->step, sample->loss,
-                                             sample->gpu_load,
-                                             sample->has_results ? sample->validation_loss : NAN,
-                                             sample->has_results ? sample->score : NAN});
+        history_add(history,
+                    (struct sample){time_ms, sample->attempt, sample->step, sample->loss,
+                                    sample->gpu_load,
+                                    sample->has_results ? sample->validation_loss : NAN,
+                                    sample->has_results ? sample->score : NAN, sample->dollars});
     }
     history->spacing_ms = MIN(MAX(wire->spacing_ms, 0), LONGEST_AGE_MS / HISTORY_LIMIT);
 }

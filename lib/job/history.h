@@ -13,6 +13,7 @@ struct sample {
     uint32_t attempt;
     double step, loss, gpu_load;
     double validation_loss, score; /* the latest, so that thinning loses none that has lasted */
+    double dollars;
 };
 
 /* Start from {0}. When it is full, every other sample goes, and later ones are spaced as widely. */

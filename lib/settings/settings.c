@@ -3,8 +3,10 @@
 #include <string.h>
 
 #include "common/clock.h"
+#include "common/files.h"
 #include "common/text.h"
 #include "lib/job/job_state.h"
+#include "lib/job/trial.h"
 
 const struct setting all_settings[] = {
 #define SETTING(field, flag, kind, value_name, help, ...)                                          \
@@ -193,4 +195,19 @@ void settings_add_agent_words(struct pool *pool, const struct settings *settings
         if ((row->groups & AGENT_SETTINGS) && (setting_is_given(row, settings) || may_differ))
             option_add_words(pool, &flag, setting_field(row, settings), words);
     }
+}
+
+struct strings setting_lasting_words(struct pool *pool, const struct setting *row,
+                                     const struct settings *settings)
+{
+    struct strings words = {0};
+    if (setting_is_given(row, settings))
+        setting_add_words(pool, row, settings, &words);
+    for (size_t i = 0; i < words.count && (row->traits & (IS_PATH | IS_PATH_OR_URL)); i++) {
+        const char *value = strchr(words.items[i], '=') + 1;
+        bool is_url = (row->traits & IS_PATH_OR_URL) && strstr(value, "://");
+        if (!is_url && *value != '~')
+            words.items[i] = pool_printf(pool, "--%s=%s", row->name, path_absolute(pool, value));
+    }
+    return words;
 }

@@ -16,6 +16,7 @@ enum setting_group {
     OFFER_SETTINGS = 1 << 7,
     TARGET_SETTINGS = 1 << 8, /* all are TEXT */
     PLACEMENT_SETTINGS = 1 << 9,
+    SWEEP_SETTINGS = 1 << 10,
 };
 
 enum setting_trait {
@@ -128,6 +129,10 @@ struct option_spec setting_as_flag(const struct setting *row, const char *comman
 /* Adds the flags that would give it its value. */
 void setting_add_words(struct pool *pool, const struct setting *row,
                        const struct settings *settings, struct strings *words);
+
+/* The same if it was given, with absolute paths, so that they mean the same from any folder. */
+struct strings setting_lasting_words(struct pool *pool, const struct setting *row,
+                                     const struct settings *settings);
 
 /* Which settings a command takes. Both lists may be NULL. */
 struct settings_taken {

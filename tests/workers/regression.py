@@ -3,6 +3,7 @@
 import argparse
 import hashlib
 import os
+import sys
 
 import torch
 import torch.distributed as dist
@@ -12,6 +13,7 @@ parser.add_argument("--out", default="model.pt")
 parser.add_argument("--local_rank", "--local-rank", type=int)
 args = parser.parse_args()
 
+sys.stdout.reconfigure(line_buffering=True)
 dist.init_process_group("gloo")
 rank, world = dist.get_rank(), dist.get_world_size()
 assert args.local_rank in (None, int(os.environ["LOCAL_RANK"]))
@@ -31,4 +33,5 @@ print(
 )
 if rank == 0:
     torch.save(weights, args.out)
-dist.destroy_process_group()
+dist.barrier()
+os._exit(0)  # Gloo's threads now and then abort an interpreter that is shutting down

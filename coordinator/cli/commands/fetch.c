@@ -1,14 +1,18 @@
 #include "coordinator/results/fetch.h"
+
+#include "common/io.h"
 #include "common/text.h"
 #include "coordinator/base/json.h"
 #include "coordinator/cli/platform/platform.h"
 #include "coordinator/cli/shared/command.h"
 #include "coordinator/cluster/jobs.h"
 #include "coordinator/cluster/wake.h"
+#include "coordinator/code/copy.h"
 #include "coordinator/data/pull.h"
 #include "coordinator/results/output_folder.h"
 #include "coordinator/status/report.h"
 #include "coordinator/ui/say.h"
+#include <fcntl.h>
 
 static int pull_results(struct pool *pool, const char *from, const char *to, const char *job_id,
                         struct pulled *pulled, struct dt_err *err)
@@ -90,6 +94,35 @@ static int fetch_rescued(struct args *args, struct cluster *cluster,
     return 0;
 }
 
+/* Its machines have gone, and its results are on the laptop. */
+static int fetch_past(struct args *args, const struct fetch_request *request, struct dt_err *err)
+{
+    struct pool *pool = &args->pool;
+    const char *folder = args->record->folder, *to = request->destination;
+    const char *path = request->paths.count ? path_tidy(pool, request->paths.items[0]) : "";
+    const char *from = *path ? path_join(pool, folder, path) : folder;
+    if (!file_exists(from))
+        return dt_fail(err, DT_ENOTFOUND, NULL, "run %s has ended, and there is nothing at %s",
+                       args->run.id, from);
+    struct bundle results = {.folder = folder, .folder_fd = open(folder, O_RDONLY | O_CLOEXEC)};
+    AUTO(io_close) int fd = results.folder_fd;
+    const char *real = to ? path_real(pool, to) : NULL, *own = path_real(pool, folder);
+    bool is_there = !to || (real && own && text_equal(real, own));
+    if (file_list_walk(pool, &(struct walk){.root_fd = fd}, path, &results.files, err) < 0)
+        return -1;
+    AUTO(output_folder_flush) struct output_folder output = {0};
+    const char *draft = is_there ? NULL : path_join(pool, to, OUTPUT_FOLDER_DRAFT);
+    if (draft &&
+        (output_folder_open(&output, pool, to, args->run.id, err) < 0 ||
+         code_copy(&results, draft, err) < 0 || output_folder_take(&output, draft, err) < 0))
+        return -1;
+    fetched_print(&(struct fetched){{(char **)(is_there ? &from : &to), 1},
+                                    .files = results.files.count,
+                                    .bytes = file_list_bytes(&results.files)},
+                  args->settings.json);
+    return 0;
+}
+
 static int fetch(struct args *args, struct dt_err *err)
 {
     const struct strings *words = &args->operands.words;
@@ -100,6 +133,10 @@ static int fetch(struct args *args, struct dt_err *err)
         .destination = words->count == 2 ? words->items[1] : args->settings.output,
         .takes_any_node = true,
     };
+    if (args->run.is_finished)
+        return fetch_past(args, &request, err);
+    if (args->record && *args->record->folder && !request.destination && !words->count)
+        request.destination = args->record->folder;
     AUTO(cluster_close) struct cluster cluster = {0};
     struct nodes nodes;
     struct fetched fetched = {0};
@@ -135,11 +172,12 @@ static int fetch(struct args *args, struct dt_err *err)
 
 const struct command fetch_command = {
     .name = "fetch",
-    .operands = "[PATH] [DEST]",
+    .operands = "[RUN] [PATH] [DEST]",
     .summary = "copy the job's results, or one path, from the nodes",
     .example = "dtrain fetch out/model.pt .",
     .settings = {.names = "output node json job"},
-    .most_words = 2,
+    .most_words = 3,
+    .takes_run = true,
     .run = fetch,
     .at_platform = platform_fetch,
 };

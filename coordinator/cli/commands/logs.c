@@ -2,8 +2,11 @@
 #include "coordinator/cli/shared/command.h"
 #include "coordinator/logs/archive.h"
 #include "coordinator/logs/feed.h"
+#include "coordinator/runs/record.h"
 #include "coordinator/submit/follow.h"
 #include "coordinator/submit/submit.h"
+#include "coordinator/sweep/book.h"
+#include "coordinator/sweep/errands.h"
 
 /* A rank is unknown only once every node has said which ranks it runs. */
 static int check_rank(struct nodes nodes, int64_t rank, struct dt_err *err)
@@ -23,10 +26,11 @@ static int check_rank(struct nodes nodes, int64_t rank, struct dt_err *err)
 }
 
 /* Once the nodes are gone: the latest job that was supervised from this laptop. */
-static bool find_archived_job(struct cluster *cluster, struct cluster_jobs *jobs)
+static bool find_archived_job(struct cluster *cluster, const struct run *past_run,
+                              struct cluster_jobs *jobs)
 {
-    struct archives archives = archives_find(&cluster->pool, cluster->name);
-    struct cluster_job job = {.cluster = cluster->name};
+    struct archives archives = archives_find(&cluster->pool, cluster->name, past_run);
+    struct cluster_job job = {.cluster = cluster->name, .past_run = past_run};
     Dt__JobStatus *status = NEW_MESSAGE(&cluster->pool, job_status);
     int64_t latest = 0;
     for (size_t i = 0; i < archives.count; i++) {
@@ -75,13 +79,43 @@ static int logs_at_platform(struct args *args, struct platform *platform, struct
     return printer_is_broken(follower.printer) ? 1 : result;
 }
 
+/* From the laptop's copy, which a supervisor keeps up to date. */
+static int logs_of_trial(struct args *args, struct dt_err *err)
+{
+    struct pool *pool = &args->pool;
+    const Dt__StoredRun *record = args->record ? args->record : latest_run_record(args);
+    uint32_t number;
+    if (args->follow || args->rank >= 0)
+        return dt_fail(err, DT_EUSAGE, NULL, "--trial goes with neither --follow nor --rank");
+    if (!record || !*record->sweep)
+        return dt_fail(err, DT_ENOTFOUND, "`dtrain runs`, and then name the sweep's run",
+                       "that run is no sweep of this laptop's");
+    const Dt__StoredSweep *book = book_load(pool, record->sweep, err);
+    if (!book)
+        return -1;
+    if (!trial_name_parse(args->trial, &number) || !book_find_trial(book, number))
+        return dt_fail(err, DT_ENOTFOUND, NULL, "run %s has no trial '%s'", record->id,
+                       args->trial);
+    struct printer *printer = open_printer(args, false);
+    trial_print_log(record->sweep, number, printer);
+    return !printer_close(printer);
+}
+
 static int logs(struct args *args, struct dt_err *err)
 {
     if (check_flags(args, err) < 0)
         return -1;
+    if (args->trial)
+        return logs_of_trial(args, err);
     AUTO(cluster_close) struct cluster cluster = {0};
     struct job_search search = {.deadline = args->follow ? NEVER : 0, .is_hurried = true};
-    bool is_found = find_jobs_once_launched(args, &cluster, &search, err) == 0;
+    const struct run *past_run = args->run.is_finished ? &args->run : NULL;
+    if (past_run) {
+        cluster.name = past_run->cluster;
+        search.has_no_nodes = true;
+        dt_err_set(err, DT_ENOTFOUND, NULL, "this laptop has no log of run %s", past_run->id);
+    }
+    bool is_found = !past_run && find_jobs_once_launched(args, &cluster, &search, err) == 0;
     struct nodes nodes = search.nodes;
     struct cluster_jobs jobs = search.jobs;
     if (is_found) {
@@ -90,7 +124,7 @@ static int logs(struct args *args, struct dt_err *err)
         jobs_excuse_replaced(jobs, nodes);
         for (size_t i = 0; i < jobs.count; i++)
             jobs.items[i].is_partial = nodes.count < cluster.nodes.count;
-    } else if (!search.has_no_nodes || !find_archived_job(&cluster, &jobs)) {
+    } else if (!search.has_no_nodes || !find_archived_job(&cluster, past_run, &jobs)) {
         return -1;
     }
     for (size_t i = 0; i < nodes.count; i++)
@@ -116,13 +150,16 @@ static const struct option_spec flags[] = {
     {"follow", 'f', OPTION_SWITCH, ARG(follow), NULL, "keep printing until the job ends"},
     {"rank", 0, OPTION_COUNT, ARG(rank), "R", "only this rank"},
     {"tail", 0, OPTION_COUNT, ARG(tail), "N", "start with the last N lines"},
+    {"trial", 0, OPTION_TEXT, ARG(trial), "N", "only this trial of a sweep"},
     {"raw", 0, OPTION_SWITCH, ARG(raw), NULL, "the workers' bytes as they were written"},
     {0},
 };
 
 const struct command logs_command = {
     .name = "logs",
-    .operands = "",
+    .operands = "[RUN]",
+    .most_words = 1,
+    .takes_run = true,
     .summary = "print or follow the workers' output",
     .example = "dtrain logs -f --rank 0",
     .settings = {.names = "node json job"},

@@ -25,7 +25,7 @@ struct remote {
     int exit_code; /* -1 until it has exited */
 };
 
-struct run {
+struct fan_out {
     Dt__RunRequest request;
     struct remote *remotes;
     bool json, prefixed;
@@ -41,8 +41,8 @@ static void add_prefixed(void *context, const char *line, size_t size)
 }
 
 /* All that arrived together is written together, which keeps one node's table in one piece. */
-static int show(const struct run *run, struct outlet *outlet, ProtobufCBinaryData data, bool last,
-                struct dt_err *err)
+static int show(const struct fan_out *run, struct outlet *outlet, ProtobufCBinaryData data,
+                bool last, struct dt_err *err)
 {
     struct line_sink sink = {add_prefixed, outlet};
     if (run->prefixed)
@@ -62,7 +62,7 @@ static int show(const struct run *run, struct outlet *outlet, ProtobufCBinaryDat
 
 static int run_once(struct node *node, struct link *link, void *context, struct dt_err *err)
 {
-    const struct run *run = context;
+    const struct fan_out *run = context;
     struct remote *remote = run->remotes;
     while (remote->node != node)
         remote++;
@@ -113,8 +113,8 @@ static int run_everywhere(struct args *args, struct dt_err *err)
     struct nodes nodes;
     if (open_nodes_for_use(args, START_IF_STOPPED, &cluster, &nodes, err) < 0)
         return -1;
-    struct run run = {DT__RUN_REQUEST__INIT, POOL_NEW(&args->pool, struct remote, nodes.count),
-                      args->settings.json, nodes.count > 1 && !args->settings.json};
+    struct fan_out run = {DT__RUN_REQUEST__INIT, POOL_NEW(&args->pool, struct remote, nodes.count),
+                          args->settings.json, nodes.count > 1 && !args->settings.json};
     run.request.id = text_random_hex(&args->pool, 16);
     run.request.command = (char *)shell_text(&args->pool, words);
     for (size_t i = 0; i < nodes.count; i++) {

@@ -6,6 +6,7 @@
 #include "common/clock.h"
 #include "common/io.h"
 #include "common/spawn.h"
+#include "coordinator/ui/hints.h"
 #include "coordinator/ui/outlet.h"
 #include "coordinator/ui/say.h"
 
@@ -51,7 +52,12 @@ static int take_up(struct args *args, struct supervision *supervision, struct dt
     supervision->provider = cluster.provider.ops->name;
     if (args->settings.output)
         supervision->run->output = path_absolute(&args->pool, args->settings.output);
-    const Dt__Policy *policy = supervision->spec->policy;
+    Dt__Policy *policy = supervision->spec->policy;
+    if (args->new_budget > 0) {
+        policy->budget = args->new_budget;
+        if (run_save_spec(supervision->run, supervision->spec, err) < 0)
+            return -1;
+    }
     say("supervising job %s%s", supervision->spec->id,
         policy->budget > 0 ? pool_printf(&args->pool, ", with a budget of $%.2f", policy->budget)
                            : "");
@@ -120,6 +126,17 @@ static int supervise_cluster(struct args *args, struct dt_err *err)
     if (lock < 0 || take_up(args, &supervision, err) < 0)
         return -1;
     return supervise_as_asked(args, supervision, &lock, err);
+}
+
+int supervise_run(struct args *args, const Dt__StoredRun *record, struct dt_err *err)
+{
+    args->settings.cluster = record->cluster;
+    args->settings.provider = record->provider;
+    args->settings.output = NULL;
+    args->new_budget = args->settings.budget;
+    hints_set_cluster(record->cluster);
+    say("run %s still has its machines, so it is taken up as it is", record->id);
+    return supervise_cluster(args, err);
 }
 
 const struct command supervise_command = {

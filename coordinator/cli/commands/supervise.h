@@ -11,3 +11,5 @@ int supervise_as_asked(struct args *args, struct supervision supervision, int *l
  * if the error has yet to be shown. */
 int say_what_still_bills(const char *name, const char *provider, int code,
                          const struct dt_err *err);
+/* Takes up a run that has machines and no supervisor. */
+int supervise_run(struct args *args, const Dt__StoredRun *record, struct dt_err *err);

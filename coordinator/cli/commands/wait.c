@@ -94,8 +94,37 @@ static int survey_again(const struct args *args, struct cluster *cluster, bool m
     return 0;
 }
 
+static int show_past_end(const struct args *args, struct dt_err *err)
+{
+    const Dt__JobStatus *status = run_load_outcome(&args->run);
+    if (!status)
+        return dt_fail(err, DT_ESTATE, NULL, "run %s was given up before it ended", args->run.id);
+    return show_end(args, (struct cluster_jobs){
+                              &(struct cluster_job){status, status->state, .cluster = NULL}, 1});
+}
+
+/* Its nodes come and go, and only its supervisor knows when all is done. */
+static int wait_for_sweep(struct args *args, const Dt__StoredRun *record, struct dt_err *err)
+{
+    run_await(record->cluster, RUN_CONCLUDED,
+              args->timeout_ms < 0 ? NEVER : clock_after(args->timeout_ms));
+    args->run = run_of_record(&args->pool, record);
+    if (args->run.is_finished || run_load_outcome(&args->run))
+        return show_past_end(args, err);
+    if (run_has_supervisor(record->cluster))
+        return dt_fail(err, DT_ETIMEOUT, NULL, "the sweep has not ended after %s",
+                       format_duration(args->timeout_ms).text);
+    return dt_fail(err, DT_ESTATE, pool_printf(&args->pool, "`dtrain resume %s`", record->id),
+                   "the sweep has no supervisor to fetch its trials");
+}
+
 static int wait_for_jobs(struct args *args, struct dt_err *err)
 {
+    const Dt__StoredRun *latest = args->record ? args->record : latest_run_record(args);
+    if (latest && *latest->sweep && !run_of_record(&args->pool, latest).is_finished)
+        return wait_for_sweep(args, latest, err);
+    if (args->run.is_finished)
+        return show_past_end(args, err);
     AUTO(cluster_close) struct cluster cluster = {0};
     int64_t deadline = args->timeout_ms < 0 ? NEVER : clock_after(args->timeout_ms);
     struct job_search search = {.deadline = deadline};
@@ -134,7 +163,9 @@ static const struct option_spec flags[] = {
 
 const struct command wait_command = {
     .name = "wait",
-    .operands = "",
+    .operands = "[RUN]",
+    .most_words = 1,
+    .takes_run = true,
     .summary = "wait for the job, and exit with its code",
     .example = "dtrain wait && dtrain fetch",
     .settings = {.names = "node json job"},

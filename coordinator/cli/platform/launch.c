@@ -5,6 +5,8 @@
 #include "coordinator/base/interrupt.h"
 #include "coordinator/image/image.h"
 #include "coordinator/pcluster/record.h"
+#include "coordinator/results/run_info.h"
+#include "coordinator/runs/record.h"
 #include "coordinator/start/submission.h"
 #include "coordinator/start/try_here.h"
 #include "coordinator/status/report.h"
@@ -56,7 +58,7 @@ static int follow(const struct args *args, struct platform *platform, struct pla
 }
 
 static int conclude(struct args *args, struct platform *platform, struct platform_job *job,
-                    struct dt_err *err)
+                    Dt__StoredRun *record, struct dt_err *err)
 {
     struct cluster_job seen = platform_job_survey(platform, job, EVERY_NODE);
     struct fetched fetched = {0};
@@ -68,7 +70,15 @@ static int conclude(struct args *args, struct platform *platform, struct platfor
         say_error(err);
     }
     const char *folder = fetched.folders.count ? fetched.folders.items[0] : NULL;
+    record->state = (char *)job_state_name(seen.state);
+    record_save(record);
+    struct receipt receipt = {record->id, job->id, record->state, folder, .budget = 0};
+    if (folder)
+        run_info_write(
+            &(struct run){.id = record->id, .folder = record_path(&args->pool, record->id, "")},
+            folder, &receipt, NULL);
     AUTO(json_free) cJSON *json = cJSON_CreateObject();
+    json_add_text(json, "run", record->id);
     json_add_text(json, "job", job->id);
     json_add_text(json, "state", job_state_name(seen.state));
     json_add_text(json, "folder", folder);
@@ -86,7 +96,8 @@ int platform_launch(struct args *args, struct platform *platform, struct dt_err 
     struct platform_job job = {0};
     const struct platform_ops *ops = platform->ops;
     bool is_built_here = ops->runs_images && !args->settings.image;
-    if ((args->settings.try_first && try_job_here(&args->settings, err) < 0) ||
+    if (record_check_name(args->settings.name, err) < 0 ||
+        (args->settings.try_first && try_job_here(&args->settings, err) < 0) ||
         submission_prepare(platform, &args->settings, &args->image, &bundle, &submission, err) < 0)
         return -1;
     say("%lld node%s at %s: %s", (long long)submission.nodes, text_plural((size_t)submission.nodes),
@@ -104,13 +115,19 @@ int platform_launch(struct args *args, struct platform *platform, struct dt_err 
     say("submitted job %s to %s%s%s", job.id, ops->name,
         text_equal(job.id, job.handle) ? "" : ", as ",
         text_equal(job.id, job.handle) ? "" : job.handle);
+    Dt__StoredRun *record = record_new(&args->pool, submission.spec->policy->run_id);
+    record->cluster = (char *)platform->cluster;
+    record->provider = (char *)ops->name;
+    record->state = "waiting";
+    record_describe(&args->pool, record, &args->settings, submission.spec, &bundle);
+    record_save(record);
     int code = args->settings.detach ? 0 : follow(args, platform, &job, err);
     if (code < 0)
         return -1;
     if (args->settings.detach || code > 0)
         say_how_to_go_on(platform);
     else
-        code = conclude(args, platform, &job, err);
+        code = conclude(args, platform, &job, record, err);
     say_if_head_bills(&args->pool, platform);
     return code;
 }

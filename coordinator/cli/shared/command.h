@@ -8,6 +8,7 @@
 #include "coordinator/image/settings.h"
 #include "coordinator/job/sources.h"
 #include "coordinator/pcluster/config.h"
+#include "coordinator/runs/run.h"
 #include "coordinator/submit/platform.h"
 
 struct args {
@@ -17,10 +18,14 @@ struct args {
     struct operands operands;
     const char *program; /* as it was invoked */
 
+    const Dt__StoredRun *record; /* of the run that was named, or NULL */
+    struct run run;              /* that run; all zero if none was */
+
     /* The flags that a command has to itself, which are no settings of a job. */
-    const char *file, *listen, *bucket, *job_name, *auth;
-    int64_t timeout_ms, rank, tail; /* -1 unless given */
+    const char *file, *listen, *bucket, *job_name, *auth, *forget, *trial;
+    int64_t timeout_ms, since_ms, rank, tail; /* -1 unless given */
     int64_t port;
+    double new_budget; /* for a run that is taken up, with what it has spent; or 0 */
     struct image_choices image;
     struct pcluster_choices pcluster;
     bool help, all, watch, follow, raw, discard;
@@ -39,6 +44,7 @@ struct command {
     const struct option_spec *flags[2]; /* its own */
     size_t most_words;
     bool takes_command;           /* after "--" */
+    bool takes_run;               /* as its first word */
     bool takes_file;              /* its settings may also stand in dtrain.yaml */
     bool rents;                   /* so a cluster that has been emptied may get another provider */
     const char *const *spellings; /* pairs of an odd one and its flag; ends with NULL */
@@ -50,6 +56,12 @@ struct command {
 
 /* For a command whose first word is one of these, which end with NULL. Returns which. */
 int command_choose_verb(const struct args *args, const char *const *verbs, struct dt_err *err);
+
+/* named_run.c. Takes the run from the words, and has the settings name its cluster. */
+int command_take_run(const struct command *command, struct args *args, struct dt_err *err);
+const Dt__StoredRun *latest_run_record(struct args *args); /* of the cluster; or NULL */
+/* 1 if it still has machines, and no supervisor. 0 if it is over, as it then is made to be. */
+int run_is_alive(struct pool *pool, const Dt__StoredRun *record, struct dt_err *err);
 
 struct job_search {
     int64_t deadline; /* for a supervisor on this laptop that has yet to start its job */

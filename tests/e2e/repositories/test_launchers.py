@@ -50,7 +50,7 @@ def test_each_launcher_trains_to_the_scripts_weights_on_two_nodes_behind_nat(dtr
     assert dtrain.json("wait")["job"]["network"] == "mesh"
     for launcher in LAUNCHERS:
         dtrain.write("run.sh", f"{PREAMBLE}{launcher}\necho evaluating")
-        dtrain("deploy", "--check", "off", "--script", "run.sh")
+        dtrain("deploy", "--check", "off", "--max-restarts", 0, "--script", "run.sh")
         log = dtrain.finished_logs()
         assert ranks_in(log) == each_rank_once(3), launcher
         assert final_weights(log, ranks=3) == expected, launcher
@@ -68,7 +68,7 @@ def test_a_makefile_trains_twice_and_then_evaluates(local):
         "\t@sh scripts/second.sh\n\t@python evaluate.py\n",
     )
     local.rent_local(2)
-    local("deploy", "--nproc-per-node", 2, "--", "make")
+    local("deploy", "--nproc-per-node", 2, "--max-restarts", 0, "--", "make")
     log = local.finished_logs()
     assert ranks_in(log) == sorted(2 * each_rank_once(4))
     assert log.count("alone True") == 1

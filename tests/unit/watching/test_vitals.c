@@ -198,7 +198,7 @@ TEST(a_week_of_history_is_bounded_and_has_no_gap)
     struct history history = {0};
     for (int64_t second = 1; second <= week_s; second++)
         history_add(&history,
-                    (struct sample){SECONDS(second), 1, (double)second, 1, NAN, NAN, NAN});
+                    (struct sample){SECONDS(second), 1, (double)second, 1, NAN, NAN, NAN, 0});
     assert_in_range(history.count, HISTORY_LIMIT / 2, HISTORY_LIMIT);
     assert_true(history.samples[0].step == 1);
     assert_true(history.samples[history.count - 1].step == (double)week_s);
