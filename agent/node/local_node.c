@@ -63,7 +63,7 @@ int local_node_open_part(struct local_node *part, const struct local_node *whole
 {
     *part = (struct local_node){whole->node_id,         state_folder,
                                 whole->programs_folder, .login = whole->login,
-                                .gpus = whole->gpus,    .spend_limit = whole->spend_limit};
+                                .gpus = whole->gpus, .listener = whole->listener, .spend_limit = whole->spend_limit};
     pthread_mutex_init(&part->taking_version, NULL);
     pthread_mutex_init(&part->watching, NULL);
     return workspace_init(&part->workspace, workspace, state_folder, err);
