@@ -245,5 +245,8 @@ void collect_log(void *argument)
             (read_log(session, &archive, &err) == 0 || err.code == DT_ENOTFOUND))
             break;
     HOLD(&session->supervisor->lock);
+    /* A sweep gives back a machine that has run out of trials, though its job has not ended. */
+    if (session->facts.is_idle && !session->facts.lost_at && archive.fd >= 0)
+        archive_end(&archive);
     session->has_whole_log = true;
 }

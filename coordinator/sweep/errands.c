@@ -264,7 +264,8 @@ static int add_own_files(struct errand *errand, const char *draft, struct dt_err
     AUTO(buf_free) struct buf curves = {0};
     AUTO(json_free)
     cJSON *json = trial_to_json(sweep_find_trial(errand->spec->sweep, errand->number),
-                                errand->record, errand->results);
+                                errand->record, NULL);
+    cJSON_DeleteItemFromObject(json, "folder");
     char *printed = cJSON_Print(json);
     const char *text = pool_printf(pool, "%s\n", printed);
     cJSON_free(printed);
