@@ -154,11 +154,12 @@ def test_machines_go_as_the_queue_drains(dtrain, vast):
 
 
 def test_one_budget_stops_it_and_the_same_command_goes_on_from_the_saves(dtrain, vast):
-    offer_machines(vast, 4, min_bid=20)
-    grid = ["-n", 2, "--max-price", 30, "--grid", "lr=0.1", "--grid", "seed=0,1,2"]
-    first = start(dtrain, "--budget", 0.5, *grid)
+    offer_machines(vast, 4, dph_base=120, min_bid=100)
+    grid = ["-n", 2, "--max-price", 125, "--grace", 2, "--idle-timeout", 10]
+    grid += ["--grid", "lr=0.1", "--grid", "seed=0,1,2"]
+    first = start(dtrain, "--budget", 2.7, *grid)
     assert "the budget is spent" in first.finish(1)
-    assert not vast.ledger.open() and vast.ledger.accrued() <= 0.5
+    assert not vast.ledger.open() and vast.ledger.accrued() <= 2.7
     states = [trial["state"] for trial in json.loads(first.out.read_text())["trials"]]
     assert sorted(states) == ["queued", "stopped", "stopped"]
 
