@@ -61,9 +61,13 @@ struct local_node_view local_node_view(struct local_node *node, struct pool *poo
 int local_node_open_part(struct local_node *part, const struct local_node *whole,
                          const char *workspace, const char *state_folder, struct dt_err *err)
 {
-    *part = (struct local_node){whole->node_id,         state_folder,
-                                whole->programs_folder, .login = whole->login,
-                                .gpus = whole->gpus, .listener = whole->listener, .spend_limit = whole->spend_limit};
+    *part = (struct local_node){whole->node_id,
+                                state_folder,
+                                whole->programs_folder,
+                                .login = whole->login,
+                                .gpus = whole->gpus,
+                                .listener = whole->listener,
+                                .spend_limit = whole->spend_limit};
     pthread_mutex_init(&part->taking_version, NULL);
     pthread_mutex_init(&part->watching, NULL);
     return workspace_init(&part->workspace, workspace, state_folder, err);

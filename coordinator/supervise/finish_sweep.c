@@ -75,9 +75,13 @@ const Dt__JobStatus *sweep_judge(const struct supervisor *supervisor, const Dt__
     struct trial_counts counts = {.unfinished = 1};
     if (of_node && of_node->state == DT__JOB_STATE__JOB_FAILED && !supervisor->trials->has_begun)
         return of_node; /* its setup has failed */
-    if (book)
-        cJSON_Delete(trials_to_json(spec->sweep->key, book, false, &counts));
+    AUTO(json_free)
+    cJSON *ranked = book ? trials_to_json(spec->sweep->key, book, false, &counts) : NULL;
     Dt__JobStatus *status = NEW_MESSAGE(pool, job_status);
+    uint32_t best;
+    /* The list of runs shows the figures of its best trial. */
+    if (book && *book->score && trial_name_parse(json_text(ranked->child, "id", ""), &best))
+        status->progress = book_load_trial(pool, spec->sweep->key, best)->progress;
     status->id = spec->id;
     status->run_id = spec->policy->run_id;
     status->exit_code = counts.failed || counts.unfinished;

@@ -263,8 +263,8 @@ static int add_own_files(struct errand *errand, const char *draft, struct dt_err
         return dt_fail_errno(err, "cannot write %s", log_path);
     AUTO(buf_free) struct buf curves = {0};
     AUTO(json_free)
-    cJSON *json = trial_to_json(sweep_find_trial(errand->spec->sweep, errand->number),
-                                errand->record, NULL);
+    cJSON *json =
+        trial_to_json(sweep_find_trial(errand->spec->sweep, errand->number), errand->record, NULL);
     cJSON_DeleteItemFromObject(json, "folder");
     char *printed = cJSON_Print(json);
     const char *text = pool_printf(pool, "%s\n", printed);

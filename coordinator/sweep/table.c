@@ -7,6 +7,8 @@
 #include "common/env.h"
 #include "common/text.h"
 #include "coordinator/results/output_folder.h"
+#include "coordinator/runs/record.h"
+#include "coordinator/runs/run.h"
 #include "coordinator/sweep/book.h"
 #include "coordinator/ui/say.h"
 #include "coordinator/ui/table.h"
@@ -26,9 +28,10 @@ static bool has_ended(Dt__TrialState state)
            state != DT__TRIAL_STATE__TRIAL_STATE_ELSEWHERE;
 }
 
-static void add_metrics(cJSON *parent, const Dt__Progress *progress)
+void trial_set_metrics(cJSON *trial, const Dt__Progress *progress)
 {
-    cJSON *metrics = json_add_object(parent, "metrics");
+    cJSON_DeleteItemFromObject(trial, "metrics");
+    cJSON *metrics = json_add_object(trial, "metrics");
     if (!progress)
         return;
     if (!isnan(progress->step))
@@ -63,7 +66,7 @@ cJSON *trial_to_json(const Dt__Trial *trial, const Dt__StoredTrial *record, cons
                       record->state == DT__TRIAL_STATE__TRIAL_STATE_FAILED;
     json_add_text(json, "state", trial_state_name(record->state));
     json_add_number(json, "exit_code", has_exited ? record->exit_code : NAN);
-    add_metrics(json, record->progress);
+    trial_set_metrics(json, record->progress);
     json_add_number(json, "dollars", trial_dollars(record));
     json_add_text(json, "folder",
                   has_ended(record->state) && folder && file_exists(folder) ? folder : NULL);
@@ -129,6 +132,18 @@ cJSON *trials_to_json(const char *key, const Dt__StoredSweep *book, bool is_at_w
     if (counts)
         *counts = own;
     return all;
+}
+
+cJSON *trials_of_run(const Dt__StoredRun *record)
+{
+    AUTO(pool_free) struct pool pool = {0};
+    const Dt__StoredSweep *book =
+        record && *record->sweep ? book_load(&pool, record->sweep, &(struct dt_err){0}) : NULL;
+    if (!book)
+        return NULL;
+    const Dt__StoredRun *latest = record_load(&pool, book->run_id);
+    bool is_at_work = latest && !run_of_record(&pool, latest).is_finished;
+    return trials_to_json(record->sweep, book, is_at_work, NULL);
 }
 
 /* The keys that any trial has under `part`, in the order in which they first appear. */

@@ -15,6 +15,7 @@
 
 enum {
     USUAL_SUMMARY_ROWS = 4,
+    SWEEP_SUMMARY_ROWS = 3,
     NAME_WIDTH = 14,
     WIDEST_NAME = 26,
     BAR_WIDTH = 10
@@ -31,7 +32,7 @@ static const char *duration(struct pool *pool, double seconds)
                        format_duration((int64_t)MIN(MAX(round(seconds), 0), 1e12) * 1000).text);
 }
 
-static int put(int row, int column, enum ink ink, const char *text)
+int put(int row, int column, enum ink ink, const char *text)
 {
     return screen_put(row, column, WIDE, ink, text);
 }
@@ -53,7 +54,7 @@ static int put_bar(int row, int column, double share, enum ink ink)
     return column + BAR_WIDTH + 1;
 }
 
-static void put_heading(struct pane pane, const char *text, const char *right)
+void put_heading(struct pane pane, const char *text, const char *right)
 {
     screen_put(pane.row, 0, WIDE, HEADING, pool_printf(pane.pool, "%-*s", screen_columns(), text));
     put(pane.row, MAX(screen_columns() - (int)strlen(right), (int)strlen(text) + 1), HEADING,
@@ -111,11 +112,13 @@ static void draw_progress(struct pane pane, const cJSON *job, const cJSON *losse
     if (!column)
         put(row, 0, FAINT, json_text(job, "waiting_for", "no step has been printed yet"));
     bool has_diverged = cJSON_IsTrue(json_get(progress, "diverged"));
-    double loss = number(progress, "loss");
+    double loss = number(progress, "loss"), validation = number(progress, "val_loss");
     column = put_fact(row + 1, 0, "loss", has_diverged ? BAD : STRONG,
                       has_diverged  ? "NaN"
                       : isnan(loss) ? "-"
                                     : pool_printf(pool, "%-8.5g", loss));
+    column = put_fact(row + 1, column, "val_loss", PLAIN,
+                      isnan(validation) ? NULL : pool_printf(pool, "%-8.5g", validation));
     put_sparkline(pane, row + 1, column, losses);
 }
 
@@ -126,7 +129,7 @@ static void draw_money(struct pane pane, const cJSON *job)
     double spent = fmax(number(cost, "spent"), 0), budget = number(cost, "budget");
     double price = number(cost, "per_hour"), projected = number(cost, "projected");
     double age_s = number(job, "checkpoint_age_s");
-    int row = pane.row + 3, column = 0;
+    int row = pane.row + MIN(pane.rows, USUAL_SUMMARY_ROWS) - 1, column = 0;
     if (spent > 0 || price > 0 || budget > 0)
         column = put_fact(row, 0, "spent", STRONG,
                           pool_printf(pool, "$%.2f%s", spent,
@@ -137,8 +140,9 @@ static void draw_money(struct pane pane, const cJSON *job)
         column = put(row, column, PLAIN, pool_printf(pool, "$%.2f/h", price)) + 2;
     column = put_fact(row, column, "in all", projected > budget ? BAD : PLAIN,
                       isnan(projected) ? NULL : pool_printf(pool, "$%.2f", projected));
-    put_fact(row, column, "checkpoint", PLAIN,
-             isnan(age_s) ? "-" : pool_printf(pool, "%s ago", duration(pool, age_s)));
+    if (pane.rows > SWEEP_SUMMARY_ROWS)
+        put_fact(row, column, "checkpoint", PLAIN,
+                 isnan(age_s) ? "-" : pool_printf(pool, "%s ago", duration(pool, age_s)));
 }
 
 static void draw_rounds(struct pane pane, const cJSON *job)
@@ -158,6 +162,8 @@ static void draw_rounds(struct pane pane, const cJSON *job)
 
 int count_summary_rows(const cJSON *view)
 {
+    if (json_get(view, "trials"))
+        return SWEEP_SUMMARY_ROWS;
     return USUAL_SUMMARY_ROWS + cJSON_IsObject(json_get(json_get(view, "job"), "low_traffic"));
 }
 
@@ -183,7 +189,10 @@ void draw_summary(struct pane pane, const cJSON *view, const cJSON *losses)
     put(pane.row, column, problem ? BAD : FAINT, problem ? problem : json_text(job, "id", ""));
     if (!cJSON_IsObject(job))
         return;
-    draw_progress(pane, job, losses);
+    if (json_get(view, "trials"))
+        draw_trial_counts((struct pane){pool, pane.row + 1, 1}, view);
+    else
+        draw_progress(pane, job, losses);
     draw_money(pane, job);
     if (pane.rows > USUAL_SUMMARY_ROWS)
         draw_rounds(pane, job);
@@ -287,11 +296,11 @@ void draw_events(struct pane pane, const cJSON *events)
     }
 }
 
-void draw_log(struct pane pane, const cJSON *lines)
+void draw_log(struct pane pane, const cJSON *lines, const char *scrolled)
 {
     int row = pane.row;
     const cJSON *line;
-    put_heading(pane, "LOG", "arrows scroll the GPUs, q quits");
+    put_heading(pane, "LOG", pool_printf(pane.pool, "arrows scroll the %s, q quits", scrolled));
     cJSON_ArrayForEach (line, lines) {
         double rank = number(line, "rank"), node = number(line, "node");
         const char *source = !isnan(rank)   ? pool_printf(pane.pool, "[rank %.0f] ", rank)

@@ -43,6 +43,7 @@ struct live_view {
     struct ledger ledger;
     char job_id[65];       /* that the curves and the log are of */
     struct history losses; /* of all nodes, also those that have gone */
+    cJSON *trials;         /* as the laptop's book has them, or NULL */
 
     cJSON *lines[LOG_LINES]; /* a ring */
     uint64_t line_count, generation;
@@ -57,3 +58,6 @@ void *poller_run(void *poller); /* a thread, without the lock */
 
 /* log_tail.c */
 void *log_tail_run(void *view);
+
+/* trials.c. With the lock held. */
+void trials_add_to_snapshot(const struct live_view *view, cJSON *json);

@@ -6,10 +6,12 @@
 
 #include "common/text.h"
 #include "coordinator/runs/receipt.h"
+#include "coordinator/runs/record.h"
 #include "coordinator/runs/run.h"
 #include "coordinator/status/report.h"
 #include "coordinator/submit/submit.h"
 #include "coordinator/submit/survey.h"
+#include "coordinator/sweep/table.h"
 
 #define LISTING_MS SECONDS(15)
 #define TROUBLED_LISTING_MS SECONDS(3)
@@ -144,16 +146,20 @@ static void read_own_ledger(struct live_view *view)
     /* If it cannot be read, the view goes on with the nodes' ledgers. */
     ledger_open(&own, run_path(&pool, &run, RUN_LEDGER), run.id, &(struct dt_err){0});
     const Dt__JobStatus *outcome = run_load_outcome(&run);
+    AUTO(json_free) cJSON *trials = trials_of_run(record_load(&pool, run.id));
     HOLD(&view->lock);
     if (!*view->ledger.pages->run_id) {
         ledger_close(&view->ledger);
         ledger_begin(&view->ledger, run.id);
     }
     ledger_merge(&view->ledger, ledger_extract(&own, 0, &pool));
+    bool is_watched = text_equal(run.id, view->ledger.pages->run_id);
+    cJSON_Delete(view->trials);
+    view->trials = is_watched ? cJSON_Duplicate(trials, true) : NULL;
     if (view->platform)
         return;
     pool_free(&view->told_pool);
-    bool stands_in = outcome && !view->count && text_equal(run.id, view->ledger.pages->run_id);
+    bool stands_in = outcome && !view->count && is_watched;
     view->told_job = stands_in ? message_copy(&view->told_pool, outcome) : NULL;
 }
 
@@ -216,7 +222,8 @@ static void *keep_choosing(void *argument)
 }
 
 struct live_view *live_view_start(const char *program, const struct settings *settings,
-                                  struct platform *platform, struct dt_err *err)
+                                  struct platform *platform, enum listing_need need,
+                                  struct dt_err *err)
 {
     static struct live_view view;
     view.program = program;
@@ -225,8 +232,13 @@ struct live_view *live_view_start(const char *program, const struct settings *se
     view.provider = platform ? platform->ops->name : NULL;
     monitor_init(&view.lock);
     ledger_begin(&view.ledger, "");
-    if (!(view.cluster = cluster_choose_name(settings->cluster, err)) || list(&view, err) < 0)
+    if (!(view.cluster = cluster_choose_name(settings->cluster, err)))
         return NULL;
+    if (list(&view, err) < 0) {
+        if (need == LISTING_NEEDED || err->code == DT_EUSAGE)
+            return NULL;
+        view.problem = *err;
+    }
     pthread_detach(thread_start(keep_listing, &view));
     pthread_detach(thread_start(keep_choosing, &view));
     pthread_detach(thread_start(log_tail_run, &view));
@@ -258,6 +270,7 @@ cJSON *live_view_snapshot(struct live_view *view)
     json_add_text(json, "provider", view->provider);
     json_add_text(json, "problem", view->problem.code ? view->problem.msg : NULL);
     json_add_number(json, "now", (double)clock_wall_ms() / 1000);
+    trials_add_to_snapshot(view, json);
     cJSON *events = cJSON_AddArrayToObject(json, "events");
     Dt__Event **timeline = ledger_timeline(&view->ledger, &pool);
     size_t count = view->ledger.pages->n_events;

@@ -7,10 +7,16 @@
 
 struct live_view;
 
-/* `program` runs this dtrain again. `platform` is NULL for machines. Fails if the provider cannot
- * be asked at all. */
+/* Whether to fail if the provider cannot be asked at the start. */
+enum listing_need {
+    LISTING_NEEDED,
+    LISTING_MAY_WAIT
+};
+
+/* `program` runs this dtrain again. `platform` is NULL for machines. */
 struct live_view *live_view_start(const char *program, const struct settings *settings,
-                                  struct platform *platform, struct dt_err *err);
+                                  struct platform *platform, enum listing_need need,
+                                  struct dt_err *err);
 /* Ends what would outlive the process. Safe in a signal handler. */
 void live_view_stop(void);
 /* For a command that has started one, whose threads use its arguments. `failure` may be NULL. */
@@ -18,7 +24,7 @@ _Noreturn void live_view_exit(const struct dt_err *failure);
 
 cJSON *live_view_status(struct live_view *view); /* as `status --json` */
 /* The same, but a silent node keeps its last figures and has "stale_s". Adds "events" and
- * "problem". */
+ * "problem", and for a sweep "trial_counts" and "trials", those that run first. */
 cJSON *live_view_snapshot(struct live_view *view);
 /* {"loss": [[time, step, loss, attempt]], "load": [{"node", "points": [[time, percent]]}]} */
 cJSON *live_view_curves(struct live_view *view, size_t most_nodes);

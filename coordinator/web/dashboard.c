@@ -10,8 +10,10 @@
 #include "common/units.h"
 #include "common/web/url.h"
 #include "coordinator/web/metrics.h"
+#include "coordinator/web/runs_api.h"
 
 #define TEXT "text/plain; charset=utf-8"
+#define SCRIPT "text/javascript; charset=utf-8"
 #define POLICY                                                                                     \
     "default-src 'self'; img-src data:; base-uri 'none'; form-action 'none'; frame-ancestors "     \
     "'none'"
@@ -21,7 +23,8 @@ enum {
     LINES_AT_ONCE = 2000
 };
 
-extern const char page_index[], page_style[], page_app[], page_charts[], page_chart_library[];
+extern const char page_index[], page_style[], page_app[], page_charts[], page_common[],
+    page_compare[], page_runs[], page_chart_library[];
 
 struct exchange {
     const struct dashboard *dashboard;
@@ -45,6 +48,10 @@ static void answer(struct exchange *exchange, int status, const char *type, cons
 
 static void answer_json(struct exchange *exchange, cJSON *json)
 {
+    if (!json) {
+        answer(exchange, 404, TEXT, "There is no such run or trial.\n");
+        return;
+    }
     char *printed = cJSON_PrintUnformatted(json);
     answer(exchange, 200, "application/json", printed ? printed : "null");
     cJSON_free(printed);
@@ -126,11 +133,16 @@ static void route(struct exchange *exchange)
     } files[] = {
         {"/", "text/html; charset=utf-8", page_index},
         {"/style.css", "text/css; charset=utf-8", page_style},
-        {"/app.js", "text/javascript; charset=utf-8", page_app},
-        {"/charts.js", "text/javascript; charset=utf-8", page_charts},
-        {"/chart.min.js", "text/javascript; charset=utf-8", page_chart_library},
+        {"/app.js", SCRIPT, page_app},
+        {"/charts.js", SCRIPT, page_charts},
+        {"/common.js", SCRIPT, page_common},
+        {"/compare.js", SCRIPT, page_compare},
+        {"/runs.js", SCRIPT, page_runs},
+        {"/chart.min.js", SCRIPT, page_chart_library},
     };
     const char *path = exchange->path;
+    const char *run = find_value(exchange->pool, exchange->query, '&', "run");
+    const char *trial = find_value(exchange->pool, exchange->query, '&', "trial");
     int64_t from = 0;
     parse_count(find_value(exchange->pool, exchange->query, '&', "from"), &from);
     for (size_t i = 0; i < COUNT_OF(files); i++) {
@@ -148,6 +160,12 @@ static void route(struct exchange *exchange)
     else if (text_equal(path, "/api/log"))
         answer_json(exchange,
                     live_view_log(exchange->dashboard->view, (uint64_t)from, LINES_AT_ONCE));
+    else if (text_equal(path, "/api/runs"))
+        answer_json(exchange, runs_api_list());
+    else if (text_equal(path, "/api/trials"))
+        answer_json(exchange, runs_api_trials(run));
+    else if (text_equal(path, "/api/run-curves"))
+        answer_json(exchange, runs_api_curves(run, trial));
     else if (text_equal(path, "/metrics"))
         answer_metrics(exchange);
     else

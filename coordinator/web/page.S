@@ -4,4 +4,7 @@
     embed_text SYMBOL(page_style), page/style.css
     embed_text SYMBOL(page_app), page/app.js
     embed_text SYMBOL(page_charts), page/charts.js
+    embed_text SYMBOL(page_common), page/common.js
+    embed_text SYMBOL(page_compare), page/compare.js
+    embed_text SYMBOL(page_runs), page/runs.js
     embed_text SYMBOL(page_chart_library), chart.min.js

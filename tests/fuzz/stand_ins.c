@@ -16,8 +16,10 @@
 #include "common/web/client.h"
 #include "coordinator/base/http.h"
 #include "coordinator/platforms/oci/oci.h"
+#include "coordinator/runs/record.h"
 #include "coordinator/ui/say.h"
 #include "coordinator/watch/live_view.h"
+#include "coordinator/web/runs_api.h"
 #include "tests/fuzz/scripted_link.h"
 
 /* Declares `stand_in_NAME` with the type of the real one, and under the linker's name for it. */
@@ -39,6 +41,8 @@ STAND_IN(live_view_status);
 STAND_IN(live_view_snapshot);
 STAND_IN(live_view_curves);
 STAND_IN(live_view_log);
+STAND_IN(runs_api_list);
+STAND_IN(record_load);
 STAND_IN(spawn);
 STAND_IN(spawn_capture);
 STAND_IN(process_set_run);
@@ -202,6 +206,18 @@ cJSON *stand_in_live_view_log(struct live_view *view, uint64_t from, size_t most
 {
     REQUIRE(from <= INT64_MAX && most);
     return stand_in_live_view_status(view);
+}
+
+cJSON *stand_in_runs_api_list(void)
+{
+    return cJSON_CreateArray();
+}
+
+Dt__StoredRun *stand_in_record_load(struct pool *pool, const char *id)
+{
+    (void)pool;
+    REQUIRE(*id && *id != '.' && !strchr(id, '/'));
+    return NULL;
 }
 
 pid_t stand_in_spawn(const struct spawn_spec *spec, struct dt_err *err)

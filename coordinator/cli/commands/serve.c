@@ -7,13 +7,13 @@
 #include "common/text.h"
 #include "coordinator/base/interrupt.h"
 #include "coordinator/cli/shared/command.h"
+#include "coordinator/runs/record.h"
 #include "coordinator/ui/say.h"
 #include "coordinator/web/server.h"
 
 #define TOKEN_VARIABLE "DTRAIN_SERVE_TOKEN"
 
 enum {
-
     SHORTEST_TOKEN = 16,
     LONGEST_TOKEN = 256
 };
@@ -60,9 +60,12 @@ static void print_address(struct server_settings settings, int port)
 static int show(struct args *args, struct platform *platform, struct dt_err *err)
 {
     struct server_settings settings;
-    struct live_view *view = settle(args, &settings, err) < 0
-                                 ? NULL
-                                 : live_view_start(args->program, &args->settings, platform, err);
+    /* Earlier runs can be compared with no network. */
+    enum listing_need need = records_list(&args->pool).count ? LISTING_MAY_WAIT : LISTING_NEEDED;
+    struct live_view *view =
+        settle(args, &settings, err) < 0
+            ? NULL
+            : live_view_start(args->program, &args->settings, platform, need, err);
     if (!view)
         return -1;
     interrupt_defer("");
@@ -91,7 +94,7 @@ static const struct option_spec flags[] = {
 const struct command serve_command = {
     .name = "serve",
     .operands = "",
-    .summary = "watch the cluster in a browser, as JSON and as Prometheus metrics",
+    .summary = "watch the cluster and compare runs in a browser; also JSON and Prometheus",
     .example = "dtrain serve --port 8420",
     .settings = {.names = "job"},
     .flags = {flags},

@@ -1,54 +1,13 @@
-// Asks dtrain every two seconds, and shows the answer. Nodes' text only ever becomes text nodes.
+// Asks dtrain every two seconds how the cluster stands, and shows the answer.
 
 import {clock, drawCharts} from "./charts.js";
+import {ask, byId, dollars, duration, element, figure, fill, known, PAUSE_MS, TONES} from "./common.js";
+import {redrawComparison, refreshRuns} from "./runs.js";
 
-const PAUSE_MS = 2000;
 const LINES_KEPT = 5000;
-const TONES = {
-    running: "good", succeeded: "good", ready: "good", ok: "good",
-    failed: "bad", lost: "bad", preempted: "bad", broken: "bad", unreachable: "bad",
-};
 const NOTABLE = ["lost", "preempted", "alert", "limit", "interrupted"];
 
-const byId = (id) => document.getElementById(id);
-const known = Number.isFinite;
 const log = {lines: [], next: 0, generation: 0, ranks: new Set()};
-
-function element(tag, className, ...children) {
-    const made = document.createElement(tag);
-    made.className = className;
-    made.append(...children);
-    return made;
-}
-
-// Only a change is drawn, so that a selection survives.
-function fill(target, data, make) {
-    const drawn = JSON.stringify(data);
-    if (target.drawn !== drawn) {
-        target.drawn = drawn;
-        target.replaceChildren(...make(data));
-    }
-}
-
-function figure(value, decimals, unit = "") {
-    return known(value) ? value.toFixed(decimals) + unit : "–";
-}
-
-function dollars(value) {
-    return known(value) ? `$${value.toFixed(2)}` : "–";
-}
-
-function duration(seconds) {
-    const whole = Math.round(seconds);
-    if (whole < 60) {
-        return `${whole} s`;
-    }
-    const minutes = Math.floor(whole / 60);
-    if (minutes < 10) {
-        return `${minutes} min ${whole % 60} s`;
-    }
-    return minutes < 60 ? `${minutes} min` : `${Math.floor(minutes / 60)} h ${minutes % 60} min`;
-}
 
 function setTile(id, value, notes, {share, tone = ""} = {}) {
     const tile = byId(id);
@@ -62,9 +21,9 @@ function setTile(id, value, notes, {share, tone = ""} = {}) {
 }
 
 function drawTiles(job) {
-    const {step, total_steps: total, loss, diverged, metrics = {}, ...pace} = job.progress || {};
+    const {step, total_steps: total, loss, val_loss: validation, diverged, metrics = {}, ...pace} = job.progress || {};
     const {spent, budget, per_hour: price, projected} = job.cost || {};
-    const others = Object.entries(metrics).filter(([name, value]) => known(value) && !["step", "total", "loss"].includes(name));
+    const others = Object.entries({val_loss: validation, ...metrics}).filter(([name, value]) => known(value) && !["step", "total", "loss"].includes(name));
     setTile("step", known(step) ? step.toLocaleString() : "–",
             [known(total) && `of ${total.toLocaleString()}`, job.attempt > 1 && `attempt ${job.attempt}`],
             {share: known(step) && total ? step / total : null});
@@ -79,6 +38,13 @@ function drawTiles(job) {
             {share: budget ? spent / budget : null, tone: budget && projected > budget ? "bad" : ""});
     setTile("saved", known(job.checkpoint_age_s) ? `${duration(job.checkpoint_age_s)} ago` : "–", []);
     drawRounds(job);
+}
+
+function drawTrialCounts(counts) {
+    const all = Object.values(counts).reduce((sum, count) => sum + count, 0);
+    const left = (counts.queued || 0) + (counts.running || 0) + (counts.stopped || 0);
+    setTile("trial-counts", `${all - left} of ${all}`,
+            Object.entries(counts).map(([state, count]) => `${count} ${state}`), {share: (all - left) / all});
 }
 
 function drawRounds({low_traffic: rounds, network_wait_share: waiting}) {
@@ -135,7 +101,11 @@ function drawView(view) {
     byId("job").textContent = [job.id, `${count} ${view.provider} node${count === 1 ? "" : "s"}`, job.waiting_for].filter(Boolean).join(" · ");
     const cause = state === "failed" && job.cause && [job.cause.summary, job.cause.last_lines];
     showProblem(view.problem || (cause && cause.filter(Boolean).join("\n")));
+    document.body.classList.toggle("no-job", !view.job && !count);
+    document.body.classList.toggle("no-nodes", !count);
+    document.body.classList.toggle("sweep", Boolean(view.trials));
     drawTiles(job);
+    drawTrialCounts(view.trial_counts || {});
     fill(byId("nodes"), view.nodes, (nodes) => nodes.flatMap((node) => (node.gpus.length ? node.gpus : [null]).map((gpu) => gpuRow(node, gpu))));
     fill(byId("events"), view.events, (events) => events.map(eventRow).reverse());
 }
@@ -187,14 +157,6 @@ function takeLog({lines, next, generation}) {
     }
 }
 
-async function ask(path) {
-    const reply = await fetch(path, {signal: AbortSignal.timeout(10 * PAUSE_MS)});
-    if (!reply.ok) {
-        throw new Error(await reply.text());
-    }
-    return reply.json();
-}
-
 let redrawCharts = () => {};
 
 async function refresh() {
@@ -204,6 +166,7 @@ async function refresh() {
         takeLog(lines);
         redrawCharts = () => drawCharts(curves, view.events);
         redrawCharts();
+        await refreshRuns(view);
     } catch (error) {
         showProblem(`This page is out of date, as dtrain serve does not answer: ${error.message}`);
     }
@@ -216,6 +179,7 @@ function applyTheme() {
     const chosen = localStorage.getItem("theme");
     document.documentElement.classList.toggle("dark", chosen ? chosen === "dark" : prefersDark.matches);
     redrawCharts();
+    redrawComparison();
 }
 
 byId("theme").addEventListener("click", () => {

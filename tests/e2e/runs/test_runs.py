@@ -128,8 +128,10 @@ def test_resume_takes_the_runs_own_code_settings_and_save(dtrain):
     sweeps.assert_trained_once_through(trial)
     assert sweeps.result(trial)["after"] == 5
     assert open(f"{ended['folder']}/given").read() == "a-secret-value fast\n"
-    steps = [row["step"] for row in csv.DictReader(open(f"{ended['folder']}/dtrain-run/curves.csv"))]
-    assert (steps[0], steps[-1]) == ("1", "10")
+    steps = [
+        row["step"] for row in csv.DictReader(open(f"{ended['folder']}/dtrain-run/curves.csv"))
+    ]
+    assert (steps[0], steps[-1]) == ("6", "10")
     assert "has succeeded" in dtrain("resume", "base", code=1).stderr
 
 

@@ -105,7 +105,7 @@ def test_setup_runs_once_and_trials_share_what_it_made_but_not_what_they_write(d
     dtrain.write(".gitignore", "shards/")
     setup = f"echo once >>{dtrain.folder}/setups; python3 -m venv --without-pip .venv; "
     setup += "mkdir made; head -c 2000000 /dev/zero >made/large; echo small >made/small"
-    job = 'cat config.txt shards/0 made/small >seen; echo {n} >>config.txt; echo {n} >made/own; '
+    job = "cat config.txt shards/0 made/small >seen; echo {n} >>config.txt; echo {n} >made/own; "
     job += 'wc -c <made/large >>seen; basename "$VIRTUAL_ENV" >>seen'
     flags = [*LOCAL, "--setup", setup, "--data", "shards", "--then", "cp made/own {trial}.txt"]
     dtrain("sweep", *flags, "--grid", "n=1,2,3", "--", "sh", "-ec", job)
@@ -205,7 +205,7 @@ def test_a_job_file_holds_it_all_and_a_sample_is_always_the_same(dtrain):
     assert "dtrain sweep" in dtrain("launch", code=2).stderr
 
 
-AWKWARD = ["=1+1", "a; b", "$(touch ran)", "it's \"so\"", "@x", "-1", "{n}", "é, ü", "two\nlines"]
+AWKWARD = ["=1+1", "a; b", "$(touch ran)", 'it\'s "so"', "@x", "-1", "{n}", "é, ü", "two\nlines"]
 
 
 @pytest.mark.parametrize("form", ["csv", "jsonl"])
