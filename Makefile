@@ -49,7 +49,7 @@ TEST_TOOLS := $(patsubst tests/doubles/%.c,$(BUILD)/tests/%,$(wildcard tests/dou
 
 .PHONY: all cross demo test test-quick test-frameworks test-cross gpu-kit test-gpu test-vast-live \
 	soak bench bench-peers bench-scale bench-mesh bench-recovery bench-keeping \
-	bench-low-traffic asan tsan check test-programs lint fmt install deb package clean FORCE
+	bench-low-traffic bench-sweep asan tsan check test-programs lint fmt install deb package clean FORCE
 .SECONDARY:
 .DELETE_ON_ERROR:
 
@@ -225,11 +225,12 @@ test-gpu: gpu-kit
 	PYTHON_EXEC="$$(scripts/find-pytorch)" PYTHON=$(TOOLS)/python3 $(BUILD)/dtrain-gpu-kit/run $(PYTEST_FLAGS)
 
 bench:
-	for part in peers scale mesh recovery keeping low-traffic; do $(MAKE) -s bench-$$part || exit; done
+	for part in peers scale mesh recovery keeping low-traffic sweep; do $(MAKE) -s bench-$$part || exit; done
 
-# These need root, for their network namespaces. ONLY names some of the comparisons with peers, or
-# some parts of the last two. The Python is Debian's, as another would not find its matplotlib.
-bench-peers bench-scale bench-mesh bench-recovery bench-keeping bench-low-traffic:
+# Most need root, for their network namespaces. ONLY names some of the comparisons with peers, or
+# some parts of bench-keeping and bench-low-traffic. The Python is Debian's, as another would not
+# find its matplotlib.
+bench-peers bench-scale bench-mesh bench-recovery bench-keeping bench-low-traffic bench-sweep:
 	scripts/install-packages build test bench
 	$(MAKE) -s $(JOBS) all $(TEST_TOOLS)
 	PYTHONPATH=tests /usr/bin/python3 -m bench.$(subst -,_,$(@:bench-%=%)) $(ONLY)

@@ -13,6 +13,8 @@
 #include "coordinator/providers/aws/ray_file.h"
 #include "lib/settings/job_settings.h"
 #include "tests/fuzz/targets.h"
+#include "coordinator/sweep/trials_file.h"
+#include "lib/job/trial.h"
 
 static const struct option_spec *const *launch_flags(struct pool *pool)
 {
@@ -61,6 +63,23 @@ static bool fuzz_env_file(struct trial *trial)
         REQUIRE(length > 0 && env.items[i][length] == '=');
     }
     return env.count;
+}
+
+static bool fuzz_trials_file(struct trial *trial)
+{
+    struct rows rows = {0};
+    const char *path = next_as_file(trial, "trials");
+    if (!judged(trial, trials_file_read(trial->pool, path, &rows, trial->err) == 0))
+        return false;
+    REQUIRE(rows.count >= 1 && rows.count <= TRIAL_LIMIT);
+    for (const struct strings *row = rows.items; row < rows.items + rows.count; row++) {
+        REQUIRE(row->count <= PARAMETER_LIMIT);
+        for (size_t i = 0; i < row->count; i++) {
+            size_t length = parameter_name_length(row->items[i]);
+            REQUIRE(length > 0 && row->items[i][length] == '=');
+        }
+    }
+    return true;
 }
 
 /* The file, then a path a part. A last rule of "!*" must overrule all of it. */
@@ -143,6 +162,7 @@ const struct target settings_targets[] = {
     TARGET(flags),
     TARGET(job_file),
     TARGET(env_file),
+    TARGET(trials_file),
     TARGET(ignore_file),
     TARGET(image_settings),
     TARGET(train_file),
