@@ -2,6 +2,7 @@
 
 #include <sodium.h>
 #include <string.h>
+#include <strings.h>
 
 #include "common/env.h"
 #include "common/text.h"
@@ -105,6 +106,24 @@ static struct strings find_placeholders(struct pool *pool, const struct settings
     return names;
 }
 
+/* A spreadsheet's heading LR is for {lr}, unless the arguments have {LR} too. */
+static void match_case(const struct strings *used, const struct strings *row)
+{
+    for (size_t i = 0; i < row->count; i++) {
+        size_t length = strcspn(row->items[i], "="), matches = 0;
+        const char *match = NULL;
+        for (size_t k = 0; k < used->count; k++) {
+            if (strlen(used->items[k]) == length &&
+                !strncasecmp(used->items[k], row->items[i], length)) {
+                match = used->items[k];
+                matches++;
+            }
+        }
+        if (matches == 1 && !env_get(row, match))
+            memcpy(row->items[i], match, length);
+    }
+}
+
 /* Braces may be the script's own, as in Lightning's "{epoch}". They are taken for a slip only where
  * a parameter is left over, or other trials have one of that name. */
 static int check_placeholders(struct pool *pool, const struct settings *settings,
@@ -112,6 +131,7 @@ static int check_placeholders(struct pool *pool, const struct settings *settings
 {
     struct strings used = find_placeholders(pool, settings), names = {0}, unused = {0};
     for (const struct strings *row = rows->items; row < rows->items + rows->count; row++) {
+        match_case(&used, row);
         for (size_t i = 0; i < row->count; i++) {
             const char *name = pool_copy(pool, row->items[i], strcspn(row->items[i], "="));
             if (!strings_contain(&names, name) && !strings_contain(&used, name))
@@ -126,10 +146,13 @@ static int check_placeholders(struct pool *pool, const struct settings *settings
     for (size_t i = 0; i < used.count; i++) {
         const char *name = used.items[i];
         bool is_known = strings_contain(&names, name);
-        if (!is_known && unused.count && !text_equal(name, TRIAL_PLACEHOLDER))
+        bool is_stray = !is_known && !text_equal(name, TRIAL_PLACEHOLDER);
+        if (is_stray && unused.count)
             return dt_fail(err, DT_EUSAGE, NULL,
                            "there is no parameter for {%s}, and no {%s} for the parameter %s", name,
                            unused.items[0], unused.items[0]);
+        if (is_stray)
+            say_warning("there is no parameter %s, so the script gets {%s} as it is", name, name);
         for (size_t k = 0; is_known && k < rows->count; k++)
             if (!env_get(&rows->items[k], name))
                 return dt_fail(err, DT_EUSAGE, NULL, "trial %zu has no value for {%s}", k + 1,
@@ -139,6 +162,22 @@ static int check_placeholders(struct pool *pool, const struct settings *settings
         say_warning("no argument has {%s}, so the script gets it only as $DTRAIN_PARAM_%s",
                     unused.items[0], unused.items[0]);
     return 0;
+}
+
+/* It looks like a space, and comes with text that is pasted. */
+static void warn_of_no_break_space(const struct rows *rows)
+{
+    for (size_t i = 0; i < rows->count; i++) {
+        for (size_t k = 0; k < rows->items[i].count; k++) {
+            const char *param = rows->items[i].items[k];
+            if (strstr(param, NO_BREAK_SPACE)) {
+                say_warning(
+                    "trial %zu has a no-break space in its %.*s, which is passed on as it is",
+                    i + 1, (int)strcspn(param, "="), param);
+                return;
+            }
+        }
+    }
 }
 
 int grid_list_trials(struct pool *pool, const struct settings *settings, struct rows *rows,
@@ -163,5 +202,6 @@ int grid_list_trials(struct pool *pool, const struct settings *settings, struct 
     for (uint64_t i = 0; !is_sampled && i < (uint64_t)grid.size; i++)
         if (add_point(pool, &grid, i, rows, err) < 0)
             return -1;
+    warn_of_no_break_space(rows);
     return check_placeholders(pool, settings, rows, err);
 }

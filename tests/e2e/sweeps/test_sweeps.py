@@ -227,6 +227,14 @@ def test_values_stay_text_in_commands_and_in_the_table(dtrain, form):
     ]
 
 
+def test_a_spreadsheets_headings_fit_in_any_case_and_other_braces_are_the_scripts(dtrain):
+    dtrain.write("listed.csv", "\ufeffLR; Seed\r\n1e-3; 0\r\n;\r\n")
+    words = ["echo", "{lr}", "{seed}", "{epoch}.ckpt"]
+    done = dtrain("sweep", *LOCAL, "--trials", "listed.csv", "--", *words)
+    assert "the script gets {epoch} as it is" in done.stderr
+    assert "1e-3 0 {epoch}.ckpt" in dtrain("logs", "--trial", 1).stdout
+
+
 @pytest.mark.parametrize(
     ("flags", "complaint"),
     [

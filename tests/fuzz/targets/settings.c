@@ -11,10 +11,10 @@
 #include "coordinator/pcluster/config.h"
 #include "coordinator/platforms/oci/oci.h"
 #include "coordinator/providers/aws/ray_file.h"
-#include "lib/settings/job_settings.h"
-#include "tests/fuzz/targets.h"
 #include "coordinator/sweep/trials_file.h"
 #include "lib/job/trial.h"
+#include "lib/settings/job_settings.h"
+#include "tests/fuzz/targets.h"
 
 static const struct option_spec *const *launch_flags(struct pool *pool)
 {

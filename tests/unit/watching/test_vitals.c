@@ -208,7 +208,29 @@ TEST(a_week_of_history_is_bounded_and_has_no_gap)
     history_free(&history);
 }
 
-RUN_TESTS(CASE(figures_are_found_in_ordinary_output),
+TEST(the_validation_loss_is_told_from_the_training_loss)
+{
+    static const struct {
+        const char *text;
+        double loss, validation_loss;
+    } cases[] = {
+        {"step 5: train loss 2.0, val loss 4.0", 2, 4},
+        {"{'loss': 0.9, 'epoch': 0.1}\n{'eval_loss': 3.0, 'eval_runtime': 1}", 0.9, 3},
+        {"Epoch 1: 50%|## | 5/10 [00:01<00:01, 50it/s, train_loss=0.3, val_loss=0.6]", 0.3, 0.6},
+        {"Test set: Average loss: 0.0453, Accuracy: 9854/10000 (99%)", NAN, 0.0453},
+        {"| end of epoch   1 | time: 36.2s | valid loss  5.54 | valid ppl   254.7", NAN, 5.54},
+        {"step 3 loss 0.5", 0.5, NAN},
+    };
+    for (size_t i = 0; i < COUNT_OF(cases); i++) {
+        struct figures found = read_with(NULL, cases[i].text);
+        if (!is_same(found.loss, cases[i].loss) ||
+            !is_same(found.validation_loss, cases[i].validation_loss))
+            fail_msg("%s: %g, %g", cases[i].text, found.loss, found.validation_loss);
+    }
+}
+
+RUN_TESTS(CASE(the_validation_loss_is_told_from_the_training_loss),
+          CASE(figures_are_found_in_ordinary_output),
           CASE(figures_are_found_in_what_well_known_scripts_print),
           CASE(steps_of_an_epoch_are_known_before_the_next_begins),
           CASE(a_metric_adds_a_figure_or_replaces_a_usual_one),
