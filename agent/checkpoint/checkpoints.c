@@ -162,7 +162,7 @@ void checkpoints_follow(struct checkpoints *checkpoints, struct workers_state wo
     bool looks_after_checkpoint_cache = checkpoints->member_count && !checkpoints->shares_folder;
     if (workers.has_succeeded && !checkpoints->workers.has_succeeded &&
         looks_after_checkpoint_cache && checkpoints->attempt &&
-        record_save_owner(checkpoints, true, &err) < 0)
+        cache_record_save_owner(checkpoints, true, &err) < 0)
         spool_note(checkpoints->spool, "%s", err.msg);
     if ((workers.any_failed || workers.any_stopped) && !checkpoints->ending_since)
         checkpoints->ending_since = clock_ms();
@@ -245,7 +245,7 @@ static void enter_attempt(struct checkpoints *checkpoints, uint32_t attempt)
 void checkpoints_join(struct checkpoints *checkpoints, uint32_t attempt)
 {
     if (!checkpoints->fault.code &&
-        record_begin(checkpoints, DT__FOUND__FOUND_IN_USE, attempt, &checkpoints->fault) < 0)
+        cache_record_begin(checkpoints, DT__FOUND__FOUND_IN_USE, attempt, &checkpoints->fault) < 0)
         return;
     HOLD(&checkpoints->lock);
     checkpoints->restored_for = attempt;

@@ -148,17 +148,17 @@ int bucket_bring_back(struct checkpoints *checkpoints, const Dt__Version *most,
                       const Dt__Manifest **brought, struct pool *pool, struct dt_err *err);
 
 /* record.c. Loading gives NULL for what is absent. */
-int record_load(struct pool *pool, const char *cache, Dt__StoredCheckpointCache **stored,
-                Dt__StoredOwner **owner, struct dt_err *err);
-void record_adopt(struct checkpoints *checkpoints, const Dt__StoredCheckpointCache *stored);
-int record_save(struct checkpoints *checkpoints, struct dt_err *err);
+int cache_record_load(struct pool *pool, const char *cache, Dt__StoredCheckpointCache **stored,
+                      Dt__StoredOwner **owner, struct dt_err *err);
+void cache_record_adopt(struct checkpoints *checkpoints, const Dt__StoredCheckpointCache *stored);
+int cache_record_save(struct checkpoints *checkpoints, struct dt_err *err);
 /* The files are from now on as `left` says. With an attempt, they are that attempt's. */
-int record_begin(struct checkpoints *checkpoints, Dt__Found left, uint32_t attempt,
-                 struct dt_err *err);
-int record_save_owner(const struct checkpoints *checkpoints, bool has_succeeded,
-                      struct dt_err *err);
+int cache_record_begin(struct checkpoints *checkpoints, Dt__Found left, uint32_t attempt,
+                       struct dt_err *err);
+int cache_record_save_owner(const struct checkpoints *checkpoints, bool has_succeeded,
+                            struct dt_err *err);
 /* Of those of the files that a person might change between two jobs. */
-uint64_t record_fingerprint(const struct scope *scope, struct file_list files);
+uint64_t cache_record_fingerprint(const struct scope *scope, struct file_list files);
 /* Only a job's first attempt takes files that a person has changed. */
 Dt__Found record_compare(const struct checkpoints *checkpoints, const struct scope *scope,
                          struct file_list files, bool is_first);

@@ -168,7 +168,7 @@ int checkpoints_sift_results(struct checkpoints *checkpoints, struct pool *pool,
 {
     Dt__StoredCheckpointCache *record;
     Dt__StoredOwner *owner;
-    if (record_load(pool, checkpoints->cache, &record, &owner, err) < 0)
+    if (cache_record_load(pool, checkpoints->cache, &record, &owner, err) < 0)
         return -1;
     return record ? sift(checkpoints->cache, record, &checkpoints->layout, pool, list, err) : 0;
 }
@@ -181,7 +181,7 @@ int checkpoints_amend_results(struct workspace *workspace, const struct results_
     const char *cache = path_join(pool, scope.state_folder, CHECKPOINT_CACHE_FOLDER);
     Dt__StoredCheckpointCache *record;
     Dt__StoredOwner *owner;
-    if (record_load(pool, cache, &record, &owner, err) < 0 ||
+    if (cache_record_load(pool, cache, &record, &owner, err) < 0 ||
         (record && sift(cache, record, NULL, pool, list, err) < 0))
         return -1;
     bool was_fetched = record && record->attempt && record->left_at &&

@@ -19,8 +19,8 @@ static int load(struct pool *pool, message_type *type, const char *path, void *m
     return -1;
 }
 
-int record_load(struct pool *pool, const char *cache, Dt__StoredCheckpointCache **stored,
-                Dt__StoredOwner **owner, struct dt_err *err)
+int cache_record_load(struct pool *pool, const char *cache, Dt__StoredCheckpointCache **stored,
+                      Dt__StoredOwner **owner, struct dt_err *err)
 {
     if (load(pool, &dt__stored_checkpoint_cache__descriptor, path_join(pool, cache, RECORD_FILE),
              stored, err) < 0)
@@ -37,7 +37,7 @@ static Dt__Found left_in_format_1(Dt__Found left)
                : DT__FOUND__FOUND_TORN;
 }
 
-void record_adopt(struct checkpoints *checkpoints, const Dt__StoredCheckpointCache *stored)
+void cache_record_adopt(struct checkpoints *checkpoints, const Dt__StoredCheckpointCache *stored)
 {
     AUTO(pool_free) struct pool pool = {0};
     struct record *record = &checkpoints->record;
@@ -55,7 +55,7 @@ void record_adopt(struct checkpoints *checkpoints, const Dt__StoredCheckpointCac
     checkpoints_set_base(checkpoints, NULL, placed);
 }
 
-int record_save(struct checkpoints *checkpoints, struct dt_err *err)
+int cache_record_save(struct checkpoints *checkpoints, struct dt_err *err)
 {
     AUTO(pool_free) struct pool pool = {0};
     if (checkpoints->shares_folder)
@@ -81,8 +81,8 @@ int record_save(struct checkpoints *checkpoints, struct dt_err *err)
                         SURVIVES_POWER_LOSS, err);
 }
 
-int record_begin(struct checkpoints *checkpoints, Dt__Found left, uint32_t attempt,
-                 struct dt_err *err)
+int cache_record_begin(struct checkpoints *checkpoints, Dt__Found left, uint32_t attempt,
+                       struct dt_err *err)
 {
     struct record *record = &checkpoints->record;
     monitor_lock(&checkpoints->lock);
@@ -96,10 +96,11 @@ int record_begin(struct checkpoints *checkpoints, Dt__Found left, uint32_t attem
         record->members = (uint32_t)checkpoints->spec->n_members;
     }
     monitor_unlock(&checkpoints->lock);
-    return record_save(checkpoints, err);
+    return cache_record_save(checkpoints, err);
 }
 
-int record_save_owner(const struct checkpoints *checkpoints, bool has_succeeded, struct dt_err *err)
+int cache_record_save_owner(const struct checkpoints *checkpoints, bool has_succeeded,
+                            struct dt_err *err)
 {
     AUTO(pool_free) struct pool pool = {0};
     Dt__StoredOwner owner = DT__STORED_OWNER__INIT;
@@ -112,7 +113,7 @@ int record_save_owner(const struct checkpoints *checkpoints, bool has_succeeded,
 
 /* By size and time, so that it is the same in a folder that has been moved or copied. A deploy that
  * puts the code back is no edit. */
-uint64_t record_fingerprint(const struct scope *scope, struct file_list files)
+uint64_t cache_record_fingerprint(const struct scope *scope, struct file_list files)
 {
     uint64_t fingerprint = 1;
     for (size_t i = 0; i < files.count; i++) {
@@ -133,7 +134,8 @@ Dt__Found record_compare(const struct checkpoints *checkpoints, const struct sco
                          struct file_list files, bool is_first)
 {
     const struct record *record = &checkpoints->record;
-    bool differs = record->fingerprint && record->fingerprint != record_fingerprint(scope, files);
+    bool differs =
+        record->fingerprint && record->fingerprint != cache_record_fingerprint(scope, files);
     /* With no folder named, any command may have made the difference, beside a torn save. */
     bool may_be_torn = record->left != DT__FOUND__FOUND_CLEAN && !checkpoints->layout.named.count;
     Dt__Found found = differs && !may_be_torn ? DT__FOUND__FOUND_EDITED : record->left;

@@ -437,7 +437,7 @@ int restore_files(struct checkpoints *checkpoints, const Dt__Manifest *manifest,
     AUTO(restoring_free) struct restoring restoring = {checkpoints, manifest, .torn = 0};
     /* If this is cut short, what it leaves is no state of the job's. */
     if (look_around(&restoring, err) < 0 ||
-        record_begin(checkpoints, DT__FOUND__FOUND_TORN, 0, err) < 0)
+        cache_record_begin(checkpoints, DT__FOUND__FOUND_TORN, 0, err) < 0)
         return -1;
     int result = clear_files(&restoring, err);
     if (restoring.torn)
@@ -452,7 +452,7 @@ int restore_files(struct checkpoints *checkpoints, const Dt__Manifest *manifest,
     monitor_lock(&checkpoints->lock);
     checkpoints_set_base(checkpoints, manifest, &placed);
     monitor_unlock(&checkpoints->lock);
-    return record_begin(checkpoints, DT__FOUND__FOUND_IN_USE, attempt, err);
+    return cache_record_begin(checkpoints, DT__FOUND__FOUND_IN_USE, attempt, err);
 }
 
 void restore_nothing(struct checkpoints *checkpoints, const char *save, uint32_t attempt)
@@ -464,5 +464,5 @@ void restore_nothing(struct checkpoints *checkpoints, const char *save, uint32_t
     checkpoints_set_base(checkpoints, NULL, NULL);
     checkpoints->resume = pool_string(&checkpoints->base_pool, is_sound ? save : "");
     monitor_unlock(&checkpoints->lock);
-    record_begin(checkpoints, DT__FOUND__FOUND_IN_USE, attempt, &err);
+    cache_record_begin(checkpoints, DT__FOUND__FOUND_IN_USE, attempt, &err);
 }

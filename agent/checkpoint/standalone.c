@@ -79,7 +79,7 @@ static int forget_if_deleted(struct checkpoints *checkpoints, struct dt_err *err
     struct manifests versions;
     if (checkpoints->shares_folder || !file_is_absent(checkpoints->roots[0].real))
         return 0;
-    if (record_load(&pool, checkpoints->cache, &record, &owner, err) < 0 ||
+    if (cache_record_load(&pool, checkpoints->cache, &record, &owner, err) < 0 ||
         checkpoint_cache_manifests(&pool, checkpoints->cache, &versions, err) < 0)
         return -1;
     return path_remove(checkpoints->cache, err);
@@ -160,7 +160,7 @@ int checkpoints_imitate_lead(struct checkpoints *checkpoints, uint32_t attempt, 
     Dt__StoredCheckpointCache *record = NULL;
     Dt__StoredOwner *owner;
     if (checkpoints->shares_folder
-            ? record_load(&pool, checkpoints->cache, &record, &owner, err) < 0
+            ? cache_record_load(&pool, checkpoints->cache, &record, &owner, err) < 0
             : restore_from_bucket(checkpoints, attempt, &pool, err) < 0)
         return -1;
     const Dt__Version *restored = record && record->restored ? record->restored->version : NULL;

@@ -217,7 +217,8 @@ int take_over(struct checkpoints *checkpoints, struct dt_err *err)
     checkpoints->record =
         (struct record){began, began, .position = (uint32_t)checkpoints->position,
                         .left = DT__FOUND__FOUND_TORN, .fingerprint = NO_FILES_FINGERPRINT};
-    if (record_load(&taking.pool, checkpoints->cache, &taking.stored, &taking.owner, err) < 0 ||
+    if (cache_record_load(&taking.pool, checkpoints->cache, &taking.stored, &taking.owner, err) <
+            0 ||
         checkpoint_cache_manifests(&taking.pool, checkpoints->cache, &taking.versions, err) < 0)
         return -1;
     if (spec->standalone && refuse_anothers(&taking, err) < 0)
@@ -234,10 +235,12 @@ int take_over(struct checkpoints *checkpoints, struct dt_err *err)
         checkpoints->record.has_succeeded = taking.owner && taking.owner->has_succeeded;
     }
     if (!starts_anew && taking.stored)
-        record_adopt(checkpoints, taking.stored);
+        cache_record_adopt(checkpoints, taking.stored);
     if (is_same_job && !spec->standalone && taking.owner)
         return 0;
-    return record_save(checkpoints, err) < 0 ? -1 : record_save_owner(checkpoints, false, err);
+    return cache_record_save(checkpoints, err) < 0
+               ? -1
+               : cache_record_save_owner(checkpoints, false, err);
 }
 
 Dt__StoredOwner *checkpoints_owner(const struct local_node *node, struct pool *pool,
@@ -247,7 +250,7 @@ Dt__StoredOwner *checkpoints_owner(const struct local_node *node, struct pool *p
     Dt__StoredCheckpointCache *stored;
     Dt__StoredOwner *owner;
     struct manifests versions;
-    if (record_load(pool, cache, &stored, &owner, err) < 0 ||
+    if (cache_record_load(pool, cache, &stored, &owner, err) < 0 ||
         checkpoint_cache_manifests(pool, cache, &versions, err) < 0)
         return NULL;
     bool has_save = versions.count && version_has_save(versions.items[0]->version);

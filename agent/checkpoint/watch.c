@@ -374,7 +374,7 @@ static void save_record(struct watcher *watcher)
 {
     struct dt_err err;
     AUTO(pool_free) struct pool pool = {0};
-    if (record_save(watcher->checkpoints, &err) < 0)
+    if (cache_record_save(watcher->checkpoints, &err) < 0)
         tell_of_file(watcher, watcher->checkpoints->cache,
                      pool_printf(&pool, "fails: %s", err.msg));
 }
@@ -385,7 +385,7 @@ static void note_how_it_was_left(struct watcher *watcher)
     AUTO(pool_free) struct pool pool = {0};
     uint64_t fingerprint =
         watcher->tracker
-            ? record_fingerprint(&watcher->scope, tracker_files(watcher->tracker, &pool))
+            ? cache_record_fingerprint(&watcher->scope, tracker_files(watcher->tracker, &pool))
             : 0;
     int64_t now = checkpoints->spec->standalone ? clock_wall_ms() * 1000000
                                                 : workspace_now(&checkpoints->node->workspace);

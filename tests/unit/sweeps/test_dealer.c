@@ -1,7 +1,7 @@
 /* The dealer against made-up nodes, which hear late, work at their own pace, and are lost. */
-#include "tests/unit/unit.h"
-
 #include "coordinator/sweep/dealer.h"
+
+#include "tests/unit/unit.h"
 
 enum {
     TRIALS = 40,
