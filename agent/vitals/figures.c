@@ -330,14 +330,14 @@ static bool take_usual(struct figure_reader *reader, const char *line)
         figures->has_validation_loss = true;
         reader->has_validated |= !found.is_of_test_set;
     }
-    bool has_any = validates || has_loss || !isnan(found.step) || has_bar || has_counter;
+    bool has_any = has_loss || !isnan(found.step) || has_bar || has_counter;
     if (has_any)
         find_rate(line, &found);
     if (found.rate_unit) {
         figures->rate = found.rate;
         text_copy(figures->rate_unit, sizeof figures->rate_unit, found.rate_unit);
     }
-    return has_any;
+    return has_any || validates;
 }
 
 /* Most lines are spared the closer look. */

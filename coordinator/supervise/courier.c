@@ -4,7 +4,7 @@
 #include "common/text.h"
 #include "coordinator/sweep/book.h"
 #include "coordinator/sweep/errands.h"
-#include "coordinator/sweep/table.h"
+#include "coordinator/sweep/report.h"
 #include "coordinator/ui/say.h"
 #include "lib/job/job_state.h"
 

@@ -5,7 +5,7 @@
 #include "coordinator/cluster/jobs.h"
 #include "coordinator/cluster/wake.h"
 #include "coordinator/sweep/book.h"
-#include "coordinator/sweep/table.h"
+#include "coordinator/sweep/trials_json.h"
 #include "coordinator/ui/say.h"
 
 #define LOOK_MS 100

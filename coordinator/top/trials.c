@@ -5,7 +5,7 @@
 #include <string.h>
 
 #include "common/text.h"
-#include "coordinator/sweep/table.h"
+#include "coordinator/sweep/report.h"
 #include "coordinator/ui/table.h"
 
 enum {

@@ -11,7 +11,7 @@
 #include "coordinator/status/report.h"
 #include "coordinator/submit/submit.h"
 #include "coordinator/submit/survey.h"
-#include "coordinator/sweep/table.h"
+#include "coordinator/sweep/trials_json.h"
 
 #define LISTING_MS SECONDS(15)
 #define TROUBLED_LISTING_MS SECONDS(3)

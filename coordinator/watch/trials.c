@@ -4,7 +4,7 @@
 
 #include "common/text.h"
 #include "coordinator/sweep/book.h"
-#include "coordinator/sweep/table.h"
+#include "coordinator/sweep/trials_json.h"
 
 enum {
     TRIALS_SHOWN = 500

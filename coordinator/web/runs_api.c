@@ -5,7 +5,7 @@
 #include "coordinator/runs/run.h"
 #include "coordinator/status/runs.h"
 #include "coordinator/sweep/book.h"
-#include "coordinator/sweep/table.h"
+#include "coordinator/sweep/trials_json.h"
 
 static const Dt__StoredRun *find_run(struct pool *pool, const char *run_id)
 {

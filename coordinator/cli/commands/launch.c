@@ -5,7 +5,7 @@
 #include "coordinator/cli/platform/platform.h"
 #include "coordinator/start/containers.h"
 #include "coordinator/start/try_here.h"
-#include "coordinator/sweep/table.h"
+#include "coordinator/sweep/report.h"
 #include "coordinator/ui/outlet.h"
 #include "lib/job/trial.h"
 

@@ -1,4 +1,4 @@
-/* A sweep's trials as JSON, as a table and as trials.csv. */
+/* A sweep's trials as JSON, from which all else that is shown of them is made. */
 #pragma once
 
 #include "coordinator/base/json.h"
@@ -17,10 +17,3 @@ struct trial_counts {
 cJSON *trials_to_json(const char *key, const Dt__StoredSweep *book, bool is_at_work,
                       struct trial_counts *counts);
 cJSON *trials_of_run(const Dt__StoredRun *record); /* NULL if it is NULL, or no sweep */
-/* "lr=1e-3 seed=0" and "loss 0.52, val_loss 0.61", from one trial's JSON. */
-char *trial_params_text(struct pool *pool, const cJSON *trial);
-char *trial_metrics_text(struct pool *pool, const cJSON *trial);
-
-/* Writes trials.csv, and adds "trials" to `json`, or with NULL prints them. Returns the exit code.
- */
-int sweep_report(const char *key, cJSON *json);
