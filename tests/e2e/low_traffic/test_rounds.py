@@ -187,8 +187,12 @@ def test_weights_that_are_loaded_after_wrapping_or_midway_are_taken_as_they_are(
         model.state_dict()
         show("first")
         train(2)
+        while RANK == 1 and not os.path.exists("went-on"):  # its late load must undo nothing
+            os.sched_yield()
         model.load_state_dict({"rows": torch.linspace(0, 1000, 64).expand(2, 64)})
-        train(3)
+        train(2)
+        open("went-on", "w").close()
+        train(1)
         dist.destroy_process_group()
         show("end")
         print("error", (model.rows[0] - torch.linspace(1.5, 1001.5, 64)).abs().max().item())

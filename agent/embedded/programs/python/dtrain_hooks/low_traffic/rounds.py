@@ -64,6 +64,7 @@ class Rounds:
 
         self.merges: dict[int, Merge] = {}
         self.made = self.granted = 0
+        self.replacement = (-1, 0)  # the latest merge that replaced the anchor, and at which step
         self.taken = [0] * len(place.nodes[place.position].ranks)
         self.thread = start_thread(self.serve)
 
@@ -130,12 +131,19 @@ class Rounds:
                     nothing = codec.empty(self.weights.blocks)
                     self.post(Offer(self.steps, nothing, unknown, is_whole=False))
 
+    def has_been_forestalled(self) -> bool:
+        """By a node that loaded weights at this very step. It may have trained on from them."""
+        index, step = self.replacement
+        return index >= self.taken[0] and step == self.steps
+
     def offer_as_anchor(self) -> None:
         while not self.waiter.is_alone:
             self.await_round()
             with self.access:
                 if self.offer and not self.waiter.failure:  # the thread has answered meanwhile
                     continue
+                if self.has_been_forestalled():
+                    return
                 anchor = torch.empty_like(self.exchange.anchor)
                 for chunk in self.weights.chunks():
                     anchor[chunk] = self.weights.read(chunk)
@@ -179,6 +187,8 @@ class Rounds:
         behind = [each for each in going_on if not each["is_idle"] or each["passes"] < passes]
         with self.changed:
             self.merges[self.made] = outcome.merge
+            if steps := [each["step"] for each in offers if each["replaces"]]:
+                self.replacement = (self.made, steps[0])
             self.made += 1
             own = self.offered.step
             self.covered = min([own] + [each["step"] for each in going_on])
