@@ -31,6 +31,7 @@ struct trial {
     struct job *job; /* NULL until it has started */
     Dt__TrialReport report;
     int64_t began_at, earlier_ms; /* the first is 0 once its workers have gone */
+    int64_t began_wall_ms;
     int users;
     bool is_unwanted;
 };
@@ -48,6 +49,7 @@ struct sweep {
     struct pool deal_pool;
     Dt__Deal *deal; /* NULL until there has been one */
     struct trial *live;
+    struct strings shared_and_written; /* paths that have been told of */
     uint32_t lanes;
     size_t threads;
     int64_t grace_ms;
@@ -85,3 +87,6 @@ Dt__TrialReport *trial_report(struct trial *trial, struct pool *pool); /* with t
 int trial_store_results(struct trial *trial, bool has_succeeded, struct dt_err *err);
 Dt__TrialReport *trial_load_report(struct pool *pool, const char *folder, struct dt_err *err);
 int trial_save_report(const char *folder, Dt__TrialReport *report, struct dt_err *err);
+
+/* sharing.c. At its end. */
+void trial_check_sharing(struct trial *trial);

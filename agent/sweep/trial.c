@@ -12,6 +12,7 @@
 #include "lib/checkpoint/cache.h"
 
 #define LOOK_MS 200
+#define FILE_CLOCK_LAG_MS 10 /* files get their times from a coarser clock */
 #define SAVE_EVERY_MS SECONDS(30)
 /* Mixed precision may print a few losses that are not finite, and recover. */
 #define DIVERGED_MS SECONDS(20)
@@ -78,6 +79,7 @@ int trial_start(struct trial *trial, struct trial_place place, struct dt_err *er
     AUTO(pool_free) struct pool pool = {0};
     const char *workspace = path_join(&trial->pool, trial->folder, TRIAL_WORKSPACE);
     const char *state = path_join(&trial->pool, trial->folder, TRIAL_STATE);
+    trial->began_wall_ms = clock_wall_ms() - FILE_CLOCK_LAG_MS;
     bool is_new = !job_load_spec(&pool, state, err);
     if (folder_make(state, 0700, err) < 0 ||
         (is_new && replica_take(place.prepared, workspace, state, err) < 0) ||
@@ -217,6 +219,7 @@ static bool store_ending(struct trial *trial)
     if (trial->job) {
         report->history = job_last_history(trial->job, &pool);
         job_close(trial->job);
+        trial_check_sharing(trial);
     }
     if (has_ended && trial->job && trial_store_results(trial, has_succeeded, &err) < 0)
         report->problem = pool_string(&pool, err.msg);

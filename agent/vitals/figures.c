@@ -286,6 +286,7 @@ static bool find_bar(const char *line, struct findings *found)
 
 static void follow_counter(struct figure_reader *reader, double done, double total)
 {
+    reader->is_in_shorter_bar = reader->has_second_phase = false;
     reader->bar_done = done;
     reader->bar_total = total;
     if (!reader->counts_steps)
@@ -294,13 +295,24 @@ static void follow_counter(struct figure_reader *reader, double done, double tot
         reader->figures.total = total;
 }
 
+/* A shorter bar within an unfinished one is an evaluation. So is one that follows the training's,
+ * until a training loss shows it to be a second phase. */
+static bool is_evaluations_bar(struct figure_reader *reader, const char *line, double total)
+{
+    if (!(total < reader->bar_total))
+        return false;
+    if (reader->bar_done < reader->bar_total)
+        return true;
+    bool is_bare = !strstr(line, "loss") && !strstr(line, "epoch") && !strstr(line, "train");
+    reader->is_in_shorter_bar = reader->figures.has_loss && is_bare && !reader->has_second_phase;
+    return reader->is_in_shorter_bar;
+}
+
 static bool take_usual(struct figure_reader *reader, const char *line)
 {
     struct findings found = {NAN, NAN, NAN, NAN, NAN, NAN, NAN, .counted_total = NAN};
     struct figures *figures = &reader->figures;
-    /* A shorter bar within an unfinished one is an evaluation. */
-    if (!find_bar(line, &found) ||
-        (reader->bar_done < reader->bar_total && found.bar_total < reader->bar_total))
+    if (!find_bar(line, &found) || is_evaluations_bar(reader, line, found.bar_total))
         return false;
     find_named(line, &found);
     bool has_bar = !isnan(found.bar_done);
@@ -323,6 +335,7 @@ static bool take_usual(struct figure_reader *reader, const char *line)
         figures->loss = found.loss;
         figures->has_loss = true;
         reader->loss_name = found.loss_name;
+        reader->has_second_phase |= reader->is_in_shorter_bar;
     }
     bool validates = found.has_validation_loss && !(found.is_of_test_set && reader->has_validated);
     if (validates) {

@@ -34,6 +34,7 @@ struct figure_reader {
     enum loss_name loss_name;
     bool has_validated; /* so a loss on the test set is passed over */
     double bar_done, bar_total;
+    bool is_in_shorter_bar, has_second_phase; /* after that one has ended */
     struct bad_loss {
         bool is_seen;
         double loss, step;

@@ -13,7 +13,10 @@
 #include "common/io.h"
 #include "common/text.h"
 
-#define LARGEST_COPIED MIB /* of the files that are no code */
+/* Of the files that are no code. A trial may well rewrite what setup has made, but not its data. */
+#define LARGEST_COPIED_DATA MIB
+#define LARGEST_COPIED (64 * MIB)
+#define MOST_COPIED (256 * MIB) /* in all, beyond the small files */
 #define FILES "files"
 #define CODE_LIST "code"
 
@@ -26,6 +29,7 @@ struct replica {
     struct scope scope;
     const char *from, *to;
     struct file_list made;
+    size_t copied;
 };
 
 static void replica_free(struct replica *replica)
@@ -93,6 +97,18 @@ static bool has_input_below(struct replica *replica, const char *folder)
     return false;
 }
 
+static bool is_worth_copying(struct replica *replica, const struct stat *info)
+{
+    size_t size = (size_t)info->st_size;
+    if (size <= LARGEST_COPIED_DATA)
+        return true;
+    if (size > LARGEST_COPIED || replica->copied + size > MOST_COPIED ||
+        staged_files_contain(replica->scope.staged, info))
+        return false;
+    replica->copied += size;
+    return true;
+}
+
 static int add_folder(struct replica *replica, const char *folder, struct dt_err *err);
 
 static int add_entry(struct replica *replica, const char *path, struct dt_err *err)
@@ -112,7 +128,7 @@ static int add_entry(struct replica *replica, const char *path, struct dt_err *e
         !(is_folder && has_input_below(replica, from)))
         return 0;
     int result = 0;
-    if (is_shared || (S_ISREG(info.st_mode) && !is_code && (size_t)info.st_size > LARGEST_COPIED))
+    if (is_shared || (S_ISREG(info.st_mode) && !is_code && !is_worth_copying(replica, &info)))
         result = symlink(from, to);
     else if (is_folder)
         result = mkdir(to, info.st_mode | 0700);

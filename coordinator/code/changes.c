@@ -30,11 +30,16 @@ static void add_new_file(const struct bundle *bundle, const Dt__File *file, stru
     AUTO(pool_free) struct pool pool = {0};
     AUTO(buf_free) struct buf bytes = {0};
     const char *path = file->path;
-    buf_printf(diff, FILE_HEADING "a/%s b/%s\nnew file mode 100%s\n", path, path,
-               file->mode & 0100 ? "755" : "644");
-    if (file_read(path_join(&pool, bundle->folder, path), NEW_FILE_LIMIT, &bytes,
-                  &(struct dt_err){0}) < 0 ||
-        strlen(buf_text(&bytes)) != bytes.len) {
+    bool is_link = file->kind == DT__FILE_KIND__FILE_LINK;
+    buf_printf(diff, FILE_HEADING "a/%s b/%s\nnew file mode %s\n", path, path,
+               is_link             ? "120000"
+               : file->mode & 0100 ? "100755"
+                                   : "100644");
+    if (is_link)
+        buf_add_text(&bytes, file->target);
+    else if (file_read(path_join(&pool, bundle->folder, path), NEW_FILE_LIMIT, &bytes,
+                       &(struct dt_err){0}) < 0 ||
+             strlen(buf_text(&bytes)) != bytes.len) {
         buf_printf(diff, "Binary files /dev/null and b/%s differ\n", path);
         return;
     }
@@ -47,6 +52,28 @@ static void add_new_file(const struct bundle *bundle, const Dt__File *file, stru
         buf_printf(diff, "--- /dev/null\n+++ b/%s\n@@ -0,0 +1,%zu @@\n+%s\n%s", path, lines.count,
                    strings_join(&pool, &lines, "\n+"),
                    ends_a_line ? "" : "\\ No newline at end of file\n");
+}
+
+/* A file that the patch cannot hold is named in a line that `git apply` passes over, as it would
+ * refuse the whole patch. */
+static void add_what_applies(const char *text, struct buf *patch)
+{
+    for (const char *next; *text; text = next) {
+        AUTO(pool_free) struct pool pool = {0};
+        next = strstr(text, "\n" FILE_HEADING);
+        next = next ? next + 1 : text + strlen(text);
+        const char *part = pool_copy(&pool, text, (size_t)(next - text));
+        const char *why = strstr(part, "\ndeleted file mode ")     ? "it was deleted"
+                          : strstr(part, "\nBinary files ")        ? "it is large or binary"
+                          : patch->len + strlen(part) > DIFF_LIMIT ? "the patch is full"
+                                                                   : NULL;
+        const char *names = text_after(part, FILE_HEADING) ? part + strlen(FILE_HEADING) : part;
+        size_t both = strcspn(names, "\n");
+        if (why)
+            buf_printf(patch, "Left out, as %s: %.*s\n", why, (int)(both / 2), names);
+        else
+            buf_add_text(patch, part);
+    }
 }
 
 static void add_without_secrets(char *text, const struct strings *masked, struct buf *diff)
@@ -70,7 +97,7 @@ static void add_without_secrets(char *text, const struct strings *masked, struct
 const char *code_find_changes(struct pool *pool, const struct bundle *bundle,
                               const struct strings *masked, struct buf *diff)
 {
-    AUTO(buf_free) struct buf commit = {0}, whole = {0};
+    AUTO(buf_free) struct buf commit = {0}, whole = {0}, patch = {0};
     struct strings words = {0};
     STRINGS_ADD(pool, &words, "rev-parse", "--verify", "HEAD");
     if (!bundle->tracked.count ||
@@ -79,14 +106,15 @@ const char *code_find_changes(struct pool *pool, const struct bundle *bundle,
     add_tracked(pool, bundle, &whole);
     for (size_t i = 0; i < bundle->files.count && whole.len <= DIFF_LIMIT; i++) {
         const Dt__File *file = bundle->files.files[i];
-        if (file->kind == DT__FILE_KIND__FILE_REGULAR &&
-            !tracked_has(&bundle->tracked, path_join(pool, bundle->folder, file->path)))
+        const char *path = path_join(pool, bundle->folder, file->path);
+        struct stat info; /* some links are only dtrain's own */
+        if (file->kind != DT__FILE_KIND__FILE_FOLDER && !tracked_has(&bundle->tracked, path) &&
+            lstat(path, &info) == 0)
             add_new_file(bundle, file, &whole);
     }
-    if (whole.len > DIFF_LIMIT) {
-        whole.len = DIFF_LIMIT;
-        buf_add_text(&whole, "\nThe rest is left out, as the patch is over 4 MiB.\n");
-    }
-    add_without_secrets(buf_text(&whole), masked, diff);
+    add_what_applies(buf_text(&whole), &patch);
+    if (whole.len > DIFF_LIMIT)
+        buf_add_text(&patch, "Further new files may be left out, as the patch is full.\n");
+    add_without_secrets(buf_text(&patch), masked, diff);
     return text_trim(pool_string(pool, buf_text(&commit)));
 }

@@ -31,7 +31,7 @@ static bool has_login_in_url(const char *text)
 
 const char *secrets_hide_in_line(struct pool *pool, const char *line, const struct strings *masked)
 {
-    line = hide_values(pool, line, masked);
+    line = redact_named_values(pool, hide_values(pool, line, masked), SOURCE_TEXT);
     return credential_is_in(line) || has_login_in_url(line) ? HIDDEN : line;
 }
 
@@ -46,7 +46,9 @@ struct strings secrets_hide_in_words(struct pool *pool, const struct strings *wo
         const char *flag = value ? "--env=" : "";
         bool is_a_name = text_after(word, "--secret=") || text_after(word, "--ssh-key=");
         if (!is_a_name)
-            word = redact_word(pool, &env, i ? words->items[i - 1] : "", value ? value : word);
+            word = redact_named_values(
+                pool, redact_word(pool, &env, i ? words->items[i - 1] : "", value ? value : word),
+                SHELL_TEXT);
         word = hide_values(pool, word, masked);
         if (credential_is_in(word))
             word = pool_printf(

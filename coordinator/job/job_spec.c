@@ -124,6 +124,11 @@ int job_check_has_command(const struct settings *settings, struct dt_err *err)
         return dt_fail(err, DT_EUSAGE, NULL, "give only one of --script and -m");
     if (settings->script || settings->module || settings->args.count)
         return 0;
+    for (size_t i = 0; i < settings->names.count; i++)
+        if (file_exists(settings->names.items[i]))
+            return dt_fail(err, DT_EUSAGE, "-- before it, as in `dtrain launch -- bash run.sh`",
+                           "there is nothing to run, unless '%.80s' is part of a command",
+                           settings->names.items[i]);
     return dt_fail(err, DT_EUSAGE, "--script train.py, or -- COMMAND", "there is nothing to run");
 }
 

@@ -11,6 +11,7 @@
 #include "coordinator/logs/feed.h"
 #include "coordinator/results/fetch_names.h"
 #include "coordinator/results/fetch_room.h"
+#include "coordinator/results/run_info.h"
 #include "coordinator/ui/progress.h"
 #include "coordinator/ui/say.h"
 #include "lib/files/file_receive.h"
@@ -144,7 +145,10 @@ static int save_merged_log(struct fetch *fetch, struct dt_err *err)
     const char *name = merged_log_name(fetch->pool, answering);
     if (fetch_brings_file(fetch, name))
         name = pool_printf(fetch->pool, "dtrain-%s", name);
-    if (output_folder_vacate(&fetch->output, name, err) < 0)
+    /* An earlier run's account of itself would be taken for this one's. */
+    if (output_folder_vacate(&fetch->output, name, err) < 0 ||
+        (!fetch_brings_file(fetch, RUN_INFO_FOLDER) &&
+         output_folder_displace(&fetch->output, RUN_INFO_FOLDER, err) < 0))
         return -1;
     int fd = openat(fetch->root_fd, name, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
     FILE *file = fd < 0 ? NULL : fdopen(fd, "w");

@@ -219,7 +219,7 @@ static int list_files(const struct output_folder *output, struct pool *pool, con
     return 0;
 }
 
-int output_folder_vacate(struct output_folder *output, const char *path, struct dt_err *err)
+int output_folder_displace(struct output_folder *output, const char *path, struct dt_err *err)
 {
     AUTO(pool_free) struct pool pool = {0};
     struct file_list files = {0};
@@ -234,7 +234,14 @@ int output_folder_vacate(struct output_folder *output, const char *path, struct 
     for (size_t i = 0; i < files.count; i++)
         if (!is_known(output, stamp_of(files.files[i]->path, files.files[i])))
             return move_aside(output, path, err);
-    return path_remove(path_join(&pool, output->folder, path), err);
+    return 1;
+}
+
+int output_folder_vacate(struct output_folder *output, const char *path, struct dt_err *err)
+{
+    AUTO(pool_free) struct pool pool = {0};
+    int result = output_folder_displace(output, path, err);
+    return result > 0 ? path_remove(path_join(&pool, output->folder, path), err) : result;
 }
 
 void output_folder_claim(struct output_folder *output, const char *path)

@@ -29,6 +29,8 @@ bool output_folder_owns(const struct output_folder *output, const char *path,
 /* Readies `path` for the file, link or folder that is described, which then counts as the run's. */
 int output_folder_expect(struct output_folder *output, const char *path, const Dt__File *file,
                          struct dt_err *err);
+/* Moves `path` aside unless it is wholly the run's own. Returns 1 if it was left, as such. */
+int output_folder_displace(struct output_folder *output, const char *path, struct dt_err *err);
 /* Leaves nothing at `path`. What is wholly the run's own is deleted. */
 int output_folder_vacate(struct output_folder *output, const char *path, struct dt_err *err);
 /* The run has written `path`, and all that is below it. */

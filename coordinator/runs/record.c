@@ -202,7 +202,8 @@ Dt__StoredRun *record_find(struct pool *pool, const char *word, enum run_naming 
         dt_err_set(err, DT_EUSAGE, "`dtrain runs`", "the ids of %zu runs begin with '%s'",
                    begun_count, word);
     else
-        dt_err_set(err, DT_ENOTFOUND, nearest.best ? nearest.best : "`dtrain runs`",
+        dt_err_set(err, DT_ENOTFOUND,
+                   nearest.best && strlen(word) >= SHORTEST_PREFIX ? nearest.best : "`dtrain runs`",
                    "there is no run '%s'", word);
     return NULL;
 }

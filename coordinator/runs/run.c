@@ -143,14 +143,18 @@ bool run_has_supervisor(const char *cluster)
     return lock < 0 && err.code == DT_EEXISTS;
 }
 
+int run_order_stop(const struct run *run, struct dt_err *err)
+{
+    return file_replace(run_path(run->pool, run, STOPPING), "", 0, 0600, SURVIVES_CRASH, err);
+}
+
 bool run_ask_to_stop(const char *cluster)
 {
     AUTO(pool_free) struct pool pool = {0};
     struct run run;
     struct dt_err err;
     return run_load(&pool, cluster, &run, &err) == 0 && !run.is_finished &&
-           run_has_supervisor(cluster) &&
-           file_replace(run_path(&pool, &run, STOPPING), "", 0, 0600, SURVIVES_CRASH, &err) == 0;
+           run_has_supervisor(cluster) && run_order_stop(&run, &err) == 0;
 }
 
 bool run_is_asked_to_stop(const struct run *run)

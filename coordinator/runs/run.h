@@ -28,6 +28,7 @@ bool run_job_is_replaced(const struct run *run, const char *job_id);
 bool run_has_supervisor(const char *cluster); /* on this laptop */
 /* Tells a supervisor on this laptop to end a job that no node has yet. */
 bool run_ask_to_stop(const char *cluster);
+int run_order_stop(const struct run *run, struct dt_err *err); /* also one that is yet to start */
 bool run_is_asked_to_stop(const struct run *run);
 bool run_is_over(const char *cluster);
 /* Keeps other supervisors on this laptop out. Returns a descriptor to close. */

@@ -172,6 +172,20 @@ static bool follow(struct attempt *attempt, pid_t agent, int output)
     }
 }
 
+/* Few laptops have one, and what a script does before it needs one has then been tried. */
+static bool has_wanted_a_gpu(const Dt__JobStatus *status)
+{
+    static const char *const signs[] = {"not compiled with CUDA", "no NVIDIA driver",
+                                        "No CUDA GPUs",           "_cuda_",
+                                        "NCCL built in",          "only supported with GPUs",
+                                        "no CUDA-capable device", "CUDA is not available"};
+    const char *lines = status && status->cause ? status->cause->detail : "";
+    for (size_t i = 0; i < COUNT_OF(signs); i++)
+        if (strstr(lines, signs[i]))
+            return true;
+    return false;
+}
+
 static int explain_failure(struct attempt *attempt, const struct settings *settings, int code,
                            struct dt_err *err)
 {
@@ -222,6 +236,10 @@ int try_job_here(const struct settings *settings, struct dt_err *err)
     bool has_failed = status && status->state == DT__JOB_STATE__JOB_FAILED;
     if (code == 128 + SIGINT)
         return dt_fail(err, DT_ECANCELLED, NULL, "interrupted, so nothing was rented");
+    if (has_failed && has_wanted_a_gpu(status)) {
+        say("the job has got as far as needing a GPU, which this machine cannot give it");
+        return 0;
+    }
     if (has_failed || (code != 0 && !was_stopped))
         return explain_failure(&attempt, settings, code, err);
     say("the job %s here", code == 0               ? "has run to its end"

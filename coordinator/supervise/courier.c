@@ -117,6 +117,12 @@ static void announce(struct supervisor *supervisor, const struct errand *errand)
     say("[%zu/%zu] %s", dealer_count(dealer, NULL, CARD_HOME), dealer->sweep->n_trials, text);
     if (*record->last_lines)
         say_quoted(stderr, record->last_lines);
+    const char *score = errand->spec->score;
+    bool lacks_score = *score && record->state == DT__TRIAL_STATE__TRIAL_STATE_SUCCEEDED &&
+                       !cJSON_IsNumber(json_get(json_get(json, "metrics"), score));
+    if (lacks_score && !supervisor->trials->has_missed_score)
+        say_warning("it has printed no %s, by which --best ranks", score);
+    supervisor->trials->has_missed_score |= lacks_score;
 }
 
 static void report_back(struct node_session *session, const struct errand *errand,

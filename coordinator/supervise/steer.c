@@ -189,6 +189,14 @@ static void show(struct node_session *session, uint32_t index, const Dt__LogBatc
     printer_pause(supervisor->printer);
 }
 
+/* After its setup, a sweep's node only says which trials start. Those have logs of their own, so
+ * nothing is lost when the machine goes. */
+static bool has_only_trials_to_tell(struct node_session *session)
+{
+    HOLD(&session->supervisor->lock);
+    return session->supervisor->trials && session->facts.prepared;
+}
+
 /* Returns 0 at the end of the job. */
 static int read_log(struct node_session *session, struct archive *archive, struct dt_err *err)
 {
@@ -225,6 +233,8 @@ static int read_log(struct node_session *session, struct archive *archive, struc
         learn_attempt(session->supervisor, batch);
         if (batch->records.len || batch->lost_bytes)
             archive_add(archive, batch, task->spec->log_limit);
+        if (batch->records.len && has_only_trials_to_tell(session))
+            archive_end(archive);
         show(session, node.machine.index, batch);
     }
 }
@@ -245,8 +255,5 @@ void collect_log(void *argument)
             (read_log(session, &archive, &err) == 0 || err.code == DT_ENOTFOUND))
             break;
     HOLD(&session->supervisor->lock);
-    /* A sweep gives back a machine that has run out of trials, though its job has not ended. */
-    if (session->facts.is_idle && !session->facts.lost_at && archive.fd >= 0)
-        archive_end(&archive);
     session->has_whole_log = true;
 }

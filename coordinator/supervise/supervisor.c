@@ -202,7 +202,9 @@ static bool make_plan(struct supervisor *supervisor)
                           (session->facts.awaits_label && plan->leads);
     }
     for (size_t i = 0; i < world->slot_count; i++) {
-        world->slots[i].rent &= !supervisor->fatal;
+        if (world->slots[i].rent &&
+            (supervisor->fatal || run_is_asked_to_stop(supervisor->task.run)))
+            world->slots[i].rent = false;
         needs_provider |= world->slots[i].rent;
     }
     remind_of_waiting(supervisor);

@@ -6,6 +6,7 @@
 #include "coordinator/runs/record.h"
 #include "coordinator/sweep/book.h"
 #include "coordinator/sweep/errands.h"
+#include "coordinator/sweep/folder.h"
 #include "lib/job/job_state.h"
 
 /* Those of earlier runs, which are in no deal, count towards the median too. */
@@ -67,8 +68,10 @@ static int begin_book(const struct supervision *task, Dt__StoredSweep *book, str
     book->score = task->spec->score;
     book->maximizes = sweep->maximizes;
     book->run_id = task->spec->policy->run_id;
-    return path_remove(book_folder(pool, sweep->key), err) < 0 ? -1
-                                                               : book_save(sweep->key, book, err);
+    if (path_remove(book_folder(pool, sweep->key), err) < 0 ||
+        sweep_folder_begin(book->folder, sweep->key, err) < 0)
+        return -1;
+    return book_save(sweep->key, book, err);
 }
 
 int trials_open(struct supervisor *supervisor, struct dt_err *err)

@@ -12,7 +12,7 @@ struct trials {
     struct scores *scores; /* by card, with --stop-early */
     size_t score_count;    /* after the cards, those of earlier runs */
     bool is_others;        /* another laptop began it, and has some of its results */
-    bool has_begun;
+    bool has_begun, has_missed_score;
     int64_t moved_at; /* when a courier last got anything done */
     size_t couriers_at_work;
 };

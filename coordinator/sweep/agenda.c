@@ -9,6 +9,8 @@
 #include "coordinator/code/ignore.h"
 #include "coordinator/results/fetch.h"
 #include "coordinator/sweep/book.h"
+#include "coordinator/sweep/folder.h"
+#include "coordinator/sweep/rescore.h"
 #include "coordinator/ui/say.h"
 #include "lib/files/file_send.h"
 #include "lib/job/metric.h"
@@ -62,8 +64,12 @@ int agenda_read_best(struct pool *pool, struct settings *settings, struct dt_err
         return 0;
     struct strings metrics = {0};
     strings_add_all(pool, &metrics, settings->metrics.items, settings->metrics.count);
+    struct strings words = {0}; /* val_accuracy is also "val accuracy" and "val/accuracy" */
+    for (char *rest = pool_string(pool, name), *word; (word = text_split(&rest, '_'));)
+        strings_add(pool, &words, word);
     strings_add(pool, &metrics,
-                pool_printf(pool, "%s=\\b%s[\"' :=]+([-+]?[0-9.]+([eE][-+]?[0-9]+)?)", name, name));
+                pool_printf(pool, "%s=\\b%s[\"' :=]+([-+]?[0-9.]+([eE][-+]?[0-9]+)?)", name,
+                            strings_join(pool, &words, "[_ /]")));
     SETTINGS_GIVE(settings, metrics, metrics);
     return 0;
 }
@@ -171,12 +177,12 @@ static void choose_trials(struct pool *pool, Dt__StoredSweep *book, struct rows 
     qsort(book->chosen, book->n_chosen, sizeof *book->chosen, compare_numbers);
 }
 
-/* Results that have been deleted are no results. */
+/* Results that have been deleted, or moved aside for another sweep's, are no results. */
 static bool is_finished(const struct agenda *agenda, uint32_t number)
 {
     AUTO(pool_free) struct pool pool = {0};
     Dt__TrialState state = book_load_trial(&pool, agenda->key, number)->state;
-    return !agenda->is_fresh && trial_is_done(state) &&
+    return !agenda->has_new_folder && trial_is_done(state) &&
            (state == DT__TRIAL_STATE__TRIAL_STATE_ELSEWHERE ||
             file_exists(path_join(&pool, agenda->book->folder, trial_name(&pool, number))));
 }
@@ -209,13 +215,15 @@ int agenda_make(struct pool *pool, struct agenda *agenda, const struct settings 
         agenda->is_fresh ? NEW_MESSAGE(pool, stored_sweep) : book_load(pool, agenda->key, err);
     if (!book || hash_code(pool, bundle, &code, err) < 0)
         return -1;
+    if (!*book->folder || !sweep_folder_is_own(book->folder, agenda->key))
+        agenda->has_new_folder = true;
     bool has_new_code =
         book->code_hash.len == code.len && memcmp(book->code_hash.data, code.data, code.len) != 0;
     Dt__Sweep *sweep = take_stock(pool, agenda, book);
     size_t finished = book->n_chosen - sweep->n_trials;
     if (has_new_code && !sweep->n_trials && agenda->rows.count) {
         say("this sweep was finished, but the code has changed since, so all of it runs again");
-        agenda->is_fresh = true;
+        agenda->is_fresh = agenda->has_new_folder = true;
         sweep = take_stock(pool, agenda, book = NEW_MESSAGE(pool, stored_sweep));
     } else if (has_new_code && finished) {
         say_warning("the code has changed since %zu of the trials ran; --fresh runs those again",
@@ -224,6 +232,8 @@ int agenda_make(struct pool *pool, struct agenda *agenda, const struct settings 
     if (!*book->folder)
         book->folder = path_absolute(
             pool, settings->output ? settings->output : path_join(pool, RESULTS_FOLDER, spec->id));
+    if (sweep_folder_check_free(book->folder, agenda->key, err) < 0)
+        return -1;
     book->code_hash = code;
     book->score = spec->score = score_name(pool, settings->best);
     book->maximizes = sweep->maximizes = settings->best && text_ends_with(settings->best, ":max");
@@ -243,6 +253,8 @@ int agenda_commit(const struct agenda *agenda, const Dt__JobSpec *spec, struct d
     AUTO(pool_free) struct pool pool = {0};
     if (agenda->is_fresh && path_remove(book_folder(&pool, agenda->key), err) < 0)
         return -1;
+    if (agenda->has_new_folder && sweep_folder_begin(agenda->book->folder, agenda->key, err) < 0)
+        return -1;
     for (size_t i = 0; i < spec->sweep->n_trials; i++) {
         AUTO(pool_free) struct pool scratch = {0};
         uint32_t number = spec->sweep->trials[i]->number;
@@ -255,6 +267,11 @@ int agenda_commit(const struct agenda *agenda, const Dt__JobSpec *spec, struct d
         if (!starts_over && trial->n_turns && book_save_trial(agenda->key, number, trial, err) < 0)
             return -1;
     }
+    const Dt__StoredSweep *book = agenda->book;
+    for (size_t i = 0; i < book->n_chosen; i++)
+        if (trial_rescore(agenda->key, book->chosen[i], book->score,
+                          &(struct strings){spec->metrics, spec->n_metrics}, err) < 0)
+            return -1;
     if (spec->sweep->n_trials)
         agenda->book->run_id = spec->policy->run_id;
     return book_save(agenda->key, agenda->book, err);

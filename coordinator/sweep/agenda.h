@@ -11,6 +11,7 @@ struct agenda {
 
     /* Filled in: */
     Dt__StoredSweep *book;
+    bool has_new_folder; /* or one that has none of its results */
 };
 
 /* Sweeps that share a key differ only in their trials, and in the machines that run them. */

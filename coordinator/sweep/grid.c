@@ -53,8 +53,15 @@ static int add_axis(struct pool *pool, struct grid *grid, const char *given, str
     axis.values = split_values(pool, rest);
     if (strings_contain(&axis.values, ""))
         return dt_fail(err, DT_EUSAGE, EXAMPLE, "--grid %.64s has an empty value", axis.name);
-    POOL_APPEND(pool, grid->axes, grid->axis_count, axis);
-    grid->size *= (double)axis.values.count;
+    /* The later wins, as a flag does over the job file. */
+    size_t place = 0;
+    while (place < grid->axis_count && !text_equal(grid->axes[place].name, axis.name))
+        place++;
+    if (place == grid->axis_count)
+        POOL_APPEND(pool, grid->axes, grid->axis_count, axis);
+    else
+        say("%s takes only the values that were given last: %.200s", axis.name, rest);
+    grid->axes[place] = axis;
     return 0;
 }
 
@@ -192,6 +199,8 @@ int grid_list_trials(struct pool *pool, const struct settings *settings, struct 
     for (size_t i = 0; i < settings->grid.count; i++)
         if (add_axis(pool, &grid, settings->grid.items[i], err) < 0)
             return -1;
+    for (size_t i = 0; i < grid.axis_count; i++)
+        grid.size *= (double)grid.axes[i].values.count;
     bool is_sampled = settings->sample && (double)settings->sample < grid.size;
     if (grid.size > (is_sampled ? LARGEST_GRID : TRIAL_LIMIT))
         return dt_fail(err, DT_EUSAGE, is_sampled ? NULL : "--sample N",

@@ -7,10 +7,9 @@
 #include "common/text.h"
 #include "coordinator/results/output_folder.h"
 #include "coordinator/sweep/book.h"
+#include "coordinator/sweep/folder.h"
 #include "coordinator/ui/say.h"
 #include "coordinator/ui/table.h"
-
-#define CSV_NAME "trials.csv"
 
 enum {
     MOST_ROWS_PRINTED = 50,
@@ -60,6 +59,18 @@ char *trial_metrics_text(struct pool *pool, const cJSON *trial)
     return strings_join(pool, &words, ", ");
 }
 
+/* A script that rounds what it prints may hide which is better. */
+static const char *describe_tie(struct pool *pool, const cJSON *best, const char *score)
+{
+    double value = json_number(json_get(best, "metrics"), score, NAN);
+    size_t equals = 0;
+    for (const cJSON *other = best->next; other; other = other->next)
+        equals += json_number(json_get(other, "metrics"), score, NAN) == value;
+    return equals ? pool_printf(pool, ", which %zu other trial%s printed too", equals,
+                                text_plural(equals))
+                  : "";
+}
+
 static void print_verdict(struct pool *pool, const cJSON *trials, const Dt__StoredSweep *book)
 {
     const cJSON *best = trials->child, *trial;
@@ -70,12 +81,12 @@ static void print_verdict(struct pool *pool, const cJSON *trials, const Dt__Stor
         return;
     const cJSON *score = json_get(json_get(best, "metrics"), book->score);
     if (cJSON_IsNumber(score) && !cJSON_IsString(json_get(best, "cause")))
-        printf("best        %s (%s), with %s %s\n", json_text(best, "id", ""),
+        printf("best        %s (%s), with %s %s%s\n", json_text(best, "id", ""),
                text_printable(pool, trial_params_text(pool, best)), book->score,
-               metric_text(pool, score, "", 5));
+               metric_text(pool, score, "", 5), describe_tie(pool, best, book->score));
     else
-        printf("best        none, as no trial has ended well and printed %s; --metric says how to "
-               "find it\n",
+        printf("best        none, as no trial has ended well and printed %s; the same command with "
+               "another --best or a --metric ranks them anew\n",
                book->score);
 }
 
@@ -108,7 +119,7 @@ static void trials_print(const cJSON *trials, const Dt__StoredSweep *book)
     }
     table_print(&table);
     if (trial)
-        printf("and %d more, in " CSV_NAME "\n", cJSON_GetArraySize(trials) - MOST_ROWS_PRINTED);
+        printf("and %d more, in " SWEEP_TABLE "\n", cJSON_GetArraySize(trials) - MOST_ROWS_PRINTED);
     putchar('\n');
     print_verdict(&pool, trials, book);
 }
@@ -179,11 +190,11 @@ static int trials_write_csv(const cJSON *trials, const Dt__StoredSweep *book, co
     cJSON_ArrayForEach (trial, trials)
         add_row(&out, &params, &metrics, trial);
     if (output_folder_open(&output, &pool, book->folder, key, err) < 0 ||
-        output_folder_vacate(&output, CSV_NAME, err) < 0 ||
-        file_replace(path_join(&pool, book->folder, CSV_NAME), out.data, out.len, 0644,
+        output_folder_vacate(&output, SWEEP_TABLE, err) < 0 ||
+        file_replace(path_join(&pool, book->folder, SWEEP_TABLE), out.data, out.len, 0644,
                      SURVIVES_CRASH, err) < 0)
         return -1;
-    output_folder_claim(&output, CSV_NAME);
+    output_folder_claim(&output, SWEEP_TABLE);
     return 0;
 }
 

@@ -268,6 +268,12 @@ def files_in(folder):
     }
 
 
+def results_in(folder):
+    """Without dtrain's account of the run."""
+    found = files_in(folder).items()
+    return {name: data for name, data in found if not name.startswith("dtrain-run/")}
+
+
 def final_weights(log, ranks):
     """The example's fingerprint, on which every rank must agree."""
     found = re.findall(r"final weights (\w+)", log)

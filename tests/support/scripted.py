@@ -4,7 +4,7 @@ import os
 import shutil
 import signal
 
-from support import files_in, wait_for
+from support import results_in, wait_for
 
 # `at NAME` says so and waits until the test lets it go. `first` is true in the first attempt.
 PRELUDE = """
@@ -82,7 +82,7 @@ class Scripted:
     def results(self):
         """The script's files that came home, as text."""
         own = ("job.log", "all-ranks.log")
-        found = files_in(self.out).items()
+        found = results_in(self.out).items()
         return {
             name: data.decode(errors="replace") for name, data in found if not name.endswith(own)
         }

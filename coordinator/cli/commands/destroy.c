@@ -4,6 +4,7 @@
 #include "common/io.h"
 #include "common/text.h"
 #include "coordinator/base/json.h"
+#include "coordinator/cli/commands/supervise.h"
 #include "coordinator/cli/platform/platform.h"
 #include "coordinator/cli/shared/command.h"
 #include "coordinator/cluster/jobs.h"
@@ -217,6 +218,33 @@ static int wake_targets(struct cluster *cluster, struct nodes *targets, struct d
     return cluster_wake(cluster, targets, &(struct strings){0}, err);
 }
 
+/* Leaves as targets the machines that its supervisor has not given back. */
+static int end_sweep_first(const struct args *args, struct cluster *cluster, int *lock,
+                           struct nodes *targets, struct outcome *outcome, struct dt_err *err)
+{
+    struct pool *pool = outcome->pool;
+    const Dt__StoredRun *sweep = unfinished_sweep(pool, cluster->name);
+    struct strings ids = {0};
+    for (size_t i = 0; i < targets->count; i++)
+        if (cluster_find(cluster, targets->items[i]->machine.id))
+            strings_add(pool, &ids, pool_string(pool, targets->items[i]->machine.id));
+    if (!sweep || !ids.count || ids.count != targets->count || ids.count < cluster->nodes.count)
+        return 0;
+    if (!confirm(args->settings.yes || args->all,
+                 pool_printf(pool, "Sweep %s has not ended. Stop it and destroy?", sweep->id)))
+        return dt_fail(err, DT_ECANCELLED, NULL, "nothing was destroyed");
+    io_close(lock);
+    if (wind_up_sweep(args, sweep, err) < 0 || (*lock = cluster_lock(cluster->name, err)) < 0 ||
+        list_settled(cluster, err) < 0)
+        return -1;
+    strings_add(pool, &outcome->folders, sweep->folder);
+    for (size_t i = 0; i < ids.count; i++)
+        if (!cluster_find(cluster, ids.items[i]))
+            strings_add(pool, &outcome->destroyed, ids.items[i]);
+    *targets = cluster->nodes;
+    return 0;
+}
+
 static int destroy_cluster(const struct args *args, const char *name, const char *provider,
                            struct outcome *outcome, struct dt_err *err)
 {
@@ -227,6 +255,7 @@ static int destroy_cluster(const struct args *args, const char *name, const char
     struct nodes targets = {0};
     if (lock < 0 || list_settled(&cluster, err) < 0 ||
         choose_targets(args, &cluster, &targets, err) < 0 ||
+        (!args->discard && end_sweep_first(args, &cluster, &lock, &targets, outcome, err) < 0) ||
         (!args->discard && wake_targets(&cluster, &targets, err) < 0))
         return -1;
     int result = destroy_nodes(args, &cluster, targets, outcome, err);

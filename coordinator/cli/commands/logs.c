@@ -7,6 +7,7 @@
 #include "coordinator/submit/submit.h"
 #include "coordinator/sweep/book.h"
 #include "coordinator/sweep/errands.h"
+#include "coordinator/ui/say.h"
 
 /* A rank is unknown only once every node has said which ranks it runs. */
 static int check_rank(struct nodes nodes, int64_t rank, struct dt_err *err)
@@ -96,6 +97,8 @@ static int logs_of_trial(struct args *args, struct dt_err *err)
     if (!trial_name_parse(args->trial, &number) || !book_find_trial(book, number))
         return dt_fail(err, DT_ENOTFOUND, NULL, "run %s has no trial '%s'", record->id,
                        args->trial);
+    if (!book_load_trial(pool, record->sweep, number)->n_turns)
+        say("nothing of %s has reached this laptop yet", trial_name(pool, number));
     struct printer *printer = open_printer(args, false);
     trial_print_log(record->sweep, number, printer);
     return !printer_close(printer);

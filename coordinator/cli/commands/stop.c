@@ -1,3 +1,4 @@
+#include "coordinator/cli/commands/supervise.h"
 #include "coordinator/cli/platform/platform.h"
 #include "coordinator/cli/shared/command.h"
 #include "coordinator/status/report.h"
@@ -23,6 +24,13 @@ static int stop(struct args *args, struct dt_err *err)
         if (args->settings.json)
             print_jobs_json((struct cluster_jobs){0});
         return 0;
+    }
+    const Dt__StoredRun *latest = latest_run_record(args);
+    if (latest && unfinished_sweep(&args->pool, latest->cluster) && !args->settings.given.node &&
+        !run_has_supervisor(latest->cluster)) {
+        if (args->settings.json)
+            print_jobs_json((struct cluster_jobs){0});
+        return wind_up_sweep(args, latest, err);
     }
     if (open_nodes(args, REINSTALL_IF_KNOWN, &cluster, &nodes, err) < 0)
         return err->code == DT_ENOTFOUND && stop_unbegun(args, &cluster) ? 0 : -1;

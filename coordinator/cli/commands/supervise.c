@@ -6,6 +6,7 @@
 #include "common/clock.h"
 #include "common/io.h"
 #include "common/spawn.h"
+#include "coordinator/runs/record.h"
 #include "coordinator/ui/hints.h"
 #include "coordinator/ui/outlet.h"
 #include "coordinator/ui/say.h"
@@ -137,6 +138,38 @@ int supervise_run(struct args *args, const Dt__StoredRun *record, struct dt_err 
     hints_set_cluster(record->cluster);
     say("run %s still has its machines, so it is taken up as it is", record->id);
     return supervise_cluster(args, err);
+}
+
+const Dt__StoredRun *unfinished_sweep(struct pool *pool, const char *cluster)
+{
+    struct run run;
+    bool is_unfinished =
+        run_load(pool, cluster, &run, &(struct dt_err){0}) == 0 && !run.is_finished;
+    const Dt__StoredRun *record = is_unfinished ? record_load(pool, run.id) : NULL;
+    return record && *record->sweep ? record : NULL;
+}
+
+int wind_up_sweep(const struct args *args, const Dt__StoredRun *record, struct dt_err *err)
+{
+    AUTO(pool_free) struct pool pool = {0};
+    AUTO(io_close) int nothing = open("/dev/null", O_RDONLY | O_CLOEXEC);
+    struct run run = run_of_record(&pool, record);
+    struct strings argv = {0};
+    if (run_order_stop(&run, err) < 0)
+        return -1;
+    if (run_has_supervisor(record->cluster)) {
+        run_await(record->cluster, RUN_CONCLUDED, NEVER);
+        return 0;
+    }
+    STRINGS_ADD(&pool, &argv, args->program, "supervise", "--cluster", record->cluster,
+                "--provider", record->provider);
+    pid_t pid = spawn(&(struct spawn_spec){argv.items,
+                                           .fds = (int[]){nothing, STDERR_FILENO, STDERR_FILENO},
+                                           .fd_count = 3},
+                      err);
+    if (pid >= 0)
+        spawn_wait(pid, NEVER); /* it fails for trials that are unfinished, and has said so */
+    return pid < 0 ? -1 : 0;
 }
 
 const struct command supervise_command = {

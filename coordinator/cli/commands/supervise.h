@@ -13,3 +13,8 @@ int say_what_still_bills(const char *name, const char *provider, int code,
                          const struct dt_err *err);
 /* Takes up a run that has machines and no supervisor. */
 int supervise_run(struct args *args, const Dt__StoredRun *record, struct dt_err *err);
+
+const Dt__StoredRun *unfinished_sweep(struct pool *pool, const char *cluster); /* or NULL */
+/* Has a supervisor stop it, bring its trials home and give back its machines. Only a supervisor
+ * notes which trials need not run again. */
+int wind_up_sweep(const struct args *args, const Dt__StoredRun *record, struct dt_err *err);

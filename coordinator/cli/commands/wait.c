@@ -114,8 +114,9 @@ static int wait_for_sweep(struct args *args, const Dt__StoredRun *record, struct
     if (run_has_supervisor(record->cluster))
         return dt_fail(err, DT_ETIMEOUT, NULL, "the sweep has not ended after %s",
                        format_duration(args->timeout_ms).text);
-    return dt_fail(err, DT_ESTATE, pool_printf(&args->pool, "`dtrain resume %s`", record->id),
-                   "the sweep has no supervisor to fetch its trials");
+    return dt_fail(err, DT_ESTATE,
+                   pool_printf(&args->pool, "`dtrain resume %s`, which waits for them", record->id),
+                   "the sweep goes on, but has no supervisor to fetch its trials");
 }
 
 static int wait_for_jobs(struct args *args, struct dt_err *err)

@@ -315,13 +315,14 @@ def test_a_call_that_never_ends_is_given_up(scene):
     ("state", "extreme"), [("JOB_RUNNING", 2**63 - 1), ("JOB_FAILED", -(2**63)), (1000, -(2**63))]
 )
 def test_absurd_numbers_and_escapes_in_a_status_are_only_text(scene, state, extreme):
-    def fill(message, **given):
+    def fill(message, within=(), **given):
         """Every string has escapes, and every number is as far out as its type allows."""
         values = {"string": ESCAPES, "bytes": ESCAPES, "double": extreme * 1e289, "bool": True}
         values.update(uint32=2**32 - 1, int32=extreme >> 32, fixed64=2**64 - 1)
         filled = {
-            name: fill(kind) if kind in FIELDS else values.get(kind, extreme)
+            name: fill(kind, (*within, message)) if kind in FIELDS else values.get(kind, extreme)
             for name, (kind, _) in FIELDS[message].items()
+            if within.count(kind) < 2  # a job's status holds its trials'
         }
         return {**filled, **given}
 

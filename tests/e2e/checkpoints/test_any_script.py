@@ -151,5 +151,6 @@ def test_a_disturbed_run_returns_an_undisturbed_runs_files(dtrain, seed):
         # passes it over, dtrain keeps it for the user.
         for unused in dtrain.folder.glob("out/not-resumed-step-*"):
             shutil.rmtree(unused)
+    shutil.rmtree(dtrain.folder / "out/dtrain-run")
     wrong = differences(job.read(dtrain.folder / "out"), undisturbed)
     assert not wrong, "\n".join([f"seed {seed}:", *wrong])

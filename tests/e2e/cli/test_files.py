@@ -50,15 +50,15 @@ def test_ignore_files_mean_what_they_mean_to_git(dtrain):
 
 def test_dtrains_own_rules_and_dtrainignore(dtrain):
     dtrain.rent_local(1)
-    sent = {"src/train.py", "src/weights.bin", "src/checkpoints/keep", "src/.dtrainignore"}
-    unsent = {"src/a.bin", "src/notes.txt", "src/ckpt/x", "src/env/pyvenv.cfg", "src/.git"}
-    for name in [*sent, *unsent - {"src/.git"}, "src/__pycache__/x.pyc", ".git/HEAD", "other.py"]:
+    sent = {"app/train.py", "app/weights.bin", "app/checkpoints/keep", "app/.dtrainignore"}
+    unsent = {"app/a.bin", "app/notes.txt", "app/ckpt/x", "app/env/pyvenv.cfg", "app/.git"}
+    for name in [*sent, *unsent - {"app/.git"}, "app/__pycache__/x.pyc", ".git/HEAD", "other.py"]:
         dtrain.write(name, "")
     dtrain.write(".gitignore", "*.bin\ntrain.py\n")
     dtrain.write(
-        "src/.dtrainignore", b"\xef\xbb\xbfnotes.txt  \r\n !weights.bin\r\n!checkpoints/\r\n"
+        "app/.dtrainignore", b"\xef\xbb\xbfnotes.txt  \r\n !weights.bin\r\n!checkpoints/\r\n"
     )
-    done = dtrain("deploy", "--script", "src/train.py")
+    done = dtrain("deploy", "--script", "app/train.py")
     dtrain("wait")
     assert files_in(dtrain.workspace(0)) - {"train.log"} == {name[4:] for name in sent}
     assert "ckpt/ (checkpoints), env/ (a Python environment)" in done.stderr

@@ -6,7 +6,7 @@ import subprocess
 import pytest
 
 from doubles import nvidia_smi
-from support import files_in, wait_for
+from support import files_in, results_in, wait_for
 from support.rigs import oci, vertex
 
 WRITE = """\
@@ -26,7 +26,7 @@ def rig(request, dtrain, namespaces):
 
 
 def fetched(folder):
-    return {name: data.decode() for name, data in files_in(folder).items() if ".log" not in name}
+    return {name: data.decode() for name, data in results_in(folder).items() if ".log" not in name}
 
 
 def test_with_no_flag_every_nodes_files_come_home_from_any_laptop(dtrain, rig):

@@ -16,6 +16,7 @@ from support import (
     REPOSITORY,
     TINY_MODEL,
     files_in,
+    results_in,
     final_weights,
     pytorch_folders,
     pytorch_python,
@@ -68,7 +69,7 @@ def test_the_example_trains_from_s3_through_a_requeue_and_then_writes(dtrain, s3
         assert dtrain("run", "cat set-up-on").stdout == "login\n"
         written = dtrain("run", "python generate.py --prompt 'the quick' --length 30").stdout
         assert written.startswith("the quick brown ")
-    fetched = {name for name in files_in(dtrain.project / "out") if not name.endswith(".log")}
+    fetched = {name for name in results_in(dtrain.project / "out") if not name.endswith(".log")}
     assert fetched == {"ckpt/latest.pt", "hurry"}
 
 

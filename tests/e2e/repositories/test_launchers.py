@@ -93,6 +93,13 @@ def test_a_script_that_makes_one_job_by_itself_is_left_alone(local):
     assert final_weights(done.stdout, ranks=2)
 
 
+def test_a_line_that_was_written_for_one_of_two_machines_is_taken_over(local):
+    place = ["--nnodes=2", "--node_rank=0", "--master_addr=127.0.0.1", "--master_port=1"]
+    command = ["torchrun", *place, "--nproc_per_node=2", "train.py"]
+    done = local("launch", "--provider", "local", "-n", 2, "--", *command)
+    assert final_weights(done.stdout, ranks=2)
+
+
 def test_a_launcher_beyond_reach_fails_at_once_and_says_what_to_type(local):
     local.write("go.py", "import os\nos.system('torchrun --standalone train.py')")
     done = local("launch", "--provider", "local", "-n", 2, "--script", "go.py", code=1)

@@ -4,7 +4,7 @@ import subprocess
 
 import pytest
 
-from support import files_in
+from support import files_in, pytorch_python
 
 pytestmark = pytest.mark.quick
 
@@ -123,6 +123,17 @@ def test_a_failed_try_asks_no_provider_and_changes_no_file(dtrain):
     said = dtrain("launch", "--try", "--script", "train.py", code=1).stderr
     assert "nothing was rented" in said and "add --data data" in said and "vast" not in said
     assert files_in(dtrain.project) == before and not list(dtrain.home.glob("try-*"))
+
+
+@pytest.mark.torch
+@pytest.mark.parametrize(
+    "need", ["cuda.set_device(0)", "zeros(1).cuda()", "distributed.init_process_group('nccl')"]
+)
+def test_a_try_that_lacks_only_a_gpu_is_no_failure(dtrain, need):
+    dtrain.env["PATH"] = f"{pytorch_python().parent}:{dtrain.env['PATH']}"
+    dtrain.write("train.py", f"import torch\ntorch.{need}")
+    said = dtrain(*LOCAL, "--try", "--dry-run", "--script", "train.py").stderr
+    assert "as far as needing a GPU" in said
 
 
 def test_a_try_ends_at_the_first_step_and_the_launch_goes_on(dtrain):

@@ -93,6 +93,8 @@ def test_a_results_folder_explains_itself_and_holds_no_secret(dtrain):
     dtrain.env["TOKEN"] = "pasted-s3cret-value"
     flags = ["--secret", "TOKEN", "-e", "WANDB_API_KEY=typed-s3cret-value", "-e", "MODE=fast"]
     flags += ["--notify", "http://127.0.0.1:1/hooks/s3cret-path", "--setup", "true $TOKEN"]
+    flags += ["--then", """export GH_TOKEN=s3cret; true --token s3cret '{"api_key": "s3cret"}'"""]
+    dtrain.write("new.yaml", "wandb_api_key: s3cret0123456789\nsort_key: length\n")
     dtrain("launch", *LOCAL, "-o", "out", *flags, *script)
 
     info = dtrain.project / "out/dtrain-run"
@@ -101,13 +103,41 @@ def test_a_results_folder_explains_itself_and_holds_no_secret(dtrain):
     assert "--env=MODE=fast" in run["settings"] and run["receipt"]["state"] == "succeeded"
     assert [machine["id"] for machine in run["machines"]] == ["local-0"]
     changes = (info / "changes.diff").read_text()
-    assert "# changed" in changes and "+# never added" in changes
+    assert "# changed" in changes and "+# never added" in changes and "sort_key: length" in changes
     assert "succeeded" in (info / "timeline.txt").read_text()
     last = list(csv.DictReader((info / "curves.csv").open()))[-1]
     assert (last["step"], last["loss"], last["val_loss"]) == ("10", "0.011529", "0.511529")
     for name, contents in files_in(dtrain.project / "out").items():
         assert b"s3cret" not in contents and b"in-a-tracked-file" not in contents, name
     assert "s3cret" not in dtrain("runs", "--json").stdout
+
+
+def test_the_uncommitted_changes_apply_to_the_commit(dtrain):
+    for name in ("edited.py", "deleted.txt", "image.bin"):
+        dtrain.write(name, b"\0" if name.endswith("bin") else b"key = first\n")
+    commit_all(dtrain)
+    git(dtrain, "clone", "-q", ".", "../clone")
+    (dtrain.project / "deleted.txt").unlink()
+    (dtrain.project / "link").symlink_to("edited.py")
+    for name, contents in {
+        "edited.py": b"key = second",
+        "image.bin": b"\0\1",
+        "new.bin": b"\0",
+        "new file.py": b"pass\n",
+    }.items():
+        dtrain.write(name, contents)
+    dtrain(
+        "launch", *LOCAL, "-o", "../out", "--", "true", "--use_auth_token", "--eos_token", "</s>"
+    )
+    patch, clone = dtrain.folder / "out/dtrain-run/changes.diff", dtrain.folder / "clone"
+    git(dtrain, "-C", clone, "apply", patch)
+    assert [(clone / name).read_text() for name in ("link", "new file.py")] == [
+        "key = second",
+        "pass\n",
+    ]
+    left_out = re.findall(r"^Left out, .*: a/(.*)", patch.read_text(), re.M)
+    assert left_out == ["deleted.txt", "image.bin", "new.bin"]
+    assert dtrain.json("runs")[0]["command"] == "true --use_auth_token --eos_token '</s>'"
 
 
 def test_resume_takes_the_runs_own_code_settings_and_save(dtrain):

@@ -85,7 +85,8 @@ def test_kept_nodes_go_when_the_time_is_up(dtrain):
 def test_detached_it_finishes_alone_and_refuses_a_second_job(dtrain):
     dtrain(*LOCAL, "--detach", "--output", "out", *dtrain.counter())
     wait_for(lambda: dtrain.events("checkpoint"))
-    assert "--cluster default-2" in dtrain(*LOCAL, "--", "true", code=1).stderr
+    second = dtrain(*LOCAL, "--cluster", "default", "--", "true", code=1)
+    assert "--cluster default-2" in second.stderr
     assert "has a supervisor on this laptop already" in dtrain("supervise", code=1).stderr
     dtrain("stop")
     wait_for(lambda: is_gone(dtrain))

@@ -151,15 +151,59 @@ def test_a_killed_agent_takes_its_trials_up_again(dtrain, gate):
     assert [sweeps.result(trial)["after"] for trial in trials] == [5, 0, 0]
 
 
-def test_destroy_brings_home_the_trials_that_no_supervisor_has(dtrain, gate):
-    flags = [*LOCAL, "--grid", "lr=0.1,0.2"]
-    sweep = dtrain.start("sweep", *flags, *sweeps.script(dtrain, *LR, "--gate", gate))
+@pytest.mark.parametrize("ending", [["destroy", "--yes"], ["destroy", "--all", "--yes"], ["stop"]])
+def test_ending_a_sweep_that_has_no_supervisor_keeps_its_finished_trials(dtrain, gate, ending):
+    command = ["sweep", *LOCAL, "--json", "--grid", "lr=0.1,0.2,0.3"]
+    command += sweeps.script(dtrain, *LR, "--gate", gate)
+    sweep = dtrain.start(*command)
     sweep.wait_to_say("trial-001 starts")
     sweep.kill()
-    sweeps.let_pass(gate)
+    sweeps.let_pass(gate, 2)
     wait_for(lambda: len(list(dtrain.workspace(0).glob(".dtrain/sweeps/*/*/results"))) == 2)
-    dtrain("destroy", "--yes")
-    assert len(list(dtrain.project.glob("**/trial-00[12]/result.json"))) == 2
+    dtrain.json(*ending, "--provider", "local")
+    states = [row["state"] for row in sweeps.table(dtrain.project / "out")]
+    assert states == ["succeeded", "succeeded", "stopped"] and not dtrain.workspace(0).exists()
+    sweeps.let_pass(gate)
+    again = dtrain(*command)
+    assert "2 of 3 trials are finished" in again.stderr
+    for trial in json.loads(again.stdout)["trials"]:
+        sweeps.assert_trained_once_through(trial)
+
+
+def test_sweeps_that_share_a_folder_never_take_each_others_trials(dtrain, gate):
+    def sweep(word, values, code=0):
+        job = f"echo {word}{{n}} >said"
+        return dtrain("sweep", *LOCAL, "--grid", f"n={values}", "--", "sh", "-c", job, code=code)
+
+    def said(pattern):
+        return sorted(path.read_text().strip() for path in dtrain.project.glob(f"{pattern}/said"))
+
+    sweep("a", "1,2")
+    assert "code: 0 files" in sweep("b", "1").stderr
+    assert said("out/trial-*") == ["b1"] and said("out/earlier-*/trial-*") == ["a1", "a2"]
+    sweep("a", "1,2")
+    assert said("out/trial-*") == ["a1", "a2"]
+    script = sweeps.script(dtrain, *LR, "--gate", gate)
+    dtrain.start("sweep", *LOCAL, "--grid", "lr=0.1", *script).wait_to_say("trial-001 starts")
+    assert "which has not ended" in sweep("b", "1", code=1).stderr
+
+
+def test_a_finished_sweep_is_ranked_by_a_figure_that_was_not_asked_for_at_first(dtrain):
+    job = ["--", "sh", "-c", "echo 'train accuracy: 0.99 | val accuracy: {n}'"]
+    flags = ["sweep", *LOCAL, "--grid", "n=0.5,0.70,0.7"]
+    assert "it has printed no acc" in dtrain(*flags, "--best", "acc:max", *job).stderr
+    ranked = dtrain(*flags, "--best", "val_accuracy:max", *job).stdout
+    assert "trial-002 (n=0.70), with val_accuracy 0.7, which 1 other trial printed too" in ranked
+    assert len(dtrain.json("runs")) == 1
+
+
+def test_a_trial_rewrites_only_its_own_copy_and_is_told_of_where_it_cannot_have_one(dtrain):
+    shared = dtrain.folder / "shared"
+    job = 'head -c 1 cache >seen; echo {n} >cache; echo {n} >"$1"'
+    flags = [*LOCAL, "--grid", "n=1,2", "--setup", "yes | head -c 2000000 >cache"]
+    said = dtrain("sweep", *flags, "--", "sh", "-c", job, "sh", shared).stderr
+    assert [path.read_text() for path in dtrain.project.glob("out/trial-*/seen")] == ["y", "y"]
+    assert re.findall(r"all trials on this node share (\S+),", said) == [str(shared)]
 
 
 @pytest.mark.slow
@@ -202,6 +246,9 @@ def test_a_job_file_holds_it_all_and_a_sample_is_always_the_same(dtrain):
     assert {params["lr"] for params in drawn.values()} <= {"1e-3", "0.10", "3e-4"}
     more = dtrain("sweep", "--json", "--sample", 5)
     assert "4 of 5 trials are finished" in more.stderr
+    narrowed = dtrain.json("sweep", "--grid", "lr=0.2")["trials"]
+    assert len(narrowed) == 4
+    assert {trial["params"]["lr"] for trial in narrowed} == {"0.2"}
     assert "dtrain sweep" in dtrain("launch", code=2).stderr
 
 
@@ -241,7 +288,6 @@ def test_a_spreadsheets_headings_fit_in_any_case_and_other_braces_are_the_script
         ([], "there is nothing to vary"),
         (["--grid", "lr"], "--grid takes NAME=VALUE"),
         (["--grid", "lr=1,,2"], "has an empty value"),
-        (["--grid", "lr=1", "--grid", "lr=2"], "twice"),
         (["--grid", "rate=1"], "there is no parameter for {lr}"),
         (["--grid", "lr=1", "--best", "loss"], "--best takes NAME:min or NAME:max"),
         (["--grid", "lr=1", "--stop-early"], "needs to know what is better"),

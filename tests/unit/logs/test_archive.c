@@ -1,11 +1,10 @@
-#include "tests/unit/unit.h"
-
 #include <fcntl.h>
 #include <signal.h>
 #include <sys/resource.h>
 
 #include "common/io.h"
 #include "coordinator/logs/archive.h"
+#include "tests/unit/unit.h"
 
 enum {
     BATCH_BYTES = 100

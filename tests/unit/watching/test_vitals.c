@@ -49,6 +49,11 @@ TEST(figures_are_found_in_ordinary_output)
          40, 1000, 0.91, 0.5},
         {"\033[32mstep\033[0m 3 loss: tensor(0.25, grad_fn=<Mean>)", 3, NAN, 0.25, NAN},
         {"step 5: train loss 2.0, val loss 4.0", 5, NAN, 2, NAN},
+        {"100%|#| 90/90 [00:04<00:00, 9it/s]\n{'loss': 0.9}\n50%|#| 1/2 [00:01<00:01, 1it/s]", 90,
+         90, 0.9, 9},
+        {"100%|#| 90/90 [00:04<00:00, 9it/s]\n{'loss': 0.9}\n25%|#| 1/4 [00:01<00:01, "
+         "1it/s]\n{'loss': 0.8}\n50%|#| 2/4 [00:01<00:01, 1it/s]",
+         2, 4, 0.8, 1},
         {"Downloading: 10%|# | 1/10 [00:01<00:09, 1it/s]\nlossless steps, step 1.5", NAN, NAN, NAN,
          NAN},
         {"step 5 | loss: 1,234.5 | tok/sec: 1,234,567", 5, NAN, 1234.5, 1234567},

@@ -91,7 +91,10 @@ def launch(command: list[str], env: Mapping[str, str], asked: int | None = None)
 def makes_one_job_itself(nodes: int, workers: int, address: str) -> bool:
     """Whether the script was given one worker on each node in order to start more by itself."""
     spans_the_job = nodes == int(PLACE["GROUP_WORLD_SIZE"])
-    finds_the_others = nodes == 1 or address.startswith(PLACE["MASTER_ADDR"] + ":")
+    host, _, port = address.rpartition(":")
+    # Many a script has loopback written into it, and then only the port shows that it has asked.
+    is_by_chance = host.startswith("127.") and port != PLACE["MASTER_PORT"]
+    finds_the_others = nodes == 1 or (host == PLACE["MASTER_ADDR"] and not is_by_chance)
     may_add = "DTRAIN_MAY_ADD_WORKERS" in PLACE
     if not (may_add and workers > 1 and spans_the_job and finds_the_others):
         return False
@@ -129,7 +132,7 @@ def patch_accelerate(utils: ModuleType) -> None:
 
         def prepare_as_fits(args: Any) -> Any:
             machines = args.num_machines or 1
-            address = f"{args.main_process_ip}:"
+            address = f"{args.main_process_ip}:{args.main_process_port}"
             if makes_one_job_itself(machines, (args.num_processes or 1) // machines, address):
                 return prepare(args)
             return prepare_for_one_machine(args)
