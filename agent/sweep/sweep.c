@@ -109,7 +109,8 @@ void sweep_discard(struct sweep *sweep, uint32_t number)
     const char *aside =
         pool_printf(&pool, "%s/discarded-%s", sweep->folder, text_random_hex(&pool, 8));
     if (rename(sweep_trial_folder(sweep, &pool, number), aside) == 0)
-        sweep_spawn(sweep, remove_folder, strcpy(xcalloc(strlen(aside) + 1, 1), aside));
+        sweep_spawn(sweep, remove_folder,
+                    memcpy(xcalloc(strlen(aside) + 1, 1), aside, strlen(aside) + 1));
 }
 
 static void apply_deal(struct sweep *sweep)

@@ -7,55 +7,91 @@
 #include "coordinator/sweep/book.h"
 #include "coordinator/sweep/trials_json.h"
 #include "coordinator/ui/say.h"
+#include "lib/job/job_state.h"
 
 #define LOOK_MS 100
+#define LISTING_MS SECONDS(2)
+#define BOOT_MS MINUTES(10)
 #define STALL_MS SECONDS(30) /* with no courier at work */
 
-static bool is_hoarding(struct supervisor *supervisor, const struct node *node)
+/* With the lock held. */
+static bool may_hold_trials(const struct node_session *session)
+{
+    bool is_unheard = !session->facts.heard_at && session->machine.used && !session->is_given_up;
+    return session->facts.is_worth_waiting_for || is_unheard;
+}
+
+static struct nodes find_sleepers(struct supervisor *supervisor, struct cluster *cluster)
+{
+    struct nodes sleeping = {0};
+    HOLD(&supervisor->lock);
+    for (size_t i = 0; i < supervisor->world.node_count; i++) {
+        struct node *node = cluster_find(cluster, supervisor->sessions[i]->id);
+        if (node && node->machine.state == MACHINE_STOPPED &&
+            may_hold_trials(supervisor->sessions[i]))
+            nodes_add(&cluster->pool, &sleeping, node);
+    }
+    return sleeping;
+}
+
+static bool is_any_coming_up(struct supervisor *supervisor, int64_t waited_ms)
 {
     HOLD(&supervisor->lock);
-    for (size_t i = 0; i < supervisor->world.node_count; i++)
-        if (text_equal(supervisor->sessions[i]->id, node->machine.id))
-            return supervisor->sessions[i]->facts.is_worth_waiting_for;
+    facts_gather(supervisor);
+    for (size_t i = 0; i < supervisor->world.node_count; i++) {
+        const struct node_facts *node = supervisor->world.nodes[i];
+        int64_t patience_ms = node->state == MACHINE_BOOTING   ? BOOT_MS
+                              : node->state == MACHINE_RUNNING ? STALL_MS
+                                                               : 0;
+        if (may_hold_trials(supervisor->sessions[i]) &&
+            !node_is_answering(&supervisor->world, node) && waited_ms < patience_ms)
+            return true;
+    }
     return false;
 }
 
-/* Nodes may have stopped themselves with their results, as when the budget was spent. */
-static void wake_hoarders(struct supervisor *supervisor, struct cluster *cluster)
+static void stop_latecomers(struct supervisor *supervisor, struct cluster *cluster)
 {
-    struct nodes sleeping = {0};
+    struct nodes running = {0};
+    monitor_lock(&supervisor->lock);
+    for (size_t i = 0; i < supervisor->world.node_count; i++) {
+        const struct node_session *session = supervisor->sessions[i];
+        struct node *node = cluster_find(cluster, session->id);
+        if (node && node_is_answering(&supervisor->world, &session->facts) &&
+            session_job(session) && !job_state_is_final(session_job(session)->state))
+            nodes_add(&cluster->pool, &running, node);
+    }
+    monitor_unlock(&supervisor->lock);
+    jobs_stop(running, -1);
+}
+
+/* Nodes may have stopped themselves with their results, or be on their way back. */
+static void gather_nodes(struct supervisor *supervisor, struct cluster *cluster)
+{
+    struct nodes sleeping = find_sleepers(supervisor, cluster);
     struct strings woken = {0};
     struct dt_err err;
-    for (size_t i = 0; i < cluster->nodes.count; i++) {
-        struct node *node = cluster->nodes.items[i];
-        if (node->machine.state == MACHINE_STOPPED && is_hoarding(supervisor, node))
-            nodes_add(&cluster->pool, &sleeping, node);
-    }
-    if (!sleeping.count)
-        return;
-    if (cluster_wake(cluster, &sleeping, &woken, &err) < 0)
+    if (cluster_wake(cluster, &sleeping, &woken, &err) < 0 ||
+        (woken.count && listing_refresh(supervisor, &err) < 0))
         say_warning("%s", err.msg);
-    if (!woken.count)
-        return;
-    jobs_stop(sleeping, -1);
-    listing_refresh(supervisor, &err);
-    HOLD(&supervisor->lock);
-    for (int64_t deadline = clock_after(STALL_MS); clock_left(deadline);) {
-        bool is_silent = false;
-        facts_gather(supervisor);
-        for (size_t i = 0; i < supervisor->world.node_count; i++)
-            is_silent |= strings_contain(&woken, supervisor->sessions[i]->id) &&
-                         !node_is_answering(&supervisor->world, supervisor->world.nodes[i]);
-        if (!is_silent)
-            break;
-        monitor_wait(&supervisor->lock, clock_after(LOOK_MS));
+    int64_t began_at = clock_ms(), list_at = clock_after(LISTING_MS);
+    bool has_waited = false;
+    for (; is_any_coming_up(supervisor, clock_ms() - began_at); has_waited = true) {
+        clock_sleep(LOOK_MS);
+        if (!clock_left(list_at)) {
+            listing_refresh(supervisor, &err);
+            list_at = clock_after(LISTING_MS);
+        }
     }
+    if (has_waited && cluster_list(cluster, RESTART_ONLY, &err) < 0)
+        say_warning("%s", err.msg);
+    stop_latecomers(supervisor, cluster);
 }
 
 void sweep_bring_all_home(struct supervisor *supervisor, struct cluster *cluster)
 {
     struct trials *trials = supervisor->trials;
-    wake_hoarders(supervisor, cluster);
+    gather_nodes(supervisor, cluster);
     HOLD(&supervisor->lock);
     for (trials->moved_at = clock_ms();; monitor_wait(&supervisor->lock, clock_after(LOOK_MS))) {
         bool is_awaited = false;

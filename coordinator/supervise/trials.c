@@ -148,7 +148,7 @@ static int64_t unfetched_work_ms(const struct dealer *dealer, const Dt__TrialRep
 {
     const struct card *card = dealer_card(dealer, report->number);
     const Dt__Version *held = report->status ? report->status->held : NULL;
-    bool is_ahead = card && card->place == CARD_BEGUN && version_has_save(held) &&
+    bool is_ahead = card && card->place == CARD_BEGUN && held && version_has_save(held) &&
                     !version_same_save(held, &card->on_laptop) &&
                     version_compare(held, &card->on_laptop) > 0;
     return is_ahead ? MAX(held->trained_ms, 1) : 0;

@@ -55,7 +55,7 @@ cJSON *trial_to_json(const Dt__Trial *trial, const Dt__StoredTrial *record, cons
     bool has_exited = record->state == DT__TRIAL_STATE__TRIAL_STATE_SUCCEEDED ||
                       record->state == DT__TRIAL_STATE__TRIAL_STATE_FAILED;
     json_add_text(json, "state", trial_state_name(record->state));
-    json_add_number(json, "exit_code", has_exited ? record->exit_code : NAN);
+    json_add_number(json, "exit_code", has_exited ? (double)record->exit_code : NAN);
     trial_set_metrics(json, record->progress);
     json_add_number(json, "dollars", trial_dollars(record));
     json_add_text(json, "folder",
@@ -68,7 +68,8 @@ cJSON *trial_to_json(const Dt__Trial *trial, const Dt__StoredTrial *record, cons
     json_add_number(json, "seconds", seconds);
     json_add_number(json, "restarts", restarts);
     json_add_number(json, "moves", (double)MAX(record->n_turns, 1) - 1);
-    json_add_number(json, "node", record->n_turns ? record->turns[record->n_turns - 1]->node : NAN);
+    json_add_number(json, "node",
+                    record->n_turns ? (double)record->turns[record->n_turns - 1]->node : NAN);
     json_add_text(json, "cause", record->cause);
     return json;
 }

@@ -28,9 +28,8 @@ for step in range(1, 6):
     optimizer.step()
     print(f"step {step} loss {loss.item():.4f}")
 weights = model.module.weight.detach()
-print(
-    f"rank {rank} of {world}: final weights {hashlib.sha256(str(weights.tolist()).encode()).hexdigest()[:16]}"
-)
+digest = hashlib.sha256(str(weights.tolist()).encode()).hexdigest()[:16]
+print(f"rank {rank} of {world}: final weights {digest}")
 if rank == 0:
     torch.save(weights, args.out)
 dist.barrier()

@@ -54,7 +54,7 @@ int launch_and_supervise(struct args *args, struct launch launch, struct dt_err 
     int outcome = launch_set_out(&args->pool, &launch, &supervision, &lock, err);
     if (outcome < 0 && supervision.provider)
         return say_what_still_bills(args->settings.cluster, supervision.provider, -1, err);
-    if (outcome == LAUNCH_HAS_NO_TRIALS_LEFT)
+    if (launch.agenda && outcome == LAUNCH_HAS_NO_TRIALS_LEFT)
         return show_finished_sweep(args, launch.agenda);
     return outcome == LAUNCH_HAS_BEGUN ? supervise_as_asked(args, supervision, &lock, err)
                                        : outcome;

@@ -6,7 +6,7 @@ import subprocess
 import pytest
 
 from doubles import nvidia_smi
-from support import files_in, results_in, wait_for
+from support import results_in, wait_for
 from support.rigs import oci, vertex
 
 WRITE = """\

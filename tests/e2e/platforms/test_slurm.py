@@ -16,10 +16,10 @@ from support import (
     REPOSITORY,
     TINY_MODEL,
     files_in,
-    results_in,
     final_weights,
     pytorch_folders,
     pytorch_python,
+    results_in,
     wait_for,
 )
 from support.rigs.slurm import Rig

@@ -5,6 +5,7 @@ import json
 import re
 import subprocess
 import time
+from pathlib import Path
 
 import pytest
 
@@ -46,7 +47,7 @@ def test_earlier_runs_are_listed_and_commands_take_them(dtrain):
     ]
     assert (first["command"], first["commit"], first["dollars"]) == ("trial.py --lr 0.1", commit, 0)
     assert first["started"] == pytest.approx(time.time(), abs=600)
-    assert json.loads(open(f"{first['folder']}/result.json").read())["lr"] == 0.1
+    assert sweeps.result(first)["lr"] == 0.1
     assert re.search(r"first +succeeded +\w+ +10 +0.0115\d* +\$0.00", dtrain("runs").stdout)
 
     for name in ("first", first["id"], first["id"][:6]):
@@ -157,10 +158,9 @@ def test_resume_takes_the_runs_own_code_settings_and_save(dtrain):
     trial = {**ended, "params": {"lr": 0.2}, "exit_code": 0}
     sweeps.assert_trained_once_through(trial)
     assert sweeps.result(trial)["after"] == 5
-    assert open(f"{ended['folder']}/given").read() == "a-secret-value fast\n"
-    steps = [
-        row["step"] for row in csv.DictReader(open(f"{ended['folder']}/dtrain-run/curves.csv"))
-    ]
+    assert Path(ended["folder"], "given").read_text() == "a-secret-value fast\n"
+    lines = Path(ended["folder"], "dtrain-run/curves.csv").read_text().splitlines()
+    steps = [row["step"] for row in csv.DictReader(lines)]
     assert (steps[0], steps[-1]) == ("6", "10")
     assert "has succeeded" in dtrain("resume", "base", code=1).stderr
 

@@ -4,6 +4,7 @@ import json
 import os
 import re
 import signal
+from pathlib import Path
 
 import pytest
 
@@ -69,7 +70,7 @@ def test_changed_code_is_not_answered_with_old_results(dtrain):
         dtrain.write("train.py", f"open('said', 'w').write('{word}')")
         (trial,) = json.loads(dtrain(*flags).stdout)["trials"]
         folders.add(trial["folder"])
-    assert {open(f"{folder}/said").read() for folder in folders} == {"old", "new"}
+    assert {Path(folder, "said").read_text() for folder in folders} == {"old", "new"}
 
 
 @pytest.mark.parametrize(

@@ -121,7 +121,8 @@ def test_24_trials_outlast_three_preemptions_a_killed_supervisor_and_a_divergenc
     assert 0 < sum(trial["dollars"] for trial in ended["trials"]) <= ended["dollars"]["total"]
 
 
-def test_nodes_work_through_their_share_alone_and_then_end_their_bill(dtrain, vast):
+@pytest.mark.parametrize("way_back", ["sweep", "destroy"])
+def test_nodes_work_through_their_share_alone_and_then_end_their_bill(dtrain, vast, way_back):
     offer_machines(vast, 2)
     flags = ["-n", 2, "--idle-timeout", 5, "--grid", "lr=0.1", "--grid", "seed=0,1,2,3,4,5"]
     first = start(dtrain, *flags)
@@ -133,11 +134,32 @@ def test_nodes_work_through_their_share_alone_and_then_end_their_bill(dtrain, va
     vast.wait_until(lambda: not any(charge.gpu for charge in vast.ledger.open()), 90)
     assert sum(len(on_node(machine, "results")) for machine in vast.live()) == 6
 
+    if way_back == "destroy":
+        assert len(dtrain.json("destroy", "--yes")["destroyed"]) == 2
     ended = run_to_the_end(start(dtrain, *flags), vast)
     for trial in ended["trials"]:
         sweeps.assert_trained_once_through(trial)
     assert [trial["moves"] for trial in ended["trials"]] == [0] * 6
-    assert len(vast.instances) == 2 and not ended["preemptions"]
+    assert len(vast.instances) == 2 and not dtrain.json("cost")["preemptions"]
+
+
+def test_another_laptop_fetches_what_the_first_has_not(dtrain, vast, run):
+    offer_machines(vast, 1)
+    first = start(dtrain, "--grid", "lr=0.1", "--grid", "seed=0,1,2")
+    first.wait_to_say("starts on GPU 0")
+    (machine,) = vast.live()
+    let_pass(machine, 1)
+    first.wait_to_say(r"\[1/3\]")
+    wait_for(lambda: not on_node(machine, "results"), "the node to hear that it is home")
+    first.terminate()
+    first.finish(143)
+    other, second = run.supervise_elsewhere()
+    let_pass(machine)
+    second.finish()
+    rows = sweeps.table(other.project / "out")
+    assert [row["state"] for row in rows] == ["elsewhere", "succeeded", "succeeded"]
+    found = [path.parent.name for path in dtrain.folder.glob("**/out/*/result.json")]
+    assert sorted(found) == ["trial-001", "trial-002", "trial-003"] and not vast.ledger.open()
 
 
 def test_machines_go_as_the_queue_drains(dtrain, vast):

@@ -139,7 +139,7 @@ def install_lock(uv: list[str], image: dict[str, str]) -> bool:
 
 
 def install_with_uv(uv: list[str], file: str, image: dict[str, str], scratch: Path) -> bool:
-    """uv does not see the image's packages, but prefers the versions that its output has already."""
+    """uv does not see the image's packages, but prefers the versions in its output file."""
     pins = scratch / "pins.txt"
     pins.write_text("".join(f"{name}=={version}\n" for name, version in image.items()))
     resolve = [*uv, "pip", "compile", "--python", PYTHON, "--emit-index-url", "--emit-find-links"]

@@ -61,7 +61,7 @@ def exit_as(code: int) -> NoReturn:
 
 
 def launch(command: list[str], env: Mapping[str, str], asked: int | None = None) -> NoReturn:
-    """Runs the command as this node's ranks. `asked` is how many the launcher would have started."""
+    """Runs the command as this node's ranks. `asked` is how many the launcher would start."""
     env, workers = rank_environment(env), int(PLACE["LOCAL_WORLD_SIZE"])
     own = [word.replace("${local_rank}", PLACE["LOCAL_RANK"]) for word in command]
     if asked not in (None, workers) and PLACE["RANK"] == "0":
