@@ -49,8 +49,7 @@ static void add(struct output_folder *output, uint64_t stamp)
         POOL_APPEND(output->pool, added->stamps, added->n_stamps, stamp);
 }
 
-/* So that the next deploy does not send it back as code. */
-static void mark_as_results(const char *folder)
+void output_folder_mark(const char *folder)
 {
     AUTO(pool_free) struct pool pool = {0};
     const char *real = path_real(&pool, folder);
@@ -64,7 +63,7 @@ int output_folder_make(const char *folder, struct dt_err *err)
     if (folder_make(folder, 0777, err) < 0)
         return -1;
     if (is_new)
-        mark_as_results(folder);
+        output_folder_mark(folder);
     return 0;
 }
 
@@ -111,7 +110,7 @@ static int make_aside(struct output_folder *output, struct dt_err *err)
         pool, output->folder, pool_printf(pool, "earlier-%s-%s", when, text_random_hex(pool, 3)));
     if (mkdir(aside, 0777) < 0)
         return dt_fail_errno(err, "cannot make the folder %s", aside);
-    mark_as_results(aside);
+    output_folder_mark(aside);
     output->aside = aside;
     return 0;
 }

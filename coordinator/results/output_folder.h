@@ -18,7 +18,9 @@ struct output_folder {
     size_t moved;
 };
 
-/* Makes a folder for results, which no later job then takes for code. */
+/* So that no later job takes it for code. */
+void output_folder_mark(const char *folder);
+/* Marks it too, if it is new. */
 int output_folder_make(const char *folder, struct dt_err *err);
 /* Makes it if need be. The last call must be output_folder_flush(). */
 int output_folder_open(struct output_folder *output, struct pool *pool, const char *folder,

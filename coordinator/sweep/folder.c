@@ -49,6 +49,8 @@ int sweep_folder_begin(const char *folder, const char *key, struct dt_err *err)
     if (output_folder_open(&output, &pool, folder, OWNER_FILE, err) < 0 ||
         folder_list(&pool, AT_FDCWD, folder, &names, err) < 0)
         return -1;
+    if (!names.count)
+        output_folder_mark(folder);
     for (size_t i = 0; i < names.count; i++) {
         const char *name = names.items[i];
         bool is_in_the_way =

@@ -23,6 +23,8 @@ static const char *advice_to_send(struct pool *pool, const Dt__LeftOut *file)
 
 const char *advice_on_module(struct pool *pool, const Dt__JobSpec *spec, const char *last_lines)
 {
+    if (strstr(last_error(last_lines), ": attempted relative import with no known parent"))
+        return "the script is part of a package; run it as a module, as in -m pkg.train";
     const char *said = strstr(last_error(last_lines), ": " NO_MODULE);
     if (!said)
         return NULL;

@@ -21,6 +21,7 @@ def test_a_module_runs_from_the_root_or_from_src(dtrain):
             "import sys\nfrom . import model\nprint(model.SIZE, sys.argv[1:])",
         )
         assert "3 ['--lr', '1']" in dtrain(*LOCAL, "-m", f"{package}.train", "--", "--lr", 1).stdout
+    assert "as in -m pkg.train" in dtrain(*LOCAL, "--script", "pkg0/train.py", code=1).stderr
     assert "has no module pkg0.trian" in dtrain(*LOCAL, "-m", "pkg0.trian", code=2).stderr
 
 

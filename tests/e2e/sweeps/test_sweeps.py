@@ -179,6 +179,7 @@ def test_sweeps_that_share_a_folder_never_take_each_others_trials(dtrain, gate):
     def said(pattern):
         return sorted(path.read_text().strip() for path in dtrain.project.glob(f"{pattern}/said"))
 
+    (dtrain.project / "out").mkdir()
     sweep("a", "1,2")
     assert "code: 0 files" in sweep("b", "1").stderr
     assert said("out/trial-*") == ["b1"] and said("out/earlier-*/trial-*") == ["a1", "a2"]
