@@ -33,7 +33,13 @@ struct trial {
     int64_t began_at, earlier_ms; /* the first is 0 once its workers have gone */
     int64_t began_wall_ms;
     int users;
-    bool is_unwanted;
+    bool is_unwanted, has_own_save;
+};
+
+/* A path among the arguments that a trial has written to, and how far that one trained. */
+struct shared_output {
+    const char *path;
+    double last_step;
 };
 
 struct sweep {
@@ -50,6 +56,7 @@ struct sweep {
     Dt__Deal *deal; /* NULL until there has been one */
     struct trial *live;
     struct strings shared_and_written; /* paths that have been told of */
+    struct shared_output shared_output;
     uint32_t lanes;
     size_t threads;
     int64_t grace_ms;
@@ -88,5 +95,6 @@ int trial_store_results(struct trial *trial, bool has_succeeded, struct dt_err *
 Dt__TrialReport *trial_load_report(struct pool *pool, const char *folder, struct dt_err *err);
 int trial_save_report(const char *folder, Dt__TrialReport *report, struct dt_err *err);
 
-/* sharing.c. At its end. */
-void trial_check_sharing(struct trial *trial);
+/* sharing.c. At its end. Returns why its result is not its own, or NULL. */
+const char *trial_check_sharing(struct trial *trial, const Dt__TrialReport *report,
+                                struct pool *pool);

@@ -45,6 +45,7 @@ static void go_on_from_save(struct trial *trial, struct pool *pool, Dt__JobSpec 
     spec->epoch->counter = newest ? newest->epoch + 1 : 1;
     spec->least_attempt = newest ? newest->attempt + 1 : 0;
     spec->checkpoints->awaited = newest;
+    trial->has_own_save = newest;
 }
 
 static Dt__JobSpec *describe_job(struct trial *trial, struct trial_place place, struct pool *pool)
@@ -219,7 +220,8 @@ static bool store_ending(struct trial *trial)
     if (trial->job) {
         report->history = job_last_history(trial->job, &pool);
         job_close(trial->job);
-        trial_check_sharing(trial);
+        const char *problem = trial_check_sharing(trial, report, &pool);
+        report->problem = problem ? (char *)problem : report->problem;
     }
     if (has_ended && trial->job && trial_store_results(trial, has_succeeded, &err) < 0)
         report->problem = pool_string(&pool, err.msg);

@@ -199,6 +199,34 @@ def test_a_finished_sweep_is_ranked_by_a_figure_that_was_not_asked_for_at_first(
     assert len(dtrain.json("runs")) == 1
 
 
+@pytest.mark.parametrize(
+    ("name", "states"),
+    [
+        ("save", ["succeeded", "failed"]),
+        ("{trial}", ["succeeded"] * 2),
+        ("cache", ["succeeded"] * 2),
+    ],
+)
+def test_a_trial_that_goes_on_from_anothers_save_has_failed(dtrain, name, states):
+    dtrain.write(
+        "train.py",
+        """
+        import pathlib, sys, time
+        save = pathlib.Path(sys.argv[1])
+        log = pathlib.Path("train.log")
+        for step in [20] if save.exists() and save.name != "cache" else [1, 2, 3, 20]:
+            print(f"step {step} loss 1")
+            while not log.exists() or f"step {step} " not in log.read_text():
+                time.sleep(0.05)
+        save.touch()
+        """,
+    )
+    flags = [*LOCAL, "--grid", "n=1,2", "--script", "train.py", "--", dtrain.folder / name]
+    trials = dtrain.json("sweep", *flags, code=int("failed" in states))["trials"]
+    assert [trial["state"] for trial in trials] == states
+    assert name != "save" or "put {trial} in that path" in trials[1]["cause"]
+
+
 def test_a_trial_rewrites_only_its_own_copy_and_is_told_of_where_it_cannot_have_one(dtrain):
     shared = dtrain.folder / "shared"
     job = 'head -c 1 cache >seen; echo {n} >cache; echo {n} >"$1"'
