@@ -1,7 +1,5 @@
 """An ordinary Accelerate script. Each rank sees half of y = 3x."""
 
-import os
-
 import torch
 from accelerate import Accelerator
 from torch.utils.data import DataLoader, TensorDataset
@@ -22,4 +20,3 @@ for _ in range(6):
 weight = accelerator.unwrap_model(model).weight.item()
 print(f"rank {accelerator.process_index} of {accelerator.num_processes} has learnt {weight}")
 accelerator.end_training()
-os._exit(0)  # Gloo's threads now and then abort an interpreter that is shutting down

@@ -114,9 +114,14 @@ def test_output_goes_where_torchrun_puts_it(dtrain, torchrun, template):
 
 
 @pytest.mark.parametrize("script", ["accelerate_script.py", "lightning_script.py"])
-def test_other_frameworks_train_on_two_nodes(nodes, script):
+def test_other_frameworks_train_on_two_nodes(dtrain, nodes, script):
+    source = (WORKERS / script).read_text()
+    if "accelerate" in script:
+        # It ends right after a step, when a late thread of Gloo's can abort Python's shutdown.
+        source += "import os\nos._exit(0)\n"
+    path = dtrain.write(script, source)
     env = {"PYTHON_EXEC": pytorch_python(), "PYTHONPATH": transformers_folder()}
-    agents = [nodes.start(rank, WORKERS / script, **env) for rank in range(2)]
+    agents = [nodes.start(rank, path, **env) for rank in range(2)]
     ends = [
         re.search(r"rank (\d) of 2 has learnt (\S+)", agent.finish()).groups() for agent in agents
     ]
