@@ -13,7 +13,8 @@ parser.add_argument("--out", default="model.pt")
 parser.add_argument("--local_rank", "--local-rank", type=int)
 args = parser.parse_args()
 
-sys.stdout.reconfigure(line_buffering=True)
+# A real torchrun gives its ranks one pipe and no buffer, and print would write each newline apart.
+sys.stdout.reconfigure(line_buffering=True, write_through=False)
 dist.init_process_group("gloo")
 rank, world = dist.get_rank(), dist.get_world_size()
 assert args.local_rank in (None, int(os.environ["LOCAL_RANK"]))
