@@ -47,6 +47,9 @@ static int stop(struct args *args, struct dt_err *err)
         return -1;
     if (jobs.count == 0 && !args->settings.json)
         puts("nothing has been deployed");
+    /* The laptop may be shut next, or the run resumed, so its results and its bill come first. */
+    if (jobs.count && !args->settings.given.node)
+        run_await(cluster.name, RUN_CONCLUDED, NEVER);
     return 0;
 }
 

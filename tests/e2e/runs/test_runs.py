@@ -165,6 +165,18 @@ def test_resume_takes_the_runs_own_code_settings_and_save(dtrain):
     assert "has succeeded" in dtrain("resume", "base", code=1).stderr
 
 
+def test_stop_returns_once_the_results_are_home_so_resume_can_follow(dtrain):
+    gate = dtrain.folder / "gate"
+    script = sweeps.script(dtrain, "--gate", gate)
+    dtrain("launch", *LOCAL, "--detach", "--name", "base", "-o", "out", *script)
+    wait_for(lambda: dtrain.events("checkpoint"), "a save")
+    dtrain("stop", "base")
+    assert (dtrain.project / "out/dtrain-run/run.json").exists()
+    assert by_name(dtrain)["base"]["state"] == "stopped"
+    sweeps.let_pass(gate)
+    assert sweeps.result(dtrain.json("resume", "base"))["after"] == 5
+
+
 def test_a_run_that_spent_its_budget_takes_a_new_one_and_the_week_adds_up(dtrain, vast):
     offer_machines(vast, 3, dph_base=360, min_bid=360)
     limits = ["--budget", 3.5, "--grace", 2, "--idle-timeout", 10, "--name", "dear"]
