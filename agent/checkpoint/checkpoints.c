@@ -209,6 +209,12 @@ void checkpoints_note_epochs(struct checkpoints *checkpoints)
     checkpoints->steps.wrap = true;
 }
 
+void checkpoints_note_launch(struct checkpoints *checkpoints, int64_t launched_ns)
+{
+    HOLD(&checkpoints->lock);
+    checkpoints->steps.launched_ns = launched_ns;
+}
+
 void checkpoints_note_bulk(struct checkpoints *checkpoints)
 {
     HOLD(&checkpoints->lock);

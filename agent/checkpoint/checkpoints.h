@@ -57,6 +57,8 @@ uint64_t checkpoints_note_figures(struct checkpoints *checkpoints, double step, 
                                   bool is_own);
 /* The script's steps begin again with each epoch, so a low one says nothing about resuming. */
 void checkpoints_note_epochs(struct checkpoints *checkpoints);
+/* The script's own launcher began then, so what it wrote before was only preparation. */
+void checkpoints_note_launch(struct checkpoints *checkpoints, int64_t launched_ns);
 /* The search for bulk has ended, and may have changed which files are the job's. */
 void checkpoints_note_bulk(struct checkpoints *checkpoints);
 /* For workers that were started before anything was kept. Before the threads. */

@@ -10,6 +10,7 @@
 
 #include "common/clock.h"
 #include "common/text.h"
+#include "lib/checkpoint/save_choice.h"
 #include "lib/checkpoint/save_layout.h"
 
 #define LOADING_MS MINUTES(5)          /* for a script that shows no steps */
@@ -142,15 +143,30 @@ static bool may_be_to_blame(const Dt__Manifest *base)
                     (has_saved_files && base->version->trained_ms < LITTLE_WORK_MS));
 }
 
+/* In a run that has shown no step, the first save may be data that the script has prepared. A
+ * script that writes that anew, and then dies of its --resume-args, has not trained. */
+static bool may_be_prepared_data(const struct commit_planner *planner)
+{
+    const Dt__Manifest *base = planner->base;
+    if (!base || !*base->resume || !planner->settings->n_resume_args || *planner->settings->folder)
+        return false;
+    bool has_a_model = false;
+    for (size_t i = 0; i < base->n_files; i++)
+        has_a_model |= format_holds_a_model(base->files[i]->format) &&
+                       file_path_is_within(base->resume, file_own_path(base->files[i]));
+    return !has_a_model && !base->is_sure && !base->version->step &&
+           base->version->trained_ms < LITTLE_WORK_MS;
+}
+
 bool resume_is_on_trial(struct commit_planner *planner, const struct evidence *evidence,
                         bool has_saved, struct planner_news *news)
 {
     const Dt__Manifest *base = planner->base;
     bool is_over = evidence->seen_until == NEVER;
     int64_t loading_ms = base && base->version->step ? LONGEST_LOADING_MS : LOADING_MS;
-    bool has_trained = evidence->steps >= 2 || has_saved || planner->saved_at ||
-                       evidence->is_asked || evidence->has_finished ||
-                       planner->now - planner->began_at >= loading_ms;
+    bool has_saved_work = (has_saved || planner->saved_at) && !may_be_prepared_data(planner);
+    bool has_trained = evidence->steps >= 2 || has_saved_work || evidence->is_asked ||
+                       evidence->has_finished || planner->now - planner->began_at >= loading_ms;
     if (has_trained) {
         planner->load_deaths = 0;
         return false;

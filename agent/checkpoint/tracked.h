@@ -30,6 +30,7 @@ struct tracked {
 
     Dt__FileUse use;
     bool is_open, is_early, is_abandoned;
+    bool is_prepared; /* by the script before its launcher began, so early even with no steps */
     int64_t opened_at, changed_at, closed_at;
     uint64_t closed_size; /* as it was last closed, or last seen to have grown */
     struct file_ends ends;
@@ -86,5 +87,6 @@ bool tracked_measure(struct tracked *file, const struct stat *info);
 void uses_note_first_sight(struct tracker *tracker, struct tracked *file, struct sighting sighting);
 void uses_note_change(struct tracker *tracker, struct tracked *file, struct sighting sighting,
                       bool is_rewritten);
+void uses_note_launch(struct tracker *tracker);
 void uses_note_removal(struct tracker *tracker, struct tracked *file);
 void uses_review_open_files(struct tracker *tracker, bool at_once);

@@ -311,19 +311,22 @@ static int walk(struct tracker *tracker, struct dt_err *err)
 int tracker_look(struct tracker *tracker, struct steps steps, enum thoroughness thoroughness,
                  struct dt_err *err)
 {
+    bool has_just_launched = steps.launched_ns && !tracker->steps.launched_ns;
     tracker->steps = steps;
     tracker->now = clock_ms();
     tracker->wall_now = clock_wall_ms();
     tracker->knows_open_files = tracker->has_noted_change = false;
     struct notices notices = notifier_read(tracker->notifier, &tracker->look_pool);
     int result = follow_notices(tracker, notices, err);
-    bool is_due = !clock_left(tracker->walk_at) || notices.some_are_lost ||
+    bool is_due = !clock_left(tracker->walk_at) || notices.some_are_lost || has_just_launched ||
                   thoroughness == WITH_A_WALK ||
                   (thoroughness == BEFORE_COPYING && tracker->walk_cost_ms < CHEAP_WALK_MS);
     if (result < 0) /* the notices after it are lost */
         tracker->walk_at = 0;
     else if (is_due)
         result = walk(tracker, err);
+    if (has_just_launched)
+        uses_note_launch(tracker);
     uses_review_open_files(tracker, thoroughness != AS_NOTICED);
     tracker->view.settle.went_on_at = steps.went_on_at;
     tracker->view.being_saved = tracker->open ? tracker->open->path : NULL;
@@ -358,7 +361,7 @@ static void list_file(void *context, struct tracked *tracked)
     file->stamp = tracked->stamp;
     file->modified_ns = tracked->modified_ns;
     file->use = tracked->use;
-    file->is_early = tracked->is_early && listing->tracker->steps.count;
+    file->is_early = tracked->is_prepared || (tracked->is_early && listing->tracker->steps.count);
     file->is_from_training = !tracked->is_early && listing->tracker->steps.count;
     if (tracked->is_open || tracked->is_abandoned)
         file->format = DT__FILE_FORMAT__FORMAT_CUT;

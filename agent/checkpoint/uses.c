@@ -8,6 +8,7 @@
 #include "common/io.h"
 #include "common/text.h"
 #include "lib/checkpoint/cache.h"
+#include "lib/checkpoint/save_choice.h"
 #include "lib/checkpoint/save_layout.h"
 
 #define CHECK_OPEN_EVERY_MS 500
@@ -219,6 +220,7 @@ void uses_note_change(struct tracker *tracker, struct tracked *file, struct sigh
     if (is_rewritten) {
         file->changed_at = sighting.at;
         file->is_early = !tracker->steps.count;
+        file->is_prepared = false;
     }
     set_open(tracker, file, is_open);
     count_change(tracker, file, is_closed_now);
@@ -233,6 +235,23 @@ void uses_note_change(struct tracker *tracker, struct tracked *file, struct sigh
     tracker->view.has_saved_again |= file->is_new;
     tracker->view.new_bytes += file->size;
     file->has_been_saved = file->is_new = true;
+}
+
+/* A model is spared, since the launcher may be that of an evaluation after the training. */
+static void mark_prepared(void *context, struct tracked *file)
+{
+    struct tracker *tracker = context;
+    if (file->kind != DT__FILE_KIND__FILE_REGULAR || file->use || !file->is_early ||
+        file->modified_ns > tracker->steps.launched_ns)
+        return;
+    AUTO(io_close) int fd = tree_open(file->real);
+    file->is_prepared = !format_holds_a_model(format_of(fd, file->size));
+    tracker->view.saved_changes += file->is_prepared;
+}
+
+void uses_note_launch(struct tracker *tracker)
+{
+    tracker_each(tracker, mark_prepared, tracker);
 }
 
 void uses_note_first_sight(struct tracker *tracker, struct tracked *file, struct sighting sighting)

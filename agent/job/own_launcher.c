@@ -51,9 +51,20 @@ static bool has_escaped(struct own_launcher *launcher, pid_t worker)
     return launcher_has_escaped(worker, launcher->run_id);
 }
 
+static void look_for_launch(struct own_launcher *launcher)
+{
+    if (!launcher->folder || launcher->has_launched || !launcher->job->checkpoints)
+        return;
+    int64_t launched_ns = launches_began_ns(launcher->folder);
+    launcher->has_launched = launched_ns;
+    if (launched_ns)
+        checkpoints_note_launch(launcher->job->checkpoints, launched_ns);
+}
+
 void own_launcher_tick(struct own_launcher *launcher)
 {
     struct job *job = launcher->job;
+    look_for_launch(launcher);
     monitor_lock(&job->lock);
     bool is_training = job->vitals.reader.figures.has_loss; /* a bar may be of other work */
     pid_t first = job->workers[0].exit_code < 0 ? job->workers[0].pid : 0;
@@ -78,7 +89,7 @@ struct ending own_launcher_judge(const struct own_launcher *launcher, struct end
     /* What follows the training, such as an evaluation, reads files that only rank 0 has written.
      */
     bool lacks_leads_files = has_failed && job->position != 0 &&
-                             launches_have_begun(launcher->folder) &&
+                             launches_began_ns(launcher->folder) &&
                              strstr(last_words, "No such file");
     if (has_failed && !lacks_leads_files)
         return ending;

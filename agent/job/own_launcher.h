@@ -10,6 +10,7 @@ struct own_launcher {
     const char *folder; /* of the launches; NULL if every worker runs the command */
     const char *run_id; /* while launchers that have escaped the hooks are looked for */
     int64_t began_at, look_at;
+    bool has_launched;
 };
 
 /* Changes the workers' commands and variables as need be. */

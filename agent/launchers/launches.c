@@ -69,15 +69,17 @@ static void leave_mark(const char *folder, const char *name)
         file_replace(path, "", 0, 0600, SURVIVES_CRASH, &(struct dt_err){0});
 }
 
-bool launches_have_begun(const char *folder)
+int64_t launches_began_ns(const char *folder)
 {
     AUTO(pool_free) struct pool pool = {0};
-    return file_exists(pool_printf(&pool, "%s/" LAUNCH_FILE, folder, 1));
+    struct stat info;
+    bool has_begun = stat(pool_printf(&pool, "%s/" LAUNCH_FILE, folder, 1), &info) == 0;
+    return has_begun ? stat_modified_ns(&info) : 0;
 }
 
 void launches_give_up(const char *folder)
 {
-    if (!launches_have_begun(folder))
+    if (!launches_began_ns(folder))
         leave_mark(folder, NO_LAUNCHER_FILE);
 }
 

@@ -28,7 +28,8 @@ void launches_give_place(struct pool *pool, struct process_spec *worker, bool ma
 /* Empties the folder, and makes followers of all workers but the first. */
 int launches_begin(struct pool *pool, const char *folder, struct process_spec *workers,
                    size_t count, struct dt_err *err);
-bool launches_have_begun(const char *folder);
+/* The time of the first launch's file, or 0 if there has been none. */
+int64_t launches_began_ns(const char *folder);
 /* Unless there has been a launch, the followers now run the command. */
 void launches_give_up(const char *folder);
 /* The command has exited 0. Returns the code of its last launch, which a script may have ignored.

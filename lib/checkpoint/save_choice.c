@@ -44,6 +44,11 @@ bool file_has_tensors(const Dt__File *file)
     return file->format == DT__FILE_FORMAT__FORMAT_TENSORS || contents_of(file);
 }
 
+bool format_holds_a_model(Dt__FileFormat format)
+{
+    return contents_of(&(Dt__File){.format = format}) > HOLDS_TENSORS;
+}
+
 /* How much a file looks like something to resume from. */
 enum likeness {
     NO_SAVE,
