@@ -64,6 +64,23 @@ def test_the_example_trains_through_the_mesh(dtrain, backend):
     assert losses[-1] < losses[0]
 
 
+def test_a_script_that_starts_torchrun_makes_one_job_of_both_nodes(dtrain, backend):
+    dtrain.write("troubled.py", TROUBLED.read_text())
+    launcher = '"$PYTHON_EXEC" -m torch.distributed.run --standalone --nproc-per-node 8'
+    dtrain.write("run.sh", f"{launcher} troubled.py work_quietly 0")
+    dtrain("deploy", *two_nodes(dtrain), "--check", "off", "--script", "run.sh")
+    assert dtrain.finished_logs().count(f"counted 2 on {backend}") == 2
+
+
+def test_trials_take_turns_and_are_ranked(dtrain, backend):
+    flags = ["--provider", "local", "--grid", "lr=1e-6,1e-2", "--best", "loss:min"]
+    script = ["--script", EXAMPLE / "train.py", "--", *TINY_MODEL, "--steps", 40]
+    trials = dtrain.json("sweep", *flags, *script, "--learning-rate", "{lr}")["trials"]
+    assert [trial["params"]["lr"] for trial in trials] == ["1e-2", "1e-6"]
+    for trial in trials:
+        assert f", {backend}" in Path(trial["folder"], "all-ranks.log").read_text()
+
+
 def test_low_traffic_ends_with_equal_weights_that_hold_both_nodes_work(dtrain, backend):
     dtrain.write("train.py", Path(__file__).with_name("halves.py").read_text())
     flags = [*two_nodes(dtrain), "--check", "off", "--low-traffic"]

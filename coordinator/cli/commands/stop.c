@@ -48,7 +48,7 @@ static int stop(struct args *args, struct dt_err *err)
     if (jobs.count == 0 && !args->settings.json)
         puts("nothing has been deployed");
     /* The laptop may be shut next, or the run resumed, so its results and its bill come first. */
-    if (jobs.count && !args->settings.given.node)
+    if (jobs.count && !args->settings.given.node && run_has_supervisor(cluster.name))
         run_await(cluster.name, RUN_CONCLUDED, NEVER);
     return 0;
 }
@@ -60,6 +60,7 @@ const struct command stop_command = {
     .takes_run = true,
     .summary = "end the job and keep the machines",
     .example = "dtrain stop --grace 2m",
+    .details = "If a supervisor has the job, it fetches the results and destroys the machines.",
     .settings = {.names = "grace node json job"},
     .run = stop,
     .at_platform = platform_stop,

@@ -88,4 +88,4 @@ def test_the_kit_runs_with_no_network_checkout_libraries_or_root(tmp_path, names
         )
     print(done.stdout)
     assert done.returncode == 0
-    assert "7 passed, 2 skipped" in done.stdout and "NO GPU WAS TESTED" in done.stdout
+    assert "9 passed, 2 skipped" in done.stdout and "NO GPU WAS TESTED" in done.stdout
