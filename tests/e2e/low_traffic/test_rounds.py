@@ -66,6 +66,23 @@ def test_a_save_or_an_evaluation_on_rank_0_alone_holds_all_work_so_far(dtrain, n
     assert holds(shown(said, "last")[0], 21, 21, 21)
 
 
+def test_the_last_step_counts_when_a_nodes_first_rank_is_the_slowest_to_take_it(dtrain, nodes):
+    loop = """
+        import time
+        wrap(Rows())
+        train(7)
+        optimizer.zero_grad()
+        ddp().backward()
+        time.sleep(1 if RANK == 0 else 0)
+        optimizer.step()
+        dist.destroy_process_group()
+        show("end")
+    """
+    write_pushes(dtrain, loop)
+    ends = shown(run(nodes, "--sync-every", 1000, "train.py", workers=(2, 1)), "end")
+    assert are_equal(ends, ranks=3) and holds(ends[0], 8, 8, 8)
+
+
 def test_ranks_that_each_evaluate_see_the_same_weights_however_often_and_late(dtrain, nodes):
     loop = """
         import time

@@ -53,7 +53,8 @@ class Rounds:
         self.passes = 0  # forward ones, of which a node that skips a step still makes as many
         self.begun = -1  # the steps that were done when the latest began
         self.stepped_at = self.beat_at = 0.0
-        self.has_ended = self.is_closed = False
+        self.last_step = math.inf  # once a rank here has ended
+        self.is_closed = False
 
         self.offer: Offer | None = None  # of the round under way
         self.offered = Offer(0, codec.empty(0), codec.empty(0), is_whole=False)  # the latest
@@ -67,6 +68,11 @@ class Rounds:
         self.replacement = (-1, 0)  # the latest merge that replaced the anchor, and at which step
         self.taken = [0] * len(place.nodes[place.position].ranks)
         self.thread = start_thread(self.serve)
+
+    @property
+    def has_ended(self) -> bool:
+        """Another rank may end while this one, whose weights are offered, is still in its step."""
+        return self.steps >= self.last_step
 
     # ---- Offers
 
@@ -257,7 +263,7 @@ class Rounds:
 
     def begin_step(self, apply: Callable[[Merge], None], is_replaced: bool) -> None:
         self.recipe.note_step(self.tally.time_step())
-        self.has_ended = False
+        self.last_step = math.inf
         if is_replaced:
             self.offer_as_anchor()
             self.await_round()
@@ -291,7 +297,7 @@ class Rounds:
             wants_round |= cause == "file" and self.recipe.is_due(self.offered.step, step)
             rounds = self.made + bool(self.offer and cause == "file")
             self.asked = step if wants_round else self.asked
-            self.has_ended |= is_final
+            self.last_step = step if is_final else self.last_step
             self.changed.notify_all()
 
         def is_done() -> bool:
@@ -323,7 +329,7 @@ class Rounds:
     def close(self, is_orderly: bool) -> None:
         if is_orderly:  # another node may yet save, and wants the work of this one
             with self.changed:
-                self.asked, self.has_ended = self.steps, True
+                self.asked = self.last_step = self.steps
                 self.changed.notify_all()
             self.waiter.wait(lambda: not self.offer and not self.owes_offer(), SAVE_PATIENCE_S)
         with self.changed:
