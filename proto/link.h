@@ -12,10 +12,11 @@
 /* What the other end has proved. Bits, so that a method can admit several. */
 enum role {
     ROLE_OWNER = 1,
-    ROLE_MEMBER = 2,   /* of the job */
-    ROLE_CHECKER = 4,  /* a member of a check */
-    ROLE_READER = 8,   /* of the data */
-    ROLE_ENROLLER = 16 /* has the token that the agent was started with */
+    ROLE_MEMBER = 2,    /* of the job */
+    ROLE_CHECKER = 4,   /* a member of a check */
+    ROLE_READER = 8,    /* of the data */
+    ROLE_ENROLLER = 16, /* has the token that the agent was started with */
+    ROLE_ON_ROSTER = 32 /* of the job, member or not */
 };
 
 struct link;

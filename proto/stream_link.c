@@ -88,7 +88,7 @@ static int stream_admit(struct link *link, int64_t deadline, struct dt_err *err)
     if (io_read_all(link->fd, &opening, sizeof opening, deadline) < 0)
         return fail_io(err, "in the handshake");
     if (memcmp(opening.magic, MAGIC, sizeof opening.magic) != 0 || !opening.role ||
-        opening.role & (opening.role - 1) || opening.role > ROLE_ENROLLER)
+        opening.role & (opening.role - 1) || opening.role > ROLE_ON_ROSTER)
         return dt_fail(err, DT_EPROTO, NULL, "the caller does not speak this protocol");
     link->role = opening.role;
     if (!stream->keys->find(stream->keys->context, link->role, secrets.shared))

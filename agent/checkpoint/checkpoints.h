@@ -83,6 +83,8 @@ bool checkpoints_await_verdict(struct checkpoints *checkpoints, int64_t deadline
 void checkpoints_conclude(struct checkpoints *checkpoints, int64_t deadline);
 /* After checkpoints_close(), when no other can begin: waits for a restore that is under way. */
 void checkpoints_await_restore(struct checkpoints *checkpoints, struct cancellation cancellation);
+/* After that, with no coordinator: frees the folder for the same job under other members. */
+void checkpoints_let_go(struct checkpoints *checkpoints);
 /* In place of the threads, for a member with no token: takes what the lead has left in a shared
  * folder or in the bucket. */
 int checkpoints_imitate_lead(struct checkpoints *checkpoints, uint32_t attempt, struct dt_err *err);

@@ -25,7 +25,7 @@ struct commit_planner *planner_new(size_t members, const Dt__JobSpec *spec,
         settings->settle_ms < 0 ? LONGEST_BURST_MS : MIN(settings->settle_ms, LONGEST_BURST_MS);
     planner->members = xcalloc(members, sizeof *planner->members);
     planner->count = members;
-    planner->numbers_itself = spec->epoch->counter == 0;
+    planner->numbers_itself = spec->standalone || spec->epoch->counter == 0;
     planner->knows_bucket = !settings->store;
     return planner;
 }

@@ -113,6 +113,15 @@ void standalone_tell_of_workers(const struct checkpoints *checkpoints, struct wo
     flock(fd, workers.busy ? LOCK_SH : LOCK_UN);
 }
 
+void checkpoints_let_go(struct checkpoints *checkpoints)
+{
+    HOLD(&checkpoints->lock);
+    if (checkpoints->writers_lock >= 0)
+        flock(checkpoints->writers_lock, LOCK_UN);
+    if (checkpoints->folder_lock >= 0)
+        flock(checkpoints->folder_lock, LOCK_UN);
+}
+
 struct workers_state standalone_all_workers(const struct checkpoints *checkpoints)
 {
     struct workers_state workers = checkpoints->workers;

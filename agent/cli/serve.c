@@ -57,6 +57,7 @@ static void *enforce_limits(void *argument)
         AUTO(sweep_release) struct sweep *sweep = service_sweep(service);
         if (job && sweep)
             sweep_amend_condition(sweep, &condition);
+        roster_amend_condition(service->roster, &condition);
         const char *why;
         if (spend_limit_tick(service->node.spend_limit, &condition,
                              usage_traffic(&service->usage, &pool), &why) == STOP_JOB)

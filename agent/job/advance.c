@@ -5,6 +5,7 @@
 #include "agent/host/interfaces.h"
 #include "agent/worker/process_set.h"
 #include "common/text.h"
+#include "lib/job/growth.h"
 
 #define FIRST_REMINDER_MS SECONDS(3)
 #define REMINDER_MS SECONDS(30)
@@ -22,6 +23,12 @@ void job_record(struct job *job, Dt__EventKind kind, const Dt__Event *details, c
         spool_note(job->spool, "%s", text);
     if (!job->spec->is_trial) /* the run's timeline has no room for a thousand trials' */
         spend_limit_note(job->node->spend_limit, kind, details, text);
+}
+
+void job_note_regrouping(struct job *job, const char *text)
+{
+    HOLD(&job->lock);
+    job_record(job, DT__EVENT_KIND__EVENT_NOTE, NULL, "%s", text);
 }
 
 static void announce_attempt(struct job *job, const struct order *order)
@@ -54,7 +61,7 @@ static void begin_attempt(struct job *job)
         announce_attempt(job, order);
     if (!order->mesh && !job->checkpoints)
         mesh_stand_by(job->mesh, 0);
-    job->worked_at = clock_ms();
+    job->worked_at = job->vitals.saved_at = clock_ms();
     job->member.report.idle_ms = 0;
     job_begin_vitals(job);
     job->has_stepped = false;
@@ -119,7 +126,9 @@ static void note_outcome(struct job *job)
         job_record(job, DT__EVENT_KIND__EVENT_ENDED, NULL, "%s", text);
         job_notify(job, outcome, text);
     } else if (lead->cause.kind == DT__FAILURE_KIND__FAILURE_INTERRUPTED) {
-        job_record(job, kind, &details, "%s; the job starts again when every node is back", cause);
+        bool may_regroup = policy_is_elastic(job->spec->policy) || job_spec_is_elastic(job->spec);
+        job_record(job, kind, &details, "%s; the job starts again when %s", cause,
+                   may_regroup ? "it has enough nodes" : "every node is back");
         if (!spend_limit_is_supervised(job->node->spend_limit)) /* which knows better, and tells */
             job_notify(job, "lost", cause);
     } else if (lead->cause.kind == DT__FAILURE_KIND__FAILURE_PAUSED) {

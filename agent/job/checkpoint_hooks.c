@@ -14,8 +14,11 @@ static void on_committed(void *context, struct commit_news news)
     AUTO(pool_free) struct pool pool = {0};
     struct file_list files = manifest_files(news.manifest);
     HOLD(&job->lock);
+    /* A save that the workers make as they are stopped says nothing of their habit. */
+    if (news.has_saved && job->task == TASK_ATTEMPT && !job->member.stopping)
+        job->vitals.save_every_ms = clock_ms() - job->vitals.saved_at;
     if (news.has_saved)
-        job->vitals.committed_at = clock_ms();
+        job->vitals.committed_at = job->vitals.saved_at = clock_ms();
     if (news.is_progress) {
         lead_forgive(&job->lead);
         job_save_progress(job);

@@ -387,6 +387,12 @@ void job_close(struct job *job)
     spool_wake(job->spool);
 }
 
+bool job_is_closed(struct job *job)
+{
+    HOLD(&job->lock);
+    return job->closed;
+}
+
 static bool is_needed(const struct job *job)
 {
     for (size_t i = 1; job->position == 0 && i < job->spec->n_members; i++)

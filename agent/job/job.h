@@ -25,6 +25,19 @@ struct job_condition job_condition(struct job *job);
 Dt__JobState job_state(struct job *job);
 Dt__JobStatus *job_status(struct job *job, struct pool *pool);
 
+/* With whom this node is in touch. All but the first are the lead's alone. */
+struct job_ties {
+    bool has_lead;
+    bool is_gathering, any_has_finished;
+    struct member_tie {
+        bool is_connected, is_leaving;
+    } * members;
+    size_t count;
+};
+
+struct job_ties job_ties(struct job *job, struct pool *pool);
+void job_note_regrouping(struct job *job, const char *text); /* in the log and the timeline */
+
 bool job_await_end(struct job *job, int64_t deadline); /* returns whether it has ended */
 void job_await_sole_owner(struct job *job); /* after job_close(), until its threads have gone */
 void job_refuse(struct job *job, const char *why); /* fails it, as this node cannot run it */
@@ -43,6 +56,7 @@ void job_begin_checkpoints(struct job *job, const Dt__CheckpointSettings *settin
 void job_take_leave(struct job *job);
 /* Ends this node's processes and threads, but not the job: a later agent can resume it. */
 void job_close(struct job *job);
+bool job_is_closed(struct job *job);
 
 /* Before the agent exits: waits until the other members no longer need this one. */
 void job_linger(struct job *job, int64_t deadline);
@@ -53,12 +67,15 @@ int job_serve_logs(struct job *job, struct rpc_call *call, const Dt__LogRequest 
                    struct dt_err *err);
 
 /* standalone.c: for `dtrain-agent run`. */
+/* Fails if the caller runs another command than this lead. */
+int job_admit_command(struct job *job, const Dt__CommandPrint *theirs, struct dt_err *err);
 /* Gives a newcomer a position that no member holds. It comes with the one that is wished for. */
 int job_enlist(struct job *job, Dt__RankClaim *member, struct dt_err *err);
 /* Stops the job, or with `leaves` only this node's part in it. The workers get this signal, and the
  * grace. */
 void job_pass_signal(struct job *job, int number, bool leaves);
-void job_hurry(struct job *job); /* kills them now */
+void job_hurry(struct job *job);      /* kills them now */
+bool job_is_leaving(struct job *job); /* on such a signal */
 bool job_has_left(struct job *job);
 
 /* This node's machine is about to go: the workers get their grace to save. Returns at once. */

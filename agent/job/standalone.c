@@ -27,6 +27,12 @@ int job_check_command(struct job *job, const Dt__CommandPrint *theirs, struct dt
     return -1;
 }
 
+int job_admit_command(struct job *job, const Dt__CommandPrint *theirs, struct dt_err *err)
+{
+    HOLD(&job->lock);
+    return job_check_command(job, theirs, err);
+}
+
 int job_enlist(struct job *job, Dt__RankClaim *member, struct dt_err *err)
 {
     uint32_t *position = &member->position;
@@ -69,6 +75,12 @@ void job_hurry(struct job *job)
     HOLD(&job->lock);
     job->signalled_until = job->task_grace = job->grace_ms = 0;
     wakeup_raise(&job->task_wakeup);
+}
+
+bool job_is_leaving(struct job *job)
+{
+    HOLD(&job->lock);
+    return job->is_leaving;
 }
 
 bool job_has_left(struct job *job)

@@ -76,6 +76,24 @@ static void describe_standing(const struct job *job, struct pool *pool, Dt__JobS
         checkpoints_describe(job->checkpoints, pool, status);
 }
 
+struct job_ties job_ties(struct job *job, struct pool *pool)
+{
+    HOLD(&job->lock);
+    /* A lead in a later epoch takes the call, and only then turns it down. */
+    struct job_ties ties = {.has_lead = job->lead_call && job->has_heard_lead &&
+                                        clock_ms() - job->member.heard_at < 2 * HEARTBEAT_MS};
+    if (job->position != 0 || job->spec->standby)
+        return ties;
+    ties.is_gathering = job->lead.order.kind == DT__ORDER_KIND__ORDER_GATHER;
+    for (size_t i = 0; i < job->lead.member_count; i++) {
+        const struct report *report = &job->lead.members[i].report;
+        ties.any_has_finished |= report->succeeded && !ties.is_gathering;
+        POOL_APPEND(pool, ties.members, ties.count,
+                    ((struct member_tie){job->member_calls[i] != NULL, report->leaving}));
+    }
+    return ties;
+}
+
 struct job_condition job_condition(struct job *job)
 {
     HOLD(&job->lock);
@@ -117,6 +135,9 @@ Dt__JobStatus *job_status(struct job *job, struct pool *pool)
     status->network_cost = job_network_cost(job, pool);
     status->committed_age_ms =
         job->vitals.committed_at ? MAX(clock_ms() - job->vitals.committed_at, 1) : 0;
+    if (job->position == 0 && job->task == TASK_ATTEMPT)
+        status->unsaved_ms = clock_ms() - job->vitals.saved_at;
+    status->save_every_ms = job->vitals.save_every_ms;
     status->budget = spec->policy ? spec->policy->budget : 0;
     status->is_notifying = job->news_sent < job->news_count;
     describe_cause(job, pool, status);

@@ -48,6 +48,8 @@ struct vitals {
     int64_t sample_at;
     struct alarm bad_loss;
     int64_t committed_at;
+    int64_t saved_at;      /* or the attempt began */
+    int64_t save_every_ms; /* 0 while it is unknown */
 
     struct low_traffic low_traffic;
     struct step_timing timing;

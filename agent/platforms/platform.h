@@ -12,7 +12,8 @@ struct place {
     const char *lead_host; /* NULL while the platform has not said yet: ask again */
     int64_t lead_port;
     const char *job_id;  /* or NULL */
-    int64_t least_nodes; /* below `nodes` if the lead is to settle how many there are; or 0 */
+    int64_t least_nodes; /* below `nodes` if they may come and go; or 0 */
+    bool job_is_over;    /* before this node had a place in it */
     bool ends_with_lead; /* the platform kills the other nodes when node 0 has exited */
 };
 

@@ -13,7 +13,7 @@ void run_announce(const struct run_flags *flags, const struct place *place, cons
         spec->workers ? pool_printf(&pool, "%u worker%s", spec->workers, text_plural(spec->workers))
                       : "a worker for each GPU";
     agent_say("node %lld of %lld%s%s%s; %s; up to %u restart%s", (long long)place->rank,
-              (long long)place->nodes, place->platform ? ", by " : "",
+              (long long)spec->n_members, place->platform ? ", by " : "",
               place->platform ? place->platform : "",
               place->nodes > 1 ? pool_printf(&pool, ", meeting at %s:%lld", place->lead_host,
                                              (long long)place->lead_port)

@@ -234,6 +234,7 @@ Dt__JobSpec *run_describe_job(const struct run_flags *flags, const struct place 
     launcher->role = flags->role ? (char *)flags->role : "";
     launcher->signals = flags->signals ? (char *)flags->signals : "";
     launcher->virtual_local_rank = flags->virtual_local_rank;
+    launcher->is_elastic = place->rank == UNSET && place->least_nodes < place->nodes;
     spec->cluster_size = (uint32_t)place->nodes;
     if (job_spec_apply_settings(pool, spec, &flags->settings, err) < 0 ||
         set_data(flags, spec, err) < 0 || set_checkpoints(flags, spec, err) < 0 ||

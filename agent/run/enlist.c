@@ -2,7 +2,6 @@
  * ranks. */
 #include "agent/run/internal.h"
 
-#include <sodium.h>
 #include <unistd.h>
 
 #include "agent/group/command_print.h"
@@ -16,6 +15,7 @@
 
 #define CALL_MS SECONDS(3)
 #define COMPLAIN_AFTER_MS SECONDS(10)
+#define FULL_JOB_PAUSE_MS SECONDS(1)
 
 /* Only an address of this machine's own can be bound. */
 static bool is_this_machine(const char *host)
@@ -34,31 +34,8 @@ static bool may_lead(const struct run_flags *flags, const struct place *place)
     return (flags->port && flags->node_rank == 0) || is_this_machine(place->lead_host);
 }
 
-/* The job's key stays that of its greatest size, which is all that a late node knows. */
-static void settle_size(Dt__JobSpec *spec, struct place *place, int64_t nodes)
-{
-    if (place->least_nodes < place->nodes)
-        agent_say("the job starts with %lld node%s, and keeps that size", (long long)nodes,
-                  text_plural((size_t)nodes));
-    place->nodes = nodes;
-    spec->n_members = spec->cluster_size = (uint32_t)nodes;
-}
-
-static int lead(const struct run_flags *flags, Dt__JobSpec *spec, struct place *place,
-                int *listener, struct dt_err *err)
-{
-    int64_t nodes = place->least_nodes < place->nodes
-                        ? run_settle_job_size(flags, spec, place, *listener, err)
-                        : place->nodes;
-    if (nodes < 0)
-        return -1;
-    place->rank = 0;
-    settle_size(spec, place, nodes);
-    return 0;
-}
-
 static int ask_for_rank(const struct run_flags *flags, Dt__JobSpec *spec, struct place *place,
-                        uint64_t caller, struct dt_err *err)
+                        struct dt_err *err)
 {
     AUTO(pool_free) struct pool pool = {0};
     int64_t deadline = clock_after(CALL_MS);
@@ -69,18 +46,15 @@ static int ask_for_rank(const struct run_flags *flags, Dt__JobSpec *spec, struct
                                                   spec->members[0]->node_id, deadline, err);
     Dt__RankClaim wish = DT__RANK_CLAIM__INIT;
     wish.position = (uint32_t)MIN(MAX(flags->node_rank, 0), place->nodes);
-    wish.caller = caller;
     wish.command = spec->launcher->command;
     const Dt__RankClaim *member = link && rpc_greet(link, &pool, deadline, err)
                                       ? rpc_unary(link, "Enlist", &wish, &pool, deadline, err)
                                       : NULL;
     if (!member)
         return -1;
-    int64_t nodes = member->nodes ? member->nodes : place->nodes;
-    if (member->position == 0 || member->position >= nodes || nodes > place->nodes)
+    if (member->position == 0 || member->position >= place->nodes)
         return dt_fail(err, DT_EPROTO, NULL, "it gave a rank that the job does not have");
     place->rank = member->position;
-    settle_size(spec, place, nodes);
     return 0;
 }
 
@@ -88,16 +62,22 @@ int run_enlist(const struct run_flags *flags, Dt__JobSpec *spec, struct place *p
                struct dt_err *err)
 {
     bool has_complained = false;
-    uint64_t caller;
-    randombytes_buf(&caller, sizeof caller);
+    bool is_elastic = spec->launcher->is_elastic;
     for (int64_t began_at = clock_ms();;) {
         /* Of several on one machine, the one that gets the port leads. */
         if (may_lead(flags, place) &&
-            (*listener = net_listen(flags->listen,
-                                    (int)(flags->port ? flags->port : place->lead_port), err)) >= 0)
-            return lead(flags, spec, place, listener, err);
-        if (ask_for_rank(flags, spec, place, caller, err) == 0)
+            (*listener = net_listen(
+                 flags->listen, (int)(flags->port ? flags->port : place->lead_port), err)) >= 0) {
+            place->rank = 0;
+            return is_elastic ? elastic_gather(flags, spec, place, *listener, err) : 0;
+        }
+        if ((is_elastic ? elastic_ask_to_join(flags, spec, place, err)
+                        : ask_for_rank(flags, spec, place, err)) == 0)
             return 0;
+        if (err->code == DT_ELIMIT && is_elastic) /* it waits beside a job that is full */
+            began_at = MAX(began_at, clock_ms() - FULL_JOB_PAUSE_MS);
+        if (place->job_is_over)
+            return -1;
         int64_t waited_ms = clock_ms() - began_at;
         if (waited_ms >= flags->settings.barrier_timeout_ms)
             return dt_wrap(err, "no rank from %s after %s", place->lead_host,

@@ -25,10 +25,16 @@ Dt__JobSpec *run_describe_job(const struct run_flags *flags, const struct place 
 void run_announce(const struct run_flags *flags, const struct place *place,
                   const Dt__JobSpec *spec);
 
-/* enlist.c. Sets the rank. The node that turns out to lead gets its `listener`. The job may
- * get fewer nodes than it was described with. */
+/* enlist.c. Sets the rank. The node that turns out to lead gets its `listener`. An elastic job
+ * gets its first members. */
 int run_enlist(const struct run_flags *flags, Dt__JobSpec *spec, struct place *place, int *listener,
                struct dt_err *err);
-/* job_size.c. Returns how many nodes the job is to have. */
-int64_t run_settle_job_size(const struct run_flags *flags, const Dt__JobSpec *spec,
-                            const struct place *place, int listener, struct dt_err *err);
+
+/* elastic.c. On the lead: waits for enough nodes, and makes them the members. */
+int elastic_gather(const struct run_flags *flags, Dt__JobSpec *spec, const struct place *place,
+                   int listener, struct dt_err *err);
+/* On another node: one try. DT_ELIMIT if the job runs, and has yet to make room. */
+int elastic_ask_to_join(const struct run_flags *flags, Dt__JobSpec *spec, struct place *place,
+                        struct dt_err *err);
+/* From the job as it was described, before either of those. */
+Dt__Roster *elastic_roster(struct pool *pool, const Dt__JobSpec *spec, const struct place *place);

@@ -32,27 +32,36 @@ static struct {
     struct console console;
     struct reporter reporter;
     struct mirror mirror;
+    Dt__Roster *roster; /* of an elastic job */
     atomic_bool is_hurried;
 } run;
 
-/* On a platform TERM takes one node away, and the job waits for it to come back. */
+/* On a platform TERM takes one node away, and the job waits for it to come back. An elastic job
+ * goes on without any node but its lead. */
 static bool is_leaving(void)
 {
+    if (run.roster)
+        return signals_first() && run.place.rank != 0;
     return signals_first() == SIGTERM && run.place.platform && run.place.nodes > 1;
 }
 
-static void *await_signals(void *job)
+static void *await_signals(void *unused)
 {
+    (void)unused;
     for (bool is_first = true;;) {
         int number = signals_await(clock_after(REAP_EVERY_MS));
         process_reap_orphans();
-        if (number && !is_first)
+        if (!number)
+            continue;
+        if (!is_first)
             run.is_hurried = true;
-        if (number && is_first)
+        HOLD(&run.service.starting); /* or it might reach a job that is being given new members */
+        AUTO(job_release) struct job *job = service_job(&run.service);
+        if (is_first)
             job_pass_signal(job, number, is_leaving());
-        else if (number)
+        else
             job_hurry(job);
-        is_first = is_first && !number;
+        is_first = false;
     }
     return NULL;
 }
@@ -99,22 +108,34 @@ static bool is_hurried(void *unused)
     return run.is_hurried;
 }
 
-static void follow_to_the_end(struct job *job)
+/* The same job under its new members. */
+static struct job *follow_on(struct job *closed)
 {
-    struct spool *spool = job_spool(job);
+    HOLD(&run.service.starting);
+    job_release(&closed);
+    return service_job(&run.service);
+}
+
+/* Returns the job as it was at the end, in place of the reference that it takes. */
+static struct job *follow_to_the_end(struct job *job)
+{
     struct spool_reader reader = {0};
     for (bool over = false; !over;) {
-        uint64_t version = spool_version(spool);
-        over = job_state_is_final(job_state(job)) || job_has_left(job);
-        print_what_is_new(spool, &reader);
-        if (!over)
-            spool_wait(spool, version, NEVER);
+        uint64_t version = spool_version(job_spool(job));
+        bool is_closed = job_is_closed(job);
+        over = !is_closed && (job_state_is_final(job_state(job)) || job_has_left(job));
+        print_what_is_new(job_spool(job), &reader);
+        if (is_closed)
+            job = follow_on(job);
+        else if (!over)
+            spool_wait(job_spool(job), version, NEVER);
     }
     if (job_checkpoints(job) && job_has_left(job) && run.place.rank == 0)
         checkpoints_hand_over(job_checkpoints(job), clock_after(HAND_OVER_MS));
     if (job_checkpoints(job))
         checkpoints_see_through(job_checkpoints(job), (struct cancellation){is_hurried, NULL});
-    print_what_is_new(spool, &reader);
+    print_what_is_new(job_spool(job), &reader);
+    return job;
 }
 
 static int keep_results(struct job *job)
@@ -141,7 +162,8 @@ static int report_the_end(struct job *job)
     if (job_state_is_final(status->state) && status->state != DT__JOB_STATE__JOB_STOPPED)
         return status->exit_code;
     if (is_leaving() && !run.flags.journal) /* there, all nodes are most often signalled at once */
-        agent_say("this node has left on a signal; the others wait for it");
+        agent_say("this node has left on a signal; the others %s",
+                  run.roster ? "go on if they are enough" : "wait for it");
     else if (!is_leaving())
         agent_say("the job was stopped %s", signals_first() ? "by a signal" : "on another node");
     return signals_first() ? 128 + signals_first() : 1;
@@ -192,14 +214,20 @@ static int run_job(const char *executable, Dt__JobSpec *spec, int listeners[2], 
     monitor_unlock(&service->lock);
     if (!job)
         return -1;
+    job_hold(job);
+    if (run.roster) {
+        run.roster->epoch = spec->epoch;
+        roster_take(service->roster, run.roster, spec);
+    }
     for (size_t i = 0; i < 2 && listeners[i] >= 0; i++)
         service_listen(service, listeners[i]);
-    pthread_detach(thread_start(await_signals, job));
+    pthread_detach(thread_start(await_signals, NULL));
     if (run.flags.spot_warnings)
         spot_warning_watch(heed_warning, NULL);
     reporter_start(&run.reporter, &run.flags, service, (uint32_t)run.place.rank);
     mirror_start(&run.mirror, service);
-    follow_to_the_end(job);
+    job = follow_to_the_end(job);
+    roster_linger(service->roster, clock_after(LINGER_MS));
     if (!job_has_left(job))
         job_linger(job, clock_after(LINGER_MS));
     job_finish_notifying(job);
@@ -241,13 +269,15 @@ int agent_run(struct pool *pool, char **argv, const char *executable, struct dt_
     mounted_driver_add_to_paths(flags->pool);
     if (signals_take_over(flags, err) < 0 || place_find(flags, &run.place, err) < 0 ||
         !(spec = run_describe_job(flags, &run.place, err)) ||
-        console_open(&run.console, flags, spec->id, err) < 0 ||
-        (run.place.rank == UNSET && run_enlist(flags, spec, &run.place, listeners, err) < 0) ||
+        console_open(&run.console, flags, spec->id, err) < 0)
+        return signals_first() ? 128 + signals_first() : -1;
+    run.roster = spec->launcher->is_elastic ? elastic_roster(pool, spec, &run.place) : NULL;
+    if ((run.place.rank == UNSET && run_enlist(flags, spec, &run.place, listeners, err) < 0) ||
         (flags->opctl &&
          opctl_set_variables(flags->pool, &run.place, flags->parameter_servers, err) < 0) ||
         mirror_open(&run.mirror, flags, &run.place, err) < 0 ||
         !(run.service.node.state_folder = make_state_folder(flags, err)))
-        return signals_first() ? 128 + signals_first() : -1;
+        return signals_first() ? 128 + signals_first() : run.place.job_is_over ? 0 : -1;
     if (!flags->journal || run.place.rank == 0)
         run_announce(flags, &run.place, spec);
     unsetenv(TOKEN_VARIABLE); /* the workers have no use for it */

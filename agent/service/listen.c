@@ -42,6 +42,11 @@ static void expect_callers(void *service, size_t count)
     rpc_server_expect(((struct service *)service)->server, count);
 }
 
+static struct job *find_job(void *service)
+{
+    return service_job(service);
+}
+
 void service_open(struct service *service, const char *build)
 {
     const char *node_id = service->node.node_id;
@@ -54,6 +59,8 @@ void service_open(struct service *service, const char *build)
     service->node.listener.take = take_stream;
     service->node.listener.expect = expect_callers;
     service->node.listener.context = service;
+    service->roster =
+        roster_new(&service->node, (struct roster_hooks){service, find_job, service_reform});
 }
 
 struct port {

@@ -50,6 +50,8 @@ bool service_find_key(void *context, enum role role, uint8_t key[STREAM_KEY_BYTE
     struct service *service = context;
     if (role == ROLE_READER)
         return data_key(&service->node, key);
+    if (role == ROLE_ON_ROSTER)
+        return roster_key(service->roster, key);
     AUTO(mesh_release) struct mesh *mesh = role & ANY_MEMBER ? find_mesh(service, role) : NULL;
     const uint8_t *found = mesh ? mesh_key(mesh) : NULL;
     if (role == ROLE_ENROLLER)
@@ -149,6 +151,9 @@ static int handle_steer(const struct rpc_request *request, struct dt_err *err)
         job_begin_checkpoints(job, steering->checkpoints);
     if (job && reply.has_lease && job_checkpoints(job))
         checkpoints_note_owners_copy(job_checkpoints(job), steering->on_laptop);
+    if (job && reply.has_lease && steering->roster)
+        roster_take(service->roster, steering->roster, job_spec(job));
+    reply.roster = roster_stamp(service->roster);
     AUTO(sweep_release) struct sweep *sweep = service_sweep(service);
     if (sweep && reply.has_lease && steering->deal)
         sweep_take_deal(sweep, steering->deal);
@@ -215,7 +220,22 @@ static int handle_checkpoints(const struct rpc_request *request, struct dt_err *
     return checkpoints_serve(job_checkpoints(job), request, err);
 }
 
-static int start_job(struct service *service, const Dt__JobSpec *spec, struct dt_err *err)
+enum starter {
+    BY_OWNER,
+    BY_LEAD
+};
+
+static void close_job(struct job *job)
+{
+    job_close(job);
+    if (!job_spec(job)->standalone || !job_checkpoints(job))
+        return;
+    checkpoints_await_restore(job_checkpoints(job), (struct cancellation){0});
+    checkpoints_let_go(job_checkpoints(job));
+}
+
+static int start_job(struct service *service, const Dt__JobSpec *spec, enum starter starter,
+                     struct dt_err *err)
 {
     HOLD(&service->starting);
     AUTO(job_release) struct job *present = service_job(service);
@@ -223,6 +243,10 @@ static int start_job(struct service *service, const Dt__JobSpec *spec, struct dt
     bool is_same = known && text_equal(known->id, spec->id);
     if (is_same && epoch_compare(spec->epoch, known->epoch) == 0)
         return 0;
+    /* The owner may have been here since the lead's word was heard. */
+    if (starter == BY_LEAD && (!is_same || !roster_stamp(service->roster) ||
+                               job_state_is_final(job_state(present)) || job_is_leaving(present)))
+        return dt_fail(err, DT_ESTATE, NULL, "it has gone on to another job");
     if (!is_same && refuse_if_busy(present, err) < 0)
         return -1;
     if (known && epoch_compare(spec->epoch, known->epoch) <= 0)
@@ -231,8 +255,10 @@ static int start_job(struct service *service, const Dt__JobSpec *spec, struct dt
     AUTO(sweep_release) struct sweep *sweep = service_sweep(service);
     if (sweep)
         sweep_close(sweep);
+    if (starter == BY_OWNER) /* who gives it the next, once all the members are there */
+        roster_withdraw(service->roster);
     if (present)
-        job_close(present);
+        close_job(present);
     /* The new job calls its lead at once, whose probe must not then meet the old job's key. */
     monitor_lock(&service->lock);
     struct job *job = (is_same ? job_reform : job_start)(&service->node, spec, err);
@@ -247,9 +273,14 @@ static int start_job(struct service *service, const Dt__JobSpec *spec, struct dt
     return started ? 0 : -1;
 }
 
+int service_reform(void *context, const Dt__JobSpec *spec, struct dt_err *err)
+{
+    return start_job(context, spec, BY_LEAD, err);
+}
+
 static int handle_start_job(const struct rpc_request *request, struct dt_err *err)
 {
-    return start_job(request->context, request->message, err) < 0
+    return start_job(request->context, request->message, BY_OWNER, err) < 0
                ? -1
                : rpc_send_empty(request->call, err);
 }
@@ -383,8 +414,12 @@ static int handle_enlist(const struct rpc_request *request, struct dt_err *err)
     if (!job)
         return dt_fail(err, DT_ESTATE, NULL, "there is no job here");
     Dt__RankClaim member = *(const Dt__RankClaim *)request->message;
-    member.nodes = job_spec(job)->cluster_size;
     return job_enlist(job, &member, err) == 0 ? rpc_send(request->call, &member, err) : -1;
+}
+
+static int handle_muster(const struct rpc_request *request, struct dt_err *err)
+{
+    return roster_serve(((struct service *)request->context)->roster, request, err);
 }
 
 static int handle_mesh(const struct rpc_request *request, struct dt_err *err)
@@ -453,6 +488,7 @@ const struct rpc_method service_methods[] = {
     {"Check", ROLE_OWNER, true, handle_check},
     {"Attend", ROLE_MEMBER, true, handle_attend},
     {"Enlist", ROLE_MEMBER, false, handle_enlist},
+    {"Muster", ROLE_ON_ROSTER, false, handle_muster},
     {"Standby", ANY_MEMBER, false, handle_mesh},
     {"Summon", ANY_MEMBER, false, handle_mesh},
     {"Locate", ANY_MEMBER, false, handle_mesh},

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "agent/host/usage.h"
+#include "agent/roster/roster.h"
 #include "agent/sweep/sweep.h"
 #include "proto/rpc_server.h"
 #include "proto/stream_link.h"
@@ -18,6 +19,7 @@ struct service {
     bool barrier_only;              /* the job's key is no secret */
     struct stream_keys keys;
     struct rpc_server *server;
+    struct roster *roster;
 
     struct monitor starting; /* held while a job is started or given new members */
     struct monitor lock;
@@ -40,6 +42,7 @@ struct sweep *service_sweep(struct service *service); /* likewise */
 
 Dt__NodeStatus *service_describe_node(struct service *service, struct pool *pool, bool hardware);
 
-/* For listen.c. The context of both is a struct service. */
+/* For listen.c. The context of each is a struct service. */
+int service_reform(void *context, const Dt__JobSpec *spec, struct dt_err *err);
 extern const struct rpc_method service_methods[];
 bool service_find_key(void *context, enum role role, uint8_t key[STREAM_KEY_BYTES]);

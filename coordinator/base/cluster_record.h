@@ -6,7 +6,9 @@
 #include "common/pool.h"
 
 struct cluster_record {
-    const char *provider; /* NULL if this laptop has never seen the cluster */
+    /* Its platform, or all the providers at which it may have machines, as "vast,runpod". NULL if
+     * this laptop has never seen the cluster. */
+    const char *provider;
     bool destroyed;
     bool renting; /* a `rent` began and did not finish, so the listing may be about to grow */
     const char *ssh_key;        /* as given to `rent`, or NULL */

@@ -129,7 +129,7 @@ static bool assess(struct boot_wait *waiting, struct node *node)
     }
     bool refused = ops->authorize && node->err.code == DT_EDENIED;
     if (refused && !watch->refused_since)
-        ops->authorize(&waiting->cluster->provider, machine, &(struct dt_err){0});
+        ops->authorize(node->provider, machine, &(struct dt_err){0});
     if (has_lasted(&watch->refused_since, refused, KEY_DELAY_MS))
         return false;
     return refused || dt_err_is_transient(&node->err);
@@ -191,10 +191,10 @@ static int look_once(struct boot_wait *waiting, struct nodes nodes, struct dt_er
  * an error, as the job would otherwise start on fewer nodes than were rented for it. */
 static int miss_any(struct boot_wait *waiting, struct dt_err *err)
 {
-    struct provider *provider = &waiting->cluster->provider;
-    for (size_t i = 0; i < waiting->watch_count && provider->ops->trace; i++) {
+    for (size_t i = 0; i < waiting->watch_count; i++) {
         const struct machine *machine = &waiting->watches[i].machine;
-        if (cluster_has_slot(waiting->cluster, machine->index))
+        struct provider *provider = cluster_provider(waiting->cluster, machine->provider);
+        if (!provider->ops->trace || cluster_has_slot(waiting->cluster, machine->index))
             continue;
         if (provider->ops->trace(provider, machine, err) < FATE_ENDED) {
             if (clock_left(waiting->began_at + waiting->patience.overall_ms))
@@ -212,7 +212,7 @@ int cluster_await(struct cluster *cluster, int64_t index, struct patience patien
                   struct renter *renter, struct nodes *ready, struct dt_err *err)
 {
     struct boot_wait waiting = {cluster, patience, renter, .began_at = clock_ms()};
-    bool bills = cluster->provider.ops->bills;
+    bool bills = cluster_bills(cluster);
     for (int64_t pause_ms = FIRST_POLL_MS;;) {
         if (renter && !renter_is_full(renter) && renter_fill(renter, err) < 0)
             return -1;
@@ -237,18 +237,20 @@ int cluster_await(struct cluster *cluster, int64_t index, struct patience patien
     }
 }
 
-static int mark_used(struct node *node, void *provider, struct dt_err *err)
+static int mark_used(struct node *node, void *context, struct dt_err *err)
 {
-    if (!node->machine.used && node->machine.provider->mark_used(provider, &node->machine, err) < 0)
+    (void)context;
+    const struct provider_ops *ops = node->machine.provider;
+    if (!ops->mark_used)
+        return 0;
+    if (!node->machine.used && ops->mark_used(node->provider, &node->machine, err) < 0)
         return dt_wrap(err, "labelling it as in use");
     node->machine.used = true;
     return 0;
 }
 
-int cluster_mark_used(struct cluster *cluster, struct nodes nodes, struct dt_err *err)
+int nodes_mark_used(struct nodes nodes, struct dt_err *err)
 {
-    if (!cluster->provider.ops->mark_used)
-        return 0;
-    nodes_each(nodes, mark_used, &cluster->provider);
+    nodes_each(nodes, mark_used, NULL);
     return nodes_report(nodes, err);
 }

@@ -16,7 +16,7 @@ int cluster_await(struct cluster *cluster, int64_t index, struct patience patien
                   struct renter *renter, struct nodes *ready, struct dt_err *err);
 
 /* Before anything of the user's runs: from now on `destroy` must look for results there. */
-int cluster_mark_used(struct cluster *cluster, struct nodes nodes, struct dt_err *err);
+int nodes_mark_used(struct nodes nodes, struct dt_err *err);
 /* What to tell the user of a machine that has not answered for so long. A new one refuses
  * connections for a while, which is no cause for alarm. */
 const char *node_describe_wait(const struct machine *machine, const struct dt_err *last_call,

@@ -12,24 +12,6 @@
 #define GLANCE_MS SECONDS(8)
 #define GLANCE_MS_PER_NODE 50 /* handshakes share the laptop's cores */
 
-static const char *choose_provider(const struct cluster_record *record,
-                                   enum cluster_purpose purpose)
-{
-    if (env_own("DTRAIN_PROVIDER"))
-        return env_own("DTRAIN_PROVIDER");
-    const struct provider_ops *usual = all_providers[0];
-    if (!record->provider || (record->destroyed && purpose != TO_USE))
-        return usual->name;
-    const struct provider_ops *own = provider_find(record->provider, &(struct dt_err){0});
-    bool has_offers = own && own->bills;
-    if (purpose == TO_SEARCH && !has_offers)
-        return usual->name;
-    if (!own) /* a platform, which keeps a job's logs after its end */
-        return record->provider;
-    /* An emptied cluster may have been rented again from another laptop. */
-    return record->destroyed && provider_is_set_up(usual) ? usual->name : record->provider;
-}
-
 const char *cluster_choose_name(const char *given, struct dt_err *err)
 {
     const char *name = given ? given : env_own("DTRAIN_CLUSTER");
@@ -42,27 +24,13 @@ const char *cluster_choose_name(const char *given, struct dt_err *err)
     return NULL;
 }
 
-const char *cluster_usual_provider(struct pool *pool, const char *given,
-                                   enum cluster_purpose purpose)
-{
-    struct dt_err ignored; /* cluster_open() will say it */
-    struct cluster_record record = {0};
-    const char *name = cluster_choose_name(given, &ignored);
-    if (name)
-        cluster_record_load(pool, name, &record, &ignored);
-    return choose_provider(&record, purpose);
-}
-
 int cluster_open(struct cluster *cluster, const char *name, const char *provider,
                  enum cluster_purpose purpose, struct dt_err *err)
 {
     if (!(cluster->name = cluster_choose_name(name, err)) ||
         cluster_record_load(&cluster->pool, cluster->name, &cluster->record, err) < 0)
         return -1;
-    cluster->provider.pool = &cluster->pool;
-    cluster->provider.ops =
-        provider_find(provider ? provider : choose_provider(&cluster->record, purpose), err);
-    return cluster->provider.ops ? 0 : -1;
+    return cluster_choose_providers(cluster, provider, purpose, err);
 }
 
 static void free_nodes(struct cluster *cluster)
@@ -77,6 +45,7 @@ struct node *cluster_borrow(struct cluster *cluster, const struct machine *machi
 {
     struct node *node = POOL_NEW(&cluster->pool, struct node, 1);
     node_init(node, machine);
+    node->provider = cluster_provider(cluster, machine->provider);
     /* A machine that has run nothing has no job that starting its agent could wake. */
     node->effort = machine->used ? effort : MAX(effort, START_IF_STOPPED);
     if (!machine->ssh_key && machine->provider->authorize)
@@ -95,8 +64,8 @@ static int compare_indexes(const void *left, const void *right)
 int cluster_list(struct cluster *cluster, enum effort effort, struct dt_err *err)
 {
     struct machines listing = {0};
-    if (cluster->provider.ops->list(&cluster->provider, &listing, err) < 0)
-        return dt_wrap(err, "listing %s machines", cluster->provider.ops->name);
+    if (cluster_list_providers(cluster, &listing, err) < 0)
+        return -1;
     free_nodes(cluster);
     cluster->listing = listing;
     for (size_t i = 0; i < listing.count; i++) {
@@ -128,6 +97,8 @@ bool cluster_has_slot(const struct cluster *cluster, uint32_t index)
 void cluster_close(struct cluster *cluster)
 {
     free_nodes(cluster);
+    for (size_t i = 0; i < cluster->provider_count; i++)
+        pool_free(&cluster->provider_pools[i]);
     pool_free(&cluster->pool);
 }
 
@@ -196,9 +167,27 @@ size_t nodes_each_lead_first(struct nodes nodes,
 double nodes_price(struct nodes nodes)
 {
     double price = 0;
+    bool bills = nodes_bill(nodes);
     for (size_t i = 0; i < nodes.count; i++)
-        price += nodes.items[i]->machine.price_per_hour;
+        if (!bills || nodes.items[i]->machine.provider->bills) /* the user's own have no price */
+            price += nodes.items[i]->machine.price_per_hour;
     return price;
+}
+
+bool nodes_bill(struct nodes nodes)
+{
+    for (size_t i = 0; i < nodes.count; i++)
+        if (nodes.items[i]->machine.provider->bills)
+            return true;
+    return false;
+}
+
+const char *nodes_provider_names(struct pool *pool, struct nodes nodes)
+{
+    struct provider_list list = {0};
+    for (size_t i = 0; i < nodes.count; i++)
+        provider_list_add(&list, nodes.items[i]->machine.provider);
+    return provider_list_names(pool, &list);
 }
 
 static int survey(struct node *node, void *hardware, struct dt_err *err)

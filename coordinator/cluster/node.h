@@ -6,6 +6,7 @@
 
 struct node {
     struct machine machine;
+    struct provider *provider; /* its cluster's, or NULL if it was not listed by one */
     enum effort effort;
     int64_t patience_ms; /* for getting connected, and for a quick call */
     bool hurried;        /* make one try only */

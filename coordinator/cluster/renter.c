@@ -1,5 +1,6 @@
 #include "coordinator/cluster/renter.h"
 
+#include <math.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -7,10 +8,12 @@
 #include "common/text.h"
 #include "common/units.h"
 #include "coordinator/base/interrupt.h"
+#include "coordinator/cluster/market.h"
 #include "coordinator/cluster/ranking.h"
 #include "coordinator/cluster/teardown.h"
 #include "coordinator/cluster/unlisted.h"
 #include "coordinator/machine/bad_hosts.h"
+#include "coordinator/machine/warm_hosts.h"
 #include "coordinator/ui/say.h"
 
 #define STARTING_MS MINUTES(1) /* in which a provider may yet end a machine that it accepted */
@@ -25,23 +28,55 @@ enum {
     SPARE_SETBACKS = 4 /* beyond one for each node */
 };
 
+static bool is_by_name(const struct renter *renter)
+{
+    return market_is_by_name(renter->cluster, &renter->requirements);
+}
+
+static struct provider *provider_of(const struct renter *renter, const struct offer *offer)
+{
+    return cluster_provider(renter->cluster, offer->provider);
+}
+
+static struct company find_company(const struct cluster *cluster)
+{
+    struct company company = {0};
+    for (size_t i = 0; i < cluster->nodes.count; i++) {
+        const struct machine *machine = &cluster->nodes.items[i]->machine;
+        if (!company.like && machine->provider->bills)
+            company.like = &machine->terms;
+        if (machine->used && machine->state == MACHINE_RUNNING && machine->price_per_hour > 0)
+            company.price_per_hour += machine->price_per_hour;
+    }
+    return company;
+}
+
 static int find_offers(struct renter *renter, size_t count, struct dt_err *err)
 {
     struct cluster *cluster = renter->cluster;
-    struct provider *provider = &cluster->provider;
-    renter->offers = (struct offers){0};
-    struct requirements requirements = renter->requirements;
-    if (zones_narrow(cluster, &requirements, err) < 0 ||
-        provider->ops->search(provider, &requirements, &renter->offers, err) < 0)
+    struct offers *offers = &renter->offers;
+    *offers = (struct offers){0};
+    if (market_search(cluster, &renter->requirements, true, offers, err) < 0)
         return -1;
-    if (provider->ops->bills && !requirements_are_by_name(&renter->requirements, true)) {
-        bad_hosts_drop(&renter->cluster->provider, &renter->offers);
-        offers_rank(&renter->offers, provider->ops->has_zones ? 1 : count,
-                    cluster->nodes.count ? &cluster->nodes.items[0]->machine.terms : NULL);
+    size_t own = market_own_hosts(cluster, &renter->requirements);
+    if (market_bills(cluster, &renter->requirements) && !is_by_name(renter)) {
+        struct offers rented = {offers->items + own, offers->count - own};
+        bad_hosts_drop(&rented);
+        warm_hosts_mark(&rented);
+        offers_rank(&rented, count - MIN(own, count), &renter->requirements, find_company(cluster));
+        offers->count = own + rented.count;
     }
-    if (provider->ops->has_zones)
-        zones_stock(&cluster->pool, &renter->offers, count);
+    zones_stock(&cluster->pool, offers, count);
     return 0;
+}
+
+/* Only renting shows how many there are of such an offer. */
+static bool any_repeats(struct offers offers)
+{
+    for (size_t i = 0; i < offers.count; i++)
+        if (offers.items[i].provider->offers_repeat)
+            return true;
+    return false;
 }
 
 int renter_plan(struct renter *renter, size_t count, struct dt_err *err)
@@ -53,7 +88,7 @@ int renter_plan_some(struct renter *renter, size_t least, size_t count, struct d
 {
     if (find_offers(renter, count, err) < 0)
         return -1;
-    renter->zoning.optional = renter->cluster->provider.ops->has_zones ? count - least : 0;
+    renter->zoning.optional = any_repeats(renter->offers) ? count - least : 0;
     if (renter->offers.count < least)
         return dt_fail(err, DT_ENOTFOUND, "looser filters; `dtrain search` shows what there is",
                        "%zu machine%s wanted, and %zu can be had", least, text_plural(least),
@@ -61,8 +96,8 @@ int renter_plan_some(struct renter *renter, size_t least, size_t count, struct d
     renter->shown = count = MIN(count, renter->offers.count);
     renter->price_limit = renter->requirements.max_price;
     for (size_t i = 0; i < count && renter->requirements.max_price == 0; i++)
-        renter->price_limit = MAX(renter->price_limit,
-                                  renter->offers.items[i].price_per_hour * SUBSTITUTE_PRICE_FACTOR);
+        renter->price_limit = fmax(renter->price_limit, renter->offers.items[i].price_per_hour *
+                                                            SUBSTITUTE_PRICE_FACTOR);
     return 0;
 }
 
@@ -118,14 +153,14 @@ int renter_discard(struct renter *renter, struct node *node, struct dt_err *err)
         why = "it is a duplicate";
     say("destroying %s, which is of no use: %s", node_name(&cluster->pool, node), why);
     if (node_is_dud(node))
-        bad_hosts_add(&cluster->provider, machine, host_blame(machine), why);
+        bad_hosts_add(machine, host_blame(machine), why);
     for (size_t i = 0; i < renter->vacancy_count; i++) {
         struct vacancy *vacancy = &renter->vacancies[i];
         if (vacancy->tag && machine->tag && text_equal(vacancy->tag, machine->tag))
             *vacancy = (struct vacancy){.index = vacancy->index};
     }
     struct nodes alone = {&node, 1};
-    if (teardown_destroy(&cluster->provider, alone) > 0)
+    if (teardown_destroy(alone) > 0)
         return nodes_report(alone, err);
     if (machine->state == MACHINE_BAD_IMAGE)
         return dt_fail(err, DT_EINVAL, "`dtrain destroy`, then rent with another --image",
@@ -140,6 +175,8 @@ int renter_succeed(struct renter *renter, const struct machine *machine, struct 
         return dt_fail(err, DT_ESTATE, "`dtrain rent` another",
                        "its price limit is not known, so it was not replaced");
     renter->requirements = machine->successor;
+    if (!renter->requirements.providers)
+        renter->requirements.providers = machine->provider->name;
     renter->requirements.ssh_key = renter->cluster->record.ssh_key;
     renter->price_limit = renter->requirements.max_price;
     renter->shown = renter->zoning.optional = 0;
@@ -151,10 +188,13 @@ struct requirements renter_successor(const struct renter *renter, const struct o
 {
     struct requirements requirements = renter->requirements;
     requirements.max_price = renter->price_limit;
-    if (!offer)
+    if (market_own_hosts(renter->cluster, &requirements))
+        requirements.names = (struct strings){0};
+    if (!offer || !offer->provider->bills)
         return requirements;
-    requirements.disk_gb = offer->disk_gb;
-    if (requirements_are_by_name(&requirements, true)) {
+    if (renter->cluster->provider_count == 1) /* each has a default of its own */
+        requirements.disk_gb = offer->disk_gb;
+    if (is_by_name(renter)) {
         requirements.names = (struct strings){0};
         requirements.gpu_name = offer->gpu_name;
         requirements.gpus = offer->gpus >= 1 && offer->gpus < 1024 ? (int64_t)offer->gpus : 0;
@@ -173,6 +213,28 @@ struct slot renter_slot(const struct renter *renter, uint32_t index, const struc
         renter->may_be_used};
 }
 
+static bool is_passed_over(const struct renter *renter, const struct offer *offer)
+{
+    return provider_of(renter, offer)->is_down ||
+           provider_list_has(&renter->refusing, offer->provider);
+}
+
+/* A provider that refuses every request, as for want of credit, leaves the job to the others. */
+static bool fail_over(struct renter *renter, const struct offer *refused, const struct dt_err *why)
+{
+    bool has_other = false;
+    for (size_t i = 0; i < renter->offers.count; i++) {
+        const struct offer *offer = &renter->offers.items[i];
+        has_other |= offer->provider != refused->provider && !is_passed_over(renter, offer) &&
+                     offer->price_per_hour <= renter->price_limit;
+    }
+    if (!has_other || !refused->provider->bills || why->code == DT_ECANCELLED)
+        return false;
+    say_warning("%s is passed over: %s", refused->provider->name, why->msg);
+    provider_list_add(&renter->refusing, refused->provider);
+    return true;
+}
+
 static const struct offer *next_offer(struct renter *renter, uint32_t index)
 {
     for (struct offers *offers = &renter->offers; offers->count;) {
@@ -180,7 +242,8 @@ static const struct offer *next_offer(struct renter *renter, uint32_t index)
         offers->count--;
         bool was_shown = renter->shown;
         renter->shown -= was_shown;
-        if (!zones_admit(&renter->zoning, renter->cluster, index, offer))
+        if (is_passed_over(renter, offer) ||
+            !zones_admit(&renter->zoning, renter->cluster, index, offer))
             continue;
         if (was_shown)
             return offer;
@@ -190,8 +253,10 @@ static const struct offer *next_offer(struct renter *renter, uint32_t index)
             MAX(offer->download_price_per_gb, offer->upload_price_per_gb) > SUBSTITUTE_PRICE_PER_GB;
         if (is_too_dear || has_dear_traffic)
             continue;
+        bool is_mixed = renter->cluster->provider_count > 1;
         if (!renter->is_quiet)
-            say("taking offer %s instead: %gx %s in %s, at $%.3f an hour", offer->id, offer->gpus,
+            say("taking offer %s%s%s instead: %gx %s in %s, at $%.3f an hour", offer->id,
+                is_mixed ? " at " : "", is_mixed ? offer->provider->name : "", offer->gpus,
                 offer->gpu_name ? offer->gpu_name : "GPU",
                 offer->location ? offer->location : "an unknown place", offer->price_per_hour);
         return offer;
@@ -211,16 +276,16 @@ const struct offer *renter_request(struct renter *renter, struct vacancy *vacanc
                                    struct dt_err *err)
 {
     struct cluster *cluster = renter->cluster;
-    struct provider *provider = &cluster->provider;
     for (const struct offer *offer; (offer = next_offer(renter, vacancy->index));) {
-        if (interrupt_pause(0, err) < 0)
+        struct provider *provider = provider_of(renter, offer);
+        if (interrupt_pause(0, err) < 0 || cluster_commit_to(cluster, provider, err) < 0)
             return NULL;
+        struct requirements asked = market_ask_of(cluster, provider->ops, &renter->requirements);
         struct slot slot = renter_slot(renter, vacancy->index, offer);
         strings_add(&cluster->pool, &renter->tags, vacancy->tag = slot.tag);
         vacancy->id = NULL;
         vacancy->offer = offer;
-        bool made = provider->ops->create(provider, &renter->requirements, offer, slot,
-                                          &vacancy->id, err) == 0;
+        bool made = provider->ops->create(provider, &asked, offer, slot, &vacancy->id, err) == 0;
         /* After an unclear answer, asking for another offer could rent two machines. */
         bool may_exist = made || dt_err_is_transient(err);
         if (may_exist) {
@@ -229,15 +294,15 @@ const struct offer *renter_request(struct renter *renter, struct vacancy *vacanc
             if (!made)
                 say("no clear answer about offer %s (%s); looking whether it was rented", offer->id,
                     err->msg);
-            if (provider->ops->has_zones) { /* the next slot may have the same */
+            if (provider->ops->has_zones)
                 renter->zoning.zone = offer->region;
+            if (provider->ops->offers_repeat) /* the next slot may have the same */
                 put_back(renter);
-            }
             return offer;
         }
-        bool another_may_do =
-            err->code == DT_ENOTFOUND &&
-            !requirements_are_by_name(&renter->requirements, provider->ops->bills);
+        bool another_may_do = err->code == DT_ENOTFOUND && !is_by_name(renter);
+        if (!another_may_do && fail_over(renter, offer, err))
+            continue;
         if (!another_may_do) {
             dt_err_prefix(err, "renting %s", offer->id);
             return NULL;
@@ -263,14 +328,14 @@ static bool is_ours(const struct renter *renter, const struct machine *machine)
 }
 
 /* Whether the provider can be asked about its machine, listed or not. */
-static bool is_traceable(const struct renter *renter, const struct vacancy *vacancy)
+static bool is_traceable(const struct vacancy *vacancy)
 {
-    return vacancy->id && renter->cluster->provider.ops->trace;
+    return vacancy->id && vacancy->offer->provider->trace;
 }
 
 static struct machine machine_of(const struct vacancy *vacancy)
 {
-    return (struct machine){.id = vacancy->id, .terms = *vacancy->offer};
+    return (struct machine){vacancy->offer->provider, vacancy->id, .terms = *vacancy->offer};
 }
 
 /* A provider without tags cannot lose a reply, so there the slot is proof enough. */
@@ -291,7 +356,7 @@ static bool note_arrivals(struct renter *renter)
             if (answers_request(machine, vacancy))
                 vacancy->awaited_until = 0;
         }
-        awaited |= vacancy->awaited_until > clock_ms() && !is_traceable(renter, vacancy);
+        awaited |= vacancy->awaited_until > clock_ms() && !is_traceable(vacancy);
     }
     return awaited;
 }
@@ -313,15 +378,15 @@ static int note_ending(struct renter *renter, struct vacancy *vacancy, enum fate
 /* Asks after each machine that is not listed as running. Sets `awaited` if one may yet be. */
 static int trace_requests(struct renter *renter, bool *awaited, struct dt_err *err)
 {
-    struct provider *provider = &renter->cluster->provider;
     for (size_t i = 0; i < renter->vacancy_count; i++) {
         struct vacancy *vacancy = &renter->vacancies[i];
-        if (!is_traceable(renter, vacancy))
+        if (!is_traceable(vacancy))
             continue;
         const struct node *node = cluster_find(renter->cluster, vacancy->id);
         if (node && node->machine.state != MACHINE_BOOTING)
             continue;
         struct machine machine = machine_of(vacancy);
+        struct provider *provider = provider_of(renter, vacancy->offer);
         enum fate fate = provider->ops->trace(provider, &machine, err);
         if (node) {
             *awaited |= fate != FATE_STARTED && clock_left(vacancy->asked_at + STARTING_MS);
@@ -364,8 +429,7 @@ static int discard_duds(struct renter *renter, bool *changed, struct dt_err *err
         *changed = true;
         if (renter_discard(renter, node, err) < 0)
             return -1;
-        bool needs_substitute = requirements_are_by_name(&renter->requirements, true) &&
-                                !is_filled(cluster, node->machine.index) &&
+        bool needs_substitute = is_by_name(renter) && !is_filled(cluster, node->machine.index) &&
                                 renter->offers.count == 0;
         if (needs_substitute && renter_succeed(renter, &node->machine, err) < 0)
             return -1;
@@ -377,7 +441,7 @@ static int discard_duds(struct renter *renter, bool *changed, struct dt_err *err
  * unseen; of any other we can only warn. */
 static int give_up_on(struct renter *renter, struct vacancy *vacancy, struct dt_err *err)
 {
-    struct provider *provider = &renter->cluster->provider;
+    struct provider *provider = provider_of(renter, vacancy->offer);
     vacancy->awaited_until = 0;
     if (!vacancy->id) {
         renter->unsettled = true;
@@ -448,7 +512,7 @@ static bool go_without(struct renter *renter, size_t first)
 /* After a request that a quota refused with `err`. Returns 0 when it is time to ask again. */
 static int await_quota(struct renter *renter, const struct offer *offer, struct dt_err *err)
 {
-    struct provider *provider = &renter->cluster->provider;
+    struct provider *provider = provider_of(renter, offer);
     if (!provider->ops->is_freeing_quota || !provider->ops->is_freeing_quota(provider, offer))
         return -1;
     if (!renter->quota_awaited_until) {
@@ -507,9 +571,11 @@ int renter_fill(struct renter *renter, struct dt_err *err)
 }
 
 /* A host of the user's own is just dropped if we never reached it, or it has someone's job. */
-static int let_go(struct node *node, void *provider, struct dt_err *err)
+static int let_go(struct node *node, void *context, struct dt_err *err)
 {
-    const struct provider_ops *ops = node->machine.provider;
+    (void)context;
+    struct provider *provider = node->provider;
+    const struct provider_ops *ops = provider->ops;
     bool ours_to_stop = !ops->destroy_keeps_files || (node->status && !node->status->job);
     node_forget_route(&node->machine);
     if (ours_to_stop && ops->destroy(provider, &node->machine, err) == 0)
@@ -517,46 +583,75 @@ static int let_go(struct node *node, void *provider, struct dt_err *err)
     return ops->abandon(provider, &node->machine, err);
 }
 
-int renter_release(struct renter *renter, struct dt_err *err)
+/* A machine that showed up only after we had left would bill unnoticed. */
+static int await_requests(struct renter *renter, struct dt_err *err)
 {
     struct cluster *cluster = renter->cluster;
-    bool bills = cluster->provider.ops->bills;
-    /* A machine that showed up only after we had left would bill unnoticed. */
-    for (bool awaited = bills && renter->tags.count; awaited;) {
-        if (cluster_list(cluster, ONLY_LOOK, err) < 0) {
-            dt_err_hint(err, "`dtrain destroy` as soon as it answers");
-            return dt_wrap(err, "MACHINES MAY STILL BE BILLING");
-        }
+    for (bool awaited = cluster_bills(cluster) && renter->tags.count; awaited;) {
+        if (cluster_list(cluster, ONLY_LOOK, err) < 0)
+            return -1;
         if ((awaited = note_arrivals(renter)))
             clock_sleep(SECONDS(1));
     }
+    return 0;
+}
+
+static int fail_for_no_listing(struct dt_err *err)
+{
+    dt_err_hint(err, "`dtrain destroy` as soon as it answers");
+    return dt_wrap(err, "MACHINES MAY STILL BE BILLING");
+}
+
+static int give_up_on_unlisted(struct renter *renter, struct dt_err *err)
+{
     int result = 0;
-    for (size_t i = 0; i < renter->vacancy_count && bills; i++) {
+    for (size_t i = 0; i < renter->vacancy_count; i++) {
         struct vacancy *vacancy = &renter->vacancies[i];
         bool is_unlisted = vacancy->awaited_until ||
-                           (is_traceable(renter, vacancy) && !cluster_find(cluster, vacancy->id));
+                           (is_traceable(vacancy) && !cluster_find(renter->cluster, vacancy->id));
         struct dt_err failure;
-        if (!is_unlisted || give_up_on(renter, vacancy, &failure) == 0)
+        if (!is_unlisted || !vacancy->offer->provider->bills ||
+            give_up_on(renter, vacancy, &failure) == 0)
             continue;
         if (result < 0)
             say_error(err);
         *err = failure;
         result = -1;
     }
-    struct nodes ours = {0};
+    return result;
+}
+
+int renter_release(struct renter *renter, struct dt_err *err)
+{
+    struct cluster *cluster = renter->cluster;
+    cluster->bears_outages = true; /* what is at the other providers can still be given back */
+    int result = await_requests(renter, err);
+    cluster->bears_outages = false;
+    if (result < 0)
+        return fail_for_no_listing(err);
+    result = give_up_on_unlisted(renter, err);
+    struct nodes rented = {0}, own = {0};
     for (size_t i = 0; i < cluster->nodes.count; i++) {
         struct node *node = cluster->nodes.items[i];
+        bool bills = node->machine.provider->bills;
         /* Another command may have put a job on it meanwhile. */
         if (is_ours(renter, &node->machine) && bills && node->machine.used)
             say_warning("%s is in use already, so it is kept and STILL BILLS",
                         node_name(&cluster->pool, node));
         else if (is_ours(renter, &node->machine))
-            nodes_add(&cluster->pool, &ours, node);
+            nodes_add(&cluster->pool, bills ? &rented : &own, node);
     }
-    size_t left = bills ? teardown_destroy(&cluster->provider, ours)
-                        : nodes_each(ours, let_go, &cluster->provider);
-    if (bills && ours.count > left)
-        say("released %zu machine%s", ours.count - left, text_plural(ours.count - left));
-    cluster->record.destroyed = ours.count - left == cluster->nodes.count;
-    return nodes_report(ours, err) < 0 ? -1 : result;
+    size_t released = rented.count - teardown_destroy(rented);
+    if (released)
+        say("released %zu machine%s", released, text_plural(released));
+    released += own.count - nodes_each(own, let_go, NULL);
+    for (size_t i = 0; i < own.count; i++)
+        nodes_add(&cluster->pool, &rented, own.items[i]);
+    struct dt_err outage;
+    bool is_unsure = cluster_outage(cluster, &outage) < 0;
+    cluster->record.destroyed = released == cluster->nodes.count && !is_unsure;
+    if (nodes_report(rented, err) < 0 || result < 0)
+        return -1;
+    *err = is_unsure ? outage : *err;
+    return is_unsure ? fail_for_no_listing(err) : 0;
 }

@@ -33,7 +33,8 @@ struct renter {
     bool may_be_used;
     bool is_quiet; /* the caller says which offer was taken */
     struct zoning zoning;
-    int64_t quota_awaited_until; /* 0 until a quota has been waited for */
+    struct provider_list refusing; /* those that would refuse any request */
+    int64_t quota_awaited_until;   /* 0 until a quota has been waited for */
 };
 
 /* Searches, and leaves at least `count` offers with those to be taken first at the front. */

@@ -58,7 +58,7 @@ static bool may_yet_go(struct nodes nodes)
     return false;
 }
 
-size_t teardown_destroy(struct provider *provider, struct nodes nodes)
+static size_t destroy_at(struct provider *provider, struct nodes nodes)
 {
     int64_t deadline = clock_after(provider->ops->bills ? CONFIRM_TIMEOUT_MS : 0);
     for (int64_t pause_ms = FIRST_PAUSE_MS; nodes.count; pause_ms *= 2) {
@@ -104,7 +104,7 @@ static size_t confirm_stopped(struct provider *provider, struct nodes nodes)
     return unconfirmed;
 }
 
-void teardown_stop(struct provider *provider, struct nodes nodes)
+static size_t stop_at(struct provider *provider, struct nodes nodes)
 {
     bool bills = provider->ops->bills;
     for (int64_t pause_ms = SECONDS(1); nodes.count; pause_ms *= 2) {
@@ -125,4 +125,48 @@ void teardown_stop(struct provider *provider, struct nodes nodes)
                                     "give up its results");
         node->failed = true;
     }
+    return nodes.count;
+}
+
+struct teardown {
+    size_t (*work)(struct provider *, struct nodes);
+    struct nodes nodes[PROVIDER_LIMIT];
+    size_t left[PROVIDER_LIMIT];
+};
+
+static void work_at(struct provider *provider, size_t index, void *context)
+{
+    struct teardown *teardown = context;
+    teardown->left[index] = teardown->work(provider, teardown->nodes[index]);
+}
+
+/* Side by side, so that a provider that is down keeps no other's machines billing. */
+static size_t at_each_provider(struct nodes nodes, size_t (*work)(struct provider *, struct nodes))
+{
+    AUTO(pool_free) struct pool pool = {0};
+    struct teardown teardown = {.work = work};
+    struct provider *providers[PROVIDER_LIMIT] = {0};
+    size_t count = 0, left = 0;
+    for (size_t i = 0; i < nodes.count; i++) {
+        size_t at = 0;
+        while (at < count && providers[at] != nodes.items[i]->provider)
+            at++;
+        count = MAX(count, at + 1);
+        providers[at] = nodes.items[i]->provider;
+        nodes_add(&pool, &teardown.nodes[at], nodes.items[i]);
+    }
+    providers_each(providers, count, work_at, &teardown);
+    for (size_t i = 0; i < count; i++)
+        left += teardown.left[i];
+    return left;
+}
+
+size_t teardown_destroy(struct nodes nodes)
+{
+    return at_each_provider(nodes, destroy_at);
+}
+
+void teardown_stop(struct nodes nodes)
+{
+    at_each_provider(nodes, stop_at);
 }

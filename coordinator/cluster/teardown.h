@@ -3,10 +3,10 @@
 
 #include "coordinator/cluster/cluster.h"
 
-/* Destroys the nodes' machines, then lists until the provider no longer shows them. Sets `failed`
+/* Destroys the nodes' machines, then lists until their providers no longer show them. Sets `failed`
  * on each one that may still be there, and returns how many those are. */
-size_t teardown_destroy(struct provider *provider, struct nodes nodes);
+size_t teardown_destroy(struct nodes nodes);
 
 /* For failed nodes that may hold results: stops their machines, and adds to each one's error what
  * it still bills for. */
-void teardown_stop(struct provider *provider, struct nodes nodes);
+void teardown_stop(struct nodes nodes);

@@ -33,17 +33,17 @@ static bool look(struct cluster *cluster, const struct strings *woken, int64_t w
     return false;
 }
 
-static void give_up_on(struct cluster *cluster, struct node *node)
+static void give_up_on(struct node *node)
 {
     /* A request to start stays queued, and would begin to bill at any time. */
-    cluster->provider.ops->stop(&cluster->provider, &node->machine, &(struct dt_err){0});
+    node->provider->ops->stop(node->provider, &node->machine, &(struct dt_err){0});
     if (node->machine.state != MACHINE_STOPPED)
         return;
     int64_t ends_at_ms = SECONDS(node->machine.terms.ends_at);
     if (ends_at_ms && ends_at_ms <= clock_wall_ms()) {
         dt_err_set(&node->err, DT_ESTATE, NULL, "it cannot be started, as its rental has ended");
         dt_err_hint(&node->err, "copy from it now with %s's own tools, as its disk will be deleted",
-                    cluster->provider.ops->name);
+                    node->provider->ops->name);
         return;
     }
     dt_err_set(&node->err, DT_ESTATE, NULL,
@@ -51,16 +51,16 @@ static void give_up_on(struct cluster *cluster, struct node *node)
     dt_err_hint(
         &node->err,
         "again later, as its disk is kept; or copy from the stopped machine with %s's own tools",
-        cluster->provider.ops->name);
+        node->provider->ops->name);
 }
 
 int cluster_wake(struct cluster *cluster, struct nodes *nodes, struct strings *woken,
                  struct dt_err *err)
 {
-    struct provider *provider = &cluster->provider;
     struct strings ids = {0};
     for (size_t i = 0; i < nodes->count; i++) {
         const struct machine *machine = &nodes->items[i]->machine;
+        struct provider *provider = nodes->items[i]->provider;
         strings_add(&cluster->pool, &ids, machine->id);
         if (machine->state != MACHINE_STOPPED || !machine->used || !provider->ops->start)
             continue;
@@ -86,7 +86,7 @@ int cluster_wake(struct cluster *cluster, struct nodes *nodes, struct strings *w
     nodes_survey(*nodes, false);
     for (size_t i = 0; i < nodes->count; i++)
         if (nodes->items[i]->failed && strings_contain(woken, nodes->items[i]->machine.id))
-            give_up_on(cluster, nodes->items[i]);
+            give_up_on(nodes->items[i]);
     return 0;
 }
 
@@ -95,7 +95,7 @@ void cluster_put_back(struct cluster *cluster, const struct strings *woken)
     for (size_t i = 0; i < woken->count; i++) {
         struct node *node = cluster_find(cluster, woken->items[i]);
         struct dt_err err;
-        if (node && cluster->provider.ops->stop(&cluster->provider, &node->machine, &err) < 0)
+        if (node && node->provider->ops->stop(node->provider, &node->machine, &err) < 0)
             say_warning("%s MAY STILL BE RUNNING: %s", node_name(&cluster->pool, node), err.msg);
     }
     if (woken->count)

@@ -32,12 +32,26 @@ static void drop_holders(const struct strings *keys, char **texts, size_t *count
     *count = kept;
 }
 
-int keep_account_keys_home(const struct provider_ops *provider, Dt__JobSpec *spec,
+/* A cloud's key may be meant for the job, as for its buckets. A marketplace's only spends money. */
+static struct strings gather_keys(struct pool *pool, const struct cluster *cluster)
+{
+    struct strings keys = {0};
+    for (const struct provider_ops *const *ops = all_providers; *ops; ops++) {
+        bool is_guarded = !(*ops)->bucket && cluster_bills(cluster);
+        EACH_PROVIDER (provider, cluster)
+            is_guarded |= provider->ops == *ops;
+        struct strings more =
+            is_guarded && (*ops)->account_keys ? (*ops)->account_keys(pool) : (struct strings){0};
+        strings_add_all(pool, &keys, more.items, more.count);
+    }
+    return keys;
+}
+
+int keep_account_keys_home(const struct cluster *cluster, Dt__JobSpec *spec,
                            const struct bundle *bundle, struct dt_err *err)
 {
     AUTO(pool_free) struct pool pool = {0};
-    struct strings keys =
-        provider->account_keys ? provider->account_keys(&pool) : (struct strings){0};
+    struct strings keys = gather_keys(&pool, cluster);
     if (keys.count == 0)
         return 0;
     drop_holders(&keys, spec->secrets, &spec->n_secrets, true);

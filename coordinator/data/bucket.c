@@ -96,9 +96,10 @@ void bucket_choose_access(struct provider *provider, const struct requirements *
     if (!bucket_access_runs_out(draft))
         return;
     Dt__StoreAccess *access = draft->checkpoints->store;
-    const char *folder = provider->ops->bucket ? provider->ops->bucket(provider, requirements,
-                                                                       cluster, &(struct dt_err){0})
-                                               : NULL;
+    const char *folder =
+        provider && provider->ops->bucket
+            ? provider->ops->bucket(provider, requirements, cluster, &(struct dt_err){0})
+            : NULL;
     access->tries_own_first = folder && is_in_same_bucket(access->address, folder);
     if (access->tries_own_first)
         say("nodes that have dtrain's role reach it with that");
@@ -110,7 +111,7 @@ int bucket_of_provider(struct provider *provider, const struct requirements *req
                        const char *cluster, struct pool *pool, Dt__JobSpec *draft,
                        struct dt_err *err)
 {
-    if (!provider->ops->bucket)
+    if (!provider || !provider->ops->bucket)
         return 0;
     const char *folder = provider->ops->bucket(provider, requirements, cluster, err);
     if (!folder) /* the provider's own check says what having none means */

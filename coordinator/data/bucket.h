@@ -6,7 +6,8 @@
 /* Tries the bucket, gives the job access to it, and says what it holds. */
 int bucket_prepare(struct pool *pool, Dt__JobSpec *draft, struct dt_err *err);
 /* Then: lets nodes use their own credentials for the provider's bucket, or else says how long their
- * access lasts. With no requirements, the provider's bucket is that of where the cluster is. */
+ * access lasts. With no requirements, the provider's bucket is that of where the cluster is.
+ * `provider` is NULL for a cluster that has several, whose nodes could not all reach it. */
 void bucket_choose_access(struct provider *provider, const struct requirements *requirements,
                           const char *cluster, Dt__JobSpec *draft);
 /* New access, for a job that is running. Also deletes the old versions of its blocks. */

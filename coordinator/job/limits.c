@@ -27,7 +27,7 @@ void limits_apply_settings(struct pool *pool, const struct settings *settings,
 void limits_warn_of_credit(struct provider *provider, const Dt__JobSpec *draft)
 {
     double credit, budget = draft->policy ? draft->policy->budget : 0;
-    if (budget > 0 && provider->ops->credit &&
+    if (budget > 0 && provider && provider->ops->credit &&
         provider->ops->credit(provider, &credit, &(struct dt_err){0}) == 0 && credit < budget)
         say_warning("the account's credit of $%.2f will not cover the budget of $%.2f; at zero "
                     "every machine is stopped",

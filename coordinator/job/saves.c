@@ -133,11 +133,11 @@ int saves_check_owner(const Dt__JobSpec *draft, struct nodes nodes, struct dt_er
 int saves_keep_for_spot(struct pool *pool, struct cluster *cluster, struct nodes nodes,
                         Dt__JobSpec *draft, struct dt_err *err)
 {
-    struct provider *provider = &cluster->provider;
+    struct provider *provider = cluster_sole_provider(cluster);
     bool has_spot = false;
     for (size_t i = 0; i < nodes.count; i++)
         has_spot |= !isnan(nodes.items[i]->machine.terms.bid);
-    if (!has_spot || !provider->ops->bucket ||
+    if (!has_spot || !provider || !provider->ops->bucket ||
         !provider->ops->bucket(provider, NULL, cluster->name, &(struct dt_err){0}))
         return 0;
     job_spec_keep_files(pool, draft);

@@ -55,8 +55,7 @@ static bool look(struct feed *feed, int64_t troubled_ms)
 {
     AUTO(cluster_close) struct cluster cluster = {0};
     struct dt_err err;
-    if (cluster_open(&cluster, feed->cluster->name, feed->cluster->provider.ops->name, TO_USE,
-                     &err) < 0 ||
+    if (cluster_open(&cluster, feed->cluster->name, feed->cluster->asked_for, TO_USE, &err) < 0 ||
         cluster_list(&cluster, ONLY_LOOK, &err) < 0)
         return true;
     nodes_glance(cluster.nodes);

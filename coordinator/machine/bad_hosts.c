@@ -57,9 +57,10 @@ enum blame host_blame(const struct machine *machine)
 }
 
 /* An entry is this, then when the host was found bad. */
-static const char *host_prefix(const struct provider *provider, const char *host)
+static const char *host_prefix(struct pool *pool, const struct provider_ops *provider,
+                               const char *host)
 {
-    return pool_printf(provider->pool, "%s:%s ", provider->ops->name, host ? host : "");
+    return pool_printf(pool, "%s:%s ", provider->name, host ? host : "");
 }
 
 static bool is_banned(const struct strings *entries, const char *prefix)
@@ -76,12 +77,13 @@ static bool is_banned(const struct strings *entries, const char *prefix)
     return false;
 }
 
-void bad_hosts_drop(const struct provider *provider, struct offers *offers)
+void bad_hosts_drop(struct offers *offers)
 {
-    struct strings bad = home_list_load(provider->pool, BAD_HOSTS);
+    AUTO(pool_free) struct pool pool = {0};
+    struct strings bad = home_list_load(&pool, BAD_HOSTS);
     size_t kept = 0;
     for (size_t i = 0; i < offers->count; i++)
-        if (!is_banned(&bad, host_prefix(provider, offers->items[i].host)))
+        if (!is_banned(&bad, host_prefix(&pool, offers->items[i].provider, offers->items[i].host)))
             offers->items[kept++] = offers->items[i];
     offers->count = kept;
 }
@@ -98,13 +100,12 @@ static bool pardon_if_alike(const char *why)
     return alike >= TOO_MANY_ALIKE;
 }
 
-void bad_hosts_add(const struct provider *provider, const struct machine *machine, enum blame blame,
-                   const char *why)
+void bad_hosts_add(const struct machine *machine, enum blame blame, const char *why)
 {
     struct pool *pool = &failures.pool;
     if (!machine->terms.host)
         return;
-    const char *prefix = pool_string(pool, host_prefix(provider, machine->terms.host));
+    const char *prefix = host_prefix(pool, machine->provider, machine->terms.host);
     POOL_APPEND(pool, failures.items, failures.count,
                 ((struct failure_at_host){prefix, pool_string(pool, why), NULL,
                                           clock_after(PASSED_OVER_MS)}));

@@ -23,6 +23,5 @@ const char *host_judge_silence(struct silence *silence, const struct machine *ma
 enum blame host_blame(const struct machine *machine);
 
 /* For the main thread alone. */
-void bad_hosts_add(const struct provider *provider, const struct machine *machine, enum blame blame,
-                   const char *why);
-void bad_hosts_drop(const struct provider *provider, struct offers *offers);
+void bad_hosts_add(const struct machine *machine, enum blame blame, const char *why);
+void bad_hosts_drop(struct offers *offers);

@@ -55,6 +55,7 @@ struct machine machine_copy(struct pool *pool, const struct machine *machine)
         &copy.successor.gpu_name,
         &copy.successor.region,
         &copy.successor.image,
+        &copy.successor.providers,
         &copy.ssh_routes[0].host,
         &copy.ssh_routes[1].host,
         &copy.ssh_user,

@@ -36,6 +36,10 @@ struct offer {
     double bid;       /* NaN on demand */
     double download_mbps, upload_mbps, download_price_per_gb, upload_price_per_gb;
     double ends_at; /* when the rental is over for good, in seconds since 1970; 0: never */
+
+    /* The provider itself need not set these. */
+    const struct provider_ops *provider;
+    bool has_image; /* its host has pulled the image lately */
 };
 
 struct offers {
@@ -107,6 +111,12 @@ struct provider {
     /* Where searches have a quota: how long the next should wait after the latest, if they are to
      * go on all day. After DT_ELIMIT, none can succeed sooner. */
     int64_t search_pause_ms;
+
+    /* As a cluster sees it. */
+    struct machines listing; /* the latest that worked */
+    bool is_optional;        /* the cluster is not known to have machines there */
+    bool is_down;            /* the last listing failed, with `trouble` */
+    struct dt_err trouble;
 };
 
 struct provider_ops {
@@ -114,7 +124,10 @@ struct provider_ops {
     bool bills;               /* machines cost money, take time to boot, and can be replaced */
     bool renews;              /* a lost machine can be given up, and another had */
     bool destroy_keeps_files; /* the machines are the user's own */
-    bool has_zones; /* an offer can be rented many times, and a cluster keeps to one `region` */
+    bool stands_alone;        /* other providers' machines cannot reach its own */
+    bool has_spot;
+    bool offers_repeat; /* an offer can be rented many times */
+    bool has_zones;     /* a cluster's machines there keep to one `region` */
     int64_t lag_ms; /* how long its listing and quotas may be out of date; 0 for a few seconds */
 
     /* Offers that meet the requirements, cheapest first. */

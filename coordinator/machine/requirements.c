@@ -1,5 +1,6 @@
 #include "coordinator/machine/requirements.h"
 
+#include <math.h>
 #include <sodium.h>
 #include <string.h>
 
@@ -42,6 +43,7 @@ bool requirements_are_by_name(const struct requirements *requirements, bool prov
 static struct requirements read_requirements(struct pool *pool, const cJSON *json)
 {
     struct requirements requirements = {
+        .providers = json_copy_text(pool, json, "providers"),
         .gpu_name = json_copy_text(pool, json, "gpu"),
         .region = json_copy_text(pool, json, "region"),
         .image = json_copy_text(pool, json, "image"),
@@ -53,6 +55,8 @@ static struct requirements read_requirements(struct pool *pool, const cJSON *jso
         .spot = cJSON_IsTrue(json_get(json, "spot")),
         .bid = json_number(json, "bid", 0),
         .hours = json_number(json, "hours", 0),
+        .data_gb = json_number(json, "data", 0),
+        .traffic_gb_per_hour = json_number(json, "traffic", 0),
         .run_slots = (int64_t)MAX(MIN(json_number(json, "slots", 0), 1e6), 0),
         .run_on_demand_limit = json_number(json, "on_demand", 0),
     };
@@ -65,6 +69,7 @@ static struct requirements read_requirements(struct pool *pool, const cJSON *jso
 
 static void write_requirements(cJSON *json, const struct requirements *requirements)
 {
+    json_add_text(json, "providers", requirements->providers);
     json_add_text(json, "gpu", requirements->gpu_name);
     json_add_text(json, "region", requirements->region);
     json_add_text(json, "image", requirements->image);
@@ -76,6 +81,8 @@ static void write_requirements(cJSON *json, const struct requirements *requireme
     cJSON_AddBoolToObject(json, "spot", requirements->spot);
     json_add_number(json, "bid", requirements->bid);
     json_add_number(json, "hours", requirements->hours);
+    json_add_number(json, "data", ceil(requirements->data_gb));
+    json_add_number(json, "traffic", round(requirements->traffic_gb_per_hour));
     json_add_number(json, "slots", (double)requirements->run_slots);
     json_add_number(json, "on_demand", requirements->run_on_demand_limit);
     json_add_texts(json, "names", &requirements->names);

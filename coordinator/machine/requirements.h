@@ -8,6 +8,7 @@ struct requirements {
     int64_t count;
     struct strings names; /* offers' ids, hosts, or the words of a query */
     const char *ssh_key;
+    const char *providers; /* to rent from, as "vast,runpod" */
 
     const char *gpu_name, *region, *image;
     int64_t gpus;
@@ -16,6 +17,9 @@ struct requirements {
     double bid;
     double hours;      /* the longest that its job may run */
     bool is_for_price; /* nothing will be rented, and the cheapest offer is enough */
+
+    /* What each node moves, by which offers are compared. */
+    double data_gb, traffic_gb_per_hour;
 
     /* The most that its run may rent, where no host can change that. 0 outside a run. */
     int64_t run_slots;

@@ -74,6 +74,7 @@ static int local_destroy(struct provider *provider, const struct machine *machin
 const struct provider_ops local_provider = {
     .name = "local",
     .renews = true,
+    .stands_alone = true,
     .search = local_search,
     .create = local_create,
     .list = local_list,

@@ -5,6 +5,7 @@
 #include "common/io.h"
 #include "common/text.h"
 #include "coordinator/cluster/jobs.h"
+#include "coordinator/cluster/market.h"
 #include "coordinator/machine/policy.h"
 #include "coordinator/runs/run.h"
 #include "coordinator/ui/hints.h"
@@ -83,10 +84,14 @@ int claim_free_cluster(struct pool *pool, struct settings *settings, Dt__Policy 
                        struct claim *claim, int *lock, struct dt_err *err)
 {
     const char *first = pool_string(pool, claim->cluster.name),
-               *provider = claim->cluster.provider.ops->name;
+               *provider = pool_string(pool, claim->cluster.asked_for);
     bool is_named = settings->cluster || env_own("DTRAIN_CLUSTER");
     /* Hosts that are named are busy under any name. */
-    bool may_move = !is_named && (claim->cluster.provider.ops->bills || !settings->names.count);
+    struct requirements named = {.names = settings->names};
+    bool names_hosts = market_bills(&claim->cluster, &named)
+                           ? market_own_hosts(&claim->cluster, &named)
+                           : settings->names.count;
+    bool may_move = !is_named && !names_hosts;
     struct settings asked = *settings;
     asked.cluster = may_move ? NULL : first;
     int number = 1;

@@ -134,7 +134,7 @@ static int start_all_or_none(struct deployment *deployment, struct dt_err *err)
     }
     nodes_each_lead_first(nodes, start_node, deployment);
     const char *seed_cache = deployment->seed_cache;
-    bool has_bill = draft->policy || nodes.items[0]->machine.provider->bills;
+    bool has_bill = draft->policy || nodes_bill(nodes);
     if (nodes_report(nodes, err) == 0 &&
         (!has_bill || budget_shares_hand_out(draft, nodes, err) == 0) &&
         (!seed_cache || send_seed(nodes, is_independent, seed_cache, draft, err) == 0))
@@ -178,7 +178,7 @@ static int draft_job(struct deployment *deployment, struct dt_err *err)
         bucket_prepare(pool, draft, err) < 0)
         return -1;
     inherit_values(pool, &deployment->inherited, settings, draft, bundle);
-    if (keep_account_keys_home(deployment->cluster->provider.ops, draft, bundle, err) < 0 ||
+    if (keep_account_keys_home(deployment->cluster, draft, bundle, err) < 0 ||
         job_check_size(pool, settings, deployment->cluster, bundle, err) < 0)
         return -1;
     if (!settings->resume_from)
@@ -240,7 +240,7 @@ static int choose_nodes(struct deployment *deployment, const struct predecessor 
                                              patience_for(settings, cluster), NULL, nodes, err) < 0)
         return -1;
     draft->cluster_size = (uint32_t)(takes_over_members ? nodes->count : cluster->nodes.count);
-    if (cluster_mark_used(cluster, *nodes, err) < 0 || make_way(settings, *nodes, err) < 0)
+    if (nodes_mark_used(*nodes, err) < 0 || make_way(settings, *nodes, err) < 0)
         return -1;
     jobs_stop_for_successor(spares);
     return 0;
@@ -282,14 +282,14 @@ static int take_steps(struct deployment *deployment, struct dt_err *err)
     struct nodes nodes = deployment->nodes;
     inventory_show(&deployment->bundle, INVENTORY_BRIEF);
     draft->is_one_of_many = deployment->settings->independent && nodes.count > 1;
-    draft->is_rented = cluster->provider.ops->bills;
-    bucket_choose_access(&cluster->provider, NULL, cluster->name, draft);
+    draft->is_rented = nodes_bill(nodes);
+    bucket_choose_access(cluster_sole_provider(cluster), NULL, cluster->name, draft);
     job_spec_list_left_out(deployment->pool, &deployment->bundle, draft);
     if (job_spec_choose_setup(deployment->pool, deployment->settings, &deployment->bundle, draft,
                               err) < 0 ||
         saves_keep_for_spot(deployment->pool, cluster, nodes, draft, err) < 0)
         return -1;
-    limits_warn_of_credit(&cluster->provider, draft);
+    limits_warn_of_credit(cluster_sole_provider(cluster), draft);
     rental_end_warn(nodes, draft->policy ? draft->policy->time_limit_ms : 0);
     data_plan_show_upload(deployment->data, nodes_price(nodes));
     if (check_and_send(deployment, err) < 0 || start_all_or_none(deployment, err) < 0)

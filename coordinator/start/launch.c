@@ -6,6 +6,7 @@
 #include "common/text.h"
 #include "common/units.h"
 #include "coordinator/cluster/jobs.h"
+#include "coordinator/cluster/market.h"
 #include "coordinator/code/account_guard.h"
 #include "coordinator/code/copy.h"
 #include "coordinator/code/inventory.h"
@@ -23,6 +24,7 @@
 #include "coordinator/ui/say.h"
 #include "lib/checkpoint/cache.h"
 #include "lib/job/job_state.h"
+#include "storage/data_set.h"
 
 #define DEFAULT_KEEP_MS MINUTES(15)
 /* The supervisor and --idle-timeout do its work. */
@@ -34,7 +36,6 @@
  */
 static void limit_on_demand(struct renter *renter, Dt__Policy *policy)
 {
-    struct provider *provider = &renter->cluster->provider;
     struct requirements requirements =
         renter_successor(renter, renter->offers.count ? renter->offers.items : NULL);
     struct offers offers = {0};
@@ -42,20 +43,31 @@ static void limit_on_demand(struct renter *renter, Dt__Policy *policy)
     requirements.bid = 0;
     policy->on_demand_limit = requirements.max_price = renter->requirements.max_price;
     if (!policy->on_demand_after_ms || requirements.max_price > 0 ||
-        provider->ops->search(provider, &requirements, &offers, &(struct dt_err){0}) < 0 ||
+        market_search(renter->cluster, &requirements, false, &offers, &(struct dt_err){0}) < 0 ||
         !offers.count)
         return;
     policy->on_demand_limit =
         offers.items[MIN(offers.count, policy->most_nodes) - 1].price_per_hour * ON_DEMAND_FACTOR;
 }
 
+static struct requirements successor_of_borrowed(const struct cluster *cluster)
+{
+    for (size_t i = 0; i < cluster->nodes.count; i++)
+        if (cluster->nodes.items[i]->machine.provider->bills)
+            return cluster->nodes.items[i]->machine.successor;
+    return (struct requirements){0};
+}
+
 static int plan_renting(struct pool *pool, const struct settings *settings, struct renter *renter,
                         Dt__Policy *policy, struct dt_err *err)
 {
     struct cluster *cluster = renter->cluster;
-    bool by_name = requirements_are_by_name(&renter->requirements, cluster->provider.ops->bills);
+    bool by_name = market_is_by_name(cluster, &renter->requirements);
     size_t borrowed = policy->n_slots, wanted = policy->most_nodes + (size_t)settings->spares;
     size_t missing = !settings->given.nodes && borrowed ? 0 : wanted - borrowed;
+    size_t own = market_own_hosts(cluster, &renter->requirements);
+    if (!settings->given.nodes) /* they come on top of the one that is rented */
+        missing += own;
     /* A job that can start small, or wait, goes on with what there is. */
     size_t needed = policy->on_demand_after_ms || borrowed >= policy->least_nodes
                         ? 0
@@ -78,9 +90,9 @@ static int plan_renting(struct pool *pool, const struct settings *settings, stru
     struct requirements successor =
         renter->shown || !borrowed
             ? renter_successor(renter, renter->shown ? renter->offers.items : NULL)
-            : cluster->nodes.items[0]->machine.successor;
+            : successor_of_borrowed(cluster);
     limit_on_demand(renter, policy);
-    if (cluster->provider.ops->bills && successor.max_price <= 0)
+    if (cluster_bills(cluster) && successor.max_price <= 0)
         successor.max_price = policy->on_demand_limit;
     successor.run_slots = renter->requirements.run_slots = (int64_t)policy->n_slots;
     successor.run_on_demand_limit = renter->requirements.run_on_demand_limit =
@@ -93,9 +105,9 @@ static void show_limits(const struct renter *renter, const Dt__JobSpec *spec,
                         const Dt__StoredData *data)
 {
     const Dt__Policy *policy = spec->policy;
-    double price = nodes_price(renter->cluster->nodes);
+    double price = fmax(nodes_price(renter->cluster->nodes), 0);
     for (size_t i = 0; i < renter->vacancy_count; i++)
-        price += renter->offers.items[i].price_per_hour;
+        price += fmax(renter->offers.items[i].price_per_hour, 0);
     data_plan_show_upload(data, price);
     int64_t lasts_ms = policy->budget > 0 && price > 0
                            ? (int64_t)fmin(policy->budget / price * 36e5, 1e15)
@@ -103,12 +115,12 @@ static void show_limits(const struct renter *renter, const Dt__JobSpec *spec,
     if (lasts_ms != NEVER)
         say("the budget of $%.2f lasts about %s, less what traffic takes", policy->budget,
             format_duration(lasts_ms).text);
-    else if (renter->cluster->provider.ops->bills && !policy->time_limit_ms)
+    else if (cluster_bills(renter->cluster) && !policy->time_limit_ms)
         say("there is no --budget or --max-hours, so it bills until the script ends");
     if (policy->on_demand_after_ms && policy->on_demand_limit > 0)
         say("after %s without a spot machine, one is taken on demand at up to $%.3f an hour",
             format_duration(policy->on_demand_after_ms).text, policy->on_demand_limit);
-    if (renter->cluster->provider.ops->bills)
+    if (cluster_bills(renter->cluster))
         say("lost nodes are replaced only while a supervisor is awake; if this laptop sleeps, the "
             "job goes on, and its nodes end their own billing when it ends or stalls");
 }
@@ -272,19 +284,24 @@ static int propose(struct pool *pool, const struct settings *settings, struct re
                    struct dt_err *err)
 {
     struct cluster *cluster = renter->cluster;
-    struct provider *provider = &cluster->provider;
     double parameters;
-    if (spec->sweep && !renter->requirements.gpus && provider->ops->bills &&
+    if (spec->sweep && !renter->requirements.gpus && cluster_bills(cluster) &&
         settings->gpus_per_trial > 1)
         renter->requirements.gpus = settings->gpus_per_trial;
-    if (forecast_read_params(settings, &parameters, err) < 0 ||
-        (!spec->sweep && saves_check_owner(spec, cluster->nodes, err) < 0) ||
+    for (size_t i = 0; i < data->n_sets; i++)
+        renter->requirements.data_gb += (double)data_set_bytes(data->sets[i]) / 1e9;
+    if (forecast_read_params(settings, &parameters, err) < 0)
+        return -1;
+    if (!spec->sweep)
+        renter->requirements.traffic_gb_per_hour = forecast_traffic(settings, parameters);
+    if ((!spec->sweep && saves_check_owner(spec, cluster->nodes, err) < 0) ||
         plan_renting(pool, settings, renter, spec->policy, err) < 0)
         return -1;
-    bucket_choose_access(provider, &renter->requirements, cluster->name, spec);
-    spec->is_rented = provider->ops->bills;
+    bucket_choose_access(cluster_sole_provider(cluster), &renter->requirements, cluster->name,
+                         spec);
+    spec->is_rented = cluster_bills(cluster);
     struct strings idle = settings_unhonoured(pool, settings, MACHINES, NULL);
-    say_flags_are_idle(provider->ops->name, &idle);
+    say_flags_are_idle(cluster->asked_for, &idle);
     inventory_show(bundle, settings->dry_run ? INVENTORY_WHOLE : INVENTORY_BRIEF);
     job_spec_list_left_out(pool, bundle, spec);
     if (job_spec_choose_setup(pool, settings, bundle, spec, err) < 0)
@@ -295,7 +312,7 @@ static int propose(struct pool *pool, const struct settings *settings, struct re
     show_limits(renter, spec, data);
     renter->unvisited_ms = policy_unvisited_ms(spec->policy);
     renter->tag_prefix = policy_tag_prefix(pool, spec->policy, 1);
-    limits_warn_of_credit(provider, spec);
+    limits_warn_of_credit(cluster_sole_provider(cluster), spec);
     return rent_agree(settings, renter, err);
 }
 
@@ -318,17 +335,17 @@ int launch_set_out(struct pool *pool, const struct launch *launch, struct superv
     Dt__StoredData *data = spec ? data_plan_make(pool, &sources, &bundle, spec, err) : NULL;
     if (!data || (!settings->dry_run && bucket_prepare(pool, spec, err) < 0) ||
         cluster_open(cluster, settings->cluster, settings->provider, TO_RENT, err) < 0 ||
-        keep_account_keys_home(cluster->provider.ops, spec, &bundle, err) < 0 ||
+        keep_account_keys_home(cluster, spec, &bundle, err) < 0 ||
         job_check_size(pool, settings, cluster, &bundle, err) < 0 ||
         claim_free_cluster(pool, settings, spec->policy, &claim, lock, err) < 0)
         return -1;
     int agreed = propose(pool, settings, renter, spec, &bundle, data, err);
     if (agreed <= 0)
         return agreed < 0 ? -1 : LAUNCH_WAS_DRY;
-    if (!spec->sweep && bucket_of_provider(&cluster->provider, &renter->requirements, cluster->name,
-                                           pool, spec, err) < 0)
+    if (!spec->sweep && bucket_of_provider(cluster_sole_provider(cluster), &renter->requirements,
+                                           cluster->name, pool, spec, err) < 0)
         return -1;
-    supervision->provider = cluster->provider.ops->name;
+    supervision->provider = cluster_provider_names(pool, cluster);
     if (prepare_run(pool, launch, cluster->name, spec, &bundle, supervision->run, err) < 0 ||
         data_plan_save(cluster->name, data, err) < 0 || rent_spend(settings, renter, err) < 0) {
         if (supervision->run->folder)

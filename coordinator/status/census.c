@@ -49,30 +49,41 @@ static void mention_platforms(struct pool *pool)
     }
 }
 
-int census_take(struct pool *pool, const char *only_provider, struct census *census,
-                struct dt_err *err)
+/* A cloud that this laptop has never used is asked too, if a machine says that it has fellows
+ * there.
+ */
+static void add_those_named(struct provider_list *list, struct machines machines)
 {
-    const struct provider_ops *only = only_provider ? provider_find(only_provider, err) : NULL;
-    if ((only_provider && !only) || home_check(err) < 0)
+    for (size_t i = 0; i < machines.count; i++)
+        if (machines.items[i].successor.providers)
+            provider_list_read(list, machines.items[i].successor.providers, &(struct dt_err){0});
+}
+
+int census_take(struct pool *pool, const char *only, struct census *census, struct dt_err *err)
+{
+    struct provider_list list = {0};
+    if ((only && provider_list_read(&list, only, err) < 0) || home_check(err) < 0)
         return -1;
     if (!only)
         mention_platforms(pool);
+    for (const struct provider_ops *const *ops = all_providers; *ops && !only; ops++)
+        if (!(*ops)->is_in_use || (*ops)->is_in_use())
+            provider_list_add(&list, *ops);
     int result = 0;
-    for (const struct provider_ops *const *ops = all_providers; *ops; ops++) {
-        struct provider provider = {.ops = *ops, .pool = pool};
+    for (size_t i = 0; i < list.count; i++) {
+        struct provider provider = {.ops = list.items[i], .pool = pool};
         struct machines machines = {0};
         struct dt_err failure;
-        if (only ? *ops != only : (*ops)->is_in_use && !(*ops)->is_in_use())
-            continue;
-        if (!only && !provider_is_set_up(*ops)) {
-            say("%s was not asked, as there is no API key for it here", (*ops)->name);
-            continue;
-        }
-        if ((*ops)->list(&provider, &machines, &failure) == 0) {
-            census_add(pool, census, machines);
-        } else {
+        if (!only && !provider_is_set_up(provider.ops)) {
+            say("%s was not asked, as there is no API key for it here", provider.ops->name);
+        } else if (provider.ops->list(&provider, &machines, &failure) < 0) {
+            if (result < 0)
+                say_error(err);
             *err = failure;
-            result = dt_wrap(err, "listing %s machines", (*ops)->name);
+            result = dt_wrap(err, "listing %s machines", provider.ops->name);
+        } else {
+            census_add(pool, census, machines);
+            add_those_named(only ? &(struct provider_list){0} : &list, machines);
         }
     }
     return result;

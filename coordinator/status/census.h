@@ -16,6 +16,6 @@ struct census {
 };
 
 void census_add(struct pool *pool, struct census *census, struct machines machines);
-/* Of one provider, or of all if `only_provider` is NULL. A failure leaves the others' tallies. */
-int census_take(struct pool *pool, const char *only_provider, struct census *census,
-                struct dt_err *err);
+/* Of the providers that `only` names, or of all if it is NULL. A failure leaves the others'
+ * tallies. */
+int census_take(struct pool *pool, const char *only, struct census *census, struct dt_err *err);

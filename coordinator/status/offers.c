@@ -2,6 +2,7 @@
 
 #include <math.h>
 
+#include "coordinator/cluster/ranking.h"
 #include "coordinator/status/rental_end.h"
 #include "coordinator/ui/table.h"
 
@@ -11,7 +12,7 @@ static const char *pair(struct pool *pool, double down, double up, int decimals)
                        figure(pool, up, decimals, ""));
 }
 
-void print_offers(FILE *out, struct offers offers)
+void print_offers(FILE *out, struct offers offers, const struct requirements *job)
 {
     AUTO(pool_free) struct pool pool = {0};
     bool any_ends = false;
@@ -19,14 +20,19 @@ void print_offers(FILE *out, struct offers offers)
         any_ends = any_ends || offers.items[i].ends_at > 0;
     struct table table = table_new(
         &pool,
-        pool_printf(&pool, "ID|GPUS|VRAM|$/HOUR|$/GB IN/OUT|MBIT/S IN/OUT|RELIABILITY|%sLOCATION",
-                    any_ends ? "ENDS|" : ""));
+        pool_printf(&pool,
+                    "%sID|GPUS|VRAM|$/HOUR|%s$/GB IN/OUT|MBIT/S IN/OUT|RELIABILITY|%sLOCATION",
+                    job ? "PROVIDER|" : "", job ? "$/JOB|" : "", any_ends ? "ENDS|" : ""));
     table.out = out;
     for (const struct offer *offer = offers.items; offer < offers.items + offers.count; offer++) {
+        if (job)
+            table_add(&table, "%s", offer->provider->name);
         table_add(&table, "%s", offer->id);
         table_add(&table, "%s", describe_gpus(&pool, offer));
         table_add(&table, "%s", figure(&pool, offer->vram_gb, 0, " GB"));
         table_add(&table, "%s", figure(&pool, offer->price_per_hour, 3, ""));
+        if (job)
+            table_add(&table, "%s", figure(&pool, offer_job_cost(offer, job), 2, ""));
         table_add(&table, "%s",
                   pair(&pool, offer->download_price_per_gb, offer->upload_price_per_gb, 3));
         table_add(&table, "%s", pair(&pool, offer->download_mbps, offer->upload_mbps, 0));
@@ -45,7 +51,7 @@ const char *describe_gpus(struct pool *pool, const struct offer *offer)
     return pool_printf(pool, "%s %s", figure(pool, offer->gpus, 0, "x"), offer->gpu_name);
 }
 
-cJSON *offers_to_json(struct offers offers)
+cJSON *offers_to_json(struct offers offers, const struct requirements *job)
 {
     cJSON *list = cJSON_CreateArray();
     for (const struct offer *offer = offers.items; offer < offers.items + offers.count; offer++) {
@@ -65,6 +71,8 @@ cJSON *offers_to_json(struct offers offers)
         json_add_text(json, "location", offer->location);
         json_add_number(json, "ends_at", offer->ends_at > 0 ? offer->ends_at : NAN);
         json_add_text(json, "image", offer->image);
+        json_add_text(json, "provider", offer->provider->name);
+        json_add_number(json, "job_cost", round(offer_job_cost(offer, job) * 1e4) / 1e4);
     }
     return list;
 }

@@ -26,7 +26,7 @@ static void accrue_rent(const struct world *world, const struct node_facts *node
                         int64_t gap_ms)
 {
     double rent = bill->rent_price * ((double)gap_ms / HOUR_MS);
-    bool is_watched = node && gap_ms < WATCHED_MS && world_listing_works(world);
+    bool is_watched = node && gap_ms < WATCHED_MS && node_is_listed(world, node);
     bool may_run = !is_watched || node->state == MACHINE_RUNNING || node->state == MACHINE_OFFLINE;
     if (!may_run)
         return;

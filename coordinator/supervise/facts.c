@@ -104,7 +104,7 @@ static void judge_newcomer(struct node_session *session)
 {
     struct node_facts *node = &session->facts;
     bool is_new =
-        !node->heard_at && !node->ran && !session->status && session->supervisor->ops->bills;
+        !node->heard_at && !node->ran && !session->status && session->machine.provider->bills;
     const char *why_bad =
         host_judge_silence(&session->silence, &session->machine, session->trouble.code,
                            session->supervisor->task.spec->node_timeout_ms);
@@ -128,7 +128,7 @@ static void judge_fitness(struct node_session *session, const Dt__JobStatus *job
     bool is_at_its_end = ends_at > 0 && ends_at * 1000 - (double)clock_wall_ms() < HOUR_MS;
     bool is_hosts_fault = *job->own_fault && !is_at_its_end;
     /* A machine of the user's own may come back from its shutdown. */
-    if (job->leaving && session->supervisor->world.renews && session->supervisor->ops->bills)
+    if (job->leaving && session->supervisor->world.renews && session->machine.provider->bills)
         session_set_unfit(session, is_hosts_fault ? BLAME_HOST : BLAME_UNSURE,
                           *job->own_fault ? job->own_fault : "it cannot go on");
     /* Setup has passed elsewhere, so it may pass on the next machine. */
@@ -204,7 +204,7 @@ static void describe(struct supervisor *supervisor, struct node_session *session
     if (job->prepared && !session->has_proved_itself)
         supervisor->setbacks = supervisor->own_faults = 0;
     session->has_proved_itself |= job->prepared;
-    if (supervisor->ops->bills && !session->can_release && !session->has_warned)
+    if (session->machine.provider->bills && !session->can_release && !session->has_warned)
         say_warning("node %u cannot end its own billing, so keep a supervisor awake", node->slot);
     session->has_warned = true;
 }
@@ -214,6 +214,9 @@ static void take_leads_view(struct supervisor *supervisor, struct node_session *
     struct world *world = &supervisor->world;
     const Dt__JobStatus *job = session_job(lead);
     world->lead_is_at_rest = job->at_rest;
+    world->saves.unsaved_ms = MIN(MAX(job->unsaved_ms, 0), INT32_MAX);
+    if (job->save_every_ms > 0) /* a lead with new members has yet to see two saves */
+        world->saves.every_ms = MIN(job->save_every_ms, INT32_MAX);
     for (size_t i = 0; i < world->node_count; i++) {
         struct node_facts *node = world->nodes[i];
         if (node->position > 0 && (size_t)node->position < job->n_member_silent_ms)

@@ -2,6 +2,7 @@
 #include "coordinator/supervise/internal.h"
 
 #include "common/text.h"
+#include "coordinator/cluster/market.h"
 
 #define SHUNNED_MS MINUTES(3)
 #define NO_ROOM "its zone cannot hold all the nodes"
@@ -42,7 +43,7 @@ static bool has_offer_elsewhere(const struct supervisor *supervisor, struct clus
     struct strings shunned = failed_starts_shunned(supervisor, &cluster->pool);
     const char *zone = cluster->nodes.items[0]->machine.terms.region;
     struct offers offers = {0};
-    supervisor->ops->search(&cluster->provider, &requirements, &offers, &(struct dt_err){0});
+    market_search(cluster, &requirements, false, &offers, &(struct dt_err){0});
     for (size_t i = 0; i < offers.count; i++)
         if (!text_equal(offers.items[i].region, zone) &&
             !strings_contain(&shunned, offers.items[i].id))
@@ -55,9 +56,10 @@ static bool is_stuck(struct supervisor *supervisor, const struct cluster *cluste
     const Dt__Policy *policy = supervisor->task.spec->policy;
     size_t count = supervisor->world.node_count;
     HOLD(&supervisor->lock);
-    bool could_move = supervisor->ops->has_zones && !supervisor->members.count &&
-                      !supervisor->is_forming && !policy->n_borrowed &&
-                      !policy->on_demand_after_ms && count && count == cluster->nodes.count;
+    bool could_move = cluster->provider_count == 1 && cluster->providers->ops->has_zones &&
+                      !supervisor->members.count && !supervisor->is_forming &&
+                      !policy->n_borrowed && !policy->on_demand_after_ms && count &&
+                      count == cluster->nodes.count;
     return could_move && count < policy->least_nodes && !supervisor->stray_count;
 }
 

@@ -35,6 +35,12 @@ static struct node_session *session_of(const struct supervisor *supervisor, cons
     return NULL;
 }
 
+static int fail_for_no_listing(struct dt_err *err)
+{
+    dt_err_hint(err, "`dtrain supervise` or `dtrain destroy` as soon as it answers");
+    return dt_wrap(err, "MACHINES MAY STILL BE BILLING");
+}
+
 /* A machine that was only just asked for may not be listed yet. */
 static int list_settled(struct ending *ending, struct dt_err *err)
 {
@@ -53,10 +59,8 @@ static int list_settled(struct ending *ending, struct dt_err *err)
             is_awaited = is_awaited || clock_left(world->slots[i].awaited_until);
         if (result == 0 && !is_awaited)
             return 0;
-        if (result < 0 && (!dt_err_is_transient(err) || !clock_left(deadline))) {
-            dt_err_hint(err, "`dtrain supervise` or `dtrain destroy` as soon as it answers");
-            return dt_wrap(err, "MACHINES MAY STILL BE BILLING");
-        }
+        if (result < 0 && (!dt_err_is_transient(err) || !clock_left(deadline)))
+            return fail_for_no_listing(err);
         clock_sleep(result < 0 ? LISTING_PAUSE_MS : SECONDS(1));
     }
 }
@@ -236,7 +240,7 @@ static int give_back(struct ending *ending, struct receipt *receipt, struct dt_e
         if (policy_has_borrowed(supervisor->task.spec->policy, &node->machine))
             continue;
         /* Giving up a host of the user's own deletes nothing, but it ends the means to fetch. */
-        bool is_still_needed = ending->is_too_large || !supervisor->ops->destroy_keeps_files;
+        bool is_still_needed = ending->is_too_large || !node->machine.provider->destroy_keeps_files;
         bool stays = must_stay(ending, node) && is_still_needed;
         if (stays && !node->failed)
             dt_err_set(&node->err, DT_ESTATE, NULL, "it may hold work that is nowhere else");
@@ -245,8 +249,8 @@ static int give_back(struct ending *ending, struct receipt *receipt, struct dt_e
         if (stays)
             receipt->stopped_price_per_day += 24 * MAX(node->machine.terms.disk_price_per_hour, 0);
     }
-    teardown_stop(&cluster->provider, kept);
-    size_t destroyed = doomed.count - teardown_destroy(&cluster->provider, doomed);
+    teardown_stop(kept);
+    size_t destroyed = doomed.count - teardown_destroy(doomed);
     receipt->stopped_nodes = kept.count;
     monitor_lock(&supervisor->lock);
     listing_accrue_bills(supervisor);
@@ -254,12 +258,18 @@ static int give_back(struct ending *ending, struct receipt *receipt, struct dt_e
         supervisor_tell(supervisor, DT__EVENT_KIND__EVENT_RELEASED, "destroyed %zu node%s",
                         destroyed, text_plural(destroyed));
     monitor_unlock(&supervisor->lock);
-    if (destroyed == cluster->nodes.count && !ending->has_left_strays)
+    struct dt_err outage;
+    bool is_unsure = cluster_outage(cluster, &outage) < 0;
+    if (destroyed == cluster->nodes.count && !ending->has_left_strays && !is_unsure)
         cluster_record_save(
             cluster->name,
-            &(struct cluster_record){.provider = supervisor->ops->name, .destroyed = true},
+            &(struct cluster_record){.provider = supervisor->task.provider, .destroyed = true},
             &(struct dt_err){0});
-    return nodes_report(all, err);
+    int result = nodes_report(all, err);
+    if (result < 0 || !is_unsure)
+        return result;
+    *err = outage;
+    return fail_for_no_listing(err);
 }
 
 static bool keep_for_a_mend(struct ending *ending)
@@ -330,7 +340,7 @@ int supervisor_finish(struct supervisor *supervisor, const char *reason, bool *i
     }
     monitor_unlock(&supervisor->lock);
     AUTO(io_close) int lock = cluster_lock(task->run->cluster, err); /* `destroy` may be at work */
-    if (cluster_open(&ending.cluster, task->run->cluster, task->provider, TO_USE, err) < 0 ||
+    if (supervisor_open_cluster(supervisor, &ending.cluster, err) < 0 ||
         list_settled(&ending, err) < 0) {
         supervisor_close(supervisor);
         return -1;

@@ -16,6 +16,7 @@
 #include "coordinator/sweep/dealer.h"
 #include "lib/checkpoint/cache.h"
 #include "lib/job/history.h"
+#include "proto/stream_link.h"
 
 /* What the laptop lacks of a trial that a machine had when it was given up. */
 struct stake {
@@ -38,7 +39,9 @@ struct node_session {
     size_t events_sent, events_known, renewals_sent, renewals_sending;
     bool can_release, refuses_key, needs_key, was_authorized, has_warned, has_proved_itself;
     bool is_logging, has_whole_log, is_planned, is_priced, has_action_under_way, was_parked;
-    bool has_untold_loss, has_outlived_mark;
+    bool is_on_roster;
+    uint64_t roster_stamp; /* of the one that it has */
+    bool has_untold_loss, has_outlived_mark, is_known_warm;
     bool is_left_behind; /* with its zone, through no fault of its own */
     enum action last_action;
     int64_t remind_at;
@@ -74,7 +77,7 @@ struct supervisor {
     struct supervision task;
     struct pool pool;
     uint64_t id;
-    const struct provider_ops *ops;
+    bool bills; /* at any of its providers */
 
     struct monitor lock;
     uint64_t news, directives; /* counters: for the main thread, and from it */
@@ -104,11 +107,17 @@ struct supervisor {
     uint32_t attempt, restarts, forgiven;
     uint64_t highest_counter;
 
+    struct pool roster_pool;
+    Dt__Roster *roster;     /* NULL while the members are changing */
+    Dt__Epoch roster_epoch; /* that the key was made for */
+    uint8_t roster_key[STREAM_KEY_BYTES];
+
     int signal;            /* the last that the user sent */
     const char *fatal;     /* why the job cannot go on */
     int64_t waiting_since; /* for the lease */
     bool has_successor, is_displaced, is_pushing, is_forming, is_finishing, has_deferred,
         wants_listing;
+    bool has_outage, has_listed_all; /* of its providers; the main thread's alone */
     Dt__Version to_push;
     int64_t formed_at, successor_by;
     struct supervisor *earlier;
@@ -149,6 +158,11 @@ bool supervisor_is_outdone_by(const struct supervisor *supervisor, const Dt__Job
 void facts_set_members(struct supervisor *supervisor, const Dt__Epoch *epoch,
                        struct strings machines);
 Dt__BudgetShare budget_share_for(const struct machine *machine, const struct node_facts *node);
+
+/* roster.c, with the lock. */
+void roster_draw_up(struct supervisor *supervisor); /* after the facts are gathered */
+/* What the node is to be told, or NULL if it is up to date. */
+Dt__Roster *roster_news_for(const struct node_session *session, struct pool *pool);
 
 void steer_session(void *session);       /* steer.c */
 void collect_log(void *session);         /* steer.c */

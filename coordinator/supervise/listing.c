@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "common/text.h"
+#include "coordinator/machine/warm_hosts.h"
 #include "coordinator/supervise/trials.h"
 #include "coordinator/ui/say.h"
 
@@ -50,7 +51,7 @@ static void note_departure(struct supervisor *supervisor, struct node_session *s
                         session_kind_of_loss(session, session_is_being_taken_back(session)),
                         "node %u (%s) has gone from the provider's list", node->slot, session->id);
     bool never_came_up = !node->released_at && !node->heard_at && !node->ran;
-    if (never_came_up && supervisor->ops->trace)
+    if (never_came_up && session->machine.provider->trace)
         strays_add(supervisor, &session->machine);
     else if (never_came_up)
         supervisor_note_setback(supervisor, "it was gone before it could be reached");
@@ -73,7 +74,9 @@ static void take_listing(struct supervisor *supervisor, const struct cluster *cl
             note_departure(supervisor, session);
             continue;
         }
-        session_update(session, &node->machine);
+        session->facts.is_unlisted = node->provider->is_down;
+        if (!node->provider->is_down)
+            session_update(session, &node->machine);
         strings_add(&pool, &known, session->id);
         supervisor->sessions[kept++] = session;
     }
@@ -104,7 +107,8 @@ static void price_on_demand(struct supervisor *supervisor, struct cluster *clust
     for (size_t i = 0; i < supervisor->world.node_count; i++) {
         struct node_session *session = supervisor->sessions[i];
         const struct offer *terms = &session->machine.terms;
-        if (session->is_priced || !supervisor->ops->bills)
+        struct provider *provider = cluster_provider(cluster, session->machine.provider);
+        if (session->is_priced || !provider->ops->bills)
             continue;
         session->is_priced = true;
         struct requirements requirements =
@@ -116,14 +120,44 @@ static void price_on_demand(struct supervisor *supervisor, struct cluster *clust
         requirements.gpus = terms->gpus >= 1 && terms->gpus < 1024 ? (int64_t)terms->gpus : 0;
         if (!isnan(terms->bid) && isnan(price_of_like(offers, terms))) {
             offers = (struct offers){0};
-            supervisor->ops->search(&cluster->provider, &requirements, &offers,
-                                    &(struct dt_err){0});
+            provider->ops->search(provider, &requirements, &offers, &(struct dt_err){0});
         }
         double price = isnan(terms->bid) ? terms->price_per_hour : price_of_like(offers, terms);
         HOLD(&supervisor->lock);
         Dt__Bill *bill = ledger_bill(&supervisor->ledger, session->id);
         if (!(bill->on_demand_price > 0))
             bill->on_demand_price = fmax(price - session->facts.disk_price, 0);
+    }
+}
+
+/* Whether the run has had a machine that this supervisor has never seen listed. With a provider
+ * down, it may be training there still. */
+static bool misses_any(const struct supervisor *supervisor, const struct cluster *cluster)
+{
+    const Dt__Ledger *pages = supervisor->ledger.pages;
+    for (size_t i = 0; i < pages->n_bills; i++)
+        if (!pages->bills[i]->retired && !cluster_find(cluster, pages->bills[i]->machine))
+            return !supervisor->has_listed_all;
+    return false;
+}
+
+static void tell_of_outage(struct supervisor *supervisor, const struct cluster *cluster)
+{
+    struct dt_err outage;
+    bool had_outage = supervisor->has_outage;
+    supervisor->has_outage = cluster_outage(cluster, &outage) < 0;
+    supervisor->has_listed_all |= !supervisor->has_outage;
+    if (supervisor->has_outage && !had_outage)
+        say_warning("%s; the job goes on, and lost nodes are replaced elsewhere", outage.msg);
+}
+
+static void note_warm_hosts(struct supervisor *supervisor)
+{
+    for (size_t i = 0; i < supervisor->world.node_count; i++) {
+        struct node_session *session = supervisor->sessions[i];
+        if (session->has_proved_itself && !session->is_known_warm)
+            warm_hosts_add(&session->machine);
+        session->is_known_warm = session->has_proved_itself;
     }
 }
 
@@ -135,6 +169,8 @@ int listing_refresh(struct supervisor *supervisor, struct dt_err *err)
                      ? -1
                      : cluster_list(&cluster, ONLY_LOOK, err);
     monitor_lock(&supervisor->lock);
+    if (result == 0 && misses_any(supervisor, &cluster))
+        result = cluster_outage(&cluster, err);
     bool was_failing = supervisor->world.listed_at < supervisor->world.tried_listing_at;
     supervisor->world.tried_listing_at = result < 0 ? clock_ms() : asked_at;
     if (result == 0) {
@@ -148,6 +184,8 @@ int listing_refresh(struct supervisor *supervisor, struct dt_err *err)
         say_warning("%s; the job goes on, and dtrain will keep trying", err->msg);
     if (result < 0)
         return -1;
+    tell_of_outage(supervisor, &cluster);
+    note_warm_hosts(supervisor);
     strays_trace(supervisor, &cluster);
     price_on_demand(supervisor, &cluster);
     return 0;

@@ -21,9 +21,15 @@ bool world_listing_works(const struct world *world)
     return world->listed_at == world->tried_listing_at;
 }
 
+bool node_is_listed(const struct world *world, const struct node_facts *node)
+{
+    return world_listing_works(world) && !node->is_unlisted;
+}
+
 bool node_is_settled(const struct node_facts *node)
 {
-    return node->is_parked && !node->was_refused && node->state == MACHINE_STOPPED;
+    return node->is_parked && !node->was_refused &&
+           (node->state == MACHINE_STOPPED || node->is_own);
 }
 
 bool node_is_answering(const struct world *world, const struct node_facts *node)
@@ -108,7 +114,7 @@ static const char *providers_verdict(const struct world *world, const struct nod
     if (node->state == MACHINE_BAD_HOST || node->state == MACHINE_BAD_IMAGE)
         return "it will not come up";
     /* A listing says nothing against a node that has answered since. */
-    if (world->listed_at <= node->heard_at)
+    if (world->listed_at <= node->heard_at || node->is_unlisted)
         return NULL;
     if (node->state == MACHINE_STOPPED && !node_is_answering(world, node))
         return "the provider has stopped it";
@@ -166,6 +172,9 @@ static const char *why_lost(const struct world *world, const struct witnesses *w
 static bool vouches_for(const struct world *world, const struct node_facts *node,
                         const struct node_facts *lost)
 {
+    /* Only its lead could have made a member of a spare. */
+    if (lost->position == NOT_A_MEMBER && lost->standing == STANDS_BY)
+        return node->position == 0;
     int64_t since_lost_ms = world->now - lost->lost_at,
             unseen_ms = lost->heard_at ? lost->lost_at - lost->heard_at : NEVER;
     if (lost->position == 0)
@@ -204,7 +213,7 @@ static int64_t find_unsaved_work(const struct world *world, struct node_facts *l
 static bool may_have_trained_on(const struct world *world, const struct node_facts *node)
 {
     bool is_member = node->position != NOT_A_MEMBER;
-    bool is_off = node->state == MACHINE_STOPPED && world_listing_works(world);
+    bool is_off = node->state == MACHINE_STOPPED && node_is_listed(world, node);
     bool has_no_figure = !node->unsaved_work_ms || (node->is_newly_lost && !node->is_retired);
     if (!node->ran)
         return false;

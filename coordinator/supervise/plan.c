@@ -48,13 +48,16 @@ static bool holds_lease(const struct world *world)
     return !giver || giver->has_lease;
 }
 
-/* Of two in a slot a member stays, then the later generation, then the lower id. */
+/* Of two in a slot a member stays, then one that is free, then the later generation, then the
+ * lower id. */
 static bool has_better_claim(const struct node_facts *other, const struct node_facts *node,
                              bool has_lower_id)
 {
     bool is_sound_member = is_member(node) && is_sound(node);
     if (is_member(other) != is_sound_member)
         return is_member(other);
+    if (other->is_own != node->is_own)
+        return other->is_own;
     if (other->generation != node->generation)
         return other->generation > node->generation;
     return has_lower_id;
@@ -107,7 +110,7 @@ static enum action choose_release(const struct world *world, struct node_facts *
         return WIN_BACK;
     }
     /* An outbid machine is stopped too, or it would start again by itself. */
-    bool parks = holds_only_copy || node->borrowed;
+    bool parks = holds_only_copy || node->borrowed || node->is_own;
     bool is_settled = parks && node_is_settled(node);
     /* The request is repeated until a listing shows its effect, but not at every step. */
     bool was_just_asked = node->released_at && parks == node->is_parked &&
@@ -134,7 +137,9 @@ static void choose_actions(struct world *world)
         if (node->unfit && !node->lost_at)
             node->why = node->unfit;
         bool awaits_job = node_is_answering(world, node) && node->standing == HAS_NO_JOB;
-        if (!is_sound(node) && world->renews)
+        /* A host of the user's own costs nothing while it is away, and may come back. */
+        bool is_away = node->is_own && !(node->unfit && node_is_answering(world, node));
+        if (!is_sound(node) && world->renews && !is_away)
             node->action = choose_release(world, node, superseded);
         else if (is_sound(node) && awaits_job && !node->is_busy)
             node->action = WARM_UP;
@@ -199,7 +204,8 @@ static size_t find_vacancies(struct world *world, struct plan *plan)
                 continue;
             slot->generation = MAX(slot->generation, node->generation);
             /* One that is leaving may save for minutes, while its replacement boots. */
-            is_filled |= !node->released_at && !(node->is_leaving && node->unfit);
+            bool is_going = (node->is_leaving && node->unfit) || (node->is_own && !is_sound(node));
+            is_filled |= !node->released_at && !is_going;
             is_being_freed |= node->action != NO_ACTION && node->released_at;
         }
         lasted(world, &slot->vacant_since, !is_filled);
@@ -269,7 +275,9 @@ static void choose_members(struct world *world, struct plan *plan)
     int64_t waited_ms = lasted(world, &world->enough_since, has_enough && would_grow);
     bool awaits_more = would_grow && lineup.chosen < policy->most_nodes && lineup.more_are_coming &&
                        waited_ms < STRAGGLER_MS;
-    bool grows = would_grow && has_enough && !awaits_more;
+    bool is_time = !is_whole || world->holding_since || world->lead_is_at_rest ||
+                   growth_is_due(world->saves, lineup.kept, lineup.chosen - lineup.kept);
+    bool grows = would_grow && has_enough && !awaits_more && is_time;
     if (world->member_count && !is_whole)
         plan->hold = "a node is being replaced";
     else if (is_whole && grows)
@@ -282,7 +290,9 @@ static void choose_members(struct world *world, struct plan *plan)
         world->member_count && (!is_whole || lineup.is_out_of_step || world->lead_awaits_in_vain);
     plan->form = !world->is_forming && has_enough && all_chosen_are_ready(world) &&
                  (is_broken || (grows && has_saved));
-    plan->is_short = lineup.chosen < policy->least_nodes;
+    plan->awaits_fence = has_enough && fence_old_lead_may_train(world);
+    plan->form &= !plan->awaits_fence;
+    plan->is_short = lineup.chosen < policy->least_nodes || plan->awaits_fence;
     int64_t short_ms =
         lasted(world, &world->short_since, plan->is_short && !lineup.more_are_coming);
     if (short_ms >= policy->boot_timeout_ms + policy->on_demand_after_ms)
@@ -312,7 +322,7 @@ static bool wants_listing(const struct world *world)
         int64_t unsure_ms =
             world->now - MAX(MAX(node->heard_at, node->watched_since), node->released_at);
         bool is_in_doubt = !node_is_answering(world, node) || node->released_at;
-        if (node_is_settled(node) || !is_in_doubt)
+        if (node_is_settled(node) || !is_in_doubt || (node->is_own && world->renews))
             continue;
         /* The longer nothing has changed, the less often the provider's quota is spent on it. */
         int64_t longest_ms = node->state == MACHINE_BOOTING ? BOOT_LISTING_MS : FRESH_LISTING_MS;

@@ -4,6 +4,7 @@
 
 #include "coordinator/machine/provider.h"
 #include "lib/checkpoint/manifest.h"
+#include "lib/job/growth.h"
 
 #define SUSPECT_MS SECONDS(3)
 #define NOT_A_MEMBER (-1)
@@ -29,6 +30,8 @@ struct node_facts {
     uint32_t slot, generation;
     enum machine_state state;
     bool borrowed, ran, is_on_demand, can_win_back;
+    bool is_own;                             /* the user's, so it is never given back */
+    bool is_unlisted;                        /* its provider is down, so these facts are old */
     bool saw_job_end;                        /* by the mark that it has left there */
     double price, disk_price, traffic_price; /* an hour; the first when it runs, with its disk */
     double price_per_gb_out;
@@ -38,6 +41,7 @@ struct node_facts {
     double known_limit;              /* that it had when it last answered */
     bool is_broken;                  /* the last call failed */
     bool is_coming_up;               /* it has yet to answer, and its host has not been found bad */
+    bool has_roster;                 /* so as a lead it would go on without a supervisor */
     bool has_lease, prepared, is_current, moved;
     bool is_leaving;   /* it has been warned, or cannot go on */
     bool is_at_fault;  /* the latter */
@@ -59,11 +63,11 @@ struct node_facts {
     bool holds_trials;         /* results or saves that may be nowhere else */
     bool is_worth_waiting_for; /* whole results, and not only the last minutes of a save */
     bool is_idle;              /* no trial is left for it */
-    bool awaits_label;
 
-    int position;     /* among the members */
-    bool is_busy;     /* with an action */
-    bool was_refused; /* the last request to stop or destroy it failed */
+    bool awaits_label; /* it may be given work without being made a member by us */
+    int position;      /* among the members */
+    bool is_busy;      /* with an action */
+    bool was_refused;  /* the last request to stop or destroy it failed */
 
     /* The planner's own. The caller shares `unsaved_work_ms` with other supervisors, as in a Bill.
      */
@@ -106,6 +110,7 @@ struct world {
     size_t waiting_trials;
     bool is_deserted; /* every machine went while this supervisor was not watching */
     bool is_forming, lead_is_at_rest, lead_awaits_in_vain;
+    struct save_rhythm saves;
     Dt__Version on_laptop, earlier_on_laptop; /* the newest, and the save before */
     uint64_t checkpoint_bytes;
     double spent; /* with all that is in doubt */
@@ -122,6 +127,7 @@ struct plan {
     bool list, form;
     const char *hold;       /* why the workers are to be stopped, or NULL */
     bool is_over, is_short; /* of nodes */
+    bool awaits_fence;      /* only the old lead keeps the job from being formed */
     int64_t money_lasts_ms;
     const char *end; /* why the job is to be stopped for good, or NULL */
 };
@@ -133,6 +139,7 @@ static inline bool world_is_sweep(const struct world *world)
 }
 
 bool world_listing_works(const struct world *world); /* the latest try did */
+bool node_is_listed(const struct world *world, const struct node_facts *node); /* by that try */
 /* Whether the provider is asked to carry it out. */
 static inline bool action_needs_provider(enum action action)
 {
@@ -157,6 +164,11 @@ bool budget_is_in_doubt(const struct world *world);
 /* Brings a machine's bill up to `now`, a time on the bill's own clock, as far as the machine cannot
  * do that itself. `node` is NULL if it is not listed. */
 void budget_accrue(const struct world *world, struct node_facts *node, Dt__Bill *bill, int64_t now);
+
+/* fence.c. The fewest nodes with which that lead may go on by itself. */
+size_t fence_quorum(const struct world *world, const struct node_facts *lead);
+/* Once the next members have been chosen. */
+bool fence_old_lead_may_train(const struct world *world);
 
 /* losses.c */
 void losses_judge(struct world *world);

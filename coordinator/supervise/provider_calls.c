@@ -3,6 +3,7 @@
 
 #include "common/text.h"
 #include "common/units.h"
+#include "coordinator/cluster/market.h"
 #include "coordinator/cluster/renter.h"
 #include "coordinator/machine/bad_hosts.h"
 #include "coordinator/ui/say.h"
@@ -13,8 +14,18 @@
 int supervisor_open_cluster(const struct supervisor *supervisor, struct cluster *cluster,
                             struct dt_err *err)
 {
-    return cluster_open(cluster, supervisor->task.run->cluster, supervisor->task.provider, TO_USE,
-                        err);
+    if (cluster_open(cluster, supervisor->task.run->cluster, supervisor->task.provider, TO_USE,
+                     err) < 0)
+        return -1;
+    /* A provider that is down leaves its machines as they were last listed. */
+    cluster->bears_outages = true;
+    for (size_t i = 0; i < supervisor->world.node_count; i++) {
+        const struct machine *machine = &supervisor->sessions[i]->machine;
+        struct provider *provider = cluster_provider(cluster, machine->provider);
+        POOL_APPEND(provider->pool, provider->listing.items, provider->listing.count,
+                    machine_copy(provider->pool, machine));
+    }
+    return 0;
 }
 
 /* And not merely superseded, for which the plan gives a reason of its own. */
@@ -81,8 +92,7 @@ static void announce_release(struct supervisor *supervisor, const struct node_se
                         supervisor->trials ? "finished trials" : "the newest checkpoint");
 }
 
-static void count_setback(struct supervisor *supervisor, struct cluster *cluster,
-                          const struct node_session *session)
+static void count_setback(struct supervisor *supervisor, const struct node_session *session)
 {
     const struct machine *machine = &session->machine;
     const struct node_facts *node = &session->facts;
@@ -103,7 +113,7 @@ static void count_setback(struct supervisor *supervisor, struct cluster *cluster
     if (was_only_superseded)
         return;
     if (!node->ran || blame == BLAME_HOST)
-        bad_hosts_add(&cluster->provider, machine, blame, why);
+        bad_hosts_add(machine, blame, why);
     if (machine->state == MACHINE_BAD_IMAGE && supervisor->members.count == 0 &&
         !supervisor->world.has_begun)
         supervisor->fatal = pool_printf(&supervisor->pool, "the image cannot be pulled: %s", why);
@@ -119,14 +129,14 @@ static void count_setback(struct supervisor *supervisor, struct cluster *cluster
 static void release(struct supervisor *supervisor, struct cluster *cluster,
                     struct node_session *session)
 {
-    struct provider *provider = &cluster->provider;
+    struct provider *provider = cluster_provider(cluster, session->machine.provider);
     enum action action = session->facts.action;
     struct dt_err err;
     if (action != session->last_action)
         announce_release(supervisor, session);
     bool was_given_up = session->last_action == PARK || session->last_action == DISCARD;
     if (action != WIN_BACK && !was_given_up && !session->is_left_behind)
-        count_setback(supervisor, cluster, session);
+        count_setback(supervisor, session);
     session->last_action = action;
     session->was_parked |= action == PARK;
     int result;
@@ -152,6 +162,16 @@ static void note_reissue(struct supervisor *supervisor, const char *id)
         supervisor->sessions[i]->is_reissued |= text_equal(supervisor->sessions[i]->id, id);
 }
 
+static const char *describe_rental(const struct renter *renter, const struct offer *offer)
+{
+    bool is_mixed = renter->cluster->provider_count > 1;
+    bool is_by_bid = market_ask_of(renter->cluster, offer->provider, &renter->requirements).spot;
+    return pool_printf(&renter->cluster->pool, ": %gx %s %s%s%s, at $%.3f an hour", offer->gpus,
+                       offer->gpu_name ? offer->gpu_name : "GPU",
+                       is_by_bid ? "by bid" : "on demand", is_mixed ? " from " : "",
+                       is_mixed ? offer->provider->name : "", offer->price_per_hour);
+}
+
 static int rent_into(struct supervisor *supervisor, struct renter *renter, struct slot_state *slot,
                      struct dt_err *err)
 {
@@ -169,7 +189,7 @@ static int rent_into(struct supervisor *supervisor, struct renter *renter, struc
         renter->requirements = requirements;
         if (renter_plan(renter, 1, err) < 0)
             return -1;
-        renter->shown = !supervisor->ops->bills;
+        renter->shown = !supervisor->bills;
     }
     renter->tag_prefix = policy_tag_prefix(pool, policy, slot->generation + 1);
     renter->unvisited_ms = policy_unvisited_ms(policy);
@@ -179,34 +199,31 @@ static int rent_into(struct supervisor *supervisor, struct renter *renter, struc
     if (!offer)
         return -1;
     HOLD(&supervisor->lock);
-    slot->generation += supervisor->ops->bills;
+    slot->generation += supervisor->bills;
     slot->awaited_until = vacancy.awaited_until;
     if (vacancy.id)
         note_reissue(supervisor, vacancy.id);
-    if (vacancy.id && supervisor->ops->trace)
-        strays_add(supervisor,
-                   &(struct machine){.id = vacancy.id, .index = slot->slot, .terms = *offer});
-    supervisor_tell(
-        supervisor, DT__EVENT_KIND__EVENT_RENTED, "rented a machine for node %u%s", slot->slot,
-        supervisor->ops->bills
-            ? pool_printf(pool, ": %gx %s %s, at $%.3f an hour", offer->gpus,
-                          offer->gpu_name ? offer->gpu_name : "GPU",
-                          requirements.spot ? "by bid" : "on demand", offer->price_per_hour)
-            : "");
+    if (vacancy.id && offer->provider->trace)
+        strays_add(supervisor, &(struct machine){offer->provider, vacancy.id, .index = slot->slot,
+                                                 .terms = *offer});
+    supervisor_tell(supervisor, DT__EVENT_KIND__EVENT_RENTED, "rented a machine for node %u%s",
+                    slot->slot, supervisor->bills ? describe_rental(renter, offer) : "");
     return 0;
 }
 
 /* Each empty slot searches for itself, and together they must keep to the provider's quota. */
-static int64_t pause_after(const struct dt_err *err, const struct provider *provider,
+static int64_t pause_after(const struct dt_err *err, const struct cluster *cluster,
                            int64_t waited_ms, const struct world *world)
 {
-    int64_t vacancies = 0;
+    int64_t vacancies = 0, quota_pause_ms = 0;
+    EACH_PROVIDER (provider, cluster)
+        quota_pause_ms = MAX(quota_pause_ms, provider->search_pause_ms);
     for (size_t i = 0; i < world->slot_count; i++)
         vacancies += world->slots[i].vacant_since != 0;
-    int64_t longest_ms = MAX(provider->search_pause_ms * vacancies, LONGEST_SEARCH_PAUSE_MS);
+    int64_t longest_ms = MAX(quota_pause_ms * vacancies, LONGEST_SEARCH_PAUSE_MS);
     int64_t pause_ms = MIN(MAX(waited_ms / 4, FIRST_SEARCH_PAUSE_MS), longest_ms);
-    bool is_over_quota = err->code == DT_ELIMIT && provider->search_pause_ms;
-    return is_over_quota ? provider->search_pause_ms : pause_ms;
+    bool is_over_quota = err->code == DT_ELIMIT && quota_pause_ms;
+    return is_over_quota ? quota_pause_ms : pause_ms;
 }
 
 static void fill_slots(struct supervisor *supervisor, struct cluster *cluster)
@@ -230,20 +247,22 @@ static void fill_slots(struct supervisor *supervisor, struct cluster *cluster)
         int64_t waited_ms = clock_ms() - slot->vacant_since;
         if (slot->retry_at < slot->vacant_since)
             say("no machine for node %u yet (%s); dtrain will keep looking", slot->slot, err.msg);
-        slot->retry_at = clock_after(pause_after(&err, &cluster->provider, waited_ms, world));
+        slot->retry_at = clock_after(pause_after(&err, cluster, waited_ms, world));
     }
 }
 
 /* From now on any laptop can see that they may hold results. */
 static bool mark_members(struct supervisor *supervisor, struct cluster *cluster)
 {
-    for (size_t i = 0; i < supervisor->world.node_count && supervisor->ops->mark_used; i++) {
+    for (size_t i = 0; i < supervisor->world.node_count; i++) {
         struct node_session *session = supervisor->sessions[i];
+        struct provider *provider = cluster_provider(cluster, session->machine.provider);
         struct dt_err err;
-        bool will_run = session->facts.next_position != NOT_A_MEMBER || session->facts.awaits_label;
-        if (!will_run || session->machine.used)
+        bool will_run = (supervisor->plan.form && session->facts.next_position != NOT_A_MEMBER) ||
+                        session->facts.awaits_label;
+        if (!will_run || session->machine.used || !provider->ops->mark_used)
             continue;
-        if (supervisor->ops->mark_used(&cluster->provider, &session->machine, &err) < 0) {
+        if (provider->ops->mark_used(provider, &session->machine, &err) < 0) {
             say_warning("node %u cannot be labelled as in use yet: %s", session->facts.slot,
                         err.msg);
             clock_sleep(SECONDS(1));
@@ -265,13 +284,12 @@ void provider_calls_carry_out(struct supervisor *supervisor)
         struct node_session *session = supervisor->sessions[i];
         if (action_needs_provider(session->facts.action))
             release(supervisor, &cluster, session);
-        if (session->needs_key && supervisor->ops->authorize)
-            supervisor->ops->authorize(&cluster.provider, &session->machine, &err);
+        const struct provider_ops *ops = session->machine.provider;
+        if (session->needs_key && ops->authorize)
+            ops->authorize(cluster_provider(&cluster, ops), &session->machine, &err);
     }
     fill_slots(supervisor, &cluster);
-    if (supervisor->trials)
-        mark_members(supervisor, &cluster);
-    if (supervisor->plan.form && mark_members(supervisor, &cluster)) {
+    if (supervisor->plan.leads && mark_members(supervisor, &cluster) && supervisor->plan.form) {
         HOLD(&supervisor->lock);
         action_form(supervisor);
     }

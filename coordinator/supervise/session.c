@@ -83,6 +83,7 @@ void session_update(struct node_session *session, const struct machine *machine)
     policy_covers(policy, machine, &node->generation);
     node->slot = machine->index;
     node->state = machine->state;
+    node->is_own = !machine->provider->renews;
     node->borrowed = policy_has_borrowed(policy, machine);
     /* A provider without tags marks every machine as used, even one that is new. */
     node->ran |= machine->used && (machine->tag || node->borrowed);

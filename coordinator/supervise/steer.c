@@ -34,6 +34,7 @@ static Dt__Steering *make_steering(struct node_session *session, struct pool *po
         session_keeps_nothing(session) ? supervisor->task.spec->checkpoints : NULL;
     steering.on_laptop = version_if_set(pool, &supervisor->world.on_laptop);
     steering.deal = supervisor->trials ? trials_deal(session, pool) : NULL;
+    steering.roster = roster_news_for(session, pool);
     *events = supervisor->ledger.pages->n_events;
     return message_copy(pool, &steering);
 }
@@ -68,6 +69,8 @@ static bool take_reply(struct node_session *session, const struct node *node,
     session->has_outlived_mark |= session->machine.idle_job != NULL;
     session->facts.has_lease = reply->has_lease;
     session->facts.known_limit = reply->limit;
+    session->roster_stamp = reply->roster;
+    session->facts.has_roster = reply->roster;
     session->can_release = reply->can_release;
     /* A node that was stopped may have lost its last events. */
     bool went_back = reply->event_count < session->events_known;

@@ -18,11 +18,12 @@ void strays_add(struct supervisor *supervisor, const struct machine *machine)
     struct pool *pool = &supervisor->pool;
     struct stray stray = {.asked_at = clock_ms()};
     stray.machine.id = pool_string(pool, machine->id);
+    stray.machine.provider = machine->provider;
     stray.machine.index = machine->index;
     stray.machine.terms.id = pool_string(pool, machine->terms.id);
     stray.machine.terms.region = pool_string(pool, machine->terms.region);
     POOL_APPEND(pool, supervisor->strays, supervisor->stray_count, stray);
-    await_until(supervisor, &stray, stray.asked_at + unlisted_lag_ms(supervisor->ops));
+    await_until(supervisor, &stray, stray.asked_at + unlisted_lag_ms(machine->provider));
 }
 
 static void note_ending(struct supervisor *supervisor, const struct stray *stray, enum fate fate,
@@ -72,7 +73,7 @@ void strays_trace(struct supervisor *supervisor, struct cluster *cluster)
     for (size_t i = 0; i < supervisor->stray_count; i++) {
         struct stray *stray = &supervisor->strays[i];
         if (!cluster_find(cluster, stray->machine.id) &&
-            follow(supervisor, &cluster->provider, stray))
+            follow(supervisor, cluster_provider(cluster, stray->machine.provider), stray))
             supervisor->strays[kept++] = *stray;
     }
     supervisor->stray_count = kept;
@@ -84,7 +85,8 @@ bool strays_destroy(struct supervisor *supervisor, struct cluster *cluster)
     for (size_t i = 0; i < supervisor->stray_count; i++) {
         const struct stray *stray = &supervisor->strays[i];
         struct dt_err err;
-        if (unlisted_destroy(&cluster->provider, &stray->machine, stray->asked_at, &err) < 0) {
+        if (unlisted_destroy(cluster_provider(cluster, stray->machine.provider), &stray->machine,
+                             stray->asked_at, &err) < 0) {
             say_error(&err);
             are_gone = false;
         }

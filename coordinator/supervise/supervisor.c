@@ -61,16 +61,13 @@ static void take_over_members(struct supervisor *supervisor)
 }
 
 static struct supervisor *supervisor_new(const struct supervision *task,
-                                         const struct provider_ops *ops, struct ledger ledger,
-                                         const Dt__StoredData *data)
+                                         const struct provider_list *providers,
+                                         struct ledger ledger, const Dt__StoredData *data)
 {
     struct supervisor *supervisor = xcalloc(1, sizeof *supervisor);
     struct pool *pool = &supervisor->pool;
-    *supervisor = (struct supervisor){.task = *task,
-                                      .ops = ops,
-                                      .ledger = ledger,
-                                      .billed_at = clock_steady_ms(),
-                                      .earlier = latest};
+    *supervisor = (struct supervisor){
+        .task = *task, .ledger = ledger, .billed_at = clock_steady_ms(), .earlier = latest};
     latest = supervisor;
     struct run *run = supervisor->task.run = pool_copy(pool, task->run, sizeof *run);
     *run = (struct run){pool,
@@ -91,9 +88,12 @@ static struct supervisor *supervisor_new(const struct supervision *task,
 
     struct world *world = &supervisor->world;
     *world = (struct world){.spec = spec,
-                            .renews = ops->renews,
                             .slot_count = policy->n_slots,
                             .has_ended = run->keep_until_ms || run_outcome_of(run, spec->id)};
+    for (size_t i = 0; i < providers->count; i++) {
+        supervisor->bills |= providers->items[i]->bills;
+        world->renews |= providers->items[i]->renews;
+    }
     world->price_limit = requirements_decode(pool, policy->requirements).max_price;
     world->slots = POOL_NEW(pool, struct slot_state, policy->n_slots);
     for (size_t i = 0; i < policy->n_slots; i++)
@@ -175,8 +175,11 @@ static bool make_plan(struct supervisor *supervisor)
         supervisor->is_forming || world->now - supervisor->formed_at < SETTLE_FORM_MS;
     struct plan before = supervisor->plan, *plan = &supervisor->plan;
     *plan = plan_step(world);
+    roster_draw_up(supervisor);
     if (plan->hold != before.hold || plan->leads != before.leads)
         supervisor->directives++;
+    if (plan->awaits_fence && !before.awaits_fence)
+        say("the old lead may still be training, so no other is chosen until it has stopped");
     if (plan->leads || !world->listed_at || !supervisor->waiting_since)
         supervisor->waiting_since = world->now;
     bool defers = world->now - supervisor->waiting_since >= FIRST_LEASE_MS;
@@ -299,7 +302,7 @@ void supervisor_close(struct supervisor *supervisor)
     supervisor->closing = true;
     monitor_notify(&supervisor->lock);
     /* A thread that is still connecting could start a local node again after it was destroyed. */
-    int64_t deadline = clock_after(supervisor->ops->bills ? CLOSING_MS : LOCAL_CLOSING_MS);
+    int64_t deadline = clock_after(supervisor->bills ? CLOSING_MS : LOCAL_CLOSING_MS);
     while (supervisor->threads && monitor_wait(&supervisor->lock, deadline)) {
     }
     ledger_save(&supervisor->ledger, run_path(&pool, supervisor->task.run, RUN_LEDGER),
@@ -323,8 +326,8 @@ static int exit_code_on_leaving(const struct supervisor *supervisor)
 
 int supervise(const struct supervision *supervision, enum supervision_end *end, struct dt_err *err)
 {
-    const struct provider_ops *ops = provider_find(supervision->provider, err);
-    if (!ops)
+    struct provider_list providers = {0};
+    if (provider_list_read(&providers, supervision->provider, err) < 0)
         return -1;
     AUTO(pool_free) struct pool pool = {0};
     struct ledger ledger;
@@ -339,7 +342,7 @@ int supervise(const struct supervision *supervision, enum supervision_end *end, 
         ledger_close(&ledger);
         return dt_wrap(err, "THE JOB HAS NO SUPERVISOR");
     }
-    struct supervisor *supervisor = supervisor_new(supervision, ops, ledger, data);
+    struct supervisor *supervisor = supervisor_new(supervision, &providers, ledger, data);
     if (supervision->spec->sweep && trials_open(supervisor, err) < 0)
         return dt_wrap(err, "THE SWEEP HAS NO SUPERVISOR");
     interrupt_defer("");

@@ -108,7 +108,7 @@ static void settle_policy(struct cluster *cluster, struct pool *pool, Dt__JobSpe
         recorded && !recorded->spot && requirements_decode(pool, policy->requirements).spot;
     if (recorded && !would_stop_bidding)
         policy->requirements = requirements_encode(pool, recorded);
-    if (!cluster->provider.ops->bills)
+    if (!cluster_bills(cluster))
         return;
     bool is_known = recorded && recorded->run_slots;
     size_t most_slots = is_known ? (size_t)recorded->run_slots : 2 * cluster->nodes.count;

@@ -241,7 +241,7 @@ static void describe_node(struct node_session *session)
                              ? has_stake_left(session)
                              : node->is_worth_waiting_for || holds_newer_saves(session);
     /* Its label must say that it may hold results before it can have any. */
-    bool is_labelled = session->machine.used || !supervisor->ops->mark_used;
+    bool is_labelled = session->machine.used || !session->machine.provider->mark_used;
     bool is_ready = node->prepared && session->hand.lanes &&
                     !job_state_is_final(node->state_of_job) && !node->lost_at && !node->unfit &&
                     !node->released_at && !node->is_leaving;

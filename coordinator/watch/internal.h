@@ -30,7 +30,8 @@ struct live_view {
     const char *program;
     const struct settings *settings;
     struct platform *platform;
-    const char *cluster, *provider;
+    const char *cluster;
+    char provider[64];       /* empty until the first listing */
     atomic_bool is_troubled; /* so the listing is likely to be out of date */
 
     struct monitor lock;

@@ -68,8 +68,10 @@ static int list_machines(struct live_view *view, struct dt_err *err)
         cluster_list(&cluster, ONLY_LOOK, err) < 0)
         return -1;
     HOLD(&view->lock);
-    view->provider = cluster.provider.ops->name;
-    view->is_free_to_list = !cluster.provider.ops->bills;
+    const char *names = cluster.nodes.count ? nodes_provider_names(&cluster.pool, cluster.nodes)
+                                            : cluster.asked_for;
+    text_copy(view->provider, sizeof view->provider, names);
+    view->is_free_to_list = !cluster_bills(&cluster);
     take_listing(view, cluster.nodes);
     return 0;
 }
@@ -229,7 +231,7 @@ struct live_view *live_view_start(const char *program, const struct settings *se
     view.program = program;
     view.settings = settings;
     view.platform = platform;
-    view.provider = platform ? platform->ops->name : NULL;
+    text_copy(view.provider, sizeof view.provider, platform ? platform->ops->name : "");
     monitor_init(&view.lock);
     ledger_begin(&view.ledger, "");
     if (!(view.cluster = cluster_choose_name(settings->cluster, err)))
@@ -267,7 +269,7 @@ cJSON *live_view_snapshot(struct live_view *view)
         json_add_number(node, "stale_s",
                         has_age ? (double)(clock_wall_ms() - poller->heard_wall_ms) / 1000 : NAN);
     }
-    json_add_text(json, "provider", view->provider);
+    json_add_text(json, "provider", *view->provider ? view->provider : NULL);
     json_add_text(json, "problem", view->problem.code ? view->problem.msg : NULL);
     json_add_number(json, "now", (double)clock_wall_ms() / 1000);
     trials_add_to_snapshot(view, json);

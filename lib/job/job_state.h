@@ -4,7 +4,8 @@
 #include "proto/message.h"
 
 enum {
-    SHORTEST_MASKED = 4, /* a shorter secret would blot out ordinary output */
+    SHORTEST_MASKED = 4,    /* a shorter secret would blot out ordinary output */
+    UNCONFIRMED_ROSTER = 1, /* in place of its stamp */
     JOB_NODE_LIMIT = 1024,
     JOB_WORKER_LIMIT = 256 /* on one node */
 };

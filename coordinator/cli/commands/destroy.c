@@ -65,7 +65,8 @@ static int save_results(const struct args *args, struct cluster *cluster, struct
             pool_printf(pool, "Job %s is still running. Stop it and destroy?", job->status->id)))
         return dt_fail(err, DT_ECANCELLED, NULL, "nothing was destroyed");
     struct fetch_request request = {.destination = args->settings.output,
-                                    .is_partial = targets.count < cluster->nodes.count};
+                                    .is_partial = targets.count < cluster->nodes.count ||
+                                                  cluster_outage(cluster, &(struct dt_err){0}) < 0};
     struct fetched fetched = {0};
     fetch_before_teardown(outcome->pool, holders, request, &fetched);
     strings_add_all(outcome->pool, &outcome->folders, fetched.folders.items, fetched.folders.count);
@@ -80,13 +81,13 @@ static int save_results(const struct args *args, struct cluster *cluster, struct
         bool has_results = node->machine.used || fetched.is_too_large;
         nodes_add(pool, node->failed && has_results && !stays_anyway ? &kept : doomed, node);
     }
-    teardown_stop(&cluster->provider, kept);
+    teardown_stop(kept);
     return 0;
 }
 
-static void abandon_if_allowed(const struct args *args, struct provider *provider,
-                               struct node *node)
+static void abandon_if_allowed(const struct args *args, struct node *node)
 {
+    struct provider *provider = node->provider;
     struct dt_err err;
     if (!node->failed || !provider->ops->abandon)
         return;
@@ -130,9 +131,9 @@ static int destroy_nodes(const struct args *args, struct cluster *cluster, struc
         run_cancel(cluster->name);
         data_plan_forget(cluster->name);
     }
-    teardown_destroy(&cluster->provider, doomed);
+    teardown_destroy(doomed);
     for (size_t i = 0; i < doomed.count; i++)
-        abandon_if_allowed(args, &cluster->provider, doomed.items[i]);
+        abandon_if_allowed(args, doomed.items[i]);
     size_t gone_from_cluster = 0;
     for (size_t i = 0; i < targets.count; i++) {
         const struct node *node = targets.items[i];
@@ -141,13 +142,22 @@ static int destroy_nodes(const struct args *args, struct cluster *cluster, struc
         gone_from_cluster += !node->failed && node->machine.cluster &&
                              text_equal(node->machine.cluster, cluster->name);
     }
-    const char *own = cluster->record.provider;
-    if (gone_from_cluster == cluster->nodes.count && own &&
-        text_equal(own, cluster->provider.ops->name)) {
-        struct cluster_record emptied = {.provider = own, .destroyed = true};
+    struct dt_err outage;
+    bool is_unsure = cluster_outage(cluster, &outage) < 0;
+    if (gone_from_cluster == cluster->nodes.count && !is_unsure &&
+        cluster_is_as_recorded(cluster)) {
+        struct cluster_record emptied = {.provider = cluster->record.provider, .destroyed = true};
         cluster_record_save(cluster->name, &emptied, &(struct dt_err){0});
     }
-    return nodes_report(targets, err);
+    int result = nodes_report(targets, err);
+    if (!is_unsure)
+        return result;
+    if (result < 0)
+        say_error(err);
+    *err = outage;
+    if (dt_err_is_transient(err))
+        dt_err_hint(err, "`dtrain destroy` again");
+    return dt_wrap(err, "MACHINES MAY STILL BE BILLING");
 }
 
 /* In this cluster if there is one of that id, and otherwise anywhere at the provider. */
@@ -155,11 +165,14 @@ static struct node *find_by_id(struct cluster *cluster, const char *id, struct d
 {
     if (cluster_find(cluster, id))
         return cluster_find(cluster, id);
-    for (size_t i = 0; i < cluster->listing.count && cluster->provider.ops->bills; i++)
-        if (text_equal(cluster->listing.items[i].id, id))
+    for (size_t i = 0; i < cluster->listing.count; i++)
+        if (cluster->listing.items[i].provider->bills &&
+            text_equal(cluster->listing.items[i].id, id))
             return cluster_borrow(cluster, &cluster->listing.items[i], START_IF_STOPPED);
+    if (cluster_outage(cluster, err) < 0)
+        return NULL;
     dt_err_set(err, DT_ENOTFOUND, "`dtrain status` shows the ids; --node takes a node's number",
-               "there is no %s machine '%s'", cluster->provider.ops->name, id);
+               "there is no %s machine '%s'", cluster->asked_for, id);
     return NULL;
 }
 
@@ -248,7 +261,7 @@ static int end_sweep_first(const struct args *args, struct cluster *cluster, int
 static int destroy_cluster(const struct args *args, const char *name, const char *provider,
                            struct outcome *outcome, struct dt_err *err)
 {
-    AUTO(cluster_close) struct cluster cluster = {0};
+    AUTO(cluster_close) struct cluster cluster = {.bears_outages = true};
     if (cluster_open(&cluster, name, provider, TO_USE, err) < 0)
         return -1;
     AUTO(io_close) int lock = cluster_lock(cluster.name, err);
@@ -274,6 +287,22 @@ static void list_targets(struct pool *pool, const struct census *census)
     }
 }
 
+/* Moves the ids of the cluster's later tallies to this one, so that its results are fetched as one.
+ * Returns their providers. */
+static const char *take_whole_cluster(struct pool *pool, struct census *census, struct tally *tally)
+{
+    struct provider_list providers = {{tally->provider}, 1};
+    for (struct tally *other = tally + 1; other < census->items + census->count; other++) {
+        if (!tally->cluster || !other->cluster || !text_equal(tally->cluster, other->cluster) ||
+            tally->provider->stands_alone || other->provider->stands_alone)
+            continue;
+        provider_list_add(&providers, other->provider);
+        strings_add_all(pool, &tally->ids, other->ids.items, other->ids.count);
+        other->ids.count = 0;
+    }
+    return provider_list_names(pool, &providers);
+}
+
 static int destroy_all(struct args *args, struct outcome *outcome, struct dt_err *err)
 {
     struct census census = {0};
@@ -291,11 +320,14 @@ static int destroy_all(struct args *args, struct outcome *outcome, struct dt_err
                        "nothing was destroyed%s",
                        can_ask ? "" : ", as there is no terminal to ask on");
     }
-    for (const struct tally *tally = census.items; tally < census.items + census.count; tally++) {
+    for (struct tally *tally = census.items; tally < census.items + census.count; tally++) {
         struct dt_err failure;
+        if (!tally->ids.count)
+            continue;
+        const char *providers = take_whole_cluster(&args->pool, &census, tally);
         args->operands.words = tally->ids;
         hints_set_cluster(tally->cluster);
-        if (destroy_cluster(args, tally->cluster, tally->provider->name, outcome, &failure) == 0)
+        if (destroy_cluster(args, tally->cluster, providers, outcome, &failure) == 0)
             continue;
         hints_complete(&failure);
         hints_set_cluster(HINTS_AS_THEY_ARE);

@@ -139,12 +139,15 @@ static int doctor(struct args *args, struct dt_err *err)
         return -1;
     check_home(&checkup);
     check_agent(&checkup);
-    check_ssh(&checkup, !opened || !text_equal(cluster.provider.ops->name, "local"));
+    check_ssh(&checkup, !opened || !text_equal(cluster.asked_for, "local"));
     check_pytorch(&checkup);
-    const struct provider_ops *ops = cluster.provider.ops;
-    if (opened && ops->examine)
-        ops->examine(&cluster.provider, cluster.record.ssh_key, &checkup);
-    if (opened && provider_is_set_up(ops))
+    bool can_list = opened;
+    EACH_PROVIDER (provider, &cluster) {
+        if (provider->ops->examine)
+            provider->ops->examine(provider, cluster.record.ssh_key, &checkup);
+        can_list &= provider_is_set_up(provider->ops);
+    }
+    if (can_list)
         check_nodes(&checkup, &cluster);
     if (platform)
         checkup_add(&checkup, platform->name, FINDING_NOTE, "`dtrain jobs`",

@@ -59,11 +59,19 @@ static int fetch_last_copy(struct args *args, const char *bucket, struct strings
     return 0;
 }
 
+static struct provider *find_bucket_keeper(struct cluster *cluster)
+{
+    EACH_PROVIDER (provider, cluster)
+        if (provider->ops->bucket)
+            return provider;
+    return NULL;
+}
+
 /* What machines that ended their own billing have left in the provider's bucket. */
 static int fetch_rescued(struct args *args, struct cluster *cluster,
                          const struct fetch_request *request, struct dt_err *err)
 {
-    struct provider *provider = &cluster->provider;
+    struct provider *provider = find_bucket_keeper(cluster);
     struct pool *pool = &args->pool;
     struct dt_err failure;
     const char *bucket = provider->ops->bucket(provider, NULL, cluster->name, &failure);
@@ -143,7 +151,7 @@ static int fetch(struct args *args, struct dt_err *err)
     /* With its state gone, a node knows of no results, but it may still have a named file. */
     enum effort effort = args->operands.words.count ? START_IF_STOPPED : REINSTALL_IF_KNOWN;
     if (open_nodes(args, effort, &cluster, &nodes, err) < 0)
-        return err->code == DT_ENOTFOUND && cluster.provider.ops && cluster.provider.ops->bucket
+        return err->code == DT_ENOTFOUND && find_bucket_keeper(&cluster)
                    ? fetch_rescued(args, &cluster, &request, err)
                    : -1;
     request.is_partial = nodes.count < cluster.nodes.count;

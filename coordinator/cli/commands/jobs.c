@@ -9,7 +9,7 @@ static int refuse_machines(struct args *args, struct dt_err *err)
     return dt_fail(err, DT_EUSAGE,
                    pool_printf(&args->pool, "`dtrain status --all`, or --provider %s",
                                platform_names(&args->pool, NULL, "|")),
-                   "%s has machines, and keeps no list of jobs", cluster.provider.ops->name);
+                   "%s has machines, and keeps no list of jobs", cluster.asked_for);
 }
 
 const struct command jobs_command = {

@@ -70,7 +70,7 @@ static int ps(struct args *args, struct dt_err *err)
     if (open_nodes(args, ONLY_LOOK, &cluster, &nodes, err) < 0)
         return -1;
     nodes_hurry(nodes);
-    bool needs_traffic = nodes.items[0]->machine.provider->bills; /* for the projected cost */
+    bool needs_traffic = nodes_bill(nodes); /* for the projected cost */
     if (nodes_survey(nodes, needs_traffic) == nodes.count)
         return nodes_report(nodes, err);
     struct cluster_jobs jobs = jobs_gather(&cluster.pool, nodes);

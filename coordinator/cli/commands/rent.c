@@ -2,6 +2,7 @@
 #include "common/io.h"
 #include "common/text.h"
 #include "coordinator/cli/shared/command.h"
+#include "coordinator/cluster/market.h"
 #include "coordinator/start/ray_cluster.h"
 #include "coordinator/status/report.h"
 #include "coordinator/ui/hints.h"
@@ -16,7 +17,7 @@ static void print_outcome(const struct args *args, struct cluster *cluster)
     double price = nodes_price(cluster->nodes);
     printf("cluster '%s' has %zu node%s", cluster->name, cluster->nodes.count,
            text_plural(cluster->nodes.count));
-    if (cluster->provider.ops->bills)
+    if (nodes_bill(cluster->nodes))
         printf(", billing $%.3f an hour until `%s`", price,
                hints_command(&cluster->pool, "dtrain destroy"));
     putchar('\n');
@@ -25,7 +26,7 @@ static void print_outcome(const struct args *args, struct cluster *cluster)
 static int check_count(const struct renter *renter, struct dt_err *err)
 {
     const struct requirements *asked = &renter->requirements;
-    bool by_name = requirements_are_by_name(asked, renter->cluster->provider.ops->bills);
+    bool by_name = market_is_by_name(renter->cluster, asked);
     if (by_name && asked->count && (size_t)asked->count != asked->names.count)
         return dt_fail(err, DT_EUSAGE, NULL, "give either -n or the machines' names");
     return 0;

@@ -1,4 +1,5 @@
 #include "common/clock.h"
+
 #include "common/text.h"
 #include "coordinator/cli/platform/platform.h"
 #include "coordinator/cluster/traffic.h"
@@ -11,6 +12,7 @@
 #include "coordinator/ui/hints.h"
 #include "coordinator/ui/say.h"
 #include "coordinator/ui/table.h"
+#include <string.h>
 
 #define WATCH_INTERVAL_MS SECONDS(3)
 
@@ -19,13 +21,17 @@ static void print_nodes(struct pool *pool, struct nodes nodes)
     bool any_ends = false;
     for (size_t i = 0; i < nodes.count; i++)
         any_ends = any_ends || nodes.items[i]->machine.terms.ends_at > 0;
-    struct table table = table_new(pool, any_ends ? "NODE|ID|STATE|GPUS|$/HOUR|ENDS|SSH"
-                                                  : "NODE|ID|STATE|GPUS|$/HOUR|SSH");
+    bool is_mixed = strchr(nodes_provider_names(pool, nodes), ',');
+    struct table table =
+        table_new(pool, pool_printf(pool, "NODE|%sID|STATE|GPUS|$/HOUR|%sSSH",
+                                    is_mixed ? "PROVIDER|" : "", any_ends ? "ENDS|" : ""));
     for (size_t i = 0; i < nodes.count; i++) {
         const struct node *node = nodes.items[i];
         const char *ssh = shell_suggested_command(pool, &node->machine, node_ssh_route(node));
         bool tunnelled = node->status && !node->route->stream;
         table_add(&table, "%u", node->machine.index);
+        if (is_mixed)
+            table_add(&table, "%s", node->machine.provider->name);
         table_add(&table, "%s", node->machine.id);
         table_add(&table, "%s%s", node_state_name(node), tunnelled ? " (tunnel)" : "");
         struct offer terms = node->machine.terms;
@@ -55,7 +61,7 @@ static void print_cluster(struct cluster *cluster, struct cluster_jobs jobs)
     double price = nodes_price(nodes);
     double traffic = nodes_traffic_price(nodes);
     printf("cluster '%s': %zu %s node%s%s%s\n\n", cluster->name, nodes.count,
-           cluster->provider.ops->name, text_plural(nodes.count),
+           nodes_provider_names(pool, nodes), text_plural(nodes.count),
            price > 0 ? pool_printf(pool, ", $%.3f an hour", price) : "",
            traffic >= 0.0005 ? pool_printf(pool, " and $%.3f for traffic", traffic) : "");
     print_nodes(pool, nodes);
@@ -83,11 +89,16 @@ static void warn_of_dear_traffic(struct nodes nodes)
 
 static void mention_the_rest(const struct cluster *cluster)
 {
-    size_t others = cluster->listing.count - cluster->nodes.count;
-    double price = -nodes_price(cluster->nodes);
-    for (size_t i = 0; i < cluster->listing.count; i++)
-        price += cluster->listing.items[i].price_per_hour;
-    if (others && cluster->provider.ops->bills)
+    size_t others = 0;
+    double price = 0;
+    for (size_t i = 0; i < cluster->listing.count; i++) {
+        const struct machine *machine = &cluster->listing.items[i];
+        if (!machine->provider->bills || cluster_find(cluster, machine->id))
+            continue;
+        others++;
+        price += machine->price_per_hour;
+    }
+    if (others)
         say("the account has %zu other instance%s, billing $%.3f an hour; see `dtrain status "
             "--all`",
             others, text_plural(others), price);
@@ -95,8 +106,11 @@ static void mention_the_rest(const struct cluster *cluster)
 
 static int show_one(const struct args *args, struct dt_err *err)
 {
-    AUTO(cluster_close) struct cluster cluster = {0};
+    AUTO(cluster_close) struct cluster cluster = {.bears_outages = true};
     if (open_cluster(args, TO_USE, &cluster, err) < 0 || cluster_list(&cluster, ONLY_LOOK, err) < 0)
+        return -1;
+    /* A person can do with a part, under an error. A program might take it for the whole. */
+    if ((args->settings.json || !cluster.nodes.count) && cluster_outage(&cluster, err) < 0)
         return -1;
     nodes_hurry(cluster.nodes);
     nodes_survey(cluster.nodes, true);
@@ -112,7 +126,7 @@ static int show_one(const struct args *args, struct dt_err *err)
     warn_of_dear_traffic(cluster.nodes);
     rental_end_warn(cluster.nodes, 0);
     mention_the_rest(&cluster);
-    return 0;
+    return cluster_outage(&cluster, err) < 0 ? dt_wrap(err, "there may be more nodes") : 0;
 }
 
 static int show_all(const struct args *args, struct dt_err *err)

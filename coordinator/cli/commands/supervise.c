@@ -50,7 +50,7 @@ static int take_up(struct args *args, struct supervision *supervision, struct dt
                      TO_USE, err) < 0 ||
         !(supervision->spec = supervision_take_up(&cluster, &args->pool, supervision->run, err)))
         return -1;
-    supervision->provider = cluster.provider.ops->name;
+    supervision->provider = cluster_provider_names(&args->pool, &cluster);
     if (args->settings.output)
         supervision->run->output = path_absolute(&args->pool, args->settings.output);
     Dt__Policy *policy = supervision->spec->policy;
@@ -92,10 +92,12 @@ int say_what_still_bills(const char *name, const char *provider, int code, const
 {
     AUTO(cluster_close) struct cluster cluster = {0};
     struct dt_err why;
-    if (cluster_open(&cluster, name, provider, TO_USE, &why) < 0 || !cluster.provider.ops->bills)
+    if (cluster_open(&cluster, name, provider, TO_USE, &why) < 0 || !cluster_bills(&cluster))
         return code;
     bool is_known = cluster_list(&cluster, ONLY_LOOK, &why) == 0;
-    size_t count = cluster.nodes.count;
+    size_t count = 0;
+    for (size_t i = 0; i < cluster.nodes.count; i++)
+        count += cluster.nodes.items[i]->machine.provider->bills;
     if (!count && (cluster.record.destroyed || (is_known && !cluster.record.renting)))
         return code;
     if (code < 0)

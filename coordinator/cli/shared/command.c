@@ -1,5 +1,7 @@
 #include "coordinator/cli/shared/command.h"
 
+#include <string.h>
+
 #include "common/clock.h"
 #include "common/text.h"
 #include "coordinator/platforms/registry.h"
@@ -24,19 +26,34 @@ int command_choose_verb(const struct args *args, const char *const *verbs, struc
                    strings_join(&pool, &all, " or "), *given ? ", not " : "", given);
 }
 
-int refuse_provider(const char *name, struct dt_err *err)
+/* Of a list, the first that is no provider of machines. */
+static const char *first_refused(struct pool *pool, const char *names)
 {
+    char *rest = pool_string(pool, names);
+    for (char *name; (name = text_split(&rest, ','));)
+        if (!provider_exists(name))
+            return text_trim(name);
+    return names;
+}
+
+int refuse_provider(const char *given, struct dt_err *err)
+{
+    AUTO(pool_free) struct pool pool = {0};
+    const char *name = first_refused(&pool, given);
+    if (platform_find(name) && strchr(given, ','))
+        return dt_fail(err, DT_EUSAGE, pool_printf(&pool, "--provider %s", name),
+                       "%s runs jobs itself, and cannot share one with other providers", name);
     if (platform_find(name))
         return dt_fail(err, DT_EUSAGE,
                        "`dtrain launch`, then status, ps, logs, wait, stop or fetch",
                        "%s runs jobs itself, and has no machines for this command", name);
-    AUTO(pool_free) struct pool pool = {0};
     struct nearest nearest = {.typed = name};
     struct strings names = {0};
     for (const struct provider_ops *const *ops = all_providers; *ops; ops++)
         strings_add(&pool, &names, (*ops)->name);
     for (const struct platform_ops *const *ops = all_platforms; *ops; ops++)
         strings_add(&pool, &names, (*ops)->name);
+    strings_add(&pool, &names, ANY_PROVIDER);
     for (size_t i = 0; i < names.count; i++)
         nearest_offer(&nearest, names.items[i]);
     dt_err_set(err, DT_EUSAGE, NULL, "unknown provider '%s'", name);
@@ -128,7 +145,7 @@ int open_nodes_for_use(const struct args *args, enum effort effort, struct clust
 {
     if (open_nodes_once_up(args, effort, cluster, nodes, err) < 0)
         return -1;
-    return cluster_mark_used(cluster, *nodes, err);
+    return nodes_mark_used(*nodes, err);
 }
 
 const char *shell_text(struct pool *pool, const struct strings *words)

@@ -81,7 +81,7 @@ int choose_platform(struct args *args, enum cluster_purpose purpose,
 int open_cluster(const struct args *args, enum cluster_purpose purpose, struct cluster *cluster,
                  struct dt_err *err);
 /* Says why a name is not that of a provider of machines. Returns -1. */
-int refuse_provider(const char *name, struct dt_err *err);
+int refuse_provider(const char *given, struct dt_err *err);
 /* Opens and lists the cluster that the flags name, and selects its nodes by --node. */
 int open_nodes(const struct args *args, enum effort effort, struct cluster *cluster,
                struct nodes *nodes, struct dt_err *err);

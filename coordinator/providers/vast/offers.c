@@ -180,7 +180,9 @@ static size_t count_good_hosts(const struct provider *provider, struct offers of
 {
     AUTO(pool_free) struct pool pool = {0};
     offers.items = pool_copy(&pool, offers.items, offers.count * sizeof *offers.items);
-    bad_hosts_drop(&(struct provider){provider->ops, .pool = &pool}, &offers);
+    for (size_t i = 0; i < offers.count; i++)
+        offers.items[i].provider = provider->ops;
+    bad_hosts_drop(&offers);
     struct strings hosts = {0};
     for (const struct offer *offer = offers.items; offer < offers.items + offers.count; offer++)
         if (!offer->host || !strings_contain(&hosts, offer->host))

@@ -170,6 +170,7 @@ const struct provider_ops vast_provider = {
     .name = "vast",
     .bills = true,
     .renews = true,
+    .has_spot = true,
     .start = vast_start,
     .credit = vast_credit,
     .search = vast_search,

@@ -102,7 +102,9 @@ def test_clusters_are_separate_and_can_grow_and_shrink(dtrain):
         ("default", 3),
         ("other", 1),
     ]
-    assert "a cluster has one provider" in dtrain("rent", "--provider", "ssh", "x", code=1).stderr
+    assert (
+        "cannot work with those of ssh" in dtrain("rent", "--provider", "ssh", "x", code=1).stderr
+    )
 
     dtrain("destroy", "local-1")
     assert [node["index"] for node in dtrain.json("status")["nodes"]] == [0, 2]
