@@ -75,7 +75,7 @@ static struct hub *open_hub(struct store *store, struct dt_err *err)
     hub->repository = path_join(pool, owner, name);
     hub->path =
         pool_copy(pool, rest ? rest : "", rest ? strlen(rest) - text_ends_with(rest, "/") : 0);
-    const char *endpoint = env_own_or("HF_ENDPOINT", "https://huggingface.co");
+    const char *endpoint = env_own_or("HF_ENDPOINT", HUB_URL);
     hub->endpoint = pool_copy(pool, endpoint, strlen(endpoint) - text_ends_with(endpoint, "/"));
     return store->state = hub;
 }

@@ -3,6 +3,8 @@
 
 #include "common/pool.h"
 
+#define HUB_URL "https://huggingface.co"
+
 struct hub_token {
     const char *text; /* "" if there is none */
     bool has_run_out; /* and could not be renewed, so there is none */

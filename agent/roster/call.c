@@ -118,17 +118,13 @@ void roster_call_those_missed(struct roster *roster, struct job *job)
     bool is_over = job_state_is_final(job_state(job));
     roster->over_since = !is_over ? 0 : roster->over_since ? roster->over_since : clock_ms();
     bool has_news = !is_over || clock_ms() - roster->over_since < LAST_CALLS_MS;
-    bool is_supervised = spend_limit_is_supervised(roster->node->spend_limit);
     HOLD(&roster->lock);
     if (!roster->peer_count)
         return;
     if (!roster_leads(roster)) {
-        bool may_have_moved_on = !is_supervised || !job_spec(job)->standby;
-        call_lead_or_another(
-            roster, job, !ties.has_lead && !is_over && !roster->job_is_over && may_have_moved_on);
+        call_lead_or_another(roster, job, !ties.has_lead && !is_over && !roster->job_is_over);
         return;
     }
     for (struct peer *peer = roster->peers; peer < roster->peers + roster->peer_count; peer++)
-        call_if_due(roster, job, peer,
-                    has_news && !is_supervised && !attends(job_spec(job), &ties, peer->node_id));
+        call_if_due(roster, job, peer, has_news && !attends(job_spec(job), &ties, peer->node_id));
 }

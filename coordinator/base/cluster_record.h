@@ -15,7 +15,11 @@ struct cluster_record {
     double accepted_code_bytes; /* the most that the user has agreed to send */
 };
 
+#define CLUSTER_RECORD "cluster.json"
+
 int cluster_record_load(struct pool *pool, const char *cluster, struct cluster_record *record,
                         struct dt_err *err);
 int cluster_record_save(const char *cluster, const struct cluster_record *record,
                         struct dt_err *err);
+/* For another DTRAIN_HOME. */
+int cluster_record_write(const char *path, const struct cluster_record *record, struct dt_err *err);

@@ -7,6 +7,7 @@
 #include "coordinator/cli/args.h"
 #include "coordinator/cli/help.h"
 #include "coordinator/cli/platform/platform.h"
+#include "coordinator/handover/handover.h"
 #include "coordinator/machine/shell.h"
 #include "coordinator/ui/hints.h"
 #include "coordinator/ui/outlet.h"
@@ -20,6 +21,8 @@ static int run(const struct command *command, char **argv, struct args *args, st
         help_print_command(command);
         return 0;
     }
+    if (!command->takes_over_run)
+        handover_catch_up(args->program);
     if (command_take_run(command, args, err) < 0)
         return -1;
     hints_set_cluster(args->settings.cluster);

@@ -37,7 +37,7 @@ static struct strings gather_keys(struct pool *pool, const struct cluster *clust
 {
     struct strings keys = {0};
     for (const struct provider_ops *const *ops = all_providers; *ops; ops++) {
-        bool is_guarded = !(*ops)->bucket && cluster_bills(cluster);
+        bool is_guarded = (*ops)->marketplace.key_variable && cluster_bills(cluster);
         EACH_PROVIDER (provider, cluster)
             is_guarded |= provider->ops == *ops;
         struct strings more =

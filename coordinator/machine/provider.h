@@ -129,6 +129,11 @@ struct provider_ops {
     bool offers_repeat; /* an offer can be rented many times */
     bool has_zones;     /* a cluster's machines there keep to one `region` */
     int64_t lag_ms; /* how long its listing and quotas may be out of date; 0 for a few seconds */
+    /* Where strangers own the hosts: the variables of its API's key and address, and one that is
+     * set in each of its machines. */
+    struct {
+        const char *key_variable, *url_variable, *host_variable;
+    } marketplace;
 
     /* Offers that meet the requirements, cheapest first. */
     int (*search)(struct provider *, const struct requirements *, struct offers *out,
@@ -178,6 +183,8 @@ struct provider_ops {
     void (*provide_bucket)(struct provider *, const struct requirements *);
     /* The account's credentials, which must not reach a node. Empty if none are set up. */
     struct strings (*account_keys)(struct pool *);
+    /* Where a machine can be trusted with those: names the smallest that can run this dtrain. */
+    void (*ask_for_stand_in)(struct pool *, struct requirements *);
     /* Where credentials are no sign of that: whether this laptop may have machines there. */
     bool (*is_in_use)(void);
     void (*examine)(struct provider *, const char *ssh_key, struct checkup *);

@@ -53,6 +53,7 @@ static struct requirements read_requirements(struct pool *pool, const cJSON *jso
         .min_reliability = json_number(json, "min_reliability", 0),
         .disk_gb = json_number(json, "disk", 0),
         .spot = cJSON_IsTrue(json_get(json, "spot")),
+        .keeps_disk = cJSON_IsTrue(json_get(json, "keeps_disk")),
         .bid = json_number(json, "bid", 0),
         .hours = json_number(json, "hours", 0),
         .data_gb = json_number(json, "data", 0),
@@ -79,6 +80,8 @@ static void write_requirements(cJSON *json, const struct requirements *requireme
     json_add_number(json, "min_reliability", requirements->min_reliability);
     json_add_number(json, "disk", requirements->disk_gb);
     cJSON_AddBoolToObject(json, "spot", requirements->spot);
+    if (requirements->keeps_disk)
+        cJSON_AddTrueToObject(json, "keeps_disk");
     json_add_number(json, "bid", requirements->bid);
     json_add_number(json, "hours", requirements->hours);
     json_add_number(json, "data", ceil(requirements->data_gb));

@@ -16,6 +16,7 @@ struct requirements {
     bool spot;
     double bid;
     double hours;      /* the longest that its job may run */
+    bool keeps_disk;   /* when it ends its own billing, it stops and uses no bucket */
     bool is_for_price; /* nothing will be rented, and the cheapest offer is enough */
 
     /* What each node moves, by which offers are compared. */

@@ -162,6 +162,30 @@ cJSON *receipt_to_json(const struct receipt *receipt, const struct ledger *ledge
     return sums_to_json(receipt, &sums);
 }
 
+void receipt_store(const struct receipt *receipt, cJSON *json)
+{
+    json_add_text(json, "job", receipt->job_id);
+    json_add_text(json, "state", receipt->state);
+    cJSON_AddBoolToObject(json, "can_resume", receipt->can_resume);
+    json_add_number(json, "budget", receipt->budget);
+    json_add_number(json, "safe_ms", (double)receipt->safe_ms);
+    json_add_number(json, "stopped_nodes", (double)receipt->stopped_nodes);
+    json_add_number(json, "stopped_per_day", receipt->stopped_price_per_day);
+}
+
+struct receipt receipt_load(struct pool *pool, const cJSON *json)
+{
+    return (struct receipt){
+        .job_id = json_copy_text(pool, json, "job"),
+        .state = json_copy_text(pool, json, "state"),
+        .can_resume = cJSON_IsTrue(json_get(json, "can_resume")),
+        .budget = json_number(json, "budget", 0),
+        .safe_ms = (int64_t)fmin(fmax(json_number(json, "safe_ms", 0), 0), 1e15),
+        .stopped_nodes = (size_t)fmin(fmax(json_number(json, "stopped_nodes", 0), 0), 1e6),
+        .stopped_price_per_day = json_number(json, "stopped_per_day", 0),
+    };
+}
+
 static void print_money(const struct receipt *receipt, const struct sums *sums)
 {
     double total = sums->rent + sums->disk + sums->traffic,

@@ -17,5 +17,8 @@ struct receipt {
 
 void receipt_print(const struct receipt *receipt, const struct ledger *ledger, bool as_json);
 cJSON *receipt_to_json(const struct receipt *receipt, const struct ledger *ledger);
+/* What the ledger does not say, but for the run and its folder, to be printed elsewhere. */
+void receipt_store(const struct receipt *receipt, cJSON *json);
+struct receipt receipt_load(struct pool *pool, const cJSON *json);
 /* The events by time, in `pool`. */
 Dt__Event **ledger_timeline(const struct ledger *ledger, struct pool *pool);

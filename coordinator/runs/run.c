@@ -1,7 +1,10 @@
 #include "coordinator/runs/run.h"
 
+#include <fcntl.h>
+
 #include "common/clock.h"
 #include "common/io.h"
+#include "common/spawn.h"
 #include "common/text.h"
 #include "coordinator/base/home.h"
 #include "coordinator/base/json.h"
@@ -12,11 +15,9 @@
 
 #define RUN_FOLDER "clusters/%s/run"
 #define RECORD "run.json"
-#define SPEC "job"
-#define STOPPING "stopping"
 #define HANDING_OVER_MS SECONDS(2) /* from one supervisor to the one that it has started */
 #define POLL_MS 200
-#define CANCELLED "cancelled"
+#define DELEGATED "delegated"  /* an empty file */
 #define REPLACED "replaced-%s" /* an empty file, with the job's id */
 
 char *run_path(struct pool *pool, const struct run *run, const char *name)
@@ -81,7 +82,7 @@ void run_cancel(const char *cluster)
     bool is_known = run_load(&pool, cluster, &run, &err) == 0;
     if (is_known ? run.is_finished : err.code == DT_ENOTFOUND)
         return;
-    if (file_replace(run_path(&pool, &run, CANCELLED), "", 0, 0600, SURVIVES_CRASH, &err) < 0)
+    if (file_replace(run_path(&pool, &run, RUN_CANCELLED), "", 0, 0600, SURVIVES_CRASH, &err) < 0)
         say_warning("a supervisor may rent replacements until it is stopped: %s", err.msg);
     if (is_known)
         run_tidy(&run, true);
@@ -120,7 +121,7 @@ bool run_has_outcome(const char *cluster)
 bool run_is_cancelled(const struct run *run)
 {
     AUTO(pool_free) struct pool pool = {0};
-    return file_exists(run_path(&pool, run, CANCELLED));
+    return file_exists(run_path(&pool, run, RUN_CANCELLED));
 }
 
 int run_lock(const char *cluster, int64_t patience_ms, struct dt_err *err)
@@ -143,9 +144,39 @@ bool run_has_supervisor(const char *cluster)
     return lock < 0 && err.code == DT_EEXISTS;
 }
 
+pid_t run_supervise_in_background(const struct run *run, const char *program, const char *providers,
+                                  struct dt_err *err)
+{
+    AUTO(pool_free) struct pool pool = {0};
+    const char *log_path = run_path(&pool, run, RUN_SUPERVISOR_LOG);
+    AUTO(io_close) int log = open(log_path, O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0600);
+    AUTO(io_close) int nothing = open("/dev/null", O_RDWR | O_CLOEXEC);
+    if (log < 0 || nothing < 0)
+        return dt_fail_errno(err, "cannot open %s", log_path);
+    struct strings argv = {0};
+    STRINGS_ADD(&pool, &argv, program, "supervise", "--cluster", run->cluster);
+    if (providers)
+        STRINGS_ADD(&pool, &argv, "--provider", providers);
+    strings_add(&pool, &argv, "--quiet");
+    return spawn(&(struct spawn_spec){argv.items, .fds = (int[]){nothing, log, log}, .fd_count = 3,
+                                      .new_session = true},
+                 err);
+}
+
+int run_make_delegated(const struct run *run, struct dt_err *err)
+{
+    return file_replace(run_path(run->pool, run, DELEGATED), "", 0, 0600, SURVIVES_CRASH, err);
+}
+
+bool run_is_delegated(const struct run *run)
+{
+    AUTO(pool_free) struct pool pool = {0};
+    return file_exists(run_path(&pool, run, DELEGATED));
+}
+
 int run_order_stop(const struct run *run, struct dt_err *err)
 {
-    return file_replace(run_path(run->pool, run, STOPPING), "", 0, 0600, SURVIVES_CRASH, err);
+    return file_replace(run_path(run->pool, run, RUN_STOPPING), "", 0, 0600, SURVIVES_CRASH, err);
 }
 
 bool run_ask_to_stop(const char *cluster)
@@ -160,7 +191,7 @@ bool run_ask_to_stop(const char *cluster)
 bool run_is_asked_to_stop(const struct run *run)
 {
     AUTO(pool_free) struct pool pool = {0};
-    return file_exists(run_path(&pool, run, STOPPING));
+    return file_exists(run_path(&pool, run, RUN_STOPPING));
 }
 
 int run_save_spec(const struct run *run, const Dt__JobSpec *spec, struct dt_err *err)
@@ -168,13 +199,13 @@ int run_save_spec(const struct run *run, const Dt__JobSpec *spec, struct dt_err 
     AUTO(pool_free) struct pool pool = {0};
     Dt__StoredJob stored = DT__STORED_JOB__INIT;
     stored.spec = (Dt__JobSpec *)spec;
-    return message_save(run_path(&pool, run, SPEC), &stored, SURVIVES_POWER_LOSS, err);
+    return message_save(run_path(&pool, run, RUN_SPEC), &stored, SURVIVES_POWER_LOSS, err);
 }
 
 Dt__JobSpec *run_load_spec(const struct run *run, struct dt_err *err)
 {
-    const Dt__StoredJob *stored =
-        message_load(run->pool, &dt__stored_job__descriptor, run_path(run->pool, run, SPEC), err);
+    const Dt__StoredJob *stored = message_load(run->pool, &dt__stored_job__descriptor,
+                                               run_path(run->pool, run, RUN_SPEC), err);
     if (stored && (!stored->spec || !stored->spec->policy))
         dt_err_set(err, DT_EPROTO, NULL, "the stored job is damaged");
     return stored && stored->spec && stored->spec->policy ? stored->spec : NULL;
@@ -262,7 +293,7 @@ void run_tidy(struct run *run, bool keep_checkpoints)
     if (run_save(run, &err) < 0)
         say_warning("%s", err.msg);
     run_keep_for_resuming(run);
-    remove_or_warn(run, SPEC);
+    remove_or_warn(run, RUN_SPEC);
     remove_or_warn(run, RUN_CODE);
     data_plan_forget(run->cluster);
     if (!keep_checkpoints)

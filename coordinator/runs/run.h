@@ -1,6 +1,8 @@
 /* What this laptop keeps of a cluster's latest run: a job, and any that have replaced it. */
 #pragma once
 
+#include <sys/types.h>
+
 #include "coordinator/code/bundle.h"
 #include "lib/billing/ledger.h"
 
@@ -34,6 +36,13 @@ bool run_is_over(const char *cluster);
 /* Keeps other supervisors on this laptop out. Returns a descriptor to close. */
 int run_lock(const char *cluster, int64_t patience_ms, struct dt_err *err);
 
+/* Starts `dtrain supervise` for it, which writes to RUN_SUPERVISOR_LOG. `providers` may be NULL. */
+pid_t run_supervise_in_background(const struct run *run, const char *program, const char *providers,
+                                  struct dt_err *err);
+/* This DTRAIN_HOME supervises it for a laptop, which will fetch all that is kept here. */
+int run_make_delegated(const struct run *run, struct dt_err *err);
+bool run_is_delegated(const struct run *run);
+
 enum run_stage {
     RUN_FORMED,
     RUN_CONCLUDED /* its results are fetched, and its machines given back or kept */
@@ -50,6 +59,11 @@ char *run_path(struct pool *pool, const struct run *run, const char *name);
 #define RUN_CURVES "curves"
 #define RUN_OUTCOME "outcome"
 #define RUN_STATUS "status"
+#define RUN_SPEC "job"
+#define RUN_SUPERVISOR_LOG "supervisor.log"
+#define RUN_STOPPING "stopping"
+#define RUN_CANCELLED "cancelled"
+#define RUN_ENDING "ending.json" /* of a delegated run */
 
 int run_save_spec(const struct run *run, const Dt__JobSpec *spec, struct dt_err *err);
 Dt__JobSpec *run_load_spec(const struct run *run, struct dt_err *err);

@@ -12,6 +12,7 @@
 #include "coordinator/code/inventory.h"
 #include "coordinator/data/bucket.h"
 #include "coordinator/data/plan.h"
+#include "coordinator/handover/handover.h"
 #include "coordinator/job/job_spec.h"
 #include "coordinator/job/laptop_settings.h"
 #include "coordinator/job/limits.h"
@@ -23,6 +24,7 @@
 #include "coordinator/start/rent.h"
 #include "coordinator/ui/say.h"
 #include "lib/checkpoint/cache.h"
+#include "lib/job/growth.h"
 #include "lib/job/job_state.h"
 #include "storage/data_set.h"
 
@@ -102,10 +104,10 @@ static int plan_renting(struct pool *pool, const struct settings *settings, stru
 }
 
 static void show_limits(const struct renter *renter, const Dt__JobSpec *spec,
-                        const Dt__StoredData *data)
+                        const Dt__StoredData *data, bool is_handed_over)
 {
     const Dt__Policy *policy = spec->policy;
-    double price = fmax(nodes_price(renter->cluster->nodes), 0);
+    double price = fmax(nodes_price(renter->cluster->nodes), 0) + policy->stand_in_price;
     for (size_t i = 0; i < renter->vacancy_count; i++)
         price += fmax(renter->offers.items[i].price_per_hour, 0);
     data_plan_show_upload(data, price);
@@ -120,9 +122,10 @@ static void show_limits(const struct renter *renter, const Dt__JobSpec *spec,
     if (policy->on_demand_after_ms && policy->on_demand_limit > 0)
         say("after %s without a spot machine, one is taken on demand at up to $%.3f an hour",
             format_duration(policy->on_demand_after_ms).text, policy->on_demand_limit);
-    if (cluster_bills(renter->cluster))
+    if (cluster_bills(renter->cluster) && !is_handed_over)
         say("lost nodes are replaced only while a supervisor is awake; if this laptop sleeps, the "
-            "job goes on, and its nodes end their own billing when it ends or stalls");
+            "job goes on%s, and its nodes end their own billing when it ends or stalls",
+            policy_is_elastic(policy) && !spec->sweep ? " with those that are left" : "");
 }
 
 static int take_earlier_saves(const struct launch *launch, const struct run *run,
@@ -219,7 +222,7 @@ static Dt__JobSpec *draft_job(struct pool *pool, const struct settings *settings
     policy->most_nodes = (uint32_t)settings->nodes.most;
     policy->boot_timeout_ms = settings->boot_timeout_ms;
     /* Machines are kept for mending a failed job only where somebody is there to mend it. */
-    bool keeps_unasked = !settings->given.keep_ms && is_terminal(stdin);
+    bool keeps_unasked = !settings->given.keep_ms && !settings->supervisor && is_terminal(stdin);
     policy->keep_ms = keeps_unasked ? DEFAULT_KEEP_MS : settings->keep_ms;
     if (settings->given.on_demand_after_ms)
         policy->on_demand_after_ms = MAX(settings->on_demand_after_ms, LEAST_USEFUL_MS);
@@ -281,7 +284,7 @@ static Dt__JobSpec *draft_launch(struct pool *pool, const struct launch *launch,
 /* Returns whether to go on, or -1. */
 static int propose(struct pool *pool, const struct settings *settings, struct renter *renter,
                    Dt__JobSpec *spec, const struct bundle *bundle, const Dt__StoredData *data,
-                   struct dt_err *err)
+                   struct stand_in *stand_in, struct dt_err *err)
 {
     struct cluster *cluster = renter->cluster;
     double parameters;
@@ -309,7 +312,9 @@ static int propose(struct pool *pool, const struct settings *settings, struct re
     rent_show_plan(settings, renter);
     if (!spec->sweep)
         forecast_show(settings, renter, parameters);
-    show_limits(renter, spec, data);
+    if (settings->supervisor && handover_plan(stand_in, settings, renter, spec, data, err) < 0)
+        return -1;
+    show_limits(renter, spec, data, settings->supervisor);
     renter->unvisited_ms = policy_unvisited_ms(spec->policy);
     renter->tag_prefix = policy_tag_prefix(pool, spec->policy, 1);
     limits_warn_of_credit(cluster_sole_provider(cluster), spec);
@@ -322,6 +327,7 @@ int launch_set_out(struct pool *pool, const struct launch *launch, struct superv
     struct settings *settings = launch->settings;
     AUTO(claim_release) struct claim claim = {.renting_lock = -1};
     AUTO(bundle_close) struct bundle bundle = {.folder_fd = -1};
+    AUTO(stand_in_close) struct stand_in stand_in = {0};
     struct cluster *cluster = &claim.cluster;
     struct renter *renter = &claim.renter;
     Dt__JobSpec *spec = supervision->spec = forecast_read_params(settings, &(double){0}, err) < 0
@@ -339,7 +345,7 @@ int launch_set_out(struct pool *pool, const struct launch *launch, struct superv
         job_check_size(pool, settings, cluster, &bundle, err) < 0 ||
         claim_free_cluster(pool, settings, spec->policy, &claim, lock, err) < 0)
         return -1;
-    int agreed = propose(pool, settings, renter, spec, &bundle, data, err);
+    int agreed = propose(pool, settings, renter, spec, &bundle, data, &stand_in, err);
     if (agreed <= 0)
         return agreed < 0 ? -1 : LAUNCH_WAS_DRY;
     if (!spec->sweep && bucket_of_provider(cluster_sole_provider(cluster), &renter->requirements,
@@ -347,7 +353,12 @@ int launch_set_out(struct pool *pool, const struct launch *launch, struct superv
         return -1;
     supervision->provider = cluster_provider_names(pool, cluster);
     if (prepare_run(pool, launch, cluster->name, spec, &bundle, supervision->run, err) < 0 ||
-        data_plan_save(cluster->name, data, err) < 0 || rent_spend(settings, renter, err) < 0) {
+        data_plan_save(cluster->name, data, err) < 0 ||
+        (settings->supervisor &&
+         handover_furnish(&stand_in, supervision->run, renter, data, err) < 0) ||
+        rent_spend(settings, renter, err) < 0) {
+        if (supervision->run->folder && settings->supervisor)
+            handover_cancel(&stand_in, supervision->run);
         if (supervision->run->folder)
             run_tidy(supervision->run, false);
         return -1;
@@ -358,5 +369,10 @@ int launch_set_out(struct pool *pool, const struct launch *launch, struct superv
     open_ledger(cluster, spec, supervision->run);
     say("run %s%s%s", spec->policy->run_id, settings->name ? ", named " : "",
         settings->name ? settings->name : "");
+    if (settings->supervisor && handover_start(&stand_in, supervision->run, data, err) < 0) {
+        say_error(err);
+        handover_cancel(&stand_in, supervision->run);
+        say_warning("THIS LAPTOP SUPERVISES INSTEAD, so keep it awake");
+    }
     return LAUNCH_HAS_BEGUN;
 }

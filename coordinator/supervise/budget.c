@@ -116,7 +116,8 @@ struct demand {
  * last, or the budget would be overdrawn if the supervisor then died. */
 static struct demand add_up_demand(const struct world *world, size_t vacancies)
 {
-    struct demand demand = {.rate = (double)vacancies * world->price_limit};
+    struct demand demand = {.rate = (double)vacancies * world->price_limit +
+                                    world->spec->policy->stand_in_price};
     for (size_t i = 0; i < world->node_count; i++) {
         const struct node_facts *node = world->nodes[i];
         demand.rate += rate_of(node);

@@ -9,6 +9,7 @@ struct ending {
     struct nodes ours, members;
     const Dt__JobStatus *status; /* that says best how it ended, or NULL */
     const char *folder;
+    bool is_destroyed; /* nothing is left of the cluster */
     bool has_fetched_any, has_all_results, has_leads_results;
     bool has_failed_to_fetch, is_too_large; /* the results, for the disk or the budget */
     bool has_left_strays;

@@ -260,7 +260,9 @@ static int give_back(struct ending *ending, struct receipt *receipt, struct dt_e
     monitor_unlock(&supervisor->lock);
     struct dt_err outage;
     bool is_unsure = cluster_outage(cluster, &outage) < 0;
-    if (destroyed == cluster->nodes.count && !ending->has_left_strays && !is_unsure)
+    ending->is_destroyed =
+        destroyed == cluster->nodes.count && !ending->has_left_strays && !is_unsure;
+    if (ending->is_destroyed)
         cluster_record_save(
             cluster->name,
             &(struct cluster_record){.provider = supervisor->task.provider, .destroyed = true},
@@ -320,10 +322,31 @@ static void show_receipt(struct supervisor *supervisor, struct receipt *receipt)
         sweep_report(task->spec->sweep->key, task->json ? json : NULL);
     if (receipt->folder)
         run_info_write(task->run, receipt->folder, receipt, &supervisor->ledger);
+    if (run_is_delegated(task->run))
+        return;
     if (task->json)
         json_print(json);
     else
         receipt_print(receipt, &supervisor->ledger, false);
+}
+
+struct verdict {
+    int code;
+    bool is_given_back, has_last_save;
+};
+
+/* All else is for the laptop to do, once it has fetched what is here. */
+static int leave_for_laptop(const struct ending *ending, const struct receipt *receipt,
+                            struct verdict verdict, struct dt_err *err)
+{
+    const struct run *run = ending->supervisor->task.run;
+    AUTO(json_free) cJSON *json = cJSON_CreateObject();
+    receipt_store(receipt, json_add_object(json, "receipt"));
+    json_add_number(json, "code", verdict.code);
+    cJSON_AddBoolToObject(json, "is_given_back", verdict.is_given_back);
+    cJSON_AddBoolToObject(json, "has_last_save", verdict.has_last_save);
+    cJSON_AddBoolToObject(json, "is_destroyed", ending->is_destroyed);
+    return json_save(run_path(run->pool, run, RUN_ENDING), json, err) < 0 ? -1 : verdict.code;
 }
 
 int supervisor_finish(struct supervisor *supervisor, const char *reason, bool *is_kept,
@@ -382,9 +405,13 @@ int supervisor_finish(struct supervisor *supervisor, const char *reason, bool *i
     receipt.is_sweep = supervisor->trials;
     show_receipt(supervisor, &receipt);
     monitor_unlock(&supervisor->lock);
+    if (result < 0)
+        say_error(err);
+    code = result < 0 ? MAX(code, 1) : code;
+    if (run_is_delegated(task->run))
+        return leave_for_laptop(&ending, &receipt, (struct verdict){code, result == 0, is_saved},
+                                err);
     if (result == 0)
         run_tidy(task->run, !is_saved);
-    else
-        say_error(err);
-    return result < 0 ? MAX(code, 1) : code;
+    return code;
 }

@@ -191,6 +191,19 @@ int listing_refresh(struct supervisor *supervisor, struct dt_err *err)
     return 0;
 }
 
+/* It has run for as long as the run has. Nothing lists it here, so its bill is always retired. */
+static void accrue_stand_in(struct supervisor *supervisor)
+{
+    double price = supervisor->task.spec->policy->stand_in_price;
+    if (!(price > 0) || !run_is_delegated(supervisor->task.run))
+        return;
+    Dt__Bill *bill = ledger_bill(&supervisor->ledger, "supervisor");
+    bill->retired = true;
+    bill->on_demand_price = price;
+    bill->running_ms = MAX(bill->running_ms, ledger_age_ms(&supervisor->ledger));
+    bill->rent = price * (double)bill->running_ms / HOUR_MS;
+}
+
 void listing_accrue_bills(struct supervisor *supervisor)
 {
     int64_t passed_ms = clock_steady_ms() - supervisor->billed_at;
@@ -210,6 +223,7 @@ void listing_accrue_bills(struct supervisor *supervisor)
     if (passed_ms > 0 && !has_slept && !supervisor->plan.is_over)
         supervisor->ledger.pages->elapsed_ms += passed_ms;
     world->now = clock_ms();
+    accrue_stand_in(supervisor);
     const Dt__Ledger *pages = supervisor->ledger.pages;
     for (size_t i = 0; i < world->node_count; i++)
         budget_accrue(world, world->nodes[i],

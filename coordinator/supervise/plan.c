@@ -8,6 +8,7 @@
 #define URGENT_LISTING_MS SECONDS(1)
 #define BOOT_LISTING_MS 1500
 #define FRESH_LISTING_MS SECONDS(5)
+#define FIRST_ANSWER_MS SECONDS(10)
 #define WIN_BACK_MS SECONDS(30)
 #define RESTARTING_MS MINUTES(10) /* once the provider says that it is starting again */
 #define RELEASE_AGAIN_MS SECONDS(15)
@@ -180,6 +181,18 @@ static void plan_renting(struct world *world, struct slot_state *slot, bool is_b
     slot->rent = plan->leads && is_due && is_seen_empty;
     slot->on_demand =
         policy->on_demand_after_ms && world->now - slot->vacant_since >= policy->on_demand_after_ms;
+}
+
+/* A supervisor that has just begun does not know yet whether the job is over. */
+static bool has_yet_to_hear(const struct world *world)
+{
+    for (size_t i = 0; i < world->node_count; i++) {
+        const struct node_facts *node = world->nodes[i];
+        if (node->ran && node->state == MACHINE_RUNNING && !node->heard_at &&
+            world->now - node->watched_since < FIRST_ANSWER_MS)
+            return true;
+    }
+    return false;
 }
 
 /* A sweep rents no more machines than it has trials that wait. */
@@ -407,7 +420,8 @@ struct plan plan_step(struct world *world)
     /* A machine that is rented and then forgotten bills for up to two such periods. */
     bool can_afford_more = plan.money_lasts_ms > 2 * policy_unvisited_ms(policy);
     bool has_future = !plan.end && !any_saw_job_end(world);
-    for (size_t i = 0; i < world->slot_count && (!has_future || !can_afford_more); i++)
+    bool may_rent = has_future && can_afford_more && !has_yet_to_hear(world);
+    for (size_t i = 0; i < world->slot_count && !may_rent; i++)
         world->slots[i].rent = false;
     plan.form = plan.form && has_future;
     return plan;

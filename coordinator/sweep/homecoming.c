@@ -10,59 +10,21 @@
 #include "common/text.h"
 #include "coordinator/logs/archive.h"
 #include "coordinator/results/fetch.h"
+#include "coordinator/results/node_files.h"
 #include "coordinator/results/output_folder.h"
 #include "coordinator/results/run_info.h"
 #include "coordinator/runs/curves.h"
 #include "coordinator/sweep/book.h"
 #include "coordinator/sweep/trials_json.h"
 #include "coordinator/ui/say.h"
-#include "lib/files/file_receive.h"
-
-#define LISTING_MS MINUTES(10)
-
-/* Makes `folder` unless there is nothing to put in it. Files that are there already stay. */
-static int fetch_files(struct node *node, Dt__ResultsRequest *request, const char *folder,
-                       struct dt_err *err)
-{
-    AUTO(pool_free) struct pool pool = {0};
-    AUTO(rpc_call_free) struct rpc_call listing = {0}, reading = {0};
-    struct file_list listed = {0}, wanted = {0};
-    struct link *link = node_link(node, err);
-    if (!link ||
-        rpc_begin(&listing, link, "ListResults", request, clock_after(LISTING_MS), err) < 0 ||
-        file_list_receive(&listing, &pool, &listed, NULL, err) < 0 || rpc_finish(&listing, err) < 0)
-        return -1;
-    if (!listed.count || folder_make(folder, 0777, err) < 0)
-        return listed.count ? -1 : 0;
-    AUTO(io_close) int fd = open(folder, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-    struct file_sink sink = {fd, "", .untrusted = true, .durable = true, .pool = &pool};
-    file_list_sort(&listed);
-    for (size_t i = 0; i < listed.count; i++) {
-        Dt__File *file = listed.files[i];
-        struct stat here;
-        file->hash.len = 0;
-        if (file->kind != DT__FILE_KIND__FILE_REGULAR && file_sink_make(&sink, file, err) < 0)
-            return -1;
-        if (file->kind == DT__FILE_KIND__FILE_REGULAR &&
-            (fstatat(fd, file->path, &here, AT_SYMLINK_NOFOLLOW) < 0 || !file_matches(file, &here)))
-            file_list_add(&pool, &wanted, file);
-    }
-    if (rpc_begin(&reading, link, "ReadFiles", NULL, NEVER, err) < 0 ||
-        file_list_send(&reading, &wanted, NULL, err) < 0 ||
-        file_receive_all(&reading, &sink, &wanted, err) < 0)
-        return -1;
-    for (size_t i = 0; i < sink.notes.count; i++)
-        say_warning("node %u: %s", node->machine.index, sink.notes.items[i]);
-    return rpc_finish(&reading, err);
-}
 
 int sweep_fetch_shared_files(struct node *node, const char *results, struct dt_err *err)
 {
     AUTO(pool_free) struct pool pool = {0};
     Dt__ResultsRequest request = DT__RESULTS_REQUEST__INIT;
     request.without_trials = true;
-    return fetch_files(node, &request,
-                       pool_printf(&pool, "%s/node-%u", results, node->machine.index), err);
+    return node_files_fetch(node, &request,
+                            pool_printf(&pool, "%s/node-%u", results, node->machine.index), err);
 }
 
 static void print_turn(const char *path, uint32_t node, bool is_over, struct printer *printer)
@@ -183,7 +145,8 @@ int errand_bring_home(struct errand *errand, struct dt_err *err)
     request.trial = errand->number;
     judge_ending(errand->report, errand->record);
     if (output_folder_make(errand->results, err) < 0 || path_remove(draft, err) < 0 ||
-        folder_make(draft, 0777, err) < 0 || fetch_files(errand->node, &request, draft, err) < 0 ||
+        folder_make(draft, 0777, err) < 0 ||
+        node_files_fetch(errand->node, &request, draft, err) < 0 ||
         add_own_files(errand, draft, err) < 0 ||
         book_save_trial(errand->spec->sweep->key, errand->number, errand->record, err) < 0 ||
         trial_put_in_place(errand->results, errand->number, err) < 0)

@@ -12,6 +12,7 @@
 #include "coordinator/cluster/wake.h"
 #include "coordinator/data/bucket.h"
 #include "coordinator/data/plan.h"
+#include "coordinator/handover/handover.h"
 #include "coordinator/results/fetch.h"
 #include "coordinator/status/census.h"
 #include "coordinator/supervise/supervisor.h"
@@ -231,6 +232,29 @@ static int wake_targets(struct cluster *cluster, struct nodes *targets, struct d
     return cluster_wake(cluster, targets, &(struct strings){0}, err);
 }
 
+/* Also gives their ids. */
+static bool are_whole_cluster(struct pool *pool, const struct cluster *cluster,
+                              struct nodes targets, struct strings *ids)
+{
+    for (size_t i = 0; i < targets.count; i++)
+        if (cluster_find(cluster, targets.items[i]->machine.id))
+            strings_add(pool, ids, pool_string(pool, targets.items[i]->machine.id));
+    return ids->count == targets.count && ids->count == cluster->nodes.count;
+}
+
+/* After a supervisor has given back what it could of those machines. */
+static int keep_those_left(struct cluster *cluster, struct strings ids, struct nodes *targets,
+                           struct outcome *outcome, struct dt_err *err)
+{
+    if (list_settled(cluster, err) < 0)
+        return -1;
+    for (size_t i = 0; i < ids.count; i++)
+        if (!cluster_find(cluster, ids.items[i]))
+            strings_add(outcome->pool, &outcome->destroyed, ids.items[i]);
+    *targets = cluster->nodes;
+    return 0;
+}
+
 /* Leaves as targets the machines that its supervisor has not given back. */
 static int end_sweep_first(const struct args *args, struct cluster *cluster, int *lock,
                            struct nodes *targets, struct outcome *outcome, struct dt_err *err)
@@ -238,24 +262,43 @@ static int end_sweep_first(const struct args *args, struct cluster *cluster, int
     struct pool *pool = outcome->pool;
     const Dt__StoredRun *sweep = unfinished_sweep(pool, cluster->name);
     struct strings ids = {0};
-    for (size_t i = 0; i < targets->count; i++)
-        if (cluster_find(cluster, targets->items[i]->machine.id))
-            strings_add(pool, &ids, pool_string(pool, targets->items[i]->machine.id));
-    if (!sweep || !ids.count || ids.count != targets->count || ids.count < cluster->nodes.count)
+    if (!sweep || !are_whole_cluster(pool, cluster, *targets, &ids) || !ids.count)
         return 0;
     if (!confirm(args->settings.yes || args->all,
                  pool_printf(pool, "Sweep %s has not ended. Stop it and destroy?", sweep->id)))
         return dt_fail(err, DT_ECANCELLED, NULL, "nothing was destroyed");
     io_close(lock);
-    if (wind_up_sweep(args, sweep, err) < 0 || (*lock = cluster_lock(cluster->name, err)) < 0 ||
-        list_settled(cluster, err) < 0)
+    if (wind_up_sweep(args, sweep, err) < 0 || (*lock = cluster_lock(cluster->name, err)) < 0)
         return -1;
     strings_add(pool, &outcome->folders, sweep->folder);
-    for (size_t i = 0; i < ids.count; i++)
-        if (!cluster_find(cluster, ids.items[i]))
-            strings_add(pool, &outcome->destroyed, ids.items[i]);
-    *targets = cluster->nodes;
-    return 0;
+    return keep_those_left(cluster, ids, targets, outcome, err);
+}
+
+/* Sets `run` to the cluster's if a stand-in supervises it, and has that end it. Unless the results
+ * are to be discarded, waits, and leaves as targets the machines that were not given back. */
+static int end_handed_over_run(const struct args *args, struct cluster *cluster,
+                               struct nodes *targets, struct outcome *outcome, struct run *run,
+                               struct dt_err *err)
+{
+    struct strings ids = {0};
+    if (!are_whole_cluster(outcome->pool, cluster, *targets, &ids) ||
+        run_load(&cluster->pool, cluster->name, run, err) < 0 || !run_is_handed_over(run)) {
+        *run = (struct run){0};
+        return 0;
+    }
+    if (!confirm(args->settings.yes || args->all || args->discard,
+                 pool_printf(outcome->pool, "Run %s has not ended. Stop it and destroy?", run->id)))
+        return dt_fail(err, DT_ECANCELLED, NULL, "nothing was destroyed");
+    if (run_order_stop(run, err) < 0)
+        return -1;
+    if (args->discard)
+        return 0;
+    say("waiting for the supervisor to end the job");
+    handover_await_end(run);
+    if (file_exists(run->output))
+        strings_add(outcome->pool, &outcome->folders, pool_string(outcome->pool, run->output));
+    *run = (struct run){0};
+    return keep_those_left(cluster, ids, targets, outcome, err);
 }
 
 static int destroy_cluster(const struct args *args, const char *name, const char *provider,
@@ -266,12 +309,16 @@ static int destroy_cluster(const struct args *args, const char *name, const char
         return -1;
     AUTO(io_close) int lock = cluster_lock(cluster.name, err);
     struct nodes targets = {0};
+    struct run handed_over;
     if (lock < 0 || list_settled(&cluster, err) < 0 ||
         choose_targets(args, &cluster, &targets, err) < 0 ||
+        end_handed_over_run(args, &cluster, &targets, outcome, &handed_over, err) < 0 ||
         (!args->discard && end_sweep_first(args, &cluster, &lock, &targets, outcome, err) < 0) ||
         (!args->discard && wake_targets(&cluster, &targets, err) < 0))
         return -1;
     int result = destroy_nodes(args, &cluster, targets, outcome, err);
+    if (handed_over.id)
+        handover_await_end(&handed_over);
     if (!args->all && args->operands.words.count == 0)
         name_other_bills(&cluster);
     return result;
@@ -319,6 +366,15 @@ static int destroy_all(struct args *args, struct outcome *outcome, struct dt_err
         return dt_fail(err, DT_ECANCELLED, can_ask ? NULL : "the same command with --yes",
                        "nothing was destroyed%s",
                        can_ask ? "" : ", as there is no terminal to ask on");
+    }
+    /* First, or a stand-in would be destroyed with the results that it holds. */
+    struct strings handed_over = handover_list_clusters(&args->pool);
+    for (size_t i = 0; i < handed_over.count && !args->settings.provider; i++)
+        if (destroy_cluster(args, handed_over.items[i], NULL, outcome, err) < 0)
+            return -1;
+    if (handed_over.count && !args->settings.provider) {
+        census = (struct census){0};
+        result = census_take(&args->pool, NULL, &census, err);
     }
     for (struct tally *tally = census.items; tally < census.items + census.count; tally++) {
         struct dt_err failure;

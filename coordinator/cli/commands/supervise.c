@@ -6,29 +6,31 @@
 #include "common/clock.h"
 #include "common/io.h"
 #include "common/spawn.h"
+#include "coordinator/handover/handover.h"
 #include "coordinator/runs/record.h"
 #include "coordinator/ui/hints.h"
 #include "coordinator/ui/outlet.h"
 #include "coordinator/ui/say.h"
 
+#define DISMISSING_MS SECONDS(60)  /* a follower may be waiting for its stand-in */
 #define HANDING_OVER_MS SECONDS(3) /* the supervisor that started us may still be leaving */
-#define LOG_NAME "supervisor.log"
+
+enum {
+    TRY_AGAIN = 75 /* the exit code by which a delegated supervisor asks to be started again */
+};
 
 static int detach(struct args *args, const struct supervision *supervision, int *lock,
                   struct dt_err *err)
 {
-    const char *log_path = run_path(&args->pool, supervision->run, LOG_NAME);
-    AUTO(io_close) int log = open(log_path, O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0600);
-    AUTO(io_close) int nothing = open("/dev/null", O_RDWR | O_CLOEXEC);
-    if (log < 0 || nothing < 0)
-        return dt_fail_errno(err, "cannot open %s", log_path);
-    struct strings argv = {0};
-    STRINGS_ADD(&args->pool, &argv, args->program, "supervise", "--cluster",
-                supervision->run->cluster, "--provider", supervision->provider, "--quiet");
     io_close(lock);
-    pid_t pid = spawn(&(struct spawn_spec){argv.items, .fds = (int[]){nothing, log, log},
-                                           .fd_count = 3, .new_session = true},
-                      err);
+    pid_t pid =
+        run_supervise_in_background(supervision->run, args->program, supervision->provider, err);
+    if (pid >= 0 && run_is_handed_over(supervision->run)) {
+        say("the results come home by themselves while this laptop is on, or else at its next "
+            "command; `dtrain logs -f` follows the job, and `dtrain stop` ends it and its bill");
+        return 0;
+    }
+    const char *log_path = run_path(&args->pool, supervision->run, RUN_SUPERVISOR_LOG);
     if (pid < 0) {
         dt_err_hint(err, "`dtrain supervise`");
         return dt_wrap(err, "THE JOB HAS NO SUPERVISOR");
@@ -65,6 +67,22 @@ static int take_up(struct args *args, struct supervision *supervision, struct dt
     return run_save(supervision->run, err);
 }
 
+/* Sets `is_ours` if the run has come back unfinished. */
+static int follow(struct args *args, struct supervision *supervision, int *lock, bool *is_ours,
+                  struct dt_err *err)
+{
+    enum follower_end end;
+    int code = handover_follow(supervision->run, &args->settings, &end, err);
+    if (code < 0 || end == FOLLOWER_FINISHED)
+        return code;
+    if (end == FOLLOWER_DETACHED)
+        return detach(args, supervision, lock, err) < 0 ? -1 : code;
+    if (end == FOLLOWER_LEFT)
+        say("no longer following; the job keeps its supervisor");
+    *is_ours = end == FOLLOWER_TOOK_BACK;
+    return code;
+}
+
 static int see_through(struct args *args, struct supervision *supervision, int *lock,
                        struct dt_err *err)
 {
@@ -72,9 +90,19 @@ static int see_through(struct args *args, struct supervision *supervision, int *
     supervision->is_quiet = args->settings.quiet;
     if (args->settings.detach)
         return detach(args, supervision, lock, err);
+    if (run_is_handed_over(supervision->run)) {
+        bool is_ours = false;
+        int code = follow(args, supervision, lock, &is_ours, err);
+        if (!is_ours)
+            return code;
+        if (take_up(args, supervision, err) < 0)
+            return -1;
+    }
     for (;;) {
-        enum supervision_end end;
+        enum supervision_end end = SUPERVISION_FINISHED;
         int code = supervise(supervision, &end, err);
+        if (end == SUPERVISION_DETACHED && code >= 0 && run_is_delegated(supervision->run))
+            return TRY_AGAIN;
         if (code < 0 || end == SUPERVISION_FINISHED)
             return code;
         if (end == SUPERVISION_DETACHED)
@@ -115,20 +143,52 @@ int supervise_as_asked(struct args *args, struct supervision supervision, int *l
                        struct dt_err *err)
 {
     int code = see_through(args, &supervision, lock, err);
+    if (run_is_handed_over(supervision.run) || run_is_delegated(supervision.run))
+        return code;
     return say_what_still_bills(args->settings.cluster, supervision.provider, code, err);
+}
+
+static int take_over(struct args *args, struct run *run, struct dt_err *err)
+{
+    AUTO(cluster_close) struct cluster cluster = {0};
+    if (open_cluster(args, TO_USE, &cluster, err) < 0)
+        return -1;
+    const char *name = pool_string(&args->pool, cluster.name);
+    bool is_handed_over =
+        run_load(&args->pool, name, run, &(struct dt_err){0}) == 0 && run_is_handed_over(run);
+    /* One in the background gives way to a person, and to no other of its kind. */
+    bool dismisses =
+        is_handed_over && (args->take_back || !(args->settings.detach || args->settings.quiet));
+    if (dismisses)
+        handover_dismiss_follower(run);
+    AUTO(io_close) int lock = run_lock(name, dismisses ? DISMISSING_MS : HANDING_OVER_MS, err);
+    is_handed_over = is_handed_over && run_is_handed_over(run);
+    if (lock < 0 || (is_handed_over && args->take_back && handover_take_back(run, err) < 0))
+        return -1;
+    if (is_handed_over && args->take_back && run->is_finished)
+        return 0;
+    struct supervision supervision = {.run = run};
+    bool follows = is_handed_over && !args->take_back;
+    if (follows && args->settings.output) {
+        run->output = path_absolute(&args->pool, args->settings.output);
+        if (run_save(run, err) < 0)
+            return -1;
+    }
+    return !follows && take_up(args, &supervision, err) < 0
+               ? -1
+               : supervise_as_asked(args, supervision, &lock, err);
 }
 
 static int supervise_cluster(struct args *args, struct dt_err *err)
 {
     outlet_open();
-    AUTO(cluster_close) struct cluster cluster = {0};
-    if (open_cluster(args, TO_USE, &cluster, err) < 0)
-        return -1;
-    AUTO(io_close) int lock = run_lock(cluster.name, HANDING_OVER_MS, err);
-    struct supervision supervision = {.run = &(struct run){0}};
-    if (lock < 0 || take_up(args, &supervision, err) < 0)
-        return -1;
-    return supervise_as_asked(args, supervision, &lock, err);
+    struct run run = {0};
+    int code = take_over(args, &run, err);
+    /* Nobody is there to start it again, as after a reboot while the network is not up yet. */
+    if (code >= 0 || !dt_err_is_transient(err) || !run.folder || !run_is_delegated(&run))
+        return code;
+    say_error(err);
+    return TRY_AGAIN;
 }
 
 int supervise_run(struct args *args, const Dt__StoredRun *record, struct dt_err *err)
@@ -174,6 +234,12 @@ int wind_up_sweep(const struct args *args, const Dt__StoredRun *record, struct d
     return pid < 0 ? -1 : 0;
 }
 
+static const struct option_spec flags[] = {
+    {"take-back", 0, OPTION_SWITCH, ARG(take_back), NULL,
+     "supervise here, in place of the job's --supervisor"},
+    {0},
+};
+
 const struct command supervise_command = {
     .name = "supervise",
     .operands = "",
@@ -181,5 +247,7 @@ const struct command supervise_command = {
     .example = "dtrain supervise --detach",
     .details = "It works from any laptop, and sees the job through as `launch` would.",
     .settings = {.names = "detach quiet output json"},
+    .flags = {flags},
+    .takes_over_run = true,
     .run = supervise_cluster,
 };

@@ -36,10 +36,11 @@ const struct command sweep_command = {
     .example =
         "dtrain sweep -n 3 --spot --budget 10 --grid lr=1e-3,3e-4 --script train.py -- --lr {lr}",
     .details = "The same command again runs only the trials that are unfinished.",
-    .settings = {JOB_SETTINGS | LAUNCH_SETTINGS | OFFER_SETTINGS | SWEEP_SETTINGS,
-                 .names = "dry-run yes json",
-                 .except = "backend spare keep params low-traffic sync-every mesh mesh-encrypt "
-                           "checkpoint-store resume resume-from"},
+    .settings =
+        {JOB_SETTINGS | LAUNCH_SETTINGS | OFFER_SETTINGS | SWEEP_SETTINGS,
+         .names = "dry-run yes json",
+         .except = "supervisor backend spare keep params low-traffic sync-every mesh mesh-encrypt "
+                   "checkpoint-store resume resume-from"},
     .most_words = SIZE_MAX,
     .takes_command = true,
     .takes_file = true,

@@ -28,7 +28,7 @@ struct args {
     double new_budget; /* for a run that is taken up, with what it has spent; or 0 */
     struct image_choices image;
     struct pcluster_choices pcluster;
-    bool help, all, watch, follow, raw, discard;
+    bool help, all, watch, follow, raw, discard, take_back;
     struct {
         const char *text;
         bool is_on;
@@ -47,6 +47,7 @@ struct command {
     bool takes_run;               /* as its first word */
     bool takes_file;              /* its settings may also stand in dtrain.yaml */
     bool rents;                   /* so a cluster that has been emptied may get another provider */
+    bool takes_over_run;          /* so no follower is to be started for it first */
     const char *const *spellings; /* pairs of an odd one and its flag; ends with NULL */
     /* Returns the exit code, or -1 with `err` filled in. */
     int (*run)(struct args *args, struct dt_err *err);

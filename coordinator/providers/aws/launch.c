@@ -50,7 +50,8 @@ static struct aws_region_setup *survey(struct provider *provider,
         !(setup->key_pair = aws_key_name(pool, requirements->ssh_key, err)) ||
         aws_image_find(pool, region, requirements->image, &setup->image, err) < 0 ||
         aws_subnets_find(pool, &order->place, order->subnets, &setup->subnets, err) < 0 ||
-        (!(setup->bucket = aws_bucket_find(pool, region, err)) && err->code != DT_ENOTFOUND))
+        (!requirements->keeps_disk && !(setup->bucket = aws_bucket_find(pool, region, err)) &&
+         err->code != DT_ENOTFOUND))
         return NULL;
     return aws_state_of(provider)->setup = setup;
 }

@@ -2,6 +2,7 @@
 #include "coordinator/providers/aws/internal.h"
 
 #include <math.h>
+#include <sys/utsname.h>
 
 #include "common/clock.h"
 #include "common/env.h"
@@ -10,6 +11,7 @@
 #include "coordinator/providers/aws/setup.h"
 #include "coordinator/ui/say.h"
 
+#define PLAIN_IMAGE "/aws/service/ami-amazon-linux-latest/al2023-ami-kernel-default-"
 #define STOPPING_MS MINUTES(5)
 #define FORGETFUL_MS SECONDS(30) /* one of its servers may lag behind the one that listed it */
 
@@ -23,13 +25,13 @@ static struct aws_call call_about(struct pool *pool, const struct machine *machi
 }
 
 /* EC2 knows an instance for an hour after its end, so "not found" means that it may be running. One
- * that was never listed has no provider, and its caller does the waiting. */
+ * that was never listed has no cluster, and its caller does the waiting. */
 static int aws_destroy(struct provider *provider, const struct machine *machine, struct dt_err *err)
 {
     (void)provider;
     AUTO(pool_free) struct pool pool = {0};
     struct aws_call call = call_about(&pool, machine, "TerminateInstances");
-    for (int64_t deadline = clock_after(machine->provider ? FORGETFUL_MS : 0);
+    for (int64_t deadline = clock_after(machine->cluster ? FORGETFUL_MS : 0);
          !aws_query(&call, err); clock_sleep(SECONDS(1))) {
         if (err->code != DT_ENOTFOUND)
             return -1;
@@ -159,6 +161,15 @@ static struct strings aws_keys(struct pool *pool)
     return keys;
 }
 
+static void aws_ask_for_stand_in(struct pool *pool, struct requirements *requirements)
+{
+    struct utsname own;
+    uname(&own);
+    bool is_arm = text_equal(own.machine, "aarch64");
+    strings_add(pool, &requirements->names, is_arm ? "t4g.nano" : "t3.nano");
+    requirements->image = is_arm ? PLAIN_IMAGE "arm64" : PLAIN_IMAGE "x86_64";
+}
+
 /* Credentials prove nothing: they may be for S3 alone, or for another store that speaks it. */
 static bool aws_is_in_use(void)
 {
@@ -211,6 +222,7 @@ const struct provider_ops aws_provider = {
     .bucket = aws_bucket,
     .provide_bucket = aws_provide_bucket,
     .account_keys = aws_keys,
+    .ask_for_stand_in = aws_ask_for_stand_in,
     .is_in_use = aws_is_in_use,
     .examine = aws_examine,
 };

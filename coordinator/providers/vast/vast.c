@@ -171,6 +171,7 @@ const struct provider_ops vast_provider = {
     .bills = true,
     .renews = true,
     .has_spot = true,
+    .marketplace = {"VAST_API_KEY", "VAST_URL", "VAST_CONTAINERLABEL"},
     .start = vast_start,
     .credit = vast_credit,
     .search = vast_search,

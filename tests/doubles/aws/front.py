@@ -17,6 +17,8 @@ from doubles.web import Reply
 from real.s3 import REGION, S3
 
 DEEP_LEARNING = "/aws/service/deeplearning/ami/x86_64/"
+PLAIN_IMAGE = "ami-0a1202312345678ab"
+PLAIN_PARAMETER = "/aws/service/ami-amazon-linux-latest/al2023-ami-kernel-default-x86_64"
 PYTORCH_PARAMETER = f"{DEEP_LEARNING}oss-nvidia-driver-gpu-pytorch-2.12-ubuntu-24.04/latest/ami-id"
 PYTORCH_IMAGE = "ami-0dee91ea12345678a"
 
@@ -180,6 +182,8 @@ class FakeAws:
     def _get_parameter(self, call):
         if call.fields["Name"] == PYTORCH_PARAMETER:
             return Reply(200, {"Parameter": {"Name": PYTORCH_PARAMETER, "Value": PYTORCH_IMAGE}})
+        if call.fields["Name"] == PLAIN_PARAMETER:
+            return Reply(200, {"Parameter": {"Name": PLAIN_PARAMETER, "Value": PLAIN_IMAGE}})
         if call.fields["Name"].startswith(DEEP_LEARNING):
             return call.refusal(400, "ParameterNotFound", "")
         return self._pass_on(call)

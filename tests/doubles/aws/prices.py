@@ -14,6 +14,7 @@ ON_DEMAND = {
     "p4d.24xlarge": 22.0,
     "p6-b300.48xlarge": 140.0,
     "m5.large": 0.1,
+    "t3.nano": 0.0052,
 }
 SPOT_SHARE = {"a": 0.40, "b": 0.42, "c": 0.44}
 DISK_A_GB_MONTH = 0.073

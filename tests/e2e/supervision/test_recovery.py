@@ -124,7 +124,7 @@ def test_a_spare_steps_in_without_waiting_for_the_provider(run, vast):
             and all(one.host.path("/workspace/counter.py").exists() for one in vast.live())
         )
     )
-    member = next(one for one in vast.live() if one.label.endswith(":used"))
+    member = run.machine(run.dtrain.workers()[0]["node"])
     vast.preempt(member.id, min_bid=50)
     run.wait_for_starts(4)
     assert len(vast.instances) == 3
