@@ -36,6 +36,13 @@ bool text_contains_any_case(const char *text, const char *part)
     return false;
 }
 
+bool text_mentions_any(const char *text, const char *const *parts)
+{
+    while (*parts && !text_contains_any_case(text, *parts))
+        parts++;
+    return *parts;
+}
+
 void text_copy(char *out, size_t size, const char *text)
 {
     size_t length = strnlen(text, size - 1);

@@ -13,6 +13,7 @@ bool text_is_among(const char *word, const char *const *names); /* which end wit
 const char *text_after(const char *text, const char *prefix);
 bool text_ends_with(const char *text, const char *suffix);
 bool text_contains_any_case(const char *text, const char *part);
+bool text_mentions_any(const char *text, const char *const *parts); /* the same; ends with NULL */
 /* Copies as much as fits, always with a NUL. */
 void text_copy(char *out, size_t size, const char *text);
 /* Both work in place. text_split() returns the next field, or NULL after the last. */

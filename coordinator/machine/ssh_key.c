@@ -8,6 +8,7 @@
 #include "common/files.h"
 #include "common/spawn.h"
 #include "common/text.h"
+#include "coordinator/ui/say.h"
 
 const char *ssh_key_find(struct pool *pool, const char *chosen)
 {
@@ -74,6 +75,16 @@ bool ssh_key_is_unlocked(const char *chosen, const char *public_key)
     char *path = (char *)ssh_key_find(&pool, chosen);
     return prints((char *[]){"ssh-keygen", "-y", "-P", "", "-f", path, NULL}, public_key) ||
            prints((char *[]){"ssh-add", "-L", NULL}, public_key);
+}
+
+int ssh_key_check(const char *chosen, struct dt_err *err)
+{
+    AUTO(pool_free) struct pool pool = {0};
+    const char *public_key = ssh_key_public(&pool, chosen, err);
+    if (public_key && !ssh_key_is_unlocked(chosen, public_key))
+        say_warning("ssh may be unable to use %s without a passphrase; run `ssh-add`",
+                    ssh_key_find(&pool, chosen));
+    return public_key ? 0 : -1;
 }
 
 void ssh_key_examine(const char *chosen, struct checkup *checkup)

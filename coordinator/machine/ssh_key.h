@@ -11,4 +11,6 @@ const char *ssh_key_find(struct pool *pool, const char *chosen);
 const char *ssh_key_public(struct pool *pool, const char *chosen, struct dt_err *err);
 /* Whether ssh can use it without asking for a passphrase. */
 bool ssh_key_is_unlocked(const char *chosen, const char *public_key);
+/* Before renting: fails if there is none to let in, and warns if ssh would ask for a passphrase. */
+int ssh_key_check(const char *chosen, struct dt_err *err);
 void ssh_key_examine(const char *chosen, struct checkup *checkup);

@@ -3,6 +3,7 @@
 
 #include "common/text.h"
 #include "coordinator/machine/bootstrap.h"
+#include "coordinator/machine/label.h"
 #include "coordinator/machine/watchdog.h"
 #include "coordinator/providers/vast/vast.h"
 
@@ -88,7 +89,7 @@ void vast_furnish(cJSON *request, const char *public_key, const struct slot *slo
     STRINGS_ADD(&pool, &flags, AGENT_FLAGS);
     const char *release =
         pool_printf(&pool, RELEASE, text_shell_quote(&pool, vast_url(&pool, "/api/v0/instances/")),
-                    vast_label(&pool, *slot, true));
+                    label_write(&pool, *slot, true));
     const char *watchdog =
         watchdog_boot_commands(&pool, STATE_FOLDER, strings_join(&pool, &flags, " "), slot);
     const char *onstart = pool_printf(&pool, ONSTART, public_key, release, watchdog);

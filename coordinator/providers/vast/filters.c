@@ -1,15 +1,14 @@
 /* What the user asked for, as the filters of a search. */
-#include <ctype.h>
 #include <math.h>
-#include <stdlib.h>
 #include <string.h>
 
 #include "common/text.h"
 #include "coordinator/base/agent_binary.h"
+#include "coordinator/machine/container_image.h"
+#include "coordinator/machine/wishes.h"
 #include "coordinator/providers/vast/query.h"
 #include "coordinator/providers/vast/vast.h"
 
-#define DEFAULT_DISK_GB 100
 /* "24 GB" cards report from 22,731 MB up; a 22 GB one reports 22,528. */
 #define MB_PER_ADVERTISED_GB 940
 #define PORTS_NEEDED 3 /* SSH and the agent's two */
@@ -19,26 +18,6 @@
 #define DAYS_TO_FETCH 2.0
 #define MOST_DAYS 30.0 /* a longer --max-hours is a mere cap, and would leave few offers */
 #define LEAST_HOURS 2.0
-
-static const char european_union[] =
-    "AT,BE,BG,CY,CZ,DE,DK,EE,ES,FI,FR,GR,HR,HU,IE,IT,LT,LU,LV,MT,NL,PL,PT,RO,SE,SI,SK";
-
-/* From a name such as "...-cuda12.6-..." or "nvidia/cuda:12.4.1-...". 0 if it does not say. */
-double vast_cuda_needed(const char *image)
-{
-    for (const char *at = image; (at = strstr(at, "cuda")); at++) {
-        const char *version = at + 4 + (at[4] == '-' || at[4] == ':');
-        double number = isdigit((unsigned char)*version) ? strtod(version, NULL) : 0;
-        if (number > 0)
-            return number >= 100 ? floor(number) / 10 : number; /* "cuda121" is 12.1 */
-    }
-    return 0;
-}
-
-double vast_disk_wanted(const struct requirements *requirements)
-{
-    return requirements->disk_gb > 0 ? requirements->disk_gb : DEFAULT_DISK_GB;
-}
 
 static void at_least(cJSON *filters, const char *field, double least)
 {
@@ -52,68 +31,38 @@ static void at_most(cJSON *filters, const char *field, double most)
         query_set(filters, field, "lte", cJSON_CreateNumber(most));
 }
 
+static void among(cJSON *filters, const char *field, struct strings values)
+{
+    query_set(filters, field, "in",
+              cJSON_CreateStringArray((const char *const *)values.items, (int)values.count));
+}
+
 static int filter_regions(struct pool *pool, const char *regions, cJSON *filters,
                           struct dt_err *err)
 {
-    cJSON *codes = cJSON_CreateArray();
-    query_set(filters, "geolocation", "in", codes);
-    char *rest = pool_string(pool, regions);
-    for (char *code; (code = text_split(&rest, ','));) {
-        code = text_trim(code);
-        if (strlen(code) != 2)
-            return dt_fail(err, DT_EUSAGE, "--region US,CA or --region EU",
-                           "'%s' is not a two-letter country code", code);
-        for (size_t i = 0; i < 2; i++)
-            code[i] = (char)toupper((unsigned char)code[i]);
-        if (text_equal(code, "EU"))
-            rest = pool_printf(pool, "%s%s%s", european_union, rest ? "," : "", rest ? rest : "");
-        else
-            json_add_text(codes, NULL, text_equal(code, "UK") ? "GB" : code);
-    }
+    struct strings codes = {0};
+    if (wishes_countries(pool, regions, &codes, err) < 0)
+        return -1;
+    among(filters, "geolocation", codes);
     return 0;
 }
 
-static char *squeezed(struct pool *pool, const char *name)
-{
-    char *out = pool_string(pool, name), *end = out;
-    for (; *name; name++)
-        if (isalnum((unsigned char)*name))
-            *end++ = (char)tolower((unsigned char)*name);
-    *end = '\0';
-    return out;
-}
-
-/* The service matches names exactly and says nothing of a wrong one, so they are looked up. A name
- * that is not a whole one, such as "A100", means all that have it as a word. */
+/* The service matches names exactly and says nothing of a wrong one, so they are looked up. */
 static int filter_gpu_names(struct provider *provider, const char *typed, cJSON *filters,
                             struct dt_err *err)
 {
-    struct pool *pool = provider->pool;
     AUTO(json_free)
     cJSON *reply = vast_call(provider, VAST_PUBLIC, "GET", "/api/v0/gpu_names/unique/", NULL, err);
     if (!reply)
         return -1;
-    struct strings whole = {0}, partial = {0};
-    struct nearest nearest = {.typed = typed};
-    const cJSON *known;
-    cJSON_ArrayForEach (known, json_get(reply, "gpu_names")) {
-        const char *name = cJSON_IsString(known) ? known->valuestring : "";
-        nearest_offer(&nearest, name);
-        if (text_equal(squeezed(pool, name), squeezed(pool, typed)))
-            strings_add(pool, &whole, name);
-        else if (text_contains_any_case(pool_printf(pool, " %s ", name),
-                                        pool_printf(pool, " %s ", typed)))
-            strings_add(pool, &partial, name);
-    }
-    const struct strings *names = whole.count ? &whole : &partial;
-    if (names->count == 0) {
-        dt_err_set(err, DT_EINVAL, NULL, "vast.ai has no GPU named '%s'", typed);
-        dt_err_hint(err, nearest.best ? "--gpu '%s'" : "`dtrain search` shows names%s",
-                    nearest.best ? nearest.best : "");
-        return -1;
-    }
-    query_set(filters, "gpu_name", "in",
-              cJSON_CreateStringArray((const char *const *)names->items, (int)names->count));
+    struct strings known = {0};
+    const cJSON *name;
+    cJSON_ArrayForEach (name, json_get(reply, "gpu_names"))
+        strings_add(provider->pool, &known, cJSON_IsString(name) ? name->valuestring : "");
+    struct strings meant = wishes_gpus(provider->pool, typed, known);
+    if (meant.count == 0)
+        return wishes_refuse_gpu("vast.ai", typed, known, err);
+    among(filters, "gpu_name", meant);
     return 0;
 }
 
@@ -152,9 +101,9 @@ static void filter_necessities(const struct requirements *requirements, cJSON *f
     at_least(filters, "num_gpus", 1);
     at_least(filters, "direct_port_count", PORTS_NEEDED);
     at_least(filters, "duration", seconds_to_last(requirements));
-    at_least(filters, "disk_space", vast_disk_wanted(requirements));
+    at_least(filters, "disk_space", wishes_disk_gb(requirements));
     at_least(filters, "cuda_max_good",
-             vast_cuda_needed(requirements->image ? requirements->image : DEFAULT_IMAGE));
+             container_image_cuda(container_image_for(requirements, false)));
 }
 
 int vast_build_filters(struct provider *provider, const struct requirements *requirements,

@@ -4,70 +4,20 @@
 #include <time.h>
 
 #include "common/text.h"
-#include "common/units.h"
 #include "common/web/url.h"
-#include "coordinator/base/home.h"
 #include "coordinator/base/http.h"
+#include "coordinator/machine/container_image.h"
+#include "coordinator/machine/label.h"
+#include "coordinator/machine/wishes.h"
 #include "coordinator/providers/vast/vast.h"
-#include "lib/billing/budget_share.h"
-
-/* "dtrain1:CLUSTER:INDEX:TAG", then ":used" once a program has run. The machine itself adds
- * ":over:JOB" or ":idle:JOB". The 1 is the version. */
-#define LABEL_PREFIX "dtrain1"
-#define LABEL_USED "used"
-#define DISK_TOLERANCE 0.95
-#define PRICE_TOLERANCE 1.02
 
 enum {
     PAGE_LIMIT = 400
 };
 
-char *vast_label(struct pool *pool, struct slot slot, bool used)
-{
-    return pool_printf(pool, LABEL_PREFIX ":%s:%u:%s%s", slot.cluster, slot.index, slot.tag,
-                       used ? ":" LABEL_USED : "");
-}
-
-static void read_label(struct pool *pool, const char *label, struct machine *machine)
-{
-    char *rest = pool_string(pool, label);
-    const char *prefix = text_split(&rest, ':'), *cluster = text_split(&rest, ':');
-    const char *index = text_split(&rest, ':'), *tag = text_split(&rest, ':');
-    int64_t number;
-    if (!tag || !text_equal(prefix, LABEL_PREFIX) || !text_is_name(cluster, CLUSTER_NAME_LIMIT) ||
-        !parse_count(index, &number) || number > INT32_MAX || !text_is_name(tag, 64))
-        return;
-    machine->cluster = cluster;
-    machine->index = (uint32_t)number;
-    machine->tag = tag;
-    machine->used = text_split(&rest, ':');
-    const char *mark = text_split(&rest, ':');
-    machine->idle_job = rest && text_equal(mark, MARK_IDLE) ? rest : NULL;
-    machine->ended_job = rest && text_equal(mark, MARK_OVER) ? rest : NULL;
-}
-
-static bool mentions_any(const char *text, const char *const *signs)
-{
-    while (*signs && !text_contains_any_case(text, *signs))
-        signs++;
-    return *signs;
-}
-
 static bool says(const cJSON *row, const char *key, const char *value)
 {
     return text_equal(json_text(row, key, ""), value);
-}
-
-static bool blames_image(const char *message)
-{
-    static const char *const signs[] = {
-        "manifest unknown",          "unauthorized",
-        "pull access denied",        "requested access to the resource is denied",
-        "repository does not exist", "invalid reference format",
-        "no matching manifest",      "exec format error",
-        "executable file not found", NULL};
-    return mentions_any(message, signs) ||
-           (strstr(message, "failed to resolve reference") && strstr(message, ": not found"));
 }
 
 /* Progress is a build's log, in which the word "error" may come up anywhere but at the start. */
@@ -79,7 +29,7 @@ static bool is_error(const char *message)
                                         "no space left on device",
                                         "unexpected eof",
                                         NULL};
-    return text_after(message, "Error") || mentions_any(message, signs);
+    return text_after(message, "Error") || text_mentions_any(message, signs);
 }
 
 static enum machine_state read_state(const cJSON *row, const char *message, bool used)
@@ -94,7 +44,7 @@ static enum machine_state read_state(const cJSON *row, const char *message, bool
     if ((is_halted && used) || says(row, "actual_status", "frozen"))
         return MACHINE_STOPPED;
     /* vast.ai also stops an instance that it cannot start, so the message is read first. */
-    if (blames_image(message))
+    if (container_image_is_blamed(message))
         return MACHINE_BAD_IMAGE;
     if (is_error(message))
         return MACHINE_BAD_HOST;
@@ -173,26 +123,12 @@ static void read_routes(struct pool *pool, const cJSON *row, struct machine *mac
     machine->host_key_alias = pool_printf(pool, "vast-%s", machine->id);
 }
 
-/* A host can grant less than its offer said, or change its price before the offer is taken. */
-static const char *check_terms(struct pool *pool, const struct machine *machine)
-{
-    const struct offer *granted = &machine->terms;
-    const struct requirements *asked = &machine->successor;
-    if (granted->disk_gb > 0 && granted->disk_gb < asked->disk_gb * DISK_TOLERANCE)
-        return pool_printf(pool, "it was given %.0f GB of disk, not %.0f", granted->disk_gb,
-                           asked->disk_gb);
-    if (asked->max_price > 0 && granted->price_per_hour > asked->max_price * PRICE_TOLERANCE)
-        return pool_printf(pool, "it costs $%.3f an hour, over the limit of $%.3f",
-                           granted->price_per_hour, asked->max_price);
-    return NULL;
-}
-
 static struct machine read_instance(struct provider *provider, const cJSON *row)
 {
     struct pool *pool = provider->pool;
     struct machine machine = {.provider = provider->ops, .terms = vast_read_terms(pool, row)};
     machine.id = machine.terms.id;
-    read_label(pool, json_text(row, "label", ""), &machine);
+    label_read(pool, json_text(row, "label", ""), &machine);
     char *message = text_trim(pool_string(pool, json_text(row, "status_msg", "")));
     machine.state = read_state(row, message, machine.used);
     machine.detail = describe_state(pool, row, &machine, message);
@@ -203,7 +139,7 @@ static struct machine read_instance(struct provider *provider, const cJSON *row)
                                  ? json_number(row, "storage_total_cost", NAN)
                                  : machine.terms.price_per_hour;
     machine.successor = vast_read_successor(pool, row);
-    const char *complaint = machine.used ? NULL : check_terms(pool, &machine);
+    const char *complaint = machine.used ? NULL : wishes_check_terms(pool, &machine);
     if (complaint) {
         machine.state = MACHINE_BAD_HOST;
         machine.detail = complaint;

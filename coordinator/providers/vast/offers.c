@@ -6,6 +6,8 @@
 #include "common/clock.h"
 #include "common/text.h"
 #include "coordinator/machine/bad_hosts.h"
+#include "coordinator/machine/container_image.h"
+#include "coordinator/machine/wishes.h"
 #include "coordinator/providers/vast/query.h"
 #include "coordinator/providers/vast/vast.h"
 
@@ -100,13 +102,11 @@ static const char *read_offer(struct pool *pool, const struct requirements *requ
 {
     *offer = vast_read_terms(pool, row);
     bool blackwell = json_number(row, "compute_cap", 0) >= BLACKWELL_CAPABILITY;
-    offer->image = requirements->image ? requirements->image
-                   : blackwell         ? BLACKWELL_IMAGE
-                                       : DEFAULT_IMAGE;
-    offer->disk_gb = vast_disk_wanted(requirements);
+    offer->image = container_image_for(requirements, blackwell);
+    offer->disk_gb = wishes_disk_gb(requirements);
     set_price(requirements, row, offer);
     const char *objection = query_objection(filters, row);
-    if (!objection && json_number(row, "cuda_max_good", 0) < vast_cuda_needed(offer->image))
+    if (!objection && json_number(row, "cuda_max_good", 0) < container_image_cuda(offer->image))
         return "cuda_max_good";
     if (!objection &&
         (!offer->id || !(offer->price_per_hour >= 0) ||
@@ -138,7 +138,7 @@ static cJSON *ask(struct provider *provider, const struct requirements *requirem
     AUTO(json_free) cJSON *body = cJSON_Duplicate(filters, true);
     cJSON_AddItemToObject(body, "order", cJSON_Parse("[[\"dph_total\", \"asc\"]]"));
     json_add_text(body, "type", requirements->spot ? "bid" : "on-demand");
-    json_add_number(body, "allocated_storage", vast_disk_wanted(requirements));
+    json_add_number(body, "allocated_storage", wishes_disk_gb(requirements));
     json_add_number(body, "limit", rows);
     cJSON *reply = vast_call(provider, VAST_PUBLIC, "POST", "/api/v0/bundles/", body, err);
     if (reply && !cJSON_IsArray(json_get(reply, "offers"))) {

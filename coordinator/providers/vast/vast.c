@@ -2,11 +2,16 @@
 #include "coordinator/providers/vast/vast.h"
 
 #include <math.h>
+#include <string.h>
 
+#include "common/text.h"
+#include "coordinator/machine/container_image.h"
+#include "coordinator/machine/label.h"
 #include "coordinator/machine/ssh_key.h"
 #include "coordinator/ui/say.h"
 
 #define LOW_CREDIT 1.0
+#define AUTOMATIC_TAG ":@vastai-automatic-tag" /* vast.ai chooses one that suits the host */
 
 static int change_instance(struct provider *provider, const char *method, const char *id,
                            const char *suffix, const char *key, const char *value,
@@ -55,7 +60,7 @@ static int vast_create(struct provider *provider, const struct requirements *req
     json_add_text(body, "image", offer->image);
     json_add_number(body, "disk", offer->disk_gb);
     json_add_number(body, "price", offer->bid); /* null rents on demand */
-    json_add_text(body, "label", vast_label(&pool, slot, false));
+    json_add_text(body, "label", label_write(&pool, slot, false));
     json_add_text(body, "runtype", "ssh_direc ssh_proxy"); /* spelled as the official CLI does */
     cJSON_AddTrueToObject(body, "cancel_unavail");
     vast_furnish(body, public_key, &slot);
@@ -122,7 +127,7 @@ static int vast_mark_used(struct provider *provider, const struct machine *machi
                           struct dt_err *err)
 {
     AUTO(pool_free) struct pool pool = {0};
-    const char *label = vast_label(
+    const char *label = label_write(
         &pool, (struct slot){machine->cluster, machine->index, .tag = machine->tag}, true);
     /* The key again, in case the rent was cut short before attaching it. */
     if (vast_authorize(provider, machine, err) < 0)
@@ -133,13 +138,14 @@ static int vast_mark_used(struct provider *provider, const struct machine *machi
 static int vast_check_ready(struct provider *provider, const struct requirements *requirements,
                             struct dt_err *err)
 {
-    const char *public_key = ssh_key_public(provider->pool, requirements->ssh_key, err);
-    if (public_key && !ssh_key_is_unlocked(requirements->ssh_key, public_key))
-        say_warning("ssh may be unable to use %s without a passphrase; run `ssh-add`",
-                    ssh_key_find(provider->pool, requirements->ssh_key));
-    if (!public_key)
+    if (ssh_key_check(requirements->ssh_key, err) < 0)
         return -1;
-    return requirements->image ? vast_check_image(requirements->image, err) : 0;
+    if (!requirements->image)
+        return 0;
+    char *image = pool_string(provider->pool, requirements->image);
+    if (text_ends_with(image, AUTOMATIC_TAG))
+        image[strlen(image) - strlen(AUTOMATIC_TAG)] = '\0';
+    return container_image_check(image, "vast.ai", err);
 }
 
 static void examine_account(struct provider *provider, struct checkup *checkup)

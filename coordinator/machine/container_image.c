@@ -1,5 +1,8 @@
-/* Asking an image's registry whether it exists, before a machine is paid to find out. The laptop
- * has none of the logins that vast.ai may hold, so only a plain "no such image" refuses. */
+#include "coordinator/machine/container_image.h"
+
+#include <ctype.h>
+#include <math.h>
+#include <stdlib.h>
 #include <string.h>
 
 #include "common/clock.h"
@@ -7,12 +10,15 @@
 #include "common/files.h"
 #include "common/text.h"
 #include "common/web/client.h"
-#include "coordinator/providers/vast/vast.h"
+#include "coordinator/base/json.h"
 #include "coordinator/ui/say.h"
+
+/* One PyTorch release in two builds: the older CUDA runs on more hosts, but not on Blackwell. */
+#define DEFAULT_IMAGE "pytorch/pytorch:2.13.0-cuda12.6-cudnn9-runtime"
+#define BLACKWELL_IMAGE "pytorch/pytorch:2.13.0-cuda13.0-cudnn9-runtime"
 
 #define DOCKER_HUB "registry-1.docker.io"
 #define PATIENCE_MS SECONDS(5)
-#define AUTOMATIC_TAG "@vastai-automatic-tag" /* vast.ai chooses one that suits the host */
 #define LOWER_CASE "abcdefghijklmnopqrstuvwxyz0123456789._-"
 #define ANY_CASE LOWER_CASE "ABCDEFGHIJKLMNOPQRSTUVWXYZ"
 /* A registry calls a manifest unknown if it is of a kind that was not asked for. */
@@ -22,9 +28,39 @@
     "application/vnd.docker.distribution.manifest.list.v2+json, "                                  \
     "application/vnd.docker.distribution.manifest.v2+json"
 
+const char *container_image_for(const struct requirements *requirements, bool is_blackwell)
+{
+    return requirements->image ? requirements->image
+           : is_blackwell      ? BLACKWELL_IMAGE
+                               : DEFAULT_IMAGE;
+}
+
+double container_image_cuda(const char *image)
+{
+    for (const char *at = image; (at = strstr(at, "cuda")); at++) {
+        const char *version = at + 4 + (at[4] == '-' || at[4] == ':');
+        double number = isdigit((unsigned char)*version) ? strtod(version, NULL) : 0;
+        if (number > 0)
+            return number >= 100 ? floor(number) / 10 : number; /* "cuda121" is 12.1 */
+    }
+    return 0;
+}
+
+bool container_image_is_blamed(const char *message)
+{
+    static const char *const signs[] = {
+        "manifest unknown",          "unauthorized",
+        "pull access denied",        "requested access to the resource is denied",
+        "repository does not exist", "invalid reference format",
+        "no matching manifest",      "exec format error",
+        "executable file not found", NULL};
+    return text_mentions_any(message, signs) ||
+           (strstr(message, "failed to resolve reference") && strstr(message, ": not found"));
+}
+
 struct reference {
     const char *registry, *repository;
-    const char *version; /* a tag or a digest; NULL if the choice is left to vast.ai */
+    const char *version; /* a tag or a digest; NULL if the choice is left to the provider */
 };
 
 static bool is_made_of(const char *text, const char *letters)
@@ -36,8 +72,6 @@ static bool is_made_of(const char *text, const char *letters)
 static bool parse_reference(struct pool *pool, const char *image, struct reference *out)
 {
     char *name = pool_string(pool, image);
-    if (text_ends_with(name, ":" AUTOMATIC_TAG))
-        name[strlen(name) - strlen(":" AUTOMATIC_TAG)] = '\0';
     size_t first = strcspn(name, "/");
     bool has_registry =
         name[first] && (strcspn(name, ".:") < first || text_after(name, "localhost/"));
@@ -108,7 +142,7 @@ static bool has_error(struct web_reply *reply, const char *code)
     return text_equal(json_text(cJSON_GetArrayItem(json_get(json, "errors"), 0), "code", ""), code);
 }
 
-int vast_check_image(const char *image, struct dt_err *err)
+int container_image_check(const char *image, const char *service, struct dt_err *err)
 {
     AUTO(inquiry_free) struct inquiry inquiry = {.web.patience_ms = PATIENCE_MS};
     struct pool *pool = &inquiry.pool;
@@ -133,8 +167,8 @@ int vast_check_image(const char *image, struct dt_err *err)
         return dt_fail(err, DT_EINVAL, "another --image, after checking its name and tag",
                        "%s has no image %s", name.registry, image);
     if (is_nameless || status == 401 || status == 403)
-        say_warning("%s has no public image %s; unless vast.ai has a login for it, the first "
+        say_warning("%s has no public image %s; unless %s has a login for it, the first "
                     "machine will fail to pull it",
-                    name.registry, image);
+                    name.registry, image, service);
     return 0;
 }
