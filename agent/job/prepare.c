@@ -63,6 +63,13 @@ static const char *installing_command(struct job *job, const struct strings *env
         text_shell_quote(pool, job->spec->install));
 }
 
+/* It then prepares again only because a restart has erased what its setup installed. */
+static bool has_started(struct job *job)
+{
+    HOLD(&job->lock);
+    return job->member.report.started;
+}
+
 static void run_setup(struct job *job, struct strings env, struct pool *pool,
                       struct failure *failure)
 {
@@ -74,6 +81,8 @@ static void run_setup(struct job *job, struct strings env, struct pool *pool,
         spool_note(job->spool, "setup is unchanged, so it is skipped");
         return;
     }
+    if (workspace_has_lost_setup(workspace) && has_started(job))
+        spool_note(job->spool, "setup runs again, as the restart has erased what it installed");
     if (changed)
         spool_note(job->spool, "setup runs again, as it read %s, which has changed", changed);
     AUTO(io_close) int turn = job_await_setup_turn(job);
@@ -205,7 +214,8 @@ void job_prepare(struct job *job)
     uint32_t workers = framework_count_processes(job->spec->framework, job->position,
                                                  count_workers(job, &view, &pool, &failure));
     env_set(&pool, &view.env, NODE_INDEX_VARIABLE, "%u", failure.node);
-    (job->spec->standalone ? stage_data : protect_earlier_files)(job, &pool, &failure);
+    if (!has_started(job)) /* or else its own files would be taken for an earlier job's */
+        (job->spec->standalone ? stage_data : protect_earlier_files)(job, &pool, &failure);
     if (!failure.kind && *job->spec->setup)
         run_setup(job, view.env, &pool, &failure);
 

@@ -134,6 +134,9 @@ void job_load_progress(struct job *job, bool has_new_members)
     }
     job->was_cut_off = !has_new_members && member->report.busy && member->report.prepared;
     member_resume(member, now);
+    if (*job->spec->setup && !member->report.outcome &&
+        workspace_has_lost_setup(&job->node->workspace))
+        member->report.prepared = false;
     restore_workers(job, stored);
     if (job->position == 0 && stored->decision) {
         struct order decision = order_from_wire(stored->decision);

@@ -67,6 +67,7 @@ int workspace_init(struct workspace *workspace, const char *path, const char *st
     workspace->path = path_absolute(pool, path ? path : default_path(pool));
     workspace->record_path = path_join(pool, state_folder, "workspace");
     workspace->code_list_path = path_join(pool, state_folder, "code");
+    workspace->erased_path = path_join(pool, state_folder, "setup-erased");
     if (folder_make(workspace->path, 0777, err) < 0)
         return -1;
     workspace->record =
@@ -137,8 +138,15 @@ void workspace_confirm_results(struct workspace *workspace, int64_t listed_at)
     save(workspace);
 }
 
+bool workspace_has_lost_setup(const struct workspace *workspace)
+{
+    return file_exists(workspace->erased_path);
+}
+
 bool workspace_has_setup(struct workspace *workspace, ProtobufCBinaryData hash)
 {
+    if (workspace_has_lost_setup(workspace))
+        return false;
     HOLD(&workspace->lock);
     ProtobufCBinaryData done = workspace->record->setup_hash;
     return hash.len && hash.len == done.len && memcmp(hash.data, done.data, hash.len) == 0;
@@ -167,4 +175,5 @@ void workspace_end_setup(struct workspace *workspace, int64_t began_at, Protobuf
     record->setup_hash =
         (ProtobufCBinaryData){hash.len, pool_copy(&workspace->pool, hash.data, hash.len)};
     save(workspace);
+    unlink(workspace->erased_path);
 }

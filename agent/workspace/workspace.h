@@ -8,7 +8,7 @@
 #include "proto/message.h"
 
 struct workspace {
-    const char *path, *record_path, *code_list_path;
+    const char *path, *record_path, *code_list_path, *erased_path;
     struct monitor lock;
     struct pool pool;
     Dt__StoredWorkspace *record;
@@ -32,6 +32,8 @@ void workspace_count_results_from(struct workspace *workspace, int64_t time);
 void workspace_add_bulk(struct workspace *workspace, const Dt__Bulk *bulk);
 void workspace_confirm_results(struct workspace *workspace, int64_t listed_at);
 
+/* Whether the boot script has found a new system disk, without what a setup had installed. */
+bool workspace_has_lost_setup(const struct workspace *workspace);
 bool workspace_has_setup(struct workspace *workspace, ProtobufCBinaryData hash);
 void workspace_begin_setup(struct workspace *workspace);
 /* `hash` is empty if setup failed. */
