@@ -5,6 +5,7 @@ import os
 import pytest
 
 from doubles.gcs import Gcs
+from doubles.runpod import FakeRunPod
 from doubles.vast import FakeVast
 from real import containers, netns
 from real.ray_cluster import RayCluster
@@ -61,6 +62,21 @@ def vast(dtrain, namespaces, request):
     with FakeVast(dtrain.folder / "vast", **python) as vast:
         dtrain.use_vast(vast)
         yield vast
+        dtrain.enter = []
+
+
+@pytest.fixture
+def runpod(dtrain, namespaces, request):
+    """In a test that has `vast` too, the two share a network. Alone, it is the default provider."""
+    beside = request.getfixturevalue("vast") if "vast" in request.fixturenames else None
+    python = {}
+    if request.node.get_closest_marker("torch"):
+        python = {"shared": pytorch_folders(), "python_bin": pytorch_python().parent}
+    with FakeRunPod(dtrain.folder / "runpod", beside=beside, **python) as runpod:
+        dtrain.use_runpod(runpod)
+        if not beside:
+            dtrain.env["DTRAIN_PROVIDER"] = "runpod"
+        yield runpod
         dtrain.enter = []
 
 

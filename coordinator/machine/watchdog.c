@@ -19,7 +19,7 @@
 extern const char watchdog_script[];
 
 /* vast.ai limits a boot script to 4,048 bytes. */
-static const char *without_comments(struct pool *pool, const char *script)
+const char *script_without_comments(struct pool *pool, const char *script)
 {
     AUTO(buf_free) struct buf bare = {0};
     char *rest = pool_string(pool, script);
@@ -36,5 +36,5 @@ char *watchdog_boot_commands(struct pool *pool, const char *state_folder, const 
 {
     return pool_printf(pool, BOOT, state_folder, text_shell_quote(pool, agent_flags),
                        (long long)(slot->unvisited_ms + 999) / 1000, slot->may_be_used ? "yes" : "",
-                       without_comments(pool, watchdog_script), agent_flags);
+                       script_without_comments(pool, watchdog_script), agent_flags);
 }

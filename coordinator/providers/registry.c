@@ -3,7 +3,7 @@
 #include "common/text.h"
 
 /* A new provider needs only its name here. */
-#define PROVIDERS(ROW) ROW(vast) ROW(aws) ROW(local) ROW(ssh) ROW(agent)
+#define PROVIDERS(ROW) ROW(vast) ROW(runpod) ROW(aws) ROW(local) ROW(ssh) ROW(agent)
 
 #define DECLARE(name) extern const struct provider_ops name##_provider;
 #define LIST(name) &name##_provider,

@@ -91,6 +91,10 @@ class SshHost:
             echo up
             cat >/dev/null
             exit"""
+        self._boot(init, env)
+
+    def _boot(self, init, env):
+        """`init` says "up", and ends when its input does."""
         boot = f"""set -e
             {self._mount_commands()}
             hostname {self.name}

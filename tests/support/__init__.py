@@ -127,6 +127,7 @@ class Laptop:
             "DTRAIN_HOME": str(self.home),
             "DTRAIN_SSH_CONFIG": "none",
             "VAST_URL": "http://127.0.0.1:1",
+            "RUNPOD_API_BASE_URL": "http://127.0.0.1:1",
             "DTRAIN_REGISTRY_URL": "http://127.0.0.1:1",
             "AWS_ENDPOINT_URL": "http://127.0.0.1:1",
             "AWS_EC2_METADATA_DISABLED": "true",
@@ -204,6 +205,13 @@ class Laptop:
         self.public_key = make_key(self.folder / ".ssh/id_ed25519")
         self.env.update(vast.env)
         self.enter = vast.enter
+
+    def use_runpod(self, runpod):
+        """Alone, or after use_vast() with a double that is beside that one."""
+        if (self.folder / ".ssh").exists():
+            self.env.update(runpod.env)
+        else:
+            self.use_vast(runpod)
 
     def rent_vast(self, vast, count, **offer):
         """Rent so many of the double's machines. Returns them, up and in the order of the nodes."""

@@ -46,6 +46,7 @@ class FakeVast:
             self._cleanup = cleanup.pop_all()
         self.url = "http://{}:{}".format(*self._server.address)
         self.api_key = self._api.auth.api_key
+        self.network = network
         self.internet = network.switch
         self.laptop = network.laptop
         self.enter = self.laptop.enter if self.laptop else []

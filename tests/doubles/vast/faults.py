@@ -86,7 +86,8 @@ class Rule:
 
 
 class Faults:
-    def __init__(self):
+    def __init__(self, endpoints=ROUTES):
+        self._endpoints = endpoints
         self._lock = threading.Lock()
         self._rules = []
 
@@ -107,7 +108,7 @@ class Faults:
         after which it goes on. `when` is "before" or "after" the call takes effect.
         """
         assert when in ("before", "after"), when
-        assert endpoint is None or endpoint in ROUTES, f"no endpoint is named {endpoint}"
+        assert endpoint is None or endpoint in self._endpoints, f"no endpoint is named {endpoint}"
         for action in actions:
             assert action is DROP or action is HANG or isinstance(action, Reply) or callable(action)
 

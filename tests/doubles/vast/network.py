@@ -179,6 +179,10 @@ class Router(Switch):
         )
         self.firewall(rules)
 
+    def remap(self, mappings):
+        self._mappings = mappings
+        self.configure()
+
     def close(self):
         self._internet.remove_proxy_route(self._proxy_port)
         super().close()

@@ -66,7 +66,7 @@ class _Handler(BaseHTTPRequestHandler):
         self.end_headers()
         self.wfile.write(content)
 
-    do_GET = do_POST = do_PUT = do_DELETE = _exchange
+    do_GET = do_POST = do_PUT = do_PATCH = do_DELETE = _exchange
 
     def _read_request(self):
         length = int(self.headers.get("Content-Length", 0))

@@ -3,7 +3,7 @@
 import pytest
 
 from support.provider_suite import EveryJobProvider, EveryMachineProvider
-from support.rigs import aws, oci, slurm, vast, vertex
+from support.rigs import aws, oci, runpod, slurm, vast, vertex
 
 
 def rig_of(module):
@@ -17,6 +17,10 @@ def rig_of(module):
 
 class TestVast(EveryMachineProvider):
     rig = rig_of(vast)
+
+
+class TestRunPod(EveryMachineProvider):
+    rig = rig_of(runpod)
 
 
 class TestAws(EveryMachineProvider):
