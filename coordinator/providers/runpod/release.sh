@@ -4,7 +4,7 @@
 #
 # The lines that are put before it set these:
 : "${api:?}" "${name:?}"
-cd "${0%/*}" || exit
+cd "$(dirname "$0")" || exit
 own=/root/.dtrain-pod
 id=$(cat $own/id)
 
