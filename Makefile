@@ -48,7 +48,7 @@ UNIT_TESTS := $(patsubst tests/unit/%.c,$(BUILD)/tests/%,$(wildcard tests/unit/*
 TEST_TOOLS := $(patsubst tests/doubles/%.c,$(BUILD)/tests/%,$(wildcard tests/doubles/*.c))
 
 .PHONY: all cross demo test test-quick test-frameworks test-cross gpu-kit test-gpu test-vast-live \
-	soak bench bench-peers bench-scale bench-mesh bench-recovery bench-keeping \
+	test-runpod-schema soak bench bench-peers bench-scale bench-mesh bench-recovery bench-keeping \
 	bench-low-traffic bench-sweep asan tsan check test-programs lint fmt install deb package clean FORCE
 .SECONDARY:
 .DELETE_ON_ERROR:
@@ -240,6 +240,12 @@ test-vast-live:
 	scripts/install-packages build
 	$(MAKE) -s $(JOBS) all
 	tests/live/vast
+
+test-runpod-schema:
+	scripts/install-packages build test
+	scripts/install-tools
+	$(MAKE) -s $(JOBS) all
+	scripts/check-runpod-schema
 
 SANITIZED = $(if $(BRIEF),sanitized,not (static or torch or gpu or frameworks or cross))
 

@@ -37,6 +37,8 @@ void targets_settle_in(const char *folder)
         {"HOME", folder},
         {"DTRAIN_HOME", folder},
         {"VAST_API_KEY", "made-up"},
+        {"RUNPOD_API_KEY", "made-up"},
+        {"RUNPOD_API_BASE_URL", "http://runpod.invalid"},
         {"AWS_ACCESS_KEY_ID", "made-up"},
         {"AWS_SECRET_ACCESS_KEY", "made-up"},
         {"AWS_REGION", "us-east-1"},

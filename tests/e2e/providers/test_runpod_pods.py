@@ -5,8 +5,9 @@ from pathlib import Path
 
 import pytest
 
+from real.ssh_host import make_key
 from soak import processes
-from support import wait_for
+from support import TALKER, wait_for
 from support.spot import order
 
 STATE = "/workspace/.dtrain/home/nodes/runpod"
@@ -94,3 +95,154 @@ def test_a_reset_pod_sets_up_again_and_its_job_goes_on_through_its_new_ports(dtr
     assert (setups(first), setups(second)) == (2, 1)
     assert first.public_port(7071) != old_port and len(runpod.pods) == 2
     assert "the restart has erased" in finish(launch, runpod)
+
+
+def test_setup_is_repeated_only_on_a_new_disk(dtrain, runpod):
+    pod = rent(dtrain, runpod)
+
+    def run_job():
+        dtrain.deploy_shell("test -e /opt/tool/installed", "--setup", SETUP)
+        dtrain("wait")
+        return setups(pod)
+
+    assert run_job() == 1
+    pod.host.run("pkill -x dtrain-agent")
+    assert run_job() == 1
+    runpod.reset(pod)
+    wait_for(lambda: dtrain("ssh", "--", "true", code=None).returncode == 0)
+    assert run_job() == 2
+
+
+def test_another_laptop_starts_a_stopped_pod_for_its_files(dtrain, runpod):
+    other = dtrain.sibling("other").like(dtrain)
+    other.env["HOME"] = str(other.folder)
+    (other.folder / ".ssh").mkdir()
+    runpod.account_keys.append(make_key(other.folder / ".ssh/id_ed25519").strip())
+    pod = rent(dtrain, runpod)
+    dtrain("deploy", *dtrain.counter("--steps", 40))
+    dtrain("wait")
+    runpod.stop(pod)
+    other("fetch", "--output", "first")
+    assert next((other.project / "first").rglob("result.txt")).read_text() == "40\n"
+    assert pod.status == "EXITED"
+    other("destroy", "--output", "second")
+    assert next((other.project / "second").rglob("ckpt/last")).read_text().startswith("40\n")
+    assert pod.boots == 3 and not runpod.ledger.open()
+
+
+@pytest.mark.parametrize("works_at", ["rest", "graphql"])
+def test_a_pod_that_is_left_alone_stops_itself_and_is_not_trained_again(dtrain, runpod, works_at):
+    runpod.settings.pod_key_works_at = {works_at}
+    runpod.add_stock()
+    launch = launch_counter(dtrain, "--idle-timeout", 3, "--output", "out")
+    launch.kill()
+    launch.wait()
+    [pod] = runpod.live()
+    order(pod, "finish")
+    runpod.wait_until(lambda: not gpus_bill(runpod))
+    log = pod.host.path(f"{STATE}/release.log").read_text()
+    assert ("GraphQL is asked" in log) == (works_at == "graphql")
+    assert (":over:" in pod.name) == (works_at == "rest")
+    steps = pod.host.path("/workspace/result.txt").read_text()
+    dtrain("supervise")
+    assert next((dtrain.project / "out").rglob("result.txt")).read_text() == steps
+    assert len(runpod.pods) == 1 and not runpod.ledger.open()
+
+
+def test_a_pod_that_nobody_calls_deletes_itself_even_without_curl(dtrain, runpod):
+    runpod.settings.pod_key_works_at = {"graphql"}
+    runpod.add_stock(held=True, image_lacks=("/usr/bin/curl",), apt_fails=True)
+    launch = dtrain.start("launch", "--idle-timeout", 3, "--", "true")
+    [pod] = runpod.wait_until(runpod.live)
+    launch.kill()
+    launch.wait()
+    runpod.release(pod)
+    runpod.wait_until(lambda: pod.destroyed)
+    assert [request.key for request in runpod.calls("graphql")] == [pod.api_key]
+    assert "the start command has ended" not in pod.host.log()
+
+
+def test_a_release_that_is_refused_twice_says_so(dtrain, runpod):
+    runpod.settings.pod_key_works_at = set()
+    pod = rent(dtrain, runpod)
+    release = pod.host.run(f"sh {STATE}/release stop")
+    assert release.returncode == 1 and "STILL BILLS" in release.stdout
+    assert "Unauthorized" in release.stderr and pod.api_key not in release.stdout + release.stderr
+
+
+def test_an_image_that_cannot_be_pulled_is_named_and_rented_once(dtrain, runpod):
+    runpod.add_stock()
+    runpod.settings.missing_images.add("me/private:1")
+    said = dtrain("launch", "--image", "me/private:1", "--", "true", code=1).stderr
+    assert "cannot be pulled" in said and "pull access denied" in said
+    assert len(runpod.pods) == 1 and not runpod.ledger.open()
+
+
+def test_a_pod_that_its_host_cannot_start_is_replaced(dtrain, runpod):
+    stock = runpod.add_stock(start_error="error starting container: OCI runtime create failed")
+    runpod.faults.add(lambda _: setattr(stock, "start_error", None), endpoint="destroy")
+    assert "OCI runtime" in dtrain("rent", "--wait").stderr
+    assert [pod.destroyed for pod in runpod.pods.values()] == [True, False]
+
+
+def test_a_pod_that_never_starts_is_given_back_at_the_timeout(dtrain, runpod):
+    runpod.add_stock(held=True)
+    assert "not there after" in dtrain("rent", "--wait", "--boot-timeout", 2, code=1).stderr
+    assert len(runpod.pods) == 1 and not runpod.ledger.open() and not runpod.templates
+
+
+def test_nobody_waits_for_a_deleted_pod(dtrain, runpod):
+    runpod.add_stock(held=True)
+    dtrain("rent", "-n", 2)
+    deploy = dtrain.start("deploy", "--", "true")
+    deploy.wait_to_say("waiting for node 1")
+    runpod.delete(runpod.live()[1])
+    assert "has been deleted" in deploy.finish(1)
+
+
+def test_a_deleted_pod_is_replaced_and_the_job_resumes(dtrain, runpod):
+    runpod.add_stock()
+    launch = launch_counter(dtrain, "-n", 2, "--region", "RO", "--node-timeout", 3)
+    runpod.delete(runpod.live()[1])
+    assert int(launch.wait_to_say(r"rank 0 of 2 starts at (\d+)", 2)[1]) > 0
+    assert len(runpod.pods) == 3
+    finish(launch, runpod)
+
+
+def test_a_sweep_runs_on_pods(dtrain, runpod):
+    runpod.add_stock()
+    command = ["--", "sh", "-c", "echo {x} >x.txt"]
+    dtrain("sweep", "-n", 2, "--grid", "x=1,2,3", "--output", "out", *command)
+    found = sorted(path.read_text() for path in (dtrain.project / "out").rglob("x.txt"))
+    assert found == ["1\n", "2\n", "3\n"]
+    assert not runpod.ledger.open() and not runpod.templates
+
+
+def test_two_pods_that_cannot_dial_each_other_fail_clearly_and_are_given_back(dtrain, runpod):
+    runpod.settings.neighbours_can_dial = False
+    runpod.add_stock()
+    said = dtrain("launch", "-n", 2, "--script", TALKER, "--", "echo", code=1).stderr
+    assert re.search(r"ending the job: node \d has no route to node \d at 198\.18", said)
+    assert len(runpod.pods) == 2 and not runpod.ledger.open() and not runpod.templates
+
+
+def test_two_such_pods_are_relayed_by_a_third_node(dtrain, runpod):
+    rent(dtrain, runpod, "-n", 3)
+    _, second, third = runpod.live()
+    second.router.configure(blocked=[third.address])
+    dtrain("deploy", "--script", TALKER, "--", "echo")
+    assert "intact: True" in dtrain.finished_logs()
+    assert "so node 0 relays" in dtrain("logs").stderr
+
+
+def test_a_laptop_with_an_unknown_ssh_key_is_told_why_and_destroys_nothing(dtrain, runpod):
+    pod = rent(dtrain, runpod)
+    dtrain("run", "touch work")
+    other = dtrain.sibling("other").like(dtrain)
+    other.env["DTRAIN_SSH_KEY"] = str(other.folder / "key")
+    make_key(other.folder / "key")
+    deploy = other.start("deploy", "--", "true")
+    deploy.wait_to_say("RunPod cannot add one")
+    deploy.kill()
+    assert "stopped but not destroyed" in other("destroy", code=1).stderr
+    assert pod.status == "EXITED" and pod.host.path("/workspace/work").exists()

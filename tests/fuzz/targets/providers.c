@@ -72,6 +72,16 @@ static bool fuzz_vast_offers(struct trial *trial)
     return search_offers(trial, "vast");
 }
 
+static bool fuzz_runpod_pods(struct trial *trial)
+{
+    return list_machines(trial, "runpod");
+}
+
+static bool fuzz_runpod_offers(struct trial *trial)
+{
+    return search_offers(trial, "runpod");
+}
+
 static bool fuzz_aws_instances(struct trial *trial)
 {
     return list_machines(trial, "aws");
@@ -111,11 +121,7 @@ static bool fuzz_kept_requirements(struct trial *trial)
 }
 
 const struct target provider_targets[] = {
-    TARGET(vast_instances),
-    TARGET(vast_offers),
-    TARGET(aws_instances),
-    TARGET(aws_offers),
-    TARGET(vast_query),
-    TARGET(kept_requirements),
-    {0},
+    TARGET(vast_instances), TARGET(vast_offers),       TARGET(runpod_pods),
+    TARGET(runpod_offers),  TARGET(aws_instances),     TARGET(aws_offers),
+    TARGET(vast_query),     TARGET(kept_requirements), {0},
 };
