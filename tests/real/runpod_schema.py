@@ -1,4 +1,4 @@
-"""`runpod_schema.py OPENAPI FOLDER` holds the exchanges that the double recorded against the file."""
+"""`runpod_schema.py OPENAPI FOLDER` holds the double's recorded exchanges against the file."""
 
 import json
 import re

@@ -20,9 +20,10 @@
 #define BOOT_VARIABLE "DTRAIN_BOOT1"
 
 /* The script is in a variable and in base64, so that nothing on the way reads its quotes. A command
- * that ended would be started again for ever, and bill all the while. */
+ * that ended would be started again for ever, and bill all the while. The file is
+ * hidden, or after a restart it would pass for one that the job has written. */
 #define START_COMMAND                                                                              \
-    "echo \"$" BOOT_VARIABLE "\" | base64 -d >/dtrain-boot && exec sh /dtrain-boot; "              \
+    "echo \"$" BOOT_VARIABLE "\" | base64 -d >/.dtrain-boot && exec sh /.dtrain-boot; "            \
     "while :; do sleep 60; done"
 
 /* An SSH login lacks the image's PATH and the like. */

@@ -165,8 +165,9 @@ int runpod_list(struct provider *provider, struct machines *out, struct dt_err *
     if (!seals)
         return -1;
     bool may_ask = true;
-    struct machine *machine = found.items;
-    for (const cJSON *pod = pods->child; pod; pod = pod->next, machine++) {
+    const cJSON *pod = pods->child;
+    for (size_t i = 0; i < found.count && pod; i++, pod = pod->next) {
+        struct machine *machine = &found.items[i];
         int64_t seal_age = machine->cluster ? runpod_seal_age(seals, machine->tag) : -1;
         machine->used = machine->cluster && seal_age < 0;
         read_state(pool, pod, machine);

@@ -12,7 +12,8 @@ AUTHORITIES = "/etc/ssl/certs/ca-certificates.crt"
 PACKAGES = {"/usr/sbin/sshd": "openssh-server", "/usr/bin/curl": "curl"}
 
 INIT = """
-    while :; do {command}; echo 'the start command has ended'; sleep 1; done </dev/null >>{log} 2>&1 &
+    while :; do {command}; echo 'the start command has ended'; sleep 1
+    done </dev/null >>{log} 2>&1 &
     echo up
     cat >/dev/null
     exit"""
@@ -55,6 +56,7 @@ class Container(SshHost):
         if self._volume:
             self.path(self._volume).mkdir(parents=True, exist_ok=True)
         nvidia_smi.install(self.path(TOOLS), self._gpus)
+        self.write(f"{TOOLS}/CACHEDIR.TAG", "")  # An image's files would not look new at a restart.
         self.write(f"{TOOLS}/apt-get", self._apt_get(), 0o755)
 
     def _apt_get(self):

@@ -7,7 +7,7 @@ import pytest
 
 from real.ssh_host import make_key
 from soak import processes
-from support import TALKER, wait_for
+from support import TALKER, results_in, wait_for
 from support.spot import order
 
 STATE = "/workspace/.dtrain/home/nodes/runpod"
@@ -95,6 +95,21 @@ def test_a_reset_pod_sets_up_again_and_its_job_goes_on_through_its_new_ports(dtr
     assert (setups(first), setups(second)) == (2, 1)
     assert first.public_port(7071) != old_port and len(runpod.pods) == 2
     assert "the restart has erased" in finish(launch, runpod)
+
+
+def test_saves_outside_the_workspace_come_back_after_a_reset(dtrain, runpod):
+    runpod.add_stock()
+    dtrain.counter()
+    command = "DTRAIN_CHECKPOINT_DIR=/root/saves exec python3 counter.py --saves 2"
+    launch = dtrain.start(
+        "launch", "--settle", "300ms", "--output", "out", "--", "sh", "-c", command
+    )
+    launch.wait_to_say("committed checkpoint")
+    runpod.reset(runpod.live()[0])
+    assert int(launch.wait_to_say(r"starts at (\d+)", 2)[1]) > 0
+    finish(launch, runpod)
+    names = {Path(name).name for name in results_in(dtrain.project / "out")}
+    assert {name for name in names if not name.endswith(".log")} == {"last", "result.txt"}
 
 
 def test_setup_is_repeated_only_on_a_new_disk(dtrain, runpod):
