@@ -17,11 +17,12 @@ struct agent_args {
     bool forget;
 };
 
-int agent_commit(struct agent_args *args, struct dt_err *err); /* commit.c */
-int agent_rescue(struct agent_args *args, struct dt_err *err); /* rescue.c */
-int agent_login(struct agent_args *args, struct dt_err *err);  /* login.c */
-int agent_serve(struct agent_args *args, struct dt_err *err);  /* serve.c */
-int agent_start(struct agent_args *args, struct dt_err *err);  /* daemon.c, as the rest */
+int agent_commit(struct agent_args *args, struct dt_err *err);  /* commit.c */
+int agent_rescue(struct agent_args *args, struct dt_err *err);  /* rescue.c */
+int agent_shelter(struct agent_args *args, struct dt_err *err); /* shelter.c */
+int agent_login(struct agent_args *args, struct dt_err *err);   /* login.c */
+int agent_serve(struct agent_args *args, struct dt_err *err);   /* serve.c */
+int agent_start(struct agent_args *args, struct dt_err *err);   /* daemon.c, as the rest */
 int agent_enrol(struct agent_args *args, struct dt_err *err);
 int agent_stop(struct agent_args *args, struct dt_err *err);
 int agent_relay(struct agent_args *args, struct dt_err *err);

@@ -72,6 +72,8 @@ static const struct command {
     {"enrol", "print a running agent's enrolment, which is a secret", agent_enrol, NULL},
     {"stop", "stop the agent and all that it runs", agent_stop, stop_flags},
     {"rescue", "upload its results to the bucket's folder URL", agent_rescue, rescue_flags},
+    {"shelter", "copy results that lie outside the workspace to its state", agent_shelter,
+     rescue_flags},
     {"login", "run one shell command as after a login", agent_login, login_flags},
     {"relay", "join stdin and stdout to its `calls` or `stream` port", agent_relay, NULL},
 };

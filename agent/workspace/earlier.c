@@ -123,6 +123,33 @@ int earlier_files_protect(struct workspace *workspace, const Dt__JobSpec *spec,
                    format_size(bytes).text);
 }
 
+int earlier_files_shelter(struct workspace *workspace, const char *job_id, struct dt_err *err)
+{
+    AUTO(pool_free) struct pool pool = {0};
+    struct scope scope = scope_of_workspace(&pool, workspace, true);
+    struct file_list files;
+    scope.since = MAX(scope.record->results_since, scope.record->held_until);
+    scope.is_for_results = true;
+    if (tree_list(&scope, &pool, &files, err) < 0)
+        return -1;
+    const char *folder = copies_folder(&pool, scope.state_folder);
+    const char *name = job_id ? pool_printf(&pool, "before-stop-%s", job_id) : "before-stop";
+    for (size_t i = 0; i < files.count; i++) {
+        const Dt__File *file = files.files[i];
+        const char *copy = pool_printf(&pool, "%s/%s/%s", folder, name, file->path);
+        struct stat info;
+        bool is_at_risk = file->kind == DT__FILE_KIND__FILE_REGULAR &&
+                          scope_is_outside(file->path) &&
+                          !(stat(copy, &info) == 0 && file_matches(file, &info));
+        const char *draft = pool_printf(&pool, "%s/draft-%d", folder, (int)getpid());
+        if (is_at_risk && copy_file(file, copy, draft, err) < 0) {
+            unlink(draft); /* it may have filled the disk */
+            return -1;
+        }
+    }
+    return 0;
+}
+
 int earlier_files_list(const struct scope *scope, struct pool *pool, struct file_list *list,
                        struct dt_err *err)
 {

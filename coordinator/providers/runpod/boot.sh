@@ -3,7 +3,7 @@
 # that must last is on the volume, where ~/.dtrain leads.
 #
 # The lines that are put before it define print_release and start_watchdog, and set these:
-: "${volume:?}" "${state:?}" "${key:?}"
+: "${volume:?}" "${state:?}" "${agent:?}" "${key:?}"
 SHELL=$(command -v bash || echo /bin/sh)
 export HOME=/root SHELL
 kept=$volume/.dtrain/home
@@ -54,6 +54,9 @@ furnish() (
     chown 0:0 . .ssh .ssh/authorized_keys
     chmod go-w . .ssh .ssh/authorized_keys
     export -p >"$own/environment"
+    # For before a stop. The spare is for an agent whose own file has been deleted or damaged.
+    echo "cd; [ ! -e $state/identity ] || $agent shelter --state $state ||
+        $state/spare-agent shelter --state $state" >"$state/shelter"
     # It is left out if it could not work, which the agent reports.
     rm -f "$state/release" "$state/mark"
     [ -s "$own/key" ] && { has curl || has python3; } || exit 0

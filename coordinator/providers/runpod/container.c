@@ -2,16 +2,19 @@
 #include <math.h>
 #include <string.h>
 
+#include "common/clock.h"
 #include "common/text.h"
 #include "common/units.h"
 #include "common/web/url.h"
 #include "coordinator/machine/bootstrap.h"
 #include "coordinator/machine/label.h"
+#include "coordinator/machine/shell.h"
 #include "coordinator/machine/watchdog.h"
 #include "coordinator/providers/runpod/runpod.h"
 
 #define STATE_FOLDER REMOTE_NODES_FOLDER "/runpod"
 #define VOLUME "/workspace"
+#define SHELTERING_MS MINUTES(10)
 
 /* The 1 is the version. The name is too short for a slot, and its owner may change it. */
 #define SLOT_VARIABLE "DTRAIN_SLOT1"
@@ -54,7 +57,8 @@ static char *boot_script(struct pool *pool, const char *public_key, const struct
     const char *watchdog =
         watchdog_boot_commands(pool, STATE_FOLDER, strings_join(pool, &flags, " "), slot);
     return pool_printf(pool,
-                       "volume=" VOLUME " state=" STATE_FOLDER " key=%s\n"
+                       "volume=" VOLUME " state=" STATE_FOLDER " agent=" REMOTE_AGENT_PATH
+                       " key=%s\n"
                        "print_release() {\ncat <<'RELEASE'\n%sRELEASE\n}\n"
                        "start_watchdog() (\n%s)\n%s",
                        text_shell_quote(pool, public_key), release, watchdog,
@@ -106,6 +110,15 @@ void runpod_furnish(cJSON *request, const char *public_key, const struct offer *
     add_start_command(request);
     add_variables(&pool, json_add_object(request, "env"), boot_script(&pool, public_key, slot),
                   offer, slot);
+}
+
+int runpod_shelter_results(const struct machine *machine, struct dt_err *err)
+{
+    AUTO(captured_free) struct captured result = {0};
+    if (shell_run(machine, &(size_t){0}, "cd; sh " STATE_FOLDER "/shelter", NULL, 0, SHELTERING_MS,
+                  &result, err) < 0)
+        return -1;
+    return result.exit_code ? shell_explain(&result.errors, err) : 0;
 }
 
 static void read_offer(struct pool *pool, const char *kept, struct offer *terms)

@@ -49,6 +49,10 @@ destroy)
     set -- destroy DELETE '' '' podTerminate ''
     ;;
 *)
+    if ! sh shelter; then
+        tell 'a stop would erase results that the volume cannot take, so the pod STILL BILLS'
+        exit 1
+    fi
     rename
     rm -f stopping
     set -- stop POST /action '{"action":"stop"}' podStop '{id}'

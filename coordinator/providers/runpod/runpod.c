@@ -104,6 +104,11 @@ static int act(const char *id, const char *action, const char *const *done, stru
 static int runpod_stop(struct provider *provider, const struct machine *machine, struct dt_err *err)
 {
     (void)provider;
+    if (machine->used && machine->state == MACHINE_RUNNING &&
+        runpod_shelter_results(machine, err) < 0)
+        say_warning("stopping pod %s erases any results that lie outside /workspace, and they "
+                    "could not be copied: %s",
+                    machine->id, err->msg);
     return act(machine->id, "stop", (const char *[]){"EXITED", "ERROR", "TERMINATED", NULL}, err);
 }
 

@@ -27,6 +27,8 @@ int runpod_list(struct provider *provider, struct machines *out, struct dt_err *
 /* Adds the name, the variables, the disks, the ports and the start command to a request. */
 void runpod_furnish(cJSON *request, const char *public_key, const struct offer *offer,
                     const struct slot *slot);
+/* Has a running pod copy the results that lie on its container's disk to its volume. */
+int runpod_shelter_results(const struct machine *machine, struct dt_err *err);
 /* Reads back the slot and the offer, and fills in how to start the agent there. */
 void runpod_read_furnishing(struct pool *pool, const cJSON *pod, struct machine *machine);
 

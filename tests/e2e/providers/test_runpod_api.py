@@ -1,5 +1,6 @@
 """Keys, searching, renting and listing at RunPod, with pods that are only records."""
 
+import itertools
 import json
 import time
 
@@ -195,11 +196,17 @@ def test_a_read_only_key_rents_nothing(dtrain, runpod):
 
 
 @pytest.mark.parametrize("fault", [DROP, server_error(502)])
-@pytest.mark.parametrize("endpoint", ["create", "create_template"])
-def test_a_call_that_took_effect_and_seemed_to_fail_makes_one(dtrain, runpod, endpoint, fault):
-    runpod.faults.add(fault, endpoint=endpoint, when="after")
-    rent_one(dtrain, runpod)
-    assert len(runpod.pods) == len(runpod.templates) == 1
+def test_whichever_reply_is_lost_no_pod_is_doubled_or_forgotten(dtrain, runpod, fault):
+    runpod.add_stock()
+    for nth in itertools.count(1):
+        rule = runpod.faults.add(fault, nth=nth, when="after")
+        dtrain("rent", "-n", 2)
+        assert len(runpod.pods) == 2 * nth and len(runpod.templates) == 2
+        dtrain("destroy")
+        assert not runpod.ledger.open() and not runpod.templates
+        if not rule.fired:
+            break
+    assert nth > 10
 
 
 @pytest.mark.parametrize(

@@ -177,6 +177,35 @@ def test_a_pod_that_nobody_calls_deletes_itself_even_without_curl(dtrain, runpod
     assert "the start command has ended" not in pod.host.log()
 
 
+@pytest.mark.parametrize("stopper", ["pod", "laptop"])
+def test_results_outside_the_workspace_outlast_a_stop(dtrain, runpod, stopper):
+    pod = rent(dtrain, runpod)
+    dtrain.deploy_shell("mkdir /output && echo weights >/output/model && echo done >summary")
+    dtrain("wait")
+    if stopper == "pod":
+        pod.host.run(f"sh {STATE}/release stop")
+        runpod.wait_until(lambda: not gpus_bill(runpod))
+    else:
+        dtrain.write("blocked", "a file where the results should go")
+        assert "stopped but not" in dtrain("destroy", "--output", "blocked/out", code=1).stderr
+    assert pod.status == "EXITED" and not pod.host.path("/output").exists()
+    dtrain("fetch", "--output", "part", "summary")
+    dtrain("destroy", "--output", "out")
+    [model] = (dtrain.project / "out").glob("before-stop-*/outside-workspace/output/model")
+    assert model.read_text() == "weights\n" and pod.destroyed
+
+
+def test_a_pod_does_not_stop_itself_while_that_would_erase_results(dtrain, runpod):
+    pod = rent(dtrain, runpod)
+    dtrain.deploy_shell("echo weights >/root/model")
+    dtrain("wait")
+    pod.host.run(f"mkdir {STATE}/earlier && mount -t tmpfs -o size=4k none {STATE}/earlier")
+    pod.host.run(f"cat /dev/zero >{STATE}/earlier/filler")
+    release = pod.host.run(f"sh {STATE}/release stop")
+    assert "STILL BILLS" in release.stdout and "No space left" in release.stderr
+    assert pod.status == "RUNNING"
+
+
 def test_a_release_that_is_refused_twice_says_so(dtrain, runpod):
     runpod.settings.pod_key_works_at = set()
     pod = rent(dtrain, runpod)
