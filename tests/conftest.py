@@ -10,6 +10,7 @@ from doubles.vast import FakeVast
 from real import containers, netns
 from real.ray_cluster import RayCluster
 from real.s3 import S3
+from real.ssh_host import SshHost
 from support import Laptop, pytorch_folders, pytorch_python
 from support.scripted import Scripted
 from support.spot import Run
@@ -78,6 +79,23 @@ def runpod(dtrain, namespaces, request):
             dtrain.env["DTRAIN_PROVIDER"] = "runpod"
         yield runpod
         dtrain.enter = []
+
+
+@pytest.fixture
+def box(dtrain, vast, request):
+    """A machine of the user's own, on the vast double's internet. `login` is how to reach it."""
+    has_torch = request.node.get_closest_marker("torch")
+    host = SshHost(dtrain.folder / "box", "box", shared=pytorch_folders() if has_torch else ())
+    with contextlib.closing(host):
+        host.login = f"user@{vast.plug(host)}"
+        host.authorize(dtrain.public_key, "user")
+        config = dtrain.folder / "ssh_config"  # ssh does not go by HOME.
+        config.write_text(f"IdentityFile {dtrain.folder}/.ssh/id_ed25519\n")
+        dtrain.env["DTRAIN_SSH_CONFIG"] = str(config)
+        if has_torch:
+            host.write("/etc/profile", f"PATH={pytorch_python().parent}:$PATH\n")
+        host.start()
+        yield host
 
 
 @pytest.fixture

@@ -22,6 +22,7 @@ struct concern {
     enum severity severity;
     const struct node *node; /* NULL if no one node is to blame */
     const char *text;
+    const struct node *unreached; /* if it is about a missing route: the node at its far end */
 };
 
 struct check {

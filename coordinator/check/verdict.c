@@ -27,7 +27,7 @@ void check_add_concern(struct check *check, enum severity severity, const struct
 {
     va_list args;
     va_start(args, format);
-    struct concern concern = {severity, node, pool_vprintf(check->pool, format, args)};
+    struct concern concern = {severity, node, .text = pool_vprintf(check->pool, format, args)};
     va_end(args);
     POOL_APPEND(check->pool, check->concerns, check->concern_count, concern);
 }
@@ -151,20 +151,23 @@ static void judge_links(struct check *check, size_t position)
     if (from->link_count && is_cut_off(check, position)) {
         check_add_concern(check, SEVERITY_BAD, from->node, "it has no route to any other: %s",
                           from->links[0]->problem);
+        check->concerns[check->concern_count - 1].unreached = from->node;
         return;
     }
     for (size_t i = 0; i < from->link_count; i++) {
         const Dt__LinkResult *link = from->links[i];
         uint32_t peer = check->nodes[link->peer].node->machine.index;
         if (*link->problem && !is_cut_off(check, link->peer) &&
-            !check->nodes[link->peer].node->failed)
+            !check->nodes[link->peer].node->failed) {
             check_add_concern(check, SEVERITY_BAD, NULL, "node %u has no route to %s", own,
                               link->problem);
-        else if (link->route == DT__ROUTE__ROUTE_RELAY && own < peer)
+            check->concerns[check->concern_count - 1].unreached = check->nodes[link->peer].node;
+        } else if (link->route == DT__ROUTE__ROUTE_RELAY && own < peer) {
             check_add_concern(
                 check, SEVERITY_SLOW, NULL,
                 "nodes %u and %u cannot meet, so node %u relays, and is billed for it", own, peer,
                 check->nodes[link->relay].node->machine.index);
+        }
     }
 }
 

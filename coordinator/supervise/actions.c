@@ -137,6 +137,10 @@ static bool passes_together(struct forming *forming)
     const struct concern *concern = start.fault;
     HOLD(&supervisor->lock);
     for (size_t i = 0; concern && i < forming->nodes.count; i++)
+        if (concern->unreached == forming->nodes.items[i] &&
+            neighbours_move_away(forming->sessions[i], concern->text))
+            return false;
+    for (size_t i = 0; concern && i < forming->nodes.count; i++)
         if (concern->node == forming->nodes.items[i])
             session_set_unfit(forming->sessions[i], BLAME_HOST, concern->text);
     if (concern && !concern->node)

@@ -129,6 +129,8 @@ struct supervisor {
     size_t stray_count;
     struct failed_start *failed_starts;
     size_t failed_start_count;
+    struct strings closed_regions;
+    const char *no_route; /* for which the last of them was closed, or NULL */
     int64_t billed_at, set_ahead_ms;
 };
 
@@ -206,6 +208,11 @@ struct strings failed_starts_shunned(const struct supervisor *supervisor, struct
 /* When the cluster's zone has no more to give. A job that has yet to start, and cannot start there,
  * gives its machines back if another zone has offers. */
 void failed_starts_leave_zone(struct supervisor *supervisor, struct cluster *cluster);
+
+/* neighbours.c. With the lock, for a machine that has no route to another. Returns whether its
+ * region is to blame. `why` may be NULL. */
+bool neighbours_move_away(struct node_session *session, const char *why);
+void neighbours_note_no_offer(struct supervisor *supervisor); /* without it */
 
 /* setbacks.c, with the lock. For a machine that never ran the job, and for one that did. */
 void supervisor_note_setback(struct supervisor *supervisor, const char *why);

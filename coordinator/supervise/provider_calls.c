@@ -231,6 +231,10 @@ static void fill_slots(struct supervisor *supervisor, struct cluster *cluster)
     struct world *world = &supervisor->world;
     struct renter renter = {.cluster = cluster, .setbacks = &(int){0}};
     renter.zoning.sold_out = failed_starts_shunned(supervisor, &cluster->pool);
+    monitor_lock(&supervisor->lock);
+    strings_add_all(&cluster->pool, &renter.zoning.sold_out, supervisor->closed_regions.items,
+                    supervisor->closed_regions.count);
+    monitor_unlock(&supervisor->lock);
     for (struct slot_state *slot = world->slots; slot < world->slots + world->slot_count; slot++) {
         struct dt_err err;
         if (!slot->rent || run_is_cancelled(supervisor->task.run))
@@ -242,8 +246,10 @@ static void fill_slots(struct supervisor *supervisor, struct cluster *cluster)
             supervisor->wants_listing = true;
             continue;
         }
-        if (err.code == DT_ENOTFOUND)
+        if (err.code == DT_ENOTFOUND) {
             failed_starts_leave_zone(supervisor, cluster);
+            neighbours_note_no_offer(supervisor);
+        }
         int64_t waited_ms = clock_ms() - slot->vacant_since;
         if (slot->retry_at < slot->vacant_since)
             say("no machine for node %u yet (%s); dtrain will keep looking", slot->slot, err.msg);

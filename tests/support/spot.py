@@ -2,12 +2,25 @@
 
 import shutil
 
-from support import leave_order, wait_for
+from support import EXAMPLE, REPOSITORY, final_weights, leave_order, pytorch_python, wait_for
 
 
 def offer_machines(vast, count, **offer):
     for _ in range(count):
         vast.add_offer(**{"min_bid": 0.15, **offer})
+
+
+def copy_example(dtrain):
+    """With paced.py, which runs it slowly."""
+    shutil.copytree(EXAMPLE, dtrain.project, dirs_exist_ok=True)
+    shutil.copy(REPOSITORY / "tests/workers/paced.py", dtrain.project)
+
+
+def undisturbed_weights(dtrain, ranks, training):
+    calm = dtrain.sibling("calm")
+    calm.env["PYTHON_EXEC"] = str(pytorch_python())
+    script = ["--script", EXAMPLE / "train.py", "--", *training]
+    return final_weights(calm("launch", "--provider", "local", "-n", ranks, *script).stdout, ranks)
 
 
 def order(machine, what):

@@ -149,7 +149,7 @@ void runpod_read_furnishing(struct pool *pool, const cJSON *pod, struct machine 
     label_read(pool, json_text(env, SLOT_VARIABLE, ""), machine);
     if (!machine->cluster)
         return;
-    machine->terms.region = "unknown"; /* a cluster's zone is compared with it */
+    machine->terms.region = "unknown"; /* offers' regions are compared with it */
     read_offer(pool, json_text(env, OFFER_VARIABLE, ""), &machine->terms);
     machine->successor = requirements_decode(pool, json_text(env, REQUIREMENTS_VARIABLE, ""));
     const char *mark =

@@ -74,6 +74,7 @@ class FakeAws:
                 cleanup.enter_context(contextlib.closing(Tunnel(self.cloud, self.s3.port)))
             self._cleanup = cleanup.pop_all()
         self.enter = self.cloud.enter
+        self._port = front.server_port
         self.env = {
             "AWS_ACCESS_KEY_ID": S3.access_key,
             "AWS_SECRET_ACCESS_KEY": S3.secret_key,
@@ -92,6 +93,10 @@ class FakeAws:
     def client(self, service, region=REGION):
         """boto3's, which goes straight to moto."""
         return self._moto.client(service, region)
+
+    def serve_in(self, namespace):
+        """At the same endpoint as on the laptop."""
+        return Server(namespace, self._respond, self._port)
 
     def alive(self):
         return [instance for instance in self.instances if instance.state != "terminated"]

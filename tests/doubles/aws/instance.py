@@ -6,7 +6,7 @@ import secrets
 import threading
 
 from doubles import nvidia_smi
-from doubles.aws.network import Server, Tunnel
+from doubles.aws.network import GATEWAY, Server, Tunnel
 from doubles.web import Reply
 from real.s3 import S3
 from real.ssh_host import SYSTEM_PATH, SshHost
@@ -50,6 +50,8 @@ class Instance:
         self._token = secrets.token_hex(8)
         self.host = SshHost(aws.folder / instance_id, instance_id, shared=aws.shared)
         aws.cloud.plug(self.host.network, f"{private_address}/16")
+        self.host.network.run(f"ip route add 198.18.0.0/16 via {GATEWAY}")
+        self._api = aws.serve_in(self.host.network)
         self._metadata = Server(self.host.network, self._answer)
         self._s3 = aws.s3 and Tunnel(self.host.network, aws.s3.port)
         self._env = {"PATH": PATH, "AWS_EC2_METADATA_SERVICE_ENDPOINT": self._metadata.endpoint}
@@ -72,6 +74,7 @@ class Instance:
         if self.state == "terminated":
             return
         self._metadata.close()
+        threading.Thread(target=self._api.close).start()  # It may be answering this very call.
         if self._s3:
             self._s3.close()
         self.host.close()

@@ -9,11 +9,18 @@ from doubles import web
 from real.netns import Switch, socket_in
 from support.middlebox import Middlebox
 
+GATEWAY = "172.31.255.254"
 # As dtrain's security group has it: from outside, SSH alone.
 RULES = """
 table ip internet {
     map instances { type ipv4_addr : ipv4_addr; }
     chain out { type nat hook output priority -100; tcp dport 22 dnat to ip daddr map @instances; }
+    chain back {
+        type nat hook prerouting priority -100
+        tcp dport 22 dnat to ip daddr map @instances
+    }
+    chain hairpin { type nat hook postrouting priority 100; ct status dnat masquerade; }
+    chain across { type filter hook forward priority 0; ip daddr 198.18.0.0/16 reject; }
     chain guard {
         type filter hook output priority 0
         oifname "bridge0" ct status dnat accept
@@ -25,13 +32,14 @@ table ip internet {
 class Server(web.Server):
     """On the loopback of a namespace, while its threads stay outside."""
 
-    def __init__(self, namespace, respond):
-        self._namespace = namespace
+    def __init__(self, namespace, respond, port=0):
+        self._namespace, self._port = namespace, port
         super().__init__(respond)
 
     def server_bind(self):
         self.socket.close()
         self.socket = socket_in(self._namespace)
+        self.server_address = ("127.0.0.1", self._port)
         super().server_bind()
 
 
@@ -62,8 +70,9 @@ class Cloud(Switch):
     def __init__(self):
         super().__init__()
         self._numbers = itertools.count(1)
-        self.run("ip address add 172.31.255.254/16 dev bridge0")
+        self.run(f"ip address add {GATEWAY}/16 dev bridge0")
         self.run("ip route add 198.18.0.0/16 dev bridge0")
+        self.run("tee /proc/sys/net/ipv4/ip_forward", stdin="1")
         self.firewall(RULES)
 
     def publish(self, private_address):

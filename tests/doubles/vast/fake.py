@@ -81,6 +81,12 @@ class FakeVast:
             self.offers[offer.id] = offer
         return offer
 
+    def plug(self, host):
+        """Give a machine of the user's own a public address, and return that."""
+        address = self.network.new_address()
+        self.internet.plug(host.network, f"{address}/16")
+        return address
+
     def add_instance(self, label=None, running=True, **offer_overrides):
         """Someone else's instance in the account: only a record, and not in the ledger."""
         with self._market.lock:

@@ -149,7 +149,7 @@ def test_a_request_names_what_the_offer_said(dtrain, runpod, market):
     assert len(body["name"]) <= 60 and runpod.api_key not in json.dumps(body)
 
 
-def test_each_refusal_of_a_place_leads_to_the_next_and_a_cluster_keeps_to_one(dtrain, runpod):
+def test_each_refusal_of_a_place_leads_to_the_next(dtrain, runpod):
     runpod.add_stock(data_centre="CA-MTL-1", free=0, listed_when_sold_out=True)
     runpod.add_stock(data_centre="EU-CZ-1", closed_to_account=True)
     runpod.add_stock(data_centre="EU-FR-1", placed_in="US-TX-3")
@@ -158,9 +158,8 @@ def test_each_refusal_of_a_place_leads_to_the_next_and_a_cluster_keeps_to_one(dt
     runpod.add_stock(data_centre="EU-SE-1")
     said = dtrain("rent", "-n", 2).stderr
     assert NO_CAPACITY in said and "may not use that pool" in said and "only in US-TX-3" in said
-    dtrain("rent", "--region", "RO")
-    assert "keep to one zone" in dtrain("rent", "--region", "SE", code=2).stderr
-    assert [pod.data_centre for pod in runpod.live()] == ["EU-RO-1"] * 3
+    dtrain("rent", "--region", "SE")
+    assert [pod.data_centre for pod in runpod.live()] == ["EU-NL-1", "EU-RO-1", "EU-SE-1"]
     assert len(runpod.templates) == 3
 
 

@@ -6,15 +6,13 @@ import shutil
 import pytest
 
 from support import (
-    EXAMPLE,
     REPOSITORY,
     TINY_MODEL,
     final_weights,
-    pytorch_python,
     transformers_folder,
     wait_for,
 )
-from support.spot import offer_machines, order
+from support.spot import copy_example, offer_machines, order, undisturbed_weights
 
 pytestmark = pytest.mark.torch
 
@@ -106,14 +104,8 @@ FAULTS = [
 
 
 def test_ten_faults_end_in_an_undisturbed_runs_weights(dtrain, vast, run):
-    shutil.copytree(EXAMPLE, dtrain.project, dirs_exist_ok=True)
-    shutil.copy(WORKERS / "paced.py", dtrain.project)
-    calm = dtrain.sibling("calm")
-    calm.env["PYTHON_EXEC"] = str(pytorch_python())
-    undisturbed = calm(
-        "launch", "--provider", "local", "-n", 3, "--script", EXAMPLE / "train.py", "--", *TRAINING
-    )
-
+    copy_example(dtrain)
+    weights = undisturbed_weights(dtrain, 3, TRAINING)
     offer_machines(vast, 10)
     flags = [
         "-n",
@@ -147,7 +139,7 @@ def test_ten_faults_end_in_an_undisturbed_runs_weights(dtrain, vast, run):
     run.finish("hurry")
 
     log = (dtrain.folder / "out/all-ranks.log").read_text()
-    assert final_weights(log, ranks=3) == final_weights(undisturbed.stdout, ranks=3)
+    assert final_weights(log, ranks=3) == weights
     assert set(re.findall(r"step (\d+)/600", log)) == {"1", *map(str, range(5, 601, 5))}
     assert "stuck in a save" in log
     cost = dtrain.json("cost")

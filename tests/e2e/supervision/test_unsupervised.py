@@ -1,13 +1,12 @@
 """What a lead mends by itself, with the laptop's process gone."""
 
 import re
-import shutil
 
 import pytest
 
 from doubles.vast import faults
-from support import EXAMPLE, REPOSITORY, TINY_MODEL, final_weights, pytorch_python, wait_for
-from support.spot import offer_machines, order
+from support import TINY_MODEL, final_weights, wait_for
+from support.spot import copy_example, offer_machines, order, undisturbed_weights
 
 BRISK = ["--node-timeout", 4]
 TRAINING = [*TINY_MODEL, "--steps", 300, "--save-every", 10, "--log-every", 5]
@@ -43,13 +42,8 @@ def await_start(machine, world, times=1):
 
 @pytest.mark.torch
 def test_a_spare_takes_a_lost_members_place_and_the_weights_are_the_same(dtrain, vast, run):
-    shutil.copytree(EXAMPLE, dtrain.project, dirs_exist_ok=True)
-    shutil.copy(REPOSITORY / "tests/workers/paced.py", dtrain.project)
-    calm = dtrain.sibling("calm")
-    calm.env["PYTHON_EXEC"] = str(pytorch_python())
-    undisturbed = calm(
-        "launch", "--provider", "local", "-n", 2, "--script", EXAMPLE / "train.py", "--", *TRAINING
-    )
+    copy_example(dtrain)
+    weights = undisturbed_weights(dtrain, 2, TRAINING)
     offer_machines(vast, 3)
     flags = ["-n", 2, "--spare", 1, "--spot", "--output", dtrain.folder / "out", *BRISK]
     job = ["--checkpoint-dir", "ckpt", "--settle", "300ms", "--script", "paced.py"]
@@ -69,7 +63,7 @@ def test_a_spare_takes_a_lost_members_place_and_the_weights_are_the_same(dtrain,
 
     said = dtrain("supervise").stderr
     log = (dtrain.folder / "out/all-ranks.log").read_text()
-    assert final_weights(log, ranks=2) == final_weights(undisturbed.stdout, ranks=2), said
+    assert final_weights(log, ranks=2) == weights, said
     assert any("goes on without node" in event for event in dtrain.events())
     assert len(vast.calls("create")) == requests and not vast.ledger.open()
 
