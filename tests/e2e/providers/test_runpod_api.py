@@ -165,6 +165,11 @@ def test_each_refusal_of_a_place_leads_to_the_next(dtrain, runpod):
 
 def test_a_pod_that_is_placed_elsewhere_after_the_reply_is_given_back(dtrain, runpod):
     runpod.add_stock(placed_in="US-TX-3", placed_late=True)
+
+    def await_placing(_):
+        runpod.wait_until(lambda: runpod.live()[-1].ready)
+
+    runpod.faults.add(await_placing, endpoint="create", when="after", times=None)
     assert "placed in US-TX-3, not in EU-RO-1" in dtrain("rent", "--region", "EU", code=1).stderr
     assert not runpod.ledger.open()
 
