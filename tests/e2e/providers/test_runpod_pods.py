@@ -8,7 +8,7 @@ import pytest
 from real.ssh_host import make_key
 from soak import processes
 from support import TALKER, results_in, wait_for
-from support.spot import order
+from support.spot import Run, order
 
 STATE = "/workspace/.dtrain/home/nodes/runpod"
 # It installs on the container's disk, and counts its runs on the volume.
@@ -247,6 +247,7 @@ def test_nobody_waits_for_a_deleted_pod(dtrain, runpod):
 def test_a_deleted_pod_is_replaced_and_the_job_resumes(dtrain, runpod):
     runpod.add_stock()
     launch = launch_counter(dtrain, "-n", 2, "--region", "RO", "--node-timeout", 3)
+    Run(dtrain, runpod).wait_for_whole_copy()  # Either pod may lead, and hold the only save.
     runpod.delete(runpod.live()[1])
     assert int(launch.wait_to_say(r"rank 0 of 2 starts at (\d+)", 2)[1]) > 0
     assert len(runpod.pods) == 3
