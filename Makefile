@@ -150,7 +150,12 @@ $(BUILD)/obj/libtested.a: $(filter-out %/main.o,$(AGENT) $(COORDINATOR)) $(SHARE
 	$(RM) $@
 	$(AR) qcs $@ $^
 
-$(BUILD)/tests/supervision/test_supervisor: $(call objects,tests/unit/supervision/simulation)
+SIMULATION := $(call objects,tests/unit/supervision/simulation)
+$(BUILD)/tests/supervision/test_supervisor: $(SIMULATION)
+
+$(BUILD)/tests/bench/goodput: $(BUILD)/obj/tests/bench/goodput.o $(SIMULATION) $(BUILD)/obj/libtested.a
+	@mkdir -p $(@D)
+	$(LINK) -o $@ $^ $(COORDINATOR_LIBS)
 
 FALLIBLE := open openat mkstemp mkdir stat lstat statvfs rename unlink fsync read pread write \
 	fdopendir readdir
@@ -225,14 +230,14 @@ test-gpu: gpu-kit
 	PYTHON_EXEC="$$(scripts/find-pytorch)" PYTHON=$(TOOLS)/python3 $(BUILD)/dtrain-gpu-kit/run $(PYTEST_FLAGS)
 
 bench:
-	for part in peers scale mesh recovery keeping low-traffic sweep; do $(MAKE) -s bench-$$part || exit; done
+	for part in peers scale mesh recovery goodput keeping low-traffic sweep; do $(MAKE) -s bench-$$part || exit; done
 
 # Most need root, for their network namespaces. ONLY names some of the comparisons with peers, or
 # some parts of bench-keeping and bench-low-traffic. The Python is Debian's, as another would not
 # find its matplotlib.
-bench-peers bench-scale bench-mesh bench-recovery bench-keeping bench-low-traffic bench-sweep:
+bench-peers bench-scale bench-mesh bench-recovery bench-goodput bench-keeping bench-low-traffic bench-sweep:
 	scripts/install-packages build test bench
-	$(MAKE) -s $(JOBS) all $(TEST_TOOLS)
+	$(MAKE) -s $(JOBS) all $(TEST_TOOLS) $(BUILD)/tests/bench/goodput
 	PYTHONPATH=tests /usr/bin/python3 -m bench.$(subst -,_,$(@:bench-%=%)) $(ONLY)
 
 # Spends real money: see the script.

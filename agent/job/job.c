@@ -326,14 +326,25 @@ void job_await_successor(struct job *job)
     job->awaits_successor = true;
 }
 
+static void hold_until(struct job *job, int64_t until, const char *reason)
+{
+    if (job->position != 0 || job->lead.held_until == NEVER)
+        return;
+    job->lead.held_until = until;
+    text_copy(job->lead.held_because, sizeof job->lead.held_because, reason);
+    job_advance(job, (struct member_event){.kind = MEMBER_TICK});
+}
+
 void job_hold_back(struct job *job, const char *reason)
 {
     HOLD(&job->lock);
-    if (job->position != 0 || job->spec->standby)
-        return;
-    job->lead.held_until = *reason ? clock_after(HOLD_MS) : MIN(job->lead.held_until, clock_ms());
-    text_copy(job->lead.held_because, sizeof job->lead.held_because, reason);
-    job_advance(job, (struct member_event){.kind = MEMBER_TICK});
+    hold_until(job, *reason ? clock_after(HOLD_MS) : MIN(job->lead.held_until, clock_ms()), reason);
+}
+
+void job_depose(struct job *job)
+{
+    HOLD(&job->lock);
+    hold_until(job, NEVER, "the job has gone on under another lead");
 }
 
 void job_give_notice(struct job *job, const char *why)

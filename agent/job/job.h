@@ -49,6 +49,8 @@ int job_stop(struct job *job, int64_t grace_ms, const char *reason, int64_t dead
 void job_await_successor(struct job *job); /* tells a supervisor to keep the machines */
 /* On the lead: stops the workers and keeps the barrier shut for a while, or with "" no longer. */
 void job_hold_back(struct job *job, const char *reason);
+/* The same for good, as the job has gone on under another lead. */
+void job_depose(struct job *job);
 /* For a job that was deployed without checkpoints. May do nothing yet. */
 void job_begin_checkpoints(struct job *job, const Dt__CheckpointSettings *settings);
 /* This machine is about to go: has every worker stopped, and waits for their last checkpoint to

@@ -138,6 +138,7 @@ Dt__JobStatus *job_status(struct job *job, struct pool *pool)
     if (job->position == 0 && job->task == TASK_ATTEMPT)
         status->unsaved_ms = clock_ms() - job->vitals.saved_at;
     status->save_every_ms = job->vitals.save_every_ms;
+    status->is_deposed = !spec->standby && job->lead.held_until == NEVER;
     status->budget = spec->policy ? spec->policy->budget : 0;
     status->is_notifying = job->news_sent < job->news_count;
     describe_cause(job, pool, status);

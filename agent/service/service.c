@@ -145,6 +145,9 @@ static int handle_steer(const struct rpc_request *request, struct dt_err *err)
     AUTO(job_release) struct job *job = service_job(service);
     if (job && reply.has_lease && epoch_compare(steering->epoch, job_spec(job)->epoch) == 0)
         job_hold_back(job, steering->hold);
+    if (job && reply.has_lease && steering->is_left_out &&
+        epoch_compare(steering->epoch, job_spec(job)->epoch) > 0)
+        job_depose(job);
     if (job && steering->store && text_equal(steering->run_id, job_run_id(job_spec(job))))
         checkpoints_renew_access(&service->node, job_spec(job), steering->store);
     if (job && reply.has_lease && steering->checkpoints)

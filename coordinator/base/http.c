@@ -134,13 +134,21 @@ int http_send(const struct web_request *request, struct web_reply *reply, struct
     return code == CURLE_OK ? 0 : explain(code, err);
 }
 
+static _Thread_local int most_tries;
+
+void http_limit_tries(int most)
+{
+    most_tries = most;
+}
+
 bool http_back_off(const struct web_reply *reply, int tries_made, bool is_repeatable,
                    const struct dt_err *why)
 {
     struct setback setback = {tries_made, is_repeatable, reply->is_throttled,
                               MIN(reply->asked_pause_ms, LONGEST_ASKED_PAUSE_MS)};
     int64_t pause_ms;
-    if (!back_off_plan(setback, why, &pause_ms))
+    bool has_tried_enough = most_tries && tries_made >= most_tries && !reply->is_throttled;
+    if (has_tried_enough || !back_off_plan(setback, why, &pause_ms))
         return false;
     if (pause_ms >= SECONDS(1))
         say("%s; trying again in %s", why->msg, format_duration(pause_ms).text);

@@ -9,3 +9,6 @@ int http_send(const struct web_request *request, struct web_reply *reply, struct
 /* After the failure `why`: says so, pauses, and returns whether to send it again. */
 bool http_back_off(const struct web_reply *reply, int tries_made, bool is_repeatable,
                    const struct dt_err *why);
+/* Holds this thread's requests to so many tries, for a caller that has others to ask. 0 lifts it.
+ */
+void http_limit_tries(int most);

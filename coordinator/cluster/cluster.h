@@ -53,6 +53,7 @@ bool cluster_has_slot(const struct cluster *cluster, uint32_t index);
 void cluster_close(struct cluster *cluster);
 
 /* providers.c */
+#define TRIES_AMONG_SEVERAL 3 /* before a provider counts as down, while others can be asked */
 #define EACH_PROVIDER(name, cluster)                                                               \
     for (__typeof__ (&(cluster)->providers[0])(name) = (cluster)->providers;                       \
          (name) < (cluster)->providers + (cluster)->provider_count; (name)++)

@@ -1,13 +1,14 @@
 #include "coordinator/cluster/market.h"
 
 #include "common/text.h"
+#include "coordinator/base/http.h"
 #include "coordinator/cluster/zones.h"
 #include "coordinator/ui/say.h"
 
 struct inquiry {
     struct requirements requirements;
     struct offers offers;
-    bool has_failed;
+    bool is_one_of_several, has_failed;
     struct dt_err err;
 };
 
@@ -73,9 +74,11 @@ struct requirements market_ask_of(const struct cluster *cluster, const struct pr
 static void inquire(struct provider *provider, size_t index, void *context)
 {
     struct inquiry *inquiry = (struct inquiry *)context + index;
+    http_limit_tries(inquiry->is_one_of_several ? TRIES_AMONG_SEVERAL : 0);
     if (!inquiry->has_failed)
         inquiry->has_failed = provider->ops->search(provider, &inquiry->requirements,
                                                     &inquiry->offers, &inquiry->err) < 0;
+    http_limit_tries(0);
     for (size_t i = 0; i < inquiry->offers.count; i++)
         inquiry->offers.items[i].provider = provider->ops;
 }
@@ -125,7 +128,7 @@ int market_search(struct cluster *cluster, const struct requirements *requiremen
             continue;
         providers[count] = cluster_provider(cluster, sources.items[i]);
         prepare(cluster, providers[count], requirements, keeps_zone, &inquiries[count]);
-        count++;
+        inquiries[count++].is_one_of_several = billing > 1;
     }
     providers_each(providers, count, inquire, inquiries);
 

@@ -4,6 +4,7 @@
 #include "common/env.h"
 #include "common/text.h"
 #include "common/thread.h"
+#include "coordinator/base/http.h"
 
 static bool is_live(const struct cluster_record *record)
 {
@@ -194,9 +195,15 @@ void providers_each(struct provider *const *providers, size_t count,
 
 static void list_one(struct provider *provider, size_t index, void *context)
 {
-    (void)index, (void)context;
+    (void)index;
+    const struct cluster *cluster = context;
     struct machines listing = {0};
+    bool keeps_others_waiting =
+        cluster->provider_count > 1 && (provider->is_optional || cluster->bears_outages);
+    if (keeps_others_waiting)
+        http_limit_tries(provider->is_down ? 1 : TRIES_AMONG_SEVERAL);
     provider->is_down = provider->ops->list(provider, &listing, &provider->trouble) < 0;
+    http_limit_tries(0);
     if (provider->is_down) {
         dt_err_prefix(&provider->trouble, "listing %s machines", provider->ops->name);
         return;
@@ -231,7 +238,7 @@ int cluster_list_providers(struct cluster *cluster, struct machines *all, struct
         size_t count = 0;
         while (asked < cluster->provider_count)
             batch[count++] = &cluster->providers[asked++];
-        providers_each(batch, count, list_one, NULL);
+        providers_each(batch, count, list_one, cluster);
         for (size_t i = 0; i < count; i++)
             learn_from(cluster, batch[i]);
     }

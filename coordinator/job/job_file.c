@@ -295,6 +295,20 @@ static int read_grid(struct reader *reader, const struct option_spec *spec,
     return 0;
 }
 
+/* `provider: [vast, runpod]` is --provider vast,runpod. */
+static int read_providers(struct reader *reader, const struct option_spec *spec,
+                          const yaml_node_t *list, struct dt_err *err)
+{
+    struct strings names = {0};
+    const yaml_node_item_t *item = list->data.sequence.items.start;
+    for (char *name; item < list->data.sequence.items.top; item++) {
+        if (read_scalar(reader, visit(reader, *item), &name, err) < 0)
+            return -1;
+        strings_add(reader->pool, &names, name);
+    }
+    return add_value(reader, spec, strings_join(reader->pool, &names, ","), err);
+}
+
 static int read_command_line(struct reader *reader, const yaml_node_t *node, struct dt_err *err)
 {
     char *line;
@@ -316,6 +330,8 @@ static int read_value(struct reader *reader, const struct option_spec *spec,
     bool takes_list = option_is_list(spec->kind);
     if (takes_list && node->type == YAML_SEQUENCE_NODE)
         return read_list(reader, spec, node, err);
+    if (text_equal(spec->name, "provider") && node->type == YAML_SEQUENCE_NODE)
+        return read_providers(reader, spec, node, err);
     if (text_equal(spec->name, "env") && node->type == YAML_MAPPING_NODE)
         return read_variables(reader, spec, node, err);
     if (text_equal(spec->name, "grid") && node->type == YAML_MAPPING_NODE)

@@ -9,6 +9,8 @@
 #include "coordinator/base/json.h"
 #include "coordinator/ui/hints.h"
 
+#define ASSUMED_SAVE_MS SECONDS(10) /* only the script knows how long a save pauses it */
+
 struct sums {
     double rent, disk, traffic, checkpoint_bytes;
     double rounds_bytes, ddp_bytes, low_traffic_saving;
@@ -16,6 +18,7 @@ struct sums {
     size_t machines, preemptions, losses;
     int64_t training_ms, redoing_ms, waiting_ms;
     int64_t lost_ms; /* of training, that went with a machine */
+    size_t setbacks; /* attempts that lost a machine, or several at once */
 };
 
 /* Stable, as one node's events may share a millisecond. They are nearly in order already. */
@@ -69,12 +72,12 @@ static void divide_time(const struct ledger *ledger, struct sums *sums)
 }
 
 /* How far each attempt that lost a machine had got, less what the next one started from. */
-static int64_t find_lost_ms(const struct ledger *ledger, int64_t safe_ms)
+static void count_lost_work(const struct ledger *ledger, int64_t safe_ms, struct sums *sums)
 {
     AUTO(pool_free) struct pool pool = {0};
     Dt__Event **events = ledger_timeline(ledger, &pool);
     const Dt__Event *started = NULL;
-    int64_t lost_ms = 0, reached_ms = -1;
+    int64_t reached_ms = -1;
     bool has_loss = false;
     for (size_t i = 0; i < ledger->pages->n_events; i++) {
         const Dt__Event *event = events[i];
@@ -87,16 +90,34 @@ static int64_t find_lost_ms(const struct ledger *ledger, int64_t safe_ms)
                 started->trained_ms + MAX(event->time_ms - event->earlier_ms - started->time_ms, 0);
         if (event->kind != DT__EVENT_KIND__EVENT_STARTED)
             continue;
-        lost_ms += has_loss ? MAX(reached_ms - event->trained_ms, 0) : 0;
+        sums->lost_ms += has_loss ? MAX(reached_ms - event->trained_ms, 0) : 0;
+        sums->setbacks += has_loss && started;
         started = event;
         reached_ms = -1;
         has_loss = false;
     }
-    return lost_ms +
-           (has_loss && started ? MAX(reached_ms - MAX(safe_ms, started->trained_ms), 0) : 0);
+    if (has_loss && started) {
+        sums->lost_ms += MAX(reached_ms - MAX(safe_ms, started->trained_ms), 0);
+        sums->setbacks++;
+    }
 }
 
-static struct sums add_up(const struct ledger *ledger)
+static int64_t time_between_setbacks_ms(const struct sums *sums)
+{
+    return (sums->training_ms + sums->redoing_ms) / (int64_t)sums->setbacks;
+}
+
+/* Young's rule, under which saving and redoing take equal time. 0 if there is nothing to go by. */
+static int64_t advised_save_gap_ms(const struct receipt *receipt, const struct sums *sums)
+{
+    if (!sums->setbacks || receipt->is_sweep)
+        return 0;
+    double gap_ms = sqrt(2.0 * ASSUMED_SAVE_MS * (double)time_between_setbacks_ms(sums));
+    int64_t unit_ms = gap_ms < MINUTES(2) ? SECONDS(10) : MINUTES(1);
+    return MAX(llround(gap_ms / (double)unit_ms), 1) * unit_ms;
+}
+
+static struct sums add_up(const struct receipt *receipt, const struct ledger *ledger)
 {
     struct sums sums = {.machines = ledger->pages->n_bills};
     for (size_t i = 0; i < ledger->pages->n_bills; i++) {
@@ -115,6 +136,7 @@ static struct sums add_up(const struct ledger *ledger)
                                        : NAN;
     }
     divide_time(ledger, &sums);
+    count_lost_work(ledger, receipt->safe_ms, &sums);
     return sums;
 }
 
@@ -139,6 +161,8 @@ static cJSON *sums_to_json(const struct receipt *receipt, const struct sums *sum
     json_add_number(seconds, "waiting", receipt->is_sweep ? NAN : (double)sums->waiting_ms / 1000);
     json_add_number(seconds, "redoing", (double)sums->redoing_ms / 1000);
     json_add_number(seconds, "lost", (double)sums->lost_ms / 1000);
+    int64_t gap_ms = advised_save_gap_ms(receipt, sums);
+    json_add_number(seconds, "advised_between_saves", gap_ms ? (double)gap_ms / 1000 : NAN);
     json_add_number(json, "machines", (double)sums->machines);
     json_add_number(json, "preemptions", (double)sums->preemptions);
     json_add_number(json, "other_losses", (double)sums->losses);
@@ -157,8 +181,7 @@ static cJSON *sums_to_json(const struct receipt *receipt, const struct sums *sum
 
 cJSON *receipt_to_json(const struct receipt *receipt, const struct ledger *ledger)
 {
-    struct sums sums = add_up(ledger);
-    sums.lost_ms = find_lost_ms(ledger, receipt->safe_ms);
+    struct sums sums = add_up(receipt, ledger);
     return sums_to_json(receipt, &sums);
 }
 
@@ -219,8 +242,7 @@ static void print_low_traffic(const struct sums *sums)
 void receipt_print(const struct receipt *receipt, const struct ledger *ledger, bool as_json)
 {
     AUTO(pool_free) struct pool pool = {0};
-    struct sums sums = add_up(ledger);
-    sums.lost_ms = find_lost_ms(ledger, receipt->safe_ms);
+    struct sums sums = add_up(receipt, ledger);
     if (as_json) {
         AUTO(json_free) cJSON *json = sums_to_json(receipt, &sums);
         json_print(json);
@@ -245,6 +267,11 @@ void receipt_print(const struct receipt *receipt, const struct ledger *ledger, b
     if (sums.lost_ms)
         printf("lost        %s of training that had not been saved and copied\n",
                format_duration(sums.lost_ms).text);
+    if (advised_save_gap_ms(receipt, &sums))
+        printf("advice      with a loss every %s, save about every %s if a save takes %s\n",
+               format_duration(time_between_setbacks_ms(&sums)).text,
+               format_duration(advised_save_gap_ms(receipt, &sums)).text,
+               format_duration(ASSUMED_SAVE_MS).text);
     if (receipt->folder)
         printf("results     %s\n", text_printable(&pool, receipt->folder));
     if (receipt->can_resume)

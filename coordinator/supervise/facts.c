@@ -167,8 +167,9 @@ static void describe(struct supervisor *supervisor, struct node_session *session
     Dt__Bill *bill = ledger_bill(&supervisor->ledger, session->id);
     node->position = position_of(supervisor, session);
     node->standing = standing_of(job);
-    node->is_current =
-        node->standing == HAS_JOINED && epoch_compare(job->epoch, supervisor->epoch) == 0;
+    /* A deposed lead knows of a later epoch than ours, so the job has to be formed again. */
+    node->is_current = node->standing == HAS_JOINED && !job->is_deposed &&
+                       epoch_compare(job->epoch, supervisor->epoch) == 0;
     node->prepared = job && job->prepared;
     node->is_leaving = job && job->leaving;
     node->is_at_fault = node->is_leaving && *job->own_fault;

@@ -21,17 +21,38 @@ static bool is_off(const struct world *world, const struct node_facts *node)
     return is_news && node->state != MACHINE_RUNNING;
 }
 
+static bool could_join(const struct node_facts *node)
+{
+    return (node->ran || node->prepared) && !node_is_settled(node);
+}
+
+bool fence_lead_may_have_gone_on(const struct world *world, const struct node_facts *lead)
+{
+    size_t unheard = 0;
+    for (size_t i = 0; i < world->node_count; i++)
+        unheard += could_join(world->nodes[i]) && !node_is_answering(world, world->nodes[i]);
+    /* It gives a member up no sooner than a supervisor does. */
+    bool was_stopped_in_time = is_off(world, lead) && lead->state == MACHINE_STOPPED &&
+                               world->now - lead->heard_at < world->spec->node_timeout_ms;
+    return policy_is_elastic(world->spec->policy) && !was_stopped_in_time &&
+           unheard >= fence_quorum(world, lead);
+}
+
 bool fence_old_lead_may_train(const struct world *world)
 {
     const struct node_facts *lead = NULL;
     size_t left_to_it = 0;
+    bool is_listed = !world->member_count;
     for (size_t i = 0; i < world->node_count; i++) {
         const struct node_facts *node = world->nodes[i];
+        is_listed |= node->position == 0;
         if (node->next_position != NOT_A_MEMBER)
             continue;
         lead = node->position == 0 ? node : lead;
-        left_to_it += (node->ran || node->prepared) && !node_is_settled(node);
+        left_to_it += could_join(node);
     }
+    if (!is_listed) /* it is gone, unless another supervisor has rented it since our listing */
+        return world->listed_at < world->followed_at;
     if (!lead || !policy_is_elastic(world->spec->policy))
         return false;
     if (node_is_answering(world, lead))

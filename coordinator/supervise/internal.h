@@ -212,6 +212,8 @@ void failed_starts_leave_zone(struct supervisor *supervisor, struct cluster *clu
 /* neighbours.c. With the lock, for a machine that has no route to another. Returns whether its
  * region is to blame. `why` may be NULL. */
 bool neighbours_move_away(struct node_session *session, const char *why);
+void neighbours_add_taken_regions(struct supervisor *supervisor, struct pool *pool,
+                                  struct strings *regions);
 void neighbours_note_no_offer(struct supervisor *supervisor); /* without it */
 
 /* setbacks.c, with the lock. For a machine that never ran the job, and for one that did. */

@@ -190,11 +190,12 @@ static int64_t find_unsaved_work(const struct world *world, struct node_facts *l
 {
     int64_t trained_ms = lost->committed.trained_ms, timeout_ms = world->spec->node_timeout_ms;
     bool is_known = node_is_answering(world, lost);
+    bool may_have_gone_on = lost->position == 0 && fence_lead_may_have_gone_on(world, lost);
     for (size_t i = 0; i < world->node_count; i++) {
         const struct node_facts *node = world->nodes[i];
         if (node->is_current && node_is_answering(world, node)) {
             trained_ms = MAX(trained_ms, node->committed.trained_ms);
-            is_known |= vouches_for(world, node, lost);
+            is_known |= !may_have_gone_on && vouches_for(world, node, lost);
         }
     }
     lost->was_vouched_for = is_known;

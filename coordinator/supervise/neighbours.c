@@ -1,5 +1,5 @@
 /* Some providers' machines cannot dial those of their own region. Where two such neighbours turn
- * out to have no route, the region is passed over for the rest of the run, and one of them moves.
+ * out to have no route, one of them moves, and for the rest of the run the region gets one node.
  */
 #include "coordinator/supervise/internal.h"
 
@@ -32,13 +32,26 @@ bool neighbours_move_away(struct node_session *session, const char *why)
     if (!strings_contain(&supervisor->closed_regions, region)) {
         strings_add(pool, &supervisor->closed_regions, region);
         supervisor_tell(supervisor, DT__EVENT_KIND__EVENT_NOTE,
-                        "machines in %s cannot reach each other, so no more are rented there",
+                        "machines in %s cannot reach each other, so only one is kept there",
                         region);
     }
     supervisor->no_route = pool_string(pool, why ? why : NO_ROUTE);
     session->is_left_behind = true;
     session_set_unfit(session, BLAME_UNSURE, NO_ROUTE);
     return true;
+}
+
+void neighbours_add_taken_regions(struct supervisor *supervisor, struct pool *pool,
+                                  struct strings *regions)
+{
+    HOLD(&supervisor->lock);
+    for (size_t i = 0; i < supervisor->world.node_count; i++) {
+        const struct node_session *session = supervisor->sessions[i];
+        const char *region = session->machine.terms.region;
+        if (region && !session->facts.released_at &&
+            strings_contain(&supervisor->closed_regions, region))
+            strings_add(pool, regions, pool_string(pool, region));
+    }
 }
 
 void neighbours_note_no_offer(struct supervisor *supervisor)

@@ -167,6 +167,8 @@ void budget_accrue(const struct world *world, struct node_facts *node, Dt__Bill 
 
 /* fence.c. The fewest nodes with which that lead may go on by itself. */
 size_t fence_quorum(const struct world *world, const struct node_facts *lead);
+/* Whether a lead that is lost could be training with nodes that we do not hear either. */
+bool fence_lead_may_have_gone_on(const struct world *world, const struct node_facts *lead);
 /* Once the next members have been chosen. */
 bool fence_old_lead_may_train(const struct world *world);
 

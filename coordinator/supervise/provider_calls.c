@@ -17,8 +17,9 @@ int supervisor_open_cluster(const struct supervisor *supervisor, struct cluster 
     if (cluster_open(cluster, supervisor->task.run->cluster, supervisor->task.provider, TO_USE,
                      err) < 0)
         return -1;
-    /* A provider that is down leaves its machines as they were last listed. */
-    cluster->bears_outages = true;
+    /* A provider that is down leaves its machines as they were last listed. That takes a listing
+     * of them all, since another supervisor last could rent. */
+    cluster->bears_outages = supervisor->world.listed_at > supervisor->world.followed_at;
     for (size_t i = 0; i < supervisor->world.node_count; i++) {
         const struct machine *machine = &supervisor->sessions[i]->machine;
         struct provider *provider = cluster_provider(cluster, machine->provider);
@@ -231,10 +232,7 @@ static void fill_slots(struct supervisor *supervisor, struct cluster *cluster)
     struct world *world = &supervisor->world;
     struct renter renter = {.cluster = cluster, .setbacks = &(int){0}};
     renter.zoning.sold_out = failed_starts_shunned(supervisor, &cluster->pool);
-    monitor_lock(&supervisor->lock);
-    strings_add_all(&cluster->pool, &renter.zoning.sold_out, supervisor->closed_regions.items,
-                    supervisor->closed_regions.count);
-    monitor_unlock(&supervisor->lock);
+    neighbours_add_taken_regions(supervisor, &cluster->pool, &renter.zoning.sold_out);
     for (struct slot_state *slot = world->slots; slot < world->slots + world->slot_count; slot++) {
         struct dt_err err;
         if (!slot->rent || run_is_cancelled(supervisor->task.run))

@@ -23,6 +23,7 @@ static Dt__Steering *make_steering(struct node_session *session, struct pool *po
     steering.run_id = supervisor->task.spec->policy->run_id;
     steering.supervisor = supervisor->id;
     steering.epoch = supervisor->epoch;
+    steering.is_left_out = session->is_planned && session->facts.position == NOT_A_MEMBER;
     steering.resign = supervisor->closing;
     steering.hold = supervisor->plan.hold ? (char *)supervisor->plan.hold : "";
     steering.share = supervisor->plan.leads && session->is_planned ? &share : NULL;

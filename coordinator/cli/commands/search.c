@@ -10,8 +10,12 @@
 static void explain_prices(struct offers offers, const struct requirements *job, bool is_mixed)
 {
     if (!is_mixed) {
-        say("prices are %s, with %g GB of disk; traffic is extra",
-            job->spot ? "for a bid" : "on demand", offers.items[0].disk_gb);
+        bool charges_traffic = false;
+        for (size_t i = 0; i < offers.count; i++)
+            charges_traffic |= offers.items[i].download_price_per_gb > 0 ||
+                               offers.items[i].upload_price_per_gb > 0;
+        say("prices are %s, with %g GB of disk%s", job->spot ? "for a bid" : "on demand",
+            offers.items[0].disk_gb, charges_traffic ? "; traffic is extra" : "");
         return;
     }
     say("prices are %s, with the disk", job->spot ? "for a bid where there are bids" : "on demand");

@@ -11,7 +11,9 @@ from support.spot import copy_example, order, undisturbed_weights
 
 BOTH = ["--provider", "vast,runpod"]
 TRAINING = [*TINY_MODEL, "--steps", 200, "--save-every", 10, "--log-every", 5]
-DOWN = faults.HTML_403  # which is not worth asking again, so no test waits
+DOWN = faults.server_error(503)
+REFUSED = faults.Reply(400, {"success": False, "detail": "Bad request"})  # so it is not repeated
+NEARBY = "US-TX-3"  # as vast's offers are in Texas
 
 
 @pytest.fixture
@@ -84,7 +86,7 @@ def test_any_means_those_that_have_keys_and_the_only_key_chooses_the_default(dtr
 def test_a_job_file_names_several(dtrain, markets, written):
     vast, runpod = markets
     vast.add_offer(dph_base=0.6)
-    runpod.add_stock(price=0.7)
+    runpod.add_stock(price=0.7, data_centre=NEARBY)
     dtrain.write("train.py", "")
     dtrain.write("dtrain.yaml", f"provider: {written}\r\nscript: train.py\r\nnodes: 2\r\n")
     assert sorted(providers(dtrain.json("launch", "--dry-run"))) == ["runpod", "vast"]
@@ -150,7 +152,7 @@ def test_nodes_are_rented_close_to_each_other(dtrain, markets):
 
 def rent_one_at_each(dtrain, vast, runpod):
     vast.add_offer(dph_base=0.4)
-    runpod.add_stock(price=0.5)
+    runpod.add_stock(price=0.5, data_centre=NEARBY)
     return dtrain.json("rent", *BOTH, "-n", 2)["nodes"]
 
 
@@ -174,7 +176,7 @@ def test_a_laptop_without_one_of_the_keys_says_what_it_has_left(dtrain, markets)
 def test_an_outage_is_never_an_empty_listing_and_keeps_no_other_billing(dtrain, markets):
     vast, runpod = markets
     rent_one_at_each(dtrain, vast, runpod)
-    outage = vast.faults.add(DOWN, times=None)
+    outage = vast.faults.add(REFUSED, times=None)
     assert "listing vast machines" in dtrain("status", "--json", code=1).stderr
     assert "listing vast machines" in dtrain("status", "--all", code=1).stderr
     assert "listing vast machines" in dtrain("rent", "--provider", "runpod", code=1).stderr
@@ -186,13 +188,13 @@ def test_an_outage_is_never_an_empty_listing_and_keeps_no_other_billing(dtrain, 
 
 
 @pytest.mark.parametrize("when", ["before", "after"])
-@pytest.mark.parametrize("fault", [DOWN, faults.DROP], ids=["refused", "dropped"])
+@pytest.mark.parametrize("fault", [REFUSED, faults.DROP], ids=["refused", "dropped"])
 @pytest.mark.parametrize("side", [0, 1], ids=["vast", "runpod"])
 def test_whichever_call_of_a_mixed_rent_fails_nothing_leaks(dtrain, markets, side, fault, when):
     vast, runpod = markets
-    if fault is DOWN and when == "after":
+    if fault is REFUSED and when == "after":
         fault = faults.server_error()  # A refusal says that nothing was done.
-    runpod.add_stock(price=0.5)
+    runpod.add_stock(price=0.5, data_centre=NEARBY)
     failed = 0
     while True:
         if not any(
@@ -224,7 +226,7 @@ def test_three_providers_train_together_and_a_replacement_comes_from_another(
     flags = ["--provider", "vast,runpod,ssh", box.login, "-n", 3, "--spot", "--budget", 5]
     job = ["--checkpoint-dir", "ckpt", "--settle", "300ms", "--script", "paced.py"]
     launch = dtrain.start("launch", *flags, "--output", "../out", *job, "--", *TRAINING)
-    launch.wait_to_say("committed checkpoint", patience=180)
+    wait_for(lambda: re.search(r"committed checkpoint \S+: ckpt", launch.said()), "a save", 180)
     assert providers(dtrain.json("status")["nodes"]) == ["ssh", "vast", "runpod"]
     assert re.search(r"NODE +PROVIDER", dtrain("status").stdout)
 
@@ -276,7 +278,7 @@ def test_a_host_of_ones_own_that_goes_is_replaced_and_left_alone(dtrain, vast, b
 
 def test_a_sweep_takes_machines_from_both(dtrain, vast, runpod):
     vast.add_offer(dph_base=0.4)
-    runpod.add_stock(price=0.5)
+    runpod.add_stock(price=0.5, data_centre=NEARBY)
     dtrain.write("trial.sh", "echo $1 >result.txt")
     dtrain(
         "sweep",

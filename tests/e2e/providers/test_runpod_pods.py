@@ -271,26 +271,29 @@ def test_two_pods_that_cannot_dial_each_other_fail_clearly_and_are_given_back(dt
     assert len(runpod.pods) == 2 and not runpod.ledger.open() and not runpod.templates
 
 
-def test_a_pod_that_cannot_dial_its_neighbour_moves_to_another_data_centre(dtrain, runpod):
+@pytest.mark.parametrize(
+    "flags", [[], ["--check", "off", "--node-timeout", 3]], ids=["checked", "unchecked"]
+)
+def test_a_pod_that_cannot_dial_its_neighbour_moves_to_another_data_centre(dtrain, runpod, flags):
     runpod.settings.neighbours_can_dial = False
+    runpod.add_stock(data_centre="EU-CZ-1")
     runpod.add_stock(data_centre="EU-RO-1")
-    runpod.add_stock(data_centre="EU-CZ-1", price=0.74)
-    done = dtrain("launch", "-n", 2, "--script", TALKER, "--", "echo")
-    assert "intact: True" in done.stdout and "EU-RO-1 cannot reach each other" in done.stderr
-    assert [pod.data_centre for pod in runpod.pods.values()] == ["EU-RO-1"] * 2 + ["EU-CZ-1"]
+    done = dtrain("launch", "-n", 2, *flags, "--script", TALKER, "--", "echo")
+    assert "intact: True" in done.stdout and "EU-CZ-1 cannot reach each other" in done.stderr
+    assert [pod.data_centre for pod in runpod.pods.values()] == ["EU-CZ-1"] * 2 + ["EU-RO-1"]
     assert not runpod.ledger.open()
 
 
 def test_a_replacement_that_cannot_dial_its_neighbour_moves_too(dtrain, runpod):
     runpod.settings.neighbours_can_dial = False
-    home = runpod.add_stock(data_centre="EU-RO-1", free=1)
-    runpod.add_stock(data_centre="EU-CZ-1", price=0.74)
+    home = runpod.add_stock(data_centre="EU-CZ-1", free=1)
+    runpod.add_stock(data_centre="EU-RO-1")
     launch = launch_counter(dtrain, "-n", 2, "--node-timeout", 3)
-    (away,) = (pod for pod in runpod.live() if pod.data_centre == "EU-CZ-1")
+    (away,) = (pod for pod in runpod.live() if pod.data_centre == "EU-RO-1")
     home.free = 64
     runpod.delete(away)
     launch.wait_to_say("starts at", 4, patience=120)
-    assert "EU-RO-1 cannot reach each other" in finish(launch, runpod)
+    assert "EU-CZ-1 cannot reach each other" in finish(launch, runpod)
 
 
 def test_two_such_pods_are_relayed_by_a_third_node(dtrain, runpod):

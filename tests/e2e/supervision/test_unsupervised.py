@@ -33,6 +33,10 @@ def members_of(run):
     return [run.machine(worker["node"]) for worker in workers]
 
 
+def working(run):
+    return [worker for worker in run.dtrain.workers() if worker["state"] == "running"]
+
+
 def await_start(machine, world, times=1):
     """Return the step at which it has started among so many."""
     pattern = rf"of {world} starts at (\d+)"
@@ -59,6 +63,7 @@ def test_a_spare_takes_a_lost_members_place_and_the_weights_are_the_same(dtrain,
     for machine in lead, spare:
         order(machine, "hurry")
     wait_for(lambda: "final weights" in log_of(spare), "the end", patience=120)
+    wait_for(lambda: dtrain.json("status")["job"]["state"] == "succeeded", "the workers to exit")
     assert len(vast.calls("create")) == requests
 
     said = dtrain("supervise").stderr
@@ -126,3 +131,18 @@ def test_no_other_lead_is_chosen_until_the_old_one_has_been_stopped(run, vast):
     assert lead not in vast.live() or lead.row()["actual_status"] != "running"
     run.dtrain("destroy", "--discard", "--yes")
     assert not vast.ledger.open()
+
+
+def test_a_lead_that_was_beyond_its_providers_reach_stops_once_it_is_back(run, vast):
+    run.launch(1, "--spare", 1, *BRISK, offers=2)
+    (lead,) = members_of(run)
+    (spare,) = set(vast.live()) - {lead}
+    wait_for(lambda: has_roster(spare), "the roster")
+    run.wait_for_copy()
+    for name in "manage", "destroy":
+        vast.faults.add(faults.HTML_403, endpoint=name, times=None)
+    vast.set_offline(lead.id)
+    await_start(spare, 1)
+    vast.set_offline(lead.id, False)
+    wait_for(lambda: "gone on under another lead" in log_of(lead), "the old lead to be told")
+    wait_for(lambda: [worker["node"] for worker in working(run)] == [1], "its workers to end")

@@ -14,26 +14,21 @@ static void set_up(struct simulation *sim, uint32_t seed)
 {
     memset(sim, 0, sizeof *sim);
     sim->random = sim->seed = seed;
-    sim->now = SECONDS(1);
-    Dt__Policy *policy = sim->spec.policy = &sim->policy;
-    sim->spec.checkpoints = &sim->checkpoints;
-    sim->spec.node_timeout_ms = sim->spec.grace_ms = SECONDS(30);
+    sim->pace = (struct pace){
+        .boot = {SECONDS(5), SECONDS(95)}, .setup = {0, SECONDS(40)}, .save_every_ms = SECONDS(20)};
+    sim->provider_count = 1 + roll_below(sim, PROVIDERS);
+    Dt__Policy *policy = &sim->policy;
     policy->most_nodes = 1 + roll_below(sim, 4);
     policy->least_nodes = roll_below(sim, 3) ? policy->most_nodes : 1;
     policy->n_slots = policy->most_nodes + (roll_below(sim, 4) == 0);
     policy->idle_timeout_ms = roll_below(sim, 2) ? MINUTES(30) : MINUTES(5);
-    policy->boot_timeout_ms = MINUTES(45);
     if (seed % 2)
         policy->budget = (double)policy->n_slots * PRICE * (10 + roll_below(sim, 30)) / 60;
-    for (uint32_t slot = 0; slot < policy->n_slots; slot++) {
-        market_rent(sim, slot, 1);
-        sim->boxes[slot].listed_at = 0; /* launch waits for that */
-        sim->laptops->ledger.bills[slot] =
-            (Dt__Bill){.counted_at_ms = sim->now, .rent_price = PRICE};
-    }
-    for (size_t i = 0; i < LAPTOPS; i++)
-        sim->laptops[i].held = (Dt__Version)DT__VERSION__INIT;
-    laptop_supervise(sim, sim->laptops);
+    laptop_launch(sim);
+    sim->boxes[0].is_own = seed % 6 == 0;
+    sim->boxes[0].is_dud &= !sim->boxes[0].is_own;
+    note(sim, "%u to %u nodes in %zu slots", policy->least_nodes, policy->most_nodes,
+         policy->n_slots);
 }
 
 /* Another laptop can take the job up only from a node that has it. */
@@ -73,7 +68,7 @@ static const char *why_unsettled(const struct simulation *sim)
 {
     size_t in_slot[MOST_SLOTS] = {0};
     for (const struct box *box = sim->boxes; box < sim->boxes + sim->box_count; box++) {
-        if (!box->is_destroyed && !box_runs(box))
+        if (!box->is_destroyed && !box->is_own && !box_runs(box))
             return "a machine has leaked";
         in_slot[box->slot] += box_runs(box);
     }
@@ -118,16 +113,22 @@ TEST(no_seed_leaks_duplicates_forks_loses_or_overspends)
 {
     struct simulation *sim = POOL_NEW(&pool, struct simulation, 1);
     const char *only = getenv("DTRAIN_SEED");
-    size_t failures = 0, machines = 0;
+    size_t failures = 0, machines = 0, regroupings = 0, failovers = 0;
     for (uint32_t seed = 0; seed < (only ? 1 : SEEDS); seed++) {
         const char *why = simulate(sim, only ? (uint32_t)strtoul(only, NULL, 10) : seed);
         machines += sim->box_count;
+        regroupings += sim->regroupings;
+        failovers += sim->failovers;
         failures += why != NULL;
         if (why)
             print_error("seed %u: %s\n", sim->seed, why);
     }
     assert_int_equal(failures, 0);
-    assert_true(only || machines > (size_t)5 * SEEDS); /* or the faults have stopped happening */
+    if (only)
+        return;
+    /* Or the faults have stopped happening. */
+    assert_true(machines > (size_t)5 * SEEDS);
+    assert_true(regroupings > SEEDS / 10 && failovers > SEEDS / 10);
 }
 
 RUN_TESTS(CASE(no_seed_leaks_duplicates_forks_loses_or_overspends))

@@ -5,8 +5,6 @@
 #include "coordinator/machine/policy.h"
 #include "lib/billing/budget_share.h"
 
-#define SAVE_EVERY_MS SECONDS(20)
-
 void bills_merge(struct bills *own, const struct bills *theirs, size_t count)
 {
     for (size_t i = 0; i < count; i++)
@@ -21,10 +19,23 @@ int membership_position(const struct membership *group, size_t id)
     return NOT_A_MEMBER;
 }
 
+/* The low digits stand for the nonce. */
+uint64_t epoch_after(struct simulation *sim, uint64_t highest)
+{
+    return (highest / 1000 + 1) * 1000 + roll_below(sim, 1000);
+}
+
+struct save_rhythm lead_save_rhythm(const struct simulation *sim, const struct box *lead)
+{
+    return (struct save_rhythm){lead->trained_ms - lead->held.trained_ms, sim->pace.save_every_ms};
+}
+
 void agent_boot(const struct simulation *sim, struct box *box)
 {
     box->visited_at = box->active_at = box->heard_lead_at = sim->now;
     box->is_wanted = false;
+    box->was_away = true;
+    box->is_deposed = false;
     box->was_spent_at_boot = box->has_budget_share && bill_total(&box->ledger.bills[box->id]) >=
                                                           box->share.limit - box->share.reserve;
 }
@@ -35,7 +46,7 @@ void agent_join(const struct simulation *sim, struct box *box, const struct memb
         return;
     box->group = *group;
     box->standing = HAS_JOINED;
-    box->is_training = false;
+    box->is_training = box->is_deposed = false;
     box->held_until = 0;
     box->heard_lead_at = box->heard_by_lead_at = box->active_at = sim->now;
 }
@@ -43,10 +54,8 @@ void agent_join(const struct simulation *sim, struct box *box, const struct memb
 static bool is_in_touch(const struct simulation *sim, const struct box *lead,
                         const struct box *member)
 {
-    int64_t cut_until = MAX(MAX(lead->cut_until, lead->offline_until),
-                            MAX(member->cut_until, member->offline_until));
     return member == lead ||
-           (box_runs(member) && member->group.epoch == lead->group.epoch && sim->now >= cut_until);
+           (member->group.epoch == lead->group.epoch && boxes_are_linked(sim, lead, member));
 }
 
 static struct box *member_of(struct simulation *sim, const struct box *lead, size_t position)
@@ -72,29 +81,54 @@ static void begin_attempt(struct simulation *sim, struct box *lead)
     lead->attempt++;
     lead->sequence = 0;
     lead->trained_ms = base.trained_ms;
-    lead->save_at = sim->now + SAVE_EVERY_MS;
+    lead->work = base.step;
+    lead->first_step_at = sim->now + sim->pace.restart_ms;
+    lead->save_at = lead->first_step_at + sim->pace.save_every_ms;
     sim->trained_epoch = MAX(sim->trained_epoch, lead->group.epoch);
     note(sim, "machine %zu leads %zu at epoch %ju, from %jd", lead->id, lead->group.count,
          (uintmax_t)lead->group.epoch, (intmax_t)base.trained_ms);
 }
 
 /* A machine that nobody can reach cannot be fenced, but must be on its way out. */
+static bool is_doomed(struct simulation *sim, const struct box *lead)
+{
+    for (size_t i = 0; i < lead->group.count; i++)
+        if (member_of(sim, lead, i)->was_given_up)
+            return true;
+    return false;
+}
+
+/* A lead that can choose its members is never doomed by them. */
+static bool may_train_beside_another(struct simulation *sim, const struct box *lead)
+{
+    return lead->is_beyond_fence || (!policy_is_elastic(&sim->policy) && is_doomed(sim, lead));
+}
+
+static void train(struct simulation *sim, struct box *lead)
+{
+    if (sim->trained_at == sim->now && !may_train_beside_another(sim, lead) &&
+        !may_train_beside_another(sim, sim->trainer))
+        violate(sim, "two leads train at once", lead->id);
+    sim->trained_at = sim->now;
+    sim->trainer = lead;
+    lead->trained_ms += STEP_MS;
+    lead->work += STEP_MS * lead->group.count;
+}
+
 static void commit(struct simulation *sim, struct box *lead)
 {
-    bool is_doomed = false;
     Dt__Version version = DT__VERSION__INIT;
     version.epoch = lead->group.epoch;
     version.attempt = lead->attempt;
     version.sequence = ++lead->sequence;
     version.trained_ms = lead->trained_ms;
+    version.step = lead->work;
     lead->held = version;
-    for (size_t i = 0; i < lead->group.count; i++) {
+    for (size_t i = 0; i < lead->group.count; i++)
         member_of(sim, lead, i)->committed = version;
-        is_doomed |= member_of(sim, lead, i)->was_given_up;
-    }
-    if (version.epoch < sim->trained_epoch && !is_doomed)
+    if (version.epoch < sim->trained_epoch && !is_doomed(sim, lead) && !lead->is_beyond_fence)
         violate(sim, "a checkpoint was committed under an old epoch", lead->id);
-    lead->save_at = sim->now + SAVE_EVERY_MS;
+    lead->save_at = sim->now + sim->pace.save_every_ms;
     lead->copy_at = sim->now + SECONDS(roll_below(sim, 15));
     sim->committed_at = sim->now;
 }
@@ -116,12 +150,13 @@ static void step_lead(struct simulation *sim, struct box *lead)
         is_whole = is_whole && is_there;
         has_lost_one |= sim->now - member->heard_by_lead_at >= sim->spec.node_timeout_ms;
     }
-    if (has_lost_one || lead->is_over || sim->now < lead->held_until)
+    lead->was_away &= !is_whole || lead->group.count == 1;
+    if (has_lost_one || lead->is_over || lead->is_deposed || sim->now < lead->held_until)
         lead->is_training = false;
     else if (is_whole && !lead->is_training)
         begin_attempt(sim, lead);
-    else if (is_whole)
-        lead->trained_ms += STEP_MS;
+    else if (is_whole && sim->now > lead->first_step_at)
+        train(sim, lead);
     if (is_whole && lead->is_training && sim->now >= lead->save_at)
         commit(sim, lead);
 }
@@ -154,9 +189,11 @@ static void spend_limit(struct simulation *sim, struct box *box)
 void agents_step(struct simulation *sim)
 {
     for (struct box *box = sim->boxes; box < sim->boxes + sim->box_count; box++) {
-        if (box_runs(box) && membership_position(&box->group, box->id) == 0)
+        if (box_runs(box) && membership_position(&box->group, box->id) == 0) {
             step_lead(sim, box);
-        if (box_runs(box))
+            roster_model_lead(sim, box);
+        }
+        if (box_runs(box) && !box->is_own)
             spend_limit(sim, box);
     }
 }

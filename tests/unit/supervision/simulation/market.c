@@ -1,13 +1,23 @@
-/* The provider, and all that goes wrong with its machines. */
+/* The providers, and all that goes wrong with their machines. */
 #include "tests/unit/supervision/simulation/simulation.h"
 
 #include <stdio.h>
 #include <stdlib.h>
 
+uint32_t dice_roll(uint64_t *dice, uint32_t limit)
+{
+    *dice = *dice * 6364136223846793005U + 1442695040888963407U;
+    return (uint32_t)(*dice >> 33) % limit;
+}
+
 uint32_t roll_below(struct simulation *sim, uint32_t limit)
 {
-    sim->random = sim->random * 6364136223846793005U + 1442695040888963407U;
-    return (uint32_t)(sim->random >> 33) % limit;
+    return dice_roll(&sim->random, limit);
+}
+
+int64_t roll_span(struct simulation *sim, struct span span)
+{
+    return span.least_ms + roll_below(sim, (uint32_t)(span.most_ms - span.least_ms + 1));
 }
 
 bool happens(struct simulation *sim, int64_t every_ms)
@@ -38,7 +48,14 @@ bool box_runs(const struct box *box)
     return !box->is_destroyed && (box->state == MACHINE_RUNNING || box->state == MACHINE_OFFLINE);
 }
 
-void market_rent(struct simulation *sim, uint32_t slot, uint32_t generation)
+bool boxes_are_linked(const struct simulation *sim, const struct box *one, const struct box *other)
+{
+    int64_t cut_until =
+        MAX(MAX(one->cut_until, one->offline_until), MAX(other->cut_until, other->offline_until));
+    return box_runs(one) && box_runs(other) && sim->now >= cut_until;
+}
+
+void market_rent(struct simulation *sim, size_t provider, uint32_t slot, uint32_t generation)
 {
     if (sim->box_count == MOST_MACHINES) {
         violate(sim, "it rents without end", sim->box_count);
@@ -48,12 +65,13 @@ void market_rent(struct simulation *sim, uint32_t slot, uint32_t generation)
     int64_t lag_ms = SECONDS(roll_below(sim, !sim->is_calm && roll_below(sim, 8) == 0 ? 60 : 3));
     sim->boxes[sim->box_count] = (struct box){
         .id = sim->box_count,
+        .provider = provider,
         .slot = slot,
         .generation = generation,
         .state = MACHINE_BOOTING,
         .is_dud = !sim->is_calm && roll_below(sim, 10) == 0,
         .listed_at = sim->now + lag_ms,
-        .up_at = sim->now + SECONDS(5 + roll_below(sim, 90)),
+        .up_at = sim->now + roll_span(sim, sim->pace.boot),
         .committed = DT__VERSION__INIT,
         .held = DT__VERSION__INIT,
     };
@@ -92,7 +110,7 @@ void market_destroy(struct simulation *sim, struct box *box)
 
 static void bring_trouble(struct simulation *sim, struct box *box)
 {
-    if (box->state != MACHINE_STOPPED && happens(sim, MINUTES(12))) {
+    if (!box->is_own && box->state != MACHINE_STOPPED && happens(sim, MINUTES(12))) {
         market_stop(box);
         box->returns_at = sim->now + SECONDS(1 + roll_below(sim, 600));
         box->is_too_dear = roll_below(sim, 2);
@@ -100,19 +118,23 @@ static void bring_trouble(struct simulation *sim, struct box *box)
     } else if (box_runs(box) && happens(sim, MINUTES(40))) {
         box->cut_until = sim->now + SECONDS(roll_below(sim, 120));
         note(sim, "machine %zu is cut off from the others", box->id);
-    } else if (box_runs(box) && happens(sim, MINUTES(40))) {
+    } else if (box_runs(box) && happens(sim, MINUTES(box->is_own ? 10 : 40))) {
         box->offline_until = sim->now + SECONDS(roll_below(sim, 200));
-        box->state = roll_below(sim, 2) ? MACHINE_OFFLINE : MACHINE_RUNNING;
+        box->state = !box->is_own && roll_below(sim, 2) ? MACHINE_OFFLINE : MACHINE_RUNNING;
         note(sim, "machine %zu is offline", box->id);
     }
 }
 
 void market_step(struct simulation *sim)
 {
-    if (happens(sim, MINUTES(10)))
-        sim->api_down_until = sim->now + SECONDS(roll_below(sim, 120));
-    if (happens(sim, MINUTES(20)))
-        sim->sold_out_until = sim->now + SECONDS(roll_below(sim, 300));
+    for (size_t i = 0; i < sim->provider_count; i++) {
+        if (happens(sim, MINUTES(10))) {
+            sim->api_down_until[i] = sim->now + SECONDS(roll_below(sim, i ? 600 : 120));
+            note(sim, "provider %zu is down until %jd", i, (intmax_t)sim->api_down_until[i]);
+        }
+        if (happens(sim, MINUTES(20)))
+            sim->sold_out_until[i] = sim->now + SECONDS(roll_below(sim, 300));
+    }
     for (struct box *box = sim->boxes; box < sim->boxes + sim->box_count; box++) {
         if (box->is_destroyed)
             continue;
