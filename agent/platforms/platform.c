@@ -35,7 +35,8 @@ int place_from_platform(struct pool *pool, struct place *place, struct dt_err *e
 {
     /* Vertex AI sets the plain variables too, and a script may set them within a Slurm job. */
     int (*const finders[])(struct pool *, struct place *, struct dt_err *) = {
-        vertex_find, oci_find, variables_find, slurm_find, oci_alone_find};
+        vertex_find, oci_find,         indexed_job_find, variables_find,
+        slurm_find,  pytorch_job_find, oci_alone_find};
     *place = (struct place){0};
     for (size_t i = 0; i < COUNT_OF(finders) && !place->platform; i++)
         if (finders[i](pool, place, err) < 0)

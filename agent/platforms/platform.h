@@ -23,6 +23,8 @@ int vertex_find(struct pool *pool, struct place *place, struct dt_err *err);
 int oci_find(struct pool *pool, struct place *place, struct dt_err *err);
 int oci_alone_find(struct pool *pool, struct place *place, struct dt_err *err);
 int slurm_find(struct pool *pool, struct place *place, struct dt_err *err);
+int indexed_job_find(struct pool *pool, struct place *place, struct dt_err *err);
+int pytorch_job_find(struct pool *pool, struct place *place, struct dt_err *err);
 
 /* Reads a whole number. One that is unset leaves `value` alone. */
 int platform_count(const char *variable, int64_t *value, struct dt_err *err);

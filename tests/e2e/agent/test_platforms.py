@@ -73,7 +73,65 @@ def plain(rank, port):
     }
 
 
-@pytest.mark.parametrize("variables", [vertex, slurm, plain])
+def indexed_job(rank, port):
+    place = {"MASTER_ADDR": "localhost", "MASTER_PORT": str(port), "NNODES": "3"}
+    return {**place, "JOB_COMPLETION_INDEX": str(rank), "PET_RDZV_ID": "77"}
+
+
+def early_pytorch_job(rank, port):
+    place = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(port), "WORLD_SIZE": "3"}
+    return {**place, "RANK": str(rank), "KUBERNETES_SERVICE_HOST": "unused", "PET_RDZV_ID": "77"}
+
+
+def kubeflow_trainer(rank, port):
+    flags = {"NNODES": 3, "NPROC_PER_NODE": 2, "NODE_RANK": rank}
+    flags |= {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": port}
+    own = {f"PET_{name}": str(value) for name, value in flags.items()}
+    return {**own, "JOB_COMPLETION_INDEX": str(rank), "KUBERNETES_SERVICE_HOST": "unused"}
+
+
+def pytorch_job(rank, port):
+    """Its WORLD_SIZE counts workers, and its RANK is the node's."""
+    env = {**early_pytorch_job(rank, port), **kubeflow_trainer(rank, port), "WORLD_SIZE": "6"}
+    del env["JOB_COMPLETION_INDEX"]
+    return env
+
+
+@pytest.mark.parametrize("variables", [kubeflow_trainer, pytorch_job])
+def test_nodes_find_each_other_under_kubeflow(nodes, variables):
+    (port,) = free_ports(1)
+    agents = [nodes.start_alone(*SAY, **variables(rank, port)) for rank in range(3)]
+    for node, agent in enumerate(agents):
+        ranks = re.findall(r"rank (\d) of 6 ", agent.finish())
+        assert sorted(map(int, ranks)) == [2 * node, 2 * node + 1]
+
+
+def test_pods_that_are_no_group_run_alone(nodes):
+    under_a_launcher = {**early_pytorch_job(2, 1), "LOCAL_RANK": "0"}
+    for env in {"JOB_COMPLETION_INDEX": "4"}, under_a_launcher:
+        assert "rank 0 of 1" in nodes.start_alone(*SAY, **env).finish()
+
+
+@pytest.mark.parametrize("kind", ["JobSet", "PyTorchJob"])
+def test_pods_find_their_lead_by_their_own_names(dtrain, nodes, namespaces, kind):
+    names, domain = ["set-workers-1-0", "set-workers-1-1"], "set.team.svc.cluster.local"
+    lines = [f"127.0.0.{5 + n}\t{name}.{domain}\t{name}\n" for n, name in enumerate(names)]
+    hosts = dtrain.write("hosts", "127.0.0.1\tlocalhost\n" + "".join(lines))
+    if kind == "JobSet":
+        env, own = {"NNODES": "2"}, ["JOB_COMPLETION_INDEX=0", "JOB_COMPLETION_INDEX=1"]
+    else:
+        env = {"WORLD_SIZE": "2", "KUBERNETES_SERVICE_HOST": "unused"}
+        own = ["RANK=0 MASTER_ADDR=localhost", f"RANK=1 MASTER_ADDR={names[0]}"]
+    as_pod = """unshare --uts sh -c 'echo $0 >/proc/sys/kernel/hostname; exec "$@"'"""
+    inside = f"""ip link set lo up; mount --bind {hosts} /etc/hosts
+        {own[0]} {as_pod} {names[0]} "$@" &
+        {own[1]} {as_pod} {names[1]} "$@" && wait $!"""
+    launcher = ("unshare", "--mount", "--net", "sh", "-c", inside, "-", AGENT, "run")
+    said = nodes.start_alone(*SAY, launcher=launcher, **env).finish()
+    assert "rank 0 of 2" in said and "rank 1 of 2" in said
+
+
+@pytest.mark.parametrize("variables", [vertex, slurm, plain, indexed_job, early_pytorch_job])
 def test_nodes_find_each_other_by_a_platforms_variables(nodes, variables):
     (port,) = free_ports(1)
     members = [nodes.start_alone(*SAY, **variables(rank, port)) for rank in (1, 2)]
@@ -112,6 +170,8 @@ def test_ocis_file_of_addresses_may_come_late_and_in_pieces(dtrain, nodes):
             "--ntasks-per-node=1",
         ),
         ([], {"MASTER_ADDR": "a", "NNODES": "2", "RANK": "2"}, "this is node 2 of 2"),
+        ([], {"JOB_COMPLETION_INDEX": "x", "NNODES": "2"}, "JOB_COMPLETION_INDEX must be"),
+        ([], {"JOB_COMPLETION_INDEX": "987", "NNODES": "999"}, "a headless Service"),
         ([], {"PET_MAX_RESTARTS": "many"}, "PET_MAX_RESTARTS"),
         (["--nnodes", "4:1"], {}, "--nnodes is N or MIN:MAX"),
         (["--nnodes", 2, "--rdzv-backend", "etcd"], {}, "etcd cannot be honoured"),
