@@ -110,19 +110,20 @@ static int pipes_open(struct pipes *pipes, struct dt_err *err)
     return 0;
 }
 
-static void collect(int *fd, struct buf *into)
+static void collect(int *fd, struct buf *into, bool keeps_all)
 {
     ssize_t got = read(*fd, buf_reserve(into, 16 * KIB), 16 * KIB);
     if (got == 0 || (got < 0 && errno != EAGAIN && errno != EINTR))
         io_close(fd);
     into->len += (size_t)MAX(got, 0);
-    if (into->len > MIB)
+    if (into->len > MIB && !keeps_all)
         buf_drop_front(into, MIB / 2);
 }
 
-/* False if the child went quiet. Endless output cannot hold us: only input renews the time. */
+/* False if the child went quiet. Endless output cannot hold us: only input renews the time,
+ * and output that is drained. */
 static bool exchange(int fds[3], const char *input, size_t left, int64_t patience_ms,
-                     struct captured *result)
+                     struct drain drain, struct captured *result)
 {
     int64_t deadline = clock_after(patience_ms);
     while (fds[1] >= 0 || fds[2] >= 0) {
@@ -140,15 +141,26 @@ static bool exchange(int fds[3], const char *input, size_t left, int64_t patienc
             deadline = clock_after(patience_ms);
         }
         if (entries[1].revents)
-            collect(&fds[1], &result->output);
+            collect(&fds[1], &result->output, drain.take);
+        if (entries[1].revents && drain.take) {
+            if (!drain.take(drain.context, &result->output))
+                return false;
+            deadline = clock_after(patience_ms);
+        }
         if (entries[2].revents)
-            collect(&fds[2], &result->errors);
+            collect(&fds[2], &result->errors, false);
     }
     return true;
 }
 
 int spawn_capture(char *const *argv, const void *input, size_t input_size, int64_t patience_ms,
                   struct captured *result, struct dt_err *err)
+{
+    return spawn_drain(argv, input, input_size, patience_ms, (struct drain){0}, result, err);
+}
+
+int spawn_drain(char *const *argv, const void *input, size_t input_size, int64_t patience_ms,
+                struct drain drain, struct captured *result, struct dt_err *err)
 {
     AUTO(pipes_close) struct pipes pipes = {{-1, -1, -1}, {-1, -1, -1}};
     if (pipes_open(&pipes, err) < 0)
@@ -159,7 +171,7 @@ int spawn_capture(char *const *argv, const void *input, size_t input_size, int64
     if (pid < 0)
         return -1;
     close_all(pipes.theirs);
-    bool ended = exchange(pipes.ours, input, input_size, patience_ms, result);
+    bool ended = exchange(pipes.ours, input, input_size, patience_ms, drain, result);
     if (!ended)
         kill(-pid, SIGKILL);
     result->exit_code = spawn_wait(pid, clock_after(patience_ms));

@@ -29,4 +29,14 @@ struct captured {
  * nor ends for `patience_ms`. It shares no terminal with us, so Ctrl-C is ours alone to handle. */
 int spawn_capture(char *const *argv, const void *input, size_t input_size, int64_t patience_ms,
                   struct captured *result, struct dt_err *err);
+
+/* Is called whenever the output has grown, and may take from it. False kills the program. */
+struct drain {
+    bool (*take)(void *context, struct buf *output);
+    void *context;
+};
+
+/* The same for output of any size: none is dropped, and it renews the patience as input does. */
+int spawn_drain(char *const *argv, const void *input, size_t input_size, int64_t patience_ms,
+                struct drain drain, struct captured *result, struct dt_err *err);
 void captured_free(struct captured *result);

@@ -45,6 +45,7 @@ STAND_IN(runs_api_list);
 STAND_IN(record_load);
 STAND_IN(spawn);
 STAND_IN(spawn_capture);
+STAND_IN(spawn_drain);
 STAND_IN(process_set_run);
 STAND_IN(embedded_path);
 STAND_IN(gpu_watch_note_xid);
@@ -235,6 +236,23 @@ int stand_in_spawn_capture(char *const *argv, const void *input, size_t input_si
     struct part part = next_part(script);
     result->exit_code = part.size && *part.data == '!';
     buf_add(result->exit_code ? &result->errors : &result->output, part.data, part.size);
+    return 0;
+}
+
+int stand_in_spawn_drain(char *const *argv, const void *input, size_t input_size,
+                         int64_t patience_ms, struct drain drain, struct captured *result,
+                         struct dt_err *err)
+{
+    AUTO(captured_free) struct captured all = {0};
+    if (stand_in_spawn_capture(argv, input, input_size, patience_ms, &all, err) < 0)
+        return -1;
+    result->exit_code = all.exit_code;
+    buf_add(&result->errors, buf_text(&all.errors), all.errors.len);
+    for (size_t at = 0; at < all.output.len; at += READ_BYTES) {
+        buf_add(&result->output, all.output.data + at, MIN(all.output.len - at, READ_BYTES));
+        if (!drain.take(drain.context, &result->output))
+            return dt_fail(err, DT_ETIMEOUT, NULL, "it was killed");
+    }
     return 0;
 }
 
