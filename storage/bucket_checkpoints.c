@@ -22,7 +22,7 @@ static int locate_in(struct store *store, enum purpose purpose, enum holder hold
     Dt__Object object = DT__OBJECT__INIT;
     const char *name = block == THE_INDEX   ? "index"
                        : block == THE_PROBE ? "probe"
-                                            : pool_printf(pool, "block-%03d", block);
+                                            : pool_printf(pool, BLOCK_NAME, block);
     object.key = store_key(pool, store, path_join(pool, BUCKET_CHECKPOINT_FOLDER, name));
     return store_locate(store, purpose, holder, &object, pool, access, err);
 }
@@ -162,7 +162,7 @@ static bool create_if_absent(struct store *store, Dt__BucketIndex *empty)
            call_store(store, TO_WRITE, FOR_OURSELVES, THE_INDEX, request, &reply, &ignored) == 0;
 }
 
-static int check_index(const Dt__BucketIndex *index, struct dt_err *err)
+int bucket_index_check(const Dt__BucketIndex *index, struct dt_err *err)
 {
     if (index && index->format > message_format(&dt__bucket_index__descriptor))
         return dt_fail(err, DT_EUNSUPPORTED, "upgrade dtrain", "its index has format %u",
@@ -205,7 +205,7 @@ Dt__BucketIndex *bucket_index_read(const struct bucket_access *bucket, bool crea
     note_versioning(bucket, &reply);
     Dt__BucketIndex *index =
         message_unpack(pool, &dt__bucket_index__descriptor, reply.body.data, reply.body.len);
-    return check_index(index, err) < 0 ? NULL : index;
+    return bucket_index_check(index, err) < 0 ? NULL : index;
 }
 
 const Dt__Version *bucket_index_newest(const Dt__BucketIndex *index)

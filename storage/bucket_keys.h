@@ -1,7 +1,9 @@
-/* Shared by bucket_checkpoints.c and bucket_checkpoints_put.c. */
+/* Shared by bucket_checkpoints.c, bucket_checkpoints_put.c and bucket_copy.c. */
 #pragma once
 
 #include "storage/bucket_checkpoints.h"
+
+#define BLOCK_NAME "block-%03d"
 
 enum {
     BLOCK_COUNT = 160,
@@ -9,6 +11,7 @@ enum {
     THE_PROBE = -2  /* an object that holds nothing of worth, for trying the bucket */
 };
 
+int bucket_index_check(const Dt__BucketIndex *index, struct dt_err *err); /* which may be NULL */
 const Dt__BucketContent *bucket_index_find(const Dt__BucketIndex *index, ProtobufCBinaryData hash);
 int bucket_contents_compare(const void *left, const void *right);
 /* Sends the request's body there. */

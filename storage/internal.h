@@ -36,7 +36,7 @@ struct store_ops {
     const char *reading_hint;                 /* for what can be listed but not read, or NULL */
 };
 
-extern const struct store_ops s3_store, gcs_store, hub_store, https_store, http_store;
+extern const struct store_ops s3_store, gcs_store, hub_store, https_store, http_store, keeper_store;
 
 /* Fails past the limit on files. */
 Dt__Object *listing_add(const struct listing *listing, const char *key, struct dt_err *err);

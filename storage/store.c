@@ -4,18 +4,20 @@
 #include <string.h>
 #include <time.h>
 
+#include "common/env.h"
 #include "common/text.h"
 #include "common/units.h"
 #include "storage/download.h"
 #include "storage/json.h"
+#include "storage/keeper.h"
 #include "storage/xml.h"
 
 enum {
     DELETING_CONNECTIONS = 8
 };
 
-static const struct store_ops *const kinds[] = {&s3_store, &gcs_store, &hub_store, &https_store,
-                                                &http_store};
+static const struct store_ops *const kinds[] = {&s3_store,    &gcs_store,  &hub_store,
+                                                &https_store, &http_store, &keeper_store};
 
 bool store_is_address(const char *text)
 {
@@ -59,7 +61,9 @@ struct store *store_open(const char *address, struct dt_err *err)
 
 struct store *store_open_bucket(const char *address, struct dt_err *err)
 {
-    if (text_after(address, s3_store.scheme) || text_after(address, gcs_store.scheme))
+    bool is_own_keeper = text_after(address, KEEPER_SCHEME) && env_own(KEEPER_KEY_VARIABLE);
+    if (text_after(address, s3_store.scheme) || text_after(address, gcs_store.scheme) ||
+        is_own_keeper)
         return store_open(address, err);
     AUTO(pool_free) struct pool pool = {0};
     dt_err_set(err, DT_EUSAGE, NULL, "'%s' is neither s3:// nor gs://", url_redact(&pool, address));
