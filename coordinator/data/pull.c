@@ -52,7 +52,7 @@ static int unpack(const char *cache, const Dt__Manifest *manifest, const char *t
         (others.count && checkpoint_cache_export(cache, others, beside, err) < 0))
         return -1;
     if (others.count)
-        say("the job's other files are in %s", beside);
+        say("the job's other files are beside it, in %s", path_base(beside));
     return rename(draft, to) < 0 ? dt_fail_errno(err, "cannot write %s", to) : 0;
 }
 

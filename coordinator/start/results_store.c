@@ -26,7 +26,7 @@ int submission_keep_results(struct platform *platform, struct submission *submis
 {
     const struct results_ops *ops = platform->ops->results;
     const char *given = submission->settings.results_store, *saves = submission->store;
-    if (!ops || kept_results_are_declined(given))
+    if (!ops || !ops->choose || kept_results_are_declined(given))
         return 0;
     /* Where it can, it uses the bucket that the nodes are known to be meant to write. */
     if (!given && saves && ops->choose(platform, saves, true, &(struct dt_err){0}))

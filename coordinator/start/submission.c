@@ -142,6 +142,8 @@ int submission_prepare(struct platform *platform, const struct settings *setting
         return name_image(pool, image, submission, err) < 0
                    ? -1
                    : cloud_check(platform, settings->results_store, submission, err);
+    if (ops->check && ops->check(platform, submission, err) < 0)
+        return -1;
     inventory_show(bundle, settings->dry_run ? INVENTORY_WHOLE : INVENTORY_BRIEF);
     return settings->dry_run ? 0
                              : job_check_size(pool, settings, &(struct cluster){0}, bundle, err);

@@ -128,7 +128,8 @@ struct platform_ops {
     /* The rest may be NULL. */
 
     const struct results_ops *results; /* where a bucket keeps them: cloud/kept_results.h */
-    /* Fails as `submit` would for what was asked, before any image is built. Reaches nothing. */
+    /* Fails as `submit` would for what was asked, before any image is built. Reaches nothing, and
+     * may still change `target`. */
     int (*check)(struct platform *, const struct submission *, struct dt_err *);
     /* For a job that `cancel` has not ended within its grace. */
     int (*kill)(struct platform *, const struct platform_job *, struct dt_err *);
@@ -136,6 +137,11 @@ struct platform_ops {
      * hint, if this job has none to be had. */
     int (*fetch)(struct platform *, const struct platform_job *, const char *path,
                  const char *folder, size_t *files, uint64_t *bytes, struct dt_err *);
+    /* Gives up what has kept an ended job's files, now that all of them are in `folder`. */
+    int (*release)(struct platform *, const struct platform_job *, const char *folder,
+                   struct dt_err *);
+    /* Deletes all that is left of an ended job. Gone already is fine. */
+    int (*remove)(struct platform *, const struct platform_job *, struct dt_err *);
     /* Returns the folder to start in, and fills in the way to the head. */
     const char *(*head)(struct platform *, struct machine *out, struct dt_err *);
 };

@@ -154,7 +154,8 @@ void platform_job_note_end(const struct platform *platform, const struct platfor
 {
     struct cluster_record record;
     struct dt_err ignored;
-    if (platform_job_is_over(job) && text_equal(job->cluster, platform->cluster) &&
+    bool holds_files = platform->ops->release && job->results;
+    if (platform_job_is_over(job) && !holds_files && text_equal(job->cluster, platform->cluster) &&
         cluster_record_load(platform->pool, platform->cluster, &record, &ignored) == 0 &&
         record.provider && !record.destroyed && text_equal(record.provider, platform->ops->name) &&
         !target_if_other(platform->pool, platform->cluster, platform->ops->name, &platform->target))

@@ -21,5 +21,5 @@ bool platform_job_is_over(const struct platform_job *job);
 const char *platform_state_name(enum platform_state state);
 /* "PENDING: Resources" */
 char *platform_job_condition(struct pool *pool, const struct platform_job *job);
-/* Lets the cluster's name be used with another provider. */
+/* Lets the cluster's name be used with another provider, unless the job has files to release. */
 void platform_job_note_end(const struct platform *platform, const struct platform_job *job);

@@ -76,6 +76,17 @@ int platform_stop(struct args *args, struct platform *platform, struct dt_err *e
     return 0;
 }
 
+static int remove_job(const struct args *args, struct platform *platform, struct platform_job job,
+                      struct dt_err *err)
+{
+    if (platform->ops->remove(platform, &job, err) < 0)
+        return -1;
+    job.results = NULL;
+    if (!args->settings.job)
+        platform_job_note_end(platform, &job);
+    return 0;
+}
+
 int platform_destroy(struct args *args, struct platform *platform, struct dt_err *err)
 {
     if (args->operands.words.count || args->settings.node != EVERY_NODE)
@@ -99,6 +110,8 @@ int platform_destroy(struct args *args, struct platform *platform, struct dt_err
         platform_job_note_end(platform, &job);
     if (is_found && !args->discard &&
         platform_fetch_all(platform, &job, args->settings.output, &fetched, err) < 0)
+        return -1;
+    if (is_found && platform->ops->remove && remove_job(args, platform, job, err) < 0)
         return -1;
     AUTO(json_free) cJSON *json = cJSON_CreateObject();
     json_add_texts(json, "destroyed", &ended);

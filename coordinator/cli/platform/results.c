@@ -12,6 +12,7 @@
 #include "coordinator/submit/follow.h"
 #include "coordinator/submit/submit.h"
 #include "coordinator/ui/say.h"
+#include "lib/checkpoint/manifest.h"
 #include "storage/data_set.h"
 
 #define STORED_CHECKPOINT "checkpoint"
@@ -43,25 +44,45 @@ static int save_log(struct platform *platform, struct platform_job *job, const c
     return result;
 }
 
-/* An earlier fetch's copy stays until the new one is whole. */
-static int pull_checkpoint(struct pool *pool, const struct platform_job *job, const char *folder,
-                           const char *name, struct fetched *fetched, struct dt_err *err)
+static int move_in(struct output_folder *output, const char *draft, const char *name,
+                   struct dt_err *err)
 {
-    const char *to = path_join(pool, folder, name),
-               *draft = path_join(pool, folder, OUTPUT_FOLDER_DRAFT);
+    const char *to = path_join(output->pool, output->folder, name);
+    if (output_folder_vacate(output, name, err) < 0)
+        return -1;
+    if (rename(path_join(output->pool, draft, name), to) < 0)
+        return dt_fail_errno(err, "cannot write %s", to);
+    output_folder_claim(output, name);
+    return 0;
+}
+
+/* An earlier fetch's copy stays until the new one is whole. */
+static int pull_checkpoint(struct platform *platform, const struct platform_job *job,
+                           const char *folder, const char *name, struct fetched *fetched,
+                           struct dt_err *err)
+{
+    struct pool *pool = platform->pool;
+    const char *draft = path_join(pool, folder, OUTPUT_FOLDER_DRAFT),
+               *to = path_join(pool, draft, name);
     struct pulled pulled;
     AUTO(output_folder_flush) struct output_folder output = {0};
-    say("fetching the newest checkpoint from %s", job->store);
+    say("fetching the newest checkpoint from %s", job->store ? job->store : job->results);
     if (output_folder_open(&output, pool, folder, job->id, err) < 0 ||
-        path_remove(draft, err) < 0 || data_pull(job->store, draft, &pulled, err) < 0 ||
-        output_folder_vacate(&output, name, err) < 0)
+        path_remove(draft, err) < 0 || folder_make(draft, 0777, err) < 0)
         return -1;
-    fetched->files += pulled.files;
-    fetched->bytes += pulled.bytes;
-    if (rename(draft, to) < 0)
-        return dt_fail_errno(err, "cannot write %s", to);
-    output_folder_claim(&output, name);
-    return 0;
+    int result = job->store
+                     ? data_pull(job->store, to, &pulled, err)
+                     : platform->ops->results->pull_save(platform, job->results, to, &pulled, err);
+    /* What the job wrote outside its --checkpoint-dir lies beside that. */
+    const char *beside = pool_printf(pool, "%s." WORKSPACE_NAME, name);
+    if (result == 0 && file_exists(path_join(pool, draft, beside)))
+        result = move_in(&output, draft, beside, err);
+    if (result == 0 && (result = move_in(&output, draft, name, err)) == 0) {
+        fetched->files += pulled.files;
+        fetched->bytes += pulled.bytes;
+    }
+    path_remove(draft, &(struct dt_err){0});
+    return result;
 }
 
 static int download(struct platform *platform, const struct platform_job *job,
@@ -120,9 +141,11 @@ static int pull_kept(struct platform *platform, const struct platform_job *job, 
     if (path && !kept.files.n_objects)
         return dt_fail(err, DT_ENOTFOUND, "`dtrain fetch`, for all that there is",
                        "%s is not among the results in %s", path, job->results);
-    if (job->store && !path &&
-        pull_checkpoint(platform->pool, job, folder, name_checkpoint(&kept.files), fetched, err) <
-            0 &&
+    /* After a success the results hold the last save, and it is whole. */
+    bool may_lack_save = platform_job_is_over(job) && job->state != PLATFORM_SUCCEEDED;
+    bool has_saves = job->store || (may_lack_save && platform->ops->results->pull_save);
+    if (has_saves && !path &&
+        pull_checkpoint(platform, job, folder, name_checkpoint(&kept.files), fetched, err) < 0 &&
         err->code != DT_ENOTFOUND)
         return -1;
     return judge_unfinished(platform->pool, job, &kept, err);
@@ -139,8 +162,20 @@ static int copy_results(struct platform *platform, const struct platform_job *jo
             ? ops->fetch(platform, job, path, folder, &fetched->files, &fetched->bytes, err)
             : dt_fail(err, DT_EUNSUPPORTED, NULL, "the job was given no bucket for its results");
     if (result < 0 && err->code == DT_EUNSUPPORTED && job->store && !path)
-        return pull_checkpoint(platform->pool, job, folder, STORED_CHECKPOINT, fetched, err);
+        return pull_checkpoint(platform, job, folder, STORED_CHECKPOINT, fetched, err);
     return result;
+}
+
+static void release(struct platform *platform, struct platform_job *job, const char *folder)
+{
+    struct dt_err err;
+    if (platform->ops->release(platform, job, folder, &err) < 0) {
+        say_warning("%s; `dtrain destroy` tries again", err.msg);
+        return;
+    }
+    job->results = NULL;
+    if (!platform->target.job)
+        platform_job_note_end(platform, job);
 }
 
 int platform_fetch_all(struct platform *platform, struct platform_job *job, const char *folder,
@@ -151,6 +186,7 @@ int platform_fetch_all(struct platform *platform, struct platform_job *job, cons
         return -1;
     strings_add(platform->pool, &fetched->folders, folder);
     int result = copy_results(platform, job, NULL, folder, fetched, err);
+    bool is_whole = result == 0 && platform_job_is_over(job);
     if (result < 0 && (err->code == DT_EUNSUPPORTED || err->code == DT_ENOTFOUND)) {
         say("only the log is fetched: %s%s%s", err->msg, *err->hint ? "; try: " : "", err->hint);
         result = 0;
@@ -158,6 +194,8 @@ int platform_fetch_all(struct platform *platform, struct platform_job *job, cons
     struct dt_err of_log;
     if (save_log(platform, job, folder, &of_log) < 0)
         say_warning("%s", of_log.msg);
+    else if (is_whole && platform->ops->release)
+        release(platform, job, folder);
     return result;
 }
 

@@ -232,4 +232,5 @@ static int download(struct platform *platform, const char *address, const Dt__Da
     return result;
 }
 
-const struct results_ops oci_results = {OCI_SCHEME "BUCKET@NAMESPACE/PATH", choose, list, download};
+const struct results_ops oci_results = {OCI_SCHEME "BUCKET@NAMESPACE/PATH", choose, list,
+                                        .download = download};

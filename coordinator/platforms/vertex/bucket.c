@@ -106,4 +106,5 @@ static int download(struct platform *platform, const char *address, const Dt__Da
     return store ? data_pull_listed(store, set, to, &(struct pulled){0}, err) : -1;
 }
 
-const struct results_ops vertex_results = {VERTEX_SCHEME "BUCKET/PATH", choose, list, download};
+const struct results_ops vertex_results = {VERTEX_SCHEME "BUCKET/PATH", choose, list,
+                                           .download = download};
