@@ -3,7 +3,7 @@
 #include "common/text.h"
 
 /* A new platform needs only its name here. */
-#define PLATFORMS(ROW) ROW(slurm) ROW(ray) ROW(vertex) ROW(oci)
+#define PLATFORMS(ROW) ROW(slurm) ROW(ray) ROW(vertex) ROW(oci) ROW(kubernetes)
 
 #define DECLARE(name) extern const struct platform_ops name##_platform;
 #define LIST(name) &name##_platform,
