@@ -188,6 +188,7 @@ test:
 	scripts/find-transformers
 	scripts/find-launchers
 	scripts/find-ray
+	scripts/find-kubernetes
 	scripts/find-released
 	$(MAKE) -s $(JOBS) test-programs
 	$(MAKE) -s check

@@ -7,6 +7,7 @@ import pytest
 from doubles.gcs import Gcs
 from doubles.vast import FakeVast
 from real import containers, netns
+from real.kubernetes import ControlPlane
 from real.ray_cluster import RayCluster
 from real.s3 import S3
 from support import Laptop, pytorch_folders, pytorch_python
@@ -16,7 +17,7 @@ from support.standalone import Nodes
 
 pytest.register_assert_rewrite("support.provider_suite")
 
-SLOW_FIXTURES = {"namespaces", "podman", "ray_cluster", "seaweed"}
+SLOW_FIXTURES = {"control_plane", "namespaces", "podman", "ray_cluster", "seaweed"}
 SLOW_MARKERS = {"alone", "cross", "frameworks", "gpu", "torch"}
 
 
@@ -92,6 +93,14 @@ def ray_cluster(tmp_path_factory):
         pytest.skip(reason)
     with RayCluster(tmp_path_factory.mktemp("ray")) as cluster:
         yield cluster
+
+
+@pytest.fixture(scope="session")
+def control_plane(tmp_path_factory):
+    if reason := netns.unavailable():
+        pytest.skip(reason)
+    with ControlPlane(tmp_path_factory.mktemp("kubernetes")) as plane:
+        yield plane
 
 
 @pytest.fixture

@@ -133,6 +133,7 @@ class Laptop:
             "STORAGE_EMULATOR_HOST": "http://127.0.0.1:1",
             "DTRAIN_VERTEX_URL": "http://127.0.0.1:1",
             "DTRAIN_OCI_URL": "http://127.0.0.1:1",
+            "KUBECONFIG": os.devnull,
             "HF_ENDPOINT": "http://127.0.0.1:1",
             "CUDA_VISIBLE_DEVICES": "",
             "PYTHONDONTWRITEBYTECODE": "1",

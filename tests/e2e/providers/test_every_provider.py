@@ -3,7 +3,7 @@
 import pytest
 
 from support.provider_suite import EveryJobProvider, EveryMachineProvider
-from support.rigs import aws, oci, slurm, vast, vertex
+from support.rigs import aws, kubernetes, oci, slurm, vast, vertex
 
 
 def rig_of(module):
@@ -33,3 +33,11 @@ class TestVertex(EveryJobProvider):
 
 class TestOci(EveryJobProvider):
     rig = rig_of(oci)
+
+
+@pytest.mark.xdist_group("kubernetes")
+class TestKubernetes(EveryJobProvider):
+    @pytest.fixture
+    def rig(self, dtrain, control_plane):
+        with kubernetes.Rig(dtrain, control_plane) as rig:
+            yield rig

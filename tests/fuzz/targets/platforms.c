@@ -1,6 +1,7 @@
 /* The replies of platforms that run jobs, a reply a part: a listing, its first job, and that job's
  * log and status lines. */
 #include "common/clock.h"
+#include "common/files.h"
 #include "common/text.h"
 #include "coordinator/platforms/oci/oci.h"
 #include "coordinator/platforms/registry.h"
@@ -75,6 +76,33 @@ static bool fuzz_oci_replies(struct trial *trial)
     return follow_first_job(trial, "oci", &(struct oci_account){0});
 }
 
+static bool fuzz_kubernetes_replies(struct trial *trial)
+{
+    return follow_first_job(trial, "kubernetes", NULL);
+}
+
+/* A keeper's list of results, and then their contents. */
+static bool fuzz_kubernetes_results(struct trial *trial)
+{
+    struct platform provider = {platform_find("kubernetes"), "default", .pool = trial->pool};
+    const struct results_ops *keeper = provider.ops->results;
+    Dt__DataSet set = DT__DATA_SET__INIT;
+    if (!judged(trial, keeper->list(&provider, "pod/keeper", &set, trial->err) == 0))
+        return false;
+    for (size_t i = 0; i < set.n_objects; i++)
+        REQUIRE(file_path_is_safe(set.objects[i]->path));
+    bool is_whole =
+        judged(trial, keeper->download(&provider, "pod/keeper", &set, "kept", trial->err) == 0);
+    REQUIRE(path_remove("kept", trial->err) == 0);
+    return is_whole && set.n_objects;
+}
+
 const struct target platform_targets[] = {
-    TARGET(slurm_replies), TARGET(ray_replies), TARGET(vertex_replies), TARGET(oci_replies), {0},
+    TARGET(slurm_replies),
+    TARGET(ray_replies),
+    TARGET(vertex_replies),
+    TARGET(oci_replies),
+    TARGET(kubernetes_replies),
+    TARGET(kubernetes_results),
+    {0},
 };
