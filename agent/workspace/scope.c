@@ -10,6 +10,7 @@
 #include "common/env.h"
 #include "common/text.h"
 #include "lib/files/file_receive.h"
+#include "lib/job/results_store.h"
 
 struct scope scope_of_workspace(struct pool *pool, struct workspace *workspace, bool is_rented)
 {
@@ -124,6 +125,13 @@ static bool is_the_systems(const char *path, const char *real)
            (access(real, W_OK) < 0 && !may_lead_to_own_folder(real));
 }
 
+static bool is_a_volume(const char *real)
+{
+    AUTO(pool_free) struct pool pool = {0};
+    const char *volumes = env_own(VOLUMES_VARIABLE);
+    return volumes && strstr(pool_printf(&pool, ":%s:", volumes), pool_printf(&pool, ":%s:", real));
+}
+
 bool scope_enters_folder(const char *path, const char *real)
 {
     static const char *const caches[] = {".cache", "__pycache__", ".git", "node_modules",
@@ -131,5 +139,5 @@ bool scope_enters_folder(const char *path, const char *real)
     bool is_cache = text_is_among(path_base(path), caches) || has_entry(real, "CACHEDIR.TAG");
     bool is_environment = has_entry(real, "pyvenv.cfg") || has_entry(real, "conda-meta");
     return !is_cache && !is_environment && !text_ends_with(path, ".dtrain") &&
-           !(scope_is_outside(path) && is_the_systems(path, real));
+           !(scope_is_outside(path) && (is_the_systems(path, real) || is_a_volume(real)));
 }

@@ -11,3 +11,7 @@
 #define RESULTS_MARKS_FOLDER "dtrain-v1"
 #define RESULTS_OPEN_MARK ".open"
 #define RESULTS_WHOLE_MARK ".whole."
+
+/* A:B:..., the volumes of a container. They outlive it, and others may write there, so no results
+ * are looked for in them. */
+#define VOLUMES_VARIABLE "DTRAIN_VOLUMES"
