@@ -71,6 +71,8 @@ static bool read_end(struct pool *pool, const cJSON *json, const struct census *
     bool was_stopped = note(pool, json, STOPPED_NOTE),
          can_start = !failure && !cJSON_IsTrue(json_get(json_get(json, "spec"), "suspend"));
     const char *why = pod_why_failed(pool, census->failed);
+    if (!why && pod_exit_code(census->failed))
+        why = pool_printf(pool, "it has exited with code %d", pod_exit_code(census->failed));
     if (object_condition(json, "Complete", "True"))
         set_state(job, PLATFORM_SUCCEEDED, "Complete", NULL);
     else if (!failure && !was_stopped)

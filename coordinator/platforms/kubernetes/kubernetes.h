@@ -73,9 +73,10 @@ struct job_plan {
     const struct submission *job;
     const char *cluster, *name, *image;
     int64_t gpus;
-    const char *key, *digest; /* the keeper's; and the package's SHA-256 */
-    const char *owner;        /* the Job's uid, once it has one */
-    json_t *pod;              /* a node's, with the user's patch */
+    const char *key, *digest;            /* the keeper's; and the package's SHA-256 */
+    const char *owner;                   /* the Job's uid, once it has one */
+    json_t *pod;                         /* a node's, with the user's patch */
+    struct strings arguments, variables; /* the agent's */
 };
 
 /* A valid name for any id, and another for each. */
@@ -84,13 +85,13 @@ int objects_check(const struct settings *settings, struct dt_err *err);
 json_t *objects_pod(struct pool *pool, const struct job_plan *plan);
 /* After any patch, whose tolerations would replace this one. */
 void objects_tolerate_gpus(json_t *pod);
+char *objects_lasting_mounts(struct pool *pool, const json_t *pod); /* as A:B:... */
 json_t *objects_job(struct pool *pool, const struct job_plan *plan);
 /* An array of all that the Job owns, in the order of making. */
 json_t *objects_owned(struct pool *pool, const struct job_plan *plan);
 
 /* package.c. What pod.py unpacks: the agents, their arguments and variables, and the code. */
-int package_make(const struct submission *job, const struct strings *arguments, struct buf *out,
-                 struct dt_err *err);
+int package_make(const struct job_plan *plan, struct buf *out, struct dt_err *err);
 
 /* submit.c */
 int kubernetes_check(struct platform *platform, const struct submission *submission,

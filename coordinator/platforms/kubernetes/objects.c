@@ -72,6 +72,10 @@ int objects_check(const struct settings *settings, struct dt_err *err)
         if (!path || *path != '/' || !is_plain_text(path) || strchr(path, ':'))
             return dt_fail(err, DT_EUSAGE, "--mount datasets:/data",
                            "--mount takes CLAIM:/PATH, not '%.200s'", settings->mounts.items[i]);
+        if (file_path_is_within(path_tidy(&pool, WORKSPACE), path_tidy(&pool, path)))
+            return dt_fail(err, DT_EUSAGE, "--mount datasets:/data",
+                           "--mount cannot be in " WORKSPACE
+                           ", all of which is saved and restored");
         if (check_name("--mount", claim, NAME_LIMIT, err) < 0)
             return -1;
     }
@@ -162,6 +166,16 @@ json_t *objects_pod(struct pool *pool, const struct job_plan *plan)
                      plan->name, "labels", labels(plan, "node"), "spec", spec);
 }
 
+/* A patch may have added others. */
+static const json_t *node_container(const json_t *spec)
+{
+    const json_t *containers = json_object_get(spec, "containers");
+    for (size_t i = 0; i < json_array_size(containers); i++)
+        if (text_equal(json_field(json_array_get(containers, i), "name"), "node"))
+            return json_array_get(containers, i);
+    return NULL;
+}
+
 void objects_tolerate_gpus(json_t *pod)
 {
     json_t *spec = json_object_get(pod, "spec");
@@ -169,6 +183,29 @@ void objects_tolerate_gpus(json_t *pod)
         json_object_set_new(spec, "tolerations", json_array());
     json_array_append_new(json_object_get(spec, "tolerations"),
                           json_pack("{ss ss}", "key", GPU_RESOURCE, "operator", "Exists"));
+}
+
+static bool ends_with_pod(const json_t *spec, const char *name)
+{
+    const json_t *volumes = json_object_get(spec, "volumes");
+    for (size_t i = 0; i < json_array_size(volumes); i++)
+        if (text_equal(json_field(json_array_get(volumes, i), "name"), name))
+            return json_object_get(json_array_get(volumes, i), "emptyDir");
+    return false;
+}
+
+char *objects_lasting_mounts(struct pool *pool, const json_t *pod)
+{
+    const json_t *spec = json_object_get(pod, "spec"),
+                 *mounts = json_object_get(node_container(spec), "volumeMounts");
+    struct strings paths = {0};
+    for (size_t i = 0; i < json_array_size(mounts); i++) {
+        const json_t *one = json_array_get(mounts, i);
+        if (!ends_with_pod(spec, json_field(one, "name")))
+            strings_add(pool, &paths,
+                        pool_printf(pool, "/%s", path_tidy(pool, json_field(one, "mountPath"))));
+    }
+    return strings_join(pool, &paths, ":");
 }
 
 /* A pod that was taken away is replaced, and so is one that was killed or never started, but only
@@ -254,11 +291,8 @@ static void follow_patch(json_t *spec, const struct job_plan *plan)
     copy_field(spec, theirs, "imagePullSecrets");
     copy_field(spec, theirs, "serviceAccountName");
     copy_field(spec, theirs, "securityContext");
-    const json_t *containers = json_object_get(theirs, "containers");
-    for (size_t i = 0; i < json_array_size(containers); i++)
-        if (text_equal(json_field(json_array_get(containers, i), "name"), "node"))
-            copy_field(json_array_get(json_object_get(spec, "containers"), 0),
-                       json_array_get(containers, i), "securityContext");
+    copy_field(json_array_get(json_object_get(spec, "containers"), 0), node_container(theirs),
+               "securityContext");
 }
 
 static json_t *keeper(struct pool *pool, const struct job_plan *plan)

@@ -43,9 +43,9 @@ static int add_code(struct buf *out, const struct bundle *bundle, const Dt__File
     return 0;
 }
 
-int package_make(const struct submission *job, const struct strings *arguments, struct buf *out,
-                 struct dt_err *err)
+int package_make(const struct job_plan *plan, struct buf *out, struct dt_err *err)
 {
+    const struct submission *job = plan->job;
     if (file_list_bytes(&job->bundle->files) > CODE_LIMIT)
         return dt_fail(err, DT_ELIMIT,
                        "leave data out with .dtrainignore, and give it as --data or --mount",
@@ -56,8 +56,8 @@ int package_make(const struct submission *job, const struct strings *arguments, 
         if (agent)
             add_entry(out, "agent", 0755, agent->platform, agent->data, agent->size);
     }
-    add_texts(out, "argument", arguments);
-    add_texts(out, "variable", &job->env);
+    add_texts(out, "argument", &plan->arguments);
+    add_texts(out, "variable", &plan->variables);
     for (size_t i = 0; i < job->bundle->files.count; i++)
         if (add_code(out, job->bundle, job->bundle->files.files[i], err) < 0)
             return -1;

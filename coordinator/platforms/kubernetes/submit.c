@@ -2,17 +2,17 @@
 #include "coordinator/platforms/kubernetes/kubernetes.h"
 
 #include <sodium.h>
-#include <stdlib.h>
 #include <string.h>
 
 #include "common/clock.h"
-#include "common/files.h"
+#include "common/env.h"
 #include "common/text.h"
 #include "common/units.h"
 #include "coordinator/base/interrupt.h"
 #include "coordinator/code/project.h"
 #include "coordinator/platforms/cloud/cloud.h"
 #include "coordinator/ui/say.h"
+#include "lib/job/results_store.h"
 #include "storage/keeper.h"
 
 #define USUAL_IMAGE "pytorch/pytorch:2.13.0-cuda12.6-cudnn9-runtime"
@@ -97,8 +97,8 @@ static json_t *patch_pod(struct platform *platform, json_t *pod, const char *pat
     return patched;
 }
 
-static int complete_plan(struct platform *platform, struct job_plan *plan,
-                         struct strings *arguments, struct buf *package, struct dt_err *err)
+static int complete_plan(struct platform *platform, struct job_plan *plan, struct buf *package,
+                         struct dt_err *err)
 {
     struct pool *pool = platform->pool;
     const struct submission *job = plan->job;
@@ -110,22 +110,30 @@ static int complete_plan(struct platform *platform, struct job_plan *plan,
     plan->image = job->requirements.image ? job->requirements.image : USUAL_IMAGE;
     plan->gpus = choose_gpus(platform, &job->settings);
     plan->key = job->is_dry ? "***" : text_random_hex(pool, KEY_BYTES);
-    *arguments = choose_arguments(pool, plan);
-    if (package_make(job, arguments, package, err) < 0)
+    plan->pod = objects_pod(pool, plan);
+    if (patch && !(plan->pod = patch_pod(platform, plan->pod, patch, err)))
+        return -1;
+    if (plan->gpus)
+        objects_tolerate_gpus(plan->pod);
+    plan->arguments = choose_arguments(pool, plan);
+    env_set(pool, &plan->variables, VOLUMES_VARIABLE, "%s",
+            objects_lasting_mounts(pool, plan->pod));
+    env_put_all(pool, &plan->variables, job->env.items, job->env.count);
+    if (package_make(plan, package, err) < 0)
         return -1;
     uint8_t digest[crypto_hash_sha256_BYTES];
     crypto_hash_sha256(digest, (const uint8_t *)package->data, package->len);
     plan->digest = text_hex(pool, digest, sizeof digest);
-    plan->pod = objects_pod(pool, plan);
-    if (patch)
-        plan->pod = patch_pod(platform, plan->pod, patch, err);
-    if (plan->pod && plan->gpus)
-        objects_tolerate_gpus(plan->pod);
-    return plan->pod ? 0 : -1;
+    return 0;
 }
 
-static void print_plan(struct pool *pool, struct job_plan *plan, const struct strings *arguments,
-                       const struct buf *package)
+static void print_words(struct pool *pool, const struct strings *words)
+{
+    for (size_t i = 0; i < words->count; i++)
+        printf(" %s", text_shell_quote(pool, words->items[i]));
+}
+
+static void print_plan(struct pool *pool, struct job_plan *plan, const struct buf *package)
 {
     plan->owner = "THE JOB'S";
     AUTO(json_release) json_t *all = objects_owned(pool, plan);
@@ -139,11 +147,10 @@ static void print_plan(struct pool *pool, struct job_plan *plan, const struct st
     printf("kubectl exec %s\n%s, with %zu file%s of code, the agent, and its command:\n",
            keeper_address(pool, plan->name), format_size(package->len).text, files,
            text_plural(files));
-    for (size_t i = 0; i < plan->job->env.count; i++)
-        printf("%s ", text_shell_quote(pool, plan->job->env.items[i]));
-    fputs("dtrain-agent run", stdout);
-    for (size_t i = 0; i < arguments->count; i++)
-        printf(" %s", text_shell_quote(pool, arguments->items[i]));
+    fputs("env", stdout);
+    print_words(pool, &plan->variables);
+    fputs(" dtrain-agent run", stdout);
+    print_words(pool, &plan->arguments);
     putchar('\n');
 }
 
@@ -293,11 +300,10 @@ int kubernetes_submit(struct platform *platform, const struct submission *submis
     struct pool *pool = platform->pool;
     AUTO(plan_free) struct job_plan plan = {submission, .cluster = platform->cluster};
     AUTO(buf_free) struct buf package = {0};
-    struct strings arguments;
-    if (complete_plan(platform, &plan, &arguments, &package, err) < 0)
+    if (complete_plan(platform, &plan, &package, err) < 0)
         return -1;
     if (submission->is_dry) {
-        print_plan(pool, &plan, &arguments, &package);
+        print_plan(pool, &plan, &package);
         return 0;
     }
     struct job_detail *detail = POOL_NEW(pool, struct job_detail, 1);

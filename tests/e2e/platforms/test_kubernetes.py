@@ -2,7 +2,6 @@
 
 import contextlib
 import json
-import os
 import re
 import shutil
 import subprocess
@@ -177,6 +176,8 @@ def test_a_queued_job_outlasts_its_preemption_and_its_keeper_with_no_laptop(dtra
     dtrain.wait_for_log("starts at 0", 2)
     wait_for(lambda: [worker["state"] for worker in dtrain.workers()] == ["running"] * 2)
     rig.evict(rig.pod("keeper-0"))
+    dtrain.wait_for_log("starts at 0", 2)
+    rig.pod("keeper-0")
     rig.suspend(True)
     wait_for(lambda: len(rig.items("pods")) == 1, "the nodes' pods to go")
     (saved,) = re.findall(r"saved (\d+)", dtrain("logs").stdout)
@@ -265,8 +266,15 @@ def test_a_volume_outlives_its_jobs_and_one_resumes_from_it(dtrain, rig):
     flags = [*rig.flags, "--volume", "runs", "--mount", "datasets:/data", "-o", "out"]
     refusal = dtrain("launch", *flags, "--resume", *dtrain.counter(), code=1).stderr
     assert "no earlier job of this cluster has left a save" in refusal
-    first = dtrain("launch", *flags, "--then", "cp /data/words .", *dtrain.counter("--steps", 5))
+    first = dtrain(
+        "launch",
+        *flags,
+        "--then",
+        "cp /data/words . && touch /data/left",
+        *dtrain.counter("--steps", 5),
+    )
     assert "also stay on volume runs" in first.stderr and fetched(dtrain)["words"] == b"mounted"
+    assert (data / "left").exists() and not any("left" in name for name in fetched(dtrain))
     second = dtrain("launch", *flags, "--resume", *dtrain.counter("--steps", 9))
     assert "starts at 5 from" in second.stdout and fetched(dtrain)["result.txt"] == b"9\n"
     dtrain("destroy")
@@ -361,6 +369,17 @@ def test_a_launch_that_cannot_keep_files_or_is_interrupted_leaves_nothing(dtrain
     assert len(rig.items("persistentvolumeclaims")) == 1
 
 
+def test_a_namespace_that_restricts_pods_needs_a_patch(dtrain, rig):
+    labels = {"pod-security.kubernetes.io/enforce": "restricted"}
+    rig.plane.call("PATCH", f"/api/v1/namespaces/{rig.namespace}", {"metadata": {"labels": labels}})
+    refusal = dtrain("launch", *rig.flags, "--", "true", code=1).stderr
+    assert "violates PodSecurity" in refusal and "--pod-patch" in refusal
+    page = (REPOSITORY / "docs/kubernetes.md").read_text()
+    dtrain.write("patch.yaml", re.search(r"```yaml\n(.*?)```", page, re.S)[1])
+    flags = [*rig.flags, "--pod-patch", "patch.yaml", "--setup", "echo set up >note"]
+    assert "set up" in dtrain("launch", *flags, "--", "cat", "note").stdout
+
+
 def test_a_job_stays_in_its_context_and_the_next_follows_kubectl(dtrain, rig):
     dtrain("launch", "-d", *rig.flags, "--queue", "team-a", "--", "true")
     config = json.loads(rig.config.read_text())
@@ -387,15 +406,15 @@ def test_bad_input_is_refused_before_anything_is_made(dtrain, rig):
         (["--queue", "Team A"], "--queue takes a name"),
         (["--volume", "absent"], "no PersistentVolumeClaim 'absent'"),
         (["--mount", "datasets"], "--mount takes CLAIM:/PATH"),
+        (["--mount", "datasets:/workspace/data"], "--mount cannot be in /workspace"),
         (["--image", "a b"], "names no image"),
         (["--pod-patch", "bad.yaml"], "--pod-patch"),
         (["--resume"], "nothing to go on from"),
     ]:
         assert complaint in dtrain("launch", *rig.flags, *flags, "--", "true", code=2).stderr
     assert not rig.kinds_left()
-    dtrain.env["PATH"] = os.path.dirname(shutil.which("nsenter"))
-    if not shutil.which("kubectl", path=dtrain.env["PATH"]):
-        assert "kubectl is not on the PATH" in dtrain("jobs", *rig.flags, code=1).stderr
+    dtrain.enter, dtrain.env["PATH"] = [], str(dtrain.project)
+    assert "kubectl is not on the PATH" in dtrain("jobs", *rig.flags, code=1).stderr
 
 
 def test_agents_find_each_other_in_an_indexed_job_of_the_users_own(rig):
