@@ -15,7 +15,7 @@ static int refuse_machines(struct args *args, struct dt_err *err)
 const struct command jobs_command = {
     .name = "jobs",
     .operands = "",
-    .summary = "list dtrain's jobs at Slurm, Ray, Vertex AI or OCI",
+    .summary = "list dtrain's jobs at Slurm, Ray, Kubernetes, Vertex AI or OCI",
     .example = "dtrain jobs --provider slurm --host me@login",
     .settings = {.names = "json job"},
     .run = refuse_machines,
