@@ -149,7 +149,7 @@ json_t *objects_pod(struct pool *pool, const struct job_plan *plan)
     json_object_update_new(spec,
                            json_pack("{ss ss sI sb ss*}", "restartPolicy", "Never", "subdomain",
                                      plan->name, "terminationGracePeriodSeconds",
-                                     (json_int_t)(job->spec->grace_ms / 1000 + KEEPING_RESULTS_S),
+                                     (json_int_t)job->spec->grace_ms / 1000 + KEEPING_RESULTS_S,
                                      "automountServiceAccountToken", account != NULL,
                                      "serviceAccountName", account));
     json_object_set_new(json_array_get(json_object_get(spec, "containers"), 0), "env",
