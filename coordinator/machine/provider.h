@@ -36,6 +36,10 @@ struct offer {
     double bid;       /* NaN on demand */
     double download_mbps, upload_mbps, download_price_per_gb, upload_price_per_gb;
     double ends_at; /* when the rental is over for good, in seconds since 1970; 0: never */
+
+    /* The provider itself need not set these. */
+    const struct provider_ops *provider;
+    bool has_image; /* its host has pulled the image lately */
 };
 
 struct offers {
@@ -107,6 +111,12 @@ struct provider {
     /* Where searches have a quota: how long the next should wait after the latest, if they are to
      * go on all day. After DT_ELIMIT, none can succeed sooner. */
     int64_t search_pause_ms;
+
+    /* As a cluster sees it. */
+    struct machines listing; /* the latest that worked */
+    bool is_optional;        /* the cluster is not known to have machines there */
+    bool is_down;            /* the last listing failed, with `trouble` */
+    struct dt_err trouble;
 };
 
 struct provider_ops {
@@ -114,8 +124,16 @@ struct provider_ops {
     bool bills;               /* machines cost money, take time to boot, and can be replaced */
     bool renews;              /* a lost machine can be given up, and another had */
     bool destroy_keeps_files; /* the machines are the user's own */
-    bool has_zones; /* an offer can be rented many times, and a cluster keeps to one `region` */
+    bool stands_alone;        /* other providers' machines cannot reach its own */
+    bool has_spot;
+    bool offers_repeat; /* an offer can be rented many times */
+    bool has_zones;     /* a cluster's machines there keep to one `region` */
     int64_t lag_ms; /* how long its listing and quotas may be out of date; 0 for a few seconds */
+    /* Where strangers own the hosts: the variables of its API's key and address, and one that is
+     * set in each of its machines. */
+    struct {
+        const char *key_variable, *url_variable, *host_variable;
+    } marketplace;
 
     /* Offers that meet the requirements, cheapest first. */
     int (*search)(struct provider *, const struct requirements *, struct offers *out,
@@ -165,6 +183,8 @@ struct provider_ops {
     void (*provide_bucket)(struct provider *, const struct requirements *);
     /* The account's credentials, which must not reach a node. Empty if none are set up. */
     struct strings (*account_keys)(struct pool *);
+    /* Where a machine can be trusted with those: names the smallest that can run this dtrain. */
+    void (*ask_for_stand_in)(struct pool *, struct requirements *);
     /* Where credentials are no sign of that: whether this laptop may have machines there. */
     bool (*is_in_use)(void);
     void (*examine)(struct provider *, const char *ssh_key, struct checkup *);

@@ -26,7 +26,7 @@ static void accrue_rent(const struct world *world, const struct node_facts *node
                         int64_t gap_ms)
 {
     double rent = bill->rent_price * ((double)gap_ms / HOUR_MS);
-    bool is_watched = node && gap_ms < WATCHED_MS && world_listing_works(world);
+    bool is_watched = node && gap_ms < WATCHED_MS && node_is_listed(world, node);
     bool may_run = !is_watched || node->state == MACHINE_RUNNING || node->state == MACHINE_OFFLINE;
     if (!may_run)
         return;
@@ -116,7 +116,8 @@ struct demand {
  * last, or the budget would be overdrawn if the supervisor then died. */
 static struct demand add_up_demand(const struct world *world, size_t vacancies)
 {
-    struct demand demand = {.rate = (double)vacancies * world->price_limit};
+    struct demand demand = {.rate = (double)vacancies * world->price_limit +
+                                    world->spec->policy->stand_in_price};
     for (size_t i = 0; i < world->node_count; i++) {
         const struct node_facts *node = world->nodes[i];
         demand.rate += rate_of(node);

@@ -17,6 +17,8 @@ from doubles.web import Reply
 from real.s3 import REGION, S3
 
 DEEP_LEARNING = "/aws/service/deeplearning/ami/x86_64/"
+PLAIN_IMAGE = "ami-0a1202312345678ab"
+PLAIN_PARAMETER = "/aws/service/ami-amazon-linux-latest/al2023-ami-kernel-default-x86_64"
 PYTORCH_PARAMETER = f"{DEEP_LEARNING}oss-nvidia-driver-gpu-pytorch-2.12-ubuntu-24.04/latest/ami-id"
 PYTORCH_IMAGE = "ami-0dee91ea12345678a"
 
@@ -72,6 +74,7 @@ class FakeAws:
                 cleanup.enter_context(contextlib.closing(Tunnel(self.cloud, self.s3.port)))
             self._cleanup = cleanup.pop_all()
         self.enter = self.cloud.enter
+        self._port = front.server_port
         self.env = {
             "AWS_ACCESS_KEY_ID": S3.access_key,
             "AWS_SECRET_ACCESS_KEY": S3.secret_key,
@@ -90,6 +93,10 @@ class FakeAws:
     def client(self, service, region=REGION):
         """boto3's, which goes straight to moto."""
         return self._moto.client(service, region)
+
+    def serve_in(self, namespace):
+        """At the same endpoint as on the laptop."""
+        return Server(namespace, self._respond, self._port)
 
     def alive(self):
         return [instance for instance in self.instances if instance.state != "terminated"]
@@ -180,6 +187,8 @@ class FakeAws:
     def _get_parameter(self, call):
         if call.fields["Name"] == PYTORCH_PARAMETER:
             return Reply(200, {"Parameter": {"Name": PYTORCH_PARAMETER, "Value": PYTORCH_IMAGE}})
+        if call.fields["Name"] == PLAIN_PARAMETER:
+            return Reply(200, {"Parameter": {"Name": PLAIN_PARAMETER, "Value": PLAIN_IMAGE}})
         if call.fields["Name"].startswith(DEEP_LEARNING):
             return call.refusal(400, "ParameterNotFound", "")
         return self._pass_on(call)

@@ -46,6 +46,7 @@ class FakeVast:
             self._cleanup = cleanup.pop_all()
         self.url = "http://{}:{}".format(*self._server.address)
         self.api_key = self._api.auth.api_key
+        self.network = network
         self.internet = network.switch
         self.laptop = network.laptop
         self.enter = self.laptop.enter if self.laptop else []
@@ -79,6 +80,12 @@ class FakeVast:
             offer = self._market.new_offer(overrides)
             self.offers[offer.id] = offer
         return offer
+
+    def plug(self, host):
+        """Give a machine of the user's own a public address, and return that."""
+        address = self.network.new_address()
+        self.internet.plug(host.network, f"{address}/16")
+        return address
 
     def add_instance(self, label=None, running=True, **offer_overrides):
         """Someone else's instance in the account: only a record, and not in the ledger."""
