@@ -10,12 +10,12 @@
 #include "common/units.h"
 #include "coordinator/base/interrupt.h"
 #include "coordinator/code/project.h"
+#include "coordinator/machine/container_image.h"
 #include "coordinator/platforms/cloud/cloud.h"
 #include "coordinator/ui/say.h"
 #include "lib/job/results_store.h"
 #include "storage/keeper.h"
 
-#define USUAL_IMAGE "pytorch/pytorch:2.13.0-cuda12.6-cudnn9-runtime"
 #define LOOK_MS 250
 #define LONGEST_LOOK_MS SECONDS(5)
 #define SPEAK_AFTER_MS SECONDS(3)
@@ -107,7 +107,7 @@ static int complete_plan(struct platform *platform, struct job_plan *plan, struc
     if (wanted)
         say("what %s asks for is not installed here; --setup COMMAND or --image does that", wanted);
     plan->name = kubernetes_name(pool, job->id);
-    plan->image = job->requirements.image ? job->requirements.image : USUAL_IMAGE;
+    plan->image = container_image_for(&job->requirements, false);
     plan->gpus = choose_gpus(platform, &job->settings);
     plan->key = job->is_dry ? "***" : text_random_hex(pool, KEY_BYTES);
     plan->pod = objects_pod(pool, plan);
