@@ -77,13 +77,16 @@ class Handler(http.server.BaseHTTPRequestHandler):
                     process.stdin.close()
         process.stdin.close()
 
-    def give_output(self, stream, pipe, limit=None):
-        """With a limit, the rest is dropped without a word, as a proxy on the way may do."""
+    def give_output(self, stream, pipe, cuts=()):
+        """Past a cut the rest is dropped without a word, as a proxy on the way may do."""
+        cut, size = next(iter(cuts), None), 0
         with pipe:
             while piece := os.read(pipe.fileno(), 32 << 10):
-                if limit is not None:
-                    piece, limit = piece[:limit], max(limit - len(piece), 0)
-                self.send_frame(BINARY, bytes([stream]) + piece)
+                kept = piece[: max(cut[1] - size, 0)] if cut else piece
+                size += len(piece)
+                self.send_frame(BINARY, bytes([stream]) + kept)
+        if cut and size > cut[1]:
+            self.server.cuts.remove(cut)
 
     def run_command(self, pod, query):
         if PROTOCOL not in self.headers.get("Sec-WebSocket-Protocol", ""):
@@ -104,7 +107,8 @@ class Handler(http.server.BaseHTTPRequestHandler):
         errors = threading.Thread(target=self.give_output, args=(STDERR, process.stderr))
         reader.start()
         errors.start()
-        self.give_output(STDOUT, process.stdout, self.server.take_cut(query["command"]))
+        cuts = [cut for cut in self.server.cuts if cut[0] in query["command"]]
+        self.give_output(STDOUT, process.stdout, cuts)
         errors.join()
         outcome = {"status": "Success"}
         if code := process.wait():
@@ -116,7 +120,7 @@ class Handler(http.server.BaseHTTPRequestHandler):
 
 
 class Port(socketserver.ThreadingTCPServer):
-    """`cuts` has (word, bytes): the next command with that word loses its output after so many."""
+    """`cuts` has (word, bytes): one command with that word loses its output after so many."""
 
     daemon_threads = True
 
@@ -130,11 +134,6 @@ class Port(socketserver.ThreadingTCPServer):
         self.server_bind()
         self.server_activate()
         threading.Thread(target=self.serve_forever, daemon=True).start()
-
-    def take_cut(self, command):
-        if self.cuts and self.cuts[0][0] in command:
-            return self.cuts.pop(0)[1]
-        return None
 
     def close(self):
         self.shutdown()

@@ -176,8 +176,8 @@ def test_a_queued_job_outlasts_its_preemption_and_its_keeper_with_no_laptop(dtra
     dtrain.wait_for_log("starts at 0", 2)
     wait_for(lambda: [worker["state"] for worker in dtrain.workers()] == ["running"] * 2)
     rig.evict(rig.pod("keeper-0"))
-    dtrain.wait_for_log("starts at 0", 2)
     rig.pod("keeper-0")
+    dtrain.wait_for_log("starts at 0", 2)  # which its successor has too
     rig.suspend(True)
     wait_for(lambda: len(rig.items("pods")) == 1, "the nodes' pods to go")
     (saved,) = re.findall(r"saved (\d+)", dtrain("logs").stdout)
@@ -300,6 +300,7 @@ def test_a_cluster_with_gpus_gives_each_pod_one_and_a_patch_applies(dtrain, rig,
     role["rules"] = [{"apiGroups": [""], "resources": ["nodes"], "verbs": ["list"]}]
     rig.plane.call("POST", f"{RBAC}/clusterroles", role)
     rig.plane.call("POST", f"{RBAC}/clusterrolebindings", rig.binding(rig.namespace))
+    rig.await_right("list", "nodes")
     assert "no node has any now" in dtrain("launch", "--dry-run", *rig.flags, "--", "true").stderr
     taints = [{"key": key, "effect": "NoSchedule"} for key in (GPU, "spot")]
     rig.kubelet.add_node("with-gpus", 2, taints)

@@ -41,6 +41,7 @@ class Rig:
     def __enter__(self):
         self.plane.call("POST", "/api/v1/namespaces", {"metadata": {"name": self.namespace}})
         self.add("rolebindings", self.binding("edit"))
+        self.await_right("create", "secrets")
         wait_for(lambda: self.items("serviceaccounts"), "the namespace's account")
         self.plane.write_config(self.config, TOKENS["user"], self.namespace)
         self.faults.mkdir()
@@ -70,6 +71,12 @@ class Rig:
             "roleRef": {"kind": "ClusterRole", "name": role},
             "subjects": [{"kind": "User", "name": "user"}],
         }
+
+    def await_right(self, verb, resource):
+        asked = {"namespace": self.namespace, "verb": verb, "resource": resource}
+        review = {"spec": {"user": "user", "resourceAttributes": asked}}
+        path = "/apis/authorization.k8s.io/v1/subjectaccessreviews"
+        wait_for(lambda: self.plane.call("POST", path, review)["status"]["allowed"], "the role")
 
     def path(self, kind, name=""):
         return f"{GROUPS.get(kind, '/api/v1')}/namespaces/{self.namespace}/{kind}/{name}".rstrip(
