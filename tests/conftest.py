@@ -8,6 +8,7 @@ from doubles.gcs import Gcs
 from doubles.runpod import FakeRunPod
 from doubles.vast import FakeVast
 from real import containers, netns
+from real.kubernetes import ControlPlane
 from real.ray_cluster import RayCluster
 from real.s3 import S3
 from real.ssh_host import SshHost
@@ -18,7 +19,7 @@ from support.standalone import Nodes
 
 pytest.register_assert_rewrite("support.provider_suite")
 
-SLOW_FIXTURES = {"namespaces", "podman", "ray_cluster", "seaweed"}
+SLOW_FIXTURES = {"control_plane", "namespaces", "podman", "ray_cluster", "seaweed"}
 SLOW_MARKERS = {"alone", "cross", "frameworks", "gpu", "torch"}
 
 
@@ -126,6 +127,14 @@ def ray_cluster(tmp_path_factory):
         pytest.skip(reason)
     with RayCluster(tmp_path_factory.mktemp("ray")) as cluster:
         yield cluster
+
+
+@pytest.fixture(scope="session")
+def control_plane(tmp_path_factory):
+    if reason := netns.unavailable():
+        pytest.skip(reason)
+    with ControlPlane(tmp_path_factory.mktemp("kubernetes")) as plane:
+        yield plane
 
 
 @pytest.fixture
