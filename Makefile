@@ -48,7 +48,7 @@ UNIT_TESTS := $(patsubst tests/unit/%.c,$(BUILD)/tests/%,$(wildcard tests/unit/*
 TEST_TOOLS := $(patsubst tests/doubles/%.c,$(BUILD)/tests/%,$(wildcard tests/doubles/*.c))
 
 .PHONY: all cross demo test test-quick test-frameworks test-cross gpu-kit test-gpu test-vast-live \
-	test-runpod-schema soak bench bench-peers bench-scale bench-mesh bench-recovery bench-keeping \
+	test-runpod-schema soak bench bench-peers bench-scale bench-mesh bench-recovery bench-goodput bench-keeping \
 	bench-low-traffic bench-sweep asan tsan check test-programs lint fmt install deb package clean FORCE
 .SECONDARY:
 .DELETE_ON_ERROR:

@@ -45,6 +45,7 @@ static double with_dtrain(struct simulation *sim, const struct policy *policy, u
 {
     *sim = (struct simulation){
         .is_calm = true,
+        .skips_ledgers = true,
         .provider_count = 1,
         .pace = {{BOOT_MS, BOOT_MS}, {SETUP_MS, SETUP_MS}, restart_ms, SAVE_EVERY_MS},
         .policy = {.least_nodes = policy->least_nodes,

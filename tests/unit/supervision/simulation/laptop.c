@@ -154,8 +154,10 @@ static void steer(struct simulation *sim, struct laptop *laptop, struct node_fac
         box->was_spent_at_boot &=
             bill_total(&box->ledger.bills[box->id]) >= node->limit - node->reserve;
     }
-    bills_merge(&box->ledger, &laptop->ledger, sim->box_count);
-    bills_merge(&laptop->ledger, &box->ledger, sim->box_count);
+    if (!sim->skips_ledgers) {
+        bills_merge(&box->ledger, &laptop->ledger, sim->box_count);
+        bills_merge(&laptop->ledger, &box->ledger, sim->box_count);
+    }
     if (box->group.epoch > laptop->group.epoch)
         laptop->group = box->group;
     if (laptop->plan.leads && box->supervisor == laptop->id)

@@ -101,6 +101,8 @@ struct simulation {
     uint64_t random;
     int64_t now;
     bool is_calm, has_ended;
+    bool skips_ledgers; /* which take the most time, and matter only to a budget or a second laptop
+                         */
     const char *violation;
 
     struct pace pace;
