@@ -266,7 +266,8 @@ bool checkpoints_begin(struct checkpoints *checkpoints, uint32_t attempt, struct
     struct scope_root whole_machine[] = {{"", checkpoints->node->workspace.path},
                                          {OUTSIDE_FOLDER, "/"}};
     if (!checkpoints->spec->standalone)
-        scope = (struct scope){whole_machine, checkpoints->spec->is_rented ? 2 : 1, .since = 0};
+        scope = (struct scope){whole_machine, job_spec_owns_machine(checkpoints->spec) ? 2 : 1,
+                               .since = 0};
     HOLD(&checkpoints->lock);
     if (checkpoints->restored_for != attempt)
         return false;

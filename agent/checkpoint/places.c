@@ -5,6 +5,7 @@
 #include "agent/checkpoint/internal.h"
 
 #include "common/text.h"
+#include "lib/job/job_state.h"
 
 static struct strings given_folders(struct pool *pool, const Dt__CheckpointSettings *settings)
 {
@@ -75,7 +76,8 @@ void places_choose(struct checkpoints *checkpoints)
 struct scope checkpoints_scope(struct checkpoints *checkpoints, struct pool *pool)
 {
     const Dt__JobSpec *spec = checkpoints->spec;
-    struct scope scope = scope_of_workspace(pool, &checkpoints->node->workspace, spec->is_rented);
+    struct scope scope =
+        scope_of_workspace(pool, &checkpoints->node->workspace, job_spec_owns_machine(spec));
     scope.named = checkpoints->layout.named;
     if (spec->standalone) {
         scope.roots = checkpoints->roots;

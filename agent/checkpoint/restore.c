@@ -12,6 +12,7 @@
 #include "common/io.h"
 #include "common/text.h"
 #include "lib/checkpoint/save_layout.h"
+#include "lib/job/job_state.h"
 
 #define SAME_SAVE_NS (MINUTES(10) * 1000000)
 
@@ -255,7 +256,7 @@ static bool is_not_the_attempts(struct restoring *restoring, const Dt__File *fil
     if (has_changed_since)
         return true;
     bool is_linked = !text_equal(file->origin, scope_locate(scope, &restoring->pool, file->path));
-    bool is_shared = spec->standalone || (is_linked && !spec->is_rented);
+    bool is_shared = spec->standalone || (is_linked && !job_spec_owns_machine(spec));
     return is_shared && !is_as_restored(restoring, file) && !is_like_a_save(restoring, file);
 }
 

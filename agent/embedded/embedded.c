@@ -43,7 +43,8 @@ static const char *find_folder(const char *state_folder)
     if (is_usable(state_folder))
         return state_folder;
     for (size_t i = 0; i < COUNT_OF(others) && !file_exists(temporary_folder); i++) {
-        snprintf(temporary_folder, sizeof temporary_folder, "%s/dtrain-XXXXXX", others[i]);
+        /* Hidden, so that it is not taken for something that the job wrote. */
+        snprintf(temporary_folder, sizeof temporary_folder, "%s/.dtrain-XXXXXX", others[i]);
         if (!is_usable(others[i]) || !mkdtemp(temporary_folder))
             *temporary_folder = '\0';
     }

@@ -5,6 +5,7 @@
 #include "agent/workspace/earlier.h"
 #include "common/text.h"
 #include "common/units.h"
+#include "lib/job/job_state.h"
 
 #define READING_MS MINUTES(1) /* after the first step, for data to have been read */
 
@@ -52,7 +53,7 @@ static bool leave_bulk(struct job *job, int64_t from, int64_t until)
 {
     AUTO(pool_free) struct pool pool = {0};
     struct workspace *workspace = &job->node->workspace;
-    struct scope scope = scope_of_workspace(&pool, workspace, job->spec->is_rented);
+    struct scope scope = scope_of_workspace(&pool, workspace, job_spec_owns_machine(job->spec));
     struct strings wanted = named_folders(job->spec, &pool);
     for (size_t i = 0; i < job->spec->n_results; i++) {
         const char *result = job->spec->results[i], *below = path_below(workspace->path, result);

@@ -75,6 +75,11 @@ static void run_setup(struct job *job, struct strings env, struct pool *pool,
 {
     const Dt__JobSpec *spec = job->spec;
     struct workspace *workspace = &job->node->workspace;
+    if (*spec->install && spec->is_on_own_host) {
+        spool_note(job->spool, "%s is not installed here, as this machine is your own",
+                   spec->install);
+        return;
+    }
     bool has_run = !spec->force_setup && workspace_has_setup(workspace, spec->setup_hash);
     const char *changed = has_run ? setup_inputs_find_change(workspace, pool) : NULL;
     if (has_run && !changed) {

@@ -12,6 +12,7 @@
 #include "common/io.h"
 #include "common/units.h"
 #include "lib/checkpoint/cache.h"
+#include "lib/job/job_state.h"
 
 #define EARLIER_FOLDER "earlier"
 
@@ -69,7 +70,7 @@ static int list_copies(const struct scope *scope, struct pool *pool, struct file
 int earlier_files_release(struct workspace *workspace, const Dt__JobSpec *spec, struct dt_err *err)
 {
     AUTO(pool_free) struct pool pool = {0};
-    struct scope scope = scope_of_workspace(&pool, workspace, spec->is_rented);
+    struct scope scope = scope_of_workspace(&pool, workspace, job_spec_owns_machine(spec));
     struct file_list copies = {0};
     const char *own = pool_printf(&pool, "before-%s", spec->id);
     if (list_copies(&scope, &pool, &copies, err) < 0)
@@ -102,7 +103,7 @@ int earlier_files_protect(struct workspace *workspace, const Dt__JobSpec *spec,
                           struct strings spared, struct dt_err *err)
 {
     AUTO(pool_free) struct pool pool = {0};
-    struct scope scope = scope_of_workspace(&pool, workspace, spec->is_rented);
+    struct scope scope = scope_of_workspace(&pool, workspace, job_spec_owns_machine(spec));
     struct file_list files = {0};
     if (!scope.record->has_had_job)
         return 0;

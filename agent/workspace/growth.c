@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "agent/workspace/tree.h"
+#include "lib/job/job_state.h"
 
 /* These record the machine's load by a timer, beside a job that hangs too. */
 static bool is_a_trackers(const char *path)
@@ -29,7 +30,7 @@ static int take(void *context, const struct tree_entry *entry, struct dt_err *er
 int64_t workspace_last_write(struct workspace *workspace, const Dt__JobSpec *spec)
 {
     AUTO(pool_free) struct pool pool = {0};
-    struct scope scope = scope_of_workspace(&pool, workspace, spec->is_rented);
+    struct scope scope = scope_of_workspace(&pool, workspace, job_spec_owns_machine(spec));
     scope.since = scope.record->job_began;
     int64_t latest = 0;
     struct dt_err ignored; /* what was seen until then still counts */

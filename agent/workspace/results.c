@@ -12,6 +12,7 @@
 #include "common/text.h"
 #include "common/units.h"
 #include "lib/files/file_receive.h"
+#include "lib/job/job_state.h"
 
 #define RAY_RESULTS "ray_results"
 
@@ -153,7 +154,7 @@ struct results_query results_query_for(const Dt__JobSpec *spec, bool has_succeed
     struct strings named = {names_any ? spec->results : NULL, names_any ? spec->n_results : 0};
     return (struct results_query){named, named.count ? EARLIER_JOBS : ALL_JOBS, has_succeeded,
                                   spec && spec->framework == DT__FRAMEWORK__FRAMEWORK_RAY,
-                                  spec && spec->is_rented};
+                                  spec && job_spec_owns_machine(spec)};
 }
 
 int results_list(struct workspace *workspace, const struct results_query *query, struct pool *pool,

@@ -56,7 +56,9 @@ int job_start_prepare(struct job_start *start, const struct bundle *bundle, stru
 
 int job_start_on(struct node *node, const Dt__JobSpec *spec, int64_t timeout_ms, struct dt_err *err)
 {
-    return node_call(node, "StartJob", spec, timeout_ms, err) ? 0 : -1;
+    Dt__JobSpec own = *spec;
+    own.is_on_own_host = spec->is_rented && !node->machine.provider->bills;
+    return node_call(node, "StartJob", &own, timeout_ms, err) ? 0 : -1;
 }
 
 uint64_t nodes_highest_epoch(struct nodes surveyed)

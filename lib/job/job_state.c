@@ -28,6 +28,11 @@ int epoch_compare(const Dt__Epoch *left, const Dt__Epoch *right)
     return (left->nonce > right->nonce) - (left->nonce < right->nonce);
 }
 
+bool job_spec_owns_machine(const Dt__JobSpec *spec)
+{
+    return spec->is_rented && !spec->is_on_own_host;
+}
+
 bool job_spec_is_barrier_only(const Dt__JobSpec *spec)
 {
     return spec->standalone && spec->mesh == DT__MESH_MODE__MESH_UNASKED;

@@ -16,6 +16,8 @@ const char *job_state_name(Dt__JobState state);
 bool job_state_is_final(Dt__JobState state);
 /* With no coordinator and no token, its key is no secret. */
 bool job_spec_is_barrier_only(const Dt__JobSpec *spec);
+/* Whether all of this node's machine is the job's, and not only the workspace. */
+bool job_spec_owns_machine(const Dt__JobSpec *spec);
 /* Negative, zero or positive, as strcmp. An absent epoch is the lowest. */
 int epoch_compare(const Dt__Epoch *left, const Dt__Epoch *right);
 const char *job_run_id(const Dt__JobSpec *spec);

@@ -276,6 +276,21 @@ def test_a_host_of_ones_own_that_goes_is_replaced_and_left_alone(dtrain, vast, b
     assert providers(dtrain.json("status", "--all")["clusters"]) == ["ssh"]
 
 
+def test_a_host_of_ones_own_is_not_treated_as_a_rented_one(dtrain, vast, box):
+    vast.add_offer()
+    dtrain.write(
+        "train.sh",
+        """echo private >/tmp/from-$RANK; echo $RANK >kept-$RANK; "$DTRAIN_AGENT" commit
+        [ -e once ] || { touch once; "$DTRAIN_AGENT" commit; exit 1; }""",
+    )
+    flags = ["--provider", "vast,ssh", box.login, "-n", 2, "--output", "../out"]
+    done = dtrain("launch", *flags, "--script", "train.sh")
+    (own,) = (path.name[-1] for path in box.path("/tmp").glob("from-*"))
+    home = {path.name for path in (dtrain.folder / "out").rglob("*") if path.is_file()}
+    assert {"kept-0", "kept-1", f"from-{1 - int(own)}"} <= home, done.stderr
+    assert f"from-{own}" not in home and "sitecustomize.py" not in home
+
+
 def test_a_sweep_takes_machines_from_both(dtrain, vast, runpod):
     vast.add_offer(dph_base=0.4)
     runpod.add_stock(price=0.5, data_centre=NEARBY)
@@ -301,3 +316,24 @@ def test_a_sweep_takes_machines_from_both(dtrain, vast, runpod):
     ]
     assert len(vast.instances) == len(runpod.pods) == 1
     assert not vast.ledger.open() and not runpod.ledger.open()
+
+
+def test_a_replacement_goes_to_a_fast_link_as_the_others_wait(dtrain, vast, run):
+    run.launch(3, "--max-price", 1, "--node-timeout", 3, offers=3)
+    vast.add_offer(min_bid=0.13, inet_down=100)
+    fast = vast.add_offer(min_bid=0.15, inet_down=2000)
+    run.wait_for_copy()
+    vast.preempt(run.machine(2).id, min_bid=50)
+    run.wait_for_starts(6)
+    assert run.machine(2).offer is fast
+    assert re.search(r"advice +with a loss every \S+, save about every", run.finish())
+
+
+def test_a_host_that_has_the_image_is_preferred(dtrain, vast, run):
+    run.launch(1, offers=1)
+    (used,) = vast.offers.values()
+    run.finish()
+    vast.add_offer(min_bid=0.149)
+    assert [row["id"] for row in dtrain.json("rent", "--spot", "--dry-run")] == [str(used.id)]
+    other_image = dtrain.json("rent", "--spot", "--image", "ubuntu:24.04", "--dry-run")
+    assert other_image[0]["id"] != str(used.id)

@@ -123,3 +123,15 @@ def test_workers_and_commands_use_the_environment_that_setup_made(dtrain, setup,
     assert prefix in dtrain("run", "python -c 'import sys; print(sys.prefix)'").stdout
     dtrain("deploy", "--script", "train.py")
     assert prefix not in dtrain.finished_logs()
+
+
+@pytest.mark.torch
+def test_a_host_of_ones_own_among_rented_ones_gets_none(dtrain, rented, box):
+    dtrain("rent", "--provider", "ssh", box.login)
+    dtrain.write("requirements.txt", "helper\n")
+    dtrain.write(
+        "train.py", "import importlib.util as u; print('has', bool(u.find_spec('helper')))"
+    )
+    _, log = deploy(dtrain, with_uv=False)
+    assert "[rank 0] has True" in log and "[rank 1] has False" in log
+    assert "requirements.txt is not installed here" in dtrain("logs").stderr

@@ -9,6 +9,7 @@ from support import TINY_MODEL, final_weights, wait_for
 from support.spot import copy_example, offer_machines, order, undisturbed_weights
 
 BRISK = ["--node-timeout", 4]
+REFUSAL = faults.error(400, "invalid_args", "Not now.")  # which is not repeated at once
 TRAINING = [*TINY_MODEL, "--steps", 300, "--save-every", 10, "--log-every", 5]
 
 
@@ -117,8 +118,7 @@ def test_no_other_lead_is_chosen_until_the_old_one_has_been_stopped(run, vast):
 
     # The lead is cut off from everyone, and the provider will not stop it.
     refusals = [
-        vast.faults.add(faults.HTML_403, endpoint=name, times=None)
-        for name in ("manage", "destroy")
+        vast.faults.add(REFUSAL, endpoint=name, times=None) for name in ("manage", "destroy")
     ]
     lead.router.configure(online=False)
     run.process.wait_to_say("the old lead may still be training")
@@ -140,9 +140,13 @@ def test_a_lead_that_was_beyond_its_providers_reach_stops_once_it_is_back(run, v
     wait_for(lambda: has_roster(spare), "the roster")
     run.wait_for_copy()
     for name in "manage", "destroy":
-        vast.faults.add(faults.HTML_403, endpoint=name, times=None)
+        vast.faults.add(REFUSAL, endpoint=name, times=None)
     vast.set_offline(lead.id)
     await_start(spare, 1)
     vast.set_offline(lead.id, False)
-    wait_for(lambda: "gone on under another lead" in log_of(lead), "the old lead to be told")
+    spool = lead.host.path("/root/.dtrain/nodes/vast/jobs")
+    wait_for(
+        lambda: any(b"under another lead" in path.read_bytes() for path in spool.glob("*/logs/*")),
+        "the old lead to be told",
+    )
     wait_for(lambda: [worker["node"] for worker in working(run)] == [1], "its workers to end")
