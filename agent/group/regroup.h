@@ -13,8 +13,8 @@ struct candidate {
     bool is_member;
     bool is_ready;   /* of the others: it has set up, and may join */
     bool is_leaving; /* of a member */
+    bool is_chosen;  /* the plan */
     int64_t silent_ms;
-    bool is_chosen; /* the plan */
 };
 
 struct regrouping {

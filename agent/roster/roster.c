@@ -34,12 +34,12 @@ struct peer *roster_find(struct roster *roster, const char *node_id)
 static struct peer *add_peer(struct roster *roster, const char *node_id, const Dt__Member *member)
 {
     size_t at = 0;
-    while (at < roster->peer_count &&
+    while (roster->peers && at < roster->peer_count &&
            (roster->peers[at].member || clock_ms() - roster->peers[at].heard_at < FORGOTTEN_MS))
         at++;
     if (at == 2 * (size_t)JOB_NODE_LIMIT || strlen(node_id) >= sizeof roster->peers->node_id)
         return NULL;
-    if (at == roster->peer_count)
+    if (!roster->peers || at == roster->peer_count)
         POOL_APPEND(&roster->pool, roster->peers, roster->peer_count, (struct peer){0});
     roster->peers[at] = (struct peer){.member = member};
     text_copy(roster->peers[at].node_id, sizeof roster->peers->node_id, node_id);

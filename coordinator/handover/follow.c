@@ -149,7 +149,7 @@ static bool take_interrupt(struct follower *follower, int *code, enum follower_e
     if (!number && !follower_is_dismissed(follower->run))
         return true;
     *code = number ? 128 + number : 1;
-    char answer = number && number != SIGTERM ? interrupt_ask(number) : 'l';
+    int answer = number && number != SIGTERM ? interrupt_ask(number) : 'l';
     if (answer == 's')
         run_order_stop(follower->run, &(struct dt_err){0});
     if (answer != 'd' && answer != 'l')

@@ -10,8 +10,8 @@
 static const char *const continents[] = {
     "US CA MX us ca mx",
     "BR AR CL CO PE UY sa",
-    "AT BE BG CH CY CZ DE DK EE ES FI FR GB GR HR HU IE IS IT LT LU LV MD MT NL NO PL PT RO RS SE "
-    "SI SK UA eu",
+    ("AT BE BG CH CY CZ DE DK EE ES FI FR GB GR HR HU IE IS IT LT LU LV MD MT NL NO PL PT RO RS "
+     "SE SI SK UA eu"),
     "CN HK ID IN JP KR MY PH SG TH TW VN ap",
     "AU NZ",
 };

@@ -349,6 +349,38 @@ static int leave_for_laptop(const struct ending *ending, const struct receipt *r
     return json_save(run_path(run->pool, run, RUN_ENDING), json, err) < 0 ? -1 : verdict.code;
 }
 
+/* Gives the machines back and shows the receipt. Returns the exit code. */
+static int conclude(struct ending *ending, int code, bool is_saved, struct dt_err *err)
+{
+    struct supervisor *supervisor = ending->supervisor;
+    const struct supervision *task = &supervisor->task;
+    struct receipt receipt = {.run_id = task->run->id,
+                              .job_id = task->spec->id,
+                              .folder = ending->folder,
+                              .budget = task->spec->policy->budget};
+    receipt.state = ending->status ? job_state_name(ending->status->state) : "stopped";
+    monitor_lock(&supervisor->lock);
+    receipt.safe_ms = world_safe_version(&supervisor->world, NULL)->trained_ms;
+    monitor_unlock(&supervisor->lock);
+    int result = give_back(ending, &receipt, err);
+    monitor_lock(&supervisor->lock);
+    receipt.can_resume = result == 0 && !has_succeeded(ending) &&
+                         (supervisor->members.count || supervisor->world.has_begun) &&
+                         record_load(&ending->cluster.pool, task->run->id);
+    receipt.is_sweep = supervisor->trials;
+    show_receipt(supervisor, &receipt);
+    monitor_unlock(&supervisor->lock);
+    if (result < 0)
+        say_error(err);
+    code = result < 0 ? MAX(code, 1) : code;
+    if (run_is_delegated(task->run))
+        return leave_for_laptop(ending, &receipt, (struct verdict){code, result == 0, is_saved},
+                                err);
+    if (result == 0)
+        run_tidy(task->run, !is_saved);
+    return code;
+}
+
 int supervisor_finish(struct supervisor *supervisor, const char *reason, bool *is_kept,
                       struct dt_err *err)
 {
@@ -389,29 +421,5 @@ int supervisor_finish(struct supervisor *supervisor, const char *reason, bool *i
     if ((*is_kept = !*reason && keep_for_a_mend(&ending)))
         return code;
 
-    struct receipt receipt = {.run_id = task->run->id,
-                              .job_id = task->spec->id,
-                              .folder = ending.folder,
-                              .budget = task->spec->policy->budget};
-    receipt.state = ending.status ? job_state_name(ending.status->state) : "stopped";
-    monitor_lock(&supervisor->lock);
-    receipt.safe_ms = world_safe_version(&supervisor->world, NULL)->trained_ms;
-    monitor_unlock(&supervisor->lock);
-    int result = give_back(&ending, &receipt, err);
-    monitor_lock(&supervisor->lock);
-    receipt.can_resume = result == 0 && !has_succeeded(&ending) &&
-                         (supervisor->members.count || supervisor->world.has_begun) &&
-                         record_load(&ending.cluster.pool, task->run->id);
-    receipt.is_sweep = supervisor->trials;
-    show_receipt(supervisor, &receipt);
-    monitor_unlock(&supervisor->lock);
-    if (result < 0)
-        say_error(err);
-    code = result < 0 ? MAX(code, 1) : code;
-    if (run_is_delegated(task->run))
-        return leave_for_laptop(&ending, &receipt, (struct verdict){code, result == 0, is_saved},
-                                err);
-    if (result == 0)
-        run_tidy(task->run, !is_saved);
-    return code;
+    return conclude(&ending, code, is_saved, err);
 }

@@ -55,9 +55,9 @@ struct node_facts {
     uint64_t copied_bytes;
     int64_t copied_at;
 
-    /* From its bill. The last is how much more its own budget share would let it spend. */
-    bool is_retired;
+    /* From its bill. The third is how much more its own budget share would let it spend. */
     double spent, doubt, liability;
+    bool is_retired;
 
     /* In a sweep. */
     bool holds_trials;         /* results or saves that may be nowhere else */
@@ -65,9 +65,9 @@ struct node_facts {
     bool is_idle;              /* no trial is left for it */
 
     bool awaits_label; /* it may be given work without being made a member by us */
-    int position;      /* among the members */
     bool is_busy;      /* with an action */
     bool was_refused;  /* the last request to stop or destroy it failed */
+    int position;      /* among the members */
 
     /* The planner's own. The caller shares `unsaved_work_ms` with other supervisors, as in a Bill.
      */
@@ -75,9 +75,9 @@ struct node_facts {
     bool was_cut_off, was_vouched_for, is_parked;
 
     /* The plan. */
+    bool is_newly_lost;
     enum action action;
     const char *why;
-    bool is_newly_lost;
     int next_position;
     double limit, reserve;
 };

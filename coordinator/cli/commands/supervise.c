@@ -25,7 +25,8 @@ static int detach(struct args *args, const struct supervision *supervision, int 
     io_close(lock);
     pid_t pid =
         run_supervise_in_background(supervision->run, args->program, supervision->provider, err);
-    if (pid >= 0 && run_is_handed_over(supervision->run)) {
+    bool only_follows = !supervision->spec || run_is_handed_over(supervision->run);
+    if (pid >= 0 && only_follows) {
         say("the results come home by themselves while this laptop is on, or else at its next "
             "command; `dtrain logs -f` follows the job, and `dtrain stop` ends it and its bill");
         return 0;
