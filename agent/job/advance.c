@@ -25,10 +25,10 @@ void job_record(struct job *job, Dt__EventKind kind, const Dt__Event *details, c
         spend_limit_note(job->node->spend_limit, kind, details, text);
 }
 
-void job_note_regrouping(struct job *job, const char *text)
+void job_note_regrouping(struct job *job, Dt__EventKind kind, const char *text)
 {
     HOLD(&job->lock);
-    job_record(job, DT__EVENT_KIND__EVENT_NOTE, NULL, "%s", text);
+    job_record(job, kind, NULL, "%s", text);
 }
 
 static void announce_attempt(struct job *job, const struct order *order)

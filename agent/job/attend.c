@@ -8,6 +8,7 @@
 #include "agent/group/command_print.h"
 #include "agent/group/wire.h"
 #include "common/text.h"
+#include "lib/job/growth.h"
 
 /* Longer than this without a heartbeat, and a new connection is likelier to work than the old. */
 #define SILENCE_MS SECONDS(5)
@@ -238,8 +239,10 @@ void job_attend_lead(struct job *job)
         int64_t lost_ms = clock_ms() - lost_at;
         if (search)
             search_at = clock_after(MIN(lost_ms / 2, LONGEST_SEARCH_PAUSE_MS));
-        /* Under a coordinator, a lead has the last job's key until it is given this one. */
-        bool wrong_key = err.code == DT_EDENIED && job->spec->standalone;
+        /* Under a coordinator, a lead has the last job's key until it is given this one. An
+         * elastic job gets a new key with each change of members. */
+        bool wrong_key =
+            err.code == DT_EDENIED && job->spec->standalone && !job_spec_is_elastic(job->spec);
         bool is_turned_away = err.code == DT_EEXISTS && job->spec->standalone;
         if (!complained && is_turned_away)
             spool_note(job->spool, "turned away, and will keep trying: %s; " OTHER_COMMAND_ADVICE,

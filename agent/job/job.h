@@ -36,7 +36,8 @@ struct job_ties {
 };
 
 struct job_ties job_ties(struct job *job, struct pool *pool);
-void job_note_regrouping(struct job *job, const char *text); /* in the log and the timeline */
+/* In the log and the timeline. */
+void job_note_regrouping(struct job *job, Dt__EventKind kind, const char *text);
 
 bool job_await_end(struct job *job, int64_t deadline); /* returns whether it has ended */
 void job_await_sole_owner(struct job *job); /* after job_close(), until its threads have gone */

@@ -80,15 +80,18 @@ static bool gather_facts(struct roster *roster, const struct job_ties *ties, str
     return !roster->was_away;
 }
 
-/* One that answers these calls and still could not keep its place would only lose it again. */
-static void bench_those_cut_off(struct roster *roster, const struct choice *choice)
+/* They have to say again that they are ready. One that answers these calls and still could not keep
+ * its place would only lose it again, so it sits out a while. */
+static void bench_those_left_out(struct roster *roster, const struct choice *choice)
 {
     HOLD(&roster->lock);
     for (size_t i = 0; i < choice->spec->n_members; i++) {
         const struct candidate *candidate = &choice->candidates[i];
         struct peer *peer = roster_find(roster, choice->nodes[i]->node_id);
-        if (peer && !candidate->is_chosen && !candidate->is_leaving &&
-            clock_ms() - peer->heard_at < PRESENT_MS)
+        if (!peer || candidate->is_chosen)
+            continue;
+        peer->is_ready = false;
+        if (!candidate->is_leaving && clock_ms() - peer->heard_at < PRESENT_MS)
             peer->sits_out_until = clock_after(SITTING_OUT_FACTOR * choice->spec->node_timeout_ms);
     }
 }
@@ -105,11 +108,21 @@ static const char *describe_change(struct choice *choice, const Dt__Lineup *line
                         pool_printf(pool, "without node %u", choice->nodes[i]->index));
         else if (!node->is_member && position >= 0)
             strings_add(pool, &parts,
-                        pool_printf(pool, "with node %u", lineup->members[position]->index));
+                        pool_printf(pool, "with %snode %u",
+                                    choice->spec->standalone ? "a new " : "",
+                                    lineup->members[position]->index));
     }
     return pool_printf(pool, "the job goes on %s, on %zu node%s",
                        strings_join(pool, &parts, " and "), lineup->n_members,
                        text_plural(lineup->n_members));
+}
+
+static Dt__EventKind kind_of_change(const struct choice *choice)
+{
+    for (size_t i = 0; i < choice->count; i++)
+        if (choice->candidates[i].is_member && !choice->candidates[i].is_chosen)
+            return DT__EVENT_KIND__EVENT_LOST;
+    return DT__EVENT_KIND__EVENT_NOTE;
 }
 
 static void regroup(struct roster *roster, struct job *job, struct choice *choice)
@@ -130,8 +143,8 @@ static void regroup(struct roster *roster, struct job *job, struct choice *choic
     Dt__JobSpec *spec = lineup_apply(pool, choice->spec, lineup, roster->node->node_id);
     if (spec->checkpoints && !status->awaits_version) /* no supervisor is there to send it again */
         spec->checkpoints->awaited = spec->checkpoints->earlier = NULL;
-    bench_those_cut_off(roster, choice);
-    job_note_regrouping(job, describe_change(choice, lineup));
+    bench_those_left_out(roster, choice);
+    job_note_regrouping(job, kind_of_change(choice), describe_change(choice, lineup));
     roster->hooks.reform(roster->hooks.context, spec, &(struct dt_err){0});
 }
 

@@ -152,8 +152,8 @@ int elastic_ask_to_join(const struct run_flags *flags, Dt__JobSpec *spec, struct
     int position = lineup_position(lead->lineup, own_id);
     if (position < 0) {
         if (!has_said)
-            agent_say("the job runs on %zu nodes; this one waits to be taken in",
-                      lead->lineup->n_members);
+            agent_say("the job runs on %zu node%s; this one waits to be taken in",
+                      lead->lineup->n_members, text_plural(lead->lineup->n_members));
         has_said = true;
         return dt_fail(err, DT_ELIMIT, NULL, "it has yet to take this node in");
     }

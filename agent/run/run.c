@@ -216,6 +216,7 @@ static int run_job(const char *executable, Dt__JobSpec *spec, int listeners[2], 
         return -1;
     job_hold(job);
     if (run.roster) {
+        service_hush_refusals();
         run.roster->epoch = spec->epoch;
         roster_take(service->roster, run.roster, spec);
     }

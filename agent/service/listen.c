@@ -10,9 +10,18 @@
 
 #define ACCEPT_RETRY_MS 50
 
+static atomic_bool are_refusals_usual;
+
+void service_hush_refusals(void)
+{
+    are_refusals_usual = true;
+}
+
 /* A port on the internet hears from scanners all day, and the log must not fill the disk. */
 static void log_refusal(const struct dt_err *why)
 {
+    if (are_refusals_usual)
+        return;
     static atomic_uint count;
     unsigned number = ++count;
     if (number <= 200 || (number & (number - 1)) == 0) {

@@ -32,6 +32,8 @@ struct service {
 
 /* Call once the node is open. The service lasts as long as the process. */
 void service_open(struct service *service, const char *build);
+/* For a job whose members often call with the key of an earlier lineup. */
+void service_hush_refusals(void);
 /* Serves the stream protocol on a listening socket, from a thread of its own. */
 void service_listen(struct service *service, int listener);
 

@@ -50,9 +50,10 @@ static void say_how_it_ended(struct pool *pool, const struct run *known)
                     "--cluster %s` says why",
                     known->id, known->cluster);
     else if (outcome)
-        say("run %s has %s%s%s", known->id, job_state_name(outcome->state),
+        say("run %s has %s%s%s; `dtrain cost %s` gives its receipt", known->id,
+            job_state_name(outcome->state),
             file_exists(known->output) ? ", and its results are in " : "",
-            file_exists(known->output) ? known->output : "");
+            file_exists(known->output) ? known->output : "", known->id);
 }
 
 static void await_results(struct pool *pool, const struct run *run)
@@ -89,12 +90,14 @@ void handover_catch_up(const char *program)
     }
 }
 
-void handover_await_end(const struct run *run)
+void handover_await_end(const struct run *run, int64_t deadline)
 {
     AUTO(pool_free) struct pool pool = {0};
-    await_follower(run, ~(unsigned)NOT_REACHED, NEVER);
+    await_follower(run, ~(unsigned)NOT_REACHED, deadline);
     if (sighting_load(run) == NOT_REACHED)
-        say_warning("the supervisor has not been told, and may rent replacements until it is");
-    else
+        say_warning("the supervisor cannot be reached, so it has not ended the run; `dtrain "
+                    "supervise --cluster %s --take-back` does that from here",
+                    run->cluster);
+    else if (clock_left(deadline))
         say_how_it_ended(&pool, run);
 }

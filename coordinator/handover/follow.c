@@ -9,6 +9,7 @@
 #include "coordinator/cluster/jobs.h"
 #include "coordinator/logs/printer.h"
 #include "coordinator/ui/say.h"
+#include "lib/billing/ledger.h"
 
 #define LOOK_MS 500
 #define MIRROR_MS SECONDS(2)
@@ -53,24 +54,38 @@ static int show_log(struct follower *follower, struct dt_err *err)
         if (batch->lost_bytes)
             printer_note_loss(follower->printer, NO_NODE, batch->lost_bytes);
         struct log_record record;
-        for (size_t at = 0, length = 1; length && at < batch->records.len; at += length)
-            if ((length = log_record_parse((char *)batch->records.data + at,
-                                           batch->records.len - at, &record)))
+        for (size_t at = 0, length = 1; length && at < batch->records.len; at += length) {
+            length = log_record_parse((char *)batch->records.data + at, batch->records.len - at,
+                                      &record);
+            /* Its agent's notes are of the supervisor, and would be taken for the job's. */
+            if (length && record.source != LOG_SOURCE_NOTE)
                 printer_take(follower->printer, 0, &record);
+        }
         printer_pause(follower->printer);
     }
 }
 
+static bool leave_order(struct stand_in *stand_in, const char *name, struct dt_err *err)
+{
+    const char *order = their_run_path(&stand_in->pool, stand_in, name);
+    return stand_in_ask(stand_in, pool_printf(&stand_in->pool, "touch %s", order), err);
+}
+
+void handover_cancel_now(const struct run *run)
+{
+    AUTO(stand_in_close) struct stand_in stand_in = {0};
+    struct dt_err err; /* the follower tries again, and says why it cannot */
+    if (stand_in_load(&stand_in, run, &err) == 0 && stand_in_reach(&stand_in, &err) == 0)
+        leave_order(&stand_in, RUN_CANCELLED, &err);
+}
+
 static int pass_on_orders(struct follower *follower, struct dt_err *err)
 {
-    struct stand_in *stand_in = &follower->stand_in;
     bool is_cancelled = run_is_cancelled(follower->run);
     if (follower->has_passed_stop || !(is_cancelled || run_is_asked_to_stop(follower->run)))
         return 0;
-    const char *order =
-        their_run_path(&stand_in->pool, stand_in, is_cancelled ? RUN_CANCELLED : RUN_STOPPING);
     follower->has_passed_stop =
-        stand_in_ask(stand_in, pool_printf(&stand_in->pool, "touch %s", order), err);
+        leave_order(&follower->stand_in, is_cancelled ? RUN_CANCELLED : RUN_STOPPING, err);
     return follower->has_passed_stop ? 0 : -1;
 }
 
@@ -191,6 +206,18 @@ int handover_follow(struct run *run, const struct settings *settings, enum follo
     return code;
 }
 
+/* The nodes tell the stand-in, should it come back. It would otherwise fetch the results to where
+ * this laptop no longer looks. */
+static int note_in_ledger(const struct run *run, struct dt_err *err)
+{
+    const char *path = run_path(run->pool, run, RUN_LEDGER);
+    AUTO(ledger_close) struct ledger ledger;
+    if (ledger_open(&ledger, path, run->id, err) < 0)
+        return -1;
+    ledger.pages->is_taken_back = true;
+    return ledger_save(&ledger, path, err);
+}
+
 int handover_take_back(struct run *run, struct dt_err *err)
 {
     AUTO(follower_close) struct follower follower = {.run = run};
@@ -202,6 +229,8 @@ int handover_take_back(struct run *run, struct dt_err *err)
         jobs_stop((struct nodes){&stand_in->node, 1}, -1);
         return bring_home(&follower, false, &(enum follower_end){0}, err) < 0 ? -1 : 0;
     }
+    if (note_in_ledger(run, err) < 0)
+        return -1;
     /* A rented one that cannot be reached may hold the results, so only one that has gone goes. */
     if (why.code != DT_ENOTFOUND || stand_in_dismiss(stand_in, &why) < 0)
         stand_in_warn_of_leftovers(stand_in, &why);

@@ -42,6 +42,8 @@ void handover_cancel(struct stand_in *stand_in, const struct run *run); /* after
 
 /* record.c */
 bool run_is_handed_over(const struct run *run);
+/* The laptop has them from the nodes, so the stand-in's older copy is to stay where it is. */
+void handover_forgo_results(const struct run *run);
 
 enum follower_end {
     FOLLOWER_FINISHED,
@@ -53,6 +55,8 @@ enum follower_end {
 /* follow.c. The caller holds the run's lock. Returns the exit code, or -1. */
 int handover_follow(struct run *run, const struct settings *settings, enum follower_end *end,
                     struct dt_err *err);
+/* Before its machines are destroyed, so that the stand-in rents no others. */
+void handover_cancel_now(const struct run *run);
 /* Ends the stand-in's part, if need be without its knowing. The caller holds the lock. */
 int handover_take_back(struct run *run, struct dt_err *err);
 /* Has a follower on this laptop let go of the lock. */
@@ -64,4 +68,4 @@ void handover_catch_up(const char *program);
 /* Those whose runs are handed over. */
 struct strings handover_list_clusters(struct pool *pool);
 /* After the run has been asked to stop: waits until it is back on the laptop, if it can be. */
-void handover_await_end(const struct run *run);
+void handover_await_end(const struct run *run, int64_t deadline);

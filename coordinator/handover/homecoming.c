@@ -108,7 +108,8 @@ int homecoming_fetch_all(struct stand_in *stand_in, struct run *run, cJSON **end
                              cJSON_IsTrue(json_get(*ending, "has_last_save"));
     if (!is_all_in_results && copy_run_files(stand_in, run, saves, err) < 0)
         return -1;
-    if (fetch_results(stand_in, run, err) < 0)
+    if (file_is_absent(run_path(run->pool, run, RESULTS_FORGONE)) &&
+        fetch_results(stand_in, run, err) < 0)
         return -1;
     return path_remove(run_path(run->pool, run, MIRROR), err);
 }

@@ -9,7 +9,8 @@
 #define THEIR_RESULTS "results"
 #define THEIR_DATA "data"
 
-#define STAND_IN_RECORD "stand-in.json" /* in the run's folder */
+#define RESULTS_FORGONE "results-forgone" /* an empty file */
+#define STAND_IN_RECORD "stand-in.json"   /* in the run's folder */
 
 /* record.c */
 int stand_in_save(const struct stand_in *stand_in, const struct run *run, struct dt_err *err);

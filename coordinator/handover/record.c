@@ -42,11 +42,19 @@ int stand_in_load(struct stand_in *stand_in, const struct run *run, struct dt_er
     return 0;
 }
 
+void handover_forgo_results(const struct run *run)
+{
+    AUTO(pool_free) struct pool pool = {0};
+    file_replace(run_path(&pool, run, RESULTS_FORGONE), "", 0, 0600, SURVIVES_CRASH,
+                 &(struct dt_err){0});
+}
+
 void stand_in_forget(const struct run *run)
 {
     AUTO(pool_free) struct pool pool = {0};
     unlink(run_path(&pool, run, STAND_IN_RECORD));
     unlink(run_path(&pool, run, SIGHTING));
+    unlink(run_path(&pool, run, RESULTS_FORGONE));
 }
 
 void sighting_save(const struct run *run, enum sighting sighting)

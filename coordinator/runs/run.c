@@ -133,7 +133,7 @@ int run_lock(const char *cluster, int64_t patience_ms, struct dt_err *err)
     int fd = file_lock(path, clock_after(patience_ms), err);
     if (fd < 0 && err->code == DT_ETIMEOUT)
         return dt_fail(err, DT_EEXISTS, "`dtrain logs -f` to follow it, or `dtrain stop` to end it",
-                       "cluster '%s' has a supervisor on this laptop already", cluster);
+                       "cluster '%s' has a supervisor already", cluster);
     return fd;
 }
 
@@ -259,8 +259,8 @@ const Dt__JobStatus *run_outcome_of(const struct run *run, const char *job_id)
 void run_await(const char *cluster, enum run_stage stage, int64_t deadline)
 {
     struct dt_err err;
-    for (int64_t seen_at = clock_ms(), round = 0;
-         clock_left(deadline) && clock_ms() - seen_at < HANDING_OVER_MS; round++) {
+    for (int64_t seen_at = clock_ms(), sightings = 0;
+         clock_left(deadline) && clock_ms() - seen_at < HANDING_OVER_MS;) {
         AUTO(pool_free) struct pool pool = {0};
         struct run run;
         if (run_load(&pool, cluster, &run, &err) < 0 || run.is_finished || run.keep_until_ms)
@@ -271,8 +271,9 @@ void run_await(const char *cluster, enum run_stage stage, int64_t deadline)
             return;
         int lock = run_lock(cluster, 0, &err);
         seen_at = lock < 0 ? clock_ms() : seen_at;
+        bool is_news = lock < 0 && ++sightings == 2;
         io_close(&lock);
-        if (round == 1)
+        if (is_news)
             say("waiting for the supervisor to %s",
                 stage == RUN_FORMED ? "start the job" : "fetch the results");
         clock_sleep(POLL_MS);

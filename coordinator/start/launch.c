@@ -125,7 +125,9 @@ static void show_limits(const struct renter *renter, const Dt__JobSpec *spec,
     if (cluster_bills(renter->cluster) && !is_handed_over)
         say("lost nodes are replaced only while a supervisor is awake; if this laptop sleeps, the "
             "job goes on%s, and its nodes end their own billing when it ends or stalls",
-            policy_is_elastic(policy) && !spec->sweep ? " with those that are left" : "");
+            policy_is_elastic(policy) && !spec->sweep
+                ? " with any spare and the nodes that are left"
+                : "");
 }
 
 static int take_earlier_saves(const struct launch *launch, const struct run *run,

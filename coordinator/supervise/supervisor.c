@@ -249,6 +249,11 @@ static const char *take_interrupt(struct supervisor *supervisor, bool has_starte
     return answer == 's' ? "you stopped it" : NULL;
 }
 
+static bool is_taken_back(const struct supervisor *supervisor)
+{
+    return supervisor->ledger.pages->is_taken_back && run_is_delegated(supervisor->task.run);
+}
+
 /* Returns why the job is to be stopped, "" if it has ended by itself, or NULL after setting `end`.
  */
 static const char *watch_over(struct supervisor *supervisor, enum supervision_end *end)
@@ -273,6 +278,10 @@ static const char *watch_over(struct supervisor *supervisor, enum supervision_en
         }
         if (supervisor->has_successor || supervisor->is_displaced)
             *end = supervisor->has_successor ? SUPERVISION_REPLACED : SUPERVISION_LEFT;
+        if (is_taken_back(supervisor)) {
+            *end = SUPERVISION_LEFT;
+            needs_provider = false;
+        }
         supervisor_note_progress(supervisor);
         if (clock_left(save_at) == 0 && ledger_save(&supervisor->ledger, ledger_path, &err) == 0) {
             supervisor_save_progress(supervisor);
@@ -318,6 +327,10 @@ void supervisor_close(struct supervisor *supervisor)
 
 static int exit_code_on_leaving(const struct supervisor *supervisor)
 {
+    if (is_taken_back(supervisor)) {
+        say("the laptop has taken the job back");
+        return 1;
+    }
     if (supervisor->is_displaced) {
         say_warning("another job has taken the machines, and they bill until `dtrain destroy`");
         return 1;

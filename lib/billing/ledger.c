@@ -44,6 +44,7 @@ int ledger_open(struct ledger *ledger, const char *path, const char *run_id, str
     if (!text_equal(stored->run_id, pages->run_id))
         return 0;
     pages->elapsed_ms = stored->elapsed_ms;
+    pages->is_taken_back = stored->is_taken_back;
     for (size_t i = 0; i < stored->n_bills; i++)
         POOL_APPEND(&ledger->pool, pages->bills, pages->n_bills,
                     message_copy(&ledger->pool, stored->bills[i]));
@@ -192,6 +193,7 @@ size_t ledger_merge(struct ledger *ledger, const Dt__Ledger *sent)
     if (!sent || !text_equal(sent->run_id, pages->run_id))
         return 0;
     pages->elapsed_ms = MAX(pages->elapsed_ms, as_duration(sent->elapsed_ms));
+    pages->is_taken_back |= sent->is_taken_back;
     for (size_t i = 0; i < sent->n_bills && pages->n_bills < BILL_LIMIT; i++)
         if (*sent->bills[i]->machine && strlen(sent->bills[i]->machine) <= TEXT_LIMIT)
             bill_merge(ledger_bill(ledger, sent->bills[i]->machine), sent->bills[i],

@@ -291,13 +291,14 @@ static int end_handed_over_run(const struct args *args, struct cluster *cluster,
         return dt_fail(err, DT_ECANCELLED, NULL, "nothing was destroyed");
     if (run_order_stop(run, err) < 0)
         return -1;
-    if (args->discard)
+    if (args->discard) {
+        handover_cancel_now(run);
         return 0;
+    }
     say("waiting for the supervisor to end the job");
-    handover_await_end(run);
+    handover_await_end(run, NEVER);
     if (file_exists(run->output))
         strings_add(outcome->pool, &outcome->folders, pool_string(outcome->pool, run->output));
-    *run = (struct run){0};
     return keep_those_left(cluster, ids, targets, outcome, err);
 }
 
@@ -316,9 +317,12 @@ static int destroy_cluster(const struct args *args, const char *name, const char
         (!args->discard && end_sweep_first(args, &cluster, &lock, &targets, outcome, err) < 0) ||
         (!args->discard && wake_targets(&cluster, &targets, err) < 0))
         return -1;
+    size_t folders = outcome->folders.count;
     int result = destroy_nodes(args, &cluster, targets, outcome, err);
-    if (handed_over.id)
-        handover_await_end(&handed_over);
+    if (handed_over.id && args->discard)
+        handover_await_end(&handed_over, NEVER);
+    else if (handed_over.id && outcome->folders.count > folders && run_is_handed_over(&handed_over))
+        handover_forgo_results(&handed_over);
     if (!args->all && args->operands.words.count == 0)
         name_other_bills(&cluster);
     return result;

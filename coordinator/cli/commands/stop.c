@@ -49,7 +49,7 @@ static int stop(struct args *args, struct dt_err *err)
         puts("nothing has been deployed");
     /* The laptop may be shut next, or the run resumed, so its results and its bill come first. */
     if (jobs.count && !args->settings.given.node && run_has_supervisor(cluster.name))
-        run_await(cluster.name, RUN_CONCLUDED, NEVER);
+        await_end_of_run(cluster.name, NEVER);
     return 0;
 }
 

@@ -6,6 +6,7 @@
 #include "coordinator/logs/feed.h"
 #include "coordinator/runs/run.h"
 #include "coordinator/status/report.h"
+#include "coordinator/ui/hints.h"
 #include "coordinator/ui/say.h"
 
 static bool is_in_a_job(const struct node *node, struct cluster_jobs jobs)
@@ -69,7 +70,7 @@ static bool recall_end(struct cluster *cluster, const char *job_id, int64_t dead
                        struct cluster_jobs *jobs)
 {
     struct run run;
-    run_await(cluster->name, RUN_CONCLUDED, deadline);
+    await_end_of_run(cluster->name, deadline);
     const Dt__JobStatus *status =
         run_load(&cluster->pool, cluster->name, &run, &(struct dt_err){0}) == 0
             ? run_load_outcome(&run)
@@ -154,6 +155,9 @@ static int wait_for_jobs(struct args *args, struct dt_err *err)
                        awaited->id, foremost->status->id);
     jobs_excuse_replaced(jobs, nodes);
     int code = show_end(args, jobs);
+    if (job_was_launched(foremost->status) && !run_has_supervisor(cluster.name))
+        say("no supervisor runs here; `%s` fetches the results and ends the bill",
+            hints_command(&args->pool, "dtrain supervise"));
     return check_all_accounted_for(nodes, jobs, err) < 0 ? -1 : code;
 }
 

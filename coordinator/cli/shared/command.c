@@ -4,10 +4,13 @@
 
 #include "common/clock.h"
 #include "common/text.h"
+#include "coordinator/handover/handover.h"
 #include "coordinator/platforms/registry.h"
 #include "coordinator/runs/run.h"
 #include "coordinator/start/rent.h"
 
+#define FORMING_MS SECONDS(20)
+#define FORMING_POLL_MS 500
 #define TEARDOWN_MS SECONDS(10)
 
 int command_choose_verb(const struct args *args, const char *const *verbs, struct dt_err *err)
@@ -118,13 +121,36 @@ int find_jobs_once_launched(const struct args *args, struct cluster *cluster,
     }
     bool was_over = run_is_over(cluster->name);
     run_await(cluster->name, RUN_FORMED, search->deadline);
-    if (list_jobs(args, cluster, search, err) == 0)
-        return 0;
+    /* A supervisor notes the members first, and then tells them. */
+    int64_t told_by = MIN(search->deadline, clock_after(FORMING_MS));
+    for (;; clock_sleep(FORMING_POLL_MS)) {
+        if (list_jobs(args, cluster, search, err) == 0)
+            return 0;
+        bool may_be_forming = err->code == DT_ENOTFOUND && !search->has_no_nodes &&
+                              run_has_supervisor(cluster->name) && !run_has_outcome(cluster->name);
+        if (!may_be_forming)
+            break;
+        if (!clock_left(told_by))
+            return dt_fail(err, DT_ENOTFOUND, "`dtrain logs -f`, which waits for it",
+                           "the supervisor has yet to start the job");
+    }
     if (search->has_no_nodes || was_over || !run_has_outcome(cluster->name))
         return -1;
     /* The supervisor may have been destroying the nodes while they were asked. */
     run_await(cluster->name, RUN_CONCLUDED, MAX(search->deadline, clock_after(TEARDOWN_MS)));
     return list_jobs(args, cluster, search, err);
+}
+
+void await_end_of_run(const char *cluster, int64_t deadline)
+{
+    AUTO(pool_free) struct pool pool = {0};
+    struct run run;
+    if (run_load(&pool, cluster, &run, &(struct dt_err){0}) < 0)
+        return;
+    if (run_is_handed_over(&run))
+        handover_await_end(&run, deadline);
+    else
+        run_await(cluster, RUN_CONCLUDED, deadline);
 }
 
 int open_nodes_once_up(const struct args *args, enum effort effort, struct cluster *cluster,

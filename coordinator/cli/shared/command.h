@@ -73,6 +73,8 @@ struct job_search {
     bool has_no_nodes; /* which is why it failed; the laptop may remember the job */
 };
 
+/* Until the cluster's supervisor has fetched and destroyed, if it has one that can be reached. */
+void await_end_of_run(const char *cluster, int64_t deadline);
 int find_jobs_once_launched(const struct args *args, struct cluster *cluster,
                             struct job_search *search, struct dt_err *err);
 /* The platform that the flags mean, or NULL if they mean machines. Fails for an unknown name. */

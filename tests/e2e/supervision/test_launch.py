@@ -87,7 +87,7 @@ def test_detached_it_finishes_alone_and_refuses_a_second_job(dtrain):
     wait_for(lambda: dtrain.events("checkpoint"))
     second = dtrain(*LOCAL, "--cluster", "default", "--", "true", code=1)
     assert "--cluster default-2" in second.stderr
-    assert "has a supervisor on this laptop already" in dtrain("supervise", code=1).stderr
+    assert "has a supervisor already" in dtrain("supervise", code=1).stderr
     dtrain("stop")
     wait_for(lambda: is_gone(dtrain))
     assert (dtrain.project / "out/ckpt/last").exists()

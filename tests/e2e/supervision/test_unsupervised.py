@@ -70,6 +70,8 @@ def test_a_spare_takes_a_lost_members_place_and_the_weights_are_the_same(dtrain,
     said = dtrain("supervise").stderr
     log = (dtrain.folder / "out/all-ranks.log").read_text()
     assert final_weights(log, ranks=2) == weights, said
+    cost = dtrain.json("cost")
+    assert cost["other_losses"] == 1 and cost["seconds"]["advised_between_saves"]
     assert any("goes on without node" in event for event in dtrain.events())
     assert len(vast.calls("create")) == requests and not vast.ledger.open()
 
