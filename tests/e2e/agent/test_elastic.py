@@ -58,11 +58,14 @@ def test_it_grows_shrinks_and_uses_up_no_restart(job, token):
     lead.wait_to_say("committed checkpoint")
     second = job.start("1:3", *keeping)
     assert int(second.wait_to_say(r"rank 1 of 2 starts at (\d+)")[0]) > 0
+    lead.wait_to_say("rank 0 of 2")
     third = job.start("1:3", *keeping)
     third.wait_to_say("rank 2 of 3")
+    lead.wait_to_say("rank 0 of 3")
 
     second.kill()
     third.wait_to_say("rank 1 of 2")
+    lead.wait_to_say("rank 0 of 2", times=2)
     third.send_signal(signal.SIGTERM)
     assert "the others go on" in third.finish(code=143)
     lead.wait_to_say("rank 0 of 1", times=2)
@@ -76,11 +79,12 @@ def test_a_node_beyond_the_most_waits_and_steps_in(job):
     lead = job.start_lead("1:2")
     member = job.start("1:2")
     member.wait_to_say("rank 1 of 2")
+    lead.wait_to_say("rank 0 of 2")
     spares = [job.start("1:2") for _ in range(2)]
     for spare in spares:
         spare.wait_to_say("waits to be taken in")
     member.kill()
-    lead.wait_to_say("rank 0 of 2", times=worlds(lead).count(2) + 1)
+    lead.wait_to_say("rank 0 of 2", times=2)
     said = job.finish(lead, *spares)
     assert sorted("rank 1 of 2" in text for text in said[1:]) == [False, True]
     assert sum("has ended without this node" in text for text in said[1:]) == 1
@@ -90,6 +94,7 @@ def test_below_the_least_it_waits_for_another(job):
     lead = job.start_lead("2:3")
     member = job.start("2:3")
     member.wait_to_say("rank 1 of 2")
+    lead.wait_to_say("rank 0 of 2")
     member.kill()
     lead.wait_to_say("starts again when it has enough nodes")
     late = job.start("2:3")
