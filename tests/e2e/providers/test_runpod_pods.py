@@ -94,7 +94,9 @@ def test_a_reset_pod_sets_up_again_and_its_job_goes_on_through_its_new_ports(dtr
     assert first.host.path("/opt/tool/installed").exists()
     assert (setups(first), setups(second)) == (2, 1)
     assert first.public_port(7071) != old_port and len(runpod.pods) == 2
-    assert "the restart has erased" in finish(launch, runpod)
+    # The log's old connection may die without a word, and is then replaced only after a silence.
+    launch.wait_to_say("the restart has erased")
+    finish(launch, runpod)
 
 
 def test_saves_outside_the_workspace_come_back_after_a_reset(dtrain, runpod):
