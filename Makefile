@@ -179,6 +179,8 @@ test-programs: all $(UNIT_TESTS) $(TEST_TOOLS)
 
 JOBS := -j$(shell getconf _NPROCESSORS_ONLN)
 TOOLS := build/tools/bin
+# As scripts/conda-create exits. The tests that need its programs then skip.
+NO_CONDA := 3
 
 demo:
 	scripts/install-packages build
@@ -193,7 +195,7 @@ test:
 	scripts/find-transformers
 	scripts/find-launchers
 	scripts/find-ray
-	scripts/find-kubernetes
+	scripts/find-kubernetes || test $$? = $(NO_CONDA)
 	scripts/find-released
 	$(MAKE) -s $(JOBS) test-programs
 	$(MAKE) -s check

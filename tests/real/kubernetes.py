@@ -2,16 +2,15 @@
 The nodes are those of doubles/kubelet.py, whose pods hang on that namespace's bridge."""
 
 import contextlib
-import functools
 import http.client
 import json
 import ssl
 import subprocess
-from pathlib import Path
 
 from doubles.kubelet import Kubelet
 from real import netns
-from support import REPOSITORY, wait_for
+from real.conda import from_conda
+from support import wait_for
 
 ADDRESS = "10.77.0.1"
 PORT = 6443
@@ -29,11 +28,8 @@ API_SERVER = f"""--etcd-servers=http://127.0.0.1:2379 --cert-dir=. --token-auth-
 CLIENT = "--kubeconfig=admin.json --leader-elect=false --secure-port=0 --kube-api-qps=200"
 
 
-@functools.cache
 def programs():
-    return Path(
-        subprocess.check_output([REPOSITORY / "scripts/find-kubernetes"], text=True).strip()
-    )
+    return from_conda("find-kubernetes")
 
 
 class Refused(Exception):

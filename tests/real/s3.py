@@ -11,10 +11,10 @@ from pathlib import Path
 import boto3
 import botocore.config
 import botocore.exceptions
-import pytest
 
 from doubles.amazon_s3 import REGION, AmazonFront
-from support import REPOSITORY, wait_for
+from real.conda import from_conda
+from support import wait_for
 from support.middlebox import free_ports
 
 PARTS = ("s3", "master", "volume", "filer")
@@ -52,11 +52,7 @@ class S3:
         self._numbers = itertools.count()
         self._log = self._folder / "weed.log"
         self._folder.mkdir(parents=True, exist_ok=True)
-        finder = REPOSITORY / "scripts/find-seaweedfs"
-        found = subprocess.run([finder], capture_output=True, text=True)
-        if found.returncode != 0:
-            pytest.skip(found.stderr.strip() or "SeaweedFS could not be installed")
-        weed = found.stdout.strip()
+        weed = from_conda("find-seaweedfs")
         # Another process can take a free port before SeaweedFS binds it.
         for _ in range(3):
             if self._start(weed):
