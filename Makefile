@@ -30,10 +30,14 @@ LIBS := $(NETWORK_LIBS) -lprotobuf-c -lsodium -lzstd -ljansson -lexpat -linih -l
 # Mozilla's alone where the system keeps them apart, and not those that its owner has added.
 ROOTS ?= $(or $(wildcard /usr/share/ca-certificates/mozilla),$(firstword $(wildcard \
 	/etc/ssl/certs/ca-certificates.crt /etc/pki/tls/certs/ca-bundle.crt /etc/ssl/cert.pem)))
-CURSES ?= -lncursesw -ltinfo
 # The folder of Chart.js 3, which has chart.min.js.
 CHART_JS ?= /usr/share/javascript/chart.js
-COORDINATOR_LIBS := $(CURSES) -larchive -lcurl -lcjson -lyaml $(LIBS)
+# Debian has no static cJSON, and its libcurl needs a shared Kerberos. The rest of the shared ones
+# come with libcurl anyway. A wheel has them all in lib/dtrain: unlike a RUNPATH, an RPATH also
+# finds the libraries of those libraries, and wins over a conda's LD_LIBRARY_PATH.
+COORDINATOR_LIBS := -Wl,-Bstatic -lncursesw -ltinfo -larchive -llzma -lbz2 -lyaml \
+	$(filter-out -lzstd -lm,$(LIBS)) -Wl,-Bdynamic -lcurl -lcjson -lzstd -lz -lnettle -lacl -lm \
+	-Wl,--gc-sections,--exclude-libs=ALL,--disable-new-dtags,-rpath='$$ORIGIN/../lib/dtrain'
 STATIC_FLAGS := -static -Wl,--gc-sections
 
 objects = $(patsubst %,$(BUILD)/obj/%.o,$(basename $(sort $(shell find $(1) -name '*.[cS]'))))
@@ -47,9 +51,9 @@ COORDINATOR := $(call objects,coordinator)
 UNIT_TESTS := $(patsubst tests/unit/%.c,$(BUILD)/tests/%,$(wildcard tests/unit/*/test_*.c))
 TEST_TOOLS := $(patsubst tests/doubles/%.c,$(BUILD)/tests/%,$(wildcard tests/doubles/*.c))
 
-.PHONY: all cross demo test test-quick test-frameworks test-cross gpu-kit test-gpu test-vast-live \
+.PHONY: all cross demo test test-quick test-frameworks test-cross gpu-kit test-gpu \
 	test-runpod-schema soak bench bench-peers bench-scale bench-mesh bench-recovery bench-goodput bench-keeping \
-	bench-low-traffic bench-sweep asan tsan check test-programs lint fmt install deb package clean FORCE
+	bench-low-traffic bench-sweep asan tsan check test-programs lint fmt clean FORCE
 .SECONDARY:
 .DELETE_ON_ERROR:
 
@@ -61,9 +65,9 @@ build/sysroot-%/complete: scripts/find-sysroot
 	scripts/find-sysroot $* >/dev/null
 	@touch $@
 
-$(GENERATED).c $(GENERATED).h &: proto/dtrain.proto
+$(BUILD)/gen/%.pb-c.c $(BUILD)/gen/%.pb-c.h: proto/%.proto
 	@mkdir -p $(@D)
-	protoc-c -Iproto --c_out=$(@D) $<
+	protoc -Iproto --c_out=$(@D) $<
 
 # Rewritten only when it changes. The agent names no commit, so that it changes only with its code.
 COMMIT = $(shell git --git-dir=.git describe --always --dirty --abbrev=12 --exclude='*' 2>/dev/null)
@@ -93,21 +97,22 @@ $(BUILD)/embedded/%: $(BUILD)/obj/$(PROGRAMS)/%.o scripts/link-portable
 
 # A .S file embeds the files that lie beside it. Those that embed others say so below.
 .SECONDEXPANSION:
-$(BUILD)/obj/%.o: %.S common/embed.inc $$(shell find $$(dir $$*) -type f ! -name '*.[chS]' 2>/dev/null)
+$(BUILD)/obj/%.o: %.S common/embed.inc $(UNPACKED) \
+		$$(shell find $$(dir $$*) -type f ! -name '*.[chS]' 2>/dev/null)
 	@mkdir -p $(@D)
-	$(CC) -I. -Wa,-I$(<D) $(EMBED_FLAGS) -c -o $@ $<
+	$(CC) -I. -I$(<D) $(EMBED_FLAGS) -c -o $@ $<
 
 $(BUILD)/obj/agent/embedded/images.o: $(EMBEDDED)
-$(BUILD)/obj/agent/embedded/images.o: private EMBED_FLAGS = -Wa,-I$(BUILD)/embedded
+$(BUILD)/obj/agent/embedded/images.o: private EMBED_FLAGS = -I$(BUILD)/embedded
 $(BUILD)/obj/coordinator/image/templates.o: $(wildcard docker/templates/*)
-$(BUILD)/obj/coordinator/image/templates.o: private EMBED_FLAGS = -Wa,-Idocker/templates
-$(BUILD)/obj/coordinator/web/page.o: private EMBED_FLAGS = -Wa,-I$(CHART_JS)
+$(BUILD)/obj/coordinator/image/templates.o: private EMBED_FLAGS = -Idocker/templates
+$(BUILD)/obj/coordinator/web/page.o: private EMBED_FLAGS = -I$(CHART_JS)
 
-$(BUILD)/obj/common/web/roots.o: common/web/roots.S
+$(BUILD)/obj/common/web/roots.o: common/web/roots.S $(UNPACKED)
 	@mkdir -p $(@D)
 	find -L $(or $(ROOTS),$(error set ROOTS to a file of certificate authorities)) -type f \
 		-exec cat {} + >$(@D)/roots.pem
-	$(CC) -Wa,-I$(@D) -c -o $@ $<
+	$(CC) -I. -I$(@D) -c -o $@ $<
 
 # glibc warns that a static getaddrinfo may load shared libraries; agent/cli/static_link.c prevents it.
 $(BUILD)/obj/dtrain-agent: $(AGENT) $(SHARED) $(if $(SANITIZE),,$(STATIC_ONLY))
@@ -118,33 +123,35 @@ $(BUILD)/bin/dtrain-agent: $(BUILD)/obj/dtrain-agent
 	@mkdir -p $(@D)
 	$(if $(SANITIZE),cp -f $< $@,$(STRIP) -o $@ $<)
 
-# Once `make cross` has made its folder, every build carries the other processor's agent too.
-OTHER := $(if $(filter aarch64,$(shell uname -m)),x86_64,aarch64)
-CROSS_AGENT := $(if $(wildcard $(BUILD)/$(OTHER)),$(BUILD)/$(OTHER)/bin/dtrain-agent)
+# The agents that dtrain carries, one for each processor. Give ready-made ones, and none is built.
+# After `make cross`, every build carries the other processor's too.
+OWN := $(subst arm64,aarch64,$(shell uname -m))
+OTHER := $(filter-out $(OWN),x86_64 aarch64)
+AGENTS := $(BUILD)/bin/dtrain-agent \
+	$(if $(wildcard $(BUILD)/cross),build/portable/$(OTHER)/bin/dtrain-agent)
 
 cross:
-	scripts/install-packages build cross-$(OTHER)
-	mkdir -p $(BUILD)/$(OTHER)
+	scripts/install-packages build cross
+	mkdir -p $(BUILD) && touch $(BUILD)/cross
 	$(MAKE) -s $(JOBS) all
 
-$(BUILD)/$(OTHER)/bin/dtrain-agent: FORCE
-	+root=build/sysroot-$(if $(filter aarch64,$(OTHER)),arm64,amd64) triplet=$(OTHER)-linux-gnu && \
-		NM=$$triplet-nm $(MAKE) -s $@ BUILD=$(BUILD)/$(OTHER) SYSROOT=$$root CC=$$triplet-gcc \
-		STRIP=$$triplet-strip LDFLAGS="-L$$root/usr/lib/$$triplet" \
-		CPPFLAGS="-isystem $$root/usr/include/$$triplet"
+# Rewritten only when it changes.
+$(BUILD)/gen/agents.h: FORCE
+	@mkdir -p $(@D)
+	@printf '#define %s "%s"\n' FIRST_AGENT $(firstword $(AGENTS)) \
+		$(addprefix SECOND_AGENT ,$(word 2,$(AGENTS))) >$@.new
+	@if cmp -s $@.new $@; then $(RM) $@.new; else mv $@.new $@; fi
 
-$(BUILD)/obj/coordinator/base/agent_image.o: $(BUILD)/bin/dtrain-agent $(CROSS_AGENT)
-$(BUILD)/obj/coordinator/base/agent_image.o: private EMBED_FLAGS = \
-	-DAGENT_PATH='"$(BUILD)/bin/dtrain-agent"' $(if $(CROSS_AGENT),-DCROSS_AGENT_PATH='"$(CROSS_AGENT)"')
+$(BUILD)/obj/coordinator/base/agent_image.o: $(AGENTS) $(BUILD)/gen/agents.h
+$(BUILD)/obj/coordinator/base/agent_image.o: private EMBED_FLAGS = -I$(BUILD)/gen
 
 $(BUILD)/bin/dtrain: $(COORDINATOR) $(SHARED)
+	@mkdir -p $(@D)
 	$(LINK) -o $@ $^ $(COORDINATOR_LIBS)
 
 $(BUILD)/man/%.1: docs/%.1.in $(BUILD)/bin/%
 	@mkdir -p $(@D)
-	$(BUILD)/bin/$* --manual >$@.flags
-	sed -e '/The build puts/{r $@.flags' -e 'd;}' $< >$@
-	@$(RM) $@.flags
+	scripts/write-manual $(BUILD)/bin/$* >$@
 
 $(BUILD)/obj/libtested.a: $(filter-out %/main.o,$(AGENT) $(COORDINATOR)) $(SHARED)
 	$(RM) $@
@@ -194,10 +201,12 @@ test:
 	scripts/find-nccl
 	scripts/find-transformers
 	scripts/find-launchers
+	scripts/find-model
 	scripts/find-ray
 	scripts/find-kubernetes || test $$? = $(NO_CONDA)
 	scripts/find-released
 	$(MAKE) -s $(JOBS) test-programs
+	$(if $(SANITIZE),,$(MAKE) -s wheel dist deb)
 	$(MAKE) -s check
 
 test-quick:
@@ -243,12 +252,6 @@ bench-peers bench-scale bench-mesh bench-recovery bench-goodput bench-keeping be
 	$(MAKE) -s $(JOBS) all $(TEST_TOOLS) $(BUILD)/tests/bench/goodput
 	PYTHONPATH=tests /usr/bin/python3 -m bench.$(subst -,_,$(@:bench-%=%)) $(ONLY)
 
-# Spends real money: see the script.
-test-vast-live:
-	scripts/install-packages build
-	$(MAKE) -s $(JOBS) all
-	tests/live/vast
-
 test-runpod-schema:
 	scripts/install-packages build test
 	scripts/install-tools
@@ -289,9 +292,9 @@ lint:
 	$(TOOLS)/ruff check .
 	$(TOOLS)/ruff format --check .
 	$(TOOLS)/mypy --python-executable "$$(scripts/find-pytorch)" examples
-	$(TOOLS)/mypy --python-executable "$$(scripts/find-pytorch)" --ignore-missing-imports docker \
+	$(TOOLS)/mypy --python-executable "$$(scripts/find-pytorch)" --ignore-missing-imports docker packaging \
 		$(filter %.py,$(SCRIPTS))
-	shellcheck .ci/run scripts/* tests/live/* tests/gpu/run packaging/make-deb packaging/dtrain.bash \
+	shellcheck .ci/run scripts/* tests/gpu/run packaging/make-deb packaging/stage packaging/dtrain.bash \
 		$(filter %.sh %.bash,$(SCRIPTS))
 	mandoc -T lint -W warning $(MANUALS)
 
@@ -300,27 +303,8 @@ fmt:
 	@clang-format -i $(C_FILES)
 	$(TOOLS)/ruff format -q .
 
-SHARE = $(DESTDIR)$(PREFIX)/share
-
-install: all
-	install -d "$(DESTDIR)$(PREFIX)/bin" "$(SHARE)/man/man1" "$(SHARE)/zsh/site-functions" \
-		"$(SHARE)/bash-completion/completions"
-	install -m 755 $(BUILD)/bin/dtrain $(BUILD)/bin/dtrain-agent "$(DESTDIR)$(PREFIX)/bin"
-	install -m 644 $(MANUALS) "$(SHARE)/man/man1"
-	install -m 644 packaging/dtrain.bash "$(SHARE)/bash-completion/completions/dtrain"
-	install -m 644 packaging/dtrain.zsh "$(SHARE)/zsh/site-functions/_dtrain"
-
-deb: cross
-	$(MAKE) -s package
-
-package: all
-	scripts/install-packages package
-	$(RM) -r $(BUILD)/deb
-	$(MAKE) -s --old-file=all install DESTDIR=$(BUILD)/deb/debian/dtrain PREFIX=/usr
-	packaging/make-deb $(BUILD)
-
 clean:
 	$(RM) -r build
 
-include tests/fuzz/rules.mk
+include packaging/rules.mk tests/fuzz/rules.mk
 -include $(shell find $(BUILD)/obj -name '*.d' 2>/dev/null)

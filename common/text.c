@@ -301,3 +301,15 @@ bool text_is_among(const char *word, const char *const *names)
         names++;
     return *names;
 }
+
+int text_compare_naturally(const char *one, const char *other)
+{
+    for (; *one && *other; one++, other++) {
+        size_t digits = strspn(one, "0123456789"), others = strspn(other, "0123456789");
+        if (digits && others && digits != others)
+            return digits < others ? -1 : 1;
+        if (*one != *other)
+            break;
+    }
+    return (unsigned char)*one - (unsigned char)*other;
+}

@@ -60,3 +60,5 @@ struct nearest {
 };
 
 void nearest_offer(struct nearest *nearest, const char *candidate);
+/* As strcmp, but "step-9" comes before "step-10". Only GNU's libc has strverscmp. */
+int text_compare_naturally(const char *one, const char *other);

@@ -4,13 +4,14 @@
 #include <psa/crypto.h>
 #include <pthread.h>
 #include <sodium.h>
+#include <string.h>
 
 #include "common/env.h"
 #include "common/files.h"
 
 #define BUNDLE_LIMIT (8 * MIB)
 
-extern const unsigned char web_roots[], web_roots_end[];
+extern const char web_roots[];
 
 static mbedtls_x509_crt roots;
 static mbedtls_ssl_config config;
@@ -36,8 +37,13 @@ static void load_roots(void)
 {
     static const char *const variables[] = {"SSL_CERT_FILE", "AWS_CA_BUNDLE", "CURL_CA_BUNDLE",
                                             "REQUESTS_CA_BUNDLE"};
-    static const char *const usual[] = {"/etc/ssl/certs/ca-certificates.crt",
-                                        "/etc/pki/tls/certs/ca-bundle.crt", "/etc/ssl/cert.pem"};
+    static const char *const usual[] = {
+        "/etc/ssl/certs/ca-certificates.crt",                /* Debian, Ubuntu, Arch, NixOS */
+        "/etc/pki/ca-trust/extracted/pem/tls-ca-bundle.pem", /* Fedora, RHEL */
+        "/etc/pki/tls/certs/ca-bundle.crt",                  /* their older releases */
+        "/etc/ssl/ca-bundle.pem",                            /* openSUSE */
+        "/etc/ssl/cert.pem",                                 /* Alpine, macOS */
+    };
     bool is_named = env_own(variables[0]); /* the others are meant for one tool, and only add */
     for (size_t i = 0; i < COUNT_OF(variables); i++) {
         const char *path = env_own(variables[i]);
@@ -48,7 +54,7 @@ static void load_roots(void)
         if (add_file(usual[i]))
             return;
     if (!is_named)
-        mbedtls_x509_crt_parse(&roots, web_roots, (uintptr_t)web_roots_end - (uintptr_t)web_roots);
+        mbedtls_x509_crt_parse(&roots, (const unsigned char *)web_roots, strlen(web_roots) + 1);
 }
 
 static void configure(void)

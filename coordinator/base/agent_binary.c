@@ -1,13 +1,14 @@
 #include "coordinator/base/agent_binary.h"
 
 #include <pthread.h>
+#include <sys/utsname.h>
 
 #include "common/text.h"
 #include "proto/enrolment.h"
 
-extern const char agent_image_start[], agent_image_end[], cross_agent_image_end[];
+extern const char first_agent[], first_agent_end[], second_agent_end[];
 
-static struct agent_binary own, cross; /* the second may be empty */
+static struct agent_binary carried[3]; /* up to two, and then an empty one */
 static const char *builds;
 
 static struct agent_binary describe(const char *start, const char *end)
@@ -19,37 +20,45 @@ static struct agent_binary describe(const char *start, const char *end)
 
 static void find_binaries(void)
 {
-    own = describe(agent_image_start, agent_image_end);
-    cross = describe(agent_image_end, cross_agent_image_end);
+    carried[0] = describe(first_agent, first_agent_end);
+    carried[1] = describe(first_agent_end, second_agent_end);
 }
 
-const struct agent_binary *agent_binary_own(void)
+const struct agent_binary *agent_binaries(void)
 {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
     pthread_once(&once, find_binaries);
-    return &own;
+    return carried;
 }
 
 const struct agent_binary *agent_binary_for(const char *platform, struct dt_err *err)
 {
-    if (text_equal(platform, agent_binary_own()->platform))
-        return &own;
-    if (cross.size && text_equal(platform, cross.platform))
-        return &cross;
+    EACH_AGENT_BINARY (binary)
+        if (text_equal(platform, binary->platform))
+            return binary;
     bool could_have = text_equal(platform, PLATFORM_X86) || text_equal(platform, PLATFORM_ARM);
     dt_err_set(err, DT_EUNSUPPORTED,
-               could_have ? "a dtrain built by `make cross` or `make deb`" : NULL,
-               "this dtrain has no agent for %.40s, only for %s%s%s", platform, own.platform,
-               cross.size ? " and " : "", cross.platform);
+               could_have ? "a dtrain built by `make wheel` or `make cross`" : NULL,
+               "this dtrain has no agent for %.40s, only for %s%s%s", platform, carried[0].platform,
+               carried[1].size ? " and " : "", carried[1].platform);
     return NULL;
+}
+
+const struct agent_binary *agent_binary_for_laptop(struct dt_err *err)
+{
+    AUTO(pool_free) struct pool pool = {0};
+    struct utsname here;
+    uname(&here);
+    return agent_binary_for(pool_printf(&pool, "%s %s", here.sysname, here.machine), err);
 }
 
 static void hash_binaries(void)
 {
     static struct pool pool;
-    builds = build_id(&pool, agent_binary_own()->data, agent_binary_own()->size);
-    if (cross.size)
-        builds = pool_printf(&pool, "%s,%s", builds, build_id(&pool, cross.data, cross.size));
+    struct strings ids = {0};
+    EACH_AGENT_BINARY (binary)
+        strings_add(&pool, &ids, build_id(&pool, binary->data, binary->size));
+    builds = strings_join(&pool, &ids, ",");
 }
 
 const char *agent_binary_builds(void)

@@ -13,8 +13,13 @@ struct agent_binary {
     size_t size;
 };
 
-/* For the processor that dtrain was built on. */
-const struct agent_binary *agent_binary_own(void);
+/* Ends with one whose size is 0. */
+const struct agent_binary *agent_binaries(void);
+#define EACH_AGENT_BINARY(name)                                                                    \
+    for (const struct agent_binary *name = agent_binaries(); name->size; name++)
+
 const struct agent_binary *agent_binary_for(const char *platform, struct dt_err *err);
+/* Fails where no agent runs, as on a Mac. */
+const struct agent_binary *agent_binary_for_laptop(struct dt_err *err);
 /* Of all that are carried, with commas between. */
 const char *agent_binary_builds(void);

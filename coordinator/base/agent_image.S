@@ -1,10 +1,11 @@
 /* The agent's executables, carried inside the coordinator so that one file is an install. */
+#include "agents.h"
 #include "common/embed.inc"
-    .globl SYMBOL(agent_image_start), SYMBOL(agent_image_end), SYMBOL(cross_agent_image_end)
-SYMBOL(agent_image_start):
-    .incbin AGENT_PATH
-SYMBOL(agent_image_end):
-#ifdef CROSS_AGENT_PATH
-    .incbin CROSS_AGENT_PATH
+    .globl SYMBOL(first_agent), SYMBOL(first_agent_end), SYMBOL(second_agent_end)
+SYMBOL(first_agent):
+    .incbin FIRST_AGENT
+SYMBOL(first_agent_end):
+#ifdef SECOND_AGENT
+    .incbin SECOND_AGENT
 #endif
-SYMBOL(cross_agent_image_end):
+SYMBOL(second_agent_end):

@@ -13,3 +13,17 @@ void checkup_add(struct checkup *checkup, const char *subject, enum finding_leve
     va_end(args);
     POOL_APPEND(checkup->pool, checkup->findings, checkup->count, finding);
 }
+
+bool checkup_is_healthy(const struct checkup *checkup)
+{
+    for (size_t i = 0; i < checkup->count; i++)
+        if (checkup->findings[i].level == FINDING_PROBLEM)
+            return false;
+    return true;
+}
+
+const char *finding_level_name(enum finding_level level)
+{
+    static const char *const names[] = {"ok", "note", "problem"};
+    return names[level];
+}

@@ -24,3 +24,5 @@ struct checkup {
 /* `remedy` may be NULL or empty. */
 void checkup_add(struct checkup *checkup, const char *subject, enum finding_level level,
                  const char *remedy, const char *format, ...) PRINTF_LIKE(5, 6);
+bool checkup_is_healthy(const struct checkup *checkup);
+const char *finding_level_name(enum finding_level level);

@@ -2,6 +2,7 @@
 
 #include <ctype.h>
 
+#include "common/text.h"
 #include "coordinator/cli/args.h"
 #include "coordinator/platforms/registry.h"
 
@@ -38,16 +39,47 @@ static const struct option_spec *describe(struct pool *pool, const char *command
     return flags;
 }
 
+static void print_flags(const struct option_spec *flags)
+{
+    options_print(stdout, (const struct option_spec *[]){flags, NULL});
+}
+
+static void print_setting(struct pool *pool, const struct command *command, const char *name)
+{
+    print_flags(describe(pool, command->name, (struct settings_taken){.names = name}));
+}
+
+/* It ends under the heading of the other flags. */
+static void print_in_groups(struct pool *pool, const struct command *command)
+{
+    puts("The usual flags:");
+    char *usual = pool_string(pool, command->usual);
+    for (const char *name; (name = text_split(&usual, ' '));)
+        print_setting(pool, command, name);
+    const char *heading = NULL; /* until a flag has been printed under it */
+    EACH_SETTING (row) {
+        heading = row->heading ? row->heading : heading;
+        if (!setting_is_taken(row, command_settings(command)) ||
+            setting_is_among(row, command->usual))
+            continue;
+        if (heading)
+            printf("\n%s:\n", heading);
+        heading = NULL;
+        print_setting(pool, command, row->name);
+    }
+}
+
 void help_print_command(const struct command *command)
 {
     AUTO(pool_free) struct pool pool = {0};
-    printf("usage: dtrain %s [FLAGS]%s%s\n\n%s\n\n", command->name, *command->operands ? " " : "",
-           command->operands, command->summary);
-    options_print(stdout,
-                  (const struct option_spec *[]){
-                      command_own_flags(&pool, command),
-                      describe(&pool, command->name, command_settings(command)), help_flag, NULL});
-    printf("\nexample: %s\n", command->example);
+    printf("usage: dtrain %s [FLAGS]%s%s\n\n%s\n\nexample: %s\n\n", command->name,
+           *command->operands ? " " : "", command->operands, command->summary, command->example);
+    if (command->usual)
+        print_in_groups(&pool, command);
+    print_flags(command_own_flags(&pool, command));
+    if (!command->usual)
+        print_flags(describe(&pool, command->name, command_settings(command)));
+    print_flags(help_flag);
 }
 
 static void print_group(struct pool *pool, enum setting_group group, const struct option_spec *more)

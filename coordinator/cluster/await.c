@@ -93,6 +93,9 @@ static int replace(struct boot_wait *waiting, struct node *node, struct dt_err *
         return -1;
     if (!needs_successor)
         return 0;
+    if (waiting->renter && waiting->renter->takes_no_substitute)
+        return dt_fail(err, DT_EFAILED, "the same command again", "node %u did not come up: %s",
+                       index, judged.detail ? judged.detail : machine_state_name(judged.state));
     int result = renter_succeed(&renter, &judged, err) < 0 ? -1 : renter_fill(&renter, err);
     if (waiting->renter) {
         hand_over(&renter, waiting->renter);

@@ -31,7 +31,8 @@ struct renter {
     const char *tag_prefix; /* or NULL */
     int64_t unvisited_ms;   /* as in a slot, as is the next */
     bool may_be_used;
-    bool is_quiet; /* the caller says which offer was taken */
+    bool takes_no_substitute; /* for an offer that is gone, or a machine that is bad */
+    bool is_quiet;            /* the caller says which offer was taken */
     struct zoning zoning;
     struct provider_list refusing; /* those that would refuse any request */
     int64_t quota_awaited_until;   /* 0 until a quota has been waited for */

@@ -4,25 +4,41 @@
 
 #include "common/env.h"
 #include "common/files.h"
+#include "common/text.h"
 #include "coordinator/base/agent_binary.h"
 #include "coordinator/image/engine.h"
 #include "coordinator/image/held_back.h"
 #include "coordinator/ui/say.h"
 
+/* Rented machines are x86-64 unless another is asked for, so an Arm laptop builds for that too. */
+static bool is_for_arm(void)
+{
+    const char *asked = env_own("DOCKER_DEFAULT_PLATFORM");
+    return asked ? text_after(asked, "linux/arm64") != NULL
+                 : !agent_binary_for(PLATFORM_X86, &(struct dt_err){0});
+}
+
+static const char *platform_flag(void)
+{
+    return is_for_arm() ? "--platform=linux/arm64" : "--platform=linux/amd64";
+}
+
 int image_write_agent(const char *path, struct dt_err *err)
 {
     AUTO(pool_free) struct pool pool = {0};
     AUTO(buf_free) struct buf present = {0};
-    const void *agent = agent_binary_own()->data;
-    size_t size = agent_binary_own()->size;
-    if (file_read(path, size, &present, err) == 0 && present.len == size &&
-        !memcmp(present.data, agent, size))
+    const struct agent_binary *agent =
+        agent_binary_for(is_for_arm() ? PLATFORM_ARM : PLATFORM_X86, err);
+    if (!agent)
+        return -1;
+    if (file_read(path, agent->size, &present, err) == 0 && present.len == agent->size &&
+        !memcmp(present.data, agent->data, agent->size))
         return 0;
     if (folder_make(path_parent(&pool, path), 0777, err) < 0 ||
         file_replace(path_join(&pool, path_parent(&pool, path), ".gitignore"), "*\n", 2, 0644,
                      SURVIVES_CRASH, err) < 0)
         return -1;
-    return file_replace(path, agent, size, 0755, SURVIVES_CRASH, err);
+    return file_replace(path, agent->data, agent->size, 0755, SURVIVES_CRASH, err);
 }
 
 int image_build(const char *engine, const struct image_choices *image, struct dt_err *err)
@@ -41,7 +57,7 @@ int image_build(const char *engine, const struct image_choices *image, struct dt
         return dt_fail(err, DT_EUSAGE, NULL, "the source folder %s must lie inside this one",
                        image->source_folder);
     struct strings argv = {0};
-    STRINGS_ADD(&pool, &argv, engine, "build", "--build-arg",
+    STRINGS_ADD(&pool, &argv, engine, "build", platform_flag(), "--build-arg",
                 pool_printf(&pool, "CODE_DIR=%s", code ? code : "."));
     for (size_t i = 0; i < COUNT_OF(proxies); i++)
         if (env_own(proxies[i])) /* by name alone, as the value may hold a password */
@@ -70,7 +86,7 @@ int image_add_agent(const char *engine, const struct image_choices *image, struc
     const char *ours = pool_printf(&pool, "FROM %s\nCOPY %s /usr/local/bin/\nWORKDIR /code\n",
                                    image->name, path_base(AGENT_FOR_IMAGES));
     struct strings argv = {0};
-    STRINGS_ADD(&pool, &argv, engine, "build", "--tag", image->name, context);
+    STRINGS_ADD(&pool, &argv, engine, "build", platform_flag(), "--tag", image->name, context);
     say("adding dtrain-agent to %s", image->name);
     return file_replace(path, ours, strlen(ours), 0644, SURVIVES_CRASH, err) < 0
                ? -1

@@ -141,7 +141,7 @@ void rent_show_plan(const struct settings *settings, const struct renter *renter
     if (renter->cluster->nodes.count)
         say("on top of the %zu that cluster '%s' has already", renter->cluster->nodes.count,
             renter->cluster->name);
-    if (!market_is_by_name(renter->cluster, &renter->requirements))
+    if (!market_is_by_name(renter->cluster, &renter->requirements) && !renter->takes_no_substitute)
         say("if one is gone or bad, another is taken at up to $%.3f an hour", renter->price_limit);
     say("total: $%.3f an hour ($%.2f a day), and traffic", total, total * 24);
 }

@@ -97,7 +97,7 @@ static pid_t start_agent(struct attempt *attempt, const struct settings *setting
                          struct dt_err *err)
 {
     struct pool *pool = &attempt->pool;
-    const struct agent_binary *binary = agent_binary_own();
+    const struct agent_binary *binary = agent_binary_for_laptop(err);
     const char *agent = path_join(pool, attempt->folder, "dtrain-agent");
     struct settings passed = settings_defaults(pool, NULL);
     struct strings argv = {0};
@@ -105,7 +105,7 @@ static pid_t start_agent(struct attempt *attempt, const struct settings *setting
     setting_copy(setting_named("metric"), &passed, settings);
     setting_copy(setting_named("framework"), &passed, settings);
     AUTO(io_close) int nothing = open("/dev/null", O_RDONLY | O_CLOEXEC);
-    if (code_copy(&attempt->bundle, attempt->code, err) < 0 ||
+    if (!binary || code_copy(&attempt->bundle, attempt->code, err) < 0 ||
         place_data(attempt, &passed, err) < 0 ||
         file_replace(agent, binary->data, binary->size, 0700, SURVIVES_CRASH, err) < 0)
         return -1;

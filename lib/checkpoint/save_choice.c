@@ -163,7 +163,7 @@ static bool outranks(const struct candidate *one, const struct candidate *other)
     const char *path = one->file->path, *others = other->file->path;
     if (path_shape(path) != path_shape(others) && strlen(path) != strlen(others))
         return strlen(path) < strlen(others);
-    return strverscmp(path, others) > 0;
+    return text_compare_naturally(path, others) > 0;
 }
 
 /* Whether one of `kinds`, which has a bit for each value of contents_of(), holds all this and more.

@@ -75,6 +75,7 @@ struct setting {
     unsigned traits, honoured_by;
     enum inheritance inherited;
     struct setting_variant variants[3];
+    const char *heading; /* in --help, for this row and those below it */
 };
 
 #define SETTING_TYPE_SWITCH bool

@@ -76,6 +76,7 @@ const struct command deploy_command = {
     .example = "dtrain deploy --script train.py -- --steps 200",
     .details = "It waits for the nodes first, and returns once the workers have started.",
     .settings = {JOB_SETTINGS, .names = "replace independent boot-timeout node yes json"},
+    .usual = "script replace setup data env secret nproc-per-node",
     .takes_command = true,
     .takes_file = true,
     .run = deploy,

@@ -1,4 +1,3 @@
-#include <sys/utsname.h>
 #include <unistd.h>
 
 #include "common/clock.h"
@@ -9,6 +8,9 @@
 #include "coordinator/base/checkup.h"
 #include "coordinator/base/json.h"
 #include "coordinator/cli/shared/command.h"
+#include "coordinator/doctor/live.h"
+
+#define LIVE_SETTINGS "budget gpu region disk image yes"
 
 static void check_home(struct checkup *checkup)
 {
@@ -26,20 +28,14 @@ static void check_home(struct checkup *checkup)
 
 static void check_agent(struct checkup *checkup)
 {
-    struct utsname here;
-    uname(&here);
-    struct dt_err ignored;
     struct strings carried = {0};
-    const char *const platforms[] = {PLATFORM_X86, PLATFORM_ARM};
-    for (size_t i = 0; i < COUNT_OF(platforms); i++)
-        if (agent_binary_for(platforms[i], &ignored))
-            strings_add(checkup->pool, &carried, platforms[i]);
-    bool runs_here =
-        strings_contain(&carried, pool_printf(checkup->pool, "%s %s", here.sysname, here.machine));
+    EACH_AGENT_BINARY (agent)
+        strings_add(checkup->pool, &carried, agent->platform);
+    bool runs_here = agent_binary_for_laptop(&(struct dt_err){0});
     checkup_add(checkup, "agent", runs_here ? FINDING_OK : FINDING_NOTE,
                 runs_here ? NULL : "it cannot run here, so use any provider but local",
                 DTRAIN_VERSION " for %s, %s", strings_join(checkup->pool, &carried, " and "),
-                format_size(agent_binary_own()->size).text);
+                format_size(agent_binaries()->size).text);
 }
 
 /* The program's last words, or NULL if it failed. */
@@ -103,33 +99,40 @@ static void check_nodes(struct checkup *checkup, struct cluster *cluster)
 
 static int print_findings(const struct checkup *checkup, bool as_json)
 {
-    static const char *const levels[] = {"ok", "note", "problem"};
     AUTO(json_free) cJSON *json = cJSON_CreateArray();
-    bool healthy = true;
     for (size_t i = 0; i < checkup->count; i++) {
         const struct finding *finding = &checkup->findings[i];
-        healthy = healthy && finding->level != FINDING_PROBLEM;
         cJSON *entry = json_add_object(json, NULL);
         json_add_text(entry, "check", finding->subject);
-        json_add_text(entry, "result", levels[finding->level]);
+        json_add_text(entry, "result", finding_level_name(finding->level));
         json_add_text(entry, "detail", finding->detail);
         json_add_text(entry, "remedy", finding->remedy);
         if (!as_json)
-            printf("%-8s %-9s %s\n", levels[finding->level], finding->subject,
+            printf("%-8s %-9s %s\n", finding_level_name(finding->level), finding->subject,
                    text_printable(checkup->pool, finding->detail));
         if (!as_json && *finding->remedy)
             printf("%18s try: %s\n", "", text_printable(checkup->pool, finding->remedy));
     }
     if (as_json)
         json_print(json);
-    return healthy ? 0 : 1;
+    return checkup_is_healthy(checkup) ? 0 : 1;
+}
+
+static int check_flags(const struct args *args, struct dt_err *err)
+{
+    EACH_SETTING (row)
+        if (!args->live && setting_is_among(row, LIVE_SETTINGS) &&
+            setting_is_given(row, &args->settings))
+            return dt_fail(err, DT_EUSAGE, "dtrain doctor --live", "--%s is only for --live",
+                           row->name);
+    return 0;
 }
 
 static int doctor(struct args *args, struct dt_err *err)
 {
     AUTO(cluster_close) struct cluster cluster = {0};
     struct checkup checkup = {.pool = &args->pool};
-    if (home_check(err) < 0)
+    if (check_flags(args, err) < 0 || home_check(err) < 0)
         return -1;
     const struct platform_ops *platform;
     if (choose_platform(args, TO_USE, &platform, err) < 0)
@@ -137,6 +140,10 @@ static int doctor(struct args *args, struct dt_err *err)
     bool opened = !platform && open_cluster(args, TO_USE, &cluster, err) == 0;
     if (!platform && !opened && err->code == DT_EUSAGE)
         return -1;
+    if (args->live && (platform || (opened && !cluster_bills(&cluster))))
+        return dt_fail(err, DT_EUSAGE, "--provider vast, runpod or aws",
+                       "--live tries rented machines, and %s rents none",
+                       platform ? platform->name : cluster.asked_for);
     check_home(&checkup);
     check_agent(&checkup);
     check_ssh(&checkup, !opened || !text_equal(cluster.asked_for, "local"));
@@ -154,14 +161,27 @@ static int doctor(struct args *args, struct dt_err *err)
                     "its credentials were not tried");
     else if (!opened)
         checkup_add(&checkup, "cluster", FINDING_PROBLEM, err->hint, "%s", err->msg);
+    if (args->live && checkup_is_healthy(&checkup) &&
+        live_check(args->program, &args->settings, cluster.asked_for, &checkup, err) < 0)
+        return -1;
     return print_findings(&checkup, args->settings.json);
 }
+
+static const struct option_spec flags[] = {
+    {"live", 0, OPTION_SWITCH, ARG(live), NULL,
+     "also rent two machines for some cents, and try them",
+     .details =
+         "It asks first. It tries NCCL through the mesh, a checkpoint, a stop and a destroy, "
+         "and writes a report without secrets in the current folder."},
+    {0},
+};
 
 const struct command doctor_command = {
     .name = "doctor",
     .operands = "",
     .summary = "test this laptop's set-up, and say how to mend it",
-    .example = "dtrain doctor",
-    .settings = {.names = "json"},
+    .example = "dtrain doctor\n         dtrain doctor --live",
+    .settings = {.names = LIVE_SETTINGS " json"},
+    .flags = {flags},
     .run = doctor,
 };

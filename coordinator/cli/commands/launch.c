@@ -77,6 +77,7 @@ const struct command launch_command = {
     .details = "At a platform it submits the job, follows it and fetches its results.",
     .settings = {JOB_SETTINGS | LAUNCH_SETTINGS | OFFER_SETTINGS | PLACEMENT_SETTINGS,
                  .names = "dry-run yes json"},
+    .usual = "script nodes gpu vram spot max-price budget data secret resume-args try detach",
     .most_words = SIZE_MAX,
     .takes_command = true,
     .takes_file = true,

@@ -81,6 +81,7 @@ const struct command resume_command = {
     .settings = {JOB_SETTINGS | LAUNCH_SETTINGS | OFFER_SETTINGS, .names = "dry-run yes json",
                  .except = "script module workdir fresh resume resume-from backend try"},
     .most_words = 1,
+    .usual = "budget max-hours nodes resume-args detach",
     .takes_command = true,
     .rents = true,
     .run = resume,

@@ -41,6 +41,7 @@ const struct command sweep_command = {
          .names = "dry-run yes json",
          .except = "supervisor backend spare keep params low-traffic sync-every mesh mesh-encrypt "
                    "checkpoint-store resume resume-from"},
+    .usual = "script grid trials best nodes gpu vram spot budget data secret detach",
     .most_words = SIZE_MAX,
     .takes_command = true,
     .takes_file = true,

@@ -28,7 +28,7 @@ struct args {
     double new_budget; /* for a run that is taken up, with what it has spent; or 0 */
     struct image_choices image;
     struct pcluster_choices pcluster;
-    bool help, all, watch, follow, raw, discard, take_back;
+    bool help, all, watch, follow, raw, discard, take_back, live;
     struct {
         const char *text;
         bool is_on;
@@ -39,8 +39,10 @@ struct args {
 
 struct command {
     const char *name, *operands, *summary, *example;
-    const char *details;                /* for the manual, or NULL */
-    struct settings_taken settings;     /* besides the COMMON_SETTINGS */
+    const char *details;            /* for the manual, or NULL */
+    struct settings_taken settings; /* besides the COMMON_SETTINGS */
+    /* The settings that --help shows first, with spaces between. The rest then get headings. */
+    const char *usual;
     const struct option_spec *flags[2]; /* its own */
     size_t most_words;
     bool takes_command;           /* after "--" */

@@ -50,12 +50,8 @@ int package_make(const struct job_plan *plan, struct buf *out, struct dt_err *er
         return dt_fail(err, DT_ELIMIT,
                        "leave data out with .dtrainignore, and give it as --data or --mount",
                        "the code is over the limit of 1 GiB");
-    const char *const processors[] = {PLATFORM_X86, PLATFORM_ARM};
-    for (size_t i = 0; i < COUNT_OF(processors); i++) {
-        const struct agent_binary *agent = agent_binary_for(processors[i], &(struct dt_err){0});
-        if (agent)
-            add_entry(out, "agent", 0755, agent->platform, agent->data, agent->size);
-    }
+    EACH_AGENT_BINARY (agent)
+        add_entry(out, "agent", 0755, agent->platform, agent->data, agent->size);
     add_texts(out, "argument", &plan->arguments);
     add_texts(out, "variable", &plan->variables);
     for (size_t i = 0; i < job->bundle->files.count; i++)

@@ -74,7 +74,7 @@ class Node:
                 link.unlink(missing_ok=True)
                 link.symlink_to(target)
             self.folder.mkdir(parents=True)
-            shutil.copy(OWN / agent.name, agent)
+            shutil.copy(OWN / f"agent for Linux {os.uname().machine}", agent)
             agent.chmod(0o700)
         with socket.socket() as probe:
             probe.bind(("", 0))

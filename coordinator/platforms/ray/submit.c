@@ -146,15 +146,17 @@ static int pack(struct platform *platform, const struct submission *job, const c
         return refuse_what_needs_agents(job, err) < 0 ? -1
                                                       : ray_pack(job->bundle, NULL, 0, zip, err);
     AUTO(json_free) cJSON *json = describe_for_driver(platform, job);
-    const void *agent = agent_binary_own()->data;
-    size_t agent_size = agent_binary_own()->size;
     *settings = print_json(platform->pool, json);
-    const struct ray_extra extras[] = {
+    struct ray_extra extras[4] = {
         {RAY_OWN_FOLDER "/driver.py", ray_driver_script, strlen(ray_driver_script)},
         {RAY_OWN_FOLDER "/job.json", *settings, strlen(*settings)},
-        {RAY_OWN_FOLDER "/dtrain-agent", agent, agent_size},
     };
-    return ray_pack(job->bundle, extras, COUNT_OF(extras), zip, err);
+    size_t count = 2;
+    EACH_AGENT_BINARY (agent) /* each node takes the one for its processor */
+        extras[count++] = (struct ray_extra){
+            pool_printf(platform->pool, RAY_OWN_FOLDER "/agent for %s", agent->platform),
+            agent->data, agent->size};
+    return ray_pack(job->bundle, extras, count, zip, err);
 }
 
 /* Asking first also keeps Ray from collecting the package before the job is there. */

@@ -66,16 +66,15 @@ static int filter_gpu_names(struct provider *provider, const char *typed, cJSON 
     return 0;
 }
 
-/* Another processor than dtrain's own must be asked for, as the image has to suit it too. */
+/* Whatever the laptop's processor, arm64 must be asked for, as the image has to suit it too. */
 static int filter_processor(const struct requirements *requirements, cJSON *filters,
                             struct dt_err *err)
 {
     const char *asked = json_text(json_get(filters, "cpu_arch"), "eq", NULL);
-    bool on_arm =
-        asked ? text_equal(asked, "arm64") : text_equal(agent_binary_own()->platform, PLATFORM_ARM);
+    bool on_arm = asked && text_equal(asked, "arm64");
     if (asked && !on_arm && !text_equal(asked, "amd64"))
         return dt_fail(err, DT_EUSAGE, NULL, "cpu_arch is amd64 or arm64, not '%.40s'", asked);
-    if (asked && on_arm && !requirements->image)
+    if (on_arm && !requirements->image)
         return dt_fail(err, DT_EINVAL, "--image with an arm64 image",
                        "the default image is for x86_64");
     query_set(filters, "cpu_arch", "eq", cJSON_CreateString(on_arm ? "arm64" : "amd64"));

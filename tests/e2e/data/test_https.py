@@ -135,7 +135,9 @@ def with_only(file, path):
     return ["unshare", "--mount", "sh", "-c", script, "-"]
 
 
-@pytest.mark.parametrize("path", ["/etc/ssl/certs/ca-certificates.crt", "/etc/ssl/cert.pem"])
+@pytest.mark.parametrize(
+    "path", ["/etc/ssl/certs/ca-certificates.crt", "/etc/ssl/ca-bundle.pem", "/etc/ssl/cert.pem"]
+)
 def test_the_systems_authorities_hold_unless_ssl_cert_file_replaces_them(
     dtrain, ask, authority, serve, namespaces, path
 ):

@@ -5,12 +5,12 @@ import subprocess
 
 import pytest
 
-from support import BUILD
+from support import BUILD, REPOSITORY
 from support.rigs.aws import Rig
 
 pytestmark = pytest.mark.cross
 
-ARM = BUILD / "aarch64"
+ARM = REPOSITORY / "build/portable/aarch64"
 ARM_AGENT = ARM / "bin/dtrain-agent"
 ARM_LIBC = "/usr/aarch64-linux-gnu"
 # Any ELF header with machine 183.
@@ -113,6 +113,18 @@ def test_arm_offers_are_shown_only_when_asked_for(dtrain, vast):
     assert "--image" in dtrain("search", "cpu_arch=arm64", code=1).stderr
     offers = dtrain.json("search", "cpu_arch=arm64", "--image", "me/for-arm")
     assert [int(offer["id"]) for offer in offers] == [arm]
+
+
+def test_an_arm_laptop_rents_and_builds_for_x86(dtrain, vast):
+    usual, _ = vast.add_offer().id, vast.add_offer(cpu_arch="arm64")
+    dtrain.enter = [*vast.enter, "qemu-aarch64-static", "-L", ARM_LIBC]
+    dtrain.program, own = ARM / "stage/bin/dtrain", dtrain.program
+    offers = dtrain.json("search")
+    dtrain("init")
+    dtrain.program = own
+    assert [int(offer["id"]) for offer in offers] == [usual]
+    [agent] = dtrain.project.rglob("dtrain-agent")
+    assert agent.read_bytes() == (ARM.with_name("x86_64") / "bin/dtrain-agent").read_bytes()
 
 
 def test_a_graviton_type_needs_an_image_of_its_own(dtrain):

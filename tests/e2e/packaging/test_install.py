@@ -1,4 +1,4 @@
-"""`make install`, `make deb`, and completion in real shells."""
+"""`make install`, and completion in real shells."""
 
 import contextlib
 import re
@@ -41,17 +41,6 @@ def test_install_puts_everything_under_the_prefix(prefix):
     )
     commit = r" \([0-9a-f]{12}(-dirty)?\)" if in_git else ""
     assert re.fullmatch(rf"dtrain [\d.]+{commit}\n", version)
-
-
-def test_the_package_names_its_libraries_and_its_program_runs_a_job(dtrain):
-    package = REPOSITORY / BUILD / re.search(r"dtrain_\S+\.deb", make("package"))[0]
-    assert "libcurl4" in subprocess.check_output(["dpkg-deb", "-f", package, "Depends"], text=True)
-    subprocess.run(["dpkg-deb", "-x", package, dtrain.folder / "root"], check=True)
-    launch = ["launch", "--provider", "local", "-n", "2", "--", "printenv", "RANK"]
-    said = subprocess.check_output(
-        [dtrain.folder / "root/usr/bin/dtrain", *launch], cwd=dtrain.project, env=dtrain.env
-    )
-    assert b"[rank 0] 0\n" in said and b"[rank 1] 1\n" in said
 
 
 @pytest.mark.parametrize(

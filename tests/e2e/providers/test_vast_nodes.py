@@ -11,9 +11,7 @@ import pytest
 
 from real import vast_cli
 from support import (
-    BUILD,
     EXAMPLE,
-    REPOSITORY,
     TINY_MODEL,
     final_weights,
     wait_for,
@@ -37,19 +35,6 @@ def test_the_example_trains_on_one_rented_node(dtrain, vast):
     )
     assert (results_of_destroy(dtrain) / "ckpt/latest.pt").exists()
     assert vast.ledger.open() == []
-
-
-@pytest.mark.torch
-def test_the_live_check_passes_against_the_double(dtrain, vast):
-    """It runs the lines of docs/vast.md on two nodes, with a price cap added."""
-    for _ in range(2):
-        vast.add_offer(dph_base=0.1, boot_delay=1, sshd_delay=1)
-    dtrain.env.update(DTRAIN_BUILD=str(BUILD), LIVE_SKIP_CUDA="1")
-    command = [*vast.enter, REPOSITORY / "tests/live/vast"]
-    done = subprocess.run(command, env=dtrain.env, capture_output=True, text=True, timeout=300)
-    assert done.returncode == 0, done.stdout + done.stderr
-    assert done.stdout.count("NVIDIA GeForce RTX 4090") >= 2
-    assert len(vast.instances) == 2 and vast.ledger.open() == []
 
 
 def test_barrier_and_logs_cross_nat_and_need_no_local_state(dtrain, vast):

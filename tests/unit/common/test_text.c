@@ -15,6 +15,17 @@ TEST(printable_text_cannot_steer_a_terminal)
     assert_string_equal(buf_text(&kept), "\033[1;31mab");
 }
 
+TEST(numbers_in_names_are_in_order_of_size)
+{
+    const char *const sorted[] = {"a-2", "e=1-s=9", "e=1-s=10", "e=1-s=10.pt", "e=2-s=1", "e=10"};
+    for (size_t i = 0; i < COUNT_OF(sorted); i++)
+        for (size_t j = 0; j < COUNT_OF(sorted); j++) {
+            int order = text_compare_naturally(sorted[i], sorted[j]);
+            assert_int_equal((order > 0) - (order < 0), (i > j) - (i < j));
+        }
+    assert_true(text_compare_naturally("step-0099", "step-0100") < 0);
+}
+
 TEST(line_ends_and_a_byte_order_mark_make_no_difference)
 {
     static const char *const forms[] = {"a\n\u00e9\n", "a\r\n\u00e9\r\n", "\ufeffa\r\u00e9\r"};
@@ -68,7 +79,7 @@ TEST(durations_and_sizes_are_read_strictly)
     assert_string_equal(format_size(1536).text, "1.5 KiB");
 }
 
-RUN_TESTS(CASE(printable_text_cannot_steer_a_terminal),
+RUN_TESTS(CASE(printable_text_cannot_steer_a_terminal), CASE(numbers_in_names_are_in_order_of_size),
           CASE(line_ends_and_a_byte_order_mark_make_no_difference),
           CASE(what_is_not_utf8_is_refused_by_its_line), CASE(shortening_keeps_characters_whole),
           CASE(durations_and_sizes_are_read_strictly))

@@ -1,0 +1,3 @@
+script: classify.py
+nodes: 2
+resume-args: --resume {checkpoint}
