@@ -1,7 +1,7 @@
 /* The stream port: libsodium's secretstream over any connected socket.
  *
  * Both ends hold a shared key, and mix it with a key exchange that is new for each connection.
- * docs/protocol.md gives the bytes. */
+ * docs/reference/protocol.md gives the bytes. */
 #pragma once
 
 #include "proto/link.h"

@@ -1,4 +1,4 @@
-/* A job's data on this node. docs/data.md has the rules. */
+/* A job's data on this node. docs/reference/data.md has the rules. */
 #pragma once
 
 #include "agent/logs/spool.h"

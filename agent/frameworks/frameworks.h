@@ -1,4 +1,4 @@
-/* How frameworks other than PyTorch are started. docs/agent.md says what each gets. */
+/* How frameworks other than PyTorch are started. docs/reference/agent.md says what each gets. */
 #pragma once
 
 #include "agent/worker/contract.h"

@@ -1,4 +1,4 @@
-/* From a check's figures to who is bad or slow. docs/check.md lists the rules. */
+/* From a check's figures to who is bad or slow. docs/reference/check.md lists the rules. */
 #include "coordinator/check/check.h"
 
 #include <ctype.h>

@@ -1,4 +1,4 @@
-/* The rules for which files of a folder are its code. docs/jobs.md gives their order. */
+/* The rules for which files of a folder are its code. docs/reference/jobs.md gives their order. */
 #pragma once
 
 #include "coordinator/code/bundle.h"

@@ -58,7 +58,7 @@ const struct command stop_command = {
     .operands = "[RUN]",
     .most_words = 1,
     .takes_run = true,
-    .summary = "end the job and keep the machines",
+    .summary = "end the job; only its supervisor, if it has one, gives up the machines",
     .example = "dtrain stop --grace 2m",
     .details = "If a supervisor has the job, it fetches the results and destroys the machines.",
     .settings = {.names = "grace node json job"},

@@ -19,7 +19,7 @@ report = {"argv": sys.argv, "env": dict(os.environ), "python": sys.executable}
 with open(f"{os.environ['REPORTS']}/{os.environ['RANK']}", "w") as file:
     json.dump(report, file)
 """
-# As docs/agent.md lists them.
+# As docs/reference/agent.md lists them.
 MAY_DIFFER = re.compile(
     r"MASTER_(ADDR|PORT)|TORCHELASTIC_(USE_AGENT_STORE|ERROR_FILE)|(NCCL|GLOO)_SOCKET_IFNAME"
     r"|PYTHONUNBUFFERED|DTRAIN_.*|LOCAL_SIZE|CROSS_(RANK|SIZE)|KMP_.*|TORCHINDUCTOR_CACHE_DIR"

@@ -17,7 +17,7 @@ from support import (
 )
 from support.pages import examples_in, follow
 
-PAGES = [*REPOSITORY.glob("*.md"), *REPOSITORY.glob("docs/*.md"), REPOSITORY / "examples/README.md"]
+PAGES = [*REPOSITORY.glob("*.md"), *REPOSITORY.glob("docs/**/*.md"), REPOSITORY / "examples/README.md"]
 
 
 @pytest.fixture
@@ -46,6 +46,7 @@ def market(dtrain, namespaces):
 @pytest.mark.static
 def test_the_tutorial_leads_from_nothing_to_a_fine_tuned_model(dtrain, checkout, market):
     shutil.rmtree(dtrain.folder / ".ssh")
+    dtrain.env["PIP_DISABLE_PIP_VERSION_CHECK"] = "1"
     key = dtrain.env.pop("VAST_API_KEY")
     dtrain.env["PATH"] = "/usr/bin:/bin"
     examples = examples_in(REPOSITORY / "docs/tutorial.md")

@@ -375,7 +375,7 @@ def test_a_namespace_that_restricts_pods_needs_a_patch(dtrain, rig):
     rig.plane.call("PATCH", f"/api/v1/namespaces/{rig.namespace}", {"metadata": {"labels": labels}})
     refusal = dtrain("launch", *rig.flags, "--", "true", code=1).stderr
     assert "violates PodSecurity" in refusal and "--pod-patch" in refusal
-    page = (REPOSITORY / "docs/kubernetes.md").read_text()
+    page = (REPOSITORY / "docs/reference/kubernetes.md").read_text()
     dtrain.write("patch.yaml", re.search(r"```yaml\n(.*?)```", page, re.S)[1])
     flags = [*rig.flags, "--pod-patch", "patch.yaml", "--setup", "echo set up >note"]
     assert "set up" in dtrain("launch", *flags, "--", "cat", "note").stdout
