@@ -1,5 +1,6 @@
 /* A job's files on this node: noticing saves, agreeing on versions with the lead, copying
- * them and restoring them. docs/reference/checkpoints.md has the rules. Any thread may call these. */
+ * them and restoring them. docs/reference/checkpoints.md has the rules. Any thread may call these.
+ */
 #pragma once
 
 #include "agent/mesh/mesh.h"

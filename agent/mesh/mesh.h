@@ -1,5 +1,6 @@
 /* This node's ties to the other members of one job or check: reaching their agents through NAT,
- * and carrying the workers' connections. docs/reference/mesh.md has the design. Any thread may call these. */
+ * and carrying the workers' connections. docs/reference/mesh.md has the design. Any thread may call
+ * these. */
 #pragma once
 
 #include "agent/logs/spool.h"

@@ -25,7 +25,10 @@ run() {
     (state=$PWD && cd && timeout 60 "$agent" "$1" --state "$state" $2 >/dev/null)
 }
 
-quiet=0 missed=0 trouble=0 calm=0 before=
+# Until dtrain has first reached the machine, the time adds up over its starts. One that is outbid
+# and comes back again and again would otherwise bill for more than the budget allows for.
+unreached=$(cat unreached 2>/dev/null)
+quiet=${unreached:-0} missed=0 trouble=0 calm=0 before=
 while :; do
     touch tick
     sleep 5
@@ -33,6 +36,7 @@ while :; do
     [ -z "$now" ] || [ "$now" = "$before" ] || touch visited by-hand
     before=$now
     rm visited && quiet=0 || quiet=$((quiet + 5))
+    if [ -e identity ] || [ -e by-hand ]; then rm -f unreached; else echo "$quiet" >unreached; fi
 
     # Times are compared because a full disk still takes those.
     # shellcheck disable=SC3013 # dash and busybox have it
@@ -50,6 +54,7 @@ while :; do
 
     if [ "$idle_s" != 0 ] && [ $quiet -ge "$idle_s" ] && [ ! -e job ]; then
         [ -e by-hand ] || [ -e "${keeps_work:+logged-in}" ] && how=stop || how=destroy
+        rm -f unreached
         sh release "$how"
     fi
 done 2>/dev/null

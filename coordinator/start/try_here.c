@@ -175,13 +175,15 @@ static bool follow(struct attempt *attempt, pid_t agent, int output)
 /* Few laptops have one, and what a script does before it needs one has then been tried. */
 static bool has_wanted_a_gpu(const Dt__JobStatus *status)
 {
-    static const char *const signs[] = {"not compiled with CUDA", "no NVIDIA driver",
-                                        "No CUDA GPUs",           "_cuda_",
-                                        "NCCL built in",          "only supported with GPUs",
-                                        "no CUDA-capable device", "CUDA is not available"};
-    const char *lines = status && status->cause ? status->cause->detail : "";
-    for (size_t i = 0; i < COUNT_OF(signs); i++)
-        if (strstr(lines, signs[i]))
+    /* Each release of PyTorch words it anew, so any exception that speaks of these will do. */
+    static const char *const subjects[] = {"CUDA", "NCCL", "NVIDIA", "GPU", "'_cuda_"};
+    AUTO(pool_free) struct pool pool = {0};
+    char *lines = pool_string(&pool, status && status->cause ? status->cause->detail : "");
+    const char *message = "";
+    for (const char *line; (line = text_split(&lines, '\n'));)
+        message = strstr(line, "Error: ") ? strstr(line, "Error: ") : message;
+    for (size_t i = 0; i < COUNT_OF(subjects); i++)
+        if (strstr(message, subjects[i]))
             return true;
     return false;
 }

@@ -212,6 +212,8 @@ void failed_starts_leave_zone(struct supervisor *supervisor, struct cluster *clu
 /* neighbours.c. With the lock, for a machine that has no route to another. Returns whether its
  * region is to blame. `why` may be NULL. */
 bool neighbours_move_away(struct node_session *session, const char *why);
+/* The same for a node that has just been lost, if it was lost for want of a route. */
+void neighbours_note_loss(struct node_session *session);
 void neighbours_add_taken_regions(struct supervisor *supervisor, struct pool *pool,
                                   struct strings *regions);
 void neighbours_note_no_offer(struct supervisor *supervisor); /* without it */

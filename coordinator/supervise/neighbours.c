@@ -5,6 +5,9 @@
 
 #include "coordinator/machine/distance.h"
 
+/* The lead takes two seconds or more to give up on a machine that has died. So one that has
+ * answered us more lately than this was alive, and lacked only a route. */
+#define SURELY_ALIVE_MS 1500
 #define NO_ROUTE "it cannot reach the other machines of its region"
 
 /* Elsewhere an offer is one host, and a host that cannot be reached is simply a bad one. */
@@ -39,6 +42,13 @@ bool neighbours_move_away(struct node_session *session, const char *why)
     session->is_left_behind = true;
     session_set_unfit(session, BLAME_UNSURE, NO_ROUTE);
     return true;
+}
+
+void neighbours_note_loss(struct node_session *session)
+{
+    const struct node_facts *facts = &session->facts;
+    if (facts->was_cut_off && facts->lost_at - facts->heard_at < SURELY_ALIVE_MS)
+        neighbours_move_away(session, NULL);
 }
 
 void neighbours_add_taken_regions(struct supervisor *supervisor, struct pool *pool,

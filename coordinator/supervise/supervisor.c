@@ -195,8 +195,8 @@ static bool make_plan(struct supervisor *supervisor)
         if (session->has_untold_loss && plan->leads)
             announce_loss(supervisor, session);
         session->has_untold_loss &= !plan->leads;
-        if (session->facts.is_newly_lost && session->facts.was_cut_off && plan->leads)
-            neighbours_move_away(session, NULL);
+        if (session->facts.is_newly_lost && plan->leads)
+            neighbours_note_loss(session);
         if (session->facts.is_newly_lost)
             stager_drop_holder(supervisor->stager, session->id);
         if (session->facts.action == WARM_UP && !plan->end)

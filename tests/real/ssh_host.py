@@ -10,6 +10,7 @@ from pathlib import Path
 from real.netns import Namespace
 
 USERS = {"root": (0, "/root"), "user": (1500, "/home/user")}
+AUTHORITIES = "/etc/ssl/certs/ca-certificates.crt"
 SYSTEM_FOLDERS = ("/usr", "/bin", "/sbin", "/lib", "/lib64", "/etc/alternatives")
 SYSTEM_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 
@@ -149,6 +150,7 @@ class SshHost:
         self.write("/etc/banner", f"Welcome to {self.name}. Authorised use only.\n")
         self.write("/etc/ssh/sshd_config", SSHD_CONFIG.format(port=self.port))
         shutil.copy("/etc/ld.so.cache", self.path("/etc"))
+        self.write(AUTHORITIES, Path(AUTHORITIES).read_text())  # Debian 13's pip needs them
         make_key(self.path("/etc/ssh/host_key"))
         for uid, home in USERS.values():
             self.path(f"{home}/.ssh").mkdir(parents=True)

@@ -9,7 +9,7 @@ from support import DTRAIN
 
 MIB = 2**20
 USUAL_MIB = 16
-STACK_BYTES = 256 * 1024
+STACK_BYTES = 512 * 1024  # the wc of coreutils 9.7 needs more than half of this
 
 
 @functools.cache

@@ -13,6 +13,9 @@
 #include <stdlib.h>
 #include <time.h>
 
+/* From glibc 2.38 the header gives strtol another name, which a node's older glibc lacks. */
+long old_strtol(const char *text, char **end, int base) __asm__("strtol");
+
 #define ID_NAME "nccl-check"
 #define TRIAL_BYTES ((size_t)1 << 20)
 #define MEASURE_US 2000000
@@ -55,7 +58,7 @@ static void check_nccl(const char *what, ncclResult_t result)
 static int number_in(const char *name)
 {
     const char *text = getenv(name);
-    return text ? (int)strtol(text, NULL, 10) : 0;
+    return text ? (int)old_strtol(text, NULL, 10) : 0;
 }
 
 static void load_cuda(void)
@@ -192,7 +195,7 @@ static int agree_on_repeats(struct run *run, int64_t each_us)
 
 int main(int argc, char **argv)
 {
-    size_t bytes = argc > 1 ? strtoul(argv[1], NULL, 10) : 0;
+    size_t bytes = argc > 1 ? (size_t)old_strtol(argv[1], NULL, 10) : 0;
     struct run run = {number_in("RANK"), number_in("WORLD_SIZE"),
                       .count = (bytes ? bytes : TRIAL_BYTES) / sizeof(float)};
     load_cuda();

@@ -1,4 +1,4 @@
-"""Which way of training gets to one node's final loss first. It draws the plot of docs/several-machines.md.
+"""Which way of training gets to one node's final loss first. It draws the manual's plot.
 
 Two cores cannot train 12M parameters four times over at a GPU's pace. So the model is smaller, and
 the link is slowed until it has as many bits for each parameter and step as pace.py's does.

@@ -3,12 +3,11 @@
 import shlex
 
 from doubles import nvidia_smi
-from real.ssh_host import SYSTEM_PATH, SshHost
+from real.ssh_host import AUTHORITIES, SYSTEM_PATH, SshHost
 
 # /usr is read-only, so the stand-ins get a folder of their own at the head of PATH.
 TOOLS = "/nvidia/bin"
 LOG = "/var/log/container.log"
-AUTHORITIES = "/etc/ssl/certs/ca-certificates.crt"
 PACKAGES = {"/usr/sbin/sshd": "openssh-server", "/usr/bin/curl": "curl"}
 
 INIT = """
@@ -50,6 +49,7 @@ class Container(SshHost):
         super()._lay_out_files()
         for unwanted in [*self.path("/etc/ssh").iterdir(), self.path("/etc/banner")]:
             unwanted.unlink()
+        self.path(AUTHORITIES).unlink()
         for unwanted in ("/root/.ssh", "/run/sshd"):
             self.path(unwanted).rmdir()
         self.write("/etc/shadow", "root:!:19000::::::\n", 0o600)

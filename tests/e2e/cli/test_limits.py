@@ -1,4 +1,4 @@
-"""Input far past each limit of docs/reference/security.md is refused by name, and within a cap on memory.
+"""Input far past each documented limit is refused by name, and within a cap on memory.
 
 agent/test_lying_agent.py has the limits on what a node says.
 """

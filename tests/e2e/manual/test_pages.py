@@ -17,7 +17,11 @@ from support import (
 )
 from support.pages import examples_in, follow
 
-PAGES = [*REPOSITORY.glob("*.md"), *REPOSITORY.glob("docs/**/*.md"), REPOSITORY / "examples/README.md"]
+PAGES = [
+    *REPOSITORY.glob("*.md"),
+    *REPOSITORY.glob("docs/**/*.md"),
+    REPOSITORY / "examples/README.md",
+]
 
 
 @pytest.fixture

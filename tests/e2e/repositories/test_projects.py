@@ -137,6 +137,14 @@ def test_a_try_that_lacks_only_a_gpu_is_no_failure(dtrain, need):
     assert "as far as needing a GPU" in said
 
 
+@pytest.mark.parametrize(
+    ("error", "code"), [("nccl2 requires at least one CUDA device", 0), ("a typo", 1)]
+)
+def test_a_try_goes_by_what_the_exception_speaks_of(dtrain, error, code):
+    dtrain.write("train.py", f"print('CUDA is not available')\nraise RuntimeError({error!r})")
+    dtrain(*LOCAL, "--try", "--dry-run", "--script", "train.py", code=code)
+
+
 def test_a_try_ends_at_the_first_step_and_the_launch_goes_on(dtrain):
     dtrain.write("data/train.bin", "rows")
     source = """

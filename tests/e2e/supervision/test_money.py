@@ -156,3 +156,21 @@ def test_a_job_that_may_be_over_is_not_trained_again_while_its_gpu_is_taken(dtra
     machine.offer.behaviour.unavailable = False
     assert "succeeded" in dtrain("supervise").stderr
     assert len(vast.instances) == 1 and not vast.ledger.open()
+
+
+def test_the_time_that_nobody_came_adds_up_over_a_machines_starts(dtrain, vast):
+    vast.add_offer()
+    dtrain("rent", "--spot", "--idle-timeout", "1h")
+    [instance] = vast.live()
+    vast.wait_running(instance.id)
+    count = instance.host.path("/root/.dtrain/nodes/vast/unreached")
+
+    def seconds():
+        return int(count.read_text() or 0) if count.exists() else 0
+
+    wait_for(seconds, "the watchdog's first count")
+    vast.preempt(instance.id)
+    before, written_at = seconds(), count.stat().st_mtime_ns
+    vast.resume(instance.id)
+    wait_for(lambda: count.stat().st_mtime_ns != written_at and seconds(), "the next count")
+    assert seconds() > before

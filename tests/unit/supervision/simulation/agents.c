@@ -172,8 +172,10 @@ static void spend_limit(struct simulation *sim, struct box *box)
         .holds_nothing = box->standing != HAS_JOINED,
     };
     const char *why = "nobody came";
+    box->unreached_ms += box->was_reached ? 0 : STEP_MS;
+    int64_t unvisited_ms = box->was_reached ? now.quiet_ms : box->unreached_ms;
     enum remedy remedy =
-        now.quiet_ms >= 2 * policy_unvisited_ms(&sim->policy) ? DESTROY_MACHINE : CARRY_ON;
+        unvisited_ms >= 2 * policy_unvisited_ms(&sim->policy) ? DESTROY_MACHINE : CARRY_ON;
     if (box->standing != HAS_NO_JOB)
         remedy = budget_share_judge(&sim->policy, box->has_budget_share ? &box->share : NULL, &now,
                                     &why);

@@ -129,6 +129,7 @@ static void steer(struct simulation *sim, struct laptop *laptop, struct node_fac
     if ((node->is_broken = !reaches(sim, laptop, box)))
         return;
     node->heard_at = box->visited_at = sim->now;
+    box->was_reached = true;
     box->is_wanted = true;
     node->standing = box->standing;
     if (box->standing == HAS_NO_JOB)

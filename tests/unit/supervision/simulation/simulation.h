@@ -64,6 +64,8 @@ struct box {
     struct membership group;
     int64_t prepared_at, heard_lead_at, heard_by_lead_at, held_until, copy_at;
     int64_t visited_at, active_at, lease_until;
+    int64_t unreached_ms; /* of running, as its watchdog counts it */
+    bool was_reached;
     uint64_t supervisor;
     bool is_over, was_spent_at_boot, is_wanted, has_budget_share;
     Dt__BudgetShare share;

@@ -32,7 +32,9 @@ def patch(c10d: Any) -> None:
     original = gloo.__init__
 
     def with_more_threads(group: Any, *arguments: Any, **named: Any) -> None:
-        is_plain_call = len(arguments) == 3 and list(named) == ["timeout"]
+        # Later releases name further switches, which are off unless the script has asked.
+        in_use = [name for name, value in named.items() if value]
+        is_plain_call = len(arguments) == 3 and in_use == ["timeout"]
         options = choose_options(gloo, named["timeout"]) if is_plain_call else None
         if options is None:
             original(group, *arguments, **named)
