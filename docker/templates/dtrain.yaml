@@ -6,7 +6,7 @@ args: [--steps, 200]
 nodes: 2
 checkpoint-dir: ckpt
 setup: >-
-  python -c 'import @MODULE@' 2>/dev/null || { @INSTALL@; }
+  python3 -c 'import @MODULE@' 2>/dev/null || { @INSTALL@; }
 
 # For rented machines:
 # gpu: RTX_4090
