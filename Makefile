@@ -86,7 +86,7 @@ $(BUILD)/obj/%.o: %.c $(UNPACKED) | $(GENERATED).h
 	$(COMPILE) -c -o $@ $<
 
 # These run against the node's glibc, so they take none of the flags that might need a newer one.
-$(BUILD)/obj/$(PROGRAMS)/%.o: $(PROGRAMS)/%.c
+$(BUILD)/obj/$(PROGRAMS)/%.o: $(PROGRAMS)/%.c $(UNPACKED)
 	@mkdir -p $(@D)
 	$(CC) -std=c11 -D_GNU_SOURCE -I. $(WARNINGS) -MD -MP -O2 -fPIC -fvisibility=hidden \
 		-fno-stack-protector -U_FORTIFY_SOURCE \
