@@ -51,7 +51,8 @@ int live_write_report(const struct live_run *run, size_t first_live, const char 
         const struct finding *finding = &run->checkup->findings[i];
         /* The details of the laptop's own checks tell of the account, such as its credit. */
         buf_printf(&report, "%-8s %-9s %s\n", finding_level_name(finding->level), finding->subject,
-                   i < first_live ? "" : text_printable(run->pool, finding->detail));
+                   i < first_live ? "(details left out)"
+                                  : text_printable(run->pool, finding->detail));
     }
     buf_add(&report, run->transcript.data, run->transcript.len);
     const char *text = without_secrets(run->pool, buf_text(&report));

@@ -79,8 +79,10 @@ static struct outcome run_within_cap(struct live_run *run, const char **words)
 /* Returns false, as the step then does. */
 static bool note_problem(struct live_run *run, const char *subject, const char *what)
 {
-    checkup_add(run->checkup, subject, FINDING_PROBLEM, NULL, "%s",
-                clock_left(run->deadline) ? what : "the time that the cap pays for has run out");
+    checkup_add(
+        run->checkup, subject, FINDING_PROBLEM,
+        "the same command again, and if it fails alike, a bug report with the file named below",
+        "%s", clock_left(run->deadline) ? what : "the time that the cap pays for has run out");
     return false;
 }
 

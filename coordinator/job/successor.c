@@ -98,6 +98,8 @@ void successor_join_run(struct pool *pool, const struct settings *settings,
     if (before->checkpoints)
         go_on_from_saves(pool, draft, bundle, before->checkpoints);
     say("the limits and checkpoints of job %s carry over", earlier->status->id);
+    if (settings->given.budget)
+        say("the budget is now $%.2f, with what has been spent", policy->budget);
 }
 
 void successor_warn_of_other_folder(const struct predecessor *earlier, const Dt__JobSpec *draft)

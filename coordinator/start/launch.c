@@ -22,6 +22,7 @@
 #include "coordinator/start/claim.h"
 #include "coordinator/start/forecast.h"
 #include "coordinator/start/rent.h"
+#include "coordinator/supervise/plan.h"
 #include "coordinator/ui/say.h"
 #include "lib/checkpoint/cache.h"
 #include "lib/job/growth.h"
@@ -103,17 +104,24 @@ static int plan_renting(struct pool *pool, const struct settings *settings, stru
     return 0;
 }
 
-static void show_limits(const struct renter *renter, const Dt__JobSpec *spec,
-                        const Dt__StoredData *data, bool is_handed_over)
+/* Fails for a budget that would be spent before the job had begun. */
+static int review_limits(const struct renter *renter, const Dt__JobSpec *spec,
+                         const Dt__StoredData *data, bool is_handed_over, struct dt_err *err)
 {
     const Dt__Policy *policy = spec->policy;
     double price = fmax(nodes_price(renter->cluster->nodes), 0) + policy->stand_in_price;
     for (size_t i = 0; i < renter->vacancy_count; i++)
         price += fmax(renter->offers.items[i].price_per_hour, 0);
     data_plan_show_upload(data, price);
-    int64_t lasts_ms = policy->budget > 0 && price > 0
-                           ? (int64_t)fmin(policy->budget / price * 36e5, 1e15)
-                           : NEVER;
+    int64_t lasts_ms =
+        policy->budget > 0 && price > 0
+            ? (int64_t)fmin(policy->budget / price * 36e5, 1e15) - budget_ending_ms(spec)
+            : NEVER;
+    if (lasts_ms <= 0)
+        return dt_fail(err, DT_EUSAGE, "a larger --budget, or cheaper machines",
+                       "at $%.3f an hour, a budget of $%g does not even pay for the %s that it "
+                       "takes to stop and fetch",
+                       price, policy->budget, format_duration(budget_ending_ms(spec)).text);
     if (lasts_ms != NEVER)
         say("the budget of $%.2f lasts about %s, less what traffic takes", policy->budget,
             format_duration(lasts_ms).text);
@@ -128,6 +136,7 @@ static void show_limits(const struct renter *renter, const Dt__JobSpec *spec,
             policy_is_elastic(policy) && !spec->sweep
                 ? " with any spare and the nodes that are left"
                 : "");
+    return 0;
 }
 
 static int take_earlier_saves(const struct launch *launch, const struct run *run,
@@ -316,7 +325,8 @@ static int propose(struct pool *pool, const struct settings *settings, struct re
         forecast_show(settings, renter, parameters);
     if (settings->supervisor && handover_plan(stand_in, settings, renter, spec, data, err) < 0)
         return -1;
-    show_limits(renter, spec, data, settings->supervisor);
+    if (review_limits(renter, spec, data, settings->supervisor, err) < 0)
+        return -1;
     renter->unvisited_ms = policy_unvisited_ms(spec->policy);
     renter->tag_prefix = policy_tag_prefix(pool, spec->policy, 1);
     limits_warn_of_credit(cluster_sole_provider(cluster), spec);

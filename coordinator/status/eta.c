@@ -128,9 +128,15 @@ char *describe_eta(struct pool *pool, const struct cluster_job *job)
                 pool, "%s of work not yet safe%s",
                 format_duration((MIN(job->status->unsafe_ms, NEVER / 2) + 999) / 1000 * 1000).text,
                 job->status->copies_wait ? " (copies have cost their tenth of the rent)" : ""));
+    double budget = job->status->budget;
     if (job->spent > 0)
-        strings_add(pool, &parts, pool_printf(pool, "$%.2f spent", job->spent));
+        strings_add(pool, &parts,
+                    pool_printf(pool, "$%.2f spent%s", job->spent,
+                                budget > 0 ? pool_printf(pool, " of $%.2f", budget) : ""));
     if (!isnan(projected))
-        strings_add(pool, &parts, pool_printf(pool, "about $%.2f in all", projected));
+        strings_add(
+            pool, &parts,
+            pool_printf(pool, "about $%.2f in all%s", projected,
+                        budget > 0 && projected > budget ? ", which is over the budget" : ""));
     return text_printable(pool, strings_join(pool, &parts, ", "));
 }

@@ -140,13 +140,16 @@ static double hours_to_grant(struct demand demand, double left, double hours, do
     return fmax(free_hours, fmin(hours, (ending_ms + BREATHING_MS) / HOUR_MS));
 }
 
+int64_t budget_ending_ms(const Dt__JobSpec *spec)
+{
+    return (int64_t)spec->grace_ms + budget_share_linger_ms(spec->policy) + FETCHING_MS;
+}
+
 int64_t budget_divide(struct world *world, size_t vacancies)
 {
     const Dt__Policy *policy = world->spec->policy;
     struct demand demand = add_up_demand(world, vacancies);
-    /* Stopping, lingering and being fetched cost rent too, which is held back as a reserve. */
-    double ending_ms =
-        (double)(world->spec->grace_ms + budget_share_linger_ms(policy) + FETCHING_MS);
+    double ending_ms = (double)budget_ending_ms(world->spec);
     double left = policy->budget - world->spent - demand.fetching;
     for (size_t i = 0; i < world->slot_count; i++)
         left -= world->slots[i].phantom_cost;

@@ -156,6 +156,8 @@ const Dt__Version *world_safe_version(const struct world *world, const struct no
 /* budget.c. Sets each node's `limit` and `reserve`. Returns how long the money lasts before the job
  * has to stop, or NEVER. */
 int64_t budget_divide(struct world *world, size_t vacancies);
+/* Stopping, lingering and being fetched cost rent too, which is held back as a reserve. */
+int64_t budget_ending_ms(const Dt__JobSpec *spec);
 /* The most that a machine costs which no supervisor ever reaches. */
 double budget_for_a_stray(const struct world *world);
 /* Whether a machine that has been asked back may yet show that there is money left. */

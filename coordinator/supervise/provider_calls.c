@@ -138,6 +138,7 @@ static void release(struct supervisor *supervisor, struct cluster *cluster,
     bool was_given_up = session->last_action == PARK || session->last_action == DISCARD;
     if (action != WIN_BACK && !was_given_up && !session->is_left_behind)
         count_setback(supervisor, session);
+    bool is_bidding_again = action == WIN_BACK && session->last_action == WIN_BACK;
     session->last_action = action;
     session->was_parked |= action == PARK;
     int result;
@@ -148,8 +149,9 @@ static void release(struct supervisor *supervisor, struct cluster *cluster,
         result = provider->ops->stop(provider, &session->machine, &err);
     else
         result = provider->ops->destroy(provider, &session->machine, &err);
-    if (result < 0)
-        say_warning("node %u (%s): %s", session->facts.slot, session->id, err.msg);
+    if (result < 0 && !is_bidding_again)
+        say_warning("node %u (%s): %s%s", session->facts.slot, session->id,
+                    action == WIN_BACK ? "it cannot be won back yet: " : "", err.msg);
     if (action == DISCARD)
         node_forget_route(&session->machine);
     HOLD(&supervisor->lock);

@@ -53,6 +53,7 @@ static int open_ledger(struct args *args, struct ledger *ledger, struct receipt 
     const Dt__JobStatus *status = job ? job->status : run_load_outcome(&run);
     receipt->run_id = pool_string(&args->pool, run_id);
     receipt->job_id = status ? pool_string(&args->pool, status->id) : NULL;
+    receipt->budget = status ? status->budget : 0;
     receipt->state = status ? job_state_name(job ? job->state : status->state) : NULL;
     for (size_t i = 0; i < cluster.nodes.count; i++) {
         const struct node *node = cluster.nodes.items[i];

@@ -71,7 +71,9 @@ static void check_pytorch(struct checkup *checkup)
         "sys.executable)'";
     const char *found = ask_program(checkup->pool, (char *[]){"/bin/sh", "-c", script, NULL});
     checkup_add(checkup, "pytorch", found ? FINDING_OK : FINDING_NOTE,
-                found ? NULL : "only local nodes need it: activate its environment before `rent`",
+                found ? NULL
+                      : "nothing, unless you want to train on this laptop; then activate an "
+                        "environment that has it",
                 "%s", found ? found : "not found in this shell's Python");
 }
 

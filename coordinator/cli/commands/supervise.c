@@ -146,6 +146,8 @@ int supervise_as_asked(struct args *args, struct supervision supervision, int *l
     int code = see_through(args, &supervision, lock, err);
     if (run_is_handed_over(supervision.run) || run_is_delegated(supervision.run))
         return code;
+    if (code == 0 && args->settings.detach) /* it has said how to end the bill */
+        return 0;
     return say_what_still_bills(args->settings.cluster, supervision.provider, code, err);
 }
 

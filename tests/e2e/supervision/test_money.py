@@ -174,3 +174,23 @@ def test_the_time_that_nobody_came_adds_up_over_a_machines_starts(dtrain, vast):
     vast.resume(instance.id)
     wait_for(lambda: count.stat().st_mtime_ns != written_at and seconds(), "the next count")
     assert seconds() > before
+
+
+def test_a_budget_that_cannot_pay_for_the_ending_rents_nothing(dtrain, vast):
+    vast.add_offer(dph_base=6)
+    assert "stop and fetch" in dtrain("launch", "--budget", 0.2, "--", "true", code=2).stderr
+    assert not vast.instances
+
+
+def test_a_running_jobs_budget_is_shown_and_can_be_raised(dtrain, vast):
+    vast.add_offer(dph_base=6)
+    script = "i=0; while sleep 0.1; do echo step $((i += 1))/1000000 loss=1; done"
+    said = dtrain("launch", "--budget", 2, "--detach", "--", "sh", "-c", script).stderr
+    assert "STILL BILLING" not in said and "`dtrain stop` ends it and its bill" in said
+    wait_for(lambda: "which is over the budget" in dtrain("status", code=None).stdout)
+    assert "spent of $2.00" in dtrain("status").stdout
+    assert "of a budget of $2.00" in dtrain("cost").stdout
+    assert "the budget is now $3.00" in dtrain("deploy", "--replace", "--budget", 3).stderr
+    wait_for(lambda: "of a budget of $3.00" in dtrain("cost").stdout)
+    dtrain("stop")
+    assert vast.ledger.open() == []
