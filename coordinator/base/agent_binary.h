@@ -15,8 +15,10 @@ struct agent_binary {
 
 /* Ends with one whose size is 0. */
 const struct agent_binary *agent_binaries(void);
+/* NOLINTBEGIN(bugprone-macro-parentheses): `name` is a declarator */
 #define EACH_AGENT_BINARY(name)                                                                    \
     for (const struct agent_binary *name = agent_binaries(); name->size; name++)
+/* NOLINTEND(bugprone-macro-parentheses) */
 
 const struct agent_binary *agent_binary_for(const char *platform, struct dt_err *err);
 /* Fails where no agent runs, as on a Mac. */

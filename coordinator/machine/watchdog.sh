@@ -52,7 +52,7 @@ while :; do
         [ $trouble -ge 30 ] && [ -e armed ] && sh release stop
     fi
 
-    if [ "$idle_s" != 0 ] && [ $quiet -ge "$idle_s" ] && [ ! -e job ]; then
+    if [ "$idle_s" != 0 ] && [ "$quiet" -ge "$idle_s" ] && [ ! -e job ]; then
         [ -e by-hand ] || [ -e "${keeps_work:+logged-in}" ] && how=stop || how=destroy
         rm -f unreached
         sh release "$how"

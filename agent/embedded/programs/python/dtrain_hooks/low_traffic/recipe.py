@@ -3,7 +3,9 @@
 A replica learns from its own share of the batch, so its steps are noisier and shorter than DDP's.
 The mean takes the noise out, and a push along the recent means makes up the length. Both go wrong
 in a run's first steps, where the weights change fastest: there the rounds are short, and a model
-that is still taking shape gets no push. docs/reference/low-traffic.md has what this keeps of DDP's gain.
+that is still taking shape gets no push.
+
+docs/performance.md has what this keeps of DDP's gain.
 """
 
 from __future__ import annotations
