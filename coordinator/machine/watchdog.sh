@@ -6,6 +6,7 @@
 # The lines that are put before it set these:
 : "${agent:?}" "${flags=}" "${idle_s:?}" "${keeps_work=}"
 cd "${0%/*}" || exit
+exec 2>/dev/null
 unset SSH_CONNECTION
 
 # Prints what changes while somebody is logged in, or while a program that they left is at work.
@@ -27,8 +28,8 @@ run() {
 
 # Until dtrain has first reached the machine, the time adds up over its starts. One that is outbid
 # and comes back again and again would otherwise bill for more than the budget allows for.
-unreached=$(cat unreached 2>/dev/null)
-quiet=${unreached:-0} missed=0 trouble=0 calm=0 before=
+quiet=$(cat quiet)
+missed=0 trouble=0 calm=0 before=
 while :; do
     touch tick
     sleep 5
@@ -36,7 +37,7 @@ while :; do
     [ -z "$now" ] || [ "$now" = "$before" ] || touch visited by-hand
     before=$now
     rm visited && quiet=0 || quiet=$((quiet + 5))
-    if [ -e identity ] || [ -e by-hand ]; then rm -f unreached; else echo "$quiet" >unreached; fi
+    { [ -e identity ] || echo "$quiet"; } >quiet
 
     # Times are compared because a full disk still takes those.
     # shellcheck disable=SC3013 # dash and busybox have it
@@ -54,7 +55,7 @@ while :; do
 
     if [ "$idle_s" != 0 ] && [ "$quiet" -ge "$idle_s" ] && [ ! -e job ]; then
         [ -e by-hand ] || [ -e "${keeps_work:+logged-in}" ] && how=stop || how=destroy
-        rm -f unreached
+        rm quiet
         sh release "$how"
     fi
-done 2>/dev/null
+done

@@ -163,7 +163,7 @@ def test_the_time_that_nobody_came_adds_up_over_a_machines_starts(dtrain, vast):
     dtrain("rent", "--spot", "--idle-timeout", "1h")
     [instance] = vast.live()
     vast.wait_running(instance.id)
-    count = instance.host.path("/root/.dtrain/nodes/vast/unreached")
+    count = instance.host.path("/root/.dtrain/nodes/vast/quiet")
 
     def seconds():
         return int(count.read_text() or 0) if count.exists() else 0
