@@ -157,6 +157,7 @@ struct visit {
         bool is_first, is_rewritten;
     } * changed;
     size_t changed_count;
+    bool has_linked_file; /* it lies in a folder that is not watched, so only a walk sees it grow */
 };
 
 static int take(void *context, const struct tree_entry *entry, struct dt_err *err)
@@ -175,6 +176,7 @@ static int take(void *context, const struct tree_entry *entry, struct dt_err *er
     struct changed changed = {file ? file : add(tracker, entry), .is_first = !file};
     file = changed.file;
     file->seen = tracker->visit;
+    visit->has_linked_file |= file->kind == DT__FILE_KIND__FILE_REGULAR && *file->target;
     bool is_closed_now = file->is_open && visit->notice && visit->notice->kind != NOTICE_WRITING;
     bool is_same = file->kind == DT__FILE_KIND__FILE_FOLDER ||
                    (file->stamp == now.stamp && file->size == now.size && !is_closed_now);
@@ -251,6 +253,8 @@ static int visit_noticed(struct tracker *tracker, const struct notice *notice, s
     tracker->visit++;
     int result = tree_visit(tracker->scope, &visitor, &notice->folder, notice->name, err);
     note_changes(&visit);
+    if (visit.has_linked_file)
+        tracker->walk_cost_ms = 0;
     struct tracked *file = tracker_find(tracker, notice->path);
     if (result == 0 && takes_others_along)
         tracker_each(tracker, drop_if_unseen, &visit);
@@ -301,7 +305,8 @@ static int walk(struct tracker *tracker, struct dt_err *err)
         tracker_each(tracker, drop_if_unseen, &visit);
     bool is_blind = result < 0 || notifier_is_blind(tracker->notifier);
     int64_t pause_ms = cost_us * (is_blind ? BLIND_WALK_COST_FACTOR : WALK_COST_FACTOR) / 1000;
-    tracker->walk_cost_ms = is_blind ? 0 : cost_us / 1000;
+    /* Where notices miss something, every copy is preceded by a walk, whatever that costs. */
+    tracker->walk_cost_ms = is_blind || visit.has_linked_file ? 0 : cost_us / 1000;
     tracker->walk_at = clock_after(MAX(pause_ms, SHORTEST_WALK_PAUSE_MS));
     tracker->has_walked = true;
     tracker->start = tracker->known = (struct file_list){0};

@@ -154,7 +154,26 @@ TEST(hundreds_of_random_names_with_no_pause_are_a_stream)
     assert_true(random_names_are_restless(500));
 }
 
-RUN_TESTS(CASE(a_save_that_ends_just_after_a_walk_has_found_it_is_no_log),
+TEST(a_log_behind_a_link_is_measured_before_a_copy_even_if_walks_are_dear)
+{
+    for (int i = 0; i < 20000; i++)
+        close(open(pool_printf(&pool, "%s/%d", scratch, i), O_WRONLY | O_CREAT, 0600));
+    const char *outside = pool_printf(&pool, "%s-outside", scratch);
+    model = open(outside, O_WRONLY | O_CREAT | O_APPEND, 0600);
+    assert_int_equal(symlink(outside, path_join(&pool, scratch, "log")), 0);
+    struct tracker *tracker = track_scratch();
+    write_model("1\n");
+    look(tracker);
+    finish_model("2\n");
+    assert_int_equal(tracker_look(tracker, (struct steps){0}, BEFORE_COPYING, &err), 0);
+    struct file_list files = tracker_files(tracker, &pool);
+    tracker_free(tracker);
+    unlink(outside);
+    assert_int_equal(file_list_find(&files, "log")->size, strlen("1\n2\n"));
+}
+
+RUN_TESTS(CASE(a_log_behind_a_link_is_measured_before_a_copy_even_if_walks_are_dear),
+          CASE(a_save_that_ends_just_after_a_walk_has_found_it_is_no_log),
           CASE(a_save_that_ends_while_open_files_are_reviewed_is_no_log),
           CASE(a_file_that_changes_during_a_look_and_is_not_open_holds_up_no_save),
           CASE(a_slow_save_with_some_random_names_is_no_stream),
