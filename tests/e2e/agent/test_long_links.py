@@ -137,6 +137,7 @@ def test_the_users_own_settings_win(apart):
 
 
 @pytest.mark.torch
+@pytest.mark.alone  # three ranks with ten threads each crawl on cores that others are using
 def test_more_threads_for_gloo_change_no_bit_of_a_gradient(tmp_path):
     hooks = REPOSITORY / "agent/embedded/programs/python"
     command = [pytorch_python(), "-B", "-c", TRAINING, f"file://{tmp_path}/store"]
