@@ -9,7 +9,6 @@ import platform
 import re
 import subprocess
 import sys
-import tarfile
 import zipfile
 from pathlib import Path
 
@@ -86,9 +85,9 @@ def test_an_installed_wheel_runs_with_no_python_and_no_library_but_glibc(dtrain,
 
 
 def test_the_archive_runs_from_anywhere_and_reaches_a_provider(dtrain, vast):
-    with tarfile.open(package(f"dtrain-*-linux-{OWN}.tar.gz")) as archive:
-        archive.extractall(dtrain.folder / "opt", filter="data")
-    [root] = (dtrain.folder / "opt").iterdir()
+    (opt := dtrain.folder / "opt").mkdir()
+    output("tar", "-xzf", package(f"dtrain-*-linux-{OWN}.tar.gz"), "-C", opt)
+    [root] = opt.iterdir()
     (link := dtrain.folder / "linked").symlink_to(root / "bin/dtrain")
     assert runs_a_job(dtrain, link)
     offer = vast.add_offer()
