@@ -239,6 +239,15 @@ struct lineup {
     bool is_out_of_step;  /* a member has an old epoch, or other ports than the others were told */
 };
 
+/* A member with new ports may have dialled the others by itself. Forming the job again would then
+ * lose the work since the last save, so the others are told only between attempts. */
+static bool needs_announcing(const struct world *world, const struct node_facts *node)
+{
+    bool awaits_attempt = node->state_of_job == DT__JOB_STATE__JOB_WAITING ||
+                          node->state_of_job == DT__JOB_STATE__JOB_RESTARTING;
+    return node->moved && world->member_count > 1 && awaits_attempt;
+}
+
 /* Members keep their order, so the lead stays the lead. */
 static struct lineup line_up(struct world *world)
 {
@@ -260,7 +269,8 @@ static struct lineup line_up(struct world *world)
                 continue;
             node->next_position = (int)lineup.chosen++;
             lineup.kept += !is_newcomer;
-            lineup.is_out_of_step |= !is_newcomer && is_ready && (!node->is_current || node->moved);
+            lineup.is_out_of_step |=
+                !is_newcomer && is_ready && (!node->is_current || needs_announcing(world, node));
         }
     }
     return lineup;

@@ -1,6 +1,7 @@
 """Jobs on pods that run their start command, and lose their container's disk at every stop."""
 
 import re
+import signal
 from pathlib import Path
 
 import pytest
@@ -83,20 +84,46 @@ def is_plain_file(path):
     return not path.is_symlink() and path.is_file()
 
 
-def test_a_reset_pod_sets_up_again_and_its_job_goes_on_through_its_new_ports(dtrain, runpod):
+def log_of(pod):
+    return pod.host.path("/workspace/counter.log").read_text()
+
+
+def lead_and_member(runpod):
+    wait_for(lambda: all("starts at" in log_of(pod) for pod in runpod.live()), "both workers")
+    return sorted(runpod.live(), key=lambda pod: "rank 0 of 2" not in log_of(pod))
+
+
+def test_a_reset_lead_sets_up_again_and_its_job_goes_on_through_its_new_ports(dtrain, runpod):
     runpod.add_stock()
     launch = launch_counter(dtrain, "-n", 2, "--setup", SETUP)
-    first, second = sorted(runpod.live(), key=lambda pod: pod.slot)
-    old_port = first.public_port(7071)
-    runpod.reset(first)
+    lead, member = lead_and_member(runpod)
+    old_port = lead.public_port(7071)
+    runpod.reset(lead)
     starts = launch.wait_to_say(r"rank 0 of 2 starts at (\d+)", 2)
     assert int(starts[1]) > 0
-    assert first.host.path("/opt/tool/installed").exists()
-    assert (setups(first), setups(second)) == (2, 1)
-    assert first.public_port(7071) != old_port and len(runpod.pods) == 2
-    # The log's old connection may die without a word, and is then replaced only after a silence.
+    assert lead.host.path("/opt/tool/installed").exists()
+    assert (setups(lead), setups(member)) == (2, 1)
+    assert lead.public_port(7071) != old_port and len(runpod.pods) == 2
     launch.wait_to_say("the restart has erased")
     finish(launch, runpod)
+
+
+def test_a_job_that_has_found_its_reset_member_again_is_not_restarted(dtrain, runpod):
+    """The member dials the lead, so the job trains on before the laptop learns of the new ports."""
+    runpod.add_stock()
+    launch = dtrain.start("launch", "-n", 2, *dtrain.counter("--saves", 1, "--narrate"))
+    launch.wait_to_say("committed checkpoint")
+    lead, member = lead_and_member(runpod)
+    launch.send_signal(signal.SIGSTOP)
+    runpod.reset(member)
+    wait_for(lambda: "saved 40" in log_of(lead), "the last save of the second attempt")
+    launch.send_signal(signal.SIGCONT)
+
+    # The member's lines can only come through its new ports. A hundred steps take five seconds.
+    launch.wait_to_say(r"\[rank 1\] attempt 2 counts")
+    step = int(re.findall(r"counts (\d+)", log_of(lead))[-1]) + 100
+    launch.wait_to_say(rf"\[rank 1\] attempt \d counts {step} ")
+    assert "attempt 3" not in finish(launch, runpod)
 
 
 def test_saves_outside_the_workspace_come_back_after_a_reset(dtrain, runpod):
