@@ -3,6 +3,7 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <poll.h>
+#include <regex.h>
 #include <signal.h>
 #include <string.h>
 #include <unistd.h>
@@ -175,17 +176,23 @@ static bool follow(struct attempt *attempt, pid_t agent, int output)
 /* Few laptops have one, and what a script does before it needs one has then been tried. */
 static bool has_wanted_a_gpu(const Dt__JobStatus *status)
 {
-    /* Each release of PyTorch words it anew, so any exception that speaks of these will do. */
-    static const char *const subjects[] = {"CUDA", "NCCL", "NVIDIA", "GPU", "'_cuda_"};
+    /*
+     * Each release of PyTorch words it anew, so any exception that speaks of these will do. They
+     * must be whole words: NUM_GPUS, or a quoted key or path, is the script's own mistake.
+     */
+    static const char subjects[] =
+        "[ (](CUDA|NCCL|NVIDIA|GPUs?)([^_[:alnum:]]|$)|'_cuda_|'CUDA' backend";
     AUTO(pool_free) struct pool pool = {0};
     char *lines = pool_string(&pool, status && status->cause ? status->cause->detail : "");
     const char *message = "";
     for (const char *line; (line = text_split(&lines, '\n'));)
         message = strstr(line, "Error: ") ? strstr(line, "Error: ") : message;
-    for (size_t i = 0; i < COUNT_OF(subjects); i++)
-        if (strstr(message, subjects[i]))
-            return true;
-    return false;
+    regex_t pattern;
+    if (regcomp(&pattern, subjects, REG_EXTENDED | REG_NOSUB) != 0)
+        return false;
+    bool matches = regexec(&pattern, message, 0, NULL, 0) == 0;
+    regfree(&pattern);
+    return matches;
 }
 
 static int explain_failure(struct attempt *attempt, const struct settings *settings, int code,

@@ -138,7 +138,17 @@ def test_a_try_that_lacks_only_a_gpu_is_no_failure(dtrain, need):
 
 
 @pytest.mark.parametrize(
-    ("error", "code"), [("nccl2 requires at least one CUDA device", 0), ("a typo", 1)]
+    ("error", "code"),
+    [
+        ("nccl2 requires at least one CUDA device", 0),
+        ("Found no NVIDIA driver on your system.", 0),
+        ("ProcessGroupNCCL is only supported with GPUs, no GPUs found!", 0),
+        ("Could not run 'aten::empty' with arguments from the 'CUDA' backend.", 0),
+        ("a typo", 1),
+        ("name 'NUM_GPUS' is not defined", 1),
+        ("CUDA_HOME is not set", 1),
+        ("No such file or directory: 'configs/GPU.yaml'", 1),
+    ],
 )
 def test_a_try_goes_by_what_the_exception_speaks_of(dtrain, error, code):
     dtrain.write("train.py", f"print('CUDA is not available')\nraise RuntimeError({error!r})")
